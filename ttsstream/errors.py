@@ -1,0 +1,45 @@
+"""The exceptions that ttsstream raises on purpose.
+
+Each takes its message alone, because a DataLoader rebuilds a worker's exception from its text.
+"""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TTSStreamError(Exception):
+    """The base of every error below."""
+
+
+class SettingsError(TTSStreamError, ValueError):
+    """An argument, a flag or a recipe key is wrong."""
+
+
+class StateError(SettingsError):
+    """A saved loader state is damaged, or belongs to other data or settings."""
+
+
+class DataError(TTSStreamError):
+    """A list, a clip or a stored dataset is unusable."""
+
+
+class StorageError(TTSStreamError):
+    """The store could not be read or written."""
+
+
+class MissingFileError(StorageError):
+    """The store answered that a file is not there."""
+
+
+def some(names: Iterable[object], limit: int = 8) -> str:
+    """List the first few names, for a message."""
+    listed = [repr(name) for name in names]
+    return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return the sentence that follows "unknown name": the nearest match, and what there is."""
+    choices = list(known)
+    lowered = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(name.lower(), lowered, n=1)
+    return (f"Did you mean {lowered[nearest[0]]!r}? " if nearest else "") + f"Choose from {some(choices, 12)}."

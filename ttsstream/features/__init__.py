@@ -1,0 +1,1 @@
+"""The signal processing: arrays in, arrays out."""

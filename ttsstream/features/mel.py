@@ -1,0 +1,96 @@
+"""The log-mel spectrogram, made in blocks of frames that stay in the CPU's cache."""
+
+from functools import lru_cache
+
+import numpy as np
+import scipy.fft
+from numpy.typing import NDArray
+
+from ttsstream.features.jit import kernel
+from ttsstream.recipe.model import Mel
+
+BLOCK_FRAMES = 64
+FLOOR = 1e-5
+
+
+def log_mel(audio: NDArray[np.float32], sample_rate: int, settings: Mel) -> NDArray[np.float32]:
+    """Return ln max(mel magnitude, 1e-5) as [n_mels, 1 + samples // hop_length], for audio in [-1, 1].
+
+    Frames are centred, with reflected edges and a periodic Hann window, as in librosa's `melspectrogram`.
+    """
+    window, bank, first_bins, last_bins = _tables(sample_rate, settings)
+    padded = np.pad(audio, settings.n_fft // 2, mode="reflect")
+    mel = np.zeros((settings.n_mels, 1 + len(audio) // settings.hop_length), np.float32)
+    block = np.empty((BLOCK_FRAMES, settings.n_fft), np.float32)
+    for start in range(0, mel.shape[1], BLOCK_FRAMES):
+        frames = block[: mel.shape[1] - start]
+        _cut_frames(padded[start * settings.hop_length :], settings.hop_length, window, frames)
+        _add_bands(scipy.fft.rfft(frames).view(np.float32), bank, first_bins, last_bins, mel, start)
+    np.log(np.maximum(mel, np.float32(FLOOR), out=mel), out=mel)
+    return mel
+
+
+def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
+    """Return Slaney's triangular filters of equal area, as [n_mels, n_fft // 2 + 1].
+
+    This equals `librosa.filters.mel`, whose import alone would cost each worker two seconds.
+    """
+    # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
+    log_step = np.log(6.4) / 27
+    ends = np.array([settings.fmin, settings.fmax or sample_rate / 2])
+    low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / log_step
+    mels = np.linspace(low, high, settings.n_mels + 2)
+    corners = np.minimum(mels, 15) / 0.015 * np.exp(log_step * np.maximum(mels - 15, 0))
+    left, peak, right = corners[:-2, None], corners[1:-1, None], corners[2:, None]
+    hertz = np.fft.rfftfreq(settings.n_fft, 1 / sample_rate)
+    triangles = np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)).clip(min=0)
+    return np.asarray(triangles * 2 / (right - left), np.float32)
+
+
+@lru_cache(maxsize=8)
+def _tables(
+    sample_rate: int, settings: Mel
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.intp], NDArray[np.intp]]:
+    """Return the window, the filterbank, and the first and last bin that each filter touches."""
+    window = np.zeros(settings.n_fft, np.float32)
+    margin = (settings.n_fft - settings.win_length) // 2
+    window[margin : margin + settings.win_length] = np.hanning(settings.win_length + 1)[:-1]
+    bank = filterbank(sample_rate, settings)
+    first_bins = (bank > 0).argmax(axis=1)
+    return window, bank, first_bins, first_bins + (bank > 0).sum(axis=1) - 1
+
+
+@kernel
+def _cut_frames(audio: NDArray[np.float32], hop: int, window: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+    for t in range(len(out)):
+        samples, frame = audio[t * hop :], out[t]
+        for j in range(len(window)):
+            frame[j] = samples[j] * window[j]
+
+
+@kernel
+def _add_bands(
+    spectrum: NDArray[np.float32],
+    bank: NDArray[np.float32],
+    first_bins: NDArray[np.intp],
+    last_bins: NDArray[np.intp],
+    mel: NDArray[np.float32],
+    start: int,
+) -> None:
+    """Add the filtered magnitudes of `spectrum` [frames, (real, imaginary) × bins] to `mel`, from frame `start`."""
+    frames, bins = len(spectrum), last_bins.max() + 1
+    # Time is the inner axis below: a filter is too narrow to fill the CPU's vectors.
+    magnitudes = np.empty((bins, frames), np.float32)
+    column = np.empty(bins, np.float32)
+    for t in range(frames):
+        pairs = spectrum[t]
+        for k in range(bins):
+            column[k] = np.sqrt(pairs[2 * k] * pairs[2 * k] + pairs[2 * k + 1] * pairs[2 * k + 1])
+        for k in range(bins):
+            magnitudes[k, t] = column[k]
+    for band in range(len(bank)):
+        total = mel[band, start : start + frames]
+        for k in range(first_bins[band], last_bins[band] + 1):
+            weight, row = bank[band, k], magnitudes[k]
+            for t in range(frames):
+                total[t] += weight * row[t]

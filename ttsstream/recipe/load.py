@@ -1,0 +1,120 @@
+"""Recipes from presets, YAML files and dotted keys."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from ttsstream.errors import SettingsError, suggest
+from ttsstream.recipe.model import Recipe
+
+PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
+# What the stored audio, f0 and text depend on.
+FIXED_KEYS = ("audio.", "mel.hop_length", "f0.flavor", "f0.fmin", "f0.fmax", "text.cleaner")
+
+
+def flat(recipe: Recipe) -> dict[str, Any]:
+    """Return every setting under its dotted key."""
+    return _dotted(recipe.model_dump())
+
+
+def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
+    """Return the recipe with dotted or nested keys replaced. `origin` says, in errors, where they came from."""
+    known = flat(recipe)
+    sections = recipe.model_dump()
+    for key, value in _dotted(changes).items():
+        if key not in known:
+            near = [name for name in known if name.split(".")[0] == key.split(".")[0]]
+            raise SettingsError(f"{origin}: {key!r} is not a recipe key. {suggest(key, near or known)}")
+        section, name = key.split(".")
+        sections[section][name] = value
+    try:
+        return Recipe.model_validate(sections)
+    except ValidationError as error:
+        raise SettingsError(f"{origin}: {explain(error)}.") from None
+
+
+def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
+    """Return a stored recipe as it is used at load, refusing changes that the stored data cannot follow."""
+    result = changed(recipe, overrides, "overrides")
+    stored = flat(recipe)
+    for key, value in flat(result).items():
+        if key.startswith(FIXED_KEYS) and value != stored[key]:
+            raise SettingsError(
+                f"overrides: {key} was fixed at {stored[key]} when the dataset was converted. "
+                f"Convert it again: ttsstream-shard LIST --out NEW_URL --set {key}={value}"
+            )
+    return result
+
+
+def configured(config: str, assignments: Iterable[str] = ()) -> Recipe:
+    """Return the recipe that `--config` and `--set` describe."""
+    return changed(Recipe(), _read_config(config) | parse_assignments(assignments), f"--config {config} and --set")
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE flags. Values stay text for the recipe to convert, so a speaker 007 or `no` keeps its name."""
+    changes: dict[str, Any] = {}
+    for assignment in assignments:
+        key, equals, value = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise SettingsError(f"--set {assignment}: write it as KEY=VALUE, such as --set audio.sample_rate=16000.")
+        changes[key] = _parse_yaml(value, f"--set {key}") if value.startswith("[") or value == "null" else value
+    return changes
+
+
+def explain(error: ValidationError) -> str:
+    """Put pydantic's first complaint into one line."""
+    first = error.errors()[0]
+    problem = first["msg"].removeprefix("Value error, ")
+    place = ".".join(map(str, first["loc"]))
+    if first["type"] == "missing":
+        return f"{place} is missing"
+    return f"{place} is {first['input']!r:.80}: {problem[0].lower()}{problem[1:]}" if place else problem
+
+
+def _read_config(config: str) -> dict[str, Any]:
+    path = PRESETS.get(config, Path(config))
+    try:
+        document = _parse_yaml(path.read_bytes(), str(path)) or {}
+    except OSError as error:
+        raise SettingsError(
+            f"--config {config}: not a preset, nor a readable file ({error.strerror}). {suggest(config, PRESETS)}"
+        ) from None
+    if not isinstance(document, dict):
+        raise SettingsError(f"{path}: a recipe is a mapping of sections, such as `audio: {{sample_rate: 16000}}`.")
+    base = str(document.pop("extends", "default"))
+    if base not in PRESETS:
+        raise SettingsError(f"{path}: `extends` names the unknown preset {base!r}. {suggest(base, PRESETS)}")
+    changes = _dotted(document)
+    if changes.get("speakers.stats"):
+        changes["speakers.stats"] = str(path.parent / str(changes["speakers.stats"]))
+    return changes if base == "default" else _read_config(base) | changes
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves every scalar but null as text, for the same reason as `parse_assignments`."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+def _parse_yaml(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{origin}: not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _dotted(changes: Mapping[str, Any]) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in changes.items():
+        if isinstance(value, Mapping):
+            result |= {f"{key}.{name}": inner for name, inner in value.items()}
+        elif not (value is None and key in Recipe.model_fields):  # an empty section
+            result[str(key)] = value
+    return result

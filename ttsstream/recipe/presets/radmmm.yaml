@@ -1,0 +1,8 @@
+# What NVIDIA's RAD-MMM computes at 22,050 Hz.
+f0:
+  flavor: "0.8"
+prior:
+  kind: radmmm
+select:
+  min_seconds: 0.1
+  max_seconds: 10.2
