@@ -1,0 +1,109 @@
+"""The manifest: one JSON file that describes a version of a dataset, and is named after its own content."""
+
+import hashlib
+import json
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError
+
+from ttsstream.errors import DataError
+from ttsstream.format.statistics import Statistics
+from ttsstream.recipe.load import explain
+from ttsstream.recipe.model import Recipe, Section
+
+FORMAT_VERSION = 1
+LATEST = "manifest.json"
+REJECTED = "rejected.jsonl"
+VERSION_PATTERN = r"[0-9a-f]{16}"
+
+Natural = Annotated[int, Field(ge=0)]
+Ids = dict[str, Annotated[int, Field(ge=0, lt=2**24)]]
+
+
+class File(Section):
+    name: str = Field(pattern=r"^(shards/)?[0-9a-z-]+\.(tar|parquet)$")
+    bytes: Natural
+    sha256: str
+
+
+class Shard(File):
+    samples: Natural
+
+
+class Tables(Section):
+    """Names and their ids. An id is stored, never derived, so that a later version can keep it."""
+
+    speakers: Ids
+    emotions: Ids
+    languages: Ids
+    corpora: Ids
+    speaker_emotions: Ids
+    speaker_stride: Natural
+    symbols: tuple[str, ...]
+
+
+class Amount(Section):
+    utterances: Natural
+    seconds: float
+
+
+class Totals(Section):
+    rows: Natural
+    splits: dict[str, Amount]
+    rejected: dict[str, Natural]
+
+
+class Manifest(Section):
+    format_version: int = FORMAT_VERSION
+    version: str = ""
+    recipe: Recipe
+    shards: tuple[Shard, ...]
+    index: File
+    catalog: File
+    tables: Tables
+    statistics: Statistics
+    totals: Totals
+    provenance: dict[str, Any]
+
+
+def version_path(version: str) -> str:
+    return f"versions/{version}.json"
+
+
+def encode_manifest(manifest: Manifest) -> bytes:
+    """Return the file's bytes, with `version` filled in."""
+    document = manifest.model_dump(mode="json")
+    document["version"] = _version_of(document)
+    return json.dumps(document, indent=1, ensure_ascii=False).encode() + b"\n"
+
+
+def decode_manifest(data: bytes, url: str) -> Manifest:
+    def damaged(cause: str) -> DataError:
+        return DataError(
+            f"{url}: the manifest is damaged or was edited: {cause}. "
+            "Copy the same file from versions/ over it, or convert the corpus again."
+        )
+
+    try:
+        document = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise damaged(f"it is not JSON ({error})") from None
+    if not isinstance(document, dict) or not isinstance(document.get("format_version"), int):
+        raise DataError(f"{url}: this is not a ttsstream manifest. Give the --out URL of a ttsstream-shard run.")
+    if document["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"{url}: the dataset has format version {document['format_version']}, and this ttsstream reads up to "
+            f"{FORMAT_VERSION}. Upgrade ttsstream."
+        )
+    try:
+        manifest = Manifest.model_validate(document)
+    except ValidationError as error:
+        raise damaged(explain(error)) from None
+    if manifest.version != _version_of(document):
+        raise damaged("its content does not match its version hash")
+    return manifest
+
+
+def _version_of(document: dict[str, Any]) -> str:
+    content = {key: value for key, value in document.items() if key != "version"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
