@@ -1,0 +1,109 @@
+"""Length buckets, each a queue of shuffled runs: utterances that are neighbours on disk."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.format.columns import Index, follows_on_disk
+from ttsstream.plan.hashing import key_of, shuffled
+from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
+from ttsstream.plan.sizing import Integers, Sizer
+from ttsstream.plan.weights import Weights
+from ttsstream.recipe.model import Recipe
+
+MIN_BATCHES = 4  # in a bucket, or the same utterances would meet in every epoch
+MAX_DEFAULT_RUN = 8
+UTTERANCES_PER_RUN_LENGTH = 25_000
+
+
+@dataclass(frozen=True)
+class Population:
+    """The selected utterances, with what every sizing needs to know of them."""
+
+    index: Index
+    recipe: Recipe
+    weights: Weights | None
+    histogram: NDArray[np.float64]  # by length in frames: the utterances in an epoch
+
+    @classmethod
+    def of(cls, index: Index, recipe: Recipe, weights: Weights | None) -> "Population":
+        rates = weights.rates[index[weights.column]] if weights else None
+        return cls(index, recipe, weights, np.bincount(recipe.frames(index["samples"]), rates).astype(np.float64))
+
+    @property
+    def frames(self) -> Integers:
+        """Computed on each use: kept, it would cost every rank four more bytes an utterance."""
+        return np.asarray(self.recipe.frames(self.index["samples"]))
+
+
+class Buckets:
+    """The buckets of a population under one sizing, as a few flat arrays. They are the same in every epoch."""
+
+    def __init__(self, population: Population, sizer: Sizer, options: PlanOptions) -> None:
+        self._population, self._options = population, options
+        self.edges = _edges(population, sizer, options.sampling.bucket_width)  # each bucket's longest length
+        covered = np.cumsum(population.histogram)[self.edges]
+        self.counts = np.ceil(np.diff(covered, prepend=0)).astype(np.int64)  # each queue's length
+
+        index, smallest_batch = population.index, int(sizer.global_batch(self.edges).min())
+        run_length = options.sampling.run_length or max(
+            1, min(MAX_DEFAULT_RUN, len(index) // UTTERANCES_PER_RUN_LENGTH, smallest_batch // 4)
+        )
+        bucket_of_length = np.searchsorted(self.edges, np.arange(len(population.histogram))).astype(np.uint8)
+        buckets = bucket_of_length[population.frames]
+        starts = _run_starts(follows_on_disk(index) & (buckets == np.roll(buckets, 1)), run_length)
+        by_bucket = np.argsort(buckets[starts], kind="stable")
+        self._run_starts = starts[by_bucket].astype(np.min_scalar_type(len(index)))
+        self._run_lengths = np.diff(starts, append=len(index))[by_bucket].astype(np.uint8)
+        self._bounds = np.r_[0, np.cumsum(np.bincount(buckets[starts], minlength=len(self.edges)))]
+
+    def queue(self, bucket: int, sweep: int) -> Integers:
+        """Return the bucket's rows in the order in which that sweep through the data takes them."""
+        index, weights, shuffle = self._population.index, self._population.weights, self._options.shuffle
+        own = slice(self._bounds[bucket], self._bounds[bucket + 1])
+        starts, lengths = self._run_starts[own].astype(np.int64), self._run_lengths[own].astype(np.int64)
+        key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
+        order = shuffled(index["idx"][starts], key) if shuffle else np.argsort(index["idx"][starts])
+        rows = spans(starts[order], lengths[order])
+        if weights is None:
+            return rows
+        runs = np.repeat(np.arange(len(order)), lengths[order])
+        return rows[weights.spread(index[weights.column][rows].astype(np.int64), runs, key)]
+
+
+def spans(starts: Integers, lengths: Integers) -> Integers:
+    """Return the ranges start..start + length, one after another."""
+    return np.asarray(np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()))
+
+
+def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
+    firsts = np.flatnonzero(~joins_previous)
+    runs = -(-np.diff(firsts, append=len(joins_previous)) // run_length)
+    return np.asarray(np.repeat(firsts, runs) + spans(np.zeros_like(runs), runs) * run_length)
+
+
+def _edges(population: Population, sizer: Sizer, width: float | None) -> Integers:
+    """Go down from the longest length, and close a bucket as soon as it is wide enough and full enough."""
+    lengths = np.flatnonzero(population.histogram)[::-1]
+    if width is None:
+        return lengths[:1]
+    # Two batches for each repeat keep an utterance's repeats in different batches.
+    batches = max(MIN_BATCHES, 2 * math.ceil(population.weights.rates.max())) if population.weights else MIN_BATCHES
+    needs = sizer.global_batch(lengths) * batches
+    counts = population.histogram[lengths]
+    # With fixed shapes a bucket is a whole shape: a narrower one would mix less and pad the same.
+    may_open = np.r_[True, np.diff(sizer.padded(lengths)) != 0] if sizer.rungs is not None else lengths > 0
+    while True:
+        tops, held = [0], 0.0
+        for i in range(len(lengths)):
+            if may_open[i] and held >= needs[tops[-1]] and lengths[i] * (1 + width) < lengths[tops[-1]]:
+                tops.append(i)
+                held = 0.0
+            held += counts[i]
+        if held < needs[tops[-1]] and len(tops) > 1:
+            tops.pop()
+        if len(tops) <= MAX_BUCKETS:
+            return lengths[tops[::-1]]
+        width = width * 1.125 + 0.001

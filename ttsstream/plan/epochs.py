@@ -1,0 +1,179 @@
+"""Epochs: which batches follow a position, and how a position carries over to another layout."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ttsstream.errors import SettingsError
+from ttsstream.format.columns import Index
+from ttsstream.plan.buckets import Buckets, Population
+from ttsstream.plan.options import PlanOptions, Shape
+from ttsstream.plan.sizing import Integers, Sizer, Sizing, round_up
+from ttsstream.plan.state import Origin, Position, damaged_state
+from ttsstream.plan.sweep import Sweep
+
+
+class PlannedBatch(NamedTuple):
+    records: Index
+    valid: int  # the records after this many are fillers
+    sweep: int  # keys the random draws; it is the epoch, unless epochs are windows
+    shape: Shape | None  # the fixed shape to pad to
+
+
+class Plan:
+    """Every rank's batches in every epoch. An epoch is one sweep through the data, or a window onto endless sweeps."""
+
+    def __init__(self, population: Population, options: PlanOptions) -> None:
+        self.population, self.options = population, options
+        self._sizing = Sizing.of(options)
+        self._sizer = Sizer(self._sizing, population.histogram)
+        self.buckets = Buckets(population, self._sizer, options)
+        self._earlier_buckets: dict[Sizing, Buckets] = {}
+        self._window = options.sampling.steps_per_epoch
+        self.shapes = self._fixed_shapes()
+        sweep_steps = self._sweep(self._sizing, 0).steps
+        if not sweep_steps:
+            raise SettingsError(
+                f"An epoch has no steps: drop_last=True, and the {self.buckets.counts.sum():,} selected utterances do "
+                f"not fill one global batch of {self.global_batches[-1]:,}. Use a smaller batch, or drop_last=False."
+            )
+        self.steps = self._window or sweep_steps
+
+    @property
+    def global_batches(self) -> Integers:
+        """The utterances in a whole step, for each bucket."""
+        return self._sizer.global_batch(self.buckets.edges)
+
+    def with_layout(self, *, world_size: int, accumulation: int) -> "Plan":
+        return Plan(self.population, replace(self.options, world_size=world_size, accumulation=accumulation))
+
+    def batches(self, start: Position, rank: int, first: int = 0, stride: int = 1) -> Iterator[PlannedBatch]:
+        """Yield every `stride`th of the rank's batches in the rest of the epoch, from the `first` on."""
+        accumulation = self.options.accumulation
+        numbers = np.arange(start.micro_step + first, start.micro_step + self.batches_left(start), stride)
+        steps, slots = numbers // accumulation, numbers % accumulation * self.options.world_size + rank
+        sweep, done = self._locate(start)
+        steps += done
+        while len(steps):
+            here = steps < sweep.steps
+            rows, bounds, valid, edges = sweep.slices(steps[here], slots[here])
+            for i in range(len(valid)):
+                yield self._planned(rows[bounds[i] : bounds[i + 1]], int(valid[i]), sweep.number, edges[i])
+            steps, slots = steps[~here] - sweep.steps, slots[~here]
+            sweep = self._sweep(self._sizing, sweep.number + 1)
+
+    def batches_left(self, position: Position) -> int:
+        if self._window:
+            steps = self._window - position.step
+        else:
+            sweep, done = self._locate(position)
+            steps = sweep.steps - done
+        return steps * self.options.accumulation - position.micro_step
+
+    def largest_batch(self) -> PlannedBatch:
+        """Return a batch with as many padded frames as any, and with the longest text that fits into it."""
+        index, edges = self.population.index, self.buckets.edges
+        counts = (
+            self.global_batches.clip(max=np.cumsum(self.buckets.counts)) if not self.shapes else self.global_batches
+        )
+        counts = -(-counts // self.options.slots)
+        padded = round_up(self._sizer.padded(edges), self.options.shapes.frame_multiple)
+        bucket = np.argmax((counts * padded)[::-1]) * -1 - 1
+        rows = np.flatnonzero(self.population.frames <= edges[bucket])
+        longest = rows[np.argsort(-index["samples"][rows], kind="stable")[: counts[bucket]]]
+        wordiest = rows[index["tokens"][rows].argmax()]
+        if wordiest not in longest[:-1] and len(longest) > 1:
+            longest[-1] = wordiest
+        return self._planned(np.resize(longest, counts[bucket]), len(longest), 0, edges[bucket])
+
+    def after(self, start: Position, batches: int) -> Position:
+        steps, micro_step = divmod(start.micro_step + batches, self.options.accumulation)
+        return start.model_copy(update={"step": start.step + steps, "micro_step": micro_step})
+
+    def at_epoch(self, position: Position, epoch: int) -> Position:
+        """Return the start of an epoch. A window still counts from the last change of global batch before it."""
+        origin = position.origin
+        if self._window and origin and (epoch, 0) >= (origin.epoch, origin.step):
+            return Position(epoch=epoch, sizing=position.sizing, layout=position.layout, origin=origin)
+        return Position(epoch=epoch, sizing=position.sizing if self._window else None)
+
+    def adopt(self, position: Position) -> Position:
+        """Return the position as this plan counts it, whichever global batch and layout it was reached with."""
+        layout = (self.options.world_size, self.options.accumulation)
+        origin = position.origin
+        if position.sizing not in (None, self._sizing):
+            sweep, done = self._locate(position)
+            cursors = sweep.cursors_after(done)
+            edges_from = (
+                origin.sizing if origin and origin.cursors and origin.sweep == sweep.number else position.sizing
+            )
+            origin = Origin(
+                epoch=position.epoch,
+                step=position.step,
+                sweep=sweep.number,
+                sizing=edges_from if edges_from and cursors.any() else self._sizing,
+                cursors=tuple(cursors.tolist()) if cursors.any() else (),
+            )
+        unchanged = (position.sizing, position.layout) == (self._sizing, layout)
+        changes = {"sizing": self._sizing, "layout": layout, "origin": origin}
+        adopted = position.model_copy(update=changes | {"micro_step": position.micro_step if unchanged else 0})
+        if adopted.micro_step >= self.options.accumulation or self.batches_left(adopted) < 0:
+            raise damaged_state(f"step {position.step} lies outside the epoch")
+        self._earlier_buckets = {s: b for s, b in self._earlier_buckets.items() if origin and s == origin.sizing}
+        return adopted
+
+    def _locate(self, position: Position) -> tuple[Sweep, int]:
+        """Return the sweep that a position lies in, and how many of that sweep's steps are done."""
+        sizing, origin, window = position.sizing or self._sizing, position.origin, self._window or 0
+        if origin:
+            sweep = self._sweep(sizing, origin.sweep, origin)
+            done = (position.epoch - origin.epoch) * window + position.step - origin.step
+        else:
+            sweep = self._sweep(sizing, 0 if window else position.epoch)
+            done = position.epoch * window + position.step
+        if window and done >= sweep.steps:
+            further, done = divmod(done - sweep.steps, max(1, self._sweep(sizing, 0).steps))
+            sweep = self._sweep(sizing, sweep.number + 1 + further)
+        if not 0 <= done <= sweep.steps:
+            raise damaged_state(f"step {position.step} lies outside the epoch")
+        return sweep, done
+
+    def _sweep(self, sizing: Sizing, number: int, origin: Origin | None = None) -> Sweep:
+        resumed = origin if origin and origin.cursors else None
+        buckets = self._buckets_of(resumed.sizing if resumed else sizing)
+        cursors = np.array(resumed.cursors, np.int64) if resumed else np.zeros_like(buckets.counts)
+        if cursors.shape != buckets.counts.shape or (cursors > buckets.counts).any():
+            raise damaged_state("its cursors do not fit the buckets")
+        sizes = self._sizer_of(sizing).global_batch(buckets.edges)
+        if not sizes.all():
+            raise damaged_state("its frame budget is below the longest utterance")
+        return Sweep(buckets, sizes, cursors, number, self.options)
+
+    def _sizer_of(self, sizing: Sizing) -> Sizer:
+        return self._sizer if sizing == self._sizing else Sizer(sizing, self.population.histogram)
+
+    def _buckets_of(self, sizing: Sizing) -> Buckets:
+        if sizing != self._sizing and sizing not in self._earlier_buckets:
+            self._earlier_buckets[sizing] = Buckets(self.population, self._sizer_of(sizing), self.options)
+        return self._earlier_buckets.get(sizing, self.buckets)
+
+    def _planned(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
+        shape = next((shape for shape in self.shapes if shape.frames >= edge), None)
+        records = self.population.index[np.resize(rows, shape.utterances) if shape else rows]
+        return PlannedBatch(records, valid, sweep, shape)
+
+    def _fixed_shapes(self) -> tuple[Shape, ...]:
+        rungs, settings = self._sizer.rungs, self.options.shapes
+        if rungs is None:
+            return ()
+        frames, tokens = self.population.frames, self.population.index["tokens"]
+        return tuple(
+            Shape(
+                int(size) // self.options.slots,
+                int(rung),
+                round_up(settings.max_tokens or int(tokens[frames <= rung].max()), settings.token_multiple),
+            )
+            for rung, size in zip(rungs, self._sizer.global_batch(rungs), strict=True)
+        )

@@ -1,0 +1,113 @@
+"""The options that shape an epoch."""
+
+import math
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ttsstream.errors import SettingsError, suggest
+from ttsstream.format.columns import LABELS
+
+MAX_BUCKETS = 64
+MAX_RUN = 64
+
+
+def whole_number(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
+    """Return the option as a plain int, or say what it should have been."""
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
+        bounds = f" from {least} to {most}" if most < math.inf else f" of at least {least}" if least > -math.inf else ""
+        raise SettingsError(f"{name} is {value!r}. It must be a whole number{bounds}.")
+    return operator.index(value)
+
+
+def _check_whole_numbers(options: object, **most: float) -> None:
+    for name, bound in most.items():
+        if (value := getattr(options, name)) is not None:
+            object.__setattr__(options, name, whole_number(f"{type(options).__name__}.{name}", value, most=bound))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """How often utterances come, and with which others. The default gives each exactly once an epoch."""
+
+    by: Literal["speaker", "language", "corpus", "emotion"] | None = None  # the groups that the next two apply to
+    weights: Mapping[str, float] = field(default_factory=dict)  # times an epoch for a group's utterances; else 1
+    temperature: float = 1.0  # a group's share grows as its size ** (1 / temperature); infinity makes all equal
+    steps_per_epoch: int | None = None  # optimizer steps; an epoch is then a window that walks on through the data
+    bucket_width: float | None = 0.05  # the least span of a length bucket; None turns bucketing off
+    run_length: int | None = None  # neighbours on disk that stay together; by default 1 to 8, by the dataset's size
+
+    def __post_init__(self) -> None:
+        _check_whole_numbers(self, steps_per_epoch=math.inf, run_length=MAX_RUN)
+        if self.by is not None and self.by not in LABELS:
+            raise SettingsError(f"Sampling.by is {self.by!r}. {suggest(str(self.by), LABELS)}")
+        if self.by is None and (self.weights or self.temperature != 1):
+            raise SettingsError('Sampling has weights or a temperature but no groups. Add one, such as by="speaker".')
+        if not self.temperature > 0:
+            raise SettingsError(f"Sampling.temperature is {self.temperature}. It must be above 0; above 1 balances.")
+        if self.bucket_width is not None and not 0 <= self.bucket_width < math.inf:
+            raise SettingsError(f"Sampling.bucket_width is {self.bucket_width}. Give a share such as 0.1, or None.")
+        for name, weight in self.weights.items():
+            if not 0 < weight <= 10_000:
+                raise SettingsError(
+                    f"Sampling.weights gives {name!r} the weight {weight}. A weight is above 0 and at most 10,000; "
+                    "to leave a group out, use a select.exclude_* filter."
+                )
+        # Equal settings must look equal in a saved state.
+        object.__setattr__(self, "weights", dict(sorted((str(k), float(v)) for k, v in self.weights.items())))
+        object.__setattr__(self, "temperature", float(self.temperature))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shapes:
+    """Extra padding, for accelerators and compilers that pay for each new tensor shape."""
+
+    frame_multiple: int = 1
+    token_multiple: int = 1
+    max_shapes: int | None = None  # pad every batch to one of this many shapes, listed in `TTSDataset.batch_shapes`
+    max_tokens: int | None = None  # the text's length in those shapes; needed with an injected tokenizer
+
+    def __post_init__(self) -> None:
+        _check_whole_numbers(
+            self, frame_multiple=math.inf, token_multiple=math.inf, max_shapes=MAX_BUCKETS, max_tokens=math.inf
+        )
+        if self.max_tokens and not self.max_shapes:
+            raise SettingsError(
+                "Shapes.max_tokens sets the text's length in fixed shapes, so it needs max_shapes. "
+                'To leave out long texts, use overrides={"select.max_tokens": N}.'
+            )
+
+
+class Shape(NamedTuple):
+    utterances: int
+    frames: int
+    tokens: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanOptions:
+    """All that an epoch depends on, apart from the selection."""
+
+    batch_size: int | None
+    max_frames: int | None
+    accumulation: int = 1
+    world_size: int = 1
+    seed: int = 0
+    shuffle: bool = True
+    drop_last: bool = False
+    sampling: Sampling = Sampling()
+    shapes: Shapes = Shapes()
+
+    def __post_init__(self) -> None:
+        if self.batch_size is None and self.max_frames is None:
+            raise SettingsError("Give the size of a batch: batch_size (utterances), max_frames (mel frames) or both.")
+        for name in ("batch_size", "max_frames", "accumulation", "world_size"):
+            if getattr(self, name) is not None or name in ("accumulation", "world_size"):
+                object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+        object.__setattr__(self, "seed", whole_number("seed", self.seed, least=-math.inf))
+
+    @property
+    def slots(self) -> int:
+        """The number of micro-batches in an optimizer step, over all ranks."""
+        return self.world_size * self.accumulation

@@ -1,0 +1,80 @@
+"""Which utterances of the index take part."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.errors import SettingsError, some, suggest
+from ttsstream.format.columns import LABELS, SPLITS, Index
+from ttsstream.format.manifest import Tables
+from ttsstream.plan.hashing import key_of, shuffled
+from ttsstream.recipe.model import Recipe
+
+log = logging.getLogger("ttsstream")
+KeyFinder = Callable[[Sequence[str], str], NDArray[np.int64]]
+
+
+def select(index: Index, tables: Tables, recipe: Recipe, split: str, find_keys: KeyFinder) -> tuple[Index, list[str]]:
+    """Return the selected records, and a line on what each filter removed. `find_keys` turns keys into idx values."""
+    if split not in (*SPLITS, "all"):
+        raise SettingsError(f"split is {split!r}. {suggest(str(split), [*SPLITS, 'all'])}")
+    keep = np.ones(len(index), bool) if split == "all" else index["split"] == SPLITS.index(split)
+    if not keep.any():
+        present = [SPLITS[number] for number in np.unique(index["split"])]
+        raise SettingsError(
+            f"The split {split!r} has no utterances; the dataset has {some(present)}. "
+            "Choose one of those, or convert again with --val or --test."
+        )
+    report = []
+    for name, passes in _filters(index, tables, recipe, find_keys, keep):
+        before = int(keep.sum())
+        keep &= passes
+        report.append(f"select.{name} removed {before - int(keep.sum()):,} of {before:,} utterances")
+        if not keep.any():
+            raise SettingsError(
+                f"The filters leave no utterances in the split {split!r}: {'; '.join(report)}. Loosen select.{name}."
+            )
+        # A preset's filter may remove data that the user never thought of, so a loss shows at the default log level.
+        log.log(logging.WARNING if keep.sum() < before else logging.INFO, "%s (split %s)", report[-1], split)
+    return (index if keep.all() else index[keep]), report
+
+
+def ids_of(names: Sequence[str], table: Mapping[str, int], column: str, setting: str) -> list[int]:
+    """Look names up, emotions in any letter case, and refuse one that the dataset does not have."""
+    ids = []
+    for name in names:
+        if column == "emotion":
+            found = [number for known, number in table.items() if known.casefold() == name.casefold()]
+        else:
+            found = [table[name]] if name in table else []
+        if not found:
+            raise SettingsError(f"{setting} names the unknown {column} {name!r}. {suggest(name, table)}")
+        ids += found
+    return ids
+
+
+def _filters(
+    index: Index, tables: Tables, recipe: Recipe, find_keys: KeyFinder, kept: NDArray[np.bool_]
+) -> Iterator[tuple[str, NDArray[np.bool_]]]:
+    """Yield each filter's name and the rows that pass it. The caller narrows `kept` as they come."""
+    settings = recipe.select
+    for column, table in (*LABELS.items(), ("idx", "keys")):
+        for name in (table, f"exclude_{table}"):
+            if (names := getattr(settings, name)) is None:
+                continue
+            if column == "idx":
+                ids = find_keys(names, f"select.{name}")
+            else:
+                ids = np.array(ids_of(names, getattr(tables, table), column, f"select.{name}"), np.int64)
+            yield name, np.isin(index[column], ids, invert=name != table)
+    for unit, column, scale in (("seconds", "samples", recipe.audio.sample_rate), ("tokens", "tokens", 1)):
+        if (least := getattr(settings, f"min_{unit}")) is not None:
+            yield f"min_{unit}", index[column] / scale >= least
+        if (most := getattr(settings, f"max_{unit}")) is not None:
+            yield f"max_{unit}", index[column] / scale <= most
+    if settings.limit is not None:  # a fixed random sample: a list's first rows are often one speaker's
+        rows, chosen = np.flatnonzero(kept), np.zeros(len(index), bool)
+        chosen[rows[shuffled(index["idx"][rows], key_of("limit"))[: settings.limit]]] = True
+        yield "limit", chosen

@@ -1,0 +1,125 @@
+"""A place in the stream of batches, and the plain JSON that it is saved as."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError, field_serializer, field_validator
+
+from ttsstream.errors import StateError
+from ttsstream.plan.hashing import key_of
+from ttsstream.plan.options import PlanOptions, Sampling
+from ttsstream.plan.sizing import Sizing
+from ttsstream.recipe.load import explain
+from ttsstream.recipe.model import Section, Select
+
+FORMAT_VERSION = 1
+LABEL_LENGTH = 44
+Natural = Annotated[int, Field(ge=0, lt=2**48)]
+
+
+def _checked(sizing: Sizing | None) -> Sizing | None:
+    if sizing and not (any(sizing[:2]) and all(value is None or 0 < value < 2**40 for value in sizing)):
+        raise ValueError("these are not the sizes of a batch")
+    return sizing
+
+
+class Origin(Section):
+    """How far the queues had been used at the last change of global batch."""
+
+    epoch: Natural
+    step: Natural
+    sweep: Natural
+    sizing: Sizing  # the one that set the buckets' edges
+    cursors: tuple[Natural, ...]  # one for each bucket; none at the start of a sweep
+
+    _check_sizing = field_validator("sizing")(_checked)
+
+    # As hexadecimal text, 64 cursors keep the state under 1 KB.
+    @field_serializer("cursors")
+    def _write_cursors(self, cursors: tuple[int, ...]) -> str:
+        return " ".join(f"{cursor:x}" for cursor in cursors)
+
+    @field_validator("cursors", mode="before")
+    @classmethod
+    def _read_cursors(cls, cursors: Any) -> Any:
+        return [int(cursor, 16) for cursor in cursors.split()] if isinstance(cursors, str) else cursors
+
+
+class Position(Section):
+    epoch: Natural = 0
+    step: Natural = 0  # optimizer steps done in this epoch
+    micro_step: Natural = 0  # batches done in the next step
+    # What those two count in. None until a plan has taken the position over.
+    sizing: Sizing | None = None
+    layout: tuple[Natural, Natural] | None = None  # world size and accumulation
+    origin: Origin | None = None
+
+    _check_sizing = field_validator("sizing")(_checked)
+
+
+class State(Position):
+    format_version: int
+    version: str
+    settings: dict[str, str]
+
+
+def describe_settings(split: str, select: Select, options: PlanOptions) -> dict[str, str]:
+    """Return the settings that a state is only good for, short enough to be saved in it."""
+    sampling, default = options.sampling, Sampling()
+    groups = {
+        "select": select.model_dump(mode="json", exclude_none=True),
+        "sampling": {
+            field.name: getattr(sampling, field.name)
+            for field in fields(sampling)
+            if getattr(sampling, field.name) != getattr(default, field.name)
+        },
+    }
+    settings = {"split": split, "seed": str(options.seed)}
+    settings |= {name: str(value) for name, value in (("shuffle", options.shuffle), ("drop_last", options.drop_last))}
+    settings |= {
+        name: " ".join(f"{key}={value!a}" for key, value in sorted(group.items())).replace("\\", "")
+        for name, group in groups.items()
+        if group
+    }
+    return {
+        name: label if len(label) <= LABEL_LENGTH else f"{label[: LABEL_LENGTH - 11]}...{key_of(label) % 2**32:08x}"
+        for name, label in settings.items()
+    }
+
+
+def encode_state(position: Position, version: str, settings: Mapping[str, str]) -> dict[str, Any]:
+    saved = position.model_dump(mode="json", exclude_none=True)
+    return {"format_version": FORMAT_VERSION, "version": version, "settings": dict(settings), **saved}
+
+
+def decode_state(saved: Any, settings: Mapping[str, str]) -> tuple[Position, str]:
+    """Return the position and the dataset's version, if the state was saved under these settings."""
+    if (
+        isinstance(saved, Mapping)
+        and isinstance(number := saved.get("format_version"), int)
+        and number > FORMAT_VERSION
+    ):
+        raise StateError(
+            f"The loader state has format version {number}, and this ttsstream reads up to {FORMAT_VERSION}. "
+            "Upgrade ttsstream."
+        )
+    try:
+        state = State.model_validate(saved)
+    except ValidationError as error:
+        raise damaged_state(explain(error)) from None
+    differences = [
+        f"{name} was {state.settings.get(name, 'not set')} and is now {settings.get(name, 'not set')}"
+        for name in sorted(state.settings.keys() | settings.keys())
+        if state.settings.get(name) != settings.get(name)
+    ]
+    if differences:
+        raise StateError(
+            f"The loader state was saved under other settings: {'; '.join(differences)}. Use the old settings, or "
+            f"leave the state out and start an epoch afresh with set_epoch({state.epoch})."
+        )
+    return Position(**{name: getattr(state, name) for name in Position.model_fields}), state.version
+
+
+def damaged_state(cause: str) -> StateError:
+    return StateError(f"The loader state is damaged: {cause}. Pass what TTSLoader.state_dict() returned, unchanged.")

@@ -1,0 +1,67 @@
+"""Figures about an epoch over all ranks."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ttsstream.format.columns import ranges_of
+from ttsstream.plan.epochs import Plan, PlannedBatch
+from ttsstream.plan.options import Shape
+from ttsstream.plan.sizing import round_up
+from ttsstream.plan.state import Position
+
+
+def every_batch(plan: Plan, epoch: int, step: int = 0) -> Iterator[PlannedBatch]:
+    """Yield all ranks' batches from a step on: by step, then micro-step, then rank."""
+    # One rank that accumulates them all has the same slots in the same order.
+    alone = plan.with_layout(world_size=1, accumulation=plan.options.slots)
+    return alone.batches(Position(epoch=epoch, step=step), rank=0)
+
+
+def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
+    totals: Counter[str] = Counter()
+    shapes: set[Shape] = set()
+    batches, multiples = every_batch(plan, epoch), plan.options.shapes
+    while step := list(islice(batches, plan.options.slots)):
+        longest = 0
+        for records, valid, _, fixed in step:
+            frames, ranges = plan.population.recipe.frames(records["samples"]), ranges_of(records)
+            shape = fixed or Shape(
+                len(records),
+                round_up(int(frames.max()), multiples.frame_multiple),
+                round_up(int(records["tokens"].max()), multiples.token_multiple),
+            )
+            shapes.add(shape)
+            longest = max(longest, shape.frames)
+            totals.update(
+                utterances=valid,
+                fillers=len(records) - valid,
+                frames=int(frames[:valid].sum()),
+                padded=shape.utterances * shape.frames,
+                speakers=len(np.unique(records["speaker"])),
+                fetched=len(np.unique(records["idx"])),
+                requests=len(ranges),
+                bytes=sum(end - start for _, start, end in ranges),
+            )
+        totals["padded_to_step"] += longest * sum(len(batch.records) for batch in step)
+    return {
+        "epoch": epoch,
+        "selected": len(plan.population.index),
+        **{name: totals[name] for name in ("utterances", "fillers", "requests", "bytes")},
+        "steps": plan.steps,
+        "batches_per_rank": plan.steps * plan.options.accumulation,
+        "padding": 1 - totals["frames"] / totals["padded"],
+        "step_padding": 1 - totals["frames"] / totals["padded_to_step"],
+        "distinct_shapes": len(shapes),
+        "largest_shape": max(shapes, key=lambda shape: (shape.utterances * shape.frames, shape.tokens)),
+        "fixed_shapes": plan.shapes,
+        "speakers_per_batch": totals["speakers"] / (plan.steps * plan.options.slots),
+        "mean_run": totals["fetched"] / totals["requests"],
+        "buckets": [
+            {"max_frames": int(edge), "utterances": int(count), "global_batch": int(size)}
+            for edge, count, size in zip(plan.buckets.edges, plan.buckets.counts, plan.global_batches, strict=True)
+        ],
+    }
