@@ -1,0 +1,1 @@
+"""From featurized utterances to padded tensors."""

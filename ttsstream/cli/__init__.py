@@ -1,0 +1,1 @@
+"""The `ttsstream` command, a file per subcommand. Heavy imports wait until a command runs."""

@@ -1,0 +1,136 @@
+"""`ttsstream plan`: what an epoch will look like, without reading audio."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from ttsstream.cli.console import AsJson, Url, Version, show, show_json, size
+from ttsstream.errors import SettingsError
+
+if TYPE_CHECKING:
+    from ttsstream.plan.epochs import Plan
+    from ttsstream.source import Source
+
+
+def plan(
+    url: Url,
+    *,
+    batch_size: Annotated[int | None, Option(help="Utterances per rank and micro-step.")] = None,
+    max_frames: Annotated[int | None, Option(help="Padded mel frames per rank and micro-step.")] = None,
+    world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
+    accumulation: Annotated[int, Option(help="Micro-steps per optimizer step.")] = 1,
+    split: Annotated[str, Option(help="train, val, test or all.")] = "train",
+    seed: int = 0,
+    epoch: Annotated[int, Option(min=0)] = 0,
+    shuffle: Annotated[bool | None, Option(help="Default: only the train split.", show_default=False)] = None,
+    drop_last: Annotated[bool, Option("--drop-last", help="Leave out the short step.")] = False,
+    assignments: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="A recipe override, or a field of Sampling or Shapes: select.max_seconds=10, shapes.max_shapes=4, "
+            "sampling.by=speaker, sampling.weights.NAME=2. May be repeated.",
+        ),
+    ] = None,
+    step: Annotated[
+        int | None, Option(min=0, help="List this optimizer step's utterances, counted from 0 at the start of --epoch.")
+    ] = None,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show an epoch's steps, padding, buckets and reads, or the utterances of one step."""
+    from ttsstream.plan.options import PlanOptions, Sampling, Shapes
+    from ttsstream.plan.summary import every_batch, summarize
+    from ttsstream.recipe.load import parse_assignments
+    from ttsstream.source import Source
+    from ttsstream.storage.store import Store
+
+    overrides = parse_assignments(assignments or ())
+    options = PlanOptions(
+        batch_size=batch_size,
+        max_frames=max_frames,
+        accumulation=accumulation,
+        world_size=world_size,
+        seed=seed,
+        shuffle=split == "train" if shuffle is None else shuffle,
+        drop_last=drop_last,
+        sampling=_take_group(Sampling, overrides),
+        shapes=_take_group(Shapes, overrides),
+    )
+    source = Source.open(Store(url), version)
+    selection = source.select(split, overrides)
+    planned = source.plan(selection, options)
+    if step is None:
+        report = {"version": source.manifest.version, "filters": selection.report} | summarize(planned, epoch)
+    else:
+        epoch, step = epoch + step // planned.steps, step % planned.steps
+        batches = islice(every_batch(planned, epoch, step), options.slots)
+        report = {"epoch": epoch, "step": step, "batches": _describe(source, planned, list(batches))}
+    if as_json:
+        show_json(report)
+    else:
+        show(_epoch_lines(report) if step is None else _step_lines(report))
+
+
+def _take_group(group: Any, overrides: dict[str, Any]) -> Any:
+    """Build Sampling or Shapes from the assignments that start with its name, and take those out."""
+    from dataclasses import fields
+
+    from pydantic import TypeAdapter, ValidationError
+
+    from ttsstream.errors import suggest
+    from ttsstream.recipe.load import explain
+
+    prefix, known = f"{group.__name__.lower()}.", [field.name for field in fields(group)]
+    values: dict[str, Any] = {}
+    for key in [key for key in overrides if key.startswith(prefix)]:
+        name, _, entry = key.removeprefix(prefix).partition(".")
+        if name not in known:
+            raise SettingsError(f"--set {key}: {group.__name__} has no such field. {suggest(name, known)}")
+        value = overrides.pop(key)
+        values[name] = dict(values.get(name) or {}) | {entry: value} if entry else value
+    try:
+        return TypeAdapter(group).validate_python(values)
+    except ValidationError as error:
+        raise SettingsError(f"--set {prefix}*: {explain(error)}") from None
+
+
+def _describe(source: "Source", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
+    wanted = [idx for batch in batches for idx in batch.records["idx"].tolist()]
+    entries = iter(source.look_up(wanted, "key", "audio", "speaker", "seconds", "text"))
+    described = [
+        {
+            "rank": slot % planned.options.world_size,
+            "micro_step": slot // planned.options.world_size,
+            "utterances": [next(entries) | {"valid": i < batch.valid} for i in range(len(batch.records))],
+        }
+        for slot, batch in enumerate(batches)
+    ]
+    return sorted(described, key=lambda batch: batch["rank"])
+
+
+def _step_lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"Epoch {report['epoch']}, step {report['step']}"
+    for batch in report["batches"]:
+        yield f"rank {batch['rank']}, micro-step {batch['micro_step']}"
+        for entry in batch["utterances"]:
+            filler = "" if entry["valid"] else "  (filler)"
+            yield "  {key}  {audio}  {speaker}  {seconds:.2f} s  {text}".format_map(entry) + filler
+
+
+def _epoch_lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"Epoch {report['epoch']} of version {report['version']}"
+    yield from (f"  filter      {line}" for line in report["filters"])
+    yield "  utterances  {utterances:,} from {selected:,} selected; fillers: {fillers:,}".format_map(report)
+    yield f"  steps       {report['steps']:,}, which is {report['batches_per_rank']:,} batches on each rank"
+    yield f"  padding     {report['padding']:.1%} of the frames; {report['step_padding']:.1%} to each step's longest"
+    yield f"  shapes      {report['distinct_shapes']:,}; the largest is {' x '.join(map(str, report['largest_shape']))}"
+    yield from (f"              {' x '.join(map(str, shape))}" for shape in report["fixed_shapes"])
+    yield f"  speakers    {report['speakers_per_batch']:.1f} in a batch"
+    yield f"  reads       {report['requests']:,} requests, {size(report['bytes'])}, mean run {report['mean_run']:.2f}"
+    yield "Buckets       up to frames  utterances  global batch"
+    for bucket in report["buckets"]:
+        yield f"{bucket['max_frames']:>26,}{bucket['utterances']:>12,}{bucket['global_batch']:>14,}"

@@ -1,0 +1,256 @@
+"""TTSDataset: wires a source, its plan and the pipeline into an IterableDataset of whole batches."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch.distributed
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ttsstream.errors import MissingFileError, SettingsError, StateError
+from ttsstream.frontend import Frontend, frontend_for
+from ttsstream.pipeline import Pipeline, Tokenizer
+from ttsstream.plan.epochs import Plan
+from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
+from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state
+from ttsstream.sharing import Noticeboard, Shared
+from ttsstream.source import Source
+from ttsstream.storage.store import Storage, Store
+
+
+@dataclass(frozen=True)
+class _Opened:
+    source: Source
+    frontend: Frontend
+    plan: Plan
+
+
+class TTSDataset(IterableDataset[dict[str, Any]]):
+    """Streams padded batches from a dataset that `ttsstream-shard` wrote. docs/loading.md explains each argument.
+
+    `batch_size` (utterances) and `max_frames` (padded mel frames) are per rank and micro-step; give either or both.
+    """
+
+    def __init__(
+        self,
+        url: str | os.PathLike[str],
+        *,
+        version: str | None = None,
+        split: str = "train",
+        batch_size: int | None = None,
+        max_frames: int | None = None,
+        accumulation: int = 1,
+        seed: int = 0,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        tokenizer: Tokenizer | None = None,
+        sampling: Sampling | None = None,
+        shapes: Shapes | None = None,
+        storage: Storage | None = None,
+    ) -> None:
+        self._follows_group = rank is None and world_size is None
+        self._rank, world_size = _rank_and_world_size(rank, world_size)
+        options = PlanOptions(
+            batch_size=batch_size,
+            max_frames=max_frames,
+            accumulation=accumulation,
+            world_size=world_size,
+            seed=seed,
+            shuffle=split == "train" if shuffle is None else bool(shuffle),
+            drop_last=bool(drop_last),
+            sampling=sampling or Sampling(),
+            shapes=shapes or Shapes(),
+        )
+        _check_tokenizer(tokenizer, options.shapes)
+        self._split, self._overrides, self._tokenizer = split, dict(overrides or {}), tokenizer
+        self._pinned = version is not None
+        self._shared = Shared(self._open(Source.open(Store(url, storage), version), options))
+        self._settings = describe_settings(split, self.frontend.recipe.select, options)
+        self._position = Position()
+        self._epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
+        self._board = Noticeboard()
+        self._board.post(self._position)
+        self._iterated_in: int | None = None
+
+    @property
+    def frontend(self) -> Frontend:
+        return self._shared.value.frontend
+
+    @property
+    def speaker_ids(self) -> dict[str, int]:
+        return dict(self.frontend.speaker_ids)
+
+    @property
+    def accent_ids(self) -> dict[str, int]:
+        return dict(self.frontend.accent_ids)
+
+    @property
+    def version(self) -> str:
+        return self._shared.value.source.manifest.version
+
+    @property
+    def num_utterances(self) -> int:
+        """The selected utterances, over all ranks."""
+        return len(self._plan.population.index)
+
+    @property
+    def batch_shapes(self) -> tuple[Shape, ...]:
+        """Every (utterances, frames, tokens) that a batch can have under `Shapes.max_shapes`; else nothing."""
+        return self._plan.shapes
+
+    def largest_batch(self) -> dict[str, Any]:
+        """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
+        [batch] = self._pipeline.run([self._plan.largest_batch()])
+        return dict(batch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch that the next iteration gives. It reaches persistent workers too."""
+        self._position = Position(epoch=whole_number("epoch", epoch, least=0))
+        self._epochs_set += 1
+        self._board.post(self._position)
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, the same on every rank."""
+        return self._plan.steps * self._plan.options.accumulation
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        # A new worker has its own copy of the position, from the moment of `iter()`. A persistent one's is stale.
+        stale = get_worker_info() is not None and self._iterated_in == os.getpid()
+        self._iterated_in = os.getpid()
+        return _Batches(self, self._board.read() if stale else self._position)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow_group()  # a spawned worker has no process group to ask
+        return self.__dict__
+
+    @property
+    def _plan(self) -> Plan:
+        self._follow_group()
+        return self._shared.value.plan
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self._shared.value.source, self.frontend, self._plan.options, self._tokenizer)
+
+    def _open(self, source: Source, options: PlanOptions) -> _Opened:
+        selection = source.select(self._split, self._overrides)
+        if options.shapes.max_tokens and self._tokenizer is None:
+            source.check_tokens(selection, options.shapes.max_tokens)
+        return _Opened(source, frontend_for(source.manifest, selection.recipe), source.plan(selection, options))
+
+    def _follow_group(self) -> None:
+        """Lightning starts its process group after the user has built the dataset."""
+        if self._follows_group and (group := _process_group()):
+            self._rank, world_size = group
+            opened = self._shared.value
+            if world_size != opened.plan.options.world_size:
+                plan = opened.plan.with_layout(world_size=world_size, accumulation=opened.plan.options.accumulation)
+                self._shared = Shared(replace(opened, plan=plan))
+
+    @contextmanager
+    def _starting_at(self, position: Position) -> Iterator[None]:
+        """Let the workers that start or resume inside this block begin at a loader's position."""
+        own, self._position = self._position, position
+        self._board.post(position)
+        try:
+            yield
+        finally:
+            self._position = own
+
+    def _save(self, position: Position) -> dict[str, Any]:
+        return encode_state(position, self.version, self._settings)
+
+    def _restore(self, state: Mapping[str, Any]) -> Position:
+        """Return the state's position, after moving to the version of the data that it was saved on."""
+        position, version = decode_state(state, self._settings)
+        options, opened = self._plan.options, self._shared.value
+        if version != self.version:
+            other = f"The loader state is from version {version} of its dataset, but {opened.source.store.url}"
+            afresh = f"or leave the state out and start an epoch afresh with set_epoch({position.epoch})."
+            if self._pinned:
+                raise StateError(f"{other} was opened at version {self.version}. Leave `version` out, {afresh}")
+            try:
+                opened = self._open(Source.open(opened.source.store, version), options)
+            except MissingFileError:
+                raise StateError(
+                    f"{other} is other data: it has version {self.version} and not that one. "
+                    f"Give the URL that the run started on, {afresh}"
+                ) from None
+        opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
+        self._shared = Shared(opened)
+        return position
+
+
+class _Batches(Iterator[dict[str, Any]]):
+    """One worker's share of an epoch. Its state is for torchdata's StatefulDataLoader, which asks each worker."""
+
+    def __init__(self, data: TTSDataset, start: Position) -> None:
+        worker = get_worker_info()
+        self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        self._data, self._start, self._taken = data, data._plan.adopt(start), 0
+        self._batches: Iterator[dict[str, Any]] | None = None
+
+    def __next__(self) -> dict[str, Any]:
+        data, epoch = self._data, self._start.epoch
+        if self._batches is None:
+            first = self._worker + self._taken * self._workers
+            if first == 0 and data._plan.options.shuffle and data._board.finished_epoch == epoch:
+                warnings.warn(
+                    f"This TTSDataset is giving epoch {epoch} again, in the same order. "
+                    "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
+                    stacklevel=2,
+                )
+            self._batches = data._pipeline.run(data._plan.batches(self._start, data._rank, first, self._workers))
+            self._share = len(range(self._worker, data._plan.batches_left(self._start), self._workers))
+        batch = next(self._batches)
+        self._taken += 1
+        if self._worker == 0 and self._taken == self._share:
+            data._board.finished_epoch = epoch
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"start": self._data._save(self._start), "taken": self._taken}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        start = self._data._restore(state["start"])
+        if self._data._plan.adopt(start) != start:
+            raise StateError(
+                "A StatefulDataLoader can only resume with the batch size, accumulation and world size that it was "
+                "saved with. Use those, or save and resume with TTSLoader, which can change them."
+            )
+        self._start, self._taken, self._batches = start, state["taken"], None
+
+
+def _process_group() -> tuple[int, int] | None:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return None
+
+
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    found = _process_group()
+    if found is None and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
+        found = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    found = found or (0, 1)
+    world_size = whole_number("world_size", found[1] if world_size is None else world_size)
+    if rank is None:
+        rank = found[0] if world_size > 1 else 0
+    return whole_number(f"With a world size of {world_size}, rank", rank, least=0, most=world_size - 1), world_size
+
+
+def _check_tokenizer(tokenizer: Tokenizer | None, shapes: Shapes) -> None:
+    if tokenizer is None:
+        return
+    if not callable(tokenizer) and not hasattr(tokenizer, "encode_text"):
+        raise SettingsError(f"tokenizer is {tokenizer!r:.80}. Give a callable on text, or an object with encode_text.")
+    if shapes.max_shapes and not shapes.max_tokens:
+        raise SettingsError(
+            "Fixed shapes need the length of the longest text, and the index does not know an injected tokenizer's "
+            "counts. State it: Shapes(max_shapes=..., max_tokens=N)."
+        )

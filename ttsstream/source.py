@@ -1,0 +1,117 @@
+"""A published version of a dataset, opened for reading, and the plan for a selection of it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ttsstream.errors import DataError, MissingFileError, SettingsError, some
+from ttsstream.format.columns import Index
+from ttsstream.format.manifest import LATEST, VERSION_PATTERN, Manifest, decode_manifest, version_path
+from ttsstream.format.tables import decode_catalog, decode_index
+from ttsstream.plan.buckets import Population
+from ttsstream.plan.epochs import Plan
+from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.selection import select
+from ttsstream.plan.sizing import round_up
+from ttsstream.plan.weights import Weights
+from ttsstream.recipe.load import overridden
+from ttsstream.recipe.model import Recipe
+from ttsstream.storage.store import Store
+
+
+@dataclass(frozen=True)
+class Selection:
+    recipe: Recipe  # with the overrides
+    index: Index
+    report: list[str]
+
+
+@dataclass(frozen=True)
+class Source:
+    store: Store
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, store: Store, version: str | None = None) -> "Source":
+        if version is not None and not re.fullmatch(VERSION_PATTERN, str(version)):
+            raise SettingsError(f"version is {version!r}. Give the 16 characters that `ttsstream info` shows.")
+        name = version_path(version) if version else LATEST
+        try:
+            manifest = decode_manifest(store.read(name), store.url_of(name))
+        except MissingFileError:
+            what = f"version {version} of a dataset" if version else "dataset"
+            raise MissingFileError(
+                f"There is no {what} at {store.url}: {name} is missing. "
+                "Check the URL and the bucket, or make the dataset with ttsstream-shard."
+            ) from None
+        if version not in (None, manifest.version):
+            raise DataError(f"{store.url_of(name)} holds version {manifest.version}. Restore it from a copy.")
+        return cls(store, manifest)
+
+    def index(self) -> Index:
+        name = self.manifest.index.name
+        return decode_index(self.store.read(name), self.manifest, self.store.url_of(name))
+
+    def catalog(self, *columns: str) -> pa.Table:
+        name = self.manifest.catalog.name
+        return decode_catalog(self.store.read(name), self.manifest, self.store.url_of(name), columns)
+
+    def look_up(self, idx: Sequence[int], *columns: str) -> list[dict[str, Any]]:
+        """Return these utterances' catalog entries, in the order asked for."""
+        catalog = self.catalog("idx", *columns)
+        found = catalog.filter(pc.is_in(catalog["idx"], pa.array(idx, pa.int64()))).to_pylist()
+        entries = {entry["idx"]: entry for entry in found}
+        return [entries[number] for number in idx]
+
+    def select(self, split: str, overrides: Mapping[str, Any]) -> Selection:
+        recipe = overridden(self.manifest.recipe, overrides)
+        return Selection(recipe, *select(self.index(), self.manifest.tables, recipe, split, self._find_keys))
+
+    def plan(self, selection: Selection, options: PlanOptions) -> Plan:
+        """Plan the epochs, after naming any utterance that no batch could hold."""
+        index, recipe, shapes = selection.index, selection.recipe, options.shapes
+        if options.max_frames and (
+            too_long := self._over(
+                index, round_up(recipe.frames(index["samples"]), shapes.frame_multiple), options.max_frames, "frames"
+            )
+        ):
+            room = options.max_frames // shapes.frame_multiple * shapes.frame_multiple
+            seconds = (room * recipe.mel.hop_length - 1) * 100 // recipe.audio.sample_rate / 100
+            raise SettingsError(
+                f"max_frames is {options.max_frames:,}, but {too_long}. "
+                f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
+            )
+        weights = Weights.of(options.sampling, index, self.manifest.tables)
+        return Plan(Population.of(index, recipe, weights), options)
+
+    def check_tokens(self, selection: Selection, max_tokens: int) -> None:
+        if too_long := self._over(selection.index, selection.index["tokens"].astype(np.int64), max_tokens, "tokens"):
+            raise SettingsError(
+                f"Shapes.max_tokens is {max_tokens:,}, but {too_long}. "
+                f'Raise it, or leave such texts out with overrides={{"select.max_tokens": {max_tokens}}}.'
+            )
+
+    def _over(self, index: Index, amounts: NDArray[np.int64], limit: int, unit: str) -> str | None:
+        count = int((amounts > limit).sum())
+        if not count:
+            return None
+        [entry] = self.look_up([int(index["idx"][amounts.argmax()])], "key", "audio")
+        others = f", and {count - 1:,} more utterances are over it" if count > 1 else ""
+        return f"{entry['key']} ({entry['audio']}) has {amounts.max():,} {unit}{others}"
+
+    def _find_keys(self, names: Sequence[str], setting: str) -> NDArray[np.int64]:
+        """A name is a key or an audio path as listed."""
+        catalog, wanted = self.catalog("idx", "key", "audio"), pa.array(names, pa.string())
+        found = catalog.filter(pc.or_(pc.is_in(catalog["key"], wanted), pc.is_in(catalog["audio"], wanted)))
+        if unknown := sorted(set(names) - set(found["key"].to_pylist()) - set(found["audio"].to_pylist())):
+            raise SettingsError(
+                f"{setting} names {some(unknown)}, which the dataset does not have. "
+                f"Give keys, such as {catalog['key'][0].as_py()!r}, or audio paths as they were listed."
+            )
+        return np.asarray(found["idx"].to_numpy())
