@@ -1,0 +1,1 @@
+"""The formats that corpora come in, a file for each."""

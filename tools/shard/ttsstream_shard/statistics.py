@@ -1,0 +1,61 @@
+"""Sums over each utterance's frames, and the speaker statistics that follow from them."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.features.contours import energy
+from ttsstream.format.statistics import Measured, Moments, SpeakerStatistics, Statistics
+
+Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
+Voice = tuple[str, str]  # a speaker and an emotion
+
+
+def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32]) -> Sums:
+    voiced = hertz > 0
+    series = {"f0": hertz[voiced], "log_f0": np.log(hertz[voiced])}
+    series |= {"energy_mean": energy(log_mel, "mean"), "energy_norm": energy(log_mel, "norm")}
+    series |= {f"voiced_{name}": series[name][voiced] for name in ("energy_mean", "energy_norm")}
+    ordered = [series[name].astype(np.float64) for name in Measured.model_fields]
+    return np.array([(len(values), values.sum(), np.square(values).sum()) for values in ordered])
+
+
+def speaker_emotion(speaker: str, emotion: str) -> str:
+    return f"{speaker}-{emotion}"
+
+
+class Tally:
+    """Adds up utterances. They must come in an order that does not depend on the workers: float sums would differ."""
+
+    def __init__(self) -> None:
+        self._train: dict[Voice, Sums] = {}
+        self._held_out: dict[Voice, Sums] = {}
+
+    def add(self, voice: Voice, split: str, sums: Sums) -> None:
+        totals = self._train if split == "train" else self._held_out
+        totals[voice] = totals.get(voice, 0) + sums
+
+    def statistics(self, given: dict[str, SpeakerStatistics] | None) -> Statistics:
+        return Statistics(
+            dataset=self._grouped(lambda *_: "")[""],
+            speakers=self._grouped(lambda speaker, _: speaker),
+            speaker_emotions=self._grouped(speaker_emotion),
+            given=given,
+        )
+
+    def _grouped(self, name_of: Callable[[str, str], str]) -> dict[str, Measured]:
+        groups: defaultdict[str, list[Sums]] = defaultdict(list)
+        for voice, sums in sorted((self._train or self._held_out).items()):
+            groups[name_of(*voice)].append(sums)
+        return {name: _measured(np.sum(groups[name], axis=0)) for name in sorted(groups)}
+
+
+def _measured(sums: Sums) -> Measured:
+    moments = {}
+    for name, (count, total, squares) in zip(Measured.model_fields, sums, strict=True):
+        mean = total / max(count, 1)
+        std = np.sqrt(max(squares / max(count, 1) - mean**2, 0))
+        moments[name] = Moments(count=int(count), mean=round(mean, 6), std=round(std, 6))
+    return Measured(**moments)

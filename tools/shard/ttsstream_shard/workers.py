@@ -1,0 +1,62 @@
+"""The pool of worker processes."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from typing import TypeVar
+
+import joblib
+
+from ttsstream.errors import SettingsError, TTSStreamError
+
+Result = TypeVar("Result")
+
+
+def worker_count(requested: int) -> int:
+    if requested == -1:
+        return int(joblib.cpu_count())  # respects CPU affinity and cgroup quotas, unlike os.cpu_count
+    if requested < 1:
+        raise SettingsError(f"--workers {requested}: give a number of processes, or -1 for all cores.")
+    return requested
+
+
+@contextmanager
+def worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
+    # Spawned, not forked: the parent already has s3fs's and the progress bar's threads.
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_start_worker)
+    try:
+        yield pool
+    except BrokenProcessPool:
+        raise TTSStreamError(
+            "A worker process died, perhaps for lack of memory, and nothing was published. Try fewer --workers."
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_order(submissions: Iterable[Future[Result]], ahead: int) -> Iterator[Result]:
+    """Yield the results of a lazy stream of tasks in their order, with at most `ahead` of them waiting."""
+    waiting: deque[Future[Result]] = deque()
+    for future in submissions:
+        waiting.append(future)
+        if len(waiting) > ahead:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
