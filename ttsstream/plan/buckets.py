@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
-from ttsstream.plan.sizing import Integers, Sizer
+from ttsstream.plan.partition import Integers, best_edges
+from ttsstream.plan.sizing import Sizer
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
@@ -55,7 +56,8 @@ class Buckets:
         buckets = bucket_of_length[population.frames]
         starts = _run_starts(follows_on_disk(index) & (buckets == np.roll(buckets, 1)), run_length)
         by_bucket = np.argsort(buckets[starts], kind="stable")
-        self._run_starts = starts[by_bucket].astype(np.min_scalar_type(len(index)))
+        self.row_type = np.min_scalar_type(len(index))
+        self._run_starts = starts[by_bucket].astype(self.row_type)
         self._run_lengths = np.diff(starts, append=len(index))[by_bucket].astype(np.uint8)
         self._bounds = np.r_[0, np.cumsum(np.bincount(buckets[starts], minlength=len(self.edges)))]
 
@@ -85,25 +87,14 @@ def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
 
 
 def _edges(population: Population, sizer: Sizer, width: float | None) -> Integers:
-    """Go down from the longest length, and close a bucket as soon as it is wide enough and full enough."""
-    lengths = np.flatnonzero(population.histogram)[::-1]
+    choices = sizer.lengths
     if width is None:
-        return lengths[:1]
+        return choices[-1:]
+    if sizer.rungs is not None:  # a bucket narrower than a shape would mix less and pad the same
+        choices = choices[np.searchsorted(choices, sizer.rungs, side="right") - 1]
     # Two batches for each repeat keep an utterance's repeats in different batches.
     batches = max(MIN_BATCHES, 2 * math.ceil(population.weights.rates.max())) if population.weights else MIN_BATCHES
-    needs = sizer.global_batch(lengths) * batches
-    counts = population.histogram[lengths]
-    # With fixed shapes a bucket is a whole shape: a narrower one would mix less and pad the same.
-    may_open = np.r_[True, np.diff(sizer.padded(lengths)) != 0] if sizer.rungs is not None else lengths > 0
-    while True:
-        tops, held = [0], 0.0
-        for i in range(len(lengths)):
-            if may_open[i] and held >= needs[tops[-1]] and lengths[i] * (1 + width) < lengths[tops[-1]]:
-                tops.append(i)
-                held = 0.0
-            held += counts[i]
-        if held < needs[tops[-1]] and len(tops) > 1:
-            tops.pop()
-        if len(tops) <= MAX_BUCKETS:
-            return lengths[tops[::-1]]
-        width = width * 1.125 + 0.001
+    sizes = sizer.global_batch(choices)
+    batch = int(sizes[0]) if sizes[0] == sizes[-1] else 1
+    least = sizes * batches - sizes // 8  # just under a whole number of batches pads less than just over it
+    return best_edges(population.histogram, choices, MAX_BUCKETS, width=width, least=least, batch=batch)

@@ -10,7 +10,8 @@ from ttsstream.errors import SettingsError
 from ttsstream.format.columns import Index
 from ttsstream.plan.buckets import Buckets, Population
 from ttsstream.plan.options import PlanOptions, Shape
-from ttsstream.plan.sizing import Integers, Sizer, Sizing, round_up
+from ttsstream.plan.partition import Integers
+from ttsstream.plan.sizing import Sizer, Sizing, round_up
 from ttsstream.plan.state import Origin, Position, damaged_state
 from ttsstream.plan.sweep import Sweep
 
@@ -80,7 +81,7 @@ class Plan:
         )
         counts = -(-counts // self.options.slots)
         padded = round_up(self._sizer.padded(edges), self.options.shapes.frame_multiple)
-        bucket = np.argmax((counts * padded)[::-1]) * -1 - 1
+        bucket = np.lexsort((edges, counts * padded))[-1]
         rows = np.flatnonzero(self.population.frames <= edges[bucket])
         longest = rows[np.argsort(-index["samples"][rows], kind="stable")[: counts[bucket]]]
         wordiest = rows[index["tokens"][rows].argmax()]
@@ -146,13 +147,13 @@ class Plan:
         cursors = np.array(resumed.cursors, np.int64) if resumed else np.zeros_like(buckets.counts)
         if cursors.shape != buckets.counts.shape or (cursors > buckets.counts).any():
             raise damaged_state("its cursors do not fit the buckets")
-        sizes = self._sizer_of(sizing).global_batch(buckets.edges)
-        if not sizes.all():
-            raise damaged_state("its frame budget is below the longest utterance")
-        return Sweep(buckets, sizes, cursors, number, self.options)
+        return Sweep(buckets, self._sizer_of(sizing).global_batch(buckets.edges), cursors, number, self.options)
 
     def _sizer_of(self, sizing: Sizing) -> Sizer:
-        return self._sizer if sizing == self._sizing else Sizer(sizing, self.population.histogram)
+        sizer = self._sizer if sizing == self._sizing else Sizer(sizing, self.population.histogram)
+        if not sizer.global_batch(sizer.lengths[-1:]).all():
+            raise damaged_state("its frame budget is below the longest utterance")
+        return sizer
 
     def _buckets_of(self, sizing: Sizing) -> Buckets:
         if sizing != self._sizing and sizing not in self._earlier_buckets:

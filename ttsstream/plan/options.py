@@ -35,7 +35,7 @@ class Sampling:
     weights: Mapping[str, float] = field(default_factory=dict)  # times an epoch for a group's utterances; else 1
     temperature: float = 1.0  # a group's share grows as its size ** (1 / temperature); infinity makes all equal
     steps_per_epoch: int | None = None  # optimizer steps; an epoch is then a window that walks on through the data
-    bucket_width: float | None = 0.05  # the least span of a length bucket; None turns bucketing off
+    bucket_width: float | None = 0.045  # the least span of a length bucket; None turns bucketing off
     run_length: int | None = None  # neighbours on disk that stay together; by default 1 to 8, by the dataset's size
 
     def __post_init__(self) -> None:

@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.plan.options import PlanOptions
-
-Integers = NDArray[np.int64]
-MAX_CANDIDATES = 512
+from ttsstream.plan.partition import Integers, best_edges
 
 
 class Sizing(NamedTuple):
@@ -34,7 +32,9 @@ class Sizer:
 
     def __init__(self, sizing: Sizing, histogram: NDArray[np.float64]) -> None:
         self.sizing = sizing
-        self.rungs = _ladder(histogram, sizing.max_shapes, sizing.frame_multiple) if sizing.max_shapes else None
+        self.lengths = np.flatnonzero(histogram)
+        choices = np.unique(round_up(self.lengths, sizing.frame_multiple))
+        self.rungs = best_edges(histogram, choices, sizing.max_shapes) if sizing.max_shapes else None  # fixed lengths
 
     def padded(self, frames: Integers) -> Integers:
         if self.rungs is None:
@@ -51,22 +51,3 @@ class Sizer:
 
 def round_up(value: Any, multiple: int) -> Any:
     return -(-value // multiple) * multiple
-
-
-def _ladder(histogram: NDArray[np.float64], count: int, multiple: int) -> Integers:
-    """Return at most `count` lengths such that padding each utterance to the next of them adds the fewest frames."""
-    lengths = np.unique(round_up(np.flatnonzero(histogram), multiple))
-    lengths = lengths[:: -1 - len(lengths) // MAX_CANDIDATES][::-1]
-    covered = np.r_[0, np.cumsum(histogram)[lengths.clip(max=len(histogram) - 1)]]
-    # price[i, j]: the frames of the utterances above candidate i and up to candidate j, all padded to j.
-    price = (covered[None, :] - covered[:, None]) * np.r_[0, lengths]
-    price[np.tril_indices(len(price), -1)] = np.inf
-    best, choices = price[0], []
-    for _ in range(count - 1):
-        totals = best[:, None] + price
-        choices.append(totals.argmin(axis=0))
-        best = totals.min(axis=0)
-    chosen = [len(lengths)]
-    for choice in reversed(choices):
-        chosen.append(choice[chosen[-1]])
-    return np.asarray(lengths[np.setdiff1d(chosen, [0]) - 1], np.int64)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError, field_serializer, field_validator
 
 from ttsstream.errors import StateError
+from ttsstream.format.manifest import VERSION_PATTERN
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Sampling
 from ttsstream.plan.sizing import Sizing
@@ -60,7 +61,7 @@ class Position(Section):
 
 class State(Position):
     format_version: int
-    version: str
+    version: str = Field(pattern=f"^{VERSION_PATTERN}$")
     settings: dict[str, str]
 
 

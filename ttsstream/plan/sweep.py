@@ -8,7 +8,7 @@ import numpy as np
 from ttsstream.plan.buckets import Buckets, spans
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import PlanOptions
-from ttsstream.plan.sizing import Integers
+from ttsstream.plan.partition import Integers
 
 
 class Cut(NamedTuple):
@@ -60,7 +60,7 @@ class Sweep:
         firsts = np.where(valid > 0, firsts, slots % sizes)
         ends = firsts + valid.clip(min=1)
         bounds = np.r_[0, np.cumsum(ends - firsts)]
-        rows = np.empty(bounds[-1], np.int64)
+        rows = np.empty(bounds[-1], self.buckets.row_type)
         preceding = np.cumsum(takes, axis=1) - takes
         for bucket in np.flatnonzero(takes[np.unique(kinds)].any(axis=0)):
             taken = takes[:, bucket][self._kinds]

@@ -9,8 +9,8 @@ from ttsstream.format.columns import LABELS, Index
 from ttsstream.format.manifest import Tables
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import Sampling
+from ttsstream.plan.partition import Integers
 from ttsstream.plan.selection import ids_of
-from ttsstream.plan.sizing import Integers
 
 # Rates are multiples of this, so that their sums are exact and the same on every machine.
 RESOLUTION = 2.0**-20
