@@ -16,7 +16,7 @@ from ttsstream.pipeline import Pipeline, Tokenizer
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state
-from ttsstream.sharing import Noticeboard, Shared
+from ttsstream.sharing import Noticeboard, Shared, release_freed_memory
 from ttsstream.source import Source
 from ttsstream.storage.store import Storage, Store
 
@@ -54,6 +54,11 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         shapes: Shapes | None = None,
         storage: Storage | None = None,
     ) -> None:
+        for group, kind in ((sampling, Sampling), (shapes, Shapes), (storage, Storage)):
+            if not isinstance(group, kind | None):
+                raise SettingsError(
+                    f"{kind.__name__.lower()} is a {type(group).__name__}. Give a {kind.__name__}(...)."
+                )
         self._follows_group = rank is None and world_size is None
         self._rank, world_size = _rank_and_world_size(rank, world_size)
         options = PlanOptions(
@@ -197,21 +202,11 @@ class _Batches(Iterator[dict[str, Any]]):
         self._batches: Iterator[dict[str, Any]] | None = None
 
     def __next__(self) -> dict[str, Any]:
-        data, epoch = self._data, self._start.epoch
         if self._batches is None:
             first = self._worker + self._taken * self._workers
-            if first == 0 and data._plan.options.shuffle and data._board.finished_epoch == epoch:
-                warnings.warn(
-                    f"This TTSDataset is giving epoch {epoch} again, in the same order. "
-                    "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
-                    stacklevel=2,
-                )
-            self._batches = data._pipeline.run(data._plan.batches(self._start, data._rank, first, self._workers))
-            self._share = len(range(self._worker, data._plan.batches_left(self._start), self._workers))
+            self._batches = _stream(self._data, self._start, first, self._workers)
         batch = next(self._batches)
         self._taken += 1
-        if self._worker == 0 and self._taken == self._share:
-            data._board.finished_epoch = epoch
         return batch
 
     def state_dict(self) -> dict[str, Any]:
@@ -225,6 +220,23 @@ class _Batches(Iterator[dict[str, Any]]):
                 "saved with. Use those, or save and resume with TTSLoader, which can change them."
             )
         self._start, self._taken, self._batches = start, state["taken"], None
+
+
+def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Iterator[dict[str, Any]]:
+    plan, board = data._plan, data._board
+    if first == 0 and plan.options.shuffle and board.finished_epoch == start.epoch:
+        warnings.warn(
+            f"This TTSDataset is giving epoch {start.epoch} again, in the same order. "
+            "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
+            stacklevel=3,
+        )
+    numbers = range(first, plan.batches_left(start), stride)
+    for number, batch in zip(numbers, data._pipeline.run(plan.batches(start, data._rank, first, stride)), strict=True):
+        if number == first:
+            release_freed_memory()
+        if first == 0 and number == numbers[-1]:  # now, because a trainer may stop at len()
+            board.finished_epoch = start.epoch
+        yield batch
 
 
 def _process_group() -> tuple[int, int] | None:

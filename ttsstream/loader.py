@@ -18,14 +18,27 @@ class _Progress:
 
     def __init__(self, data: TTSDataset) -> None:
         self._data, self._epochs_set = data, data._epochs_set
+        self._relaid_epoch: int | None = None  # an epoch that was resumed on another layout
         self.move_to(data._position)
 
     def move_to(self, position: Position) -> None:
         self.start = position  # where the next iteration begins
         self.reached = position  # after the last batch that was handed out
 
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._epochs_set, position = self._data._epochs_set, self._data._restore(state)
+        self._relaid_epoch = position.epoch if position.step and self._data._plan.adopt(position) != position else None
+        self.move_to(position)
+
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, least=0)
+        if self._relaid_epoch == self.reached.epoch != epoch:
+            warnings.warn(
+                f"Epoch {self._relaid_epoch} was resumed on another layout and left before its end, so some of its "
+                "utterances were not seen. Lightning does that when a rank has fewer batches in an epoch than before: "
+                "keep batch_size × world_size, or change it at the end of an epoch.",
+                stacklevel=3,
+            )
         self._epochs_set = self._data._epochs_set
         self.move_to(self.start if epoch == self.start.epoch else self._data._plan.at_epoch(self.start, epoch))
 
@@ -77,8 +90,7 @@ class TTSLoader(DataLoader[dict[str, Any]]):
         return self.dataset._save(self._progress.reached)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._progress.follow_dataset()
-        self._progress.move_to(self.dataset._restore(state))
+        self._progress.restore(state)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.

@@ -118,7 +118,10 @@ class Pipeline:
             result = self.tokenizer.encode_text(sample.text, language=language, is_phonemized=phonemized)
         else:
             result = self.tokenizer(sample.text)
-        tokens = np.asarray(list(result) if isinstance(result, bytes) else result)
+        try:
+            tokens = np.asarray(list(result) if isinstance(result, bytes) else result)
+        except ValueError:  # ragged
+            tokens = np.empty(0)
         if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
             raise SettingsError(
                 f"The tokenizer returned {result!r:.80} for {sample.key}, {sample.text!r:.80}. "

@@ -1,46 +1,60 @@
-"""Shared memory between a dataset and its copies in a DataLoader's workers."""
+"""Memory between a dataset and its copies in a DataLoader's workers: one index for all, and a way to reach them."""
 
+import ctypes
 import pickle
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
+from ttsstream.plan.sizing import round_up
 from ttsstream.plan.state import Position
 
 Value = TypeVar("Value")
 ALIGNMENT = 64
 
 
+def release_freed_memory() -> None:
+    """Planning frees large arrays, which glibc would keep in every worker's heap for the whole epoch."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class Shared(Generic[Value]):
-    """A value whose NumPy arrays move to shared memory when it is first pickled.
+    """A value that moves to shared memory when it is first pickled, so that its NumPy arrays are never copied.
 
     Forked workers share them anyway. Spawned ones would each get a copy of the index.
     """
 
     def __init__(self, value: Value) -> None:
         self.value = value
-        self._packed: tuple[bytes, torch.Tensor, list[slice]] | None = None
+        self._packed: tuple[torch.Tensor, list[slice]] | None = None
+        release_freed_memory()
 
-    def __getstate__(self) -> tuple[bytes, torch.Tensor, list[slice]] | None:
+    def __getstate__(self) -> tuple[torch.Tensor, list[slice]] | None:
         if self._packed is None:
-            buffers: list[pickle.PickleBuffer] = []
-            skeleton = pickle.dumps(self.value, protocol=5, buffer_callback=buffers.append)
-            places, end = [], 0
-            for buffer in buffers:
-                start = -(-end // ALIGNMENT) * ALIGNMENT
-                end = start + buffer.raw().nbytes
-                places.append(slice(start, end))
-            memory = torch.empty(end, dtype=torch.uint8).share_memory_()
-            for buffer, place in zip(buffers, places, strict=True):
-                memory.numpy()[place] = np.frombuffer(buffer.raw(), np.uint8)
-            self.__setstate__((skeleton, memory, places))  # the parent lets go of its private arrays too
+            self.__setstate__(_pack(self.value))  # the parent lets go of its private arrays too
+            release_freed_memory()
         return self._packed
 
-    def __setstate__(self, packed: tuple[bytes, torch.Tensor, list[slice]]) -> None:
-        skeleton, memory, places = self._packed = packed
-        array = memory.share_memory_().numpy()
-        self.value = pickle.loads(skeleton, buffers=[array[place] for place in places])
+    def __setstate__(self, packed: tuple[torch.Tensor, list[slice]]) -> None:
+        memory, places = self._packed = packed
+        skeleton, *arrays = (memory.share_memory_().numpy()[place].data for place in places)
+        self.value = pickle.loads(skeleton, buffers=arrays)
+
+
+def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
+    """The pickle goes in as well: one too large for a pipe would make the workers start one after another."""
+    arrays: list[pickle.PickleBuffer] = []
+    skeleton = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+    parts = [np.frombuffer(skeleton, np.uint8)] + [np.frombuffer(array.raw(), np.uint8) for array in arrays]
+    starts = np.cumsum([0] + [round_up(len(part), ALIGNMENT) for part in parts]).tolist()
+    places = [slice(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
+    memory = torch.empty(starts[-1], dtype=torch.uint8).share_memory_()
+    for part, place in zip(parts, places, strict=True):
+        memory.numpy()[place] = part
+    return memory, places
 
 
 class Noticeboard:
