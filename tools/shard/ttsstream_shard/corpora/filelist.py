@@ -15,7 +15,7 @@ from ttsstream_shard.rows import Rejection, Row, Unusable
 
 Columns = tuple[str, ...]
 COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "skip")
-LJSPEECH: Columns = ("audio", "skip", "text")  # the id, the text as printed, the text as spoken
+LJSPEECH: Columns = ("audio", "printed text", "text")  # the last is the text as spoken
 FIVE_COLUMNS: Columns = ("audio", "text", "speaker", "emotion", "seconds")
 AUDIO_EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 SAMPLE_ROWS = 200
@@ -113,6 +113,12 @@ class FileList:
                 f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(self.columns)}. "
                 "Take any | out of the text, or give --columns.",
             )
+        if self.columns == LJSPEECH and fields[1] and not _same_words(fields[1], fields[2]):
+            raise Unusable(
+                "malformed row",
+                f"{line!r:.200} should hold one text twice, as printed and as spoken. "
+                "Take any | out of the text, or give --columns audio,skip,text to use the last column as it is.",
+            )
         values = dict(zip(self.columns, fields, strict=True))
         for name in ("audio", "speaker"):
             if values.get(name) == "":
@@ -157,6 +163,13 @@ def _joined(folder: str | Path, listed: str) -> str:
     return os.path.join(folder, listed.replace("\\", "/"))
 
 
+def _same_words(printed: str, spoken: str, *, surely: bool = False) -> bool:
+    """Tell whether one text may be the other with its numbers and abbreviations spelled out."""
+    if printed == spoken or (not surely and re.search(r"\d", printed)):
+        return True
+    return SequenceMatcher(None, printed[:150].lower(), spoken[:150].lower()).ratio() > (0.6 if surely else 0.5)
+
+
 def _recognize(sample: list[list[str]], path: Path) -> Columns:
     """Accept a reading only if the content bears it out: a wrong guess would train on speaker names as text."""
     counts = Counter(len(fields) for fields in sample if len(fields) > 1)
@@ -167,12 +180,14 @@ def _recognize(sample: list[list[str]], path: Path) -> Columns:
         return 2 * sum(facts) >= len(facts) > 0
 
     if count == 5 and mostly([bool(NUMBER.fullmatch(fields[4])) for fields in rows]):
-        if mostly([len(fields[1]) >= len(fields[2]) or " " in fields[1] for fields in rows]):
+        texts, speakers = {fields[1] for fields in rows}, {fields[2] for fields in rows}
+        if len(texts) > len(speakers) or not mostly(
+            [len(fields[1]) < len(fields[2]) and " " not in fields[1] for fields in rows]
+        ):
             return FIVE_COLUMNS
     elif count in (2, 3) and not mostly([bool(NUMBER.fullmatch(fields[1])) and len(fields) == 2 for fields in rows]):
         spoken = [fields for fields in sample if len(fields) == 3 and fields[2]]
-        alike = [SequenceMatcher(None, a[:200].lower(), b[:200].lower()).ratio() > 0.6 for _, a, b in spoken]
-        if mostly(alike) or (count == 3 and not spoken):
+        if mostly([_same_words(a, b, surely=True) for _, a, b in spoken]) or (count == 3 and not spoken):
             return LJSPEECH
         if count == 2:
             return ("audio", "text")
