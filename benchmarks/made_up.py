@@ -1,0 +1,73 @@
+"""A dataset of any size whose index is made up, and whose shards hold only the samples that somebody will read."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ttsstream.format.columns import RECORD, Index
+from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest
+from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
+from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, encode_table
+from ttsstream.plan.sizing import round_up
+from ttsstream.recipe.model import Recipe
+from ttsstream.storage.store import Store
+from ttsstream.text.characters import symbol_table
+from ttsstream_shard.statistics import Tally
+from ttsstream_shard.write import GROUP_SIZE
+
+RECIPE, TEXT, SHARD_BYTES, NPY_HEADER = Recipe(), "made up", 256_000_000, 128
+
+
+def made_up_index(seconds: NDArray[np.float64]) -> Index:
+    """Lay clips of these lengths out as the converter would: random shards, each in shuffled groups of like length."""
+    generator = np.random.default_rng(0)
+    index = np.zeros(len(seconds), RECORD)
+    index["idx"] = generator.permutation(len(index))
+    index["samples"] = samples = np.rint(seconds[index["idx"]] * RECIPE.audio.sample_rate).astype(np.int64)
+    pitch_bytes, audio_bytes = NPY_HEADER + 8 * RECIPE.frames(samples), WAV_HEADER + 2 * samples
+    index["size"] = 6 * BLOCK + round_up(pitch_bytes, BLOCK) + round_up(audio_bytes, BLOCK)
+    index["tokens"], index["checksum"] = len(TEXT), generator.integers(2**64, size=len(index), dtype=np.uint64)
+    for number, shard in enumerate(np.array_split(index, -(-index["size"].sum() // SHARD_BYTES))):
+        groups = generator.permutation(len(shard))[np.arange(len(shard)) // GROUP_SIZE]
+        shard[:] = shard[np.argsort(shard["samples"])[np.argsort(groups, kind="stable")]]
+        shard["shard"], shard["offset"] = number, np.cumsum(shard["size"]) - shard["size"]
+    return index
+
+
+def publish_made_up(folder: Path, index: Index, real: Iterable[int] = ()) -> None:
+    """Write the index and a manifest, and real samples into sparse shards for the idx values in `real`."""
+    store, names = Store(folder), [f"shards/{number:06d}.tar" for number in range(index["shard"][-1] + 1)]
+    (folder / "shards").mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).touch()
+    details = {"audio": "", "speaker": "one", "language": "one", "cleaned": TEXT, "sample_rate": 22050}
+    for row in np.flatnonzero(np.isin(index["idx"], list(real))):
+        record = index[row]
+        audio = np.random.default_rng(row).integers(-999, 999, record["samples"], np.int16)
+        pitch = np.full((2, RECIPE.frames(len(audio))), 100, np.float32)
+        data = encode_sample(Sample(str(record["idx"]), audio, pitch, TEXT, details), "wav")
+        index["checksum"][row] = checksum(data)
+        with (folder / names[record["shard"]]).open("r+b") as file:
+            file.seek(record["offset"])
+            file.write(data)
+
+    index_file, index_bytes = encode_table("index", pa.table({name: index[name] for name in COLUMNS}))
+    tally, ids = Tally(), {"one": 0}
+    tally.add(("one", "one"), "train", np.ones((6, 3)))
+    labels = dict.fromkeys(("speakers", "emotions", "languages", "corpora", "speaker_emotions"), ids)
+    amount = Amount(utterances=len(index), seconds=index["samples"].sum() / RECIPE.audio.sample_rate)
+    manifest = Manifest(
+        recipe=RECIPE,
+        shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
+        index=index_file,
+        catalog=encode_table("catalog", CATALOG_SCHEMA.empty_table())[0],
+        tables=Tables(**labels, speaker_stride=1, symbols=symbol_table([TEXT])),
+        statistics=tally.statistics(None),
+        totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),
+        provenance={},
+    )
+    store.write(index_file.name, index_bytes)
+    store.write(LATEST, encode_manifest(manifest))

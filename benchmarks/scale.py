@@ -1,0 +1,92 @@
+"""Start-up time, resume time, memory and run length on made-up indexes of 1 and 10 million utterances.
+
+python -m benchmarks.scale [LENGTHS.tsv]
+"""
+
+import multiprocessing
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from benchmarks.made_up import made_up_index, publish_made_up
+from ttsstream import TTSDataset, TTSLoader
+from ttsstream.format.columns import ranges_of
+from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.state import Position
+from ttsstream.source import Source
+from ttsstream.storage.store import Store
+
+BASELINE, SIZES = 20_000, (1_000_000, 10_000_000)
+BATCH_SIZE, TAKEN, READABLE = 32, 12, 32  # READABLE covers what the workers prefetch
+WORKERS = ((0, None), (2, "fork"), (4, "fork"), (2, "spawn"), (4, "spawn"))
+
+
+def build(folder: Path, lengths: NDArray[np.float64], count: int) -> tuple[int, float]:
+    """Publish the dataset, and return the step at 90% of the epoch and the mean run."""
+    index = made_up_index(np.random.default_rng(1).choice(lengths, count))
+    publish_made_up(folder, index)
+    source = Source.open(Store(folder))
+    plan = source.plan(source.select("train", {}), PlanOptions(batch_size=BATCH_SIZE, max_frames=None))
+    late = plan.steps * 9 // 10
+    wanted = [batch for step in (0, late) for batch in islice(plan.batches(Position(step=step), 0), READABLE)]
+    publish_made_up(folder, index, [idx for batch in wanted for idx in batch.records["idx"]])
+    return late, count / sum(len(ranges_of(batch.records)) for batch in plan.batches(Position(), 0))
+
+
+def load(folder: Path, step: int, workers: int, start_method: str | None) -> tuple[float, int]:
+    """Return the seconds to the first batch, and the bytes of memory that the rank and its workers then hold."""
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores, on purpose
+    started = time.perf_counter()
+    data = TTSDataset(folder, batch_size=BATCH_SIZE)
+    loader = TTSLoader(data, num_workers=workers, multiprocessing_context=start_method)
+    if step:
+        loader.load_state_dict(loader.state_dict() | {"step": step})
+    batches = iter(loader)
+    next(batches)
+    seconds = time.perf_counter() - started
+    for _ in range(TAKEN):
+        next(batches)
+    time.sleep(2)  # until the workers have prefetched all that they will
+    rank = psutil.Process()
+    return seconds, sum(process.memory_full_info().pss for process in (rank, *rank.children(recursive=True)))
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main(table: Path) -> None:
+    if not table.exists():
+        print(f"Skipped: there is no {table}. Give a table whose first column has clips' seconds, under a header.")
+        return
+    lengths = np.loadtxt(table, skiprows=1, usecols=0)
+    baselines: dict[object, int] = {}
+    for count in (BASELINE, *SIZES):
+        with tempfile.TemporaryDirectory() as name:
+            late, mean_run = in_new_process(build, Path(name), lengths, count)
+            print(f"{count:,} utterances: mean run {mean_run:.2f}")
+            for setup in WORKERS:
+                first, memory = in_new_process(load, Path(name), 0, *setup)
+                resumed, _ = in_new_process(load, Path(name), late, *setup)
+                extra = memory - baselines.setdefault(setup, memory)
+                each = f", {extra / (count - BASELINE):.1f} B for each further utterance" if count > BASELINE else ""
+                print(
+                    f"  {setup[0]} workers {setup[1] or '':<6} first batch {first:.1f} s, "
+                    f"resume at 90% {resumed:.1f} s, {memory / 1e6:,.0f} MB{each}",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if sys.argv[1:] else "../shared/speech/ljspeech_lengths.tsv"))

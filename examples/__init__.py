@@ -1,0 +1,1 @@
+"""Programs to read and copy from."""

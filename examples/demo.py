@@ -1,0 +1,39 @@
+"""Synthesizes a corpus, shards it, and streams an epoch."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+
+from examples.synthetic_speech import write_corpus
+from ttsstream import TTSDataset, TTSLoader
+
+
+def main(clips: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        print(f"1. Synthesizing {clips} speech-like clips", flush=True)
+        file_list, url = write_corpus(Path(folder, "demo.txt"), clips), Path(folder, "shards")
+
+        print("\n2. Packing them with ttsstream-shard", flush=True)
+        command = Path(sys.executable).with_name("ttsstream-shard")
+        subprocess.run([command, file_list, "--out", url, "--shard-size", "32MB"], check=True)
+
+        print("\n3. Streaming an epoch")
+        data = TTSDataset(url, batch_size=16)
+        for name, value in data.largest_batch().items():  # this also compiles the kernels, once per machine
+            print(f"  {name:<20} {list(value.shape) if torch.is_tensor(value) else f'{len(value)} strings'}")
+        started, frames, padded = time.perf_counter(), 0, 0
+        for batch in TTSLoader(data):
+            frames += int(batch["output_lengths"].sum())
+            padded += batch["f0"].numel()
+        rate, recipe = frames / (time.perf_counter() - started), data.frontend.recipe
+        print(f"{data.num_utterances} utterances in {len(data)} batches, {1 - frames / padded:.1%} padding")
+        real_time = rate * recipe.mel.hop_length / recipe.audio.sample_rate
+        print(f"{rate:,.0f} mel frames a second in one process, {real_time:,.0f}x real time")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 400)
