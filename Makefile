@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+WEED := .tools/seaweedfs/bin/weed
+
+.PHONY: demo test lint bench s3-server
+
+demo: .venv/.package
+	$(BIN)/python -m examples.demo
+
+test: .venv/.development s3-server
+	$(BIN)/python -m pytest
+
+lint: .venv/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.development
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.scale
+
+# Without the server the S3 tests skip, or fail where CI is set.
+s3-server:
+	@test -x $(WEED) || command -v weed > /dev/null \
+		|| { test -n "$(CONDA)" && "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" \
+			--override-channels --channel conda-forge seaweedfs; } \
+		|| echo "SeaweedFS could not be installed; that takes micromamba, mamba or conda."
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.package: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	touch $@
+
+.venv/.development: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) ".[dev]"
+	touch $@ .venv/.package

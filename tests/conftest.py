@@ -1,0 +1,80 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import fsspec
+import pytest
+import torch
+
+from examples.synthetic_speech import write_corpus
+from tests import s3_server
+from tests.helpers import convert, shared, stored_samples
+
+
+def pytest_configure():
+    # No client may look for real credentials, a metadata service or a public endpoint.
+    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name in ("RANK", "WORLD_SIZE")]:
+        del os.environ[name]
+    os.environ.update(
+        AWS_ACCESS_KEY_ID=s3_server.KEY,
+        AWS_SECRET_ACCESS_KEY=s3_server.SECRET,
+        AWS_DEFAULT_REGION="us-east-1",
+        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    )
+    torch.set_num_threads(1)
+
+
+@dataclass
+class Corpus:
+    url: Path
+    sources: list[Path]
+
+    def __post_init__(self):
+        self.samples = stored_samples(self.url)
+        self.details = {key: json.loads(sample["json"]) for key, sample in self.samples.items()}
+
+    def keys_where(self, test=lambda details: True, split="train"):
+        return sorted(k for k, details in self.details.items() if split in (details["split"], "all") and test(details))
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """240 short made-up clips by three speakers, in two corpora and languages, three splits and several shards."""
+    folder = tmp_path_factory.mktemp("corpus")
+    lists = {"en_US": 180, "de_DE": 60}
+    sources = [write_corpus(folder / f"{name}.txt", n, syllables=(1, 8), seed=n) for name, n in lists.items()]
+    convert(*sources, out=folder / "shards", flags="--val 0.1 --test 0.05 --shard-size 1MB --workers 2")
+    return Corpus(folder / "shards", sources)
+
+
+@pytest.fixture(scope="session")
+def one_shard(corpus, tmp_path_factory):
+    """The same clips in one shard, as FLAC."""
+    url = tmp_path_factory.mktemp("one_shard")
+    convert(*corpus.sources, out=url, flags="--val 0.1 --test 0.05 --set audio.codec=flac")
+    return Corpus(url, corpus.sources)
+
+
+@pytest.fixture
+def few_clips(tmp_path):
+    return write_corpus(tmp_path / "clips" / "few.txt", 6, syllables=(3, 6))
+
+
+@pytest.fixture(scope="session")
+def ljspeech(tmp_path_factory):
+    source, url = shared("speech/ljspeech/metadata.csv"), tmp_path_factory.mktemp("ljspeech")
+    convert(source, out=url)
+    return Corpus(url, [source])
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """The URL of a bucket on a real server, which the environment points at."""
+    with s3_server.running(tmp_path_factory.mktemp("s3")) as endpoint, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()
+        yield f"s3://{s3_server.BUCKET}"

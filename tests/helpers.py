@@ -1,0 +1,112 @@
+"""What the tests share that is not a fixture."""
+
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from itertools import compress
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from ttsstream import TTSDataset, TTSLoader
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+
+
+def shared(relative):
+    path = ROOT.parent / "shared" / relative
+    if not path.exists():
+        pytest.skip(f"needs the recordings and reference outputs in ../shared ({relative})")
+    return path
+
+
+def run(command, *arguments, code=0, **options):
+    """Run one of the installed commands as a user would, and check its exit code."""
+    done = subprocess.run(
+        [BIN / command, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=300, **options
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def convert(*sources, out, flags="", **options):
+    return run("ttsstream-shard", *sources, "--out", out, *flags.split(), **options)
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def manifest(folder):
+    return json.loads((folder / "manifest.json").read_bytes())
+
+
+def stored_samples(folder):
+    """Read the shards with tarfile alone: {key: {field: bytes}}."""
+    samples = {}
+    for shard in manifest(folder)["shards"]:
+        with tarfile.open(folder / shard["name"]) as tar:
+            for member in tar:
+                key, field = member.name.split(".", 1)
+                samples.setdefault(key, {})[field] = tar.extractfile(member).read()
+    return samples
+
+
+def stored_pitch(sample):
+    return np.load(io.BytesIO(sample["f0.npy"]))
+
+
+def valid_keys(batches):
+    return [key for batch in batches for key in compress(batch["keys"], batch["valid"])]
+
+
+def assert_same_batches(batches, expected):
+    assert [batch["keys"] for batch in batches] == [batch["keys"] for batch in expected]
+    for batch, other in zip(batches, expected, strict=True):
+        assert batch.keys() == other.keys()
+        for name, value in batch.items():
+            assert torch.equal(value, other[name]) if torch.is_tensor(value) else value == other[name], name
+
+
+class Cluster:
+    """Every rank's loader in one process, stepped together."""
+
+    def __init__(self, url, *, world_size=1, num_workers=0, state=None, **options):
+        self.accumulation = options.get("accumulation", 1)
+        self.loaders = [
+            TTSLoader(TTSDataset(url, rank=rank, world_size=world_size, **options), num_workers=num_workers)
+            for rank in range(world_size)
+        ]
+        for loader in self.loaders if state else ():
+            loader.load_state_dict(json.loads(json.dumps(state)))
+
+    def batches(self, limit=None):
+        """Return [micro-step][rank], for the rest of the epoch or `limit` micro-steps of it."""
+        taken = []
+        for batches in zip(*self.loaders, strict=True) if limit != 0 else ():
+            taken.append(batches)
+            if len(taken) == limit:
+                break
+        return taken
+
+    def steps(self, limit=None):
+        """Return each optimizer step's keys, sorted."""
+        batches = self.batches(None if limit is None else limit * self.accumulation)
+        groups = [batches[start : start + self.accumulation] for start in range(0, len(batches), self.accumulation)]
+        return [sorted(key for micro_step in group for key in valid_keys(micro_step)) for group in groups]
+
+    def state(self):
+        first, *others = (loader.state_dict() for loader in self.loaders)
+        assert all(other == first for other in others)
+        assert len(json.dumps(first)) < 1000
+        return first
+
+
+def flat(steps):
+    return sorted(key for step in steps for key in step)

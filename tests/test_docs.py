@@ -1,0 +1,66 @@
+"""Runs each page's examples in order, in a folder that has made-up versions of the corpora that they name."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from examples.synthetic_speech import write_corpus
+from tests.helpers import BIN, ROOT
+from ttsstream.recipe.load import flat
+from ttsstream.recipe.model import Recipe
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    # make and pip are what runs these tests, and what test_install.py covers.
+    return [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("ttsstream")]
+
+
+@pytest.fixture(scope="module")
+def lists(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("docs")
+    for name in ("lists/en_US.txt", "lists/de_DE.txt", "LJSpeech-1.1/LJ.txt"):
+        rows = [line.split("|") for line in write_corpus(folder / name, 60, syllables=(2, 9)).read_text().splitlines()]
+    (folder / "LJSpeech-1.1/metadata.csv").write_text("".join(f"{row[0][5:-4]}|{row[1]}|{row[1]}\n" for row in rows))
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda p: p.name
+)
+def test_the_examples_run(page, lists, corpus, tmp_path, request):
+    folder, shell = shutil.copytree(lists, tmp_path / "home"), "\n".join(commands(page))
+    if "s3://" in shell:
+        request.getfixturevalue("s3")
+    for url in ("data/lj", "data/multi"):
+        if f"--out {url}" not in shell:
+            shutil.copytree(corpus.url, folder / url)
+    for block in blocks(page, "yaml"):
+        (folder / block.split()[1]).write_text(block)
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+
+    for command in ["sh", "-ec", shell], [sys.executable, "-c", "\n".join(blocks(page, "python"))]:
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text("utf-8"), re.MULTILINE)
+            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+
+
+def test_every_recipe_key_is_described():
+    described = (ROOT / "docs/recipes.md").read_text("utf-8") + (ROOT / "docs/epochs.md").read_text("utf-8")
+
+    assert [key for key in flat(Recipe()) if f"`{key.removeprefix('select.')}`" not in described] == []

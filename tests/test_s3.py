@@ -1,0 +1,82 @@
+"""Against a real S3 server."""
+
+import os
+import threading
+import time
+
+import fsspec
+import pytest
+
+from tests import s3_server
+from tests.helpers import assert_same_batches, convert, files, run, shared
+from ttsstream import Storage, StorageError, TTSDataset, TTSLoader
+from ttsstream.storage.store import Store
+
+
+@pytest.fixture(scope="module")
+def url(s3, corpus):
+    convert(*corpus.sources, out=f"{s3}/corpus", flags="--val 0.1 --test 0.05 --shard-size 1MB")
+    return f"{s3}/corpus"
+
+
+def test_a_bucket_gets_the_same_bytes_as_a_folder(url, corpus):
+    client = fsspec.filesystem("s3", skip_instance_cache=True)
+    stored = client.cat(client.find(url))
+
+    assert {path.split("/corpus/")[1]: data for path, data in stored.items()} == files(corpus.url)
+    assert "already holds a dataset" in convert(*corpus.sources, out=url, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    "workers",
+    [{}, {"num_workers": 2, "multiprocessing_context": "fork"}, {"num_workers": 1, "multiprocessing_context": "spawn"}],
+)
+def test_batches_from_a_bucket_equal_those_from_a_folder(url, corpus, workers):
+    loader = TTSLoader(TTSDataset(url, batch_size=16), timeout=60 if workers else 0, **workers)
+
+    assert_same_batches(list(loader), list(TTSDataset(corpus.url, batch_size=16)))
+
+
+def test_real_clips_go_to_a_bucket_and_come_back(s3, ljspeech):
+    convert(shared("speech/ljspeech/metadata.csv"), out=f"{s3}/lj")
+
+    assert "utterances  32" in run("ttsstream", "info", f"{s3}/lj").stdout
+    assert_same_batches(*(list(TTSDataset(url, batch_size=8)) for url in (f"{s3}/lj", ljspeech.url)))
+
+
+def test_options_replace_the_environment_and_are_never_shown(url, monkeypatch):
+    storage = Storage(options={"key": s3_server.KEY, "secret": s3_server.SECRET})
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    loader = TTSLoader(TTSDataset(url, batch_size=4, storage=storage))
+
+    assert len(next(iter(loader))["keys"]) == 4
+    assert s3_server.SECRET not in f"{storage} {loader.state_dict()}"
+
+
+def test_wrong_credentials_and_missing_datasets_name_the_url_and_the_cure(url, s3):
+    denied = run("ttsstream", "info", url, code=1, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}).stderr
+
+    assert url in denied and "AWS_SECRET_ACCESS_KEY" in denied
+    for missing in (f"{s3}/nothing", "s3://no-bucket/corpus"):
+        with pytest.raises(StorageError, match=f"There is no dataset at {missing}"):
+            TTSDataset(missing, batch_size=4)
+
+
+def test_read_ahead_is_bounded_and_ends_with_the_loop(url, monkeypatch):
+    data, asked, read = TTSDataset(url, batch_size=4, storage=Storage(read_ahead_bytes=10**6)), [], Store.read
+    monkeypatch.setattr(
+        Store, "read", lambda store, name, start, end: asked.append(end - start) or read(store, name, start, end)
+    )
+
+    batches = iter(data)
+    next(batches)
+    deadline = time.monotonic() + 30
+    while sum(asked) < 10**6 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    del batches
+
+    for thread in threading.enumerate():
+        if thread.name.startswith("ttsstream"):
+            thread.join(30)
+            assert not thread.is_alive()
+    assert 10**6 <= sum(asked) < 1.4 * 10**6
