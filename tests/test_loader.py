@@ -74,7 +74,7 @@ def test_a_plain_dataloader_warns_when_an_order_repeats(corpus, workers):
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "This TTSDataset")  # forked workers inherit this, and pass the error on
         next(iter(loader))
-        list(loader)
+        list(islice(loader, 11))
         with pytest.raises(UserWarning, match="epoch 0 again, in the same order"):
             list(loader)
 
@@ -240,7 +240,7 @@ def test_a_job_stays_on_its_version_when_a_new_one_is_published(few_clips, tmp_p
     restarted = Cluster(url, batch_size=1, num_workers=1, state=running.state())
     assert restarted.loaders[0].dataset.version == old_version
     assert restarted.steps() == expected[2:]
-    with pytest.raises(StateError, match="Leave `version` out"):
+    with pytest.raises(StateError, match=f"Pass version='{old_version}'"):
         Cluster(url, batch_size=1, version=manifest(url)["version"], state=running.state())
 
 
@@ -272,3 +272,70 @@ def test_the_rank_comes_from_torchruns_environment(corpus, monkeypatch):
 def test_a_wrong_argument_is_named(corpus, options, message):
     with pytest.raises(SettingsError, match=message):
         dataset(corpus, **options)
+
+
+def test_a_world_size_without_a_rank_waits_for_the_process_group(corpus):
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    data, expected = dataset(corpus, world_size=2), order(dataset(corpus, rank=1, world_size=2))
+    with pytest.raises(SettingsError, match="does not know its rank"):
+        next(iter(data))
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
+    try:
+        assert order(data) == expected
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def test_setting_the_current_epoch_inside_a_loop_changes_nothing(corpus):
+    loader = TTSLoader(dataset(corpus))
+
+    for step, _ in enumerate(islice(loader, 3), 1):
+        loader.set_epoch(0)
+        assert loader.state_dict()["step"] == step
+
+
+@pytest.mark.parametrize(("taken", "epoch"), [(3, 1), (None, 0)])
+def test_setting_another_epoch_than_the_restored_one_warns(corpus, taken, epoch):
+    first, loader = TTSLoader(dataset(corpus)), TTSLoader(dataset(corpus))
+    list(islice(first, taken))
+    loader.load_state_dict(first.state_dict())
+    loader.set_epoch(epoch)
+
+    with pytest.warns(UserWarning, match="repeated or passed over"):
+        next(iter(loader))
+
+
+def test_a_window_keeps_its_place_when_a_trainer_steps_back_an_epoch_and_forth(corpus):
+    def resumed(batch_size, state):
+        return Cluster(corpus.url, batch_size=batch_size, sampling=Sampling(steps_per_epoch=5), state=state)
+
+    first = resumed(4, None)
+    first.steps(2)
+    second = resumed(8, first.state())
+    second.steps()
+    third = resumed(8, second.state())
+    for epoch in (0, 1):  # as Lightning does with a checkpoint from an epoch's last batch
+        third.loaders[0].set_epoch(epoch)
+
+    assert third.steps() == second.steps()
+
+
+@pytest.mark.parametrize(
+    "interrupt", [lambda loader: loader.load_state_dict(loader.state_dict()), lambda loader: next(iter(loader))]
+)
+def test_a_loop_that_was_overtaken_stops_with_an_error(corpus, interrupt):
+    loader = TTSLoader(dataset(corpus), num_workers=1, persistent_workers=True)
+    next(batches := iter(loader))
+    interrupt(loader)
+
+    with pytest.raises(StateError, match="start a new one"):
+        next(batches)
+
+
+def test_workers_get_other_seeds_on_each_rank_and_in_each_epoch(corpus):
+    options = {"num_workers": 1, "collate_fn": lambda _: torch.initial_seed()}
+    loaders = [TTSLoader(dataset(corpus, batch_size=200, rank=rank, world_size=2), **options) for rank in (0, 1)]
+
+    assert len({seed for loader in loaders * 2 for seed in loader}) == 4

@@ -20,6 +20,8 @@ from ttsstream.sharing import Noticeboard, Shared, release_freed_memory
 from ttsstream.source import Source
 from ttsstream.storage.store import Storage, Store
 
+PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
+
 
 @dataclass(frozen=True)
 class _Opened:
@@ -59,7 +61,7 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
                 raise SettingsError(
                     f"{kind.__name__.lower()} is a {type(group).__name__}. Give a {kind.__name__}(...)."
                 )
-        self._follows_group = rank is None and world_size is None
+        self._given = rank, world_size
         self._rank, world_size = _rank_and_world_size(rank, world_size)
         options = PlanOptions(
             batch_size=batch_size,
@@ -151,8 +153,8 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
 
     def _follow_group(self) -> None:
         """Lightning starts its process group after the user has built the dataset."""
-        if self._follows_group and (group := _process_group()):
-            self._rank, world_size = group
+        if _process_group():
+            self._rank, world_size = _rank_and_world_size(*self._given)
             opened = self._shared.value
             if world_size != opened.plan.options.world_size:
                 plan = opened.plan.with_layout(world_size=world_size, accumulation=opened.plan.options.accumulation)
@@ -171,15 +173,15 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
     def _save(self, position: Position) -> dict[str, Any]:
         return encode_state(position, self.version, self._settings)
 
-    def _restore(self, state: Mapping[str, Any]) -> Position:
+    def _restore(self, state: Mapping[str, Any], *, may_reopen: bool = True) -> Position:
         """Return the state's position, after moving to the version of the data that it was saved on."""
         position, version = decode_state(state, self._settings)
         options, opened = self._plan.options, self._shared.value
         if version != self.version:
             other = f"The loader state is from version {version} of its dataset, but {opened.source.store.url}"
             afresh = f"or leave the state out and start an epoch afresh with set_epoch({position.epoch})."
-            if self._pinned:
-                raise StateError(f"{other} was opened at version {self.version}. Leave `version` out, {afresh}")
+            if self._pinned or not may_reopen:
+                raise StateError(f"{other} was opened at version {self.version}. Pass version={version!r}, {afresh}")
             try:
                 opened = self._open(Source.open(opened.source.store, version), options)
             except MissingFileError:
@@ -213,7 +215,7 @@ class _Batches(Iterator[dict[str, Any]]):
         return {"start": self._data._save(self._start), "taken": self._taken}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        start = self._data._restore(state["start"])
+        start = self._data._restore(state["start"], may_reopen=False)  # a worker could not take its parent along
         if self._data._plan.adopt(start) != start:
             raise StateError(
                 "A StatefulDataLoader can only resume with the batch size, accumulation and world size that it was "
@@ -224,7 +226,12 @@ class _Batches(Iterator[dict[str, Any]]):
 
 def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Iterator[dict[str, Any]]:
     plan, board = data._plan, data._board
-    if first == 0 and plan.options.shuffle and board.finished_epoch == start.epoch:
+    if data._rank is None:
+        raise SettingsError(
+            f"world_size is {plan.options.world_size}, but this process does not know its rank. "
+            "Give rank too, or start the job with torchrun."
+        )
+    if first == 0 and plan.options.shuffle and board.used_epoch == start.epoch:
         warnings.warn(
             f"This TTSDataset is giving epoch {start.epoch} again, in the same order. "
             "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
@@ -234,8 +241,8 @@ def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Itera
     for number, batch in zip(numbers, data._pipeline.run(plan.batches(start, data._rank, first, stride)), strict=True):
         if number == first:
             release_freed_memory()
-        if first == 0 and number == numbers[-1]:  # now, because a trainer may stop at len()
-            board.finished_epoch = start.epoch
+        if first == 0 and number in (numbers[-1], PEEK_BATCHES * stride):
+            board.used_epoch = start.epoch
         yield batch
 
 
@@ -245,15 +252,19 @@ def _process_group() -> tuple[int, int] | None:
     return None
 
 
-def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int, int]:
+def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int | None, int]:
+    """The rank is None if only a world size is known so far."""
     found = _process_group()
     if found is None and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
         found = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    found = found or (0, 1)
-    world_size = whole_number("world_size", found[1] if world_size is None else world_size)
+    if world_size is None:
+        world_size = found[1] if found else 1
+    world_size = whole_number("world_size", world_size)
     if rank is None:
-        rank = found[0] if world_size > 1 else 0
-    return whole_number(f"With a world size of {world_size}, rank", rank, least=0, most=world_size - 1), world_size
+        rank = 0 if world_size == 1 else found[0] if found else None
+    if rank is not None:
+        rank = whole_number(f"With a world size of {world_size}, rank", rank, least=0, most=world_size - 1)
+    return rank, world_size
 
 
 def _check_tokenizer(tokenizer: Tokenizer | None, shapes: Shapes) -> None:

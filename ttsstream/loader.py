@@ -8,7 +8,8 @@ import torch
 from torch.utils.data import DataLoader
 
 from ttsstream.dataset import TTSDataset
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, StateError
+from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position
 
@@ -18,29 +19,58 @@ class _Progress:
 
     def __init__(self, data: TTSDataset) -> None:
         self._data, self._epochs_set = data, data._epochs_set
-        self._relaid_epoch: int | None = None  # an epoch that was resumed on another layout
-        self.move_to(data._position)
-
-    def move_to(self, position: Position) -> None:
-        self.start = position  # where the next iteration begins
-        self.reached = position  # after the last batch that was handed out
+        self._restored: Position | None = None  # windows count from it, whichever epoch is set
+        self._resuming = False  # until the restored epoch is finished, or given up
+        self.generation = 0  # changes when running iterators must not go on
+        self._move_to(data._position)
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._epochs_set, position = self._data._epochs_set, self._data._restore(state)
-        self._relaid_epoch = position.epoch if position.step and self._data._plan.adopt(position) != position else None
-        self.move_to(position)
+        self._restored, self._resuming = self._data._restore(state), True
+        self._epochs_set = self._data._epochs_set
+        self.generation += 1
+        self._move_to(self._restored)
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, least=0)
-        if self._relaid_epoch == self.reached.epoch != epoch:
-            warnings.warn(
-                f"Epoch {self._relaid_epoch} was resumed on another layout and left before its end, so some of its "
-                "utterances were not seen. Lightning does that when a rank has fewer batches in an epoch than before: "
-                "keep batch_size × world_size, or change it at the end of an epoch.",
-                stacklevel=3,
-            )
         self._epochs_set = self._data._epochs_set
-        self.move_to(self.start if epoch == self.start.epoch else self._data._plan.at_epoch(self.start, epoch))
+        if epoch == self._start.epoch:
+            return
+        if self._restored and self._resuming and epoch == self._restored.epoch:
+            self._move_to(self._restored)
+        else:
+            self._move_to(self._data._plan.at_epoch(self._restored or self._start, epoch))
+
+    def begin(self) -> Position:
+        """Return where an iteration starts, after warning of batches that it repeats or passes over."""
+        self.follow_dataset()
+        plan, restored = self._data._plan, self._restored
+        start = plan.adopt(self._start)
+        # Looking at one batch is common, and so is a cut-off validation; neither deserves a warning.
+        if plan.options.shuffle and self.reached not in (self._start, plan.after(start, 1)):
+            _warn(
+                f"Epoch {start.epoch} was left unfinished, and now starts again with the same batches. "
+                "Call set_epoch for a new order, or make shorter epochs with Sampling(steps_per_epoch=N)."
+            )
+        if restored and self._resuming and start.epoch != restored.epoch:
+            self._resuming = False
+            if plan.options.shuffle and (start.epoch < restored.epoch or restored.step):
+                _warn(
+                    f"The loader was restored to step {restored.step} of epoch {restored.epoch}, and starts epoch "
+                    f"{start.epoch} without having finished that one, so utterances are repeated or passed over. "
+                    "Take the epoch from loader.epoch; with Lightning, see its section in docs/trainers.md."
+                )
+        if restored:
+            self._restored = start if self._resuming or start.origin else plan.adopt(restored)
+        self._move_to(start)
+        return start
+
+    def finish(self, start: Position) -> None:
+        self._resuming = False
+        self._move_to(self._data._plan.at_epoch(start, start.epoch + 1))
+
+    def _move_to(self, position: Position) -> None:
+        self._start = position  # where the next iteration begins
+        self.reached = position  # after the last batch that was handed out
 
     def follow_dataset(self) -> None:
         if self._epochs_set != self._data._epochs_set:
@@ -49,6 +79,10 @@ class _Progress:
     def __iter__(self) -> Iterator[None]:
         while True:  # what DataLoader expects from the sampler of an iterable dataset
             yield None
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=4)  # the trainer's loop
 
 
 class TTSLoader(DataLoader[dict[str, Any]]):
@@ -69,7 +103,8 @@ class TTSLoader(DataLoader[dict[str, Any]]):
             raise SettingsError("TTSLoader counts batches in their planned order. Leave in_order=False out.")
         options["collate_fn"] = options.get("collate_fn") or dict
         # With a generator of its own, starting an iteration does not draw from the trainer's.
-        options["generator"] = options.get("generator") or torch.Generator()
+        self._own_generator = torch.Generator()
+        options["generator"] = options.get("generator") or self._own_generator
         super().__init__(dataset, batch_size=None, num_workers=num_workers, **options)
         self._progress = self.__dict__["sampler"] = _Progress(dataset)  # DataLoader forbids a plain assignment
         self._workers_have: object = None
@@ -95,25 +130,23 @@ class TTSLoader(DataLoader[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
         data, progress = self.dataset, self._progress
-        progress.follow_dataset()
-        start = data._plan.adopt(progress.start)
+        start = progress.begin()
         count = data._plan.batches_left(start)
-        # Looking at one batch is common, and so is a cut-off validation; neither deserves a warning.
-        if data._plan.options.shuffle and progress.reached not in (progress.start, data._plan.after(start, 1)):
-            warnings.warn(
-                f"Epoch {start.epoch} was left unfinished, and now starts again with the same batches. "
-                "Call set_epoch for a new order, or make shorter epochs with Sampling(steps_per_epoch=N).",
-                stacklevel=2,
-            )
-        progress.move_to(start)
+        self._own_generator.manual_seed(key_of("workers", data._plan.options.seed, start.epoch, data._rank or 0))
         if self._workers_have is not data._shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, data._shared
+        generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
         with data._starting_at(start):
             batches = super().__iter__()
         for taken, batch in enumerate(batches, 1):
             progress.reached = data._plan.after(start, taken)
             if taken == count:  # now, because Lightning stops at len() and never exhausts the iterator
-                progress.move_to(data._plan.at_epoch(start, start.epoch + 1))
+                progress.finish(start)
             yield batch
+            if generation != progress.generation and taken < count:
+                raise StateError(
+                    "This loop's loader has since loaded a state, or given its persistent workers to another loop. "
+                    "Leave the loop and start a new one, or use a second TTSLoader."
+                )
         if not count:
-            progress.move_to(data._plan.at_epoch(start, start.epoch + 1))
+            progress.finish(start)

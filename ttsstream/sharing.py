@@ -58,7 +58,7 @@ def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
 
 
 class Noticeboard:
-    """Where the parent tells persistent workers where to start, and they note which epoch they have gone through."""
+    """Where the parent tells persistent workers where to start, and they note which epoch they have used."""
 
     def __init__(self) -> None:
         self._memory = torch.zeros(512, dtype=torch.int64).share_memory_()
@@ -74,10 +74,10 @@ class Noticeboard:
         return Position.model_validate_json(self._memory.numpy()[1:].tobytes())
 
     @property
-    def finished_epoch(self) -> int:
-        """The epoch that was gone through since the last post, or -1."""
+    def used_epoch(self) -> int:
+        """The epoch that was iterated, for more than a peek, since the last post, or -1."""
         return int(self._memory[0])
 
-    @finished_epoch.setter
-    def finished_epoch(self, epoch: int) -> None:
+    @used_epoch.setter
+    def used_epoch(self, epoch: int) -> None:
         self._memory[0] = epoch

@@ -1,5 +1,6 @@
 """A published version of a dataset, opened for reading, and the plan for a selection of it."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some
-from ttsstream.format.columns import Index
+from ttsstream.format.columns import LABELS, Index
 from ttsstream.format.manifest import LATEST, VERSION_PATTERN, Manifest, decode_manifest, version_path
 from ttsstream.format.tables import decode_catalog, decode_index
 from ttsstream.plan.buckets import Population
@@ -88,7 +89,15 @@ class Source:
                 f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
             )
         weights = Weights.of(options.sampling, index, self.manifest.tables)
-        return Plan(Population.of(index, recipe, weights), options)
+        plan = Plan(Population.of(index, recipe, weights), options)
+        if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
+            names = {number: name for name, number in getattr(self.manifest.tables, LABELS[weights.column]).items()}
+            logging.getLogger("ttsstream").warning(
+                f"Sampling repeats each utterance of the {weights.column} {names[int(weights.rates.argmax())]!r} "
+                f"{weights.rates.max():.0f} times in {plan.sweep_steps:,} steps. Keeping those repeats in different "
+                "batches takes wide buckets and so much padding, and may fail. Lower its weight or the temperature."
+            )
+        return plan
 
     def check_tokens(self, selection: Selection, max_tokens: int) -> None:
         if too_long := self._over(selection.index, selection.index["tokens"].astype(np.int64), max_tokens, "tokens"):

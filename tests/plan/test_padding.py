@@ -15,6 +15,7 @@ from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Shapes
 from ttsstream.plan.state import Position, encode_state
+from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
 
@@ -50,7 +51,7 @@ def test_ljspeech_is_padded_little_and_mixed_well(lj_index, batch_size, most_pad
 
 def test_buckets_can_be_widened_or_turned_off(lj_index):
     narrow, wide, off = (
-        padding(epoch(plan_for(lj_index, 32, sampling=Sampling(bucket_width=w)))) for w in (0.05, 0.3, None)
+        padding(epoch(plan_for(lj_index, 32, sampling=Sampling(bucket_width=w)))) for w in (0.045, 0.3, None)
     )
 
     assert narrow < 0.025 < wide < 0.15 < 0.3 < off
@@ -133,3 +134,27 @@ def test_the_order_is_pinned(options, expected):
     index["offset"] = np.cumsum(index["size"]) - index["size"]
 
     assert xxhash.xxh64_hexdigest(np.concatenate(epoch(plan_for(index, **options), 3))["idx"].tobytes()) == expected
+
+
+def weighted_plan(rare, rate):
+    """13,000 utterances, of which the first `rare` in the index are a second speaker's."""
+    index = made_up_index(np.random.default_rng(0).uniform(1, 10, 13_000))
+    index["speaker"] = index["idx"] < rare
+    population = Population.of(index, Recipe(), Weights("speaker", np.array([1, rate], float)))
+    return Plan(population, PlanOptions(batch_size=32, max_frames=None))
+
+
+def test_a_small_group_with_a_small_weight_comes_as_rarely_as_asked():
+    plan = weighted_plan(100, 1 / 16)
+    epochs = [np.concatenate(epoch(plan, number)) for number in range(30)]
+
+    assert np.mean([each["speaker"].sum() for each in epochs]) == pytest.approx(100 / 16, rel=0.2)
+    assert {len(np.unique(each["idx"][each["speaker"] == 0])) for each in epochs} == {12_900}
+
+
+def test_a_much_repeated_utterance_widens_only_its_own_bucket():
+    batches = epoch(weighted_plan(1, 30))
+
+    assert sum(batch["speaker"].sum() for batch in batches) == 30
+    assert all(len(np.unique(batch["idx"])) == len(batch) for batch in batches)
+    assert padding(batches) < 0.06

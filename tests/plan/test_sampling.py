@@ -87,7 +87,10 @@ def test_windows_are_the_true_epochs_cut_elsewhere(corpus):
         ({"by": "speaker", "weights": {"base": 2}}, "Sampling.weights names the unknown speaker 'base'"),
         ({"by": "speaker", "weights": {"bass": 0}}, "select.exclude_"),
         ({"by": "speaker", "temperature": 0}, "above 0"),
-        ({"steps_per_epoch": 0}, "at least 1"),
+        ({"steps_per_epoch": 0}, "from 1 to"),
+        ({"by": "speaker", "weights": {"bass": "2"}}, r"weights\['bass'\] is '2'"),
+        ({"by": "speaker", "weights": None}, "Give a dict"),
+        ({"by": "speaker", "temperature": None}, "temperature is None"),
         ({"run_length": 65}, "from 1 to 64"),
         ({"bucket_width": -1}, "bucket_width"),
     ],
@@ -95,3 +98,11 @@ def test_windows_are_the_true_epochs_cut_elsewhere(corpus):
 def test_wrong_sampling_is_named(corpus, sampling, message):
     with pytest.raises(SettingsError, match=message):
         TTSDataset(corpus.url, batch_size=4, sampling=Sampling(**sampling))
+
+
+def test_a_weight_that_costs_much_padding_is_logged(corpus, caplog):
+    cluster(corpus, by="speaker", weights={"soprano": 2})
+    assert not caplog.text
+
+    cluster(corpus, by="speaker", weights={"soprano": 30})
+    assert "the speaker 'soprano' 30 times" in caplog.text

@@ -6,7 +6,7 @@ from tests.helpers import Cluster, flat
 from tests.trainers.lightning_model import fit
 from ttsstream import TTSDataset, TTSLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "error:The loader was restored", "error:Epoch . was left")
 
 
 def train(corpus, folder, save_at, *, workers=0, validation=None, **size):
@@ -45,7 +45,7 @@ def test_a_checkpoint_resumes_with_a_smaller_global_batch(corpus, tmp_path):
 def test_lightning_cutting_a_resumed_epoch_short_does_not_pass_silently(corpus, tmp_path):
     train(corpus, tmp_path, 4, batch_size=16)
 
-    with pytest.warns(UserWarning, match="Epoch 0 was resumed on another layout and left before its end"):
+    with pytest.warns(UserWarning, match="restored to step 4 of epoch 0, and starts epoch 1 without"):
         train(corpus, tmp_path, 0, batch_size=32)
 
 

@@ -3,7 +3,8 @@ from itertools import islice
 import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from tests.helpers import assert_same_batches
+from tests.conftest import Corpus
+from tests.helpers import assert_same_batches, convert
 from ttsstream import StateError, TTSDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:::torchdata")
@@ -41,3 +42,13 @@ def test_it_refuses_another_layout(corpus):
 
     with pytest.raises(StateError, match="resume with TTSLoader"):
         next(iter(stateful(corpus, {}, first.state_dict(), batch_size=8, world_size=2)))
+
+
+def test_it_names_the_version_to_pass_after_a_new_one_was_published(few_clips, tmp_path):
+    convert(few_clips, out=tmp_path / "out")
+    first = stateful(Corpus(tmp_path / "out", []), {}, batch_size=2)
+    next(iter(first))
+    convert(few_clips, out=tmp_path / "out", flags="--overwrite --config radmmm")
+
+    with pytest.raises(StateError, match=f"Pass version='{first.dataset.version}'"):
+        next(iter(stateful(Corpus(tmp_path / "out", []), {}, first.state_dict(), batch_size=2)))

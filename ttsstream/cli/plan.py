@@ -23,7 +23,7 @@ def plan(
     accumulation: Annotated[int, Option(help="Micro-steps per optimizer step.")] = 1,
     split: Annotated[str, Option(help="train, val, test or all.")] = "train",
     seed: int = 0,
-    epoch: Annotated[int, Option(min=0)] = 0,
+    epoch: Annotated[int, Option(min=0, max=10**9)] = 0,
     shuffle: Annotated[bool | None, Option(help="Default: only the train split.", show_default=False)] = None,
     drop_last: Annotated[bool, Option("--drop-last", help="Leave out the short step.")] = False,
     assignments: Annotated[
@@ -36,7 +36,10 @@ def plan(
         ),
     ] = None,
     step: Annotated[
-        int | None, Option(min=0, help="List this optimizer step's utterances, counted from 0 at the start of --epoch.")
+        int | None,
+        Option(
+            min=0, max=10**12, help="List this optimizer step's utterances, counted from 0 at the start of --epoch."
+        ),
     ] = None,
     version: Version = None,
     as_json: AsJson = False,
@@ -91,7 +94,8 @@ def _take_group(group: Any, overrides: dict[str, Any]) -> Any:
         if name not in known:
             raise SettingsError(f"--set {key}: {group.__name__} has no such field. {suggest(name, known)}")
         value = overrides.pop(key)
-        values[name] = dict(values.get(name) or {}) | {entry: value} if entry else value
+        earlier = values.get(name)
+        values[name] = (earlier if isinstance(earlier, dict) else {}) | {entry: value} if entry else value
     try:
         return TypeAdapter(group).validate_python(values)
     except ValidationError as error:

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-import scipy.special
 from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError
@@ -15,7 +14,8 @@ from ttsstream.recipe.model import F0
 BINS_PER_OCTAVE = 120
 OCTAVES_PER_SECOND = 35.92  # the fastest glide
 THRESHOLDS = 100  # 0.01, 0.02, ..., 1
-WEIGHT_BELOW = scipy.special.betainc(2, 18, np.linspace(0, 1, THRESHOLDS + 1))  # of the first n thresholds together
+# The weight of the first n thresholds together: the distribution function of Beta(2, 18).
+WEIGHT_BELOW = np.array([1 - (1 - x) ** 18 * (1 + 18 * x) for x in np.linspace(0, 1, THRESHOLDS + 1)])
 TROUGH_DECAY = math.exp(-2)  # each further trough under a threshold is this much less likely
 NO_TROUGH_SHARE = 0.01
 

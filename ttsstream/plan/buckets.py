@@ -1,6 +1,5 @@
 """Length buckets, each a queue of shuffled runs: utterances that are neighbours on disk."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -92,9 +91,9 @@ def _edges(population: Population, sizer: Sizer, width: float | None) -> Integer
         return choices[-1:]
     if sizer.rungs is not None:  # a bucket narrower than a shape would mix less and pad the same
         choices = choices[np.searchsorted(choices, sizer.rungs, side="right") - 1]
-    # Two batches for each repeat keep an utterance's repeats in different batches.
-    batches = max(MIN_BATCHES, 2 * math.ceil(population.weights.rates.max())) if population.weights else MIN_BATCHES
+    batches = np.full(len(population.histogram), MIN_BATCHES)
+    if weights := population.weights:  # two batches for each repeat keep an utterance's repeats in different batches
+        repeats = np.ceil(weights.rates).astype(batches.dtype)
+        np.maximum.at(batches, population.frames, 2 * repeats[population.index[weights.column]])
     sizes = sizer.global_batch(choices)
-    batch = int(sizes[0]) if sizes[0] == sizes[-1] else 1
-    least = sizes * batches - sizes // 8  # just under a whole number of batches pads less than just over it
-    return best_edges(population.histogram, choices, MAX_BUCKETS, width=width, least=least, batch=batch)
+    return best_edges(population.histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=batches)

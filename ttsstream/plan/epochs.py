@@ -34,13 +34,13 @@ class Plan:
         self._earlier_buckets: dict[Sizing, Buckets] = {}
         self._window = options.sampling.steps_per_epoch
         self.shapes = self._fixed_shapes()
-        sweep_steps = self._sweep(self._sizing, 0).steps
-        if not sweep_steps:
+        self.sweep_steps = self._sweep(self._sizing, 0).steps
+        if not self.sweep_steps:
             raise SettingsError(
                 f"An epoch has no steps: drop_last=True, and the {self.buckets.counts.sum():,} selected utterances do "
                 f"not fill one global batch of {self.global_batches[-1]:,}. Use a smaller batch, or drop_last=False."
             )
-        self.steps = self._window or sweep_steps
+        self.steps = self._window or self.sweep_steps
 
     @property
     def global_batches(self) -> Integers:

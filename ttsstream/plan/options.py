@@ -2,8 +2,9 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from ttsstream.errors import SettingsError, suggest
@@ -11,20 +12,27 @@ from ttsstream.format.columns import LABELS
 
 MAX_BUCKETS = 64
 MAX_RUN = 64
+LARGEST = 10**9
 
 
-def whole_number(name: str, value: Any, least: float = 1, most: float = math.inf) -> int:
+def whole_number(name: str, value: Any, least: int = 1, most: int = LARGEST) -> int:
     """Return the option as a plain int, or say what it should have been."""
     if isinstance(value, bool) or not hasattr(value, "__index__") or not least <= value <= most:
-        bounds = f" from {least} to {most}" if most < math.inf else f" of at least {least}" if least > -math.inf else ""
-        raise SettingsError(f"{name} is {value!r}. It must be a whole number{bounds}.")
+        raise SettingsError(f"{name} is {value!r}. It must be a whole number from {least:,} to {most:,}.")
     return operator.index(value)
 
 
-def _check_whole_numbers(options: object, **most: float) -> None:
-    for name, bound in most.items():
-        if (value := getattr(options, name)) is not None:
-            object.__setattr__(options, name, whole_number(f"{type(options).__name__}.{name}", value, most=bound))
+def _check_whole_numbers(options: object, *required: str, **optional_up_to: int) -> None:
+    """Make the named fields of a frozen dataclass plain ints. An optional one may be None."""
+    given = {name: most for name, most in optional_up_to.items() if getattr(options, name) is not None}
+    for name, most in (dict.fromkeys(required, LARGEST) | given).items():
+        object.__setattr__(options, name, whole_number(name, getattr(options, name), most=most))
+
+
+def _number(name: str, value: Any, passes: Callable[[float], bool], advice: str) -> float:
+    if not isinstance(value, Real) or not passes(float(value)):
+        raise SettingsError(f"Sampling.{name} is {value!r}. {advice}")
+    return float(value)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,24 +47,25 @@ class Sampling:
     run_length: int | None = None  # neighbours on disk that stay together; by default 1 to 8, by the dataset's size
 
     def __post_init__(self) -> None:
-        _check_whole_numbers(self, steps_per_epoch=math.inf, run_length=MAX_RUN)
+        _check_whole_numbers(self, steps_per_epoch=LARGEST, run_length=MAX_RUN)
         if self.by is not None and self.by not in LABELS:
             raise SettingsError(f"Sampling.by is {self.by!r}. {suggest(str(self.by), LABELS)}")
         if self.by is None and (self.weights or self.temperature != 1):
             raise SettingsError('Sampling has weights or a temperature but no groups. Add one, such as by="speaker".')
-        if not self.temperature > 0:
-            raise SettingsError(f"Sampling.temperature is {self.temperature}. It must be above 0; above 1 balances.")
-        if self.bucket_width is not None and not 0 <= self.bucket_width < math.inf:
-            raise SettingsError(f"Sampling.bucket_width is {self.bucket_width}. Give a share such as 0.1, or None.")
-        for name, weight in self.weights.items():
-            if not 0 < weight <= 10_000:
-                raise SettingsError(
-                    f"Sampling.weights gives {name!r} the weight {weight}. A weight is above 0 and at most 10,000; "
-                    "to leave a group out, use a select.exclude_* filter."
-                )
-        # Equal settings must look equal in a saved state.
-        object.__setattr__(self, "weights", dict(sorted((str(k), float(v)) for k, v in self.weights.items())))
-        object.__setattr__(self, "temperature", float(self.temperature))
+        if not isinstance(self.weights, Mapping):
+            raise SettingsError(f"Sampling.weights is {self.weights!r:.80}. Give a dict from names to weights.")
+        # As plain floats, and sorted, so that equal settings look equal in a saved state.
+        advice = "A weight is above 0 and at most 10,000; to leave a group out, use a select.exclude_* filter."
+        weights = {
+            str(name): _number(f"weights[{name!r}]", weight, lambda weight: 0 < weight <= 10_000, advice)
+            for name, weight in self.weights.items()
+        }
+        object.__setattr__(self, "weights", dict(sorted(weights.items())))
+        temperature = _number("temperature", self.temperature, lambda t: t > 0, "It is above 0; above 1 balances.")
+        object.__setattr__(self, "temperature", temperature)
+        if self.bucket_width is not None:
+            width = _number("bucket_width", self.bucket_width, lambda w: 0 <= w < math.inf, "Give a share, or None.")
+            object.__setattr__(self, "bucket_width", width)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,9 +78,7 @@ class Shapes:
     max_tokens: int | None = None  # the text's length in those shapes; needed with an injected tokenizer
 
     def __post_init__(self) -> None:
-        _check_whole_numbers(
-            self, frame_multiple=math.inf, token_multiple=math.inf, max_shapes=MAX_BUCKETS, max_tokens=math.inf
-        )
+        _check_whole_numbers(self, "frame_multiple", "token_multiple", max_shapes=MAX_BUCKETS, max_tokens=LARGEST)
         if self.max_tokens and not self.max_shapes:
             raise SettingsError(
                 "Shapes.max_tokens sets the text's length in fixed shapes, so it needs max_shapes. "
@@ -102,10 +109,8 @@ class PlanOptions:
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_frames is None:
             raise SettingsError("Give the size of a batch: batch_size (utterances), max_frames (mel frames) or both.")
-        for name in ("batch_size", "max_frames", "accumulation", "world_size"):
-            if getattr(self, name) is not None or name in ("accumulation", "world_size"):
-                object.__setattr__(self, name, whole_number(name, getattr(self, name)))
-        object.__setattr__(self, "seed", whole_number("seed", self.seed, least=-math.inf))
+        _check_whole_numbers(self, "accumulation", "world_size", batch_size=LARGEST, max_frames=LARGEST)
+        object.__setattr__(self, "seed", whole_number("seed", self.seed, least=-(2**64), most=2**64))
 
     @property
     def slots(self) -> int:

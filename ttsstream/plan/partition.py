@@ -13,14 +13,14 @@ def best_edges(
     most: int,
     *,
     width: float = 0,
-    least: Integers | None = None,
-    batch: int = 1,
+    sizes: Integers | None = None,
+    batches: Integers | None = None,
 ) -> Integers:
     """Return at most `most` of the ascending `choices`, the last among them, as the upper edges of the ranges.
 
-    `histogram` counts the utterances of each length. An edge is `width` or more above the one before it, as a share,
-    and a range that ends at choices[i] holds at least least[i] utterances, unless it is the only one.
-    Where every step has `batch` utterances, the price includes those that fill up the tail of a longer range.
+    `histogram` counts the utterances of each length. An edge is `width` or more above the one before it, as a share.
+    A range that ends at choices[i] has batches of sizes[i], and holds about batches[length] of them for each of its
+    lengths, unless it is the only range.
     """
     steps = 2 ** (np.frexp(choices)[1] - SIGNIFICANT_BITS).clip(min=0).astype(np.int64)
     kept = np.r_[np.diff(choices // steps * steps) != 0, True]
@@ -29,11 +29,15 @@ def best_edges(
     # [i, j] is the range above edges[i] and up to edges[j]. [j, j] is no range, and is free.
     held = covered[None, :] - covered[:, None]
     allowed = np.triu(edges[None, :] >= np.maximum(edges, choices[0])[:, None] * (1 + width))
-    if least is not None:
-        allowed &= held >= np.r_[0, least[kept]]
+    price = held * edges
+    if sizes is not None and batches is not None:
+        size, needed = np.r_[0, sizes[kept]], np.r_[0, np.maximum.reduceat(batches, edges[:-1] + 1)]
+        needed = np.maximum.accumulate(np.triu(np.tile(needed, (len(edges), 1)), 1), axis=1)
+        allowed &= held >= size * needed - size // 8  # just under a whole number of batches pads less than just over
+        if sizes[0] == sizes[-1]:  # then it is known how many utterances fill up the tail of the range above them
+            fill = np.minimum((covered - covered[-1]) % sizes[0], covered)
+            price += fill[:, None] * (edges[None, :] - edges[:, None])
     allowed[0, -1] = True
-    fill = np.minimum((covered - covered[-1]) % batch, covered)
-    price = held * edges + fill[:, None] * (edges[None, :] - edges[:, None])
     price[~allowed & ~np.eye(len(edges), dtype=bool)] = np.inf
 
     best, previous = price[0], []

@@ -20,7 +20,7 @@ Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
 def _checked(sizing: Sizing | None) -> Sizing | None:
-    if sizing and not (any(sizing[:2]) and all(value is None or 0 < value < 2**40 for value in sizing)):
+    if sizing and not (any(sizing[:2]) and all(value is None or 0 < value < 2**62 for value in sizing)):
         raise ValueError("these are not the sizes of a batch")
     return sizing
 

@@ -45,7 +45,8 @@ class Weights:
         positions, times = [], []
         for laps in np.unique(repeats[repeats > 0]):
             members = np.flatnonzero(repeats == laps)
-            phases = (np.searchsorted(runs[members], runs[members]) + 0.5) / len(members)  # one for a whole run
+            run_starts = np.searchsorted(runs[members], runs[members])  # a run keeps together
+            phases = (run_starts + _share(f"phase {laps}", key)) / len(members)
             times.append(((np.arange(laps)[:, None] + phases) / laps).ravel())
             positions.append(np.tile(members, laps))
         return np.concatenate(positions)[np.argsort(np.concatenate(times), kind="stable")]
@@ -55,9 +56,10 @@ class Weights:
         fractions, quotas = np.modf(sizes * self.rates)
         # The fractions are drawn anew in each epoch. Rounded once, a small group would lose an utterance for good.
         ends = np.cumsum(fractions)
-        if extras := int(np.ceil(ends[-1])):
-            marks = (np.arange(extras) + key % 2**20 * RESOLUTION) * (ends[-1] / extras)
-            quotas += np.bincount(np.searchsorted(ends, marks, side="right"), minlength=len(quotas))
+        extras = np.diff(np.floor(ends + _share("fractions", key)), prepend=0)
+        # The queue's length may not vary. A spare place goes to the largest group, whose rate it changes least.
+        extras[np.argmax(sizes * self.rates)] += np.ceil(ends[-1]) - extras.sum()
+        quotas += extras
         laps, remainders = np.divmod(quotas.astype(np.int64), sizes.clip(min=1))
         # A group's unfinished lap goes to its first runs in an order that has nothing to do with the queue's.
         run_ranks = np.argsort(shuffled(np.arange(runs[-1] + 1), key_of("lap", key)))
@@ -65,3 +67,8 @@ class Weights:
         ranks = np.empty(len(groups), np.int64)
         ranks[order] = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]
         return np.asarray(laps[groups] + (ranks < remainders[groups]))
+
+
+def _share(purpose: str, key: int) -> float:
+    """A random number from 0 up to 1."""
+    return key_of(purpose, key) % round(1 / RESOLUTION) * RESOLUTION
