@@ -233,7 +233,7 @@ def test_a_job_stays_on_its_version_when_a_new_one_is_published(few_clips, tmp_p
     running.steps(2)
     few_clips.write_text("".join(few_clips.read_text().splitlines(keepends=True)[:3]))
 
-    convert(few_clips, out=url, flags="--overwrite")
+    convert(few_clips, out=url, flags="--overwrite --config radmmm")
 
     assert len(flat(Cluster(url, batch_size=1).steps())) == 3
     assert Cluster(url, batch_size=1, version=old_version).steps() == expected

@@ -15,7 +15,8 @@ from ttsstream.frontend import Frontend, frontend_for
 from ttsstream.pipeline import Pipeline, Tokenizer
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
-from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state
+from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
+from ttsstream.recipe.load import dotted
 from ttsstream.sharing import Noticeboard, Shared, release_freed_memory
 from ttsstream.source import Source
 from ttsstream.storage.store import Storage, Store
@@ -28,6 +29,7 @@ class _Opened:
     source: Source
     frontend: Frontend
     plan: Plan
+    settings: dict[str, str]  # as a state records them
 
 
 class TTSDataset(IterableDataset[dict[str, Any]]):
@@ -78,7 +80,6 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         self._split, self._overrides, self._tokenizer = split, dict(overrides or {}), tokenizer
         self._pinned = version is not None
         self._shared = Shared(self._open(Source.open(Store(url, storage), version), options))
-        self._settings = describe_settings(split, self.frontend.recipe.select, options)
         self._position = Position()
         self._epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
         self._board = Noticeboard()
@@ -149,7 +150,9 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         selection = source.select(self._split, self._overrides)
         if options.shapes.max_tokens and self._tokenizer is None:
             source.check_tokens(selection, options.shapes.max_tokens)
-        return _Opened(source, frontend_for(source.manifest, selection.recipe), source.plan(selection, options))
+        frontend = frontend_for(source.manifest, selection.recipe, "speakers.stats" in dotted(self._overrides))
+        settings = describe_settings(self._split, selection.recipe.select, options)
+        return _Opened(source, frontend, source.plan(selection, options), settings)
 
     def _follow_group(self) -> None:
         """Lightning starts its process group after the user has built the dataset."""
@@ -171,15 +174,15 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
             self._position = own
 
     def _save(self, position: Position) -> dict[str, Any]:
-        return encode_state(position, self.version, self._settings)
+        return encode_state(position, self.version, self._shared.value.settings)
 
     def _restore(self, state: Mapping[str, Any], *, may_reopen: bool = True) -> Position:
         """Return the state's position, after moving to the version of the data that it was saved on."""
-        position, version = decode_state(state, self._settings)
-        options, opened = self._plan.options, self._shared.value
+        saved = decode_state(state)
+        version, options, opened = saved.version, self._plan.options, self._shared.value
         if version != self.version:
             other = f"The loader state is from version {version} of its dataset, but {opened.source.store.url}"
-            afresh = f"or leave the state out and start an epoch afresh with set_epoch({position.epoch})."
+            afresh = f"or leave the state out and start an epoch afresh with set_epoch({saved.epoch})."
             if self._pinned or not may_reopen:
                 raise StateError(f"{other} was opened at version {self.version}. Pass version={version!r}, {afresh}")
             try:
@@ -189,6 +192,7 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
                     f"{other} is other data: it has version {self.version} and not that one. "
                     f"Give the URL that the run started on, {afresh}"
                 ) from None
+        position = position_of(saved, opened.settings)
         opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
         self._shared = Shared(opened)
         return position

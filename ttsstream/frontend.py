@@ -47,10 +47,10 @@ class Frontend:
             ) from None
 
 
-def frontend_for(manifest: Manifest, recipe: Recipe) -> Frontend:
+def frontend_for(manifest: Manifest, recipe: Recipe, stats_overridden: bool) -> Frontend:
     """Return the frontend of a stored dataset that is read with `recipe`: the stored one, with any overrides."""
     stored, speakers, measured = manifest.recipe, manifest.tables.speakers, manifest.statistics
-    if recipe.speakers.stats and recipe.speakers.stats != stored.speakers.stats:
+    if recipe.speakers.stats and stats_overridden:
         return Frontend(recipe, manifest.tables, read_given_statistics(recipe.speakers.stats, speakers))
     given = measured.given if recipe.speakers.stats else None
     outdated = [f"mel.{key}" for key, value in recipe.mel if key != "noise" and value != getattr(stored.mel, key)]

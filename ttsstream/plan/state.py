@@ -94,8 +94,7 @@ def encode_state(position: Position, version: str, settings: Mapping[str, str]) 
     return {"format_version": FORMAT_VERSION, "version": version, "settings": dict(settings), **saved}
 
 
-def decode_state(saved: Any, settings: Mapping[str, str]) -> tuple[Position, str]:
-    """Return the position and the dataset's version, if the state was saved under these settings."""
+def decode_state(saved: Any) -> State:
     if (
         isinstance(saved, Mapping)
         and isinstance(number := saved.get("format_version"), int)
@@ -106,9 +105,13 @@ def decode_state(saved: Any, settings: Mapping[str, str]) -> tuple[Position, str
             "Upgrade ttsstream."
         )
     try:
-        state = State.model_validate(saved)
+        return State.model_validate(saved)
     except ValidationError as error:
         raise damaged_state(explain(error)) from None
+
+
+def position_of(state: State, settings: Mapping[str, str]) -> Position:
+    """Return the state's position, if it was saved under these settings."""
     differences = [
         f"{name} was {state.settings.get(name, 'not set')} and is now {settings.get(name, 'not set')}"
         for name in sorted(state.settings.keys() | settings.keys())
@@ -119,7 +122,7 @@ def decode_state(saved: Any, settings: Mapping[str, str]) -> tuple[Position, str
             f"The loader state was saved under other settings: {'; '.join(differences)}. Use the old settings, or "
             f"leave the state out and start an epoch afresh with set_epoch({state.epoch})."
         )
-    return Position(**{name: getattr(state, name) for name in Position.model_fields}), state.version
+    return Position(**{name: getattr(state, name) for name in Position.model_fields})
 
 
 def damaged_state(cause: str) -> StateError:

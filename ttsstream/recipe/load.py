@@ -17,14 +17,14 @@ FIXED_KEYS = ("audio.", "mel.hop_length", "f0.flavor", "f0.fmin", "f0.fmax", "te
 
 def flat(recipe: Recipe) -> dict[str, Any]:
     """Return every setting under its dotted key."""
-    return _dotted(recipe.model_dump())
+    return dotted(recipe.model_dump())
 
 
 def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
     """Return the recipe with dotted or nested keys replaced. `origin` says, in errors, where they came from."""
     known = flat(recipe)
     sections = recipe.model_dump()
-    for key, value in _dotted(changes).items():
+    for key, value in dotted(changes).items():
         if key not in known:
             near = [name for name in known if name.split(".")[0] == key.split(".")[0]]
             raise SettingsError(f"{origin}: {key!r} is not a recipe key. {suggest(key, near or known)}")
@@ -88,7 +88,7 @@ def _read_config(config: str) -> dict[str, Any]:
     base = str(document.pop("extends", "default"))
     if base not in PRESETS:
         raise SettingsError(f"{path}: `extends` names the unknown preset {base!r}. {suggest(base, PRESETS)}")
-    changes = _dotted(document)
+    changes = dotted(document)
     if changes.get("speakers.stats"):
         changes["speakers.stats"] = str(path.parent / str(changes["speakers.stats"]))
     return changes if base == "default" else _read_config(base) | changes
@@ -102,6 +102,12 @@ class _TextLoader(yaml.SafeLoader):
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
 
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [str(key.value) for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:  # YAML would drop the first silently
+            raise yaml.YAMLError(f"the key {repeated[0]!r} comes twice; join the two")
+        return super().construct_mapping(node, deep)
+
 
 def _parse_yaml(text: str | bytes, origin: str) -> Any:
     try:
@@ -110,7 +116,7 @@ def _parse_yaml(text: str | bytes, origin: str) -> Any:
         raise SettingsError(f"{origin}: not valid YAML: {' '.join(str(error).split())}") from None
 
 
-def _dotted(changes: Mapping[str, Any]) -> dict[str, Any]:
+def dotted(changes: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in changes.items():
         if isinstance(value, Mapping):
