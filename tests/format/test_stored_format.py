@@ -34,6 +34,7 @@ def test_stock_webdataset_and_tar_read_every_sample(request, name, audio):
     assert sorted(sample["__key__"] for sample in samples) == sorted(catalog)
     for sample in samples:
         entry = catalog[sample["__key__"]]
+        assert sample["json"]["source_checksum"] == entry["source_checksum"]
         assert (sample["txt"], sample["json"]["speaker"]) == (entry["text"], entry["speaker"])
         assert sample["f0.npy"].shape == (2, 1 + round(entry["seconds"] * 22050) // 256)
         assert sample[audio][:4] in (b"RIFF", b"fLaC")
@@ -47,9 +48,7 @@ def test_the_manifest_and_the_index_are_as_specified(corpus):
     document, by_idx = manifest(corpus.url), {entry["idx"]: entry for entry in corpus.details.values()}
     shards, version = [path.read_bytes() for path in shard_paths(corpus.url)], document.pop("version")
 
-    assert (
-        version == hashlib.sha256(json.dumps(document, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
-    )
+    assert version == version_hash(document)
     assert (corpus.url / f"versions/{version}.json").read_bytes() == (corpus.url / "manifest.json").read_bytes()
     for entry in [*document["shards"], document["index"], document["catalog"]]:
         data = (corpus.url / entry["name"]).read_bytes()
@@ -85,8 +84,14 @@ def flip(path, at=700):
     path.write_bytes(data)
 
 
-def edit(url, **changes):
-    (url / "manifest.json").write_text(json.dumps(manifest(url) | changes))
+def version_hash(document):
+    content = {name: value for name, value in document.items() if name != "version"}
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+def edit(url, rehash=False, **changes):
+    document = manifest(url) | changes
+    (url / "manifest.json").write_text(json.dumps(document | ({"version": version_hash(document)} if rehash else {})))
 
 
 @pytest.mark.parametrize(
@@ -104,8 +109,13 @@ def edit(url, **changes):
         (lambda url: (url / "manifest.json").write_text("{"), DataError, "not JSON"),
         (lambda url: (url / "manifest.json").write_text("[]"), DataError, "not a ttsstream manifest"),
         (lambda url: edit(url, format_version=2, novelty=1), DataError, "format version 2.*Upgrade"),
+        (lambda url: edit(url, True, recipe={"audio": {"novelty": 1}}), DataError, "audio.novelty.*upgrade"),
         (lambda url: edit(url, provenance={}), DataError, "does not match its version hash"),
-        (lambda url: edit(url, index={"name": "../x.parquet", "bytes": 1, "sha256": ""}), DataError, "index.name"),
+        (
+            lambda url: edit(url, True, index={"name": "../x.parquet", "bytes": 1, "sha256": ""}),
+            DataError,
+            "index.name",
+        ),
     ],
 )
 def test_damage_is_an_error_that_names_the_place(corpus, tmp_path, damage, error, message):

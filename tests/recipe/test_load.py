@@ -44,6 +44,7 @@ def test_a_wrong_assignment_is_named(assignment, message):
     ("content", "message"),
     [
         ("- a list", "mapping"),
+        ("mel: {noise: 1}\nmel: {fmin: 9}", "comes twice"),
         ("extends: radmm", "Did you mean"),
         ("mel: !!python/name:os.getcwd ''", "not valid YAML"),
     ],

@@ -16,7 +16,7 @@ def tone(rate, hertz=440, seconds=0.5):
 def test_any_depth_and_rate_is_mixed_to_mono_at_its_level(tmp_path, rate, subtype):
     soundfile.write(tmp_path / "a.wav", np.stack([0.6 * tone(rate), 0.2 * tone(rate)], axis=1), rate, subtype)
 
-    audio, _ = read_clip(str(tmp_path / "a"), 22050)
+    audio = read_clip(str(tmp_path / "a"), 22050).audio
 
     np.testing.assert_allclose(
         audio[300:-300] / 32768, 0.4 * tone(22050)[300:-300], atol=0.012 if "U8" in subtype else 2e-4
@@ -32,7 +32,7 @@ def test_resampling_does_not_alias(tmp_path):
 def test_overshoot_is_clipped_and_noted_and_never_wraps(tmp_path):
     soundfile.write(tmp_path / "a.wav", 1.2 * tone(22050), 22050, "FLOAT")
 
-    audio, notes = read_clip(str(tmp_path / "a.wav"), 22050)
+    audio, notes, *_ = read_clip(str(tmp_path / "a.wav"), 22050)
 
     np.testing.assert_allclose(audio / 32768, (1.2 * tone(22050)).clip(-1, 1), atol=1e-4)
     assert notes == ["clipped where it went over full scale"]
@@ -47,12 +47,42 @@ def test_a_wav_from_a_pipe_is_not_cut_short(tmp_path, placeholder):
     assert len(read_clip(str(path), 22050)[0]) == 11025
 
 
-@pytest.mark.parametrize("extension", ["wav", "flac", "aiff"])
-def test_a_cut_file_is_rejected(tmp_path, extension):
-    soundfile.write(path := tmp_path / f"a.{extension}", np.random.default_rng(0).normal(0, 0.1, 30_000), 22050)
-    path.write_bytes(path.read_bytes()[:20_000])
+@pytest.mark.parametrize("extension", ["wav", "flac", "aiff", "mp3", "au", "w64", "rf64"])
+def test_a_cut_file_is_rejected_and_a_whole_one_is_not(tmp_path, extension):
+    soundfile.write(path := tmp_path / f"a.{extension}", np.random.default_rng(0).normal(0, 0.1, 60_000), 22050)
+    assert len(read_clip(str(path), 22050).audio) == 60_000
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
 
     with pytest.raises(Unusable, match=r"cut short|unreadable"):
+        read_clip(str(path), 22050)
+
+
+def test_a_cut_wav_is_noticed_behind_long_tags(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", 0.5 * tone(22050), 22050)
+    tags = b"INFO" + (b"ICMT" + (100).to_bytes(4, "little") + b"x" * 100) * 40
+    path.write_bytes(
+        path.read_bytes()[:36] + b"LIST" + len(tags).to_bytes(4, "little") + tags + path.read_bytes()[36:9000]
+    )
+
+    with pytest.raises(Unusable, match="cut short"):
+        read_clip(str(path), 22050)
+
+
+def test_an_mp3_without_its_xing_header_is_never_read_in_part(tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.2, 30_000)
+    soundfile.write(path := tmp_path / "a.mp3", np.r_[noise, 0.1 * tone(22050, seconds=5)], 22050)
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(data[:2], 100) :])
+
+    with pytest.raises(Unusable, match="ffmpeg"):
+        read_clip(str(path), 22050)
+
+
+def test_a_flac_of_unknown_length_gets_the_ffmpeg_line(tmp_path):
+    soundfile.write(path := tmp_path / "a.flac", 0.5 * tone(22050), 22050)
+    path.write_bytes(path.read_bytes()[:22] + bytes(4) + path.read_bytes()[26:])
+
+    with pytest.raises(Unusable, match="ffmpeg"):
         read_clip(str(path), 22050)
 
 
@@ -60,7 +90,7 @@ def test_real_files_of_many_formats_are_read_whole_or_rejected_with_a_reason():
     refused = {}
     for path in shared("formats").rglob("*.*"):
         try:
-            audio, _ = read_clip(str(path), 22050)
+            audio = read_clip(str(path), 22050).audio
         except Unusable as error:
             refused[path.name] = error.args[0]
         else:

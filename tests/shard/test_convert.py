@@ -13,6 +13,7 @@ import psutil
 import pytest
 import soundfile
 
+from examples.synthetic_speech import write_corpus
 from tests.conftest import Corpus
 from tests.helpers import BIN, convert, files, manifest, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
@@ -131,12 +132,13 @@ def test_strict_fails_and_publishes_nothing(few_clips, tmp_path, row):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_run_without_a_usable_row_fails_and_publishes_nothing(tmp_path):
-    (tmp_path / "list.txt").write_text("a.wav|one\nb.wav|two\n")
+def test_a_run_without_a_usable_row_fails_publishes_nothing_and_loses_no_row(tmp_path):
+    (tmp_path / "list.txt").write_text("".join(f"{number}.wav|Some text.\n" for number in range(30)))
 
-    message = convert(tmp_path / "list.txt", out=tmp_path / "out", code=1).stderr
+    done = convert(tmp_path / "list.txt", out=tmp_path / "out", code=1, env=os.environ | {"TMPDIR": str(tmp_path)})
 
-    assert "2 missing audio" in message and "--audio-root" in message
+    assert "30 missing audio" in done.stderr and "--audio-root" in done.stderr
+    assert len((tmp_path / done.stderr.split()[-1]).read_text().splitlines()) == 30
     assert not (tmp_path / "out").exists()
 
 
@@ -155,7 +157,7 @@ def test_an_existing_dataset_is_untouched_without_overwrite_and_kept_with_it(few
 def test_a_held_out_list_moves_its_rows_out_of_train_or_adds_them(few_clips, tmp_path):
     lines = few_clips.read_text().splitlines(keepends=True)
     few_clips.write_text("".join(lines[:5]))
-    (tmp_path / "val.txt").write_text("".join(lines[4:]))
+    (tmp_path / "val.txt").write_text("".join(lines[4:]).replace(lines[4].split("|")[1], "corrected"))
 
     summary = convert(few_clips, out=tmp_path / "out", flags=f"--val {tmp_path / 'val.txt'}").stdout
 
@@ -163,6 +165,7 @@ def test_a_held_out_list_moves_its_rows_out_of_train_or_adds_them(few_clips, tmp
     assert [(d["idx"], d["split"], d["corpus"]) for d in details] == [
         (n, "val" if n > 3 else "train", "few") for n in range(6)
     ]
+    assert details[4]["cleaned"] == "corrected"
     assert "1 listed for both train and val" in summary
 
 
@@ -209,6 +212,8 @@ def test_awkward_paths_get_distinct_valid_keys_and_text_stays_as_written(few_cli
         ("--set mel.nmels=40", "Did you mean 'mel.n_mels'"),
         ("--set f0.fmin=15", "f0.fmin above 43"),
         ("--set speakers.stats=gone.json", "cannot use gone.json"),
+        ("--set select.speakers=nobody", "unknown speaker 'nobody'"),
+        ("--out s3:/speech/x", "s3://bucket/name"),
         ("--shard-size big", "such as 256MB"),
         ("--val 5", "fraction"),
         ("--val 0.5 --test 0.5", "nothing to train on"),
@@ -260,3 +265,36 @@ def test_help_imports_nothing_heavy(command):
 
     assert "Usage" in done.stdout
     assert not {"torch", "numpy"} & {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+
+
+def test_lists_of_one_name_stay_two_speakers_whose_splits_ignore_the_order(tmp_path):
+    lists = [tmp_path / name / "tr\udce9in.txt" for name in ("alice", "bob")]
+    for path in lists:
+        rows = write_corpus(path.with_name("all.txt"), 12, syllables=(1, 2)).read_text().splitlines()
+        path.write_text("".join("|".join(row.split("|")[:2]) + "\n" for row in rows))
+
+    def splits(*sources):
+        convert(*sources, out=tmp_path / "out", flags="--val 0.4 --overwrite")
+        return {(d["speaker"], d["audio"]): d["split"] for d in Corpus(tmp_path / "out", []).details.values()}
+
+    assert splits(*lists) == (found := splits(*lists[::-1]))
+    assert len(found) == 24 and set(found.values()) == {"train", "val"}
+
+
+def test_doubtful_settings_are_warned_of(few_clips, tmp_path):
+    flags = "--config radmmm --set audio.sample_rate=48000 --set mel.n_mels=300"
+
+    warnings = convert(few_clips, out=tmp_path / "out", flags=flags).stderr
+
+    assert "mel bands are narrower than an FFT bin" in warnings and "f0 below 94 Hz" in warnings
+
+
+def test_given_statistics_are_copied_in_and_read_again_only_when_overridden(few_clips, tmp_path):
+    path, url = tmp_path / "stats.json", tmp_path / "out"
+    entry = dict.fromkeys(("f0_mean", "f0_std", "log_f0_mean", "log_f0_std", "energy_mean", "energy_std"), 5)
+    path.write_text(json.dumps({"default": entry}))
+    convert(few_clips, out=url, flags=f"--set speakers.stats={path}")
+    path.write_text(json.dumps({"default": entry | {"log_f0_mean": 9}}))
+
+    for overrides, expected in ({}, 5), ({"speakers.stats": str(path)}, 9):
+        assert next(iter(TTSDataset(url, batch_size=1, overrides=overrides)))["speaker_f0_mean"] == expected

@@ -98,3 +98,30 @@ def test_the_language_comes_from_the_flag_or_the_lists_name(tmp_path, name, give
 def test_a_file_that_is_no_list_is_refused(tmp_path, content, message):
     with pytest.raises(DataError, match=message):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        "a.wav|spk0|EN|This is the sentence.|1.0",
+        "a.wav|Hello there.|Hello there.|anna|1.0",
+        "a.wav|anna|你好。|glad|2",
+        "a.wav|p225",
+    ],
+)
+def test_columns_in_another_order_are_not_guessed(tmp_path, row):
+    with pytest.raises(SettingsError, match="--columns"):
+        read(tmp_path, row)
+
+
+@pytest.mark.parametrize(
+    ("row", "text"),
+    [
+        ("Dr.|Doctor", "Doctor"),
+        ("XIV|fourteen", "fourteen"),
+        ("On 3 May|On the third of May", "On the third of May"),
+        ("In 1465 they came | and left.", None),
+    ],
+)
+def test_a_spoken_form_may_differ_but_not_be_another_text(tmp_path, row, text):
+    assert getattr(read(tmp_path, f"a|Some text.|Some text.\nb|{row}")[1], "text", None) == text

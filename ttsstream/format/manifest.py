@@ -95,13 +95,15 @@ def decode_manifest(data: bytes, url: str) -> Manifest:
             f"{url}: the dataset has format version {document['format_version']}, and this ttsstream reads up to "
             f"{FORMAT_VERSION}. Upgrade ttsstream."
         )
-    try:
-        manifest = Manifest.model_validate(document)
-    except ValidationError as error:
-        raise damaged(explain(error)) from None
-    if manifest.version != _version_of(document):
+    if document.get("version") != _version_of(document):
         raise damaged("its content does not match its version hash")
-    return manifest
+    try:
+        return Manifest.model_validate(document)
+    except ValidationError as error:
+        raise DataError(
+            f"{url}: the manifest is intact, but this ttsstream cannot use it: {explain(error)}. "
+            "If a later release wrote it, upgrade ttsstream."
+        ) from None
 
 
 def _version_of(document: dict[str, Any]) -> str:

@@ -18,6 +18,8 @@ CATALOG_SCHEMA = pa.schema(
         ("idx", pa.int64()),
         *[(name, pa.string()) for name in ("key", "audio", "text", "cleaned", "split", *LABELS)],
         ("seconds", pa.float64()),
+        ("source_bytes", pa.int64()),
+        ("source_checksum", pa.string()),
     ]
 )
 GROUP_ROWS = 65536

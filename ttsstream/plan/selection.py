@@ -10,7 +10,7 @@ from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.columns import LABELS, SPLITS, Index
 from ttsstream.format.manifest import Tables
 from ttsstream.plan.hashing import key_of, shuffled
-from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.model import Recipe, Select
 
 log = logging.getLogger("ttsstream")
 KeyFinder = Callable[[Sequence[str], str], NDArray[np.int64]]
@@ -53,6 +53,13 @@ def ids_of(names: Sequence[str], table: Mapping[str, int], column: str, setting:
             raise SettingsError(f"{setting} names the unknown {column} {name!r}. {suggest(name, table)}")
         ids += found
     return ids
+
+
+def check_names(settings: Select, tables: Tables) -> None:
+    """Refuse a filter that names an unknown speaker or the like, before a dataset is stored with it."""
+    for column, table in LABELS.items():
+        for name in (table, f"exclude_{table}"):
+            ids_of(getattr(settings, name) or (), getattr(tables, table), column, f"select.{name}")
 
 
 def _filters(

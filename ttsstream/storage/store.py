@@ -1,6 +1,7 @@
 """The files under one URL. Every byte that is read or written passes through here."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -35,8 +36,10 @@ class Store:
         self.url = os.fspath(url)
         self.storage = storage or Storage()
         self._open: dict[int, fsspec.AbstractFileSystem] = {}
-        if not self.url:
-            raise SettingsError("The dataset's URL is empty. Give a folder, or a URL such as s3://bucket/name.")
+        if not self.url or re.match(r"[a-z0-9]{2,}:/(?!/)", self.url):  # a Path turns s3:// into s3:/
+            raise SettingsError(
+                f"{self.url!r} is no place for a dataset. Give a folder, or a string like s3://bucket/name."
+            )
         try:
             file_system, root = fsspec.core.url_to_fs(self.url, **self._options())
         except (ValueError, ImportError, TypeError) as error:

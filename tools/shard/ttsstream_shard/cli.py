@@ -51,7 +51,7 @@ def shard(
     from ttsstream_shard.convert import Conversion, refuse_existing
     from ttsstream_shard.corpora.filelist import ListOptions, parse_columns
     from ttsstream_shard.gather import gather, parse_split
-    from ttsstream_shard.prepare import warm_up
+    from ttsstream_shard.prepare import recipe_warnings, warm_up
     from ttsstream_shard.workers import worker_count
 
     started = time.monotonic()
@@ -65,6 +65,8 @@ def shard(
     corpus = gather(sources, held_out, options, say)
     say("Loading the f0 tracker; its first run on a machine compiles it")
     warm_up(recipe)
+    for warning in recipe_warnings(recipe):
+        say(f"warning: {warning}")
     conversion = Conversion(
         corpus=corpus,
         recipe=recipe,

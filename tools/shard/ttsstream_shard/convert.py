@@ -11,11 +11,12 @@ from pathlib import Path
 from ttsstream.errors import DataError, MissingFileError, SettingsError, StorageError
 from ttsstream.format.manifest import LATEST, Manifest
 from ttsstream.format.statistics import read_given_statistics
+from ttsstream.plan.selection import check_names
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
 from ttsstream_shard.prepare import Prepared, prepare_rows
 from ttsstream_shard.publish import name_tables, publish
-from ttsstream_shard.rows import Corpus, Rejection, Row
+from ttsstream_shard.rows import Corpus, Rejection, Row, encode_rejections
 from ttsstream_shard.statistics import Tally
 from ttsstream_shard.workers import in_order, worker_pool
 from ttsstream_shard.write import Written, assign_shards, write_shard
@@ -47,6 +48,7 @@ class Conversion:
     def run(self, advance: Callable[[int], None]) -> Manifest:
         """Convert and publish, calling `advance` with each number of rows done."""
         corpus, tables, tally = self.corpus, name_tables(self.corpus), Tally()
+        check_names(self.recipe.select, tables)
         stats_file = self.recipe.speakers.stats
         given = read_given_statistics(stats_file, tables.speakers) if stats_file else None
         self._check_strict()
@@ -108,5 +110,9 @@ class Conversion:
 
 def _listed(rejections: list[Rejection], limit: int = 10) -> str:
     counts = ", ".join(f"{count:,} {reason}" for reason, count in Counter(r.reason for r in rejections).most_common())
-    more = [f"and {len(rejections) - limit:,} more"] if len(rejections) > limit else []
-    return "\n  ".join([f"Rejected: {counts}.", *map(str, rejections[:limit]), *more])
+    lines = [f"Rejected: {counts}.", *map(str, rejections[:limit])]
+    if len(rejections) > limit:  # not under --out, where it would replace a published version's file
+        with tempfile.NamedTemporaryFile(prefix="rejected-", suffix=".jsonl", delete=False) as file:
+            file.write(encode_rejections(rejections))
+        lines.append(f"and {len(rejections) - limit:,} more; all are in {file.name}")
+    return "\n  ".join(lines)

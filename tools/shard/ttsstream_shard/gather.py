@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ttsstream.errors import SettingsError
 from ttsstream.plan.hashing import key_of
-from ttsstream_shard.corpora.filelist import AUDIO_EXTENSIONS, FileList, ListOptions
+from ttsstream_shard.corpora.filelist import AUDIO_EXTENSIONS, FileList, ListOptions, printable
 from ttsstream_shard.rows import Corpus, Rejection, Row
 
-KEY_LENGTH = 72  # with a hash and ".f0.npy", this fits the 100 bytes of a plain tar header
+KEY_LENGTH = 56  # with a hash, this leaves room for long field names in the 100 bytes of a plain tar header
 
 
 def parse_split(flag: str, value: str) -> Path | float:
@@ -35,8 +35,10 @@ def gather(
     for path, split in lists:
         file_list = FileList(path, options, part_of=None if split == "train" else first)
         first = first or file_list
+        if split == "train" and any(other.name == path.name != "metadata.csv" and other != path for other in sources):
+            file_list.corpus = f"{file_list.folder_name}-{file_list.corpus}"  # or two speakers would become one
         say(f"Reading {file_list}")
-        corpus.sources.append({"list": path.name, "sha256": file_list.sha256, "split": split})
+        corpus.sources.append({"list": printable(path.name), "sha256": file_list.sha256, "split": split})
         for row in file_list:
             if isinstance(row, Rejection):
                 corpus.rejections.append(row)
@@ -54,7 +56,8 @@ def _add(row: Row, namesakes: list[Row], corpus: Corpus) -> None:
     if row.split != "train" and (moved := [other for other in same_clip if other.split == "train"]):
         for other in moved:
             other.split = row.split
-        corpus.notes.append(row.noted(f"listed for both train and {row.split}, so kept for {row.split} only"))
+        moved[0].text = row.text
+        corpus.notes.append(row.noted(f"listed for both train and {row.split}, so kept for {row.split}, with its text"))
         return
     row.idx = corpus.listed
     corpus.listed += 1
@@ -77,15 +80,19 @@ def _same_file(path: str, other: str) -> bool:
     return path in (other, _stem(other)) or other == _stem(path)
 
 
+def _plain_key(row: Row) -> str:
+    """Return the listed path made safe for tar and WebDataset, with a hash where much of it is lost."""
+    stem = _stem(row.audio)
+    key = re.sub(r"[^A-Za-z0-9-]+", "_", stem).strip("_-")
+    if not key or len(key) > KEY_LENGTH or not stem.isascii():
+        return f"{key[-KEY_LENGTH:]}-{key_of(stem) % 2**32:08x}".lstrip("_-")
+    return key
+
+
 def _give_keys(rows: list[Row]) -> None:
-    """A key is the listed path made safe for tar and WebDataset, with a hash where that alone would not be unique."""
     taken: dict[str, int] = {}
     for row in rows:
-        stem = _stem(row.audio)
-        key = re.sub(r"[^A-Za-z0-9-]+", "_", stem).strip("_-")
-        if not key or len(key) > KEY_LENGTH or not stem.isascii():
-            key = f"{key[-KEY_LENGTH:]}-{key_of(stem) % 2**32:08x}".lstrip("_-")
-        row.key = key
+        row.key = key = _plain_key(row)
         while row.key.lower() in taken:  # in any letter case, for those who unpack a shard on macOS
             taken[key.lower()] += 1
             row.key = f"{key}-{taken[key.lower()]}"
@@ -93,11 +100,11 @@ def _give_keys(rows: list[Row]) -> None:
 
 
 def _hold_out(rows: list[Row], shares: Mapping[str, float]) -> None:
-    """By a hash of the key, so that a clip keeps its split when the list grows or is reordered."""
+    """By a hash of the key without any counter, so that a clip has one split, however its list grows or is ordered."""
     val, test = shares.get("val", 0), shares.get("test", 0)
     if val + test >= 1:
         raise SettingsError(f"--val {val:g} and --test {test:g} leave nothing to train on. Make their sum less than 1.")
     for row in rows:
         if row.split == "train" and (val or test):
-            draw = key_of("split", row.key) / 2**64
+            draw = key_of("split", _plain_key(row)) / 2**64
             row.split = "val" if draw < val else "test" if draw >= 1 - test else "train"

@@ -1,12 +1,14 @@
 """A worker's first job: turn rows into samples, and leave their bytes in a spool file."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.features.mel import log_mel
+from ttsstream.features.mel import filterbank, log_mel
 from ttsstream.features.pitch import track_pitch
 from ttsstream.format.sample import Sample, checksum, encode_sample, to_float
 from ttsstream.recipe.model import Recipe
@@ -19,8 +21,7 @@ from ttsstream_shard.statistics import Sums, frame_sums
 @dataclass(frozen=True, slots=True)
 class Prepared:
     row: Row
-    cleaned: str
-    samples: int
+    details: dict[str, Any]
     sums: Sums
     notes: list[Note]
     spool: Path
@@ -42,8 +43,7 @@ def prepare_rows(rows: list[Row], recipe: Recipe, spool: Path) -> list[Prepared 
             results.append(
                 Prepared(
                     row=row,
-                    cleaned=sample.details["cleaned"],
-                    samples=len(sample.audio),
+                    details=sample.details,
                     sums=frame_sums(sample.pitch[0], log_mel(sample.waveform, recipe.audio.sample_rate, recipe.mel)),
                     notes=[row.noted(note) for note in notes],
                     spool=spool,
@@ -63,11 +63,20 @@ def warm_up(recipe: Recipe) -> None:
     log_mel(to_float(silence), recipe.audio.sample_rate, recipe.mel)
 
 
+def recipe_warnings(recipe: Recipe) -> Iterator[str]:
+    """Yield what is legal in a recipe but probably not meant."""
+    rate = recipe.audio.sample_rate
+    if empty := int((~filterbank(rate, recipe.mel).any(axis=1)).sum()):
+        yield f"{empty} mel bands are narrower than an FFT bin, and stay constant. Lower mel.n_mels or raise mel.n_fft."
+    if (lowest := rate / recipe.f0.longest_lag(rate, recipe.mel.n_fft)) > recipe.f0.fmin:
+        yield f"f0 below {lowest:.0f} Hz does not fit into a frame, and will be tracked wrongly. Raise mel.n_fft."
+
+
 def _sample(row: Row, recipe: Recipe) -> tuple[Sample, list[str]]:
     cleaned = clean(row.text, recipe.text.cleaner)
     if not cleaned:
         raise Unusable("empty text", f"{row.audio} has no transcript. Add one, or remove the row.")
-    audio, notes = read_clip(row.path, recipe.audio.sample_rate)
+    audio, notes, source_bytes, source_checksum = read_clip(row.path, recipe.audio.sample_rate)
     if len(audio) < recipe.mel.n_fft:
         raise Unusable(
             "too short",
@@ -89,6 +98,7 @@ def _sample(row: Row, recipe: Recipe) -> tuple[Sample, list[str]]:
         name: getattr(row, name) for name in ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
     }
     details |= {"cleaned": cleaned, "phonemized": False, "sample_rate": recipe.audio.sample_rate, "samples": len(audio)}
+    details |= {"source_bytes": source_bytes, "source_checksum": source_checksum}
     return Sample(row.key, audio, pitch, row.text, details), notes
 
 

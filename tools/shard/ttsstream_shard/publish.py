@@ -1,6 +1,5 @@
 """Makes written shards a version of a dataset: the tables first, and the manifest last."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -28,7 +27,7 @@ from ttsstream.format.tables import CATALOG_SCHEMA, INDEX_SCHEMA, encode_table
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
 from ttsstream.text.characters import symbol_table
-from ttsstream_shard.rows import Corpus, Rejection
+from ttsstream_shard.rows import Corpus, encode_rejections
 from ttsstream_shard.statistics import speaker_emotion
 from ttsstream_shard.write import Written
 
@@ -74,7 +73,7 @@ def publish(
     manifest = decode_manifest(data, store.url_of(LATEST))
     store.write(index_file.name, index_bytes)
     store.write(catalog_file.name, catalog_bytes)
-    store.write(REJECTED, b"".join(map(_json_line, corpus.rejections)))
+    store.write(REJECTED, encode_rejections(corpus.rejections))
     store.write(version_path(manifest.version), data)
     store.write(LATEST, data)
     return manifest
@@ -102,11 +101,3 @@ def _totals(contents: pa.Table, corpus: Corpus, recipe: Recipe) -> Totals:
             splits[split] = Amount(utterances=len(samples), seconds=seconds)
     reasons = Counter(rejection.reason for rejection in corpus.rejections)
     return Totals(rows=corpus.listed, splits=splits, rejected=dict(sorted(reasons.items())))
-
-
-def _json_line(rejection: Rejection) -> bytes:
-    entry = {"list": rejection.list_path} | {
-        name: getattr(rejection, name) for name in ("line", "audio", "reason", "detail")
-    }
-    # Escaped, no character of a path or a transcript can end the line early.
-    return json.dumps(entry).encode() + b"\n"

@@ -1,5 +1,6 @@
 """A corpus as rows: what a list says of each clip, and what became of the rows that cannot be used."""
 
+import json
 from dataclasses import dataclass, field
 
 
@@ -36,6 +37,13 @@ class Rejection:
 
     def __str__(self) -> str:
         return f"{self.list_path}:{self.line}: {self.reason}: {self.detail}"
+
+
+def encode_rejections(rejections: list[Rejection]) -> bytes:
+    """Return JSON Lines in ASCII, in which no character of a path or a transcript can end a line early."""
+    names = ("line", "audio", "reason", "detail")
+    entries = ({"list": each.list_path} | {name: getattr(each, name) for name in names} for each in rejections)
+    return "".join(json.dumps(entry) + "\n" for entry in entries).encode()
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ GROUP_SIZE = 32
 SAMPLE_ROWS = 256
 BYTES_PER_SAMPLE = {"wav": 2.0, "flac": 1.2}
 TAR_OVERHEAD = 4096  # four headers, their padding, the text and the JSON
+FROM_DETAILS = ("idx", "audio", "split", *LABELS, "cleaned", "samples", "source_bytes", "source_checksum")
 
 
 @dataclass(frozen=True)
@@ -62,19 +63,18 @@ def write_shard(number: int, samples: list[Prepared], store: Store, scratch: Pat
     store.write(name, tar)
     tar.unlink()
 
-    listed = {
-        name: [getattr(s.row, name) for s in ordered] for name in ("idx", "key", "audio", "text", "split", *LABELS)
-    }
-    measured = {name: [getattr(s, name) for s in ordered] for name in ("cleaned", "samples", "size")}
-    placed = {"offset": offsets, "checksum": pa.array([sample.checksum for sample in ordered], pa.uint64())}
-    return Written(shard, pa.table(listed | measured | placed))
+    columns = {name: [sample.details[name] for sample in ordered] for name in FROM_DETAILS}
+    columns |= {name: [getattr(sample.row, name) for sample in ordered] for name in ("key", "text")}
+    columns |= {"offset": offsets, "size": [sample.size for sample in ordered]}
+    checksums = pa.array([sample.checksum for sample in ordered], pa.uint64())
+    return Written(shard, pa.table(columns | {"checksum": checksums}))
 
 
 def _arranged(samples: list[Prepared]) -> list[Prepared]:
     """Splits apart, each in shuffled groups of like length: one read brings several members of a batch."""
     ordered = []
     for split in SPLITS:
-        own = sorted((s for s in samples if s.row.split == split), key=lambda s: (s.samples, s.row.key))
+        own = sorted((s for s in samples if s.row.split == split), key=lambda s: (s.details["samples"], s.row.key))
         groups = [own[start : start + GROUP_SIZE] for start in range(0, len(own), GROUP_SIZE)]
         groups.sort(key=lambda group: key_of("group", group[0].row.key))
         ordered += [sample for group in groups for sample in group]

@@ -21,6 +21,8 @@ AUDIO_EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 SAMPLE_ROWS = 200
 MAX_LINE = 100_000
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+SENTENCE = re.compile(r"(\S+\s+){3}.*|(?=.*\s).{40,}|.*[.!?。！？]|.*[,，、].*")
+SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
 LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
 
 
@@ -63,8 +65,9 @@ class FileList:
         # One folder serves the whole list, so that a missing clip is never taken from somewhere else.
         self.audio_folder: Path = max(folders, key=lambda at: sum(bool(audio_file(_joined(at, a))) for a in listed))
         # Every LJSpeech-like corpus calls its list metadata.csv, so there the folder says more.
-        name = Path(os.path.abspath(path)).parent.name if path.stem == "metadata" else path.stem
-        self.corpus: str = part_of.corpus if part_of else _printable(name)
+        self.folder_name = printable(Path(os.path.abspath(path)).parent.name)
+        name = self.folder_name if path.stem == "metadata" else printable(path.stem)
+        self.corpus: str = part_of.corpus if part_of else name
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = options.language or (path.stem if LOCALE.fullmatch(path.stem) else usual_language)
 
@@ -81,7 +84,7 @@ class FileList:
             try:
                 values = self._values(line)
             except Unusable as error:
-                yield Rejection(list_path, number, _printable(_fields(line[:1000])[0]), *error.args)
+                yield Rejection(list_path, number, printable(_fields(line[:1000])[0]), *error.args)
                 continue
             yield Row(
                 list_path=list_path,
@@ -100,10 +103,8 @@ class FileList:
             raise Unusable(
                 "malformed row", f"it has {len(line):,} characters, and the limit is {MAX_LINE:,}. Split it."
             )
-        if _printable(line) != line:
-            raise Unusable(
-                "not UTF-8", f"{_printable(line)!r:.200} has bytes that are no text. Save the list as UTF-8."
-            )
+        if printable(line) != line:
+            raise Unusable("not UTF-8", f"{printable(line)!r:.200} has bytes that are no text. Save the list as UTF-8.")
         fields = _fields(line)
         if self.columns == LJSPEECH and len(fields) in (2, 3) and not all(fields[2:] or [""]):
             fields = [fields[0], "", fields[1]]  # many such lists give the spoken form only where it differs
@@ -113,7 +114,7 @@ class FileList:
                 f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(self.columns)}. "
                 "Take any | out of the text, or give --columns.",
             )
-        if self.columns == LJSPEECH and fields[1] and not _same_words(fields[1], fields[2]):
+        if self.columns == LJSPEECH and fields[1] != fields[2] and _differs_in_words(fields[1], fields[2]):
             raise Unusable(
                 "malformed row",
                 f"{line!r:.200} should hold one text twice, as printed and as spoken. "
@@ -155,7 +156,7 @@ def _fields(line: str) -> list[str]:
     return [field.strip() for field in line.split("|")]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", "?")
 
 
@@ -163,11 +164,10 @@ def _joined(folder: str | Path, listed: str) -> str:
     return os.path.join(folder, listed.replace("\\", "/"))
 
 
-def _same_words(printed: str, spoken: str, *, surely: bool = False) -> bool:
-    """Tell whether one text may be the other with its numbers and abbreviations spelled out."""
-    if printed == spoken or (not surely and re.search(r"\d", printed)):
-        return True
-    return SequenceMatcher(None, printed[:150].lower(), spoken[:150].lower()).ratio() > (0.6 if surely else 0.5)
+def _differs_in_words(printed: str, spoken: str) -> bool:
+    """Spelling out numbers and abbreviations leaves most words of a text as they are."""
+    words = re.findall(r"[^\W\d]{2,}", printed.lower())
+    return len(words) > 1 and sum(word in spoken.lower() for word in words) < 0.4 * len(words)
 
 
 def _recognize(sample: list[list[str]], path: Path) -> Columns:
@@ -176,26 +176,25 @@ def _recognize(sample: list[list[str]], path: Path) -> Columns:
     count = max(counts, key=lambda count: (counts[count], count), default=1)
     rows = [fields for fields in sample if len(fields) == count]
 
-    def mostly(facts: list[bool]) -> bool:
-        return 2 * sum(facts) >= len(facts) > 0
+    def mostly(facts: list[object]) -> bool:
+        return 2 * sum(map(bool, facts)) >= len(facts) > 0
 
-    if count == 5 and mostly([bool(NUMBER.fullmatch(fields[4])) for fields in rows]):
-        texts, speakers = {fields[1] for fields in rows}, {fields[2] for fields in rows}
-        if len(texts) > len(speakers) or not mostly(
-            [len(fields[1]) < len(fields[2]) and " " not in fields[1] for fields in rows]
-        ):
-            return FIVE_COLUMNS
-    elif count in (2, 3) and not mostly([bool(NUMBER.fullmatch(fields[1])) and len(fields) == 2 for fields in rows]):
-        spoken = [fields for fields in sample if len(fields) == 3 and fields[2]]
-        if mostly([_same_words(a, b, surely=True) for _, a, b in spoken]) or (count == 3 and not spoken):
+    def column_is(number: int, pattern: re.Pattern[str]) -> bool:
+        return mostly([pattern.fullmatch(fields[number]) for fields in rows])
+
+    if count == 5 and column_is(4, NUMBER) and not column_is(2, SENTENCE) and not column_is(3, SENTENCE):
+        return FIVE_COLUMNS
+    if count in (2, 3):
+        pairs = [(f[1][:150].lower(), f[2][:150].lower()) for f in sample if len(f) == 3 and f[2]]
+        if mostly([SequenceMatcher(None, *pair).ratio() > 0.6 for pair in pairs]) or (count == 3 and not pairs):
             return LJSPEECH
-        if count == 2:
+        if count == 2 and not column_is(1, NUMBER) and not column_is(1, SPEAKER_ID):
             return ("audio", "text")
     example = "|".join(rows[0]) if rows else ""
     if count == 1:
-        raise DataError(f"{path}: {_printable(example)!r:.200} has no |. Separate the columns with it: audio|text.")
+        raise DataError(f"{path}: {printable(example)!r:.200} has no |. Separate the columns with it: audio|text.")
     raise SettingsError(
-        f"{path}: cannot tell what the {count} columns of {_printable(example)!r:.200} are. "
+        f"{path}: cannot tell what the {count} columns of {printable(example)!r:.200} are. "
         f"Name them, as in --columns audio,text,speaker; the names are {', '.join(COLUMN_NAMES)}."
     )
 
