@@ -19,7 +19,7 @@ import psutil
 from numpy.typing import NDArray
 
 from benchmarks.made_up import made_up_index, publish_made_up
-from ttsstream import TTSDataset, TTSLoader
+from ttsstream import Storage, TTSDataset, TTSLoader
 from ttsstream.format.columns import ranges_of
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import Position
@@ -43,22 +43,32 @@ def build(folder: Path, lengths: NDArray[np.float64], count: int) -> tuple[int, 
     return late, count / sum(len(ranges_of(batch.records)) for batch in plan.batches(Position(), 0))
 
 
-def load(folder: Path, step: int, workers: int, start_method: str | None) -> tuple[float, int]:
-    """Return the seconds to the first batch, and the bytes of memory that the rank and its workers then hold."""
+def loader_for(folder: Path, workers: int, start_method: str | None, **options: Any) -> TTSLoader:
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores, on purpose
+    data = TTSDataset(folder, batch_size=BATCH_SIZE, **options)
+    return TTSLoader(data, num_workers=workers, multiprocessing_context=start_method)
+
+
+def seconds_to_batch(folder: Path, step: int, workers: int, start_method: str | None) -> float:
     started = time.perf_counter()
-    data = TTSDataset(folder, batch_size=BATCH_SIZE)
-    loader = TTSLoader(data, num_workers=workers, multiprocessing_context=start_method)
+    loader = loader_for(folder, workers, start_method)
     if step:
         loader.load_state_dict(loader.state_dict() | {"step": step})
-    batches = iter(loader)
-    next(batches)
+    next(batches := iter(loader))
     seconds = time.perf_counter() - started
+    del batches  # stopping the workers is not part of it
+    return seconds
+
+
+def steady_memory(folder: Path, workers: int, start_method: str | None) -> int:
+    """Return the bytes of the rank and its workers. Batches in flight are kept small: their size is noise here."""
+    small = {"storage": Storage(read_ahead_bytes=0), "overrides": {"prior.kind": "none"}}
+    batches = iter(loader_for(folder, workers, start_method, **small))
     for _ in range(TAKEN):
         next(batches)
     time.sleep(2)  # until the workers have prefetched all that they will
     rank = psutil.Process()
-    return seconds, sum(process.memory_full_info().pss for process in (rank, *rank.children(recursive=True)))
+    return sum(process.memory_full_info().pss for process in (rank, *rank.children(recursive=True)))
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -77,8 +87,8 @@ def main(table: Path) -> None:
             late, mean_run = in_new_process(build, Path(name), lengths, count)
             print(f"{count:,} utterances: mean run {mean_run:.2f}")
             for setup in WORKERS:
-                first, memory = in_new_process(load, Path(name), 0, *setup)
-                resumed, _ = in_new_process(load, Path(name), late, *setup)
+                first, resumed = (in_new_process(seconds_to_batch, Path(name), step, *setup) for step in (0, late))
+                memory = in_new_process(steady_memory, Path(name), *setup)
                 extra = memory - baselines.setdefault(setup, memory)
                 each = f", {extra / (count - BASELINE):.1f} B for each further utterance" if count > BASELINE else ""
                 print(

@@ -339,3 +339,12 @@ def test_workers_get_other_seeds_on_each_rank_and_in_each_epoch(corpus):
     loaders = [TTSLoader(dataset(corpus, batch_size=200, rank=rank, world_size=2), **options) for rank in (0, 1)]
 
     assert len({seed for loader in loaders * 2 for seed in loader}) == 4
+
+
+def test_leaving_a_loop_early_ends_spawned_workers_cleanly(ljspeech, capfd):
+    data = TTSDataset(ljspeech.url, batch_size=32, sampling=Sampling(steps_per_epoch=50))
+
+    for _ in range(3):
+        next(iter(TTSLoader(data, num_workers=2, multiprocessing_context="spawn")))
+
+    assert "terminate called" not in capfd.readouterr().err

@@ -17,7 +17,7 @@ from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
 from ttsstream.recipe.load import dotted
-from ttsstream.sharing import Noticeboard, Shared, release_freed_memory
+from ttsstream.sharing import Noticeboard, Shared, release_freed_memory, settle_worker
 from ttsstream.source import Source
 from ttsstream.storage.store import Storage, Store
 
@@ -128,10 +128,13 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         return self._plan.steps * self._plan.options.accumulation
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        # A new worker has its own copy of the position, from the moment of `iter()`. A persistent one's is stale.
-        stale = get_worker_info() is not None and self._iterated_in == os.getpid()
+        if get_worker_info() is None:
+            return _Batches(self, self._position)
+        if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
+            return _Batches(self, self._board.read())
         self._iterated_in = os.getpid()
-        return _Batches(self, self._board.read() if stale else self._position)
+        settle_worker()
+        return _Batches(self, self._position)
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_group()  # a spawned worker has no process group to ask

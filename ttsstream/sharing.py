@@ -1,7 +1,10 @@
 """Memory between a dataset and its copies in a DataLoader's workers: one index for all, and a way to reach them."""
 
+import atexit
 import ctypes
+import gc
 import pickle
+import threading
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -19,6 +22,19 @@ def release_freed_memory() -> None:
     """Planning frees large arrays, which glibc would keep in every worker's heap for the whole epoch."""
     with suppress(AttributeError, OSError, TypeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def settle_worker() -> None:
+    """Call once in each DataLoader worker."""
+    gc.freeze()  # a full collection would write to, and so copy, every object inherited from the parent
+    atexit.register(_finish_sending)
+
+
+def _finish_sending() -> None:
+    """A spawned worker aborts if Python shuts down while its queue's thread is moving a batch to shared memory."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(timeout=1)
 
 
 class Shared(Generic[Value]):

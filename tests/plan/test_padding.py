@@ -130,10 +130,13 @@ def test_the_order_is_pinned(options, expected):
     """Saved states rely on the order, so it may never change. The index here owes nothing to NumPy's generators."""
     index = made_up_index(np.ones(60_000))
     index["idx"], index["shard"] = np.arange(len(index)), 0
-    index["samples"] = 20_000 + (index["idx"] // 24 * 7919) % 200_000
+    index["samples"] = 20_000 + (np.arange(len(index)) // 24 * 7919) % 200_000
     index["offset"] = np.cumsum(index["size"]) - index["size"]
 
-    assert xxhash.xxh64_hexdigest(np.concatenate(epoch(plan_for(index, **options), 3))["idx"].tobytes()) == expected
+    assert (
+        xxhash.xxh64_hexdigest(np.concatenate(epoch(plan_for(index, **options), 3))["idx"].astype("<i8").tobytes())
+        == expected
+    )
 
 
 def weighted_plan(rare, rate):

@@ -12,7 +12,7 @@ LABELS = {"corpus": "corpora", "speaker": "speakers", "emotion": "emotions", "la
 
 RECORD = np.dtype(
     [
-        ("idx", "<i8"),
+        ("idx", "<i4"),
         ("split", "i1"),
         ("corpus", "<i2"),
         ("speaker", "<i4"),

@@ -53,16 +53,16 @@ class Plan:
     def batches(self, start: Position, rank: int, first: int = 0, stride: int = 1) -> Iterator[PlannedBatch]:
         """Yield every `stride`th of the rank's batches in the rest of the epoch, from the `first` on."""
         accumulation = self.options.accumulation
-        numbers = np.arange(start.micro_step + first, start.micro_step + self.batches_left(start), stride)
-        steps, slots = numbers // accumulation, numbers % accumulation * self.options.world_size + rank
         sweep, done = self._locate(start)
-        steps += done
+        end = start.micro_step + self.batches_left(start)
+        steps, slots = np.divmod(np.arange(start.micro_step + first, end, stride), accumulation)
+        steps, slots = steps + done, slots * self.options.world_size + rank
         while len(steps):
             here = steps < sweep.steps
             rows, bounds, valid, edges = sweep.slices(steps[here], slots[here])
+            steps, slots = steps[~here] - sweep.steps, slots[~here]
             for i in range(len(valid)):
                 yield self._planned(rows[bounds[i] : bounds[i + 1]], int(valid[i]), sweep.number, edges[i])
-            steps, slots = steps[~here] - sweep.steps, slots[~here]
             sweep = self._sweep(self._sizing, sweep.number + 1)
 
     def batches_left(self, position: Position) -> int:
