@@ -59,8 +59,7 @@ class _Progress:
                     f"{start.epoch} without having finished that one, so utterances are repeated or passed over. "
                     "Take the epoch from loader.epoch; with Lightning, see its section in docs/trainers.md."
                 )
-        if restored:
-            self._restored = start if self._resuming or start.origin else plan.adopt(restored)
+        self._restored = start if self._resuming or start.origin else None
         self._move_to(start)
         return start
 
