@@ -10,7 +10,7 @@ demo: .venv/.package
 	$(BIN)/python -m examples.demo
 
 test: .venv/.development s3-server
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.development
 	$(BIN)/ruff check .
