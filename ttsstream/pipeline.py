@@ -78,7 +78,7 @@ class Pipeline:
         if recipe.mel.noise:
             generator = np.random.default_rng(key_of("noise", self.options.seed, sweep, idx))
             mel += np.float32(recipe.mel.noise) * generator.standard_normal(mel.shape, np.float32)
-        tokens = self._tokens(sample, key_of("tokenizer", self.options.seed, sweep, idx))
+        tokens = self._tokens(sample, sweep, idx)
         hertz, p_voiced = sample.pitch
         speaker = self.frontend.statistics[details["speaker"]]
         in_hertz = recipe.speakers.f0_stats == "hz"
@@ -107,9 +107,10 @@ class Pipeline:
             prior=alignment_prior(mel.shape[1], len(tokens), recipe.prior),
         )
 
-    def _tokens(self, sample: Sample, key: int) -> NDArray[np.int64]:
+    def _tokens(self, sample: Sample, sweep: int, idx: int) -> NDArray[np.int64]:
         if self.tokenizer is None:
             return np.array(self.frontend._ids(sample.details["cleaned"]), np.int64)
+        key = key_of("tokenizer", self.options.seed, sweep, idx)
         random.seed(key)
         np.random.seed(divmod(key, 2**32))
         torch.default_generator.manual_seed(key)

@@ -10,6 +10,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ttsstream.batch.utterance import Utterance
 from ttsstream.errors import SettingsError
+from ttsstream.plan.sizing import round_up
 
 
 class Batch(dict[str, Any]):
@@ -73,6 +74,6 @@ def collate(utterances: Sequence[Utterance], valid: int, frames: int, tokens: in
 def _zeros(rows: int, shapes: dict[str, tuple[int, ...]], dtype: type[np.generic]) -> dict[str, torch.Tensor]:
     """Return tensors that are views of one buffer: a worker pays for each buffer that it sends."""
     sizes = {name: rows * math.prod(shape) for name, shape in shapes.items()}
-    room = [-(-size // 16) * 16 for size in sizes.values()]  # keeps every tensor aligned
+    room = [round_up(size, 16) for size in sizes.values()]  # keeps every tensor aligned
     parts = torch.from_numpy(np.zeros(sum(room), dtype)).split(room)
     return {name: part[: sizes[name]].view(rows, *shapes[name]) for name, part in zip(shapes, parts, strict=True)}

@@ -54,11 +54,12 @@ class Buckets:
         bucket_of_length = np.searchsorted(self.edges, np.arange(len(population.histogram))).astype(np.uint8)
         buckets = bucket_of_length[population.frames]
         starts = _run_starts(follows_on_disk(index) & (buckets == np.roll(buckets, 1)), run_length)
-        by_bucket = np.argsort(buckets[starts], kind="stable")
+        run_buckets = buckets[starts]
+        by_bucket = np.argsort(run_buckets, kind="stable")
         self.row_type = np.min_scalar_type(len(index))
         self._run_starts = starts[by_bucket].astype(self.row_type)
         self._run_lengths = np.diff(starts, append=len(index))[by_bucket].astype(np.uint8)
-        self._bounds = np.r_[0, np.cumsum(np.bincount(buckets[starts], minlength=len(self.edges)))]
+        self._bounds = np.r_[0, np.cumsum(np.bincount(run_buckets, minlength=len(self.edges)))]
 
     def queue(self, bucket: int, sweep: int) -> Integers:
         """Return the bucket's rows in the order in which that sweep through the data takes them."""
