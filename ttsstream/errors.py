@@ -5,6 +5,8 @@ Each takes its message alone, because a DataLoader rebuilds a worker's exception
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class TTSStreamError(Exception):
@@ -43,3 +45,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     lowered = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(name.lower(), lowered, n=1)
     return (f"Did you mean {lowered[nearest[0]]!r}? " if nearest else "") + f"Choose from {some(choices, 12)}."
+
+
+def import_extra(module: str, extra: str, purpose: str) -> Any:
+    """Import what one of the package's extras provides, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SettingsError(
+            f"{purpose} needs the extra `{extra}` ({error}). In a clone of ttsstream, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,11 +1,12 @@
 """The files under one URL. Every byte that is read or written passes through here."""
 
+import errno
 import os
 import re
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,36 @@ class Store:
             else:
                 file_system.pipe_file(path, content)
 
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a file unless it exists, and tell whether it holds this content now. Of two callers, one wins."""
+        file_system, path = self._file_system(), f"{self._root}/{name}"
+        with self._explained("write", name):
+            try:
+                if isinstance(file_system, LocalFileSystem):
+                    _write_and_rename(Path(path), content, replace=False)
+                else:
+                    file_system.pipe_file(path, content, mode="create")
+                return True
+            except OSError as error:
+                if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:  # servers differ
+                    raise
+        return self.read(name) == content  # a retry can lose to its own first try
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
+        with self._explained("list", folder):
+            try:
+                entries = self._file_system().ls(f"{self._root}/{folder}", detail=True)
+            except FileNotFoundError:
+                return {}
+        files = (entry for entry in entries if entry["type"] == "file")
+        return {f"{folder}/{entry['name'].rpartition('/')[2]}": entry["size"] for entry in files}
+
+    def remove(self, name: str) -> None:
+        """Delete a file, if it is there."""
+        with self._explained("delete", name), suppress(FileNotFoundError):
+            self._file_system().rm_file(f"{self._root}/{name}")
+
     def _file_system(self) -> fsspec.AbstractFileSystem:
         # A connection must not cross a fork.
         if os.getpid() not in self._open:
@@ -101,7 +132,7 @@ class Store:
             raise StorageError(f"{place}: {str(error).rstrip('.') or type(error).__name__}. {cure}") from error
 
 
-def _write_and_rename(target: Path, content: bytes | Path) -> None:
+def _write_and_rename(target: Path, content: bytes | Path, *, replace: bool = True) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -111,6 +142,12 @@ def _write_and_rename(target: Path, content: bytes | Path) -> None:
             temporary.write_bytes(content)
         with temporary.open("rb") as file:
             os.fsync(file.fileno())  # or a power cut could leave a manifest without its shards
+        if not replace:
+            try:
+                return os.link(temporary, target)  # fails if the target exists, where a rename would not
+            except OSError:  # also on a file system without links, which can only look first
+                if target.exists():
+                    raise FileExistsError(target) from None
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The reference trainer: a compact FastPitch."""
