@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, encode_table
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
-from ttsstream.text.characters import symbol_table
+from ttsstream.text.symbols import PAD, extended
 from ttsstream_shard.statistics import Tally
 from ttsstream_shard.write import GROUP_SIZE
 
@@ -57,14 +58,14 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = ()) -> Non
     index_file, index_bytes = encode_table("index", pa.table({name: index[name] for name in COLUMNS}))
     tally, ids = Tally(), {"one": 0}
     tally.add(("one", "one"), "train", np.ones((6, 3)))
-    labels = dict.fromkeys(("speakers", "emotions", "languages", "corpora", "speaker_emotions"), ids)
+    labels: dict[str, Any] = dict.fromkeys(("speakers", "emotions", "languages", "corpora", "speaker_emotions"), ids)
     amount = Amount(utterances=len(index), seconds=index["samples"].sum() / RECIPE.audio.sample_rate)
     manifest = Manifest(
         recipe=RECIPE,
         shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
         index=index_file,
         catalog=encode_table("catalog", CATALOG_SCHEMA.empty_table())[0],
-        tables=Tables(**labels, speaker_stride=1, symbols=symbol_table([TEXT])),
+        tables=Tables(**labels, speaker_stride=1, symbols=extended([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),
         provenance={},

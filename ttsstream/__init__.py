@@ -7,17 +7,23 @@ from ttsstream.errors import DataError, SettingsError, StateError, StorageError,
 
 if TYPE_CHECKING:
     from ttsstream.dataset import TTSDataset
-    from ttsstream.frontend import Frontend
+    from ttsstream.front.frontend import Frontend
     from ttsstream.loader import TTSLoader
     from ttsstream.plan.options import Sampling, Shapes
+    from ttsstream.prompts import PromptDataset
+    from ttsstream.stages import Stages
     from ttsstream.storage.store import Storage
+    from ttsstream.user_code import Hooks
 
 __all__ = [
     "DataError",
     "Frontend",
+    "Hooks",
+    "PromptDataset",
     "Sampling",
     "SettingsError",
     "Shapes",
+    "Stages",
     "StateError",
     "Storage",
     "StorageError",
@@ -28,9 +34,12 @@ __all__ = [
 
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
-    "Frontend": "frontend",
+    "Frontend": "front.frontend",
+    "Hooks": "user_code",
+    "PromptDataset": "prompts",
     "Sampling": "plan.options",
     "Shapes": "plan.options",
+    "Stages": "stages",
     "Storage": "storage.store",
     "TTSDataset": "dataset",
     "TTSLoader": "loader",

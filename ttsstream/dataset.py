@@ -10,16 +10,20 @@ from typing import Any
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from ttsstream.batch.layouts import Layout, plain
 from ttsstream.errors import MissingFileError, SettingsError, StateError
-from ttsstream.frontend import Frontend, frontend_for
-from ttsstream.pipeline import Pipeline, Tokenizer
+from ttsstream.features.augment import praat
+from ttsstream.front.build import check_compatible, inherited_settings
+from ttsstream.front.frontend import Frontend
+from ttsstream.pipeline import Pipeline
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
-from ttsstream.recipe.load import dotted
+from ttsstream.recipe.load import dotted, overridden
 from ttsstream.sharing import Noticeboard, Shared, release_freed_memory, settle_worker
 from ttsstream.source import Source
 from ttsstream.storage.store import Storage, Store
+from ttsstream.user_code import Hooks, Tokenizer, UserCode
 
 PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
 
@@ -28,11 +32,12 @@ PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at o
 class _Opened:
     source: Source
     frontend: Frontend
+    layout: Layout
     plan: Plan
     settings: dict[str, str]  # as a state records them
 
 
-class TTSDataset(IterableDataset[dict[str, Any]]):
+class TTSDataset(IterableDataset[Any]):
     """Streams padded batches from a dataset that `ttsstream-shard` wrote. docs/loading.md explains each argument.
 
     `batch_size` (utterances) and `max_frames` (padded mel frames) are per rank and micro-step; give either or both.
@@ -53,12 +58,16 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         rank: int | None = None,
         world_size: int | None = None,
         overrides: Mapping[str, Any] | None = None,
+        layout: str = "radmmm",
+        frontend: Frontend | None = None,
         tokenizer: Tokenizer | None = None,
+        hooks: Hooks | None = None,
         sampling: Sampling | None = None,
         shapes: Shapes | None = None,
         storage: Storage | None = None,
     ) -> None:
-        for group, kind in ((sampling, Sampling), (shapes, Shapes), (storage, Storage)):
+        groups = (frontend, Frontend), (hooks, Hooks), (sampling, Sampling), (shapes, Shapes), (storage, Storage)
+        for group, kind in groups:
             if not isinstance(group, kind | None):
                 raise SettingsError(
                     f"{kind.__name__.lower()} is a {type(group).__name__}. Give a {kind.__name__}(...)."
@@ -76,8 +85,8 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
             sampling=sampling or Sampling(),
             shapes=shapes or Shapes(),
         )
-        _check_tokenizer(tokenizer, options.shapes)
-        self._split, self._overrides, self._tokenizer = split, dict(overrides or {}), tokenizer
+        self._split, self._overrides, self._user = split, dotted(overrides or {}), UserCode(tokenizer, hooks)
+        self._layout, self._earlier = layout, frontend
         self._pinned = version is not None
         self._shared = Shared(self._open(Source.open(Store(url, storage), version), options))
         self._position = Position()
@@ -112,10 +121,10 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         """Every (utterances, frames, tokens) that a batch can have under `Shapes.max_shapes`; else nothing."""
         return self._plan.shapes
 
-    def largest_batch(self) -> dict[str, Any]:
+    def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
         [batch] = self._pipeline.run([self._plan.largest_batch()])
-        return dict(batch)
+        return plain(batch)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next iteration gives. It reaches persistent workers too."""
@@ -127,7 +136,7 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         """The batches in a whole epoch, the same on every rank."""
         return self._plan.steps * self._plan.options.accumulation
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Any]:
         if get_worker_info() is None:
             return _Batches(self, self._position)
         if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
@@ -147,15 +156,25 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
 
     @property
     def _pipeline(self) -> Pipeline:
-        return Pipeline(self._shared.value.source, self.frontend, self._plan.options, self._tokenizer)
+        options, opened = self._plan.options, self._shared.value
+        return Pipeline(opened.source, opened.frontend, options, self._user, opened.layout)
 
     def _open(self, source: Source, options: PlanOptions) -> _Opened:
-        selection = source.select(self._split, self._overrides)
-        if options.shapes.max_tokens and self._tokenizer is None:
-            source.check_tokens(selection, options.shapes.max_tokens)
-        frontend = frontend_for(source.manifest, selection.recipe, "speakers.stats" in dotted(self._overrides))
-        settings = describe_settings(self._split, selection.recipe.select, options)
-        return _Opened(source, frontend, source.plan(selection, options), settings)
+        if self._earlier:
+            check_compatible(self._earlier, overridden(source.manifest.recipe, self._overrides))
+        selection = source.select(self._split, inherited_settings(self._earlier) | self._overrides)
+        recipe, shapes = selection.recipe, options.shapes
+        layout = Layout(self._layout, recipe, self._user.pad)
+        if recipe.augment.changes:
+            praat()  # a missing extra shows now, not in a worker
+        own_tokens = self._user.tokenizer is not None
+        if shapes.max_shapes and not shapes.max_tokens:
+            _check_counts_known(own_tokens or recipe.text.phoneme_share < 1 or "text.symbols" in self._overrides)
+        if shapes.max_tokens and not own_tokens:
+            source.check_tokens(selection, shapes.max_tokens)
+        frontend = source.frontend(recipe, self._overrides, self._earlier)
+        settings = describe_settings(self._split, recipe, options)
+        return _Opened(source, frontend, layout, source.plan(selection, options), settings)
 
     def _follow_group(self) -> None:
         """Lightning starts its process group after the user has built the dataset."""
@@ -201,16 +220,16 @@ class TTSDataset(IterableDataset[dict[str, Any]]):
         return position
 
 
-class _Batches(Iterator[dict[str, Any]]):
+class _Batches(Iterator[Any]):
     """One worker's share of an epoch. Its state is for torchdata's StatefulDataLoader, which asks each worker."""
 
     def __init__(self, data: TTSDataset, start: Position) -> None:
         worker = get_worker_info()
         self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
         self._data, self._start, self._taken = data, data._plan.adopt(start), 0
-        self._batches: Iterator[dict[str, Any]] | None = None
+        self._batches: Iterator[Any] | None = None
 
-    def __next__(self) -> dict[str, Any]:
+    def __next__(self) -> Any:
         if self._batches is None:
             first = self._worker + self._taken * self._workers
             self._batches = _stream(self._data, self._start, first, self._workers)
@@ -231,7 +250,7 @@ class _Batches(Iterator[dict[str, Any]]):
         self._start, self._taken, self._batches = start, state["taken"], None
 
 
-def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Iterator[dict[str, Any]]:
+def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Iterator[Any]:
     plan, board = data._plan, data._board
     if data._rank is None:
         raise SettingsError(
@@ -274,13 +293,9 @@ def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int 
     return rank, world_size
 
 
-def _check_tokenizer(tokenizer: Tokenizer | None, shapes: Shapes) -> None:
-    if tokenizer is None:
-        return
-    if not callable(tokenizer) and not hasattr(tokenizer, "encode_text"):
-        raise SettingsError(f"tokenizer is {tokenizer!r:.80}. Give a callable on text, or an object with encode_text.")
-    if shapes.max_shapes and not shapes.max_tokens:
+def _check_counts_known(tokens_vary: bool) -> None:
+    if tokens_vary:
         raise SettingsError(
-            "Fixed shapes need the length of the longest text, and the index does not know an injected tokenizer's "
-            "counts. State it: Shapes(max_shapes=..., max_tokens=N)."
+            "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
+            "tokenizer, of mixed phonemes or of another symbol table. State it: Shapes(max_shapes=..., max_tokens=N)."
         )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
+from ttsstream.batch.layouts import plain
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.plan.hashing import key_of
@@ -84,7 +85,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, stacklevel=4)  # the trainer's loop
 
 
-class TTSLoader(DataLoader[dict[str, Any]]):
+class TTSLoader(DataLoader[Any]):
     """A DataLoader over a TTSDataset that moves from epoch to epoch by itself, and resumes on any layout.
 
     It takes DataLoader's keyword arguments, except those that choose or order the batches.
@@ -100,7 +101,7 @@ class TTSLoader(DataLoader[dict[str, Any]]):
                 raise SettingsError(f"TTSLoader takes no {name}: the TTSDataset plans the batches. Set it up there.")
         if not options.get("in_order", True):
             raise SettingsError("TTSLoader counts batches in their planned order. Leave in_order=False out.")
-        options["collate_fn"] = options.get("collate_fn") or dict
+        options["collate_fn"] = options.get("collate_fn") or plain
         # With a generator of its own, starting an iteration does not draw from the trainer's.
         self._own_generator = torch.Generator()
         options["generator"] = options.get("generator") or self._own_generator
@@ -126,7 +127,7 @@ class TTSLoader(DataLoader[dict[str, Any]]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._progress.restore(state)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
         data, progress = self.dataset, self._progress
         start = progress.begin()

@@ -1,8 +1,9 @@
 """A published version of a dataset, opened for reading, and the plan for a selection of it."""
 
+import hashlib
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from ttsstream.errors import DataError, MissingFileError, SettingsError, some
 from ttsstream.format.columns import LABELS, Index
 from ttsstream.format.manifest import LATEST, VERSION_PATTERN, Manifest, decode_manifest, version_path
 from ttsstream.format.tables import decode_catalog, decode_index
+from ttsstream.front.build import frontend_for
+from ttsstream.front.frontend import Frontend
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
@@ -63,6 +66,17 @@ class Source:
         name = self.manifest.catalog.name
         return decode_catalog(self.store.read(name), self.manifest, self.store.url_of(name), columns)
 
+    def lexicon(self) -> bytes | None:
+        if not (entry := self.manifest.lexicon):
+            return None
+        data = self.store.read(entry.name)
+        if hashlib.sha256(data).hexdigest() != entry.sha256:
+            raise DataError(f"{self.store.url_of(entry.name)} is damaged. Restore it from a copy.")
+        return data
+
+    def frontend(self, recipe: Recipe, overridden: Collection[str] = (), earlier: Frontend | None = None) -> Frontend:
+        return frontend_for(self.manifest, recipe, overridden, self.lexicon(), earlier)
+
     def look_up(self, idx: Sequence[int], *columns: str) -> list[dict[str, Any]]:
         """Return these utterances' catalog entries, in the order asked for."""
         catalog = self.catalog("idx", *columns)
@@ -72,18 +86,20 @@ class Source:
 
     def select(self, split: str, overrides: Mapping[str, Any]) -> Selection:
         recipe = overridden(self.manifest.recipe, overrides)
-        return Selection(recipe, *select(self.index(), self.manifest.tables, recipe, split, self._find_keys))
+        index = self.index()
+        index["tokens"] += recipe.text.end_tokens - self.manifest.recipe.text.end_tokens
+        return Selection(recipe, *select(index, self.manifest.tables, recipe, split, self._find_keys))
 
     def plan(self, selection: Selection, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
         index, recipe, shapes = selection.index, selection.recipe, options.shapes
+        frames = recipe.planned_frames(index["samples"])
         if options.max_frames and (
-            too_long := self._over(
-                index, round_up(recipe.frames(index["samples"]), shapes.frame_multiple), options.max_frames, "frames"
-            )
+            too_long := self._over(index, round_up(frames, shapes.frame_multiple), options.max_frames, "frames")
         ):
             room = options.max_frames // shapes.frame_multiple * shapes.frame_multiple
-            seconds = (room * recipe.mel.hop_length - 1) * 100 // recipe.audio.sample_rate / 100
+            samples = (room * recipe.mel.hop_length - 1) / recipe.augment.stretch
+            seconds = samples * 100 // recipe.audio.sample_rate / 100
             raise SettingsError(
                 f"max_frames is {options.max_frames:,}, but {too_long}. "
                 f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'

@@ -1,4 +1,4 @@
-"""Pads utterances into RAD-MMM's batch."""
+"""Pads utterances into RAD-MMM's batch, from which the other layouts are taken."""
 
 import math
 from collections.abc import Sequence
@@ -6,34 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ttsstream.batch.utterance import Utterance
-from ttsstream.errors import SettingsError
+from ttsstream.errors import DataError
 from ttsstream.plan.sizing import round_up
 
-
-class Batch(dict[str, Any]):
-    """A dict whose type tells a DataLoader that it is a whole batch already."""
-
-
-def _keep_whole(batches: list[Batch], **_: Any) -> dict[str, Any]:
-    """Make a forgotten `batch_size=None` harmless: DataLoader's default of 1 would add an axis to every tensor."""
-    if len(batches) > 1:
-        raise SettingsError(
-            f"The DataLoader tried to stack {len(batches)} batches, but a TTSDataset yields whole batches. "
-            "Give batch_size to the TTSDataset, and batch_size=None to the DataLoader."
-        )
-    return dict(batches[0])
+OPTIONAL = ("attn_prior", "f0", "voiced_mask", "p_voiced", "energy_avg")  # None when the recipe turns them off
+EXTRA_TYPES = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float32}
 
 
-default_collate_fn_map[Batch] = _keep_whole
-
-
-def collate(utterances: Sequence[Utterance], valid: int, frames: int, tokens: int) -> Batch:
-    """Sort by token count, longest first, and pad with zeros. The utterances after the first `valid` are fillers."""
-    order = sorted(range(len(utterances)), key=lambda i: -len(utterances[i].tokens))
-    rows, first = [utterances[i] for i in order], utterances[0]
+def pad(rows: Sequence[Utterance], frames: int, tokens: int, samples: int | None) -> dict[str, Any]:
+    """Pad with zeros on the right. The audio is left out unless `samples` gives its length."""
+    first = rows[0]
     integers = {
         "input_lengths": [len(row.tokens) for row in rows],
         "output_lengths": [row.mel.shape[1] for row in rows],
@@ -45,6 +29,8 @@ def collate(utterances: Sequence[Utterance], valid: int, frames: int, tokens: in
     float_shapes |= dict.fromkeys(first.contours, (frames,)) | dict.fromkeys(first.statistics, ())
     if first.prior is not None:
         float_shapes["attn_prior"] = (frames, tokens)
+    if samples:
+        float_shapes["audio"], integers["audio_lengths"] = (1, samples), [len(row.audio) for row in rows]
     tensors = _zeros(len(rows), float_shapes, np.float32)
     tensors |= _zeros(len(rows), {"text": (tokens,)} | dict.fromkeys(integers, ()), np.int64)
 
@@ -61,14 +47,37 @@ def collate(utterances: Sequence[Utterance], valid: int, frames: int, tokens: in
             arrays[name][i, :length] = contour
         if row.prior is not None:
             arrays["attn_prior"][i, :length, : len(row.tokens)] = row.prior
-    return Batch(
-        {"attn_prior": None} | tensors,
-        valid=torch.tensor([i < valid for i in order]),
-        keys=[row.key for row in rows],
+        if samples:
+            arrays["audio"][i, 0, : len(row.audio)] = row.audio
+    return dict(
+        dict.fromkeys(OPTIONAL) | tensors,
         text_raw=[row.text_raw for row in rows],
         language=[row.language for row in rows],
         audiopaths=[row.audiopath for row in rows],
     )
+
+
+def pad_extras(rows: Sequence[Utterance]) -> dict[str, Any]:
+    """Return the user's columns: text as lists, and arrays padded on every axis, with each row's own shape."""
+    extras: dict[str, Any] = {}
+    for name in sorted({name for row in rows for name in row.extras}):
+        values: list[Any] = [row.extras.get(name) for row in rows]
+        kinds = ["text" if isinstance(v, str) else "nothing" if v is None else f"{v.ndim} axes" for v in values]
+        if other := next((i for i, kind in enumerate(kinds) if kind != kinds[0]), None):
+            raise DataError(
+                f"The column {name} has {kinds[0]} for {rows[0].key} but {kinds[other]} for {rows[other].key}. "
+                "Give it the same kind of value in every row."
+            )
+        if kinds[0] == "text":
+            extras[name] = values
+            continue
+        shapes = np.array([value.shape for value in values], np.int64)
+        padded = np.zeros((len(rows), *shapes.max(axis=0)), EXTRA_TYPES[np.result_type(*values).kind])
+        for i, value in enumerate(values):
+            corner: Any = (i, *map(slice, value.shape))
+            padded[corner] = value
+        extras |= {name: torch.from_numpy(padded), f"{name}_shape": torch.from_numpy(shapes)}
+    return extras
 
 
 def _zeros(rows: int, shapes: dict[str, tuple[int, ...]], dtype: type[np.generic]) -> dict[str, torch.Tensor]:

@@ -10,41 +10,46 @@ from ttsstream.features.jit import kernel
 from ttsstream.recipe.model import Mel
 
 BLOCK_FRAMES = 64
-FLOOR = 1e-5
 
 
 def log_mel(audio: NDArray[np.float32], sample_rate: int, settings: Mel) -> NDArray[np.float32]:
-    """Return ln max(mel magnitude, 1e-5) as [n_mels, 1 + samples // hop_length], for audio in [-1, 1].
+    """Return the compressed mel spectrogram as [n_mels, 1 + samples // hop_length], for audio in [-1, 1].
 
-    Frames are centred, with reflected edges and a periodic Hann window, as in librosa's `melspectrogram`.
+    Frames are centred and have a Hann window, as in librosa's `melspectrogram`.
     """
     window, bank, first_bins, last_bins = _tables(sample_rate, settings)
-    padded = np.pad(audio, settings.n_fft // 2, mode="reflect")
+    padded = np.pad(audio, settings.n_fft // 2, mode="reflect" if settings.padding == "reflect" else "constant")
     mel = np.zeros((settings.n_mels, 1 + len(audio) // settings.hop_length), np.float32)
     block = np.empty((BLOCK_FRAMES, settings.n_fft), np.float32)
     for start in range(0, mel.shape[1], BLOCK_FRAMES):
         frames = block[: mel.shape[1] - start]
         _cut_frames(padded[start * settings.hop_length :], settings.hop_length, window, frames)
-        _add_bands(scipy.fft.rfft(frames).view(np.float32), bank, first_bins, last_bins, mel, start)
-    np.log(np.maximum(mel, np.float32(FLOOR), out=mel), out=mel)
+        spectrum = scipy.fft.rfft(frames).view(np.float32)
+        _add_bands(spectrum, settings.power == 2, bank, first_bins, last_bins, mel, start)
+    if settings.compression == "log":
+        np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
+    elif settings.compression == "log1p":
+        np.log1p(mel, out=mel)
     return mel
 
 
 def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
-    """Return Slaney's triangular filters of equal area, as [n_mels, n_fft // 2 + 1].
+    """Return the triangular filters, as [n_mels, n_fft // 2 + 1].
 
     This equals `librosa.filters.mel`, whose import alone would cost each worker two seconds.
     """
-    # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above.
-    log_step = np.log(6.4) / 27
     ends = np.array([settings.fmin, settings.fmax or sample_rate / 2])
-    low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / log_step
-    mels = np.linspace(low, high, settings.n_mels + 2)
-    corners = np.minimum(mels, 15) / 0.015 * np.exp(log_step * np.maximum(mels - 15, 0))
+    if settings.scale == "htk":
+        corners = np.geomspace(700 + ends[0], 700 + ends[1], settings.n_mels + 2) - 700
+    else:  # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above
+        log_step = np.log(6.4) / 27
+        low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / log_step
+        mels = np.linspace(low, high, settings.n_mels + 2)
+        corners = np.minimum(mels, 15) / 0.015 * np.exp(log_step * np.maximum(mels - 15, 0))
     left, peak, right = corners[:-2, None], corners[1:-1, None], corners[2:, None]
     hertz = np.fft.rfftfreq(settings.n_fft, 1 / sample_rate)
     triangles = np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)).clip(min=0)
-    return np.asarray(triangles * 2 / (right - left), np.float32)
+    return np.asarray(triangles * 2 / (right - left) if settings.norm == "slaney" else triangles, np.float32)
 
 
 @lru_cache(maxsize=8)
@@ -54,7 +59,8 @@ def _tables(
     """Return the window, the filterbank, and the first and last bin that each filter touches."""
     window = np.zeros(settings.n_fft, np.float32)
     margin = (settings.n_fft - settings.win_length) // 2
-    window[margin : margin + settings.win_length] = np.hanning(settings.win_length + 1)[:-1]
+    hann = np.hanning(settings.win_length + (settings.window == "periodic"))
+    window[margin : margin + settings.win_length] = hann[: settings.win_length]
     bank = filterbank(sample_rate, settings)
     first_bins = (bank > 0).argmax(axis=1)
     return window, bank, first_bins, first_bins + (bank > 0).sum(axis=1) - 1
@@ -71,6 +77,7 @@ def _cut_frames(audio: NDArray[np.float32], hop: int, window: NDArray[np.float32
 @kernel
 def _add_bands(
     spectrum: NDArray[np.float32],
+    squared: bool,
     bank: NDArray[np.float32],
     first_bins: NDArray[np.intp],
     last_bins: NDArray[np.intp],
@@ -88,6 +95,8 @@ def _add_bands(
             column[k] = np.sqrt(pairs[2 * k] * pairs[2 * k] + pairs[2 * k + 1] * pairs[2 * k + 1])
         for k in range(bins):
             magnitudes[k, t] = column[k]
+    if squared:
+        magnitudes *= magnitudes
     for band in range(len(bank)):
         total = mel[band, start : start + frames]
         for k in range(first_bins[band], last_bins[band] + 1):

@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from ttsstream.errors import DataError
 from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import Recipe, Section
+from ttsstream.recipe.model import Id, Recipe, Section
 
 FORMAT_VERSION = 1
 LATEST = "manifest.json"
@@ -17,11 +17,11 @@ REJECTED = "rejected.jsonl"
 VERSION_PATTERN = r"[0-9a-f]{16}"
 
 Natural = Annotated[int, Field(ge=0)]
-Ids = dict[str, Annotated[int, Field(ge=0, lt=2**24)]]
+Ids = dict[str, Id]
 
 
 class File(Section):
-    name: str = Field(pattern=r"^(shards/)?[0-9a-z-]+\.(tar|parquet)$")
+    name: str = Field(pattern=r"^(shards/)?[0-9a-z-]+\.(tar|parquet|gz)$")
     bytes: Natural
     sha256: str
 
@@ -39,7 +39,9 @@ class Tables(Section):
     corpora: Ids
     speaker_emotions: Ids
     speaker_stride: Natural
+    speaker_emotion_stride: Natural | None = None  # None is the size of that table
     symbols: tuple[str, ...]
+    dropped_symbols: dict[str, Natural] = Field(default_factory=dict)  # how often the texts have what `symbols` lacks
 
 
 class Amount(Section):
@@ -60,10 +62,15 @@ class Manifest(Section):
     shards: tuple[Shard, ...]
     index: File
     catalog: File
+    lexicon: File | None = None
     tables: Tables
     statistics: Statistics
     totals: Totals
     provenance: dict[str, Any]
+
+
+def speaker_emotion(speaker: str, emotion: str) -> str:
+    return f"{speaker}-{emotion}"
 
 
 def version_path(version: str) -> str:

@@ -3,7 +3,7 @@
 import io
 import json
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,14 +23,7 @@ class Sample:
     pitch: NDArray[np.float32]  # [2, frames]: Hz with 0 for unvoiced, and the probability of voicing
     text: str  # as written
     details: dict[str, Any]  # KEY.json
-
-    @property
-    def waveform(self) -> NDArray[np.float32]:
-        return to_float(self.audio)
-
-
-def to_float(audio: NDArray[np.int16]) -> NDArray[np.float32]:
-    return np.multiply(audio, 1 / 32768, dtype=np.float32)
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)  # the user's own columns, as KEY.NAME.npy
 
 
 def checksum(data: bytes | memoryview) -> int:
@@ -39,18 +32,18 @@ def checksum(data: bytes | memoryview) -> int:
 
 def encode_sample(sample: Sample, codec: str) -> bytes:
     """Return the members with their headers and padding. They hold no time or owner, so the bytes repeat."""
-    audio, pitch = io.BytesIO(), io.BytesIO()
+    audio = io.BytesIO()
     soundfile.write(audio, sample.audio, sample.details["sample_rate"], "PCM_16", format=codec)
-    np.lib.format.write_array(pitch, np.ascontiguousarray(sample.pitch, "<f4"), version=(1, 0))
     members = {
-        "f0.npy": pitch.getvalue(),
+        "f0.npy": _npy(np.ascontiguousarray(sample.pitch, "<f4")),
         "json": json.dumps(sample.details, ensure_ascii=False, sort_keys=True).encode(),
         "txt": sample.text.encode(),
         codec: audio.getvalue(),
     }
+    members |= {f"{name}.npy": _npy(array) for name, array in sorted(sample.arrays.items())}
     parts = []
-    for field, content in members.items():
-        header = tarfile.TarInfo(f"{sample.key}.{field}")
+    for name, content in members.items():
+        header = tarfile.TarInfo(f"{sample.key}.{name}")
         header.size = len(content)
         parts += [header.tobuf(tarfile.USTAR_FORMAT), content, bytes(-len(content) % BLOCK)]
     return b"".join(parts)
@@ -60,16 +53,33 @@ def decode_sample(data: memoryview) -> Sample:
     """Read what `encode_sample` wrote, without copying the audio. Check the checksum first."""
     members, key, at = {}, "", 0
     while at < len(data):  # by hand, because tarfile would take longer than the utterance's prior and f0 together
-        key, _, field = bytes(data[at : at + 100]).rstrip(b"\0").decode().partition(".")
+        key, _, name = bytes(data[at : at + 100]).rstrip(b"\0").decode().partition(".")
         size = int(bytes(data[at + 124 : at + 135]), 8)
         if size < 0:
             raise ValueError("a member has a negative size")
-        members[field] = data[at + BLOCK : at + BLOCK + size]
+        members[name] = data[at + BLOCK : at + BLOCK + size]
         at += BLOCK + size + -size % BLOCK
     if "wav" in members:
         audio = np.frombuffer(members["wav"], "<i2", offset=WAV_HEADER)
     else:
         audio = soundfile.read(io.BytesIO(members["flac"]), dtype="int16")[0]
-    npy = members["f0.npy"]
+    npy = members.pop("f0.npy")
     pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
-    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), json.loads(bytes(members["json"])))
+    arrays = {name[:-4]: read_npy(content) for name, content in members.items() if name.endswith(".npy")}
+    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), json.loads(bytes(members["json"])), arrays)
+
+
+def read_npy(data: bytes | memoryview) -> NDArray[Any]:
+    """Read an array of numbers, or raise ValueError. Unlike `np.load` it allocates nothing on the header's word."""
+    header, formats = io.BytesIO(data[:16384]), np.lib.format
+    read = formats.read_array_header_1_0 if formats.read_magic(header) == (1, 0) else formats.read_array_header_2_0
+    shape, by_column, dtype = read(header)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"it holds {dtype} values, not numbers")
+    return np.frombuffer(data, dtype, offset=header.tell()).reshape(shape, order="F" if by_column else "C")
+
+
+def _npy(array: NDArray[Any]) -> bytes:
+    stream = io.BytesIO()
+    np.lib.format.write_array(stream, array, version=(1, 0))
+    return stream.getvalue()

@@ -30,12 +30,13 @@ class Population:
     @classmethod
     def of(cls, index: Index, recipe: Recipe, weights: Weights | None) -> "Population":
         rates = weights.rates[index[weights.column]] if weights else None
-        return cls(index, recipe, weights, np.bincount(recipe.frames(index["samples"]), rates).astype(np.float64))
+        frames = recipe.planned_frames(index["samples"])
+        return cls(index, recipe, weights, np.bincount(frames, rates).astype(np.float64))
 
     @property
     def frames(self) -> Integers:
         """Computed on each use: kept, it would cost every rank four more bytes an utterance."""
-        return np.asarray(self.recipe.frames(self.index["samples"]))
+        return np.asarray(self.recipe.planned_frames(self.index["samples"]))
 
 
 class Buckets:

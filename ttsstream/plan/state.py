@@ -12,7 +12,7 @@ from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Sampling
 from ttsstream.plan.sizing import Sizing
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import Section, Select
+from ttsstream.recipe.model import Recipe, Section
 
 FORMAT_VERSION = 1
 LABEL_LENGTH = 44
@@ -65,11 +65,11 @@ class State(Position):
     settings: dict[str, str]
 
 
-def describe_settings(split: str, select: Select, options: PlanOptions) -> dict[str, str]:
+def describe_settings(split: str, recipe: Recipe, options: PlanOptions) -> dict[str, str]:
     """Return the settings that a state is only good for, short enough to be saved in it."""
     sampling, default = options.sampling, Sampling()
     groups = {
-        "select": select.model_dump(mode="json", exclude_none=True),
+        "select": recipe.select.model_dump(mode="json", exclude_none=True),
         "sampling": {
             field.name: getattr(sampling, field.name)
             for field in fields(sampling)
@@ -78,6 +78,8 @@ def describe_settings(split: str, select: Select, options: PlanOptions) -> dict[
     }
     settings = {"split": split, "seed": str(options.seed)}
     settings |= {name: str(value) for name, value in (("shuffle", options.shuffle), ("drop_last", options.drop_last))}
+    if recipe.augment.stretch != 1:
+        settings["the longest stretch"] = f"{recipe.augment.stretch:g}"
     settings |= {
         name: " ".join(f"{key}={value!a}" for key, value in sorted(group.items())).replace("\\", "")
         for name, group in groups.items()

@@ -1,6 +1,9 @@
 """Recipes from presets, YAML files and dotted keys."""
 
+import json
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +12,27 @@ from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.nemo import is_nemo_features, nemo_settings
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 # What the stored audio, f0 and text depend on.
-FIXED_KEYS = ("audio.", "mel.hop_length", "f0.flavor", "f0.fmin", "f0.fmax", "text.cleaner")
+PITCH_KEYS = ("mel.hop_length", "f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")
+TEXT_KEYS = ("text.cleaner", "text.phonemes", "text.dictionary", "text.heteronyms")
+FIXED_KEYS = ("audio.", *PITCH_KEYS, *TEXT_KEYS, "speakers.numbered")
+TABLE_KEYS = ("speakers.ids", "speakers.accent_ids", "speakers.map", "speakers.accent_map")  # or a file that holds one
+FILE_KEYS = ("speakers.stats", "text.dictionary", "text.heteronyms", "text.symbols", *TABLE_KEYS)
+SYMBOL_PRESETS = ("corpus", "fastpitch")
 
 
 def flat(recipe: Recipe) -> dict[str, Any]:
     """Return every setting under its dotted key."""
     return dotted(recipe.model_dump())
+
+
+def differences(recipe: Recipe, other: Recipe, prefixes: tuple[str, ...] = ("",)) -> list[str]:
+    """Return the keys with one of these beginnings that the two recipes set differently."""
+    theirs = flat(other)
+    return [key for key, value in flat(recipe).items() if key.startswith(prefixes) and value != theirs[key]]
 
 
 def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
@@ -29,6 +44,8 @@ def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
             near = [name for name in known if name.split(".")[0] == key.split(".")[0]]
             raise SettingsError(f"{origin}: {key!r} is not a recipe key. {suggest(key, near or known)}")
         section, name = key.split(".")
+        if key in TABLE_KEYS and isinstance(value, str | Path):
+            value = read_yaml(Path(value))
         sections[section][name] = value
     try:
         return Recipe.model_validate(sections)
@@ -39,13 +56,11 @@ def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
 def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     """Return a stored recipe as it is used at load, refusing changes that the stored data cannot follow."""
     result = changed(recipe, overrides, "overrides")
-    stored = flat(recipe)
-    for key, value in flat(result).items():
-        if key.startswith(FIXED_KEYS) and value != stored[key]:
-            raise SettingsError(
-                f"overrides: {key} was fixed at {stored[key]} when the dataset was converted. "
-                f"Convert it again: ttsstream-shard LIST --out NEW_URL --set {key}={value}"
-            )
+    for key in differences(recipe, result, FIXED_KEYS):
+        raise SettingsError(
+            f"overrides: {key} was fixed at {flat(recipe)[key]} when the dataset was converted. "
+            f"Convert it again: ttsstream-shard URL --out NEW_URL --set {key}={flat(result)[key]}"
+        )
     return result
 
 
@@ -61,7 +76,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise SettingsError(f"--set {assignment}: write it as KEY=VALUE, such as --set audio.sample_rate=16000.")
-        changes[key] = _parse_yaml(value, f"--set {key}") if value.startswith("[") or value == "null" else value
+        changes[key] = _parse_yaml(value, f"--set {key}") if value[:1] in ("[", "{") or value == "null" else value
     return changes
 
 
@@ -85,12 +100,15 @@ def _read_config(config: str) -> dict[str, Any]:
         ) from None
     if not isinstance(document, dict):
         raise SettingsError(f"{path}: a recipe is a mapping of sections, such as `audio: {{sample_rate: 16000}}`.")
+    if is_nemo_features(document):
+        return _read_config("nemo") | nemo_settings(document, str(path))
     base = str(document.pop("extends", "default"))
     if base not in PRESETS:
         raise SettingsError(f"{path}: `extends` names the unknown preset {base!r}. {suggest(base, PRESETS)}")
     changes = dotted(document)
-    if changes.get("speakers.stats"):
-        changes["speakers.stats"] = str(path.parent / str(changes["speakers.stats"]))
+    for key in FILE_KEYS:
+        if isinstance(name := changes.get(key), str) and name not in SYMBOL_PRESETS:
+            changes[key] = str(path.parent / name)
     return changes if base == "default" else _read_config(base) | changes
 
 
@@ -103,10 +121,21 @@ class _TextLoader(yaml.SafeLoader):
     }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [str(key.value) for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:  # YAML would drop the first silently
+        keys = Counter(str(key.value) for key, _ in node.value)
+        if repeated := [key for key in keys if keys[key] > 1]:  # YAML would drop the first silently
             raise yaml.YAMLError(f"the key {repeated[0]!r} comes twice; join the two")
         return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> Any:
+    """Return a YAML or JSON file's content, with every scalar but null as text."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise SettingsError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    with suppress(ValueError):  # YAML refuses the tabs and the surrogate pairs that JSON allows
+        return json.loads(data, parse_int=str, parse_float=str)
+    return _parse_yaml(data, str(path))
 
 
 def _parse_yaml(text: str | bytes, origin: str) -> Any:
@@ -119,7 +148,7 @@ def _parse_yaml(text: str | bytes, origin: str) -> Any:
 def dotted(changes: Mapping[str, Any]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in changes.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and "." not in str(key):
             result |= {f"{key}.{name}": inner for name, inner in value.items()}
         elif not (value is None and key in Recipe.model_fields):  # an empty section
             result[str(key)] = value

@@ -1,1 +1,1 @@
-"""Cleaners and symbol tables."""
+"""From written text to symbols: cleaners, phonemes and symbol tables."""

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from ttsstream.features.mel import filterbank, log_mel
 from ttsstream.features.pitch import track_pitch
-from ttsstream.format.sample import Sample, checksum, encode_sample, to_float
+from ttsstream.features.waveform import to_float
+from ttsstream.format.sample import Sample, checksum, encode_sample
 from ttsstream.recipe.model import Recipe
-from ttsstream.text.characters import clean
+from ttsstream.text.spelling import spell
 from ttsstream_shard.audio import read_clip
 from ttsstream_shard.rows import Note, Rejection, Row, Unusable
 from ttsstream_shard.statistics import Sums, frame_sums
@@ -44,7 +45,9 @@ def prepare_rows(rows: list[Row], recipe: Recipe, spool: Path) -> list[Prepared 
                 Prepared(
                     row=row,
                     details=sample.details,
-                    sums=frame_sums(sample.pitch[0], log_mel(sample.waveform, recipe.audio.sample_rate, recipe.mel)),
+                    sums=frame_sums(
+                        sample.pitch[0], log_mel(to_float(sample.audio), recipe.audio.sample_rate, recipe.mel)
+                    ),
                     notes=[row.noted(note) for note in notes],
                     spool=spool,
                     start=file.tell(),
@@ -73,7 +76,7 @@ def recipe_warnings(recipe: Recipe) -> Iterator[str]:
 
 
 def _sample(row: Row, recipe: Recipe) -> tuple[Sample, list[str]]:
-    cleaned = clean(row.text, recipe.text.cleaner)
+    cleaned = spell(row.text, recipe.text, row.language, None).cleaned
     if not cleaned:
         raise Unusable("empty text", f"{row.audio} has no transcript. Add one, or remove the row.")
     audio, notes, source_bytes, source_checksum = read_clip(row.path, recipe.audio.sample_rate)

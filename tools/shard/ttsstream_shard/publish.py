@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import CATALOG_SCHEMA, INDEX_SCHEMA, encode_table
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
-from ttsstream.text.characters import symbol_table
+from ttsstream.text.symbols import PAD, extended
 from ttsstream_shard.rows import Corpus, encode_rejections
 from ttsstream_shard.statistics import speaker_emotion
 from ttsstream_shard.write import Written
@@ -36,7 +37,9 @@ LIBRARIES = ("ttsstream", "numpy", "scipy", "numba", "soxr", "pyarrow")
 
 def name_tables(corpus: Corpus) -> Tables:
     """Number the names of all listed rows, so that a clip that turns out to be unreadable renumbers nobody."""
-    ids = {table: _numbered(getattr(row, column) for row in corpus.rows) for column, table in LABELS.items()}
+    ids: dict[str, Any] = {
+        table: _numbered(getattr(row, column) for row in corpus.rows) for column, table in LABELS.items()
+    }
     for column, table in LABELS.items():
         if len(ids[table]) > np.iinfo(RECORD[column]).max:
             raise DataError(f"The lists name {len(ids[table]):,} {table}, more than an index holds. Check --columns.")
@@ -56,7 +59,7 @@ def publish(
     catalog = contents.append_column("seconds", seconds).select(CATALOG_SCHEMA.names).cast(CATALOG_SCHEMA)
     index_file, index_bytes = encode_table("index", _index(contents, written, tables))
     catalog_file, catalog_bytes = encode_table("catalog", catalog.sort_by("idx"))
-    symbols = symbol_table(text for part in written for text in part.contents["cleaned"].to_pylist())
+    symbols = extended([PAD], {c for part in written for text in part.contents["cleaned"].to_pylist() for c in text})
     libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
     data = encode_manifest(
         Manifest(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.features.contours import energy
-from ttsstream.format.statistics import Measured, Moments, SpeakerStatistics, Statistics
+from ttsstream.format.statistics import GivenStatistics, Measured, Moments, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
 Voice = tuple[str, str]  # a speaker and an emotion
@@ -37,7 +37,7 @@ class Tally:
         totals = self._train if split == "train" else self._held_out
         totals[voice] = totals.get(voice, 0) + sums
 
-    def statistics(self, given: dict[str, SpeakerStatistics] | None) -> Statistics:
+    def statistics(self, given: dict[str, GivenStatistics] | None) -> Statistics:
         return Statistics(
             dataset=self._grouped(lambda *_: "")[""],
             speakers=self._grouped(lambda speaker, _: speaker),

@@ -1,0 +1,48 @@
+"""A sample of anybody's WebDataset shard: where its audio, text and labels are. Nothing in it is unpickled."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a", "aac")  # the last two get advice
+TEXT_FIELDS = ("txt", "text", "lab", "transcript")
+# The names that JSON gives each thing, the preferred one first.
+NAMES = {
+    "text": ("normalized_text", "text_normalized", "text", "transcript", "transcription", "sentence", "txt"),
+    "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id", "client_id"),
+    "emotion": ("emotion",),
+    "language": ("language", "lang", "locale"),
+}
+
+
+def fields_ending(fields: Mapping[str, Any], endings: tuple[str, ...]) -> list[str]:
+    """Return the fields with these endings, in their order: `mic1.flac` is a field too."""
+    return [field for ending in endings for field in fields if field.rpartition(".")[2] == ending]
+
+
+def labels_in(document: Mapping[str, Any], text_field: str | None = None) -> dict[str, str]:
+    """Return the text, speaker, emotion and language that a JSON object has."""
+    labels = {}
+    for label, names in (NAMES | ({"text": (text_field,)} if text_field else {})).items():
+        values = (document.get(name) for name in names)
+        if found := [str(value).strip() for value in values if isinstance(value, str | int) and value != ""]:
+            labels[label] = found[0]
+    return labels
+
+
+def describe(fields: Mapping[str, Any], text_field: str | None = None) -> tuple[dict[str, str], dict[str, Any]]:
+    """Return a sample's labels and its JSON, or raise ValueError. Fields are bytes, or decoded already."""
+    document: Any = next((fields[field] for field in fields_ending(fields, ("json",))), {})
+    document = json.loads(document) if isinstance(document, bytes) else document
+    document = document if isinstance(document, dict) else {}
+    labels = labels_in(document, text_field)
+    for field in (
+        ([text_field] if text_field in fields else []) if text_field else fields_ending(fields, TEXT_FIELDS)[:1]
+    ):
+        labels["text"] = (
+            fields[field].decode("utf-8-sig") if isinstance(fields[field], bytes) else fields[field]
+        ).strip()
+    if "text" not in labels:
+        names = ", ".join(name for name in [*fields, *document] if not name.startswith("__"))
+        raise ValueError(f"it has no text among {names:.200}; name the field that holds it")
+    return labels, document

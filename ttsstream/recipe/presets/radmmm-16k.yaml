@@ -1,0 +1,3 @@
+extends: radmmm
+audio:
+  sample_rate: 16000
