@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import subprocess
 import sys
 import tarfile
@@ -9,10 +10,15 @@ from itertools import compress
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet
 import pytest
+import soundfile
 import torch
+from typer.testing import CliRunner
 
 from ttsstream import TTSDataset, TTSLoader
+from ttsstream_shard import cli as shard_cli
+from ttsstream_shard import export as export_cli
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -35,8 +41,41 @@ def run(command, *arguments, code=0, **options):
     return done
 
 
-def convert(*sources, out, flags="", **options):
-    return run("ttsstream-shard", *sources, "--out", out, *flags.split(), **options)
+def call(app, *arguments, code=0):
+    """Run a command in this process, which saves the seconds that its start would take."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    assert done.exit_code == code, done.output
+    return done
+
+
+def convert(*sources, out, flags="", code=0, **options):
+    """A run that chooses its workers or its environment is a real process."""
+    arguments = [*sources, "--out", out, *flags.split()]
+    if options or "--workers" in flags:
+        return run("ttsstream-shard", *arguments, code=code, **options)
+    return call(shard_cli.app, *arguments, "--workers", 1, code=code)
+
+
+def export(url, out, flags="", code=0):
+    return call(export_cli.app, url, "--out", out, *flags.split(), code=code)
+
+
+def catalog(url):
+    return pyarrow.parquet.read_table(url / manifest(url)["catalog"]["name"]).to_pylist()
+
+
+def rejected(url):
+    return [json.loads(line) for line in (url / "rejected.jsonl").read_text().splitlines()]
+
+
+def write_tone(path, seconds=0.5, hertz=150, rate=22050, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, 0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate), rate, **options)
+    return path
 
 
 def files(folder):

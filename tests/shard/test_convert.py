@@ -15,12 +15,8 @@ import soundfile
 
 from examples.synthetic_speech import write_corpus
 from tests.conftest import Corpus
-from tests.helpers import BIN, convert, files, manifest, run, shared, stored_samples, valid_keys
+from tests.helpers import BIN, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
-
-
-def rejected(url):
-    return [json.loads(line) for line in (url / "rejected.jsonl").read_text().splitlines()]
 
 
 def test_ljspeech_is_stored_sample_for_sample_with_its_spoken_text(ljspeech):
@@ -236,7 +232,7 @@ def test_given_statistics_must_cover_every_speaker(few_clips, tmp_path):
 
 
 def test_an_unwritable_target_is_one_message(few_clips, tmp_path):
-    assert "Cannot write" in convert(few_clips, out=few_clips / "out", code=1).stderr
+    assert "Check the path" in convert(few_clips, out=few_clips / "out", code=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a"
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
 # The names that JSON gives each thing, the preferred one first.
 NAMES = {
-    "text": ("normalized_text", "text_normalized", "text", "transcript", "transcription", "sentence", "txt"),
+    "text": ("normalized_text", "text", "text_normalized", "transcript", "transcription", "sentence", "txt"),
     "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id", "client_id"),
     "emotion": ("emotion",),
     "language": ("language", "lang", "locale"),

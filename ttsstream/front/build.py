@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 
 from ttsstream.errors import SettingsError, some, suggest
-from ttsstream.format.manifest import Manifest
+from ttsstream.format.manifest import Manifest, Tables
 from ttsstream.format.statistics import GivenStatistics, SpeakerStatistics, read_given_statistics
 from ttsstream.front.frontend import Frontend, Saved
 from ttsstream.recipe.load import differences, flat
@@ -52,13 +52,10 @@ def frontend_for(
     manifest: Manifest, recipe: Recipe, overridden: Collection[str], lexicon: bytes | None, earlier: Frontend | None
 ) -> Frontend:
     """Return the frontend of a stored dataset that is read with `recipe`: the stored one, with the overrides."""
-    tables, settings, select = manifest.tables, recipe.speakers, recipe.select
-    voices = tables.speaker_emotions if settings.combine_emotion else tables.speakers
+    tables, settings = manifest.tables, recipe.speakers
+    voices = voices_of(tables, recipe)
     stride = (tables.speaker_emotion_stride or len(voices)) if settings.combine_emotion else tables.speaker_stride
-    wanted = _selected(voices, select.speakers, select.exclude_speakers)
-    speakers = _table("speakers.ids", voices, wanted, settings.ids, settings.map)
-    wanted = _selected(tables.languages, select.languages, select.exclude_languages)
-    accents = _table("speakers.accent_ids", tables.languages, wanted, settings.accent_ids, settings.accent_map)
+    speakers, accents = id_tables(tables, recipe)
     statistics = _statistics(manifest, recipe, voices, "speakers.stats" in overridden)
     stride, copies = _end(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
     overall, symbols = manifest.statistics.computed(None, recipe.energy), _symbols(manifest, recipe, overridden)
@@ -86,6 +83,22 @@ def frontend_for(
             lexicon=encoded,
         )
     )
+
+
+def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the speakers' and the languages' ids, after any given tables and renamings."""
+    settings, select = recipe.speakers, recipe.select
+    voices = voices_of(tables, recipe)
+    speakers = _selected(voices, select.speakers, select.exclude_speakers)
+    languages = _selected(tables.languages, select.languages, select.exclude_languages)
+    return (
+        _table("speakers.ids", voices, speakers, settings.ids, settings.map),
+        _table("speakers.accent_ids", tables.languages, languages, settings.accent_ids, settings.accent_map),
+    )
+
+
+def voices_of(tables: Tables, recipe: Recipe) -> dict[str, int]:
+    return tables.speaker_emotions if recipe.speakers.combine_emotion else tables.speakers
 
 
 def frontend_without_data(recipe: Recipe) -> Frontend:

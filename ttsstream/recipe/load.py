@@ -64,9 +64,10 @@ def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
     return result
 
 
-def configured(config: str, assignments: Iterable[str] = ()) -> Recipe:
-    """Return the recipe that `--config` and `--set` describe."""
-    return changed(Recipe(), _read_config(config) | parse_assignments(assignments), f"--config {config} and --set")
+def configured(config: str, assignments: Iterable[str] = (), settings: Mapping[str, Any] | None = None) -> Recipe:
+    """Return the recipe that `--config` and `--set` describe. `settings` come between the two."""
+    changes = _read_config(config) | dict(settings or {}) | parse_assignments(assignments)
+    return changed(Recipe(), changes, f"--config {config} and --set")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """NeMo's feature YAML, read as data: its `_target_` names only tell the featurizers apart."""
 
-import logging
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,7 +39,7 @@ def nemo_settings(document: dict[str, Any], origin: str) -> dict[str, Any]:
             settings |= _compression(arguments, origin)
         used = ("_target_", *COMPRESSION, *KEYS[kind])
         if ignored := [name for name in arguments if name not in used and not name.endswith("_name")]:
-            logging.getLogger("ttsstream").warning("%s: ignoring %s of the %s", origin, some(ignored), kind)
+            warnings.warn(f"{origin}: ignoring {some(ignored)} of the {kind}", stacklevel=2)
     return settings
 
 

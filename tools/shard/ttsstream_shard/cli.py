@@ -2,83 +2,98 @@
 
 import signal
 import sys
-import time
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, reporting_errors, say, show
+from ttsstream.cli.console import command_line, reporting_errors, show
 from ttsstream.errors import SettingsError
 
 app = command_line()
+
+
+def _text(metavar: str, meaning: str) -> Any:
+    return Option(metavar=metavar, help=meaning, show_default=False)
 
 
 @app.command()
 @reporting_errors
 def shard(
     sources: Annotated[
-        list[Path], Argument(metavar="SOURCE...", help="LJSpeech's metadata.csv, or lists with | between columns.")
-    ],
-    *,
-    out: Annotated[str, Option(metavar="URL", help="A folder, or a URL such as s3://bucket/name.")],
-    audio_root: Annotated[
-        Path | None, Option(metavar="DIR", help="Where the listed paths start. Default: beside each list.")
+        list[str] | None,
+        Argument(
+            metavar="SOURCE...",
+            help="File lists, NeMo manifests, folders, WebDataset shards, datasets, or YAML files that name them.",
+        ),
     ] = None,
-    config: Annotated[
-        str, Option(metavar="PRESET|FILE", help="The recipe: default, radmmm or a YAML file.")
-    ] = "default",
+    *,
+    out: Annotated[str, _text("URL", "A folder, or a URL such as s3://bucket/name.")],
+    config: Annotated[str | None, _text("PRESET|FILE", "The recipe: default, radmmm, fastpitch, nemo or YAML.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key. May be repeated.")
     ] = None,
+    audio_root: Annotated[str | None, _text("DIR", "Where the listed paths start. Default: beside each list.")] = None,
+    columns: Annotated[str | None, _text("NAMES", "The lists' columns in order, such as audio,text,speaker.")] = None,
+    encoding: Annotated[str | None, _text("NAME", "Of lists that are not Unicode, such as cp1252.")] = None,
+    corpus: Annotated[str | None, _text("NAME", "Default: the list's name.")] = None,
+    speaker: Annotated[str | None, _text("NAME", "Of rows that name none; {folder} is the clip's folder.")] = None,
+    language: Annotated[str | None, _text("NAME", "Default: the list's name if it is like de_DE, else en_US.")] = None,
+    phonemized: Annotated[
+        bool | None, Option(help="The text is phonemes. Default: by its look.", show_default=False)
+    ] = None,
+    text_field: Annotated[str | None, _text("NAME", "The field of a manifest or a shard that holds the text.")] = None,
+    one_per_file: Annotated[bool, Option("--one-per-file", help="Keep a manifest's first entry of each file.")] = False,
+    features: Annotated[str | None, _text("DIR", "Import f0: NeMo's feature folder, or RAD-MMM's f0 cache.")] = None,
+    audio_cache: Annotated[str | None, _text("LMDB", "Read the audio from RAD-MMM's cache.")] = None,
+    val: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for validation.")] = None,
+    test: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for testing.")] = None,
     workers: Annotated[int, Option(metavar="N", help="Processes; -1 means all the cores that it is allowed.")] = -1,
-    columns: Annotated[
-        str | None, Option(metavar="NAMES", help="The lists' columns in order, such as audio,text,speaker.")
-    ] = None,
-    language: Annotated[
-        str | None, Option(metavar="NAME", help="Default: the list's name if it is like de_DE, else en_US.")
-    ] = None,
-    val: Annotated[str | None, Option(metavar="LIST|FRACTION", help="Rows to hold out for validation.")] = None,
-    test: Annotated[str | None, Option(metavar="LIST|FRACTION", help="Rows to hold out for testing.")] = None,
     shard_size: Annotated[str, Option(metavar="SIZE", help="About how large a shard is.")] = "256MB",
     strict: Annotated[bool, Option("--strict", help="Fail at a bad row, and publish nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check, estimate size and time, and write nothing.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Publish a new version where a dataset exists.")] = False,
+    update: Annotated[
+        bool, Option("--update", help="Add new rows and replace changed ones, as a new version.")
+    ] = False,
+    remove: Annotated[str | None, _text("LIST", "With --update: keys or audio paths to take out.")] = None,
+    part: Annotated[str | None, _text("I/N", "Make only this share of the shards, for --finalize.")] = None,
+    finalize: Annotated[bool, Option("--finalize", help="Publish what the parts have made.")] = False,
 ) -> None:
     """Pack audio, text, speakers and f0 into WebDataset shards that ttsstream streams."""
-    from ttsstream.recipe.load import configured
+    for wrong, message in (
+        (update and overwrite, "--update keeps the other rows and --overwrite does not. Give one of them."),
+        (remove and not update, "--remove changes a dataset that exists. Add --update."),
+        (finalize and (part or dry_run), "--finalize is a run of its own. Leave --part and --dry-run out."),
+        (not (sources or remove or finalize), "There is nothing to convert. Give a SOURCE, such as a file list."),
+    ):
+        if wrong:
+            raise SettingsError(message)
+
     from ttsstream.storage.store import Store
-    from ttsstream_shard import report
-    from ttsstream_shard.convert import Conversion, refuse_existing
-    from ttsstream_shard.corpora.filelist import ListOptions, parse_columns
-    from ttsstream_shard.gather import gather, parse_split
-    from ttsstream_shard.prepare import recipe_warnings, warm_up
+    from ttsstream_shard.convert import Conversion
+    from ttsstream_shard.gather import parse_split
+    from ttsstream_shard.job import Part
+    from ttsstream_shard.planning import Request
     from ttsstream_shard.workers import worker_count
 
-    started = time.monotonic()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the scratch folder is removed
-    recipe, store, workers = configured(config, assignments or ()), Store(out), worker_count(workers)
-    options = ListOptions(columns=parse_columns(columns) if columns else None, audio_root=audio_root, language=language)
-    held_out = {split: parse_split(f"--{split}", value) for split, value in (("val", val), ("test", test)) if value}
-    shard_bytes = _parse_size(shard_size)
-    if not overwrite:
-        refuse_existing(store)
-    corpus = gather(sources, held_out, options, say)
-    say("Loading the f0 tracker; its first run on a machine compiles it")
-    warm_up(recipe)
-    for warning in recipe_warnings(recipe):
-        say(f"warning: {warning}")
-    conversion = Conversion(
-        corpus=corpus,
-        recipe=recipe,
-        store=store,
-        workers=workers,
-        shard_size=shard_bytes,
-        strict=strict,
-        overwrite=overwrite,
+    flags: dict[str, Any] = {"audio_root": audio_root, "columns": columns, "encoding": encoding, "corpus": corpus}
+    flags |= {"speaker": speaker, "language": language, "phonemized": phonemized, "text_field": text_field}
+    flags |= {"one_per_file": one_per_file, "features": features, "audio_cache": audio_cache}
+    request = Request(
+        sources=sources or (),
+        flags=flags,
+        config=config,
+        assignments=assignments or (),
+        held_out={split: parse_split(f"--{split}", value) for split, value in (("val", val), ("test", test)) if value},
+        shard_size=_parse_size(shard_size),
+        update=update,
+        remove=remove,
     )
-    with report.progress(len(corpus.rows)) as advance:
-        manifest = conversion.run(advance)
-    show(report.summary(manifest, corpus, store, time.monotonic() - started, workers))
+    conversion = Conversion(
+        request=request, store=Store(out), workers=worker_count(workers), strict=strict, overwrite=overwrite
+    )
+    show(conversion.finalize() if finalize else conversion.run(Part.parse(part) if part else None, dry=dry_run))
 
 
 def _parse_size(text: str) -> int:

@@ -1,34 +1,105 @@
-"""A corpus as rows: what a list says of each clip, and what became of the rows that cannot be used."""
+"""A corpus as rows: what a source says of each clip, and what became of the rows that cannot be used."""
 
 import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.format.sample import Sample
+from ttsstream.recipe.model import Recipe
+
+
+class Unusable(Exception):
+    """Raised with a `Rejection`'s reason and detail, by code that does not know the row."""
+
+
+class Recording(NamedTuple):
+    audio: NDArray[np.float32]  # mono
+    sample_rate: int
+    source_bytes: int  # these two tell whether the source has changed since
+    source_checksum: str
+    notes: tuple[str, ...] = ()
+    stored: tuple[Sample, Recipe] | None = None  # if it comes from one of our datasets
+
+
+class Clips(ABC):
+    """Where a source's audio is. It is pickled for the workers, and its methods raise `Unusable`."""
+
+    @abstractmethod
+    def read(self, row: "Row") -> Recording: ...
+
+    @abstractmethod
+    def identity(self, row: "Row") -> str:
+        """Return what is equal for rows of one clip, without asking the disk. Their `stamp` settles it."""
+
+    def seconds(self, row: "Row") -> float:
+        recording = self.read(row)
+        return len(recording.audio) / recording.sample_rate
+
+    def checksum(self, row: "Row") -> str:
+        return self.read(row).source_checksum
+
+    def stamp(self, row: "Row") -> str:
+        """Return something cheap that changes when the clip does."""
+        return self.identity(row)
+
+
+class Tracks(ABC):
+    """Where a source's f0 is, if another program has tracked it."""
+
+    @abstractmethod
+    def read(self, row: "Row", recipe: Recipe, frames: int) -> tuple[str, NDArray[Any]] | None:
+        """Return a name for messages, and [2, about `frames`]: Hz and voicing. None if the row has no track."""
+
+    @abstractmethod
+    def stamp(self, row: "Row", recipe: Recipe) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Origin:
+    """What the rows of one source share."""
+
+    name: str  # the list's path, or a URL
+    clips: Clips
+    tracks: Tracks | None = None
+    phonemized: bool = False
+    extras: tuple[str, ...] = ()  # the user's own columns, as NAME:text or NAME:npy
+    array_folders: tuple[str, ...] = ()
+    assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones
 
 
 @dataclass(slots=True, kw_only=True)
 class Row:
-    list_path: str
+    origin: Origin
     line: int  # from 1
     audio: str  # as listed
-    path: str  # where that is on this machine
     text: str
     speaker: str
     emotion: str
     language: str
     corpus: str
-    # Given once all lists are read.
+    split: str = "train"
+    seconds: float | None = None  # as listed: only a hint, unless the row is a segment
+    offset: float | None = None  # the start of a segment
+    place: Any = None  # for the origin's `clips` or `tracks`
+    extras: tuple[str, ...] = ()
+    # Given once all sources are read.
     idx: int = -1
     key: str = ""
-    split: str = "train"
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin.name}:{self.line}"
 
     def rejected(self, reason: str, detail: str) -> "Rejection":
-        return Rejection(self.list_path, self.line, self.audio, reason, detail)
-
-    def noted(self, topic: str) -> "Note":
-        return Note(topic, f"{self.list_path}:{self.line}")
+        return Rejection(self.origin.name, self.line, self.audio, reason, detail)
 
 
-@dataclass(frozen=True, slots=True)
-class Rejection:
+class Rejection(NamedTuple):
     list_path: str
     line: int
     audio: str
@@ -39,29 +110,40 @@ class Rejection:
         return f"{self.list_path}:{self.line}: {self.reason}: {self.detail}"
 
 
-def encode_rejections(rejections: list[Rejection]) -> bytes:
+def encode_rejections(rejections: Iterable[Rejection]) -> bytes:
     """Return JSON Lines in ASCII, in which no character of a path or a transcript can end a line early."""
-    names = ("line", "audio", "reason", "detail")
-    entries = ({"list": each.list_path} | {name: getattr(each, name) for name in names} for each in rejections)
-    return "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+    names = ("list", "line", "audio", "reason", "detail")
+    return "".join(json.dumps(dict(zip(names, each, strict=True))) + "\n" for each in rejections).encode()
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
-    """Something that the user should know about a row that was kept."""
-
-    topic: str
-    place: str
+Notes = dict[str, tuple[int, str]]  # what the user should know of rows that were kept: how many, and the first
 
 
-class Unusable(Exception):
-    """Raised with a `Rejection`'s reason and detail, by code that does not know the row."""
+def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
+    earlier, first = notes.get(topic, (0, place))
+    notes[topic] = (earlier + count, first)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    """An opened source."""
+
+    name: str
+    corpus: str
+    reading: str  # how it is read, for the user to check
+    fingerprint: str  # of its content
+    rows: Callable[[Notes], Iterable[Row | Rejection]]
 
 
 @dataclass
 class Corpus:
     rows: list[Row] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
+    notes: Notes = field(default_factory=dict)
     sources: list[dict[str, str]] = field(default_factory=list)  # for the manifest's provenance
     listed: int = 0  # rows, with the rejected ones
+
+
+def printable(text: str) -> str:
+    """Replace what cannot be stored: bytes that were no UTF-8, and NUL."""
+    return text if text.isascii() and "\0" not in text else text.encode(errors="replace").decode().replace("\0", "?")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.features.contours import energy
+from ttsstream.format.manifest import speaker_emotion
 from ttsstream.format.statistics import GivenStatistics, Measured, Moments, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
@@ -22,10 +23,6 @@ def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32]) -> Sums
     return np.array([(len(values), values.sum(), np.square(values).sum()) for values in ordered])
 
 
-def speaker_emotion(speaker: str, emotion: str) -> str:
-    return f"{speaker}-{emotion}"
-
-
 class Tally:
     """Adds up utterances. They must come in an order that does not depend on the workers: float sums would differ."""
 
@@ -37,17 +34,19 @@ class Tally:
         totals = self._train if split == "train" else self._held_out
         totals[voice] = totals.get(voice, 0) + sums
 
-    def statistics(self, given: dict[str, GivenStatistics] | None) -> Statistics:
+    def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
+        """What an earlier version has measured stays `frozen`: a model has learned with those figures."""
+        totals = self._train if self._train or frozen else self._held_out
         return Statistics(
-            dataset=self._grouped(lambda *_: "")[""],
-            speakers=self._grouped(lambda speaker, _: speaker),
-            speaker_emotions=self._grouped(speaker_emotion),
+            dataset=frozen.dataset if frozen else self._grouped(totals, lambda *_: "")[""],
+            speakers=self._grouped(totals, lambda speaker, _: speaker) | (frozen.speakers if frozen else {}),
+            speaker_emotions=self._grouped(totals, speaker_emotion) | (frozen.speaker_emotions if frozen else {}),
             given=given,
         )
 
-    def _grouped(self, name_of: Callable[[str, str], str]) -> dict[str, Measured]:
+    def _grouped(self, totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> dict[str, Measured]:
         groups: defaultdict[str, list[Sums]] = defaultdict(list)
-        for voice, sums in sorted((self._train or self._held_out).items()):
+        for voice, sums in sorted(totals.items()):
             groups[name_of(*voice)].append(sums)
         return {name: _measured(np.sum(groups[name], axis=0)) for name in sorted(groups)}
 

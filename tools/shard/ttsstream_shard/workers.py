@@ -5,11 +5,11 @@ import os
 import signal
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import joblib
 
@@ -26,15 +26,26 @@ def worker_count(requested: int) -> int:
     return requested
 
 
+class _ThisProcess(Executor):
+    def submit(self, function: Callable[..., Result], /, *arguments: Any, **options: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        future.set_result(function(*arguments, **options))
+        return future
+
+
 @contextmanager
-def worker_pool(workers: int) -> Iterator[ProcessPoolExecutor]:
+def worker_pool(workers: int) -> Iterator[Executor]:
+    if workers == 1:
+        yield _ThisProcess()
+        return
     # Spawned, not forked: the parent already has s3fs's and the progress bar's threads.
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_start_worker)
     try:
         yield pool
     except BrokenProcessPool:
         raise TTSStreamError(
-            "A worker process died, perhaps for lack of memory, and nothing was published. Try fewer --workers."
+            "A worker process died, perhaps for lack of memory, and nothing was published. "
+            "Run the command again, with fewer --workers; it goes on from the finished shards."
         ) from None
     finally:
         pool.shutdown(cancel_futures=True)

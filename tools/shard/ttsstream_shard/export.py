@@ -1,0 +1,37 @@
+"""The `ttsstream-export` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from ttsstream.cli.console import Url, Version, command_line, reporting_errors, show
+from ttsstream.errors import SettingsError, suggest
+
+FORMS = ("filelist", "fastpitch", "nemo")
+app = command_line()
+
+
+@app.command()
+@reporting_errors
+def export(
+    url: Url,
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    form: Annotated[str, Option("--as", metavar="FORM", help="filelist, fastpitch or nemo.")] = "filelist",
+    mels: Annotated[bool, Option("--mels", help="With --as fastpitch: write the mels too.")] = False,
+    version: Version = None,
+) -> None:
+    """Write a dataset back out as audio files with their lists, and a sources.yaml that converts them again."""
+    if form not in FORMS:
+        raise SettingsError(f"--as {form} is unknown. {suggest(form, FORMS)}")
+    if mels and form != "fastpitch":
+        raise SettingsError("--mels writes FastPitch's mel files. Add --as fastpitch.")
+    if "://" in str(out) or ":/" in str(out)[2:8]:
+        raise SettingsError(f"--out {out}: an export goes to a local folder. Give its path.")
+
+    from ttsstream.source import Source
+    from ttsstream.storage.store import Store
+    from ttsstream_shard.unpack import unpack
+
+    show(unpack(Source.open(Store(url), version), out, form, mels=mels))

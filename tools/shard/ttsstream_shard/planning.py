@@ -1,0 +1,209 @@
+"""From a command's request to a job: the recipe, the rows with their keys, the id tables and the shards."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+
+from ttsstream.errors import DataError, SettingsError
+from ttsstream.format.columns import LABELS, RECORD
+from ttsstream.format.manifest import File, Tables, speaker_emotion
+from ttsstream.format.statistics import GivenStatistics, read_given_statistics
+from ttsstream.front.build import id_tables, voices_of
+from ttsstream.plan.selection import check_names
+from ttsstream.recipe.load import FIXED_KEYS, changed, configured, differences, flat, parse_assignments
+from ttsstream.recipe.model import Recipe
+from ttsstream.source import Source
+from ttsstream.storage.store import Store
+from ttsstream.text.arpabet import build_lexicon
+from ttsstream.text.ipa import espeak
+from ttsstream.text.symbols import PAD, named_table
+from ttsstream_shard.corpora.lines import Lines
+from ttsstream_shard.corpora.spec import Spec
+from ttsstream_shard.corpora.stored import StoredClips
+from ttsstream_shard.gather import gather, give_keys, hold_out
+from ttsstream_shard.history import Head
+from ttsstream_shard.job import Job
+from ttsstream_shard.prepare import Kit
+from ttsstream_shard.rows import Corpus, Row
+from ttsstream_shard.sources import Inputs, open_sources, read_inputs
+from ttsstream_shard.update import Changes, compare
+from ttsstream_shard.write import assign_shards
+
+LIBRARIES = ("ttsstream", "numpy", "scipy", "numba", "soxr", "pyarrow")
+# Old and new rows must be made alike, and the statistics must go on fitting them.
+KEPT_BY_UPDATE = (*FIXED_KEYS, "mel.", "text.", "speakers.stats")
+ROW_FIELDS = ("idx", "key", "line", "audio", "text", "split", *LABELS, "seconds", "offset", "place", "extras")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    sources: Sequence[str]
+    flags: Mapping[str, Any]  # the fields of `Spec` that were given
+    config: str | None
+    assignments: Sequence[str]
+    held_out: Mapping[str, str | float]
+    shard_size: int
+    update: bool
+    remove: str | None
+
+
+def set_up(
+    request: Request, store: Store, head: Head, scratch: Path, say: Callable[[str], None]
+) -> tuple[Job, Kit, dict[int, list[Row]]]:
+    inputs = read_inputs(request.sources, request.flags, say)
+    base = Source.open(store, head.version or None) if request.update else None
+    earlier = base or next(iter(inputs.datasets.values()), None)
+    recipe = _recipe(request, inputs, earlier, base)
+    kit = _kit(recipe, earlier, keep=base is not None)
+    lists = {split: path for split, path in request.held_out.items() if isinstance(path, str)}
+    held_out = [Spec.model_validate({**request.flags, "path": path, "split": split}) for split, path in lists.items()]
+    corpus = gather(open_sources(inputs, held_out, scratch), say)
+
+    shares = {split: share for split, share in request.held_out.items() if isinstance(share, float)}
+    changes = Changes(new=corpus.rows)
+    if base:
+        shares = dict(base.manifest.provenance.get("held_out", {})) | shares
+        changes = compare(corpus, base, Lines(request.remove) if request.remove else None)
+        say(f"{len(changes.new):,} rows are new, {len(changes.replaced):,} changed, {len(changes.removed):,} to remove")
+    hold_out(changes.new, shares)
+    give_keys(changes.new, changes.used_keys)
+    rows = changes.replaced + changes.new
+    _check_rows(rows, recipe)
+    tables = _tables(rows, kit, earlier.manifest.tables if earlier else None, keep=base is not None)
+    check_names(recipe.select, tables)
+    id_tables(tables, recipe)
+    first = 1 + max(int(shard.name[7:].partition("-")[0]) for shard in base.manifest.shards) if base else 0
+    shards = assign_shards(rows, recipe, request.shard_size, first)
+
+    digest = hashlib.sha256(kit.lexicon or b"").hexdigest()
+    lexicon = File(name=f"lexicon-{digest[:16]}.gz", bytes=len(kit.lexicon or b""), sha256=digest)
+    job = Job(
+        id="",
+        recipe=recipe,
+        tables=tables,
+        given=_given_statistics(recipe, tables, earlier, keep=base is not None),
+        lexicon=lexicon if kit.lexicon else None,
+        provenance=_provenance(corpus, shares, base),
+        rows=corpus.listed,
+        shards=tuple(shards),
+        updates=base.manifest.version if base else None,
+        removed=tuple(changes.removed),
+        head=head,
+        rejections=tuple(corpus.rejections),
+        notes=corpus.notes,
+    )
+    return job.model_copy(update={"id": _identify(job, shards)}), kit, shards
+
+
+def _recipe(request: Request, inputs: Inputs, earlier: Source | None, base: Source | None) -> Recipe:
+    config = request.config or (None if base else inputs.config)  # the sources' only suggests one
+    if earlier and not config:
+        recipe = changed(earlier.manifest.recipe, parse_assignments(request.assignments), "--set")
+    else:
+        recipe = configured(config or "default", request.assignments, inputs.settings)
+    if not base:
+        return recipe
+    old = base.manifest.recipe
+    kept = (*KEPT_BY_UPDATE, "energy.", "speakers.combine") if old.speakers.stats else KEPT_BY_UPDATE
+    for key in differences(recipe, old, kept):
+        raise SettingsError(
+            f"--update cannot change {key} from {flat(old)[key]} to {flat(recipe)[key]}. Leave --config and --set out, "
+            f"or convert the dataset itself: ttsstream-shard {base.store.url} --out NEW_URL --set {key}=..."
+        )
+    return recipe
+
+
+def _is_stored(keys: Iterable[str], recipe: Recipe, earlier: Source, keep: bool) -> bool:
+    """Tell whether to take from a dataset what these keys' files held. Only an update prefers that to the files."""
+    settings = flat(recipe)
+    gone = any(settings[key] and not os.path.exists(settings[key]) for key in keys)
+    return not differences(recipe, earlier.manifest.recipe, tuple(keys)) and (keep or gone)
+
+
+def _kit(recipe: Recipe, earlier: Source | None, keep: bool) -> Kit:
+    text, lexicon = recipe.text, None
+    if text.phonemes == "arpabet":
+        stored = earlier and _is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
+        lexicon = (earlier.lexicon() if earlier and stored else None) or build_lexicon(text)
+    elif text.dictionary or text.heteronyms:
+        raise SettingsError("text.dictionary and text.heteronyms are for ARPAbet. Add --set text.phonemes=arpabet.")
+    if earlier and text.symbols != "corpus" and _is_stored(["text.symbols"], recipe, earlier, keep):
+        return Kit(recipe, earlier.manifest.tables.symbols, lexicon)
+    return Kit(recipe, named_table(text.symbols), lexicon)
+
+
+def _given_statistics(
+    recipe: Recipe, tables: Tables, earlier: Source | None, keep: bool
+) -> dict[str, GivenStatistics] | None:
+    if not (path := recipe.speakers.stats):
+        return None
+    given = {}
+    if earlier and _is_stored(["speakers.stats"], recipe, earlier, keep):
+        given = dict(earlier.manifest.statistics.given or {})
+    voices = voices_of(tables, recipe)
+    return given | (read_given_statistics(path, new) if (new := [v for v in voices if v not in given]) else {})
+
+
+def _check_rows(rows: list[Row], recipe: Recipe) -> None:
+    """Find now what would stop the run hours later."""
+    origins = {row.origin: None for row in rows if not isinstance(row.origin.clips, StoredClips)}
+    if len({frozenset(origin.extras) for origin in origins}) > 1:
+        names = "; ".join(f"{origin.name} has {', '.join(origin.extras) or 'none'}" for origin in origins)
+        raise SettingsError(f"The sources differ in the columns of your own: {names}. Give all the same ones.")
+    if recipe.text.phonemes == "ipa":
+        for language in {row.language for row in rows if not row.origin.phonemized}:
+            espeak(language)
+
+
+def _tables(rows: list[Row], kit: Kit, old: Tables | None, keep: bool) -> Tables:
+    """Number the names of all listed rows, so that a clip that turns out to be unreadable renumbers nobody."""
+    names = {table: {getattr(row, column) for row in rows} for column, table in LABELS.items()}
+    names["speaker_emotions"] = {speaker_emotion(row.speaker, row.emotion) for row in rows}
+    ids: dict[str, Any] = {}
+    for table, present in names.items():
+        known: dict[str, int] = getattr(old, table) if old else {}
+        known = known if keep or not present.isdisjoint(known) else {}
+        if table == "speakers" and kit.recipe.speakers.numbered and (numbers := _as_numbers([*known, *present])):
+            known = numbers if not keep or known.items() <= numbers.items() else known
+        first = max(known.values(), default=-1) + 1
+        ids[table] = known | {name: number for number, name in enumerate(sorted(present - set(known)), first)}
+    for column, table in LABELS.items():
+        if len(ids[table]) > min(np.iinfo(RECORD[column]).max, 2**24):
+            raise DataError(f"The lists name {len(ids[table]):,} {table}, more than an index holds. Check --columns.")
+    if old and keep:
+        return old.model_copy(
+            update=ids | {"speaker_emotion_stride": old.speaker_emotion_stride or len(old.speaker_emotions)}
+        )
+    stride = max(ids["speakers"].values(), default=-1) + 1
+    return Tables(**ids, speaker_stride=stride, symbols=kit.symbols or (PAD,))
+
+
+def _as_numbers(names: list[str]) -> dict[str, int] | None:
+    numbers = {name: int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 8}
+    return (
+        dict(sorted(numbers.items(), key=lambda item: item[1]))
+        if len(set(numbers.values())) == len(set(names))
+        else None
+    )
+
+
+def _provenance(corpus: Corpus, shares: dict[str, float], base: Source | None) -> dict[str, object]:
+    libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
+    provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}
+    return provenance | ({"held_out": shares} if shares else {}) | ({"updates": base.manifest.version} if base else {})
+
+
+def _identify(job: Job, shards: Mapping[int, list[Row]]) -> str:
+    digest = hashlib.sha256(ascii(job.model_dump(exclude={"head", "rejections", "notes"})).encode())
+    for number, rows in shards.items():
+        for row in rows:
+            origin = row.origin.phonemized, row.origin.extras, row.origin.tracks is None
+            digest.update(ascii([number, origin, *(getattr(row, name) for name in ROW_FIELDS)]).encode())
+    return digest.hexdigest()[:16]
