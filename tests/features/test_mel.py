@@ -5,7 +5,8 @@ import soundfile
 
 from examples.synthetic_speech import speak
 from tests import oracles
-from tests.helpers import shared
+from tests.helpers import convert, shared
+from ttsstream import Hooks, TTSDataset
 from ttsstream.features.mel import filterbank, log_mel
 from ttsstream.recipe.model import Mel
 
@@ -44,3 +45,32 @@ def test_the_filterbank_equals_librosas(rate, settings):
     expected = librosa.filters.mel(sr=rate, n_fft=mel.n_fft, n_mels=mel.n_mels, fmin=mel.fmin, fmax=mel.fmax)
 
     np.testing.assert_allclose(filterbank(rate, mel), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize(("power", "norm"), [(2, "none"), (1, "slaney")])
+def test_the_htk_scale_and_power_equal_librosas(power, norm):
+    audio = np.random.default_rng(0).normal(0, 0.1, 9000).astype(np.float32)
+    settings = Mel(scale="htk", power=power, norm=norm, compression="none", fmin=30, fmax=None)
+
+    expected = librosa.feature.melspectrogram(
+        y=audio, sr=24000, n_fft=1024, hop_length=256, pad_mode="reflect", power=power, n_mels=80, fmin=30, htk=True,
+        norm=None if norm == "none" else norm,
+    )  # fmt: skip
+
+    np.testing.assert_allclose(log_mel(audio, 24000, settings), expected, rtol=1e-4)
+
+
+def test_a_dataset_equals_torchaudios_mel_and_takes_its_transforms_as_hooks(few_clips, tmp_path):
+    try:
+        from torchaudio import transforms
+    except (ImportError, OSError) as error:  # OSError: it was built for another release of torch
+        pytest.skip(f"torchaudio does not import: {error}")
+    changes = "scale=htk power=2 norm=none compression=none fmax=null win_length=800 n_mels=100"
+    convert(few_clips, out=tmp_path / "out", flags=" ".join(f"--set mel.{change}" for change in changes.split()))
+    hooks = Hooks(audio=transforms.Vol(0.5), mel=transforms.FrequencyMasking(30))
+
+    for batch in TTSDataset(tmp_path / "out", batch_size=1, overrides={"batch.audio": True}, hooks=hooks):
+        expected = transforms.MelSpectrogram(22050, 1024, 800, 256, n_mels=100)(batch["audio"][0])
+        kept = batch["mel"][0].any(dim=1)
+        assert kept.sum() >= 70
+        np.testing.assert_allclose(batch["mel"][0, kept], expected[0, kept], rtol=1e-3, atol=1e-6 * expected.max())

@@ -190,8 +190,15 @@ def test_radmmms_data_yaml_gives_its_corpora_splits_settings_and_caches(tmp_path
     data = {
         "training_files": {"LJS": lists | english},
         "validation_files": {"HUI": lists | {"basedir": "de", "filelist": "val.txt", "language": "de_DE"}},
-        "f0_min": 70.0, "n_mel_channels": 40, "use_log_f0": 0, "use_prior_interpolator": False, "dur_max": 9,
-        "include_emotions": [[["sad"], False]], "f0_pred_type": "norm_log_f0", "batch_size": 8, cache: "cache",
+        "f0_min": 70.0,
+        "n_mel_channels": 40,
+        "use_log_f0": 0,
+        "use_prior_interpolator": False,
+        "dur_max": 9,
+        "include_emotions": [[["sad"], False]],
+        "f0_pred_type": "norm_log_f0",
+        "batch_size": 8,
+        cache: "cache",
         "use_wave_augmentations": True,
         "wave_aug_config": {
             "aug_types": ["none", "scale_formant"],

@@ -74,7 +74,8 @@ class Frontend:
         if settings.phonemes == "ipa" and language is None and len(self.accent_ids) > 1:
             raise SettingsError(f"IPA depends on the language. Give one: {some(self.accent_ids)}.")
         lexicon = self._lexicon if settings.phoneme_share else None
-        cleaned = spell(text, settings, language or next(iter(self.accent_ids), "en_US"), lexicon).cleaned
+        language = language or next(iter(self.accent_ids), "en_US")
+        cleaned = spell(text, settings, language, lexicon, phonemized="ˈ" in text and "{" not in text).cleaned
         return self._ids(self._known(split_symbols(cleaned, "{" not in self._symbol_ids), cleaned))
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
