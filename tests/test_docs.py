@@ -1,5 +1,6 @@
 """Runs each page's examples in order, in a folder that has made-up versions of the corpora that they name."""
 
+import json
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/test_drop_in.py
 
 
 def blocks(page, language):
@@ -31,6 +33,11 @@ def lists(tmp_path_factory):
     for name in ("lists/en_US.txt", "lists/de_DE.txt", "LJSpeech-1.1/LJ.txt"):
         rows = [line.split("|") for line in write_corpus(folder / name, 60, syllables=(2, 9)).read_text().splitlines()]
     (folder / "LJSpeech-1.1/metadata.csv").write_text("".join(f"{row[0][5:-4]}|{row[1]}|{row[1]}\n" for row in rows))
+    entries = (json.dumps({"audio_filepath": f"LJSpeech-1.1/{row[0]}", "text": row[1]}) for row in rows)
+    (folder / "train.json").write_text("\n".join(entries))
+    (folder / "fixes.txt").write_text(f"{rows[0][0][5:-4]}|ha ha\n")
+    (folder / "withdrawn.txt").write_text(f"{rows[1][0][5:-4]}\n")
+    (folder / "prompts.json").write_text('[{"script": "ha so", "spk_id": "alto", "language": "en_US"}]')
     return folder
 
 
@@ -48,7 +55,8 @@ def test_the_examples_run(page, lists, corpus, tmp_path, request):
         (folder / block.split()[1]).write_text(block)
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
 
-    for command in ["sh", "-ec", shell], [sys.executable, "-c", "\n".join(blocks(page, "python"))]:
+    program = "" if page.name in DROP_INS else "\n".join(blocks(page, "python"))
+    for command in ["sh", "-ec", shell], [sys.executable, "-c", program] if program else ["true"]:
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stdout + done.stderr
 

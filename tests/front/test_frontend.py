@@ -171,7 +171,11 @@ def test_prompts_become_ids_and_statistics(corpus, tmp_path):
 
     assert item.pop("text_encoded").tolist() == frontend.encode("ha so")
     assert item == {
-        "script": "ha so", "language": "en_US", "idx": 0, "accent_id": 1, "f0_spk_id": 2,
+        "script": "ha so",
+        "language": "en_US",
+        "idx": 0,
+        "accent_id": 1,
+        "f0_spk_id": 2,
         **dict.fromkeys(("spk_id", "decoder_spk_id", "duration_spk_id", "energy_spk_id"), 1),
         "speaker_f0_mean": pytest.approx(np.log(105), abs=0.05),
         "speaker_f0_std": frontend.statistics["bass"].log_f0_std,

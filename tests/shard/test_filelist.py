@@ -292,6 +292,7 @@ def test_where_two_readings_fit_it_asks(tmp_path, content, doubt):
         ("a.wav|anna|de_DE|Some text.", ("anna", "neutral", "de_DE", None)),
         ("a.wav|Some text.|Some text.|anna", ("anna", "neutral", "en_US", None)),
         ("mels/a.pt|pitch/a.pt|Some text.|4", ("4", "neutral", "en_US", None)),
+        ("Some text.|LJ-1", ("list", "neutral", "en_US", None)),
         ("anna|a.wav|Some text.", ("anna", "neutral", "en_US", None)),
     ],
 )
@@ -322,3 +323,14 @@ def test_a_header_adds_no_speaker_and_no_row(few_clips, tmp_path):
     assert [entry["idx"] for entry in catalog(tmp_path / "out")] == list(range(6))
     assert rejected(tmp_path / "out") == []
     assert "who" not in Path(tmp_path, "out/manifest.json").read_text()
+
+
+def test_a_first_row_that_looks_like_a_header_is_a_row_if_its_clip_exists_and_csv_quotes_are_named(tmp_path):
+    for name in ("intro", "a1", "a2"):
+        write_tone(tmp_path / f"{name}.wav")
+    (tmp_path / "list.txt").write_text('intro|Hello.\na1|"Say ""no""."\na2|"No."')
+
+    summary = convert(tmp_path / "list.txt", out=tmp_path / "out").stdout
+
+    assert [entry["text"] for entry in catalog(tmp_path / "out")] == ["Hello.", '"Say ""no""."', '"No."']
+    assert "1 texts look quoted as CSV" in summary

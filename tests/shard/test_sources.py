@@ -195,7 +195,7 @@ def test_radmmms_data_yaml_gives_its_corpora_splits_settings_and_caches(tmp_path
         "use_log_f0": 0,
         "use_prior_interpolator": False,
         "dur_max": 9,
-        "include_emotions": [[["sad"], False]],
+        "include_emotions": [[["sad", "bored"], False]],
         "f0_pred_type": "norm_log_f0",
         "batch_size": 8,
         cache: "cache",

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import File, Tables, speaker_emotion
 from ttsstream.format.statistics import GivenStatistics, read_given_statistics
@@ -77,6 +77,7 @@ def set_up(
     rows = changes.replaced + changes.new
     _check_rows(rows, recipe)
     tables = _tables(rows, kit, earlier.manifest.tables if earlier else None, keep=base is not None)
+    recipe = _without_absent_names(recipe, inputs.settings, tables, say)
     check_names(recipe.select, tables)
     id_tables(tables, recipe)
     first = 1 + max(int(shard.name[7:].partition("-")[0]) for shard in base.manifest.shards) if base else 0
@@ -117,6 +118,20 @@ def _recipe(request: Request, inputs: Inputs, earlier: Source | None, base: Sour
             f"--update cannot change {key} from {flat(old)[key]} to {flat(recipe)[key]}. Leave --config and --set out, "
             f"or convert the dataset itself: ttsstream-shard {base.store.url} --out NEW_URL --set {key}=..."
         )
+    return recipe
+
+
+def _without_absent_names(
+    recipe: Recipe, settings: Mapping[str, Any], tables: Tables, say: Callable[[str], None]
+) -> Recipe:
+    """RAD-MMM's filters may name what its corpora lack, where our own take that for a typing error."""
+    present = {name.casefold() for name in tables.emotions} | set(tables.speakers)
+    for key, names in flat(recipe).items():
+        if isinstance(settings.get(key), set) and settings[key] == set(names or ()):
+            absent = {name for name in names if (name.casefold() if "emotions" in key else name) not in present}
+            if absent and (absent != set(names) or "exclude" in key):
+                say(f"{key}: no row has {some(sorted(absent))}")
+                recipe = changed(recipe, {key: set(names) - absent or None}, key)
     return recipe
 
 

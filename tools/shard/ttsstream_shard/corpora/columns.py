@@ -80,7 +80,10 @@ def usual_count(sample: Sequence[Sequence[str]]) -> int:
 
 
 def audio_column(rows: Sequence[Sequence[str]]) -> int:
-    return next((i for i, values in enumerate(zip(*rows, strict=True)) if mostly(list(map(names_audio, values)))), 0)
+    """Return the column of file names, or else the first that may hold ids."""
+    values = list(zip(*rows, strict=True))
+    named = [i for i, column in enumerate(values) if mostly(list(map(names_audio, column)))]
+    return [*named, *(i for i, column in enumerate(values) if not mostly(list(map(SENTENCE.fullmatch, column)))), 0][0]
 
 
 def recognize(sample: list[list[str]], place: str, measure: Callable[[str], float | None]) -> Columns:

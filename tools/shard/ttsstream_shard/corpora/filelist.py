@@ -18,6 +18,7 @@ from ttsstream_shard.rows import Listing, Notes, Origin, Rejection, Row, Unusabl
 
 COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
 NO_DURATION = re.compile(r"(?i)|[-?]+|n/?a|nan|none|null|unknown|[\d:.,]+ ?(s|sec|ms)?")
+CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 PHONEMES = re.compile(r"[ˈˌ]|^\W*(\{[^{}]+\}\W*)+$")
 
 
@@ -83,11 +84,8 @@ class FileList:
             fields = self._dialect.split(line, len(self.columns))
             if not any(fields):
                 continue
-            if (
-                number < self._start
-                or fields == self._header
-                or (COMMENT.match(line) and not self.files.find(fields[0]))
-            ):
+            is_aside = number < self._start or fields == self._header or COMMENT.match(line)
+            if is_aside and not self.files.find(fields[0]):
                 note(notes, "header, title or comment lines were skipped", f"{origin.name}:{number}")
                 continue
             try:
@@ -96,6 +94,8 @@ class FileList:
             except Unusable as error:
                 yield Rejection(origin.name, number, printable(fields[0][:1000]), *error.args)
                 continue
+            if CSV_QUOTED.fullmatch(values["text"]):
+                note(notes, "texts look quoted as CSV, and keep those quote marks", f"{origin.name}:{number}")
             seconds = values.get("seconds", "")
             yield Row(
                 origin=origin,

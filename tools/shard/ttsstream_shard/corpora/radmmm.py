@@ -10,6 +10,7 @@ from ttsstream_shard.corpora.columns import FIVE_COLUMNS
 
 SPLITS = {"training_files": "train", "validation_files": "val"}
 CORPUS_KEYS = ("basedir", "sampling_rate", "filelist_basedir", "filelist", "language", "phonemized", "lmdbpath")
+AUG_KEYS = ("aug_types", "aug_scales", "aug_probabilities", "randomize_transform")
 RENAMED = {
     "sampling_rate": "audio.sample_rate",
     "filter_length": "mel.n_fft",
@@ -26,6 +27,11 @@ RENAMED = {
     "dur_min": "select.min_seconds",
     "dur_max": "select.max_seconds",
     "combine_speaker_and_emotion": "speakers.combine_emotion",
+    "prepend_space_to_text": "text.prepend_space",
+    "append_space_to_text": "text.append_space",
+    "add_bos_eos_to_text": "text.bos_eos",
+    "speaker_ids": "speakers.ids",
+    "accent_ids": "speakers.accent_ids",
     "speaker_map": "speakers.map",
     "accent_map": "speakers.accent_map",
 }
@@ -58,6 +64,9 @@ def read_data_config(
         raise SettingsError(f"{path}: {cause}. Compare the file with RAD-MMM's own data configuration.") from None
     corpora = [corpus for split in SPLITS for corpus in (document["data"].get(split) or {}).values()]
     ignored = {*data, *document.keys() - {"data"}, *(key for c in corpora for key in c if key not in CORPUS_KEYS)}
+    ignored |= {
+        f"wave_aug_config.{key}" for key in document["data"].get("wave_aug_config") or () if key not in AUG_KEYS
+    }
     if ignored:
         say(f"{path}: ignoring {', '.join(sorted(map(str, ignored)))}")
     return sources, settings
