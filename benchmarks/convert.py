@@ -35,9 +35,8 @@ def write_list(folder: Path, rows: int) -> Path:
             clip = Path(f"wavs/speaker{row // 1000:03d}/chapter_{row:09d}.wav")
             (folder / clip.parent).mkdir(parents=True, exist_ok=True)
             os.link(folder / f"{row % SOUNDS}.wav", folder / clip)
-            file.write(
-                f"{clip}|{texts[row % 997][:45]} {texts[row % 991][:45]} {row}.|{clip.parent.name}|neutral|0.046\n"
-            )
+            text = f"{texts[row % 997][:45]} {texts[row % 991][:45]} {row}."
+            file.write(f"{clip}|{text}|{clip.parent.name}|neutral|0.046\n")
     return folder / "list.txt"
 
 
@@ -69,8 +68,8 @@ def main(sizes: list[int]) -> None:
             update, _ = measure(source, "--out", out, "--workers", 1, "--update")
         report = f"{rows:>9,} rows: {seconds:6.1f} s, {peak / 1e6:4.0f} MB; updating {len(lines)} takes {update:.1f} s"
         if baseline:
-            more = rows - baseline[0]
-            report += f"; each further row {(seconds - baseline[1]) / more * 1000:.2f} ms, {(peak - baseline[2]) / more:,.0f} B"
+            more, longer, larger = np.subtract((rows, seconds, peak), baseline)
+            report += f"; each further row {longer / more * 1000:.2f} ms, {larger / more:,.0f} B"
         baseline = rows, seconds, peak
         print(report, flush=True)
 

@@ -273,6 +273,7 @@ def test_a_line_over_the_limit_is_rejected_and_the_next_is_read(tmp_path):
         ("a.wav|yes|anna", "text and which a speaker"),
         ("a.wav|Some text.\nb.wav|It is this.|that", r"speaker from a \|"),
         ("a.wav|Some text.|2\nb.wav|More text.|3\nc.wav|Other text.|1", "speaker or a duration"),
+        ("a.wav|83.0|Some text.\nb.wav|6.0|More text.", "speaker or a duration"),
         ("a.wav|Some text.|2200\nb.wav|More text.|3100\nc.wav|Other text.|900", "speaker or a duration"),
     ],
 )

@@ -1,5 +1,6 @@
 """What a list's columns are: by the user's word, by its header, or by their content. Where two readings fit, ask."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -127,9 +128,15 @@ def recognize(sample: list[list[str]], place: str, measure: Callable[[str], floa
         shorter = sum(1 < len(fields) < count for fields in sample)
         if 5 * shorter > len(sample) or (any(" " in value for value in values[at]) and not _repeats(values[at])):
             raise ask("a speaker from a | in the text", columns)
-        if kinds[at] == "I" and _fits_lengths(values[at], [measure(path) for path in values[audio]]):
-            as_length = tuple("skip" if "seconds" in columns else "seconds" if c == "speaker" else c for c in columns)
-            raise ask("whether the number is a speaker or a duration", columns, as_length)
+    for at, (kind, column) in enumerate(zip(kinds, values, strict=True)):
+        numbers = [float(value.replace(",", ".")) if NUMBER.fullmatch(value) else math.nan for value in column]
+        if kind not in "IF" or not mostly([number.is_integer() for number in numbers]):
+            continue
+        # 83 is taken for a speaker and 3.0 for a duration, unless the audio says otherwise.
+        if _fits_lengths(numbers, [measure(path) for path in values[audio]]) == (kind == "I"):
+            other = "seconds" if kind == "I" else "speaker"
+            swapped = (*columns[:at], "skip" if other in columns else other, *columns[at + 1 :])
+            raise ask("whether the number is a speaker or a duration", columns, swapped)
     return columns
 
 
@@ -161,11 +168,9 @@ def _holds_text_twice(sample: list[list[str]], count: int) -> bool:
     return mostly([SequenceMatcher(None, *pair).ratio() > 0.6 for pair in pairs])
 
 
-def _fits_lengths(values: Sequence[str], seconds: Sequence[float | None]) -> bool:
+def _fits_lengths(values: Sequence[float], seconds: Sequence[float | None]) -> bool:
     """Tell whether whole numbers are the clips' lengths, in seconds or in any finer unit."""
-    pairs = np.array([(float(v), s) for v, s in zip(values, seconds, strict=True) if s and v.isdecimal()]).reshape(
-        -1, 2
-    )
+    pairs = np.array([(v, s) for v, s in zip(values, seconds, strict=True) if s and math.isfinite(v)]).reshape(-1, 2)
     if not len(pairs):
         return False
     numbers, lengths = pairs.T
