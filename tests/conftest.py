@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +10,17 @@ import torch
 
 from examples.synthetic_speech import write_corpus
 from tests import s3_server
+from tests.fault_proxy import FaultProxy
 from tests.helpers import convert, shared, stored_samples
 
 
 def pytest_configure():
     # No client may look for real credentials, a metadata service or a public endpoint.
-    for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name in ("RANK", "WORLD_SIZE")]:
+    for name in [
+        name
+        for name in os.environ
+        if name.startswith(("AWS_", "FSSPEC_", "TTSSTREAM_")) or name in ("RANK", "WORLD_SIZE")
+    ]:
         del os.environ[name]
     os.environ.update(
         AWS_ACCESS_KEY_ID=s3_server.KEY,
@@ -24,6 +30,7 @@ def pytest_configure():
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        TTSSTREAM_RETRY_SECONDS="60",  # the pauses between tries shrink with it
     )
     torch.set_num_threads(1)
 
@@ -72,9 +79,36 @@ def ljspeech(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def s3(tmp_path_factory):
+def seaweed(tmp_path_factory):
+    with s3_server.running(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(seaweed):
     """The URL of a bucket on a real server, which the environment points at."""
-    with s3_server.running(tmp_path_factory.mktemp("s3")) as endpoint, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ENDPOINT_URL", endpoint)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", seaweed.endpoint)
         fsspec.get_filesystem_class("s3").clear_instance_cache()
         yield f"s3://{s3_server.BUCKET}"
+
+
+@pytest.fixture
+def proxy(seaweed, s3, monkeypatch):
+    """A fault proxy before the S3 server, which the environment points at instead."""
+    with FaultProxy(seaweed.endpoint) as running:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", running.endpoint)
+        yield running
+
+
+@pytest.fixture
+def copied(corpus, tmp_path):
+    """A copy of the corpus's dataset, to damage."""
+    return shutil.copytree(corpus.url, tmp_path / "copy")
+
+
+@pytest.fixture
+def web(copied):
+    """A plain web server for that copy."""
+    with FaultProxy(copied) as running:
+        yield running

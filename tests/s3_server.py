@@ -15,29 +15,62 @@ import s3fs
 from tests.helpers import ROOT
 
 BUCKET, KEY, SECRET = "speech", "test-key", "test-secret"
+SECOND_KEY = "second-key"  # with the same secret
+
+
+class Server:
+    """It keeps its ports and its data over a kill."""
+
+    def __init__(self, folder):
+        weed = shutil.which("weed", path=f"{ROOT / '.tools/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
+        if weed is None:
+            reason = "SeaweedFS is not installed; `make s3-server` installs it with micromamba, mamba or conda"
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        keys = [{"accessKey": key, "secretKey": SECRET} for key in (KEY, SECOND_KEY)]
+        identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
+        (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
+        ports = dict(zip(("master", "volume", "filer", "s3"), _free_ports(4), strict=True))
+        flags = "-ip=127.0.0.1 -s3 -s3.port.iceberg=0 -master.peers=none -master.telemetry=false "
+        flags += "-master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0 -volume.minFreeSpace=10MiB"
+        self._command = [weed, "server", f"-dir={folder}", f"-s3.config={folder / 'keys.json'}", *flags.split()]
+        self._command += [f"-{part}.port={port}" for part, port in ports.items()]
+        self._command += [f"-{part}.localSocket={part}.sock" for part in ("filer", "s3")]
+        self._folder, self._port = folder, ports["s3"]
+        self.endpoint = f"http://127.0.0.1:{self._port}"
+
+    def start(self):
+        with (self._folder / "log").open("a") as log:
+            self._process = subprocess.Popen(self._command, stdout=log, stderr=log, cwd=self._folder)
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def client(self):
+        return s3fs.S3FileSystem(endpoint_url=self.endpoint, key=KEY, secret=SECRET, skip_instance_cache=True)
+
+    def wait_until_it_takes_writes(self):
+        deadline = time.monotonic() + 90
+        while self._process.poll() is None and time.monotonic() < deadline:
+            try:
+                socket.create_connection(("127.0.0.1", self._port), timeout=1).close()
+                client = self.client()
+                client.makedirs(BUCKET, exist_ok=True)
+                return client.pipe_file(f"{BUCKET}/ready", b"yes")
+            except OSError:
+                time.sleep(0.2)
+        pytest.fail(f"SeaweedFS did not start:\n{(self._folder / 'log').read_text()[-3000:]}")
 
 
 @contextmanager
 def running(folder):
-    """Start the server, and yield its endpoint once the bucket takes writes."""
-    weed = shutil.which("weed", path=f"{ROOT / '.tools/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
-    if weed is None:
-        reason = "SeaweedFS is not installed; `make s3-server` installs it with micromamba, mamba or conda"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    credentials = [{"accessKey": KEY, "secretKey": SECRET}]
-    identity = {"name": "tests", "credentials": credentials, "actions": ["Admin", "Read", "Write", "List"]}
-    (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
-    ports = dict(zip(("master", "volume", "filer", "s3"), _free_ports(4), strict=True))
-    flags = "-ip=127.0.0.1 -s3 -s3.port.iceberg=0 -master.peers=none -master.telemetry=false "
-    flags += "-master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0 -volume.minFreeSpace=10MiB"
-    command = [weed, "server", f"-dir={folder}", f"-s3.config={folder / 'keys.json'}", *flags.split()]
-    command += [f"-{part}.port={port}" for part, port in ports.items()]
-    command += [f"-{part}.localSocket={part}.sock" for part in ("filer", "s3")]
-    with (folder / "log").open("w") as log, subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server:
-        try:
-            yield _when_ready(server, ports["s3"], folder / "log")
-        finally:
-            server.kill()
+    server = Server(folder)
+    server.start()
+    try:
+        server.wait_until_it_takes_writes()
+        yield server
+    finally:
+        server.kill()
 
 
 def _free_ports(count):
@@ -52,18 +85,3 @@ def _free_ports(count):
             continue
         return range(first, first + count)
     pytest.fail("found no free ports")
-
-
-def _when_ready(server, port, log):
-    endpoint, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 90
-    while server.poll() is None and time.monotonic() < deadline:
-        try:
-            socket.create_connection(("127.0.0.1", port), timeout=1).close()
-            client = s3fs.S3FileSystem(endpoint_url=endpoint, key=KEY, secret=SECRET, skip_instance_cache=True)
-            client.makedirs(BUCKET, exist_ok=True)
-            client.pipe_file(f"{BUCKET}/ready", b"yes")
-        except OSError:
-            time.sleep(0.2)
-        else:
-            return endpoint
-    pytest.fail(f"SeaweedFS did not start:\n{log.read_text()[-3000:]}")

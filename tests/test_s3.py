@@ -1,8 +1,6 @@
 """Against a real S3 server."""
 
 import os
-import threading
-import time
 
 import fsspec
 import pytest
@@ -10,7 +8,6 @@ import pytest
 from tests import s3_server
 from tests.helpers import assert_same_batches, convert, files, run, shared
 from ttsstream import Storage, StorageError, TTSDataset, TTSLoader
-from ttsstream.storage.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +32,7 @@ def test_batches_from_a_bucket_equal_those_from_a_folder(url, corpus, workers):
     loader = TTSLoader(TTSDataset(url, batch_size=16), timeout=60 if workers else 0, **workers)
 
     assert_same_batches(list(loader), list(TTSDataset(corpus.url, batch_size=16)))
+    assert loader.stats()["utterances"] == loader.dataset.num_utterances
 
 
 def test_real_clips_go_to_a_bucket_and_come_back(s3, ljspeech):
@@ -60,23 +58,3 @@ def test_wrong_credentials_and_missing_datasets_name_the_url_and_the_cure(url, s
     for missing in (f"{s3}/nothing", "s3://no-bucket/corpus"):
         with pytest.raises(StorageError, match=f"There is no dataset at {missing}"):
             TTSDataset(missing, batch_size=4)
-
-
-def test_read_ahead_is_bounded_and_ends_with_the_loop(url, monkeypatch):
-    data, asked, read = TTSDataset(url, batch_size=4, storage=Storage(read_ahead_bytes=10**6)), [], Store.read
-    monkeypatch.setattr(
-        Store, "read", lambda store, name, start, end: asked.append(end - start) or read(store, name, start, end)
-    )
-
-    batches = iter(data)
-    next(batches)
-    deadline = time.monotonic() + 30
-    while sum(asked) < 10**6 and time.monotonic() < deadline:
-        time.sleep(0.01)
-    del batches
-
-    for thread in threading.enumerate():
-        if thread.name.startswith("ttsstream"):
-            thread.join(30)
-            assert not thread.is_alive()
-    assert 10**6 <= sum(asked) < 1.4 * 10**6

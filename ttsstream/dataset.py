@@ -10,12 +10,13 @@ from typing import Any
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
+from ttsstream.batch.counts import note_counts
 from ttsstream.batch.layouts import Layout, plain
-from ttsstream.errors import MissingFileError, SettingsError, StateError
+from ttsstream.errors import MissingFileError, SettingsError, StateError, suggest
 from ttsstream.features.augment import praat
 from ttsstream.front.build import check_compatible, inherited_settings
 from ttsstream.front.frontend import Frontend
-from ttsstream.pipeline import Pipeline
+from ttsstream.pipeline import POLICIES, Pipeline
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
@@ -62,6 +63,7 @@ class TTSDataset(IterableDataset[Any]):
         frontend: Frontend | None = None,
         tokenizer: Tokenizer | None = None,
         hooks: Hooks | None = None,
+        on_error: str = "raise",
         sampling: Sampling | None = None,
         shapes: Shapes | None = None,
         storage: Storage | None = None,
@@ -72,6 +74,8 @@ class TTSDataset(IterableDataset[Any]):
                 raise SettingsError(
                     f"{kind.__name__.lower()} is a {type(group).__name__}. Give a {kind.__name__}(...)."
                 )
+        if on_error not in POLICIES:
+            raise SettingsError(f"on_error is {on_error!r}. {suggest(str(on_error), POLICIES)}")
         self._given = rank, world_size
         self._rank, world_size = _rank_and_world_size(rank, world_size)
         options = PlanOptions(
@@ -86,7 +90,7 @@ class TTSDataset(IterableDataset[Any]):
             shapes=shapes or Shapes(),
         )
         self._split, self._overrides, self._user = split, dotted(overrides or {}), UserCode(tokenizer, hooks)
-        self._layout, self._earlier = layout, frontend
+        self._layout, self._earlier, self._on_error = layout, frontend, on_error
         self._pinned = version is not None
         self._shared = Shared(self._open(Source.open(Store(url, storage), version), options))
         self._position = Position()
@@ -123,7 +127,7 @@ class TTSDataset(IterableDataset[Any]):
 
     def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
-        [batch] = self._pipeline.run([self._plan.largest_batch()])
+        [(batch, _)] = self._pipeline.run([self._plan.largest_batch()])
         return plain(batch)
 
     def set_epoch(self, epoch: int) -> None:
@@ -156,8 +160,8 @@ class TTSDataset(IterableDataset[Any]):
 
     @property
     def _pipeline(self) -> Pipeline:
-        options, opened = self._plan.options, self._shared.value
-        return Pipeline(opened.source, opened.frontend, options, self._user, opened.layout)
+        plan, opened = self._plan, self._shared.value
+        return Pipeline(opened.source, opened.frontend, plan, self._user, opened.layout, self._on_error)
 
     def _open(self, source: Source, options: PlanOptions) -> _Opened:
         if self._earlier:
@@ -264,11 +268,13 @@ def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Itera
             stacklevel=3,
         )
     numbers = range(first, plan.batches_left(start), stride)
-    for number, batch in zip(numbers, data._pipeline.run(plan.batches(start, data._rank, first, stride)), strict=True):
+    made = data._pipeline.run(plan.batches(start, data._rank, first, stride))
+    for number, (batch, counts) in zip(numbers, made, strict=True):
         if number == first:
             release_freed_memory()
         if first == 0 and number in (numbers[-1], PEEK_BATCHES * stride):
             board.used_epoch = start.epoch
+        note_counts(counts)
         yield batch
 
 

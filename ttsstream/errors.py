@@ -33,6 +33,10 @@ class MissingFileError(StorageError):
     """The store answered that a file is not there."""
 
 
+class DeniedError(StorageError):
+    """The store refused the credentials, or there are none."""
+
+
 def some(names: Iterable[object], limit: int = 8) -> str:
     """List the first few names, for a message."""
     listed = [repr(name) for name in names]

@@ -1,12 +1,16 @@
 """TTSLoader: a DataLoader that counts the batches that the trainer took, and so can save its place."""
 
+import time
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
+from ttsstream.batch.counts import summary, with_counts
 from ttsstream.batch.layouts import plain
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
@@ -108,6 +112,8 @@ class TTSLoader(DataLoader[Any]):
         super().__init__(dataset, batch_size=None, num_workers=num_workers, **options)
         self._progress = self.__dict__["sampler"] = _Progress(dataset)  # DataLoader forbids a plain assignment
         self._workers_have: object = None
+        self._totals: Counter[str] = Counter()
+        self._wait_seconds = 0.0
 
     @property
     def epoch(self) -> int:
@@ -127,6 +133,13 @@ class TTSLoader(DataLoader[Any]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._progress.restore(state)
 
+    def stats(self, *, reset: bool = False) -> dict[str, float]:
+        """Return sums over the batches that this rank's loader has handed out. docs/loading.md explains each."""
+        figures = summary(self._totals, self._wait_seconds)
+        if reset:
+            self._totals, self._wait_seconds = Counter(), 0.0
+        return figures
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
         data, progress = self.dataset, self._progress
@@ -136,9 +149,7 @@ class TTSLoader(DataLoader[Any]):
         if self._workers_have is not data._shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, data._shared
         generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
-        with data._starting_at(start):
-            batches = super().__iter__()
-        for taken, batch in enumerate(batches, 1):
+        for taken, batch in enumerate(self._counted_batches(start), 1):
             progress.reached = data._plan.after(start, taken)
             if taken == count:  # now, because Lightning stops at len() and never exhausts the iterator
                 progress.finish(start)
@@ -150,3 +161,23 @@ class TTSLoader(DataLoader[Any]):
                 )
         if not count:
             progress.finish(start)
+
+    def _counted_batches(self, start: Position) -> Iterator[Any]:
+        asked, own = time.perf_counter(), self.collate_fn
+        self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
+        try:
+            with self.dataset._starting_at(start):
+                batches = super().__iter__()
+        finally:
+            self.collate_fn = own
+        try:
+            for batch, counts in batches:
+                self._totals.update(counts)
+                self._wait_seconds += time.perf_counter() - asked
+                yield batch
+                asked = time.perf_counter()
+        except (Exception, KeyboardInterrupt):
+            # The traceback would keep the workers alive, and persistent ones may be dead or out of step.
+            getattr(batches, "_shutdown_workers", lambda: None)()
+            self._iterator = None
+            raise

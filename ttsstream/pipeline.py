@@ -1,7 +1,11 @@
 """A worker's loop: fetch, check, decode, featurize and collate the batches that the plan gives it."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections import Counter
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import dataclass
+from itertools import cycle, islice
 from operator import attrgetter
 from typing import Any
 
@@ -9,64 +13,104 @@ import numpy as np
 
 from ttsstream.batch.layouts import Layout
 from ttsstream.batch.utterance import Utterance
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.featurize import Featurizer
-from ttsstream.format.sample import Sample, checksum, decode_sample
+from ttsstream.format.damage import NO_SHARD, Damage, decode_checked
+from ttsstream.format.sample import Sample
 from ttsstream.front.frontend import Frontend
-from ttsstream.plan.epochs import PlannedBatch
-from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.epochs import Plan, PlannedBatch
 from ttsstream.plan.sizing import round_up
 from ttsstream.source import Source
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.user_code import UserCode
+
+POLICIES = ("raise", "skip")
+STAND_IN_TRIES = 32
 
 
 @dataclass(frozen=True)
 class Pipeline:
     source: Source
     frontend: Frontend
-    options: PlanOptions
+    plan: Plan
     user: UserCode
     layout: Layout
+    on_error: str
 
-    def run(self, planned: Iterable[PlannedBatch]) -> Iterator[Any]:
-        shard_names = [shard.name for shard in self.source.manifest.shards]
-        featurize = Featurizer(self.frontend, self.options.seed, self.user)
-        for batch, parts in read_ahead(self.source.store, shard_names, planned, attrgetter("records")):
-            with self.user.generators_kept():
-                utterances = [
-                    featurize(self._decode(record, data), int(record["idx"]), batch.sweep)
-                    for record, data in zip(batch.records, parts, strict=True)
+    def run(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[Any, Counter[str]], None, None]:
+        """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
+        source, skips_left = self.source, self.source.store.storage.max_skips
+        featurize = Featurizer(self.frontend, self.plan.options.seed, self.user)
+        with closing(read_ahead(source.store, source.manifest, planned, attrgetter("records"))) as fetched:
+            for batch, (parts, counts) in fetched:
+                records = batch.records
+                samples = [decode_checked(*pair, self.frontend.recipe) for pair in zip(records, parts, strict=True)]
+                damage = {i: cause for i, cause in enumerate(samples) if isinstance(cause, Damage)}
+                if damage:
+                    counts["skips"] = self._skip_or_raise(batch, damage, skips_left)
+                    skips_left -= counts["skips"]
+                rows = [
+                    (sample, int(idx))
+                    for sample, idx in zip(samples, records["idx"], strict=True)
+                    if isinstance(sample, Sample)
                 ]
-            valid = [i < batch.valid for i in range(len(utterances))]
-            yield self.layout.collate(utterances, valid, *self._padded_lengths(batch, utterances))
+                rows = rows or [self._stand_in(batch, counts)]
+                with self.user.generators_kept():
+                    utterances = [featurize(sample, idx, batch.sweep) for sample, idx in rows]
+                yield self._collate(batch, utterances, batch.valid - counts["skips"], counts), counts
 
-    def _decode(self, record: np.void, data: memoryview) -> Sample:
-        if len(data) != record["size"]:
-            raise self._bad_sample(record, f"only {len(data):,} of its {record['size']:,} bytes are there")
-        if checksum(data) != int(record["checksum"]):
-            raise self._bad_sample(record, "its checksum does not match")
-        sample = decode_sample(data)
-        if (len(sample.audio), sample.pitch.shape[1]) != (
-            record["samples"],
-            self.frontend.recipe.frames(record["samples"]),
-        ):
-            raise self._bad_sample(record, "its length is not the one in the index")
-        return sample
+    def _collate(self, batch: PlannedBatch, utterances: list[Utterance], valid: int, counts: Counter[str]) -> Any:
+        rows = list(islice(cycle(utterances), batch.shape.utterances)) if batch.shape else utterances
+        frames, tokens = self._padded_lengths(batch, rows)
+        counts.update(
+            batches=1,
+            utterances=valid,
+            frames=sum(row.mel.shape[1] for row in rows[:valid]),
+            padded_frames=len(rows) * frames,
+            failed_augmentations=sum(row.augmentation_failed for row in rows[:valid]),
+        )
+        return self.layout.collate(rows, [i < valid for i in range(len(rows))], frames, tokens)
 
-    def _bad_sample(self, record: np.void, cause: str) -> DataError:
-        [entry] = self.source.look_up([int(record["idx"])], "key", "audio")
-        shard = self.source.store.url_of(self.source.manifest.shards[record["shard"]].name)
-        return DataError(
-            f"{shard}: the sample {entry['key']} (from {entry['audio']}) at byte {record['offset']:,} is damaged: "
-            f"{cause}. Restore the shard, or leave the sample out with select.exclude_keys."
+    def _skip_or_raise(self, batch: PlannedBatch, damage: dict[int, Damage], skips_left: int) -> int:
+        """Return how many of the bad rows were meant to be trained on. A lost filler is no loss."""
+        causes = list(damage.values())
+        sentences = self.source.describe_damage(batch.records[list(damage)], causes)
+        if self.on_error == "raise":
+            raise (MissingFileError if causes[0] is NO_SHARD else DataError)(
+                f"{sentences[0]} Restore the shard, leave the sample out with select.exclude_keys, "
+                'or pass on_error="skip". `ttsstream verify` names all bad samples.'
+            )
+        lost = [sentence for i, sentence in zip(damage, sentences, strict=True) if i < batch.valid]
+        if len(lost) > skips_left:
+            raise DataError(
+                f"{lost[-1]} That makes more than the {self.source.store.storage.max_skips:,} bad samples that a "
+                "worker may skip in an epoch. Restore what `ttsstream verify` names, or raise Storage.max_skips."
+            )
+        for sentence in lost:
+            logging.getLogger("ttsstream").warning(f"{sentence} It is skipped.")
+        return len(lost)
+
+    def _stand_in(self, batch: PlannedBatch, counts: Counter[str]) -> tuple[Sample, int]:
+        """Find a filler for a batch that was lost whole. It is real speech, for trainers that ignore `valid`."""
+        index, frames = self.plan.population.index, self.plan.population.frames
+        fitting = np.flatnonzero(frames <= (batch.shape.frames if batch.shape else frames.max()))
+        spread = batch.records["idx"][0] + np.arange(STAND_IN_TRIES) * len(fitting) // STAND_IN_TRIES
+        candidates = index[fitting[np.unique(spread % len(fitting))]]
+        for record in candidates[np.argsort(candidates["shard"] == batch.records["shard"][0], kind="stable")]:
+            [(_, ([part], more))] = read_ahead(self.source.store, self.source.manifest, [record], np.atleast_1d)
+            counts.update(more)
+            if isinstance(sample := decode_checked(record, part, self.frontend.recipe), Sample):
+                return sample, int(record["idx"])
+        raise DataError(
+            f"{self.source.store.url}: a whole batch is bad, and so are the {len(candidates)} utterances that were "
+            "tried in its place. Run `ttsstream verify` and restore the shards."
         )
 
     def _padded_lengths(self, batch: PlannedBatch, utterances: list[Utterance]) -> tuple[int, int]:
-        shapes, wordiest = self.options.shapes, max(utterances, key=lambda utterance: len(utterance.tokens))
+        shapes, wordiest = self.plan.options.shapes, max(utterances, key=lambda utterance: len(utterance.tokens))
         longest = max(utterances, key=lambda utterance: utterance.mel.shape[1])
         frames = round_up(longest.mel.shape[1], shapes.frame_multiple)
-        room = batch.shape.frames if batch.shape else (self.options.max_frames or 2**62) // len(utterances)
+        room = batch.shape.frames if batch.shape else (self.plan.options.max_frames or 2**62) // len(utterances)
         if frames > room:
             raise SettingsError(
                 f"Hooks.audio made {longest.key} {frames:,} frames long, but its batch has room for {room:,}. "

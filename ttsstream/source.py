@@ -1,10 +1,10 @@
 """A published version of a dataset, opened for reading, and the plan for a selection of it."""
 
-import hashlib
 import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some
 from ttsstream.format.columns import LABELS, Index
-from ttsstream.format.manifest import LATEST, VERSION_PATTERN, Manifest, decode_manifest, version_path
-from ttsstream.format.tables import decode_catalog, decode_index
+from ttsstream.format.damage import NO_SHARD, Damage
+from ttsstream.format.manifest import LATEST, VERSION_PATTERN, File, Manifest, decode_manifest, is_whole, version_path
+from ttsstream.format.tables import decode_catalog, decode_index, is_intact
 from ttsstream.front.build import frontend_for
 from ttsstream.front.frontend import Frontend
 from ttsstream.plan.buckets import Population
@@ -27,6 +28,8 @@ from ttsstream.plan.weights import Weights
 from ttsstream.recipe.load import overridden
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
+
+MANIFEST_BYTES = 2**22, 2**29  # enough for nearly all, and for hundreds of thousands of speakers
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Source:
             raise SettingsError(f"version is {version!r}. Give the 16 characters that `ttsstream info` shows.")
         name = version_path(version) if version else LATEST
         try:
-            manifest = decode_manifest(store.read(name), store.url_of(name))
+            manifest = decode_manifest(_read_manifest(store, name), store.url_of(name))
         except MissingFileError:
             what = f"version {version} of a dataset" if version else "dataset"
             raise MissingFileError(
@@ -59,19 +62,19 @@ class Source:
         return cls(store, manifest)
 
     def index(self) -> Index:
-        name = self.manifest.index.name
-        return decode_index(self.store.read(name), self.manifest, self.store.url_of(name))
+        entry = self.manifest.index
+        return decode_index(self._read_file(entry), self.manifest, self.store.url_of(entry.name))
 
     def catalog(self, *columns: str) -> pa.Table:
-        name = self.manifest.catalog.name
-        return decode_catalog(self.store.read(name), self.manifest, self.store.url_of(name), columns)
+        entry = self.manifest.catalog
+        return decode_catalog(self._read_file(entry), self.manifest, self.store.url_of(entry.name), columns)
 
     def lexicon(self) -> bytes | None:
         if not (entry := self.manifest.lexicon):
             return None
-        data = self.store.read(entry.name)
-        if hashlib.sha256(data).hexdigest() != entry.sha256:
-            raise DataError(f"{self.store.url_of(entry.name)} is damaged. Restore it from a copy.")
+        data = self._read_file(entry)
+        if not is_intact(entry, data):
+            raise DataError(f"{self.store.url_of(entry.name)}: the lexicon is damaged. Restore it from a copy.")
         return data
 
     def frontend(self, recipe: Recipe, overridden: Collection[str] = (), earlier: Frontend | None = None) -> Frontend:
@@ -82,13 +85,35 @@ class Source:
         catalog = self.catalog("idx", *columns)
         found = catalog.filter(pc.is_in(catalog["idx"], pa.array(idx, pa.int64()))).to_pylist()
         entries = {entry["idx"]: entry for entry in found}
+        if unlisted := set(idx) - entries.keys():
+            raise DataError(
+                f"{self.store.url_of(self.manifest.catalog.name)} lacks the rows {some(unlisted)} of the index. "
+                "Convert the corpus again."
+            )
         return [entries[number] for number in idx]
+
+    def names_of(self, idx: Sequence[int]) -> list[dict[str, Any]]:
+        """Return the idx, key and audio path of bad samples, or what can be said of them without a catalog."""
+        try:
+            return self.look_up(idx, "key", "audio") if idx else []
+        except (DataError, MissingFileError):
+            return [{"idx": number, "key": f"row {number}", "audio": "an unknown file"} for number in idx]
+
+    def describe_damage(self, records: Index, causes: Sequence[Damage]) -> list[str]:
+        """Return a sentence about each of these bad samples."""
+        return [
+            f"{self.store.url_of(self.manifest.shards[record['shard']].name)}: "
+            + ("it does not exist, so " if cause is NO_SHARD else "")
+            + f"the sample {entry['key']} (from {entry['audio']}) at byte {record['offset']:,} "
+            + ("is lost." if cause is NO_SHARD else f"is damaged: {cause}.")
+            for record, cause, entry in zip(records, causes, self.names_of(records["idx"].tolist()), strict=True)
+        ]
 
     def select(self, split: str, overrides: Mapping[str, Any]) -> Selection:
         recipe = overridden(self.manifest.recipe, overrides)
         index = self.index()
         index["tokens"] += recipe.text.end_tokens - self.manifest.recipe.text.end_tokens
-        return Selection(recipe, *select(index, self.manifest.tables, recipe, split, self._find_keys))
+        return Selection(recipe, *select(index, self.manifest.tables, recipe, split, self.find_keys))
 
     def plan(self, selection: Selection, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
@@ -122,6 +147,9 @@ class Source:
                 f'Raise it, or leave such texts out with overrides={{"select.max_tokens": {max_tokens}}}.'
             )
 
+    def _read_file(self, entry: File) -> bytes:
+        return self.store.read_checked(entry.name, 0, entry.bytes + 1, partial(is_intact, entry))
+
     def _over(self, index: Index, amounts: NDArray[np.int64], limit: int, unit: str) -> str | None:
         count = int((amounts > limit).sum())
         if not count:
@@ -130,7 +158,7 @@ class Source:
         others = f", and {count - 1:,} more utterances are over it" if count > 1 else ""
         return f"{entry['key']} ({entry['audio']}) has {amounts.max():,} {unit}{others}"
 
-    def _find_keys(self, names: Sequence[str], setting: str) -> NDArray[np.int64]:
+    def find_keys(self, names: Sequence[str], setting: str) -> NDArray[np.int64]:
         """A name is a key or an audio path as listed."""
         catalog, wanted = self.catalog("idx", "key", "audio"), pa.array(names, pa.string())
         found = catalog.filter(pc.or_(pc.is_in(catalog["key"], wanted), pc.is_in(catalog["audio"], wanted)))
@@ -140,3 +168,13 @@ class Source:
                 f"Give keys, such as {catalog['key'][0].as_py()!r}, or audio paths as they were listed."
             )
         return np.asarray(found["idx"].to_numpy())
+
+
+def _read_manifest(store: Store, name: str) -> bytes:
+    for limit in MANIFEST_BYTES:
+        data = store.read_checked(name, 0, limit, lambda data: len(data) in MANIFEST_BYTES or is_whole(data))
+        if len(data) < limit:
+            return data
+    raise DataError(
+        f"{store.url_of(name)} is far too large for a manifest. Give the --out URL of a ttsstream-shard run."
+    )

@@ -4,8 +4,7 @@ from collections import Counter
 import pytest
 
 from tests.helpers import Cluster, run
-from ttsstream import Sampling, Shapes
-from ttsstream.storage.store import Store
+from ttsstream import Sampling, Shapes, TTSDataset
 
 
 def report(*arguments):
@@ -19,15 +18,16 @@ def test_info_counts_what_the_shards_hold(corpus):
     assert info["seconds"] == pytest.approx(sum(entry["samples"] for entry in details) / 22050, abs=1e-3)
     for table, column in {"splits": "split", "speakers": "speaker", "languages": "language"}.items():
         assert {name: entry["utterances"] for name, entry in info[table].items()} == Counter(d[column] for d in details)
+    assert info["speaker_ids"] == TTSDataset(corpus.url, batch_size=1).speaker_ids
     text = run("ttsstream", "info", corpus.url).stdout
     assert info["version"] in text and "de_DE (60," in text and "flavor=0.11" in text
 
 
-def test_plan_foretells_what_the_loaders_do(corpus, monkeypatch):
+def test_plan_foretells_what_the_loaders_do(web):
     flags = ["--batch-size", 5, "--world-size", 3, "--accumulation", 2, "--seed", 4, "--set", "sampling.run_length=4"]
-    planned, reads, read = report("plan", corpus.url, *flags), [], Store.read
-    cluster = Cluster(corpus.url, batch_size=5, world_size=3, accumulation=2, seed=4, sampling=Sampling(run_length=4))
-    monkeypatch.setattr(Store, "read", lambda *arguments: reads.append(data := read(*arguments)) or data)
+    planned = report("plan", web.endpoint, *flags)
+    cluster = Cluster(web.endpoint, batch_size=5, world_size=3, accumulation=2, seed=4, sampling=Sampling(run_length=4))
+    before = web.bytes_sent
 
     batches = [batch for step in cluster.batches() for batch in step]
 
@@ -41,9 +41,9 @@ def test_plan_foretells_what_the_loaders_do(corpus, monkeypatch):
     assert planned["speakers_per_batch"] == pytest.approx(
         sum(len(b["speaker_ids"].unique()) for b in batches) / len(batches)
     )
-    assert (planned["requests"], planned["bytes"]) == (len(reads), sum(map(len, reads)))
+    assert (planned["requests"], planned["bytes"]) == (len(web.shard_requests), web.bytes_sent - before)
     assert planned["mean_run"] > 2
-    assert f"{planned['requests']} requests" in run("ttsstream", "plan", corpus.url, *flags).stdout
+    assert f"{planned['requests']} requests" in run("ttsstream", "plan", web.endpoint, *flags).stdout
 
 
 def test_plan_lists_a_steps_utterances_by_rank_counting_on_over_epochs(corpus):

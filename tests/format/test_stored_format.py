@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-import shutil
 import subprocess
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import webdataset
 import xxhash
 
 from tests.helpers import manifest
-from ttsstream import DataError, StorageError, TTSDataset
+from ttsstream import DataError, Storage, StorageError, TTSDataset
 
 
 def table(corpus, name):
@@ -118,9 +118,56 @@ def edit(url, rehash=False, **changes):
         ),
     ],
 )
-def test_damage_is_an_error_that_names_the_place(corpus, tmp_path, damage, error, message):
-    url = shutil.copytree(corpus.url, tmp_path / "copy")
-    damage(url)
+def test_damage_is_an_error_that_names_the_place(copied, damage, error, message):
+    damage(copied)
 
     with pytest.raises(error, match=message):
-        list(TTSDataset(url, split="all", batch_size=16))
+        list(TTSDataset(copied, split="all", batch_size=16, storage=Storage(retry_seconds=5)))
+
+
+def forge(url, name, change, **options):
+    """Replace a table as somebody would who also mends the hashes."""
+    path = url / manifest(url)[name]["name"]
+    pq.write_table(change(pq.read_table(path)), path, compression="zstd", **options)
+    entry = {"name": path.name, "bytes": path.stat().st_size, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+    edit(url, True, **{name: entry})
+
+
+def filled(column, value):
+    def change(table):
+        field = table.field(column)
+        return table.set_column(
+            table.column_names.index(column), field, pa.repeat(pa.scalar(value, field.type), len(table))
+        )
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "options", "message"),
+    [
+        ("index", filled("size", 2**31 - 1), {}, "column size"),
+        ("index", filled("size", 0), {}, "column size"),
+        ("index", filled("samples", 2**31 - 1), {}, "column samples"),
+        ("index", filled("tokens", 10**8), {}, "too small for a sample and its text"),
+        ("index", filled("shard", 1000), {}, "column shard"),
+        ("index", filled("speaker", None), {}, "column speaker"),
+        ("index", filled("offset", 0), {}, "samples overlap"),
+        ("index", lambda table: pa.concat_tables([table] * 1000), {}, "claims 240,000 rows"),
+        ("index", lambda table: table.drop_columns("checksum"), {}, "lacks the column checksum"),
+        ("catalog", filled("key", "../../outside"), {}, "no plain name"),
+        ("catalog", filled("audio", "x" * 400_000), {}, "unpacks to far more"),
+        ("catalog", filled("audio", "x" * 400_000), {"use_dictionary": False}, "unpacks to far more"),
+    ],
+)
+def test_a_forged_table_is_refused(copied, corpus, name, change, options, message):
+    forge(copied, name, change, **options)
+
+    with pytest.raises(DataError, match=rf"{name}-\w+\.parquet: the table is damaged: .*{message}"):
+        TTSDataset(copied, batch_size=4, overrides={"select.exclude_keys": corpus.keys_where()[:1]})
+
+
+def test_sizes_in_a_manifest_are_not_allocated_on_its_word(copied):
+    edit(copied, True, index=manifest(copied)["index"] | {"bytes": 10**400})
+
+    assert TTSDataset(copied, split="all", batch_size=4).num_utterances == 240

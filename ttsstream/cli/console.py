@@ -5,18 +5,26 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any, ParamSpec, TextIO
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 
 import typer
 
 from ttsstream.errors import SettingsError, TTSStreamError
+
+if TYPE_CHECKING:
+    from ttsstream.source import Source
 
 Arguments = ParamSpec("Arguments")
 Url = Annotated[str, typer.Argument(metavar="URL", help="The dataset: a folder, or a URL such as s3://bucket/name.")]
 Version = Annotated[str | None, typer.Option(metavar="HASH", help="The dataset's version. Default: the latest.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+LOG_INTERVAL = 10  # seconds
+PATIENCE = 10  # seconds that a person at a terminal waits for a store
 
 
 def command_line(description: str | None = None) -> typer.Typer:
@@ -35,6 +43,7 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
     @functools.wraps(command)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         logging.getLogger("ttsstream").addHandler(logging.NullHandler())  # commands report what the library logs
+        logging.getLogger("ttsstream.storage").handlers = [_Warnings()]  # but a wait must not be silent
         try:
             command(*args, **kwargs)
         except TTSStreamError as error:
@@ -42,6 +51,43 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
             raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
 
     return run
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
+def open_source(url: str, version: str | None) -> "Source":
+    """Open a dataset for a quick look, which does not sit out an outage as a job would."""
+    from ttsstream.source import Source
+    from ttsstream.storage.settings import RETRY_VARIABLE, Storage, seconds_from
+    from ttsstream.storage.store import Store
+
+    return Source.open(Store(url, Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE))), version)
+
+
+@contextmanager
+def progress(verb: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+    """Show a bar on a terminal, and a line now and then in a log. Any thread may advance it."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = TextColumn(verb), BarColumn(), MofNCompleteColumn(), TextColumn("ETA"), TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task, logged = bar.add_task("", total=total), time.monotonic()
+
+        def advance(count: int) -> None:
+            nonlocal logged
+            bar.advance(task, count)
+            state = bar.tasks[0]
+            if not console.is_terminal and (state.finished or time.monotonic() - logged > LOG_INTERVAL):
+                logged = time.monotonic()
+                left = "unknown" if state.time_remaining is None else timedelta(seconds=state.time_remaining)
+                say(f"{verb}: {state.completed:,.0f}/{total:,} {unit}, ETA {left}")
+
+        yield advance
 
 
 def say(message: str) -> None:
@@ -70,8 +116,11 @@ def size(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
+def as_text(text: str) -> str:
+    """Spell out whatever would act as a terminal code, or turn the writing around."""
+    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def _write(text: str, stream: TextIO) -> None:
-    # A name or a transcript must not act as terminal codes, or fail on a terminal that cannot show it.
-    text = CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-    encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    encoding = stream.encoding or "utf-8"  # a name must not fail on a terminal that cannot show it
+    print(as_text(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

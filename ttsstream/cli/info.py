@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ttsstream.cli.console import AsJson, Url, Version, duration, show, show_json, size
+from ttsstream.cli.console import AsJson, Url, Version, duration, open_source, show, show_json, size
 
 if TYPE_CHECKING:
     from ttsstream.source import Source
@@ -14,10 +14,7 @@ HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
 
 def info(url: Url, *, version: Version = None, as_json: AsJson = False) -> None:
     """Show a dataset's size, splits, speakers, lengths, recipe and rejected rows."""
-    from ttsstream.source import Source
-    from ttsstream.storage.store import Store
-
-    report = _report(Source.open(Store(url), version))
+    report = _report(open_source(url, version))
     if as_json:
         show_json(report)
     else:
@@ -51,7 +48,14 @@ def _report(source: "Source") -> dict[str, Any]:
         }
     counts, edges = np.histogram(seconds, HISTOGRAM_BINS)
     report["lengths"] = {"edges": edges.round(3).tolist(), "utterances": counts.tolist()}
-    return report | {"symbols": manifest.tables.symbols, "recipe": manifest.recipe.model_dump(mode="json")}
+    frontend = source.frontend(manifest.recipe)  # a recipe may give the model other ids than the index has
+    return report | {
+        "speaker_ids": frontend.speaker_ids,
+        "accent_ids": frontend.accent_ids,
+        "symbols": frontend.symbols,
+        "dropped_symbols": manifest.tables.dropped_symbols,
+        "recipe": manifest.recipe.model_dump(mode="json"),
+    }
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -61,9 +65,12 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for table in ("splits", "corpora", "speakers", "emotions", "languages"):
         largest = sorted(report[table].items(), key=lambda item: -item[1]["seconds"])
         names = [f"{name} ({entry['utterances']:,}, {duration(entry['seconds'])})" for name, entry in largest]
-        more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
-        yield f"  {table:<10}  {', '.join(names[:LISTED_NAMES])}{more}"
+        yield f"  {table:<10}  {_first(names)}"
+    for label, table in (("speaker id", "speaker_ids"), ("accent id", "accent_ids")):
+        yield f"  {label:<10}  {_first([f'{name} {number}' for name, number in report[table].items()])}"
     yield f"  symbols     {len(report['symbols']):,}, with the padding"
+    if dropped := [f"{symbol!r} ({count:,})" for symbol, count in report["dropped_symbols"].items()]:
+        yield f"  dropped     {_first(dropped)}, which the symbol table lacks"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in report["rejected"].items())
     yield f"  rejected    {reasons}; see rejected.jsonl" if reasons else "  rejected    none"
     yield "Lengths"
@@ -74,3 +81,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     for section, settings in report["recipe"].items():
         values = [f"{key}={value}" for key, value in settings.items() if value is not None]
         yield f"  {section:<10}  {' '.join(values) or 'none'}"
+
+
+def _first(names: list[str]) -> str:
+    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
+    return ", ".join(names[:LISTED_NAMES]) + more

@@ -84,6 +84,15 @@ def encode_manifest(manifest: Manifest) -> bytes:
     return json.dumps(document, indent=1, ensure_ascii=False).encode() + b"\n"
 
 
+def is_whole(data: bytes) -> bool:
+    """Tell whether these are the bytes that were written, in whichever format."""
+    try:
+        document = json.loads(data)
+        return isinstance(document, dict) and document.get("version") == _version_of(document)
+    except (ValueError, RecursionError):
+        return False
+
+
 def decode_manifest(data: bytes, url: str) -> Manifest:
     def damaged(cause: str) -> DataError:
         return DataError(

@@ -1,15 +1,17 @@
 """The two Parquet tables: the index, for the loader, and the catalog, for people."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ttsstream.errors import DataError
 from ttsstream.format.columns import LABELS, MAX_SAMPLES, RECORD, SPLITS, Index
 from ttsstream.format.manifest import File, Manifest
+from ttsstream.format.sample import BLOCK
 
 COLUMNS: tuple[str, ...] = RECORD.names or ()
 INDEX_SCHEMA = pa.schema([(name, pa.from_numpy_dtype(RECORD[name])) for name in COLUMNS])
@@ -23,6 +25,10 @@ CATALOG_SCHEMA = pa.schema(
     ]
 )
 GROUP_ROWS = 65536
+# Limits on what a table can make its reader allocate. Honest ones stay far below them.
+MAX_EXPANSION, SMALL_TABLE = 1000, 2**26
+MAX_SAMPLE_BYTES = 2**30
+KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 
 
 def encode_table(kind: str, table: pa.Table) -> tuple[File, bytes]:
@@ -38,29 +44,48 @@ def encode_table(kind: str, table: pa.Table) -> tuple[File, bytes]:
 
 
 def decode_index(data: bytes, manifest: Manifest, url: str) -> Index:
-    file = _open(data, manifest.index, INDEX_SCHEMA, url)
-    count = sum(amount.utterances for amount in manifest.totals.splits.values())
-    if file.metadata.num_rows != count or count > len(data):  # a checksum alone takes eight bytes
-        raise _damaged(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {count:,}")
-    index, start = np.empty(count, RECORD), 0
-    for batch in file.iter_batches(GROUP_ROWS, columns=list(COLUMNS), use_threads=False):
+    file = _open(data, manifest, manifest.index, INDEX_SCHEMA, url)
+    index, start = np.empty(file.metadata.num_rows, RECORD), 0
+    for batch in _batches(file, COLUMNS, url):
         part = index[start : start + len(batch)]
         columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in COLUMNS}
         _check_ranges(columns, manifest, url)
         for name in COLUMNS:
             part[name] = columns[name]
+        _check_order(index[max(0, start - 1) : start + len(batch)], url)
         start += len(batch)
     pa.default_memory_pool().release_unused()
     return index
 
 
 def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[str]) -> pa.Table:
-    return _open(data, manifest.catalog, CATALOG_SCHEMA, url).read(list(columns), use_threads=False)
+    metadata = _open(data, manifest, manifest.catalog, CATALOG_SCHEMA, url).metadata
+    schema = pa.schema([CATALOG_SCHEMA.field(name) for name in columns])
+    texts = [field.name for field in schema if field.type == pa.string()]
+    # Texts come as dictionaries first, because one long entry that every row repeats could fill the memory.
+    file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=texts)
+    room, parts = _room_for(data), []
+    for batch in _batches(file, columns, url):
+        for name in texts:
+            room -= pc.sum(pc.binary_length(batch[name].dictionary).take(batch[name].indices)).as_py() or 0
+        if room < 0:
+            raise _damaged(url, "it unpacks to far more than its size")
+        parts.append(pa.record_batch([batch[field.name].cast(field.type) for field in schema], schema=schema))
+        if (
+            "key" in columns
+            and not pc.all(pc.match_substring_regex(parts[-1]["key"], KEY_PATTERN), skip_nulls=False).as_py()
+        ):
+            raise _damaged(url, "it has a key that is no plain name")
+    return pa.Table.from_batches(parts, schema)
 
 
-def _open(data: bytes, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
+def is_intact(entry: File, data: bytes) -> bool:
     # Parquet has no checksums of its own: a flipped bit can read back as other numbers.
-    if hashlib.sha256(data).hexdigest() != entry.sha256:
+    return hashlib.sha256(data).hexdigest() == entry.sha256
+
+
+def _open(data: bytes, manifest: Manifest, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
+    if not is_intact(entry, data):
         raise _damaged(url, "its hash is not the one in the manifest")
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
@@ -68,17 +93,51 @@ def _open(data: bytes, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFi
         raise _damaged(url, str(error)) from None
     if missing := [field.name for field in schema if field not in file.schema_arrow]:
         raise _damaged(url, f"it lacks the column {missing[0]}")
+    count = sum(amount.utterances for amount in manifest.totals.splits.values())
+    if file.metadata.num_rows != count or not 0 < count <= len(data):  # a checksum alone takes eight bytes
+        raise _damaged(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {count:,}")
+    if sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)) > _room_for(data):
+        raise _damaged(url, "it unpacks to far more than its size")
     return file
+
+
+def _room_for(data: bytes) -> int:
+    return max(SMALL_TABLE, MAX_EXPANSION * len(data))
+
+
+def _batches(file: pq.ParquetFile, columns: Sequence[str], url: str) -> Iterator[pa.RecordBatch]:
+    """Yield exactly as many rows as the file claims to have."""
+    left = file.metadata.num_rows
+    try:
+        for batch in file.iter_batches(GROUP_ROWS, columns=list(columns), use_threads=False):
+            if (left := left - len(batch)) < 0:
+                break
+            yield batch
+    except (pa.ArrowException, OSError) as error:
+        raise _damaged(url, str(error)) from None
+    if left:
+        raise _damaged(url, "it does not have the rows that it claims")
 
 
 def _check_ranges(columns: dict[str, np.ndarray], manifest: Manifest, url: str) -> None:
     ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
     ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
+    ends |= {"offset": 2**62, "size": MAX_SAMPLE_BYTES}
     for name in COLUMNS:
         if columns[name].dtype != RECORD[name] or not 0 <= columns[name].min() <= columns[name].max() < ends.get(
             name, np.inf
         ):
             raise _damaged(url, f"its column {name} has values that are missing or out of range")
+    if (columns["size"] < np.maximum(BLOCK, columns["tokens"])).any():
+        raise _damaged(url, "its column size has values too small for a sample and its text")
+
+
+def _check_order(records: Index, url: str) -> None:
+    """Records that overlapped could make a batch far larger than the dataset."""
+    earlier, later = records[:-1], records[1:]
+    behind = (later["shard"] == earlier["shard"]) & (later["offset"] >= earlier["offset"] + earlier["size"])
+    if not (behind | (later["shard"] > earlier["shard"])).all():
+        raise _damaged(url, "its samples overlap, or are not in the order of the shards' bytes")
 
 
 def _damaged(url: str, cause: str) -> DataError:

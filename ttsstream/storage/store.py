@@ -1,135 +1,197 @@
 """The files under one URL. Every byte that is read or written passes through here."""
 
-import errno
+import logging
 import os
 import re
 import shutil
+import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-import fsspec
-from fsspec.implementations.local import LocalFileSystem
+from ttsstream.errors import DeniedError, MissingFileError, SettingsError, StorageError
+from ttsstream.format.sample import checksum
+from ttsstream.storage.connection import Connection
+from ttsstream.storage.failures import Failure, RangeIgnoredError, cause_of, classify, cure_for, without_secrets
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.settings import Storage
 
-from ttsstream.errors import MissingFileError, SettingsError, StorageError
+__all__ = ["Storage", "Store"]
 
-
-@dataclass(frozen=True, kw_only=True)
-class Storage:
-    """How each worker reads. None of it changes the batches."""
-
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for fsspec; may hold credentials
-    connections: int = 8  # requests in flight
-    read_ahead_bytes: int = 32 * 2**20
-
-    def __post_init__(self) -> None:
-        if self.connections < 1 or self.read_ahead_bytes < 0:
-            raise SettingsError(f"{self}: connections must be at least 1, and read_ahead_bytes at least 0.")
+Result = TypeVar("Result")
+SAME_ANSWERS = 6  # wrong bytes that come this often are what the store holds, and no accident on the way
+PARQUET_MAGIC = b"PAR1"
+WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
 
 
 class Store:
-    """Reads and writes files by their names under a dataset's URL. It survives a fork and can be pickled."""
+    """Reads and writes files by their names under a dataset's URL. It survives a fork and can be pickled.
+
+    Each method outlasts passing failures for `Storage.retry_seconds`, and then raises a StorageError.
+    """
 
     def __init__(self, url: str | os.PathLike[str], storage: Storage | None = None) -> None:
-        self.url = os.fspath(url)
+        self.url = without_secrets(os.fspath(url)) if "://" in os.fspath(url) else os.fspath(url)  # to be shown
         self.storage = storage or Storage()
-        self._open: dict[int, fsspec.AbstractFileSystem] = {}
         if not self.url or re.match(r"[a-z0-9]{2,}:/(?!/)", self.url):  # a Path turns s3:// into s3:/
             raise SettingsError(
                 f"{self.url!r} is no place for a dataset. Give a folder, or a string like s3://bucket/name."
             )
         try:
-            file_system, root = fsspec.core.url_to_fs(self.url, **self._options())
+            self.connection = Connection(os.fspath(url), self.storage)
         except (ValueError, ImportError, TypeError) as error:
-            raise SettingsError(f"{self.url}: fsspec cannot open this URL: {error}") from None
-        self._root: str = root.rstrip("/")  # absolute, so a later chdir does no harm
-        self._open[os.getpid()] = file_system
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_open": {}}
+            raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
+        self._was_allowed: set[str] = set()
+        self._next_warning = 0.0
 
     def url_of(self, name: str) -> str:
         return f"{self.url.rstrip('/')}/{name}"
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         """Return the file, or its bytes from `start` up to `end`. The caller checks how many came."""
-        with self._explained("read", name):
-            return bytes(self._file_system().cat_file(f"{self._root}/{name}", start=start, end=end))
+        return self.read_checked(name, start or 0, end, lambda _: True)
+
+    def read_checked(
+        self,
+        name: str,
+        start: int,
+        end: int | None,
+        is_sound: Callable[[bytes], bool],
+        *,
+        attempts: Attempts | None = None,
+        witness: str | None = None,
+    ) -> bytes:
+        """Read until the bytes are sound, or have so often been the same that they must be stored like that.
+
+        A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's
+        error page. So with a `witness`, a Parquet file beside it, such an answer counts only while that can be read.
+        """
+        answers: Counter[int | None] = Counter()
+
+        def is_settled(answer: int | None, attempts: Attempts) -> bool:
+            if witness and not self._is_parquet(witness, attempts):
+                raise ConnectionError(f"{witness} is gone too, so the store is down or the dataset was deleted")
+            answers[answer] += 1
+            return answers[answer] >= SAME_ANSWERS or not attempts.seconds
+
+        def read(attempts: Attempts) -> bytes:
+            try:
+                data = self._read_once(name, start, end, attempts)
+            except Exception as error:
+                if witness and classify(error) is Failure.MISSING and not is_settled(None, attempts):
+                    raise ConnectionError("it seems to be missing") from None
+                raise
+            if is_sound(data) or is_settled(checksum(data), attempts):
+                return data
+            raise ConnectionError("the bytes that came were damaged or cut short")
+
+        return self._retried("read", name, read, attempts)
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Make the file appear whole or not at all. A `Path` is a finished local file to copy."""
-        file_system, path = self._file_system(), f"{self._root}/{name}"
-        with self._explained("write", name):
-            if isinstance(file_system, LocalFileSystem):
-                _write_and_rename(Path(path), content)
-            elif isinstance(content, Path):
-                file_system.put_file(str(content), path)
-            else:
-                file_system.pipe_file(path, content)
+        self._retried("write", name, lambda attempts: self._write_once(name, content, attempts))
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists, and tell whether it holds this content now. Of two callers, one wins."""
-        file_system, path = self._file_system(), f"{self._root}/{name}"
-        with self._explained("write", name):
+
+        def create(attempts: Attempts) -> bool:
             try:
-                if isinstance(file_system, LocalFileSystem):
-                    _write_and_rename(Path(path), content, replace=False)
-                else:
-                    file_system.pipe_file(path, content, mode="create")
-                return True
-            except OSError as error:
-                if not isinstance(error, FileExistsError) and error.errno != errno.EINVAL:  # servers differ
+                self._write_once(name, content, attempts, mode="create")
+            except Exception as error:
+                if classify(error) is not Failure.TAKEN:
                     raise
-        return self.read(name) == content  # a retry can lose to its own first try
+                return False
+            return True
+
+        # A retry can lose to its own first try.
+        return self._retried("write", name, create) or self.read_checked(name, 0, None, content.__eq__) == content
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
-        with self._explained("list", folder):
-            try:
-                entries = self._file_system().ls(f"{self._root}/{folder}", detail=True)
-            except FileNotFoundError:
-                return {}
+        path = self.connection.path_of(folder)
+        try:
+            entries = self._retried(
+                "list", folder, lambda tries: self.connection.call(tries, 0, "ls", path, detail=True)
+            )
+        except MissingFileError:
+            return {}
         files = (entry for entry in entries if entry["type"] == "file")
         return {f"{folder}/{entry['name'].rpartition('/')[2]}": entry["size"] for entry in files}
 
     def remove(self, name: str) -> None:
         """Delete a file, if it is there."""
-        with self._explained("delete", name), suppress(FileNotFoundError):
-            self._file_system().rm_file(f"{self._root}/{name}")
+        path = self.connection.path_of(name)
+        with suppress(MissingFileError):
+            self._retried("delete", name, lambda attempts: self.connection.call(attempts, 0, "rm_file", path))
 
-    def _file_system(self) -> fsspec.AbstractFileSystem:
-        # A connection must not cross a fork.
-        if os.getpid() not in self._open:
-            self._open[os.getpid()] = fsspec.core.url_to_fs(self.url, **self._options())[0]
-        return self._open[os.getpid()]
-
-    def _options(self) -> dict[str, Any]:
-        options = dict(self.storage.options)
-        if self.url.startswith(("s3://", "s3a://")):
-            pool = {"max_pool_connections": self.storage.connections}
-            options |= {"use_listings_cache": False, "config_kwargs": pool | options.get("config_kwargs", {})}
-        return options
-
-    @contextmanager
-    def _explained(self, verb: str, name: str) -> Iterator[None]:
+    def _read_once(self, name: str, start: int, end: int | None, attempts: Attempts) -> bytes:
+        path = self.connection.path_of(name)
+        if end is not None and self.connection.is_local:
+            end = min(end, os.path.getsize(path))  # Python would allocate all that is asked for
+        if end is not None and end <= start:  # s3fs would send a malformed header
+            return b""
+        size = 0 if end is None else end - start
         try:
-            yield
-        except Exception as error:  # botocore's and aiohttp's errors share no base with OSError
-            place = f"Cannot {verb} {self.url_of(name)}"
-            if isinstance(error, FileNotFoundError | NotADirectoryError) and verb == "read":
-                raise MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.") from error
-            if isinstance(error, FileNotFoundError):
-                cure = "Create the bucket first."
-            elif isinstance(self._file_system(), LocalFileSystem):
-                cure = "Check the path, its permissions and the free space."
-            elif isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
-                cure = "Check the credentials (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE) and their rights."
+            data = bytes(self.connection.call(attempts, size, "cat_file", path, start=start, end=end))
+        except Exception as error:
+            if classify(error) is not Failure.PAST_THE_END:
+                raise
+            return b""
+        if size and len(data) > size:
+            raise RangeIgnoredError
+        attempts.counts["bytes"] += len(data)
+        return data
+
+    def _is_parquet(self, name: str, attempts: Attempts) -> bool:
+        with suppress(FileNotFoundError, NotADirectoryError, RangeIgnoredError):
+            return self._read_once(name, 0, len(PARQUET_MAGIC), attempts) == PARQUET_MAGIC
+        return False
+
+    def _write_once(self, name: str, content: bytes | Path, attempts: Attempts, **options: str) -> None:
+        path = self.connection.path_of(name)
+        if self.connection.is_local:
+            _write_and_rename(Path(path), content, replace=not options)
+        else:
+            self.connection.upload(attempts, path, content, **options)
+
+    def _retried(
+        self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None
+    ) -> Result:
+        attempts, was_denied = attempts or Attempts(self.storage.retry_seconds), False
+        while True:
+            try:
+                result = request(attempts)
+            except Exception as error:  # botocore's and aiohttp's errors share no base with OSError
+                failure = classify(error)
+                if failure is Failure.DENIED:
+                    # Credentials that did work have expired, and new ones may be on their way. Others are wrong.
+                    failure = Failure.PASSING if verb in self._was_allowed or not was_denied else failure
+                    was_denied = True
+                if failure is not Failure.PASSING or not attempts.back_off():
+                    raise self._explained(verb, name, error, attempts) from None  # its text may hold a secret
+                self._warn_now_and_then(f"Cannot {verb} {self.url_of(name)}: {cause_of(error)}", attempts)
             else:
-                cure = "Check the endpoint (AWS_ENDPOINT_URL) and the network."
-            raise StorageError(f"{place}: {str(error).rstrip('.') or type(error).__name__}. {cure}") from error
+                self._was_allowed.add(verb)
+                return result
+
+    def _warn_now_and_then(self, trouble: str, attempts: Attempts) -> None:
+        if attempts.failing_for > max(1, attempts.seconds * WARN_AFTER) and time.monotonic() > self._next_warning:
+            self._next_warning = time.monotonic() + max(5, attempts.seconds * WARN_EVERY)
+            logging.getLogger("ttsstream.storage").warning(f"{trouble}. Trying for {attempts.seconds:g} s in all.")
+
+    def _explained(self, verb: str, name: str, error: Exception, attempts: Attempts) -> StorageError:
+        place, failure = f"Cannot {verb} {self.url_of(name)}", classify(error)
+        if failure is Failure.MISSING and verb != "write":
+            return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
+        local_cure = "Check the path, its permissions and the free space."
+        cure = local_cure if self.connection.is_local else cure_for(error, self.url)
+        if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
+            place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
+            cure += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."
+        return (DeniedError if failure is Failure.DENIED else StorageError)(f"{place}: {cause_of(error)}. {cure}")
 
 
 def _write_and_rename(target: Path, content: bytes | Path, *, replace: bool = True) -> None:

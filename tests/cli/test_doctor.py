@@ -1,0 +1,69 @@
+import json
+import os
+import resource
+
+import pytest
+
+from tests.fault_proxy import on_shards
+from tests.helpers import run
+
+
+def checks(*arguments, code=0, **options):
+    report = json.loads(run("ttsstream", "doctor", *arguments, "--json", code=code, **options).stdout)
+    assert report["ok"] == (code == 0)
+    return {check["name"]: f"{check['status']}: {check['detail']}" for check in report["checks"]}
+
+
+@pytest.fixture
+def broken_torch(tmp_path):
+    """An environment whose torch fails as with a wrong driver. It also saves these tests the time of loading it."""
+    (tmp_path / "torch.py").write_text("raise OSError('the driver is too old')")
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
+
+
+def test_a_sound_setup_passes(web, tmp_path):
+    found = checks(web.endpoint, "--cache-dir", tmp_path / "new/cache", "--workers", 0)
+
+    assert [name for name, result in found.items() if not result.startswith("ok")] in (
+        [],
+        ["device"],
+        ["latency", "device"],
+    )
+    assert len(found) == 8 and "torch 2" in found["device"]
+    assert len(web.shard_requests) == 16 and not (tmp_path / "new").exists()
+
+
+def test_each_trouble_is_named_with_its_cure(web, tmp_path, broken_torch):
+    web.choose = on_shards("ignore_range")
+    (tmp_path / "file").touch()
+
+    found = checks(
+        *(web.endpoint, "--cache-dir", tmp_path / "file/cache", "--workers", 10**6),
+        code=1,
+        env=broken_torch,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200)),
+    )
+
+    assert found["ranged reads"].startswith("failed") and "ignores the Range header" in found["ranged reads"]
+    assert found["/dev/shm"].startswith("warning") and "--shm-size" in found["/dev/shm"]
+    assert found["open files"].startswith("warning: the limit is 200. Raise it: ulimit -n")
+    assert found["cache"].startswith(f"failed: {tmp_path / 'file'} is no folder")
+    assert found["device"].startswith("failed: OSError: the driver is too old")
+
+
+def test_a_slow_and_flaky_store_is_a_warning(web, broken_torch):
+    web.delay, web.choose = 0.11, lambda request: "throttle" if len(web.requests) == 5 else None
+
+    found = checks(web.endpoint, code=1, env=broken_torch)
+
+    assert found["latency"].startswith("warning") and "Storage.connections" in found["latency"]
+    assert found["ranged reads"].startswith("warning") and "after 1 retries" in found["ranged reads"]
+
+
+def test_refused_credentials_do_not_stop_the_other_checks(s3, broken_torch):
+    wrong = broken_torch | {"AWS_SECRET_ACCESS_KEY": "not-this-one"}
+
+    text = run("ttsstream", "doctor", f"{s3}/any", code=1, env=wrong).stdout
+
+    assert "failed   credentials" in text and "AWS_SECRET_ACCESS_KEY" in text and "not-this-one" not in text
+    assert "open files" in text

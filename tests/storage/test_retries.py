@@ -1,0 +1,218 @@
+"""Reading and writing through a proxy that fails, mostly before a real S3 server."""
+
+import logging
+import os
+import threading
+import traceback
+from itertools import islice
+
+import pytest
+
+from tests import s3_server
+from tests.fault_proxy import PASSING_FAULTS, at_random, on_shards
+from tests.helpers import assert_same_batches, convert, files, run
+from ttsstream import SettingsError, Storage, StorageError, TTSDataset, TTSLoader
+from ttsstream.storage.store import Store
+
+QUICK = {"retry_seconds": 60, "timeout_seconds": 0.5}
+
+
+@pytest.fixture(scope="module")
+def url(s3, seaweed, corpus):
+    seaweed.client().pipe({f"{s3}/faults/{name}": data for name, data in files(corpus.url).items()})
+    return f"{s3}/faults"
+
+
+@pytest.fixture(scope="module")
+def clean(corpus):
+    return list(TTSDataset(corpus.url, batch_size=8))
+
+
+def dataset(url, **storage):
+    return TTSDataset(url, batch_size=8, storage=Storage(**QUICK | storage))
+
+
+def in_turn(*faults):
+    upcoming = iter(faults)
+    return lambda request: next(upcoming, None)
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS)
+def test_a_tenth_of_all_requests_failing_changes_no_batch(url, proxy, clean, fault):
+    proxy.choose = at_random(0.1, [fault])
+
+    assert_same_batches(list(dataset(url)), clean)
+    assert proxy.faults[fault] >= 10
+
+
+def test_all_faults_at_once_change_no_batch_in_workers(url, proxy, clean):
+    proxy.choose = at_random(0.04)
+
+    assert_same_batches(list(TTSLoader(dataset(url), num_workers=2)), clean)
+    assert proxy.faults.keys() == set(PASSING_FAULTS)
+
+
+def test_a_web_server_works_and_may_fail_too(web, clean):
+    web.choose = at_random(0.04)
+
+    assert_same_batches(list(dataset(web.endpoint)), clean)
+    assert web.faults.keys() == set(PASSING_FAULTS)
+
+
+def test_the_manifest_and_the_index_are_read_again_if_they_come_damaged(web, clean):
+    web.choose = in_turn("flip", "short", None, "flip", "short", None)
+
+    assert len(dataset(web.endpoint)) == len(clean)
+    assert [request.path.lstrip("/")[:5] for request in web.requests] == ["manif"] * 3 + ["index"] * 3
+
+
+def test_an_answer_that_trickles_is_given_up(web, clean):
+    data = dataset(web.endpoint, timeout_seconds=0.2)
+    web.choose = in_turn("trickle")
+
+    assert_same_batches(list(data), clean)
+
+
+def test_an_epoch_outlasts_a_restart_of_the_server(url, seaweed, proxy, clean):
+    batches = iter(loader := TTSLoader(dataset(url, retry_seconds=120, read_ahead_bytes=0)))
+    taken = list(islice(batches, 5))
+
+    seaweed.kill()
+    restart = threading.Timer(1, seaweed.start)
+    restart.start()
+    try:
+        taken += batches
+    finally:
+        restart.join()
+        seaweed.wait_until_it_takes_writes()
+
+    assert_same_batches(taken, clean)
+    assert loader.stats()["retries"] > 0
+
+
+def test_an_outage_ends_at_the_deadline_with_a_warning_before(url, proxy, caplog):
+    data = dataset(url, retry_seconds=2)
+    proxy.choose = on_shards("throttle")
+
+    with pytest.raises(StorageError, match=rf"{url}/shards/\S+ after \d+ tries .*503 SlowDown.*retry_seconds"):
+        next(iter(data))
+    assert [record.levelno for record in caplog.records if "Trying for 2 s" in record.message] == [logging.WARNING]
+
+
+def test_s3fs_and_botocore_add_no_tries_of_their_own(url, proxy):
+    proxy.choose = lambda request: "throttle"
+
+    with pytest.raises(StorageError, match="after 1 tries"):
+        dataset(url, retry_seconds=0)
+    assert len(proxy.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "variables", "message"),
+    [
+        ("speech/faults", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "SignatureDoesNotMatch.*AWS_SECRET_ACCESS_KEY"),
+        ("speech/faults", {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "locate credentials.*AWS_PROFILE"),
+        ("speech/faults", {"AWS_PROFILE": "nobody"}, r"\(nobody\) could not be found.*AWS_PROFILE"),
+        ("speech/nothing", {}, "manifest.json is missing. Check the URL and the bucket"),
+        ("no-bucket/faults", {}, "manifest.json is missing. Check the URL and the bucket"),
+    ],
+)
+def test_what_waiting_cannot_cure_fails_at_once(url, proxy, monkeypatch, path, variables, message):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    with pytest.raises(StorageError, match=f"s3://{path}.*{message}"):
+        dataset(f"s3://{path}")
+    assert len(proxy.requests) <= 2
+
+
+def test_credentials_that_expire_are_read_again(url, proxy, clean, monkeypatch, tmp_path):
+    def issue(key):
+        (tmp_path / "new").write_text(f"[default]\naws_access_key_id={key}\naws_secret_access_key={s3_server.SECRET}\n")
+        (tmp_path / "new").replace(tmp_path / "credentials")
+
+    def refuse_the_old_key(request):
+        if proxy.faults["expired"] == 2:  # the new one comes late
+            issue(s3_server.SECOND_KEY)
+        return "expired" if s3_server.KEY in request.headers["Authorization"] else None
+
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    issue(s3_server.KEY)
+    batches = iter(dataset(url, read_ahead_bytes=0, connections=1))
+    taken = list(islice(batches, 3))
+    proxy.choose = refuse_the_old_key
+
+    assert_same_batches(taken + list(batches), clean)
+    assert s3_server.SECOND_KEY in proxy.requests[-1].headers["Authorization"]
+
+
+def test_a_server_that_ignores_ranges_is_noticed(web, monkeypatch):
+    web.choose = lambda request: "ignore_range"
+    monkeypatch.setenv("AWS_ENDPOINT_URL", web.endpoint)
+    web.behind = web.behind.parent  # whose folders pass for buckets
+
+    for url in f"{web.endpoint}/copy", "s3://copy":
+        with pytest.raises(StorageError, match=r"ignores the Range header.*nginx"):
+            next(iter(dataset(url)))
+
+
+def test_secrets_in_a_url_reach_the_server_and_no_message(web, clean, caplog):
+    secret_url = web.endpoint.replace("//", "//ann:hunter2@") + "?token=sesame"
+    loader = TTSLoader(dataset(secret_url, retry_seconds=1.5))
+    assert_same_batches([next(iter(loader))], clean[:1])
+    assert all("token=sesame" in request.path and "Authorization" in request.headers for request in web.requests)
+    web.choose = lambda request: "error"
+
+    with pytest.raises(StorageError, match=f"{web.endpoint}/shards/") as caught:
+        next(iter(loader))
+
+    shown = "".join(traceback.format_exception(caught.value)) + caplog.text + str(loader.state_dict())
+    assert "Trying for" in shown and "hunter2" not in shown and "sesame" not in shown
+
+
+@pytest.mark.parametrize("fault", ["error", "lost_answer", "flip"])
+def test_each_way_of_writing_outlasts_a_fault(s3, proxy, tmp_path, fault):
+    store = Store(f"{s3}/writes-{fault}", Storage(**QUICK))
+    (tmp_path / "file").write_bytes(b"from a file")
+    steps = [
+        (lambda: store.write("a/bytes", b"from memory"), None),
+        (lambda: store.write("a/file", tmp_path / "file"), None),
+        (lambda: store.create("a/once", b"first"), True),
+        (lambda: store.create("a/once", b"second"), False),
+        (lambda: store.remove("a/file"), None),
+    ]
+    if fault != "flip":  # a listing has no checksum
+        steps.append((lambda: store.sizes("a"), {"a/bytes": 11, "a/once": 5}))
+
+    for step, expected in steps:
+        proxy.choose = in_turn(fault)
+        assert step() == expected
+    assert (store.read("a/bytes"), store.read("a/once")) == (b"from memory", b"first")
+
+
+def test_an_upload_under_faults_gives_a_dataset_that_verifies_or_none(s3, seaweed, proxy, few_clips):
+    def upload(name, deadline, code):
+        limits = {"TTSSTREAM_RETRY_SECONDS": deadline, "TTSSTREAM_TIMEOUT_SECONDS": "1"}
+        flags = "--shard-size 30KB --workers 1"
+        return convert(few_clips, out=f"{s3}/{name}", flags=flags, code=code, env=os.environ | limits)
+
+    faults = iter([*PASSING_FAULTS[:4], None, *PASSING_FAULTS[4:]])
+    proxy.choose = lambda request: next(faults, None) if request.method == "PUT" else None
+    upload("survived", "60", code=0)
+    assert proxy.faults.keys() == set(PASSING_FAULTS)
+    proxy.choose = lambda request: "error" if request.method == "PUT" and "catalog" in request.path else None
+    assert "InternalError" in upload("failed", "1", code=1).stderr
+
+    assert "6 samples" in run("ttsstream", "verify", f"{s3}/survived").stdout
+    with pytest.raises(StorageError, match="There is no dataset"):
+        dataset(f"{s3}/failed")
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"connections": 0}, {"retry_seconds": "long"}, {"cache_bytes": 10}, {"cache_dir": "s3://speech/cache"}]
+)
+def test_a_wrong_setting_is_named(wrong):
+    with pytest.raises(SettingsError, match=f"Storage.{next(iter(wrong))} is"):
+        Storage(**wrong)

@@ -1,0 +1,35 @@
+"""What it took to make each batch. The counts travel with it, so a loader's sums cover the batches handed out."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+NAMES = (
+    "batches",
+    "utterances",
+    "frames",
+    "bytes",
+    "requests",
+    "retries",
+    "cache_hits",
+    "skips",
+    "failed_augmentations",
+)
+_latest = threading.local()  # a batch has no room for them, and a plain DataLoader must get nothing else
+
+
+def note_counts(counts: Counter[str]) -> None:
+    """Call just before yielding the batch that they belong to."""
+    _latest.counts = dict(counts)
+
+
+def with_counts(collate: Callable[[Any], Any], batch: Any) -> tuple[Any, dict[str, int]]:
+    """A collate_fn: the DataLoader calls it right after it got the batch, in the same thread."""
+    counts = _latest.__dict__.pop("counts", {})
+    return collate(batch), counts
+
+
+def summary(totals: Counter[str], wait_seconds: float) -> dict[str, float]:
+    padding = 1 - totals["frames"] / totals["padded_frames"] if totals["padded_frames"] else 0.0
+    return {name: totals[name] for name in NAMES} | {"padding": padding, "wait_seconds": wait_seconds}

@@ -1,0 +1,172 @@
+"""`ttsstream doctor`: whether this machine is ready to train on a dataset."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+
+from typer import Exit, Option
+
+from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
+from ttsstream.errors import DataError, DeniedError, StorageError
+
+if TYPE_CHECKING:
+    from ttsstream.format.columns import Index
+    from ttsstream.source import Source
+
+STORE_CHECKS = ("store", "credentials", "ranged reads", "latency")
+PROBES = 16
+SLOW_SECONDS = 0.1
+USUAL_BATCH_BYTES, BATCHES_PER_WORKER = 30 * 10**6, 3  # 32 long utterances with their priors; one made, two waiting
+FILES_PER_WORKER, OTHER_FILES = 16, 256
+DEVICE_SECONDS = 120
+# In a process of its own, because a broken driver can hang or abort the one that touches it.
+DEVICE_PROBE = """
+import importlib.util, json, torch
+if importlib.util.find_spec("torch_npu"):
+    import torch_npu
+kind = next((k for k in ("cuda", "npu", "xpu", "mps") if hasattr(torch, k) and getattr(torch, k).is_available()), "cpu")
+ones = torch.ones(8, 8, device=kind)
+assert (ones @ ones).sum().item() == 512, "a matrix product came out wrong"
+print(json.dumps([torch.__version__, kind, getattr(torch, kind).device_count()]))
+"""
+
+
+class Check(NamedTuple):
+    name: str
+    status: Literal["ok", "warning", "failed", "skipped"]
+    detail: str
+
+
+def doctor(
+    url: Url,
+    *,
+    workers: Annotated[int, Option(min=0, metavar="N", help="Loader workers on this machine, over all ranks.")] = 4,
+    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="The job's Storage.cache_dir.")] = None,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the store, credentials, ranged reads, latency, /dev/shm, open files, cache space and the device."""
+    from ttsstream.storage.connection import SERVER_CONNECTIONS
+
+    source, index = None, None
+    try:
+        source = open_source(url, version)
+        index = source.index()
+        checks = [Check("store", "ok", f"version {source.manifest.version}, {len(index):,} utterances")]
+        checks += _reads(source, index)
+    except (StorageError, DataError) as error:
+        failed = Check("credentials" if isinstance(error, DeniedError) else "store", "failed", str(error))
+        checks = [failed if n == failed.name else Check(n, "skipped", "the dataset did not open") for n in STORE_CHECKS]
+    checks += [
+        _shared_memory(workers, 0 if index is None else index.nbytes),
+        _open_files(workers, source.store.connection.width if source else SERVER_CONNECTIONS),
+        _cache(cache_dir, 0 if index is None else int(index["size"].sum())),
+        _device(),
+    ]
+    ok = all(check.status != "failed" for check in checks)
+    if as_json:
+        show_json({"ok": ok, "checks": [check._asdict() for check in checks]})
+    else:
+        show(f"{check.status:<8} {check.name:<13} {check.detail}" for check in checks)
+    if not ok:
+        raise Exit(1)
+
+
+def _reads(source: "Source", index: "Index") -> Iterator[Check]:
+    """Read samples from all over the dataset, as the loader would."""
+    import numpy as np
+
+    from ttsstream.format.damage import Damage
+    from ttsstream.storage.retries import Attempts
+    from ttsstream.storage.samples import read_run
+
+    store, seconds, retries = source.store, [], 0
+    yield Check("credentials", "ok", "none are needed" if store.connection.is_local else "the store allows reading")
+    try:
+        for row in np.unique(np.linspace(0, len(index) - 1, PROBES).astype(int)):
+            attempts, started = Attempts(store.storage.retry_seconds), time.perf_counter()
+            _, [part] = read_run(store, source.manifest, index[row : row + 1], attempts)
+            seconds.append(time.perf_counter() - started)
+            retries += attempts.counts["retries"]
+            if isinstance(part, Damage):
+                shard = store.url_of(source.manifest.shards[index["shard"][row]].name)
+                raise DataError(f"{shard}: a sample is bad: {part}. Run `ttsstream verify` to find all that are.")
+    except (StorageError, DataError) as error:
+        yield Check("ranged reads", "failed", str(error))
+        yield Check("latency", "skipped", "the reads failed")
+        return
+    flaky = f", but only after {retries:,} retries. Check the network and the store's load" if retries else ""
+    yield Check("ranged reads", "warning" if retries else "ok", f"{len(seconds)} samples match their checksums{flaky}")
+    typical = median(seconds)
+    detail = f"{typical * 1000:.1f} ms for a sample, and {max(seconds) * 1000:.1f} ms at worst"
+    if typical > SLOW_SECONDS:
+        yield Check("latency", "warning", f"{detail}. Raise Storage.connections and read_ahead_bytes, or use a cache")
+    else:
+        yield Check("latency", "ok", detail)
+
+
+def _shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> Check:
+    if not os.path.isdir(folder):
+        return Check(folder, "skipped", "this system has none")
+    free, wanted = shutil.disk_usage(folder).free, index_bytes + workers * BATCHES_PER_WORKER * USUAL_BATCH_BYTES
+    cure = "Give the container more: `--shm-size` in Docker, or a memory emptyDir in Kubernetes"
+    if not os.access(folder, os.W_OK) or not free:
+        return Check(folder, "failed", f"it cannot be written. {cure}")
+    if free < wanted:
+        return Check(folder, "warning", f"{size(free)} free, but {workers} workers may need {size(wanted)}. {cure}")
+    return Check(folder, "ok", f"{size(free)} free")
+
+
+def _open_files(workers: int, connections: int) -> Check:
+    import resource
+
+    limit, wanted = (
+        resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        OTHER_FILES + connections + workers * FILES_PER_WORKER,
+    )
+    if limit == resource.RLIM_INFINITY:
+        return Check("open files", "ok", "no limit")
+    if limit < wanted:
+        return Check("open files", "warning", f"the limit is {limit:,}. Raise it: ulimit -n {wanted}")
+    return Check("open files", "ok", f"the limit is {limit:,}")
+
+
+def _cache(folder: Path | None, dataset_bytes: int) -> Check:
+    if folder is None:
+        return Check("cache", "skipped", "give --cache-dir to check one")
+    from ttsstream.storage.cache import room_in
+    from ttsstream.storage.database import DATA_FILE, FOLDER
+
+    folder = folder.expanduser().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        return Check("cache", "failed", f"{nearest} is no folder that can be written. Choose another one")
+    used = data.stat().st_size if (data := folder / FOLDER / DATA_FILE).exists() else 0
+    room = room_in(nearest)
+    detail = f"{size(used)} used and {size(room)} free, for a dataset of {size(dataset_bytes)}"
+    if used + room < dataset_bytes:
+        return Check("cache", "warning", f"{detail}. The rest will come from the store in every epoch")
+    return Check("cache", "ok", detail)
+
+
+def _device() -> Check:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", DEVICE_PROBE], capture_output=True, text=True, timeout=DEVICE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        return Check("device", "failed", f"torch did not answer in {DEVICE_SECONDS} s. Check the driver")
+    if done.returncode:
+        cause = (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1]
+        return Check("device", "failed", f"{cause}. Check the driver, and that torch was built for it")
+    release, kind, count = json.loads(done.stdout.splitlines()[-1])
+    if kind == "cpu":
+        return Check("device", "warning", f"torch {release} finds no accelerator, so training would run on the CPU")
+    return Check("device", "ok", f"torch {release} computes on {kind}, and finds {count} of them")

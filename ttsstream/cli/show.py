@@ -1,0 +1,133 @@
+"""`ttsstream show`: what the model gets for an utterance or a batch, to look at and to listen to."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from ttsstream.cli import console
+from ttsstream.cli.console import AsJson, Url, Version, open_source
+from ttsstream.cli.plan import _take_group
+from ttsstream.errors import DataError, SettingsError, import_extra
+
+if TYPE_CHECKING:
+    from ttsstream.batch.utterance import Utterance
+    from ttsstream.featurize import Featurizer
+    from ttsstream.format.columns import Index
+    from ttsstream.source import Source
+
+
+def show(
+    url: Url,
+    keys: Annotated[
+        list[str] | None, Argument(metavar="[KEY]...", help="Keys, or audio paths as listed. Default: the first row.")
+    ] = None,
+    *,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the picture and the audio go.")] = Path("ttsstream-show"),
+    step: Annotated[
+        int | None, Option(min=0, max=10**12, help="Show a batch of this step, counted as `ttsstream plan` does.")
+    ] = None,
+    rank: Annotated[int, Option(min=0, help="Whose batch of the step.")] = 0,
+    micro_step: Annotated[int, Option(min=0, help="Which of that rank's batches.")] = 0,
+    limit: Annotated[int, Option(min=1, max=128, help="The most utterances to show.")] = 16,
+    batch_size: int | None = None,
+    max_frames: int | None = None,
+    world_size: int = 1,
+    accumulation: int = 1,
+    split: str = "train",
+    seed: int = 0,
+    epoch: Annotated[int, Option(min=0, max=10**9)] = 0,
+    shuffle: Annotated[bool | None, Option(show_default=False)] = None,
+    drop_last: Annotated[bool, Option("--drop-last")] = False,
+    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE")] = None,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio.
+
+    The options from --batch-size to --set are those of `ttsstream plan`.
+    """
+    import_extra("matplotlib", "plot", "ttsstream show")
+    from ttsstream.featurize import Featurizer
+    from ttsstream.plan.options import PlanOptions, Sampling, Shapes
+    from ttsstream.plan.state import Position
+    from ttsstream.recipe.load import overridden, parse_assignments
+
+    if keys and step is not None:
+        raise SettingsError("Give either keys or --step, not both.")
+    if step is None and (batch_size or max_frames):
+        raise SettingsError("The size of a batch needs the step to show. Add --step 0.")
+    overrides = parse_assignments(assignments or ())
+    groups = {"sampling": _take_group(Sampling, overrides), "shapes": _take_group(Shapes, overrides)}
+    source = open_source(url, version)
+    recipe = overridden(source.manifest.recipe, overrides)
+    if step is None:
+        records, sweep, name = _named(source, keys or []), epoch, None
+    else:
+        options = PlanOptions(
+            batch_size=batch_size,
+            max_frames=max_frames,
+            accumulation=accumulation,
+            world_size=world_size,
+            seed=seed,
+            shuffle=split == "train" if shuffle is None else shuffle,
+            drop_last=drop_last,
+            **groups,
+        )
+        if rank >= world_size or micro_step >= accumulation:
+            raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
+        plan = source.plan(source.select(split, overrides), options)
+        start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
+        batch = next(plan.batches(start, rank, micro_step))
+        records, sweep = batch.records[: batch.valid or 1], batch.sweep
+        name = f"epoch-{start.epoch}-step-{start.step}-rank-{rank}-micro-step-{micro_step}"
+    if len(records) > limit:
+        console.say(f"Showing {limit} of {len(records):,} utterances; --limit changes that.")
+    featurize = Featurizer(source.frontend(recipe, overrides), seed)
+    report = _save(_featurized(source, records[:limit], featurize, sweep), featurize, out, name)
+    if as_json:
+        console.show_json(report)
+    else:
+        console.show([report["picture"], *("{audio}  {text}".format_map(entry) for entry in report["utterances"])])
+
+
+def _named(source: "Source", keys: list[str]) -> "Index":
+    import numpy as np
+
+    index = source.index()
+    return index[np.isin(index["idx"], source.find_keys(keys, "The command") if keys else index["idx"].min())]
+
+
+def _featurized(source: "Source", records: "Index", featurize: "Featurizer", sweep: int) -> list["Utterance"]:
+    from dataclasses import replace
+
+    from ttsstream.format.damage import Damage, decode_checked
+    from ttsstream.storage.read_ahead import read_ahead
+
+    [(_, fetched)] = read_ahead(source.store, source.manifest, [records], lambda records: records)
+    utterances = []
+    for i, entry in enumerate(source.look_up(records["idx"].tolist(), "key")):
+        sample = decode_checked(records[i], fetched.parts[i], source.manifest.recipe)
+        if isinstance(sample, Damage):
+            raise DataError(f"{source.describe_damage(records[i : i + 1], [sample])[0]} Restore the shard.")
+        # The key becomes a file's name, and the catalog's is known to be a plain one.
+        utterances.append(featurize(replace(sample, key=entry["key"]), entry["idx"], sweep))
+    return sorted(utterances, key=lambda utterance: -len(utterance.tokens))  # as a batch has them
+
+
+def _save(utterances: list["Utterance"], featurize: "Featurizer", out: Path, name: str | None) -> dict[str, Any]:
+    import soundfile
+
+    from ttsstream.cli.picture import draw
+    from ttsstream.features.waveform import to_int16
+
+    frontend, picture = featurize.frontend, out / f"{name or utterances[0].key}.png"
+    entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text_raw} for row in utterances]
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        draw(utterances, frontend, picture)
+        for row, entry in zip(utterances, entries, strict=True):
+            soundfile.write(entry["audio"], to_int16(row.audio), frontend.recipe.audio.sample_rate)
+    except (OSError, soundfile.SoundFileError) as error:
+        raise SettingsError(f"Cannot write to {out}: {error}. Give another --out.") from None
+    return {"picture": str(picture), "utterances": entries}

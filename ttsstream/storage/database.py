@@ -1,0 +1,82 @@
+"""Opens the cache's LMDB files with care: LMDB trusts them, and kills a process that reads damaged ones."""
+
+import fcntl
+import os
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import lmdb
+
+FOLDER = "ttsstream.lmdb"  # of our own, because a damaged database is deleted, and that must never hit a user's
+DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
+MAX_READERS, LOCK_FILE_BYTES = 1000, 2**16  # a process has one reader at a time, which takes 64 bytes
+DAMAGE = (lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError, lmdb.PanicError, lmdb.VersionMismatchError)
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Database:
+    """One process's handle. Opening raises one of DAMAGE for a damaged file, after deleting it."""
+
+    def __init__(self, folder: Path, capacity: int) -> None:
+        self._data, self._stamp = folder / DATA_FILE, folder / "stamp"
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "opening").open("a") as opening, ExitStack() as stack:
+            fcntl.flock(opening, fcntl.LOCK_EX)  # openers that race can fail, or delete each other's new files
+            users = stack.enter_context((folder / "users").open("a"))
+            try:
+                with suppress(BlockingIOError):
+                    fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    self._check_at_rest()
+                fcntl.flock(users, fcntl.LOCK_SH)
+                self._prepare_lock(folder / LOCK_FILE)
+                self.handle = lmdb.open(str(folder), capacity, sync=False, max_readers=MAX_READERS, max_spare_txns=0)
+                stack.callback(self.handle.close)
+                self._inode = self._data.stat().st_ino
+                if not self.is_whole():
+                    raise lmdb.CorruptedError("its file is cut short")
+            except DAMAGE:
+                self._data.unlink(missing_ok=True)
+                raise
+            self.handle.reader_check()  # frees the slots of killed workers
+            self._held = stack.pop_all()
+
+    def is_whole(self) -> bool:
+        """Tell whether the open file is still in its place, and has all the pages that it refers to."""
+        page = os.sysconf("SC_PAGE_SIZE")
+        with suppress(FileNotFoundError):
+            if (file := self._data.stat()).st_ino == self._inode and file.st_size >= 2 * page:  # they name the last
+                needed: int = (self.handle.info()["last_pgno"] + 1) * page
+                return self._data.stat().st_size >= needed  # anew, because another process may just have added pages
+        return False
+
+    def close(self, *, delete: bool = False) -> None:
+        with self._held, suppress(OSError):
+            if delete and self._data.stat().st_ino == self._inode:
+                self._data.unlink()
+            elif self.is_whole():
+                self._stamp.write_text(self._state())
+
+    def _state(self) -> str:
+        file = self._data.stat()
+        return f"{file.st_ino} {file.st_size} {file.st_mtime_ns} {BOOT_ID.exists() and BOOT_ID.read_text()}"
+
+    def _check_at_rest(self) -> None:
+        """Walk through a file that is not as its last user left it: after a kill, a power cut or a stranger's write."""
+        if not self._data.exists() or (self._stamp.exists() and self._stamp.read_text("latin-1") == self._state()):
+            return
+        try:
+            from lmdb.verify import VerifyError, verify
+        except ImportError:  # an older release
+            return
+        try:
+            problems = verify(str(self._data), subdir=False)
+        except VerifyError as error:
+            problems = [str(error)]
+        if problems:
+            raise lmdb.CorruptedError(problems[0])
+
+    def _prepare_lock(self, path: Path) -> None:
+        if not self._data.exists():
+            path.unlink(missing_ok=True)  # it belongs to a file that was deleted, which others may still have open
+        with path.open("ab") as file:  # LMDB's own would be sparse, which on a full disk means a SIGBUS
+            file.write(bytes(max(0, LOCK_FILE_BYTES - file.tell())))

@@ -1,0 +1,63 @@
+"""Gets the checked bytes of samples: from the node's cache if they are there, else from their shard."""
+
+from collections import Counter
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ttsstream.errors import MissingFileError
+from ttsstream.format.columns import Index, follows_on_disk
+from ttsstream.format.damage import NO_SHARD, Damage, split_checked
+from ttsstream.format.manifest import Manifest
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.store import Store
+
+if TYPE_CHECKING:
+    from ttsstream.storage.cache import Cache
+
+
+class Fetched(NamedTuple):
+    parts: list[memoryview | Damage]  # one for each record
+    counts: Counter[str]  # requests, retries, bytes and cache_hits
+
+
+def runs_of(records: Index) -> list[Index]:
+    """Cut records that are in the order of their bytes into runs of neighbours, each of which takes one request."""
+    return np.split(records, np.flatnonzero(~follows_on_disk(records))[1:]) if len(records) else []
+
+
+def read_run(
+    store: Store, manifest: Manifest, run: Index, attempts: Attempts
+) -> tuple[bytes, list[memoryview | Damage]]:
+    """Return the bytes of neighbouring records, and each one's part of them. Damage is reported only if it stays."""
+    parts: list[memoryview | Damage] = []
+
+    def is_sound(data: bytes) -> bool:
+        parts[:] = split_checked(run, data)
+        return not any(isinstance(part, Damage) for part in parts)
+
+    name = manifest.shards[run["shard"][0]].name
+    start, end = int(run["offset"][0]), int(run["offset"][-1] + run["size"][-1])
+    try:
+        return store.read_checked(name, start, end, is_sound, attempts=attempts, witness=manifest.index.name), parts
+    except MissingFileError:
+        return b"", [NO_SHARD] * len(run)
+
+
+def fetch_run(store: Store, manifest: Manifest, cache: "Cache | None", run: Index, stopped: Future[None]) -> Fetched:
+    found: dict[int, memoryview | Damage] = {}
+    if cache:
+        for offset, digest, size in run[["offset", "checksum", "size"]].tolist():
+            if data := cache.get(digest, size):
+                found[offset] = memoryview(data)
+    counts = Counter(cache_hits=len(found))
+    for missing in runs_of(run[~np.isin(run["offset"], list(found))]) if found else [run]:
+        attempts = Attempts(store.storage.retry_seconds, stopped)
+        _, parts = read_run(store, manifest, missing, attempts)
+        counts.update(attempts.counts)
+        for (offset, digest), part in zip(missing[["offset", "checksum"]].tolist(), parts, strict=True):
+            found[offset] = part
+            if cache and not isinstance(part, Damage):
+                cache.put(digest, part)
+    return Fetched([found[offset] for offset in run["offset"].tolist()], counts)
