@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from tests.fault_proxy import on_shards
-from ttsstream import Hooks, Storage, TTSDataset, TTSLoader
+from ttsstream import Hooks, Sampling, Storage, TTSDataset, TTSLoader
 
-NEVER = {"retry_seconds": 3600, "timeout_seconds": 3600}  # so that only a real stop ends a request
+PATIENT = {"retry_seconds": 90, "timeout_seconds": 90}  # so that only a real stop ends a request
 
 
 def until(condition):
@@ -56,14 +56,17 @@ def test_read_ahead_is_bounded(web):
 
 @pytest.mark.parametrize("fault", ["stall", "error"])
 def test_a_break_ends_the_requests_that_are_stuck(web, fault):
-    loader = TTSLoader(TTSDataset(web.endpoint, batch_size=4, storage=Storage(read_ahead_bytes=10**6, **NEVER)))
-    before = holdings()
+    def spare_the_first_batch(request):
+        return None if (request.path, request.headers["Range"]) in needed else fault
 
-    for step, _ in enumerate(loader):
-        web.choose = on_shards(fault)
-        if step == 2:
-            until(lambda: web.faults[fault] >= 2)  # several at a time
-            break
+    [_] = TTSDataset(web.endpoint, batch_size=4, sampling=Sampling(steps_per_epoch=1))
+    needed = {(request.path, request.headers["Range"]) for request in web.requests}
+    loader = TTSLoader(TTSDataset(web.endpoint, batch_size=4, storage=Storage(read_ahead_bytes=10**6, **PATIENT)))
+    before, web.choose = holdings(), spare_the_first_batch
+
+    for _ in loader:
+        until(lambda: web.faults[fault] >= 8)  # many are in flight at a time
+        break
 
     assert holds_no_more_than(before)
 
