@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ttsstream.format.columns import RECORD, Index
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
-from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, encode_table
+from ttsstream.format.tables import COLUMNS, encode_table
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
@@ -55,7 +55,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = ()) -> Non
             file.seek(record["offset"])
             file.write(data)
 
-    index_file, index_bytes = encode_table("index", pa.table({name: index[name] for name in COLUMNS}))
+    index_file, index_bytes = encode_table("index", [pa.table({name: index[name] for name in COLUMNS})])
     tally, ids = Tally(), {"one": 0}
     tally.add(("one", "one"), "train", np.ones((6, 3)))
     labels: dict[str, Any] = dict.fromkeys(("speakers", "emotions", "languages", "corpora", "speaker_emotions"), ids)
@@ -64,7 +64,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = ()) -> Non
         recipe=RECIPE,
         shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
         index=index_file,
-        catalog=encode_table("catalog", CATALOG_SCHEMA.empty_table())[0],
+        catalog=encode_table("catalog", [])[0],
         tables=Tables(**labels, speaker_stride=1, symbols=extended([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),

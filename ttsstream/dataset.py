@@ -208,7 +208,7 @@ class TTSDataset(IterableDataset[Any]):
         version, options, opened = saved.version, self._plan.options, self._shared.value
         if version != self.version:
             other = f"The loader state is from version {version} of its dataset, but {opened.source.store.url}"
-            afresh = f"or leave the state out and start an epoch afresh with set_epoch({saved.epoch})."
+            afresh = f"or start afresh: with set_epoch({saved.epoch}), or load_state_dict(state, keep_version=False)."
             if self._pinned or not may_reopen:
                 raise StateError(f"{other} was opened at version {self.version}. Pass version={version!r}, {afresh}")
             try:

@@ -16,7 +16,7 @@ from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
-from ttsstream.plan.state import Position
+from ttsstream.plan.state import Position, decode_state
 
 
 class _Progress:
@@ -130,7 +130,11 @@ class TTSLoader(DataLoader[Any]):
         self._progress.follow_dataset()
         return self.dataset._save(self._progress.reached)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, keep_version: bool = True) -> None:
+        """Go on where the state was saved. Without `keep_version`, another version's state starts its epoch afresh."""
+        saved = decode_state(state)
+        if not keep_version and saved.version != self.dataset.version:
+            state = self.dataset._save(Position(epoch=saved.epoch))
         self._progress.restore(state)
 
     def stats(self, *, reset: bool = False) -> dict[str, float]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from ttsstream.cli.console import AsJson, Url, Version, show, show_json, size
+from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
 from ttsstream.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -48,8 +48,6 @@ def plan(
     from ttsstream.plan.options import PlanOptions, Sampling, Shapes
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
-    from ttsstream.source import Source
-    from ttsstream.storage.store import Store
 
     overrides = parse_assignments(assignments or ())
     options = PlanOptions(
@@ -60,10 +58,10 @@ def plan(
         seed=seed,
         shuffle=split == "train" if shuffle is None else shuffle,
         drop_last=drop_last,
-        sampling=_take_group(Sampling, overrides),
-        shapes=_take_group(Shapes, overrides),
+        sampling=take_group(Sampling, overrides),
+        shapes=take_group(Shapes, overrides),
     )
-    source = Source.open(Store(url), version)
+    source = open_source(url, version)
     selection = source.select(split, overrides)
     planned = source.plan(selection, options)
     if step is None:
@@ -78,7 +76,7 @@ def plan(
         show(_epoch_lines(report) if step is None else _step_lines(report))
 
 
-def _take_group(group: Any, overrides: dict[str, Any]) -> Any:
+def take_group(group: Any, overrides: dict[str, Any]) -> Any:
     """Build Sampling or Shapes from the assignments that start with its name, and take those out."""
     from dataclasses import fields
 

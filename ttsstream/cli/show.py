@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from ttsstream.cli import console
 from ttsstream.cli.console import AsJson, Url, Version, open_source
-from ttsstream.cli.plan import _take_group
+from ttsstream.cli.plan import take_group
 from ttsstream.errors import DataError, SettingsError, import_extra
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def show(
     if step is None and (batch_size or max_frames):
         raise SettingsError("The size of a batch needs the step to show. Add --step 0.")
     overrides = parse_assignments(assignments or ())
-    groups = {"sampling": _take_group(Sampling, overrides), "shapes": _take_group(Shapes, overrides)}
+    groups = {"sampling": take_group(Sampling, overrides), "shapes": take_group(Shapes, overrides)}
     source = open_source(url, version)
     recipe = overridden(source.manifest.recipe, overrides)
     if step is None:

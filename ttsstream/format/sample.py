@@ -11,6 +11,8 @@ import soundfile
 import xxhash
 from numpy.typing import NDArray
 
+from ttsstream.format.columns import MAX_SAMPLES
+
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)
 WAV_HEADER = 44
@@ -62,7 +64,7 @@ def decode_sample(data: memoryview) -> Sample:
     if "wav" in members:
         audio = np.frombuffer(members["wav"], "<i2", offset=WAV_HEADER)
     else:
-        audio = soundfile.read(io.BytesIO(members["flac"]), dtype="int16")[0]
+        audio = soundfile.read(io.BytesIO(members["flac"]), MAX_SAMPLES, dtype="int16")[0]
     npy = members.pop("f0.npy")
     pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
     arrays = {name[:-4]: read_npy(content) for name, content in members.items() if name.endswith(".npy")}

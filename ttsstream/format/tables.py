@@ -1,7 +1,7 @@
 """The two Parquet tables: the index, for the loader, and the catalog, for people."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -31,13 +31,14 @@ MAX_SAMPLE_BYTES = 2**30
 KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 
 
-def encode_table(kind: str, table: pa.Table) -> tuple[File, bytes]:
+def encode_table(kind: str, pieces: Iterable[pa.Table]) -> tuple[File, bytes]:
     """Return the manifest's entry for an "index" or a "catalog", and the file's bytes."""
-    sink = pa.BufferOutputStream()
-    # The bytes depend on how the table is chunked, so each row group is made whole first.
-    with pq.ParquetWriter(sink, table.schema, compression="zstd") as writer:
-        for start in range(0, len(table), GROUP_ROWS):
-            writer.write_table(table.slice(start, GROUP_ROWS).combine_chunks())
+    sink, schema = pa.BufferOutputStream(), INDEX_SCHEMA if kind == "index" else CATALOG_SCHEMA
+    # The bytes depend on how a table is chunked, so each row group is made whole first.
+    with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
+        for table in pieces:
+            for start in range(0, len(table), GROUP_ROWS):
+                writer.write_table(table.slice(start, GROUP_ROWS).combine_chunks())
     data: bytes = sink.getvalue().to_pybytes()
     digest = hashlib.sha256(data).hexdigest()
     return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest), data

@@ -1,5 +1,6 @@
 """The `ttsstream-shard` command."""
 
+import os
 import signal
 import sys
 from typing import Annotated, Any
@@ -69,6 +70,7 @@ def shard(
         if wrong:
             raise SettingsError(message)
 
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
     from ttsstream.storage.store import Store
     from ttsstream_shard.convert import Conversion
     from ttsstream_shard.gather import parse_split

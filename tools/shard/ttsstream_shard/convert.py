@@ -9,14 +9,13 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from ttsstream.cli.console import say
+from ttsstream.cli.console import progress, say
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.source import Source
 from ttsstream.storage.store import Store
 from ttsstream_shard import report
 from ttsstream_shard.corpora.lines import sha256_of
 from ttsstream_shard.corpora.shards import SHARD
-from ttsstream_shard.doubts import recipe_doubts
 from ttsstream_shard.dry_run import dry_run
 from ttsstream_shard.history import read_head
 from ttsstream_shard.job import (
@@ -31,7 +30,7 @@ from ttsstream_shard.job import (
     stored_receipt,
 )
 from ttsstream_shard.planning import Request, set_up
-from ttsstream_shard.prepare import Kit, Prepared, prepare_rows, warm_up
+from ttsstream_shard.prepare import Kit, Prepared, prepare_rows
 from ttsstream_shard.publish import check_strict, leftovers, publish, tidy
 from ttsstream_shard.rows import Rejection, Row
 from ttsstream_shard.workers import in_order, worker_pool
@@ -62,10 +61,6 @@ class Conversion:
                     raise self._refusal()
                 return self._published_before(tidy_up=not (part or dry))
             check_strict(job.rejections, self.strict)
-            say("Loading the f0 tracker; its first run on a machine compiles it")
-            warm_up(kit.recipe)
-            for doubt in recipe_doubts(kit.recipe):
-                say(f"warning: {doubt}")
             if part:
                 shards = dict(list(shards.items())[part.number :: part.of])
             if dry:
@@ -129,7 +124,10 @@ class Conversion:
         elif any(name.endswith(".receipt") and job.id not in name for name in work):
             say("The input or the settings have changed since an unfinished run, so its shards are not used")
         numbers = list(shards)
-        with report.progress(sum(map(len, shards.values()))) as advance, worker_pool(self.workers) as pool:
+        with (
+            progress("Converting", sum(map(len, shards.values())), "rows") as advance,
+            worker_pool(self.workers) as pool,
+        ):
             made = in_order(self._shards(pool, job, kit, shards, scratch, advance, clock), self.workers)
             receipts.update(zip(numbers, made, strict=True))
         shards.clear()  # publishing needs the memory

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ttsstream.cli.console import duration, size
+from ttsstream.cli.console import duration, progress, size
 from ttsstream.errors import DataError
 from ttsstream.recipe.load import changed
 from ttsstream_shard import report
@@ -26,7 +26,7 @@ def dry_run(
 ) -> Iterator[str]:
     rows = sorted((row for own in shards.values() for row in own), key=lambda row: row.idx)
     rejections, notes, usable, seconds = list(job.rejections), dict(job.notes), [], 0.0
-    with report.progress(len(rows), "Checking") as advance, worker_pool(workers) as pool:
+    with progress("Checking", len(rows), "rows") as advance, worker_pool(workers) as pool:
         tasks = (pool.submit(_check, rows[i : i + ROWS_PER_TASK], kit) for i in range(0, len(rows), ROWS_PER_TASK))
         for row, result in zip(rows, (each for some in in_order(tasks, 2 * workers) for each in some), strict=True):
             advance(1)

@@ -2,12 +2,13 @@
 
 import json
 import re
-from contextlib import suppress
 
 from ttsstream.errors import DataError, MissingFileError, StorageError
-from ttsstream.format.manifest import LATEST, decode_manifest
+from ttsstream.format.manifest import LATEST, decode_manifest, is_whole
 from ttsstream.recipe.model import Section
 from ttsstream.storage.store import Store
+
+ENTRY = re.compile(rb'\{"version": "[0-9a-f]{16}", "job": "[0-9a-f]{16}"\}')
 
 
 class Head(Section):
@@ -42,7 +43,7 @@ def claim(store: Store, head: Head, version: str, job: str) -> None:
 
 def _latest(store: Store) -> str | None:
     try:
-        return decode_manifest(store.read(LATEST), store.url_of(LATEST)).version
+        return decode_manifest(store.read_checked(LATEST, 0, None, is_whole), store.url_of(LATEST)).version
     except MissingFileError:
         return None
     except DataError:
@@ -50,9 +51,10 @@ def _latest(store: Store) -> str | None:
 
 
 def _entry(store: Store, number: int) -> dict[str, str]:
-    with suppress(MissingFileError, ValueError, TypeError):
-        return dict(json.loads(store.read(_name(number)))) if number >= 0 else {}
-    return {}
+    if number < 0:
+        return {}
+    data = store.read_checked(_name(number), 0, None, lambda data: bool(ENTRY.fullmatch(data)))
+    return dict(json.loads(data)) if ENTRY.fullmatch(data) else {}
 
 
 def _name(number: int) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from ttsstream.errors import DataError, MissingFileError, SettingsError
+from ttsstream.errors import MissingFileError, SettingsError
 from ttsstream.format.manifest import File, Shard, Tables
 from ttsstream.format.statistics import GivenStatistics
 from ttsstream.recipe.model import Recipe, Section
@@ -19,7 +19,7 @@ from ttsstream_shard.history import Head
 from ttsstream_shard.rows import Notes, Rejection, Row
 
 WORK = "work"
-PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.json")
+PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.record")
 
 
 class Job(Section):
@@ -67,7 +67,7 @@ class Part(NamedTuple):
 
     @property
     def file(self) -> str:
-        return f"{WORK}/part-{self.number}-of-{self.of}.json"
+        return f"{WORK}/part-{self.number}-of-{self.of}.record"
 
 
 def stamp_of(rows: Iterable[Row], recipe: Recipe) -> str:
@@ -84,46 +84,54 @@ def receipt_name(job_id: str, number: int) -> str:
 
 
 def encode_receipt(account: Account, contents: pa.Table) -> bytes:
-    """Return a checksum, the account on one line, and Parquet with a row for each sample, in the shard's order."""
+    """The account is followed by Parquet with a row for each sample, in the shard's order."""
     sink = pa.BufferOutputStream()
     pq.write_table(contents, sink, compression="zstd")
-    body: bytes = _ascii_json(account) + b"\n" + sink.getvalue().to_pybytes()
-    return xxhash.xxh3_64_digest(body) + body
+    return _sealed(account, sink.getvalue().to_pybytes())
 
 
 def account_in(receipt: bytes) -> Account:
-    return Account.model_validate(json.loads(receipt[8 : receipt.index(b"\n", 8)]))
+    return Account.model_validate(_head_of(receipt))
 
 
 def contents_in(receipt: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(receipt[receipt.index(b"\n", 8) + 1 :])).read(use_threads=False)
+    return pq.ParquetFile(pa.BufferReader(receipt.split(b"\n", 2)[2])).read(use_threads=False)
 
 
 def stored_receipt(store: Store, job_id: str, number: int, shard_sizes: dict[str, int]) -> bytes | None:
     """Return a shard's receipt, if both are whole."""
-    try:
-        receipt = store.read(receipt_name(job_id, number))
-    except MissingFileError:
-        return None
-    if xxhash.xxh3_64_digest(receipt[8:]) != receipt[:8]:
-        return None
-    shard = account_in(receipt).shard
+    receipt = _read_sealed(store, receipt_name(job_id, number))
+    shard = account_in(receipt).shard if receipt else None
     return receipt if shard is None or shard_sizes.get(shard.name) == shard.bytes else None
 
 
 def part_records(store: Store) -> dict[Part, Job]:
-    records = {}
-    for match in filter(None, map(PART_FILE.fullmatch, store.sizes(WORK))):
-        try:
-            records[Part(int(match[1]), int(match[2]))] = Job.model_validate(json.loads(store.read(match[0])))
-        except ValueError:
-            raise DataError(f"{store.url_of(match[0])} is damaged. Delete it, and run that part again.") from None
-    return records
+    """A damaged record is left out, so its part counts as missing."""
+    names = filter(None, map(PART_FILE.fullmatch, store.sizes(WORK)))
+    records = {Part(int(name[1]), int(name[2])): _read_sealed(store, name[0]) for name in names}
+    return {part: Job.model_validate(_head_of(data)) for part, data in records.items() if data}
 
 
 def record_part(store: Store, part: Part, job: Job) -> None:
-    store.write(part.file, _ascii_json(job))
+    store.write(part.file, _sealed(job))
 
 
-def _ascii_json(model: Section) -> bytes:
-    return json.dumps(model.model_dump()).encode()  # not pydantic's JSON, which refuses a path that is no UTF-8
+def _sealed(head: Section, rest: bytes = b"") -> bytes:
+    """Return a line with a checksum, a line of JSON, and the rest."""
+    body = json.dumps(head.model_dump()).encode() + b"\n" + rest  # pydantic's JSON refuses a path that is no UTF-8
+    return xxhash.xxh3_64_hexdigest(body).encode() + b"\n" + body
+
+
+def _head_of(data: bytes) -> Any:
+    return json.loads(data.split(b"\n", 2)[1])
+
+
+def _read_sealed(store: Store, name: str) -> bytes | None:
+    def is_whole(data: bytes) -> bool:
+        return data[:17] == xxhash.xxh3_64_hexdigest(data[17:]).encode() + b"\n"
+
+    try:
+        data = store.read_checked(name, 0, None, is_whole)
+    except MissingFileError:
+        return None
+    return data if is_whole(data) else None

@@ -1,6 +1,7 @@
 """From a command's request to a job: the recipe, the rows with their keys, the id tables and the shards."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,10 +28,11 @@ from ttsstream.text.symbols import PAD, named_table
 from ttsstream_shard.corpora.lines import Lines
 from ttsstream_shard.corpora.spec import Spec
 from ttsstream_shard.corpora.stored import StoredClips
+from ttsstream_shard.doubts import recipe_doubts
 from ttsstream_shard.gather import gather, give_keys, hold_out
 from ttsstream_shard.history import Head
 from ttsstream_shard.job import Job
-from ttsstream_shard.prepare import Kit
+from ttsstream_shard.prepare import Kit, warm_up
 from ttsstream_shard.rows import Corpus, Row
 from ttsstream_shard.sources import Inputs, open_sources, read_inputs
 from ttsstream_shard.update import Changes, compare
@@ -62,6 +64,10 @@ def set_up(
     earlier = base or next(iter(inputs.datasets.values()), None)
     recipe = _recipe(request, inputs, earlier, base)
     kit = _kit(recipe, earlier, keep=base is not None)
+    say("Loading the f0 tracker; its first run on a machine compiles it")
+    warm_up(recipe)
+    for doubt in recipe_doubts(recipe):
+        say(f"warning: {doubt}")
     lists = {split: path for split, path in request.held_out.items() if isinstance(path, str)}
     held_out = [Spec.model_validate({**request.flags, "path": path, "split": split}) for split, path in lists.items()]
     corpus = gather(open_sources(inputs, held_out, scratch), say)
@@ -100,7 +106,9 @@ def set_up(
         rejections=tuple(corpus.rejections),
         notes=corpus.notes,
     )
-    return job.model_copy(update={"id": _identify(job, shards)}), kit, shards
+    # A copy, because one name that is shared with the rows would keep Python from giving their memory back.
+    fields = json.loads(json.dumps(job.model_dump())) | {"id": _identify(job, shards)}
+    return Job.model_validate(fields), kit, shards
 
 
 def _recipe(request: Request, inputs: Inputs, earlier: Source | None, base: Source | None) -> Recipe:

@@ -4,9 +4,10 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,9 @@ import pyarrow.compute as pc
 
 from ttsstream.errors import DataError, StorageError
 from ttsstream.format import manifest as stored
-from ttsstream.format.columns import LABELS, SPLITS
-from ttsstream.format.manifest import LATEST, REJECTED, Amount, Manifest, Shard, Tables, Totals
-from ttsstream.format.tables import CATALOG_SCHEMA, INDEX_SCHEMA, encode_table
+from ttsstream.format.columns import SPLITS
+from ttsstream.format.manifest import LATEST, REJECTED, Amount, Manifest, Shard, Totals
+from ttsstream.format.tables import GROUP_ROWS, encode_table
 from ttsstream.source import Source
 from ttsstream.storage.store import Store
 from ttsstream.text.symbols import extended
@@ -25,9 +26,10 @@ from ttsstream_shard.history import claim
 from ttsstream_shard.job import WORK, Job, account_in, contents_in
 from ttsstream_shard.rows import Notes, Rejection, encode_rejections, note
 from ttsstream_shard.statistics import Tally
+from ttsstream_shard.tables import TableBuilder
 from ttsstream_shard.write import CONTENTS
 
-LEFTOVER = re.compile(rf"{WORK}/([0-9a-f]{{16}}-\d+\.receipt|part-\d+-of-\d+\.json)|.*/\..*\.[0-9a-f]{{32}}\.tmp")
+LEFTOVER = re.compile(rf"{WORK}/([0-9a-f]{{16}}-\d+\.receipt|part-\d+-of-\d+\.record)|.*/\..*\.[0-9a-f]{{32}}\.tmp")
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,16 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         tidy(store, leftovers(store) if receipts or job.done else [])
         return Outcome(base.manifest, rejections, notes, changed=False)
 
-    contents, shards = _contents(receipts, shards, base, job.removed)
+    shards, contents = _contents(receipts, shards, base, job.removed)
     if not shards:
         cause = "The update would remove every row" if base else "No row is usable"
         raise DataError(f"{cause}, so nothing was published. {listed(rejections)}")
-    _note_leaks(contents, notes)
-    tables = job.tables.model_copy(update={"symbols": extended(job.tables.symbols, symbols)})
-    tables = tables.model_copy(update={"dropped_symbols": dict(sorted(dropped.items()))})
-    index_file, index_bytes = encode_table("index", _index(contents, tables))
-    totals = _totals(contents, job, rejections)
-    seconds = pc.divide(contents["samples"], float(job.recipe.audio.sample_rate))
-    columns = dict(zip(contents.column_names, contents.columns, strict=True), seconds=seconds)
-    order = pc.sort_indices(contents["idx"])
-    del contents  # so that each column is freed as soon as it is sorted
-    catalog = pa.table({name: columns.pop(name).take(order) for name in CATALOG_SCHEMA.names}, CATALOG_SCHEMA)
-    catalog_file, catalog_bytes = encode_table("catalog", catalog)
+    text = {"symbols": extended(job.tables.symbols, symbols), "dropped_symbols": dict(sorted(dropped.items()))}
+    tables = job.tables.model_copy(update=text)
+    builder = TableBuilder(tables, job.recipe.audio.sample_rate, job.rows)
+    index = builder.index(contents)
+    index_file, index_bytes = encode_table("index", [index])
+    catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes))
     data = stored.encode_manifest(
         Manifest(
             recipe=job.recipe,
@@ -82,7 +79,7 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
             lexicon=job.lexicon,
             tables=tables,
             statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
-            totals=totals,
+            totals=_totals(index, job, rejections),
             provenance=job.provenance,
         )
     )
@@ -132,51 +129,37 @@ def listed(rejections: Sequence[Rejection], limit: int = 10) -> str:
 
 def _contents(
     receipts: Sequence[bytes], shards: list[Shard], base: Source | None, removed: Sequence[int]
-) -> tuple[pa.Table, list[Shard]]:
-    """Return a row for each utterance of the new version, in the order of its shards' bytes, and those shards."""
-    parts = [part for part in map(contents_in, receipts) if len(part)]
-    new = pa.concat_tables(parts or [CONTENTS.empty_table()])
-    numbers = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    if base is None:
-        return new.append_column("shard", [numbers]), shards
-    old = contents_of(base)
-    gone = pa.array(np.r_[new["idx"].to_numpy(), np.array(removed, np.int64)])
-    old = old.filter(pc.invert(pc.is_in(old["idx"], gone)))
-    used, renumbered = np.unique(old["shard"].combine_chunks().indices, return_inverse=True)
-    old = old.select(CONTENTS.names).cast(CONTENTS).append_column("shard", [renumbered])
-    old = old.sort_by([("shard", "ascending"), ("offset", "ascending")])
-    both = pa.concat_tables([old, new.append_column("shard", [numbers + len(used)])])
-    return both, [base.manifest.shards[number] for number in used] + shards
+) -> tuple[list[Shard], Iterator[pa.Table]]:
+    """Return the new version's shards, and tables of their utterances in the order of their bytes."""
+    kept, old = [], CONTENTS.empty_table()
+    if base:
+        replaced = [contents_in(receipt)["idx"].to_numpy() for receipt in receipts]
+        old = contents_of(base)
+        old = old.filter(np.isin(old["idx"], np.concatenate([*replaced, np.array(removed, np.int64)]), invert=True))
+        used, numbers = np.unique(old["shard"].combine_chunks().indices, return_inverse=True)
+        kept = [base.manifest.shards[number] for number in used]
+        old = old.select(CONTENTS.names).cast(CONTENTS).append_column("shard", [numbers])
+        old = old.sort_by([("shard", "ascending"), ("offset", "ascending")])
+    new = enumerate(filter(len, map(contents_in, receipts)), len(kept))
+    return kept + shards, chain(
+        (pa.Table.from_batches([batch]) for batch in old.to_batches(GROUP_ROWS)),
+        (table.append_column("shard", [np.full(len(table), number)]) for number, table in new),
+    )
 
 
-def _index(contents: pa.Table, tables: Tables) -> pa.Table:
-    columns = {name: contents[name] for name in INDEX_SCHEMA.names}
-    ids = {column: getattr(tables, table) for column, table in LABELS.items()}
-    for column, table in (ids | {"split": {name: number for number, name in enumerate(SPLITS)}}).items():
-        columns[column] = pc.take(pa.array(table.values()), pc.index_in(contents[column], pa.array(table.keys())))
-    return pa.table(columns).cast(INDEX_SCHEMA)
-
-
-def _totals(contents: pa.Table, job: Job, rejections: list[Rejection]) -> Totals:
+def _totals(index: pa.Table, job: Job, rejections: list[Rejection]) -> Totals:
     splits = {}
-    for split in SPLITS:
-        if len(samples := contents["samples"].filter(pc.equal(contents["split"], split))):
+    for number, split in enumerate(SPLITS):
+        if len(samples := index["samples"].filter(pc.equal(index["split"], number))):
             seconds = round(pc.sum(samples).as_py() / job.recipe.audio.sample_rate, 3)
             splits[split] = Amount(utterances=len(samples), seconds=seconds)
     reasons = Counter(rejection.reason for rejection in rejections)
     return Totals(rows=job.rows, splits=splits, rejected=dict(sorted(reasons.items())))
 
 
-def _note_leaks(contents: pa.Table, notes: Notes) -> None:
-    """One recording may be in two splits under two names."""
-    clips = contents.select(["source_checksum", "split", "audio"])
-    for split in SPLITS[1:]:
-        inside = pc.equal(clips["split"], split)
-        clips, own = clips.filter(pc.invert(inside)), clips["source_checksum"].filter(inside).combine_chunks()
-        if len(leaked := clips["audio"].filter(pc.is_in(clips["source_checksum"], own))):
-            note(
-                notes,
-                f"are in two splits: a clip of the {split} split has the same audio",
-                leaked[0].as_py(),
-                len(leaked),
-            )
+def _noting_leaks(builder: TableBuilder, notes: Notes) -> Iterator[pa.Table]:
+    leaked = builder.leaked()
+    for piece in builder.catalog():
+        if len(paths := piece["audio"].filter(np.isin(piece["idx"], leaked))):
+            note(notes, "are in two splits: a held-out clip has the same audio", paths[0].as_py(), len(paths))
+        yield piece

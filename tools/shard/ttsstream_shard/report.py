@@ -1,15 +1,9 @@
-"""What the converter shows: progress on stderr, and the summary."""
+"""What the converter shows when it is done."""
 
-import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from ttsstream.cli.console import duration, size
 from ttsstream.format.manifest import REJECTED
@@ -17,35 +11,12 @@ from ttsstream.storage.store import Store
 from ttsstream_shard.publish import Outcome, listed
 from ttsstream_shard.rows import Notes, Rejection
 
-LOG_INTERVAL = 10  # seconds
-
 
 @dataclass
 class Clock:
     workers: int
     started: float = field(default_factory=time.monotonic)
     converted: float = 0  # seconds of audio, in this run
-
-
-@contextmanager
-def progress(total: int, verb: str = "Converting") -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, and a line now and then in a log."""
-    console = Console(stderr=True)
-    columns = TextColumn(verb), BarColumn(), MofNCompleteColumn(), TextColumn("ETA"), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("", total=total)
-        logged = time.monotonic()
-
-        def advance(rows: int) -> None:
-            nonlocal logged
-            bar.advance(task, rows)
-            state = bar.tasks[0]
-            if not console.is_terminal and (state.finished or time.monotonic() - logged > LOG_INTERVAL):
-                logged = time.monotonic()
-                left = "unknown" if state.time_remaining is None else timedelta(seconds=state.time_remaining)
-                print(f"{verb}: {state.completed:,.0f}/{total:,} rows, ETA {left}", file=sys.stderr, flush=True)
-
-        yield advance
 
 
 def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str]:

@@ -17,6 +17,7 @@ import soundfile
 import yaml
 from numpy.typing import NDArray
 
+from ttsstream.cli.console import progress
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.features.contours import energy
 from ttsstream.features.mel import log_mel
@@ -25,7 +26,6 @@ from ttsstream.format.sample import Sample
 from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
 from ttsstream.source import Source
-from ttsstream_shard import report
 from ttsstream_shard.corpora.columns import FIVE_COLUMNS
 from ttsstream_shard.corpora.stored import StoredClips, contents_of, entries_of, place_of
 from ttsstream_shard.workers import in_order
@@ -49,7 +49,7 @@ def unpack(source: Source, out: Path, form: str, *, mels: bool) -> Iterator[str]
         with (
             ExitStack() as stack,
             ThreadPoolExecutor(THREADS) as pool,
-            report.progress(len(contents), "Writing") as advance,
+            progress("Writing", len(contents), "utterances") as advance,
         ):
             lists: dict[tuple[Any, ...], TextIO] = {}
             tasks = (pool.submit(writer.write, entry) for entry in entries_of(contents))

@@ -56,7 +56,7 @@ class Members(Clips):
     def _bytes(self, row: Row) -> bytes:
         start, size = row.place
         audio.check_length(0, row.audio, size)
-        return self.store.read(self.name, start, start + size) if size else b""
+        return self.store.read_checked(self.name, start, start + size, lambda data: len(data) == size)
 
 
 def shard_set_name(pattern: str) -> str:

@@ -33,7 +33,7 @@ class StoredClips(Clips):
 
     def sample(self, place: tuple[Any, ...]) -> Sample:
         shard, offset, size, expected, _ = place
-        data = self.store.read(shard, offset, offset + size)
+        data = self.store.read_checked(shard, offset, offset + size, lambda data: checksum(data) == expected)
         if checksum(data) != expected:
             raise DataError(
                 f"{self.store.url_of(shard)}: the sample at byte {offset:,} is damaged. "

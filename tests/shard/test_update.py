@@ -1,0 +1,189 @@
+"""New versions from changed lists, and deleting old ones."""
+
+import json
+import shutil
+
+import pytest
+
+from examples.synthetic_speech import write_corpus
+from tests.helpers import assert_same_batches, call, catalog, convert, files, manifest, valid_keys, write_tone
+from ttsstream import StorageError, TTSDataset, TTSLoader
+from ttsstream.cli.main import app
+
+KEPT = ("idx", "key", "split", "corpus")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("update")
+    convert(
+        write_corpus(folder / "list.txt", 24, syllables=(2, 5)),
+        out=folder / "out",
+        flags="--val 0.2 --shard-size 200KB",
+    )
+    return folder
+
+
+@pytest.fixture
+def home(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "home")
+
+
+def rows_of(home):
+    return [line.split("|") for line in (home / "list.txt").read_text().splitlines()]
+
+
+def write(path, rows):
+    path.write_text("".join("|".join(row) + "\n" for row in rows))
+    return path
+
+
+def loaded(url, **options):
+    data = TTSDataset(url, split="all", batch_size=1, **options)
+    return {batch["keys"][0]: batch for batch in data}
+
+
+def test_an_update_writes_only_what_changed_and_keeps_every_id(home):
+    url, rows = home / "out", rows_of(home)
+    before, old, old_manifest, old_batches = files(url), catalog(url), manifest(url), loaded(url)
+    rows[1][1], rows[2][2] = "ba ba", "aaron"
+    write_tone(home / rows[3][0], 0.7)
+    rows.insert(0, [write_tone(home / "new.wav").name, "ha", "aaron", "neutral", "0.5"])
+    (home / "remove.txt").write_text(f"{old[5]['key']}\n{'|'.join(rows[7])}\n")
+
+    convert(write(home / "list.txt", rows), out=url, flags=f"--update --remove {home / 'remove.txt'}")
+
+    new, tables, batches = {entry["idx"]: entry for entry in catalog(url)}, manifest(url)["tables"], loaded(url)
+    assert sorted(new) == [*range(5), *range(7, 25)] and new[24]["audio"] == "new.wav"
+    assert all(new[e["idx"]][name] == e[name] for e in old if e["idx"] in new for name in KEPT)
+    assert (new[1]["text"], new[2]["speaker"], new[3]["seconds"]) == ("ba ba", "aaron", 0.7)
+    assert tables["speakers"] == old_manifest["tables"]["speakers"] | {"aaron": len(tables["speakers"]) - 1}
+    assert tables["symbols"] == [*old_manifest["tables"]["symbols"], "b"]
+    assert {name for name in before if files(url)[name] != before[name]} == {"manifest.json"}
+    assert sum(shard["samples"] for shard in manifest(url)["shards"] if shard["name"] not in before) == 4
+    untouched = [entry["key"] for idx, entry in new.items() if idx not in (1, 2, 3, 24)]
+    assert_same_batches([batches[key] for key in untouched], [old_batches[key] for key in untouched])
+    assert batches.keys() == {entry["key"] for entry in new.values()}
+    assert_same_batches(*(list(each.values()) for each in (loaded(url, version=old_manifest["version"]), old_batches)))
+
+    after = files(url)
+    assert (
+        "Nothing has changed"
+        in convert(home / "list.txt", out=url, flags=f"--update --remove {home / 'remove.txt'}").stdout
+    )
+    assert files(url) == after
+
+
+@pytest.mark.parametrize("audio", ["there", "gone"])
+def test_a_short_list_of_another_name_corrects_rows_and_keeps_their_labels(home, audio):
+    old = catalog(home / "out")
+    fixes = write(home / "fixes.txt", [[row[0], "So it is."] for row in rows_of(home)[:2]])
+    if audio == "gone":
+        shutil.rmtree(home / "wavs")
+
+    convert(fixes, out=home / "out", flags="--update")
+
+    assert catalog(home / "out") == [e | {"text": "So it is.", "cleaned": "So it is."} for e in old[:2]] + old[2:]
+
+
+def test_another_corpus_with_the_same_paths_is_added_only_when_told(home):
+    other = write_corpus(home / "other/list.txt", 3, syllables=(2, 5), seed=9).rename(home / "other/second.txt")
+
+    assert "--corpus second to add" in convert(other, out=home / "out", flags="--update", code=2).stderr
+    convert(other, out=home / "out", flags="--update --corpus second")
+
+    assert [entry["key"] for entry in catalog(home / "out")[24:]] == [f"wavs_list000{n}-2" for n in range(3)]
+    (home / "remove.txt").write_text("wavs/list0001.wav")
+    assert "Give the key" in convert(out=home / "out", flags=f"--update --remove {home / 'remove.txt'}", code=1).stderr
+
+
+def test_a_bad_replacement_leaves_the_old_row(home):
+    old, rows = catalog(home / "out"), rows_of(home)
+    (home / rows[0][0]).write_text("damaged")
+    rows[1][1] = "so"
+
+    assert "1 unreadable audio" in convert(write(home / "list.txt", rows), out=home / "out", flags="--update").stdout
+    assert catalog(home / "out")[0] == old[0] and catalog(home / "out")[1]["text"] == "so"
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "message"),
+    [
+        ("--update --config radmmm", 2, "cannot change f0.flavor"),
+        ("--update --set mel.n_mels=40", 2, "cannot change mel.n_mels"),
+        ("--update --overwrite", 2, "one of them"),
+        ("--remove {home}/typo.txt", 2, "Add --update"),
+        ("--update --remove {home}/typo.txt", 1, "typo.txt:2: the dataset has no such row"),
+        ("--update --remove {home}/list.txt", 1, "would remove every row"),
+        ("--update --out {home}/nothing", 1, "There is no dataset"),
+    ],
+)
+def test_a_wrong_update_changes_nothing(home, flags, code, message):
+    (home / "typo.txt").write_text("wavs/list0001.wav\nwavs/lst0002.wav\n")
+    before = files(home)
+
+    assert message in convert(home / "list.txt", out=home / "out", flags=flags.format(home=home), code=code).stderr
+    assert files(home) == before
+
+
+def test_an_update_in_parts_equals_one_run(home):
+    more, copy = (
+        write_corpus(home / "more.txt", 12, syllables=(2, 5), seed=1),
+        shutil.copytree(home / "out", home / "b"),
+    )
+    convert(more, out=copy, flags="--update --shard-size 100KB")
+
+    for flags in ("--part 0/2", "--part 1/2", "--finalize"):
+        convert(more, out=home / "out", flags=f"--update --shard-size 100KB {flags}")
+
+    assert files(home / "out") == files(copy)
+    assert "val" in {entry["split"] for entry in catalog(copy)[24:]}  # by the fraction of the first run
+
+
+def test_a_job_resumes_on_its_own_version_or_moves_when_told(home):
+    def loader():
+        return TTSLoader(TTSDataset(home / "out", batch_size=4))
+
+    job = loader()
+    job.set_epoch(2)
+    batches = iter(job)
+    next(batches)
+    state = job.state_dict()
+    convert(write_corpus(home / "more.txt", 6, syllables=(2, 5), seed=1), out=home / "out", flags="--update")
+    stays, moves = loader(), loader()
+    everything = sorted(valid_keys(moves.dataset))
+
+    stays.load_state_dict(state)
+    moves.load_state_dict(state, keep_version=False)
+
+    assert_same_batches(list(stays), list(batches))
+    assert (moves.epoch, moves.dataset.version) == (2, manifest(home / "out")["version"])
+    assert sorted(valid_keys(moves)) == everything and any("more" in key for key in everything)
+
+
+def test_prune_deletes_only_the_named_versions_and_what_only_they_use(home):
+    url, versions = home / "out", [manifest(home / "out")["version"]]
+    for flags in ("--overwrite --config radmmm", "--update"):
+        convert(write_corpus(home / "list.txt", 4 * len(versions), syllables=(2, 5)), out=url, flags=flags)
+        versions.append(manifest(url)["version"])
+    strangers = ["notes.txt", "shards/mine.tar", "versions/notes.json", "shards/000007-0123456789abcdef.tar"]
+    for name in strangers:
+        (url / name).write_text("not part of any version")
+    before, expected = files(url), list(loaded(url).values())
+
+    assert "the latest version" in call(app, "prune", url, versions[0], versions[2], code=2).stderr
+    assert "has no version" in call(app, "prune", url, "../manifest", code=2).stderr
+    assert all(version in call(app, "prune", url).stdout for version in versions)
+    planned = json.loads(call(app, "prune", url, *versions[:2], "--dry-run", "--json").stdout)
+    assert files(url) == before
+    call(app, "prune", url, *versions[:2])
+
+    latest = manifest(url)
+    needed = {entry["name"] for entry in (*latest["shards"], latest["index"], latest["catalog"])}
+    assert {name for name in files(url) if name.endswith((".tar", ".parquet"))} == needed | {*strangers[1::2]}
+    assert before.keys() - files(url).keys() == {*planned["files"], *(f"versions/{v}.json" for v in versions[:2])}
+    assert_same_batches(list(loaded(url).values()), expected)
+    with pytest.raises(StorageError, match="There is no version"):
+        loaded(url, version=versions[0])
+    call(app, "prune", url, "--unused")
+    assert [(url / name).exists() for name in strangers] == [True, True, True, False]
