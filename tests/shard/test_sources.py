@@ -16,7 +16,7 @@ import soundfile
 import torch
 import yaml
 
-from tests.helpers import catalog, convert, manifest, rejected, shared, stored_pitch, stored_samples, write_tone
+from tests.helpers import catalog, convert, files, manifest, rejected, shared, stored_pitch, stored_samples, write_tone
 from ttsstream import TTSDataset
 
 FRAMES = 44  # of half a second
@@ -319,3 +319,15 @@ def test_one_recording_in_two_splits_is_warned_of(few_clips, tmp_path):
     summary = convert(few_clips, out=tmp_path / "out", flags=f"--val {few_clips.parent / 'val.txt'}").stdout
 
     assert "1 are in two splits" in summary and "wavs/few0002.wav" in summary
+
+
+def test_a_password_in_a_sources_url_is_neither_shown_nor_stored(copied, web, tmp_path):
+    (copied / "a.tar").write_bytes(
+        tar_of({"a.wav": write_tone(tmp_path / "a.wav").read_bytes(), "a.txt": b"ha", "b.txt": b""})
+    )
+    url = web.endpoint.replace("://", "://user:hunter2@")
+
+    done = convert(f"{url}/a.tar", out=tmp_path / "out")
+
+    assert len(rejected(tmp_path / "out")) == len(catalog(tmp_path / "out")) == 1
+    assert "hunter2" not in done.output + str(files(tmp_path / "out"))

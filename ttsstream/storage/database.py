@@ -6,6 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import lmdb
+from lmdb.verify import VerifyError, verify
 
 FOLDER = "ttsstream.lmdb"  # of our own, because a damaged database is deleted, and that must never hit a user's
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
@@ -63,10 +64,6 @@ class Database:
     def _check_at_rest(self) -> None:
         """Walk through a file that is not as its last user left it: after a kill, a power cut or a stranger's write."""
         if not self._data.exists() or (self._stamp.exists() and self._stamp.read_text("latin-1") == self._state()):
-            return
-        try:
-            from lmdb.verify import VerifyError, verify
-        except ImportError:  # an older release
             return
         try:
             problems = verify(str(self._data), subdir=False)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.plan.hashing import key_of
+from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpora.filelist import listed_names
 from ttsstream_shard.corpora.files import stem_of
 from ttsstream_shard.corpora.lines import Lines
@@ -32,7 +33,7 @@ def gather(sources: Iterable[tuple[Spec, Listing | Lines]], say: Callable[[str],
     corpus = Corpus()
     by_clip: dict[int, tuple[Row, ...]] = {}
     for spec, source in sources:
-        name = printable(os.path.basename(os.path.abspath(spec.path)))
+        name = printable(os.path.basename(os.path.abspath(without_secrets(spec.path))))
         if isinstance(source, Lines):
             corpus.sources.append({"list": name, "sha256": source.sha256, "split": spec.split})
             _hold_out_named(corpus, source, spec.split)

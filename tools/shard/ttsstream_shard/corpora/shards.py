@@ -20,6 +20,7 @@ from braceexpand import braceexpand
 
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.format.foreign import AUDIO_FIELDS, TEXT_FIELDS, describe, fields_ending
+from ttsstream.storage.failures import cause_of, without_secrets
 from ttsstream.storage.store import Store
 from ttsstream_shard import audio
 from ttsstream_shard.corpora.files import file_stamp
@@ -70,19 +71,20 @@ def shards_listing(labels: Labels, scratch: Path) -> Listing:
     urls = _expanded(labels.spec.path)
 
     def rows(notes: Notes) -> Iterator[Row | Rejection]:
-        for url in urls:
+        for secret_url in urls:
+            url = without_secrets(secret_url)
             try:
-                yield from _rows(url, labels, scratch)
+                yield from _rows(secret_url, labels, scratch)
             except (tarfile.TarError, EOFError, zlib.error) as error:
                 raise DataError(f"{url} is cut short, or is no tar: {error}. Copy it again.") from None
             except DataError:
                 raise
             except Exception as error:  # each store has errors of its own
-                cause = "it does not exist" if isinstance(error, FileNotFoundError) else error
+                cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
                 raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL and the pattern.") from None
 
     return Listing(
-        name=labels.spec.path,
+        name=without_secrets(labels.spec.path),
         corpus=labels.corpus,
         reading=f"{len(urls):,} WebDataset shards; where their JSON names none{labels.describe(())}",
         fingerprint=hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in urls))).hexdigest(),
@@ -119,7 +121,12 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
         version = file_stamp(url) + str([info.get(key) for key in ("size", "ETag", "LastModified")])
         clips = Members(Store(folder or "."), name, version)
         spec = labels.spec
-        origin = Origin(name=url, clips=clips, phonemized=bool(spec.phonemized), assumed=labels.assumed(["speaker"]))
+        origin = Origin(
+            name=without_secrets(url),
+            clips=clips,
+            phonemized=bool(spec.phonemized),
+            assumed=labels.assumed(["speaker"]),
+        )
         for number, members in enumerate(_samples(file, spec.text_field), 1):
             sounds = fields_ending(members, AUDIO_FIELDS)
             member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
@@ -128,7 +135,7 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
                     raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
                 values = _labels({field: content for field, (_, content) in members.items()}, spec.text_field)
             except Unusable as error:
-                yield Rejection(url, number, printable(member.name), *error.args)
+                yield Rejection(origin.name, number, printable(member.name), *error.args)
                 continue
             listed = {"audio": printable(member.name), "text": values["text"], **labels.of(member.name, values)}
             yield Row(origin=origin, line=number, place=(member.offset_data, member.size), **listed)

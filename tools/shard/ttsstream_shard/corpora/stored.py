@@ -81,7 +81,7 @@ def place_of(entry: dict[str, Any]) -> tuple[Any, ...]:
 
 
 def stored_listing(source: Source, spec: Spec) -> Listing:
-    origin = Origin(name=spec.path, clips=StoredClips(source.store, source.manifest.recipe))
+    origin = Origin(name=source.store.url, clips=StoredClips(source.store, source.manifest.recipe))
     given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
     given |= {"split": spec.split} if spec.split != "train" else {}
 
@@ -92,5 +92,5 @@ def stored_listing(source: Source, spec: Spec) -> Listing:
 
     version, corpus = source.manifest.version, next(iter(source.manifest.tables.corpora))
     return Listing(
-        name=spec.path, corpus=corpus, reading=f"a dataset, version {version}", fingerprint=version, rows=rows
+        name=source.store.url, corpus=corpus, reading=f"a dataset, version {version}", fingerprint=version, rows=rows
     )
