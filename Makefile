@@ -2,14 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
+CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-forge --prefix
 WEED := .tools/seaweedfs/bin/weed
 
-.PHONY: demo test lint bench s3-server
+.PHONY: demo test lint bench s3-server cluster-tools
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
 
-test: .venv/.development s3-server
+test: .venv/.development s3-server cluster-tools
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/.development
@@ -25,15 +26,21 @@ bench: .venv/.development
 # Without the server the S3 tests skip, or fail where CI is set.
 s3-server:
 	@test -x $(WEED) || command -v weed > /dev/null \
-		|| { test -n "$(CONDA)" && "$(CONDA)" create --yes --quiet --prefix "$(CURDIR)/.tools/seaweedfs" \
-			--override-channels --channel conda-forge seaweedfs; } \
+		|| { test -n "$(CONDA)" && $(CREATE) "$(CURDIR)/.tools/seaweedfs" seaweedfs; } \
 		|| echo "SeaweedFS could not be installed; that takes micromamba, mamba or conda."
+
+# Likewise for the tests of k8s/ and tools/slurm/.
+cluster-tools:
+	@test -x .tools/cluster/bin/kube-apiserver \
+		|| { test -n "$(CONDA)" \
+			&& $(CREATE) "$(CURDIR)/.tools/cluster" etcd kubernetes-server kubernetes-client shellcheck; } \
+		|| echo "etcd, Kubernetes and shellcheck could not be installed; that takes micromamba, mamba or conda."
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.package: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) .
+	$(INSTALL) ".[plot]"
 	touch $@
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python

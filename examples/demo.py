@@ -1,5 +1,6 @@
-"""Synthesizes a corpus, shards it, and streams an epoch."""
+"""Synthesizes a corpus, shards it, streams an epoch, and trains on it."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,14 +13,13 @@ from examples.synthetic_speech import write_corpus
 from ttsstream import TTSDataset, TTSLoader
 
 
-def main(clips: int) -> None:
+def main(clips: int = 400, steps: int = 60) -> None:
     with tempfile.TemporaryDirectory() as folder:
         print(f"1. Synthesizing {clips} speech-like clips", flush=True)
         file_list, url = write_corpus(Path(folder, "demo.txt"), clips), Path(folder, "shards")
 
         print("\n2. Packing them with ttsstream-shard", flush=True)
-        command = Path(sys.executable).with_name("ttsstream-shard")
-        subprocess.run([command, file_list, "--out", url, "--shard-size", "32MB"], check=True)
+        run("ttsstream-shard", file_list, "--out", url, "--shard-size", "32MB", "--val", "0.05")
 
         print("\n3. Streaming an epoch")
         data = TTSDataset(url, batch_size=16)
@@ -34,6 +34,15 @@ def main(clips: int) -> None:
         real_time = rate * recipe.mel.hop_length / recipe.audio.sample_rate
         print(f"{rate:,.0f} mel frames a second in one process, {real_time:,.0f}x real time")
 
+        print(f"\n4. Training a tiny FastPitch for {steps} steps, in two processes", flush=True)
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # two processes would need two GPUs
+        flags = f"--model tiny --processes 2 --workers 1 --steps {steps}"
+        run("ttsstream-train", "--data", url, "--output", Path(folder, "run"), *flags.split())
+
+
+def run(command: str, *arguments: str | Path) -> None:
+    subprocess.run([Path(sys.executable).with_name(command), *arguments], check=True)
+
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 400)
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,29 @@
+# One image for converting and training. Its base decides the hardware: docs/cluster.md lists one for each.
+ARG BASE_IMAGE=python:3.11-slim
+
+FROM ${BASE_IMAGE} AS wheel
+USER root
+COPY . /source
+RUN python3 -m pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source
+
+FROM ${BASE_IMAGE}
+USER root
+ARG EXTRAS=plot
+# For a base without torch: PyTorch's index of CPU builds saves several GB.
+ARG PIP_EXTRA_INDEX_URL
+COPY --from=wheel /wheel /opt/ttsstream
+# The base's torch matches its drivers, so pip may not replace it.
+RUN python3 -m pip list --format=freeze | sed -n '/^torch/Ip' > /opt/ttsstream/kept.txt \
+    && PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir --constraint /opt/ttsstream/kept.txt \
+        "$(echo /opt/ttsstream/*.whl)[${EXTRAS}]"
+COPY --from=wheel /source/k8s/image/ /source/examples/synthetic_speech.py /opt/ttsstream/
+# A build has no Ascend driver for torch to load.
+RUN TORCH_DEVICE_BACKEND_AUTOLOAD=0 NUMBA_CACHE_DIR=/opt/ttsstream/kernels python3 /opt/ttsstream/warm_up.py \
+    && chmod -R a+rX /opt/ttsstream
+
+ARG GIT_COMMIT
+ENV TTSSTREAM_GIT_COMMIT=${GIT_COMMIT} HOME=/tmp USER=ttsstream
+USER 10001:10001
+WORKDIR /tmp
+ENTRYPOINT ["bash", "/opt/ttsstream/entrypoint.sh"]
+CMD ["ttsstream-train", "--help"]

@@ -1,0 +1,71 @@
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: ttsstream-train
+spec:
+  completions: 2 # the number of nodes
+  parallelism: 0 # kustomization.yaml copies it here
+  completionMode: Indexed
+  backoffLimit: 12 # bad data fails every pod, and each counts
+  podReplacementPolicy: Failed
+  podFailurePolicy:
+    rules: # the first that matches wins
+      - action: Ignore # preempted or evicted
+        onPodConditions:
+          - {type: DisruptionTarget, status: "True"}
+      - action: FailJob # a wrong setting
+        onExitCodes: {containerName: train, operator: In, values: [2]}
+      - action: Ignore # stopped with a peer, or by its loss
+        onExitCodes: {containerName: train, operator: In, values: [75]}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: ttsstream-train
+    spec:
+      restartPolicy: Never
+      subdomain: ttsstream-train
+      terminationGracePeriodSeconds: 120
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: train
+          image: ttsstream
+          args: [ttsstream-train] # `command` would pass over the image's entrypoint
+          envFrom:
+            - configMapRef: {name: ttsstream-site}
+            - configMapRef: {name: ttsstream-train}
+            - secretRef: {name: ttsstream-s3}
+          env:
+            - {name: DATA_URL, value: $(BUCKET)/$(DATASET)}
+            - {name: OUTPUT_DIR, value: $(BUCKET)/runs/$(RUN_NAME)}
+            - {name: CACHE_DIR, value: /cache}
+            - {name: PET_NNODES, value: "0"} # and here
+            - {name: PET_MASTER_ADDR, value: ttsstream-train-0.ttsstream-train}
+            - {name: PET_MASTER_PORT, value: "29500"}
+            - name: PET_NODE_RANK
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
+            - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "110"} # inside the grace period
+          resources:
+            requests: {cpu: "2", memory: 8Gi, ephemeral-storage: 30Gi}
+            limits: {cpu: "2", memory: 8Gi, ephemeral-storage: 30Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
+            - {name: cache, mountPath: /cache}
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: shm # for the loader's batches; it counts toward the memory limit
+          emptyDir: {medium: Memory}
+        - name: cache
+          emptyDir: {sizeLimit: 25Gi} # above CACHE_GB, or the pod is evicted
+        - name: tmp
+          emptyDir: {}

@@ -1,0 +1,19 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - job.yaml
+  - service.yaml
+configMapGenerator:
+  # Any variable of ttsstream-train can go here, or in an overlay.
+  - name: ttsstream-train
+    literals:
+      - RUN_NAME=fastpitch # saved in BUCKET/runs/RUN_NAME
+      - STEPS_PER_CHECKPOINT=1000
+      - CACHE_GB=20
+replacements:
+  - source: {kind: Job, fieldPath: spec.completions}
+    targets:
+      - select: {kind: Job}
+        fieldPaths:
+          - spec.parallelism
+          - spec.template.spec.containers.[name=train].env.[name=PET_NNODES].value

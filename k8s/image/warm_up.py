@@ -1,0 +1,26 @@
+"""Compiles every kernel into NUMBA_CACHE_DIR while the image is built, by using them all."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from synthetic_speech import write_corpus
+
+import ttsstream
+import ttsstream_train
+
+# Older numbas tell a changed source by its time stamp, and an image's layers keep only whole seconds.
+for package in (ttsstream, ttsstream_train):
+    for source in Path(package.__file__).parent.rglob("*.py"):
+        os.utime(source, (int(source.stat().st_mtime),) * 2)
+
+from ttsstream_train.model.aligner import monotonic_search  # noqa: E402
+
+with tempfile.TemporaryDirectory() as folder:
+    clips = write_corpus(Path(folder, "clips.txt"), 2)
+    for preset in ("default", "radmmm", "fastpitch"):
+        flags = ["--config", preset, "--set", "speakers.numbered=false", "--workers", "1"]
+        subprocess.run(["ttsstream-shard", clips, "--out", Path(folder, preset), *flags], check=True)
+        batch = ttsstream.TTSDataset(Path(folder, preset), batch_size=2).largest_batch()
+    monotonic_search(batch["attn_prior"], batch["input_lengths"], batch["output_lengths"])

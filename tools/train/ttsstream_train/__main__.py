@@ -1,0 +1,3 @@
+from ttsstream_train.cli import app
+
+app(prog_name="ttsstream-train")

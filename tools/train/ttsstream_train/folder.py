@@ -1,0 +1,78 @@
+"""The files of a run's folder that a later start reads again: run.json and the log."""
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ttsstream import StorageError
+from ttsstream.cli.console import say
+from ttsstream.errors import MissingFileError
+from ttsstream.storage.store import Store
+
+RECORD = "run.json"
+UPLOAD_SECONDS = 60
+
+
+def store_and_name(url: str) -> tuple[Store, str]:
+    folder, slash, name = url.rpartition("/")
+    return Store(folder or slash or "."), name
+
+
+def read_record(run: Store) -> dict[str, Any]:
+    try:
+        return dict(json.loads(run.read(RECORD)))
+    except (MissingFileError, ValueError, TypeError):
+        return {}
+
+
+class Log:
+    """JSON Lines. A bucket cannot append, so there the whole log is sent again from time to time."""
+
+    def __init__(self, url: str, step: int) -> None:
+        self._store, self._name = store_and_name(url)
+        self._path = None if "://" in url else Path(url).expanduser()
+        self._lines: list[bytes] = []
+        with suppress(MissingFileError):
+            # The steps after the checkpoint will be taken again, and a killed run may have left half a line.
+            for line in self._store.read(self._name).splitlines(keepends=True):
+                with suppress(ValueError, TypeError, KeyError):
+                    if line.endswith(b"\n") and json.loads(line)["step"] <= step:
+                        self._lines.append(line)
+        self._send()
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        line = json.dumps({name: _shortened(value) for name, value in row.items()}).encode() + b"\n"
+        if self._path:
+            try:
+                with self._path.open("ab") as file:
+                    file.write(line)
+            except OSError as error:
+                raise StorageError(f"Cannot write {self._path}: {error.strerror}. Check the free space.") from None
+        else:
+            self._lines.append(line)
+            if time.monotonic() > self._sent + UPLOAD_SECONDS:
+                self.flush()
+
+    def flush(self) -> None:
+        try:
+            if not self._path:
+                self._send()
+        except StorageError as error:  # the next try sends it all
+            say(f"warning: {error}")
+
+    def _send(self) -> None:
+        try:
+            self._store.write(self._name, b"".join(self._lines))
+        finally:
+            self._sent = time.monotonic()
+
+
+def _shortened(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else None
+    return value

@@ -1,0 +1,40 @@
+"""What the ranks measure in a step or a validation, and its total over all of them."""
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+
+@dataclass
+class Measures:
+    """Sums over utterances, without the fillers that only keep the ranks in step."""
+
+    sums: dict[str, float] = field(default_factory=dict)
+    keys: list[str] = field(default_factory=list)
+    non_finite: list[str] = field(default_factory=list)  # keys
+
+    def count(self, batch: Mapping[str, Any], values: Mapping[str, torch.Tensor]) -> None:
+        """Each of the values is [batch]."""
+        columns = {"frames": batch["output_lengths"].float(), **values}
+        rows = torch.stack(list(columns.values()), dim=1).tolist()
+        for key, valid, row in zip(batch["keys"], batch["valid"].tolist(), rows, strict=True):
+            if valid:
+                non_finite = [] if math.isfinite(sum(row)) else [key]
+                self.add(Measures(dict(zip(columns, row, strict=True)), [key], non_finite))
+
+    def add(self, other: "Measures") -> None:
+        for name, value in other.sums.items():
+            self.sums[name] = self.sums.get(name, 0) + value
+        self.keys += other.keys
+        self.non_finite += other.non_finite
+
+    def means(self) -> dict[str, float]:
+        return {name: total / len(self.keys) for name, total in self.sums.items() if name != "frames"}
+
+    def digest(self) -> str:
+        """The same for the same utterances, however the ranks shared them."""
+        return hashlib.sha256("\n".join(sorted(self.keys)).encode()).hexdigest()[:16]

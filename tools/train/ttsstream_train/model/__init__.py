@@ -1,0 +1,1 @@
+"""The network and its losses: tensors in, tensors out."""

@@ -1,0 +1,29 @@
+"""What it takes to repeat a run, beyond its settings and its data."""
+
+import os
+import platform
+import subprocess
+import sys
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+PACKAGES = ("ttsstream", "torch", "torch_npu", "numpy", "scipy", "numba", "fsspec", "s3fs")
+
+
+def provenance() -> tuple[dict[str, Any], bytes]:
+    """Return the command, the versions and the trainer's commit; and its uncommitted diff."""
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    commit, diff = os.environ.get("TTSSTREAM_GIT_COMMIT") or None, b""  # an image has no repository
+    with suppress(OSError, subprocess.CalledProcessError):
+        _git("ls-files", "--error-unmatch", "__init__.py")  # an install may lie inside somebody else's repository
+        commit, diff = _git("rev-parse", "HEAD").decode().strip(), _git("diff", "--no-ext-diff", "--no-color", "HEAD")
+    return {"command": ["ttsstream-train", *sys.argv[1:]], "versions": versions, "git_commit": commit}, diff
+
+
+def _git(*arguments: str) -> bytes:
+    return subprocess.run(["git", *arguments], cwd=Path(__file__).parent, capture_output=True, check=True).stdout

@@ -1,0 +1,144 @@
+"""This process's device, and how the ranks stay in agreement."""
+
+import importlib
+import importlib.util
+import json
+import os
+import resource
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+
+from ttsstream import DataError, SettingsError
+from ttsstream.cli import console
+from ttsstream.errors import TTSStreamError
+from ttsstream_train.exits import InterruptedRunError
+
+BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Every rank must call `gather`, `together` and `share` at the same places."""
+
+    device: torch.device
+    rank: int
+    world_size: int
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def say(self, message: str) -> None:
+        if self.leads:
+            console.say(message)
+
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
+
+    def gather(self, value: Value) -> list[Value]:
+        """Return each rank's value, which travels as JSON."""
+        if self.world_size == 1:
+            return [value]
+        text = json.dumps(value).encode()
+        size = torch.tensor([len(text)], dtype=torch.int32, device=self.device)
+        distributed.all_reduce(size, distributed.ReduceOp.MAX)
+        own = self._tensor(text.ljust(int(size)))
+        parts = [torch.empty_like(own) for _ in range(self.world_size)]
+        distributed.all_gather(parts, own)
+        return [json.loads(part.tobytes()) for part in torch.stack(parts).cpu().numpy()]
+
+    def together(self, work: Callable[[], Value]) -> Value:
+        """Do what may fail on some ranks only. Then it fails on all, and none is left waiting in a collective."""
+        failure = None
+        try:
+            result = work()
+        except TTSStreamError as error:
+            message = str(error).strip().rpartition(f"{type(error).__name__}: ")[2]  # without a worker's traceback
+            failure = isinstance(error, SettingsError), message
+        for about_settings, message in filter(None, self.gather(failure)):
+            raise (SettingsError if about_settings else DataError)(message)
+        return result
+
+    def share(self, read: Callable[[], bytes]) -> bytes:
+        """Return what rank 0 reads, so that all start from the same file, and only one needs to reach it."""
+        content = self.together(read if self.leads else bytes)
+        size = self.gather(len(content))[0]
+        if self.world_size == 1 or not size:
+            return content
+        tensor = self._tensor(content.ljust(size))
+        distributed.broadcast(tensor, 0)
+        return tensor.cpu().numpy().tobytes()
+
+    def to_device(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: value.to(self.device, non_blocking=True) if torch.is_tensor(value) else value
+            for name, value in batch.items()
+        }
+
+    def has_bfloat16(self) -> bool:
+        if self.device.type == "cuda":
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+        return self.device.type == "cpu" or bool(getattr(torch, self.device.type).is_bf16_supported())
+
+    def peak_memory(self) -> dict[str, int]:
+        """Return this process's peaks in bytes, without its loader's workers."""
+        host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        device = 0 if self.device.type == "cpu" else getattr(torch, self.device.type).max_memory_allocated()
+        return {"host": host, "device": device}
+
+    def _tensor(self, content: bytes) -> torch.Tensor:
+        return torch.frombuffer(bytearray(content), dtype=torch.int8).to(self.device)
+
+
+@contextmanager
+def joined_ranks() -> Iterator[Ranks]:
+    """Take a device, and join the process group that torchrun describes, if any."""
+    device = _device(int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield Ranks(device, 0, 1)
+        return
+    with noticing_lost_peers():
+        distributed.init_process_group(BACKENDS[device.type])
+    try:
+        with noticing_lost_peers():
+            yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def noticing_lost_peers() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # gloo raises a plain RuntimeError that names its source file.
+        lost = isinstance(error, distributed.DistNetworkError | distributed.DistStoreError) or any(
+            sign in str(error) for sign in ("gloo/transport", "ncclRemoteError")
+        )
+        if not lost:
+            raise
+        raise InterruptedRunError(f"Lost touch with another rank: {str(error).splitlines()[0]}") from None
+
+
+def _device(local_rank: int, local_ranks: int) -> torch.device:
+    if importlib.util.find_spec("torch_npu"):
+        importlib.import_module("torch_npu")  # this adds torch.npu
+    for kind in ("npu", "cuda"):
+        devices = getattr(torch, kind, None)
+        if devices and devices.is_available():
+            if local_ranks > devices.device_count():
+                raise SettingsError(
+                    f"This node has {devices.device_count()} {kind} devices for {local_ranks} ranks. Lower --processes."
+                )
+            devices.set_device(local_rank)
+            if kind == "npu":
+                devices.set_compile_mode(jit_compile=False)  # or each new batch shape would be compiled
+            return torch.device(kind, local_rank)
+    return torch.device("cpu")

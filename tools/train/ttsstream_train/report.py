@@ -1,0 +1,91 @@
+"""What rank 0 tells of a run, on the terminal and in the run's folder."""
+
+import io
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from datetime import datetime, timezone
+from typing import Any
+
+from ttsstream import SettingsError, TTSDataset
+from ttsstream.cli.console import say
+from ttsstream.errors import import_extra
+from ttsstream.storage.store import Store
+from ttsstream_train.folder import RECORD, Log, read_record
+from ttsstream_train.measures import Measures
+from ttsstream_train.provenance import provenance
+from ttsstream_train.settings import Resolved
+
+PROGRESS_SECONDS = 10
+
+
+class Report:
+    def __init__(self, settings: Resolved, data: TTSDataset, step: int) -> None:
+        self.store = Store(settings.output)
+        self.log = Log(settings.log_file or f"{settings.output.rstrip('/')}/log.jsonl", step)
+        self._draws, self._next_progress = True, 0.0
+        before = read_record(self.store)
+        earlier = [*before.pop("earlier", []), before] if before else []
+        origin, diff = provenance()
+        if diff:
+            origin["git_diff"] = f"diffs/start-{len(earlier) + 1}.diff"
+            self.store.write(origin["git_diff"], diff)
+        recipe = data.frontend.recipe.model_dump(mode="json")
+        self._record = {
+            "started": _now(),
+            "resumed_after_step": step or None,
+            "settings": asdict(settings),
+            **origin,
+            "dataset": {"version": data.version, "utterances": data.num_utterances, "recipe": recipe},
+            "earlier": earlier,
+        }
+        self._write_record({"exit_code": None})
+        steps = len(data) // settings.accumulation
+        say(
+            f"Training the {settings.model} model on {settings.world_size} x {settings.device}; "
+            f"an epoch has {data.num_utterances:,} utterances in {steps:,} steps of {settings.global_batch}"
+        )
+
+    def step(self, row: dict[str, Any], measures: Measures, seconds: float, waited: float) -> None:
+        row = row | measures.means() | {"utterances": len(measures.keys), "keys_digest": measures.digest()}
+        row |= {"frames_per_second": measures.sums["frames"] / seconds, "data_wait": waited / seconds}
+        self.log.add(row)
+        if time.monotonic() >= self._next_progress:
+            self._next_progress = time.monotonic() + PROGRESS_SECONDS
+            say(
+                f"step {row['step']:,}, epoch {row['epoch']}: mel loss {row['mel_loss']:.3f}, "
+                f"{row['frames_per_second']:,.0f} frames a second, {row['data_wait']:.0%} waiting for data"
+            )
+
+    def validation(self, step: int, measures: Measures, key: str, alignment: Any) -> None:
+        """`alignment` is the utterance's, as an array of [frames, tokens]."""
+        means = measures.means()
+        self.log.add({"step": step} | {f"val_{name}": mean for name, mean in means.items()})
+        say(f"step {step:,}: validation mel loss {means['mel_loss']:.3f}, alignment focus {means['focus']:.2f}")
+        try:
+            if self._draws:
+                picture = _picture(alignment, f"{key} at step {step}, without the prior")
+                self.store.write(f"alignments/step-{step:08d}.png", picture)
+        except SettingsError as error:
+            say(f"warning: {error}")
+            self._draws = False
+
+    def end(self, outcome: Mapping[str, Any]) -> None:
+        self.log.flush()
+        self._write_record({**outcome, "ended": _now()})
+
+    def _write_record(self, outcome: Mapping[str, Any]) -> None:
+        self.store.write(RECORD, json.dumps({**outcome, **self._record}, indent=1).encode() + b"\n")
+
+
+def _picture(alignment: Any, title: str) -> bytes:
+    figure = import_extra("matplotlib.figure", "plot", "The alignment's picture").Figure(layout="tight")
+    axes = figure.add_subplot(title=title, xlabel="frame", ylabel="token")
+    figure.colorbar(axes.imshow(alignment.T, origin="lower", aspect="auto", interpolation="none", vmin=0))
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

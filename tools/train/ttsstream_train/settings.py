@@ -1,0 +1,103 @@
+"""The settings of a run. Each field is a flag and an environment variable; None leaves it to the model's preset."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from typer import Option
+
+from ttsstream.errors import SettingsError, suggest
+from ttsstream_train.presets import PRESETS
+
+
+def _option(variable: str, meaning: str, *flags: str, metavar: str | None = None, least: int | None = None) -> Any:
+    return Option(*flags, envvar=variable, help=meaning, metavar=metavar if least is None else "N", min=least)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data: Annotated[str, _option("DATA_URL", "The dataset: a folder, or a URL such as s3://b/lj.", metavar="URL")]
+    output: Annotated[str, _option("OUTPUT_DIR", "The run's folder, which may be a URL too.", metavar="URL")]
+    model: Annotated[str, _option("MODEL", "full, or tiny, which learns on a CPU.", metavar="NAME")] = "full"
+    energy: Annotated[bool, _option("ENERGY", "Predict energy as well as pitch.")] = True
+    resume: Annotated[bool, _option("RESUME", "Go on from the folder's newest checkpoint, or refuse to.")] = True
+    init_from: Annotated[str | None, _option("INIT_FROM", "Fine-tune this checkpoint or run.", metavar="URL")] = None
+
+    processes: Annotated[int | None, _option("NUM_GPUS", "Start this many ranks with torchrun.", least=1)] = None
+    batch_size: Annotated[int | None, _option("BATCH_SIZE", "Utterances per rank and micro-step.", least=1)] = None
+    accumulation: Annotated[int | None, _option("GRAD_ACCUMULATION", "Micro-steps per step.", least=1)] = None
+    global_batch: Annotated[int | None, _option("GLOBAL_BATCH", "Utterances per step, in all.", least=1)] = None
+
+    epochs: Annotated[int | None, _option("EPOCHS", "Stop after this many epochs.", least=1)] = None
+    steps: Annotated[int | None, _option("STEPS", "Stop after this many steps.", least=1)] = None
+    learning_rate: Annotated[float, _option("LEARNING_RATE", "Divided by the step's square root.", metavar="X")] = 0.1
+    warmup_steps: Annotated[int | None, _option("WARMUP_STEPS", "The learning rate's warm-up.", least=0)] = None
+    kl_loss_warmup: Annotated[int, _option("KL_LOSS_WARMUP", "The binarization loss's, in epochs.", least=0)] = 100
+    kl_loss_warmup_steps: Annotated[int | None, _option("KL_LOSS_WARMUP_STEPS", "Or in steps.", least=0)] = None
+    amp: Annotated[bool | None, _option("AMP", "Compute in bfloat16. Default: on accelerators that can.")] = None
+    seed: Annotated[int, _option("SEED", "For the weights, the batches and dropout.", least=0)] = 0
+
+    epochs_per_checkpoint: Annotated[int, _option("EPOCHS_PER_CHECKPOINT", "Validate and save.", least=1)] = 10
+    steps_per_checkpoint: Annotated[int | None, _option("STEPS_PER_CHECKPOINT", "And by steps.", least=1)] = None
+    keep_checkpoints: Annotated[int, _option("KEEP_CHECKPOINTS", "Delete all but this many.", least=2)] = 5
+    log_file: Annotated[str | None, _option("LOG_FILE", "Default: log.jsonl in the folder.", metavar="URL")] = None
+
+    workers: Annotated[int, _option("NUM_WORKERS", "Loader processes per rank.", least=0)] = 2
+    cache_dir: Annotated[str | None, _option("CACHE_DIR", "Keep samples on this local disk.", metavar="DIR")] = None
+    cache_gb: Annotated[int, _option("CACHE_GB", "The most that it holds.", least=1)] = 10
+    assignments: Annotated[
+        list[str] | None, _option("RECIPE_OVERRIDES", "Change a recipe key. Repeatable.", "--set", metavar="KEY=VALUE")
+    ] = None
+    phone: Annotated[bool | None, _option("PHONE", "Insist on ARPAbet, or on letters.")] = None
+    sampling_rate: Annotated[int | None, _option("SAMPLING_RATE", "Insist on this sample rate.", least=1)] = None
+    append_spaces: Annotated[bool | None, _option("APPEND_SPACES", "Put a space at both ends of each text.")] = None
+
+    def __post_init__(self) -> None:
+        if self.model not in PRESETS:
+            raise SettingsError(f"--model {self.model}: there is no such model. {suggest(self.model, PRESETS)}")
+        if not 0 < self.learning_rate < math.inf:
+            raise SettingsError(f"--learning-rate {self.learning_rate}: give a number above 0, such as 0.1.")
+
+    def resolved(self, world_size: int, warn: Callable[[str], None]) -> "Resolved":
+        """Fill in what was left to the preset, and share the global batch among the ranks."""
+        preset = PRESETS[self.model]
+        wanted, size = self.global_batch or preset.global_batch, self.batch_size or preset.batch_size
+        accumulation = self.accumulation or 1
+        if wanted:
+            share = wanted / world_size  # of a rank
+            if self.batch_size:
+                accumulation = self.accumulation or max(1, round(share / size))
+            else:
+                fewest = math.ceil(share / size)
+                exact = (count for count in range(fewest, 2 * fewest + 1) if share % count == 0)
+                accumulation = self.accumulation or next(exact, fewest)
+                size = max(1, round(share / accumulation))
+        reached = size * world_size * accumulation
+        if wanted and reached != wanted:
+            warn(
+                f"The global batch is {reached} (batch size {size} x {world_size} ranks x accumulation "
+                f"{accumulation}), not {wanted}. Choose factors that make {wanted}, or pass --global-batch {reached}."
+            )
+        warmup_steps = preset.warmup_steps if self.warmup_steps is None else self.warmup_steps
+        found: dict[str, Any] = {"batch_size": size, "accumulation": accumulation, "global_batch": reached}
+        found |= {"epochs": self._last_epoch, "warmup_steps": warmup_steps, "world_size": world_size}
+        return Resolved(**vars(self) | found)
+
+    def ends_at(self, step: int, epoch: int) -> bool:
+        """Whether the run is over once that many steps and whole epochs are done."""
+        return step >= (self.steps or math.inf) or epoch >= (self._last_epoch or math.inf)
+
+    @property
+    def _last_epoch(self) -> int | None:
+        return self.epochs if self.epochs or self.steps else PRESETS[self.model].epochs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resolved(Settings):
+    batch_size: int
+    accumulation: int
+    global_batch: int
+    warmup_steps: int
+    world_size: int
+    device: str = "cpu"

@@ -1,0 +1,144 @@
+"""Builds a run's parts: afresh, from given weights, or from its newest checkpoint."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ttsstream import Frontend, SettingsError, StateError, Storage, TTSDataset, TTSLoader
+from ttsstream.errors import MissingFileError
+from ttsstream.recipe.load import parse_assignments
+from ttsstream.storage.store import Store
+from ttsstream_train import checkpoints
+from ttsstream_train.checkpoints import Checkpoint
+from ttsstream_train.lamb import Lamb
+from ttsstream_train.model.fastpitch import FastPitch
+from ttsstream_train.presets import PRESETS
+from ttsstream_train.ranks import Ranks
+from ttsstream_train.settings import Resolved, Settings
+from ttsstream_train.signals import shielded_workers
+
+# The model standardizes f0 and energy itself, so that it trains on any recipe.
+CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
+STAND_INS = 32  # utterances
+
+
+@dataclass(frozen=True)
+class Parts:
+    settings: Resolved
+    model: FastPitch
+    optimizer: Lamb
+    loader: TTSLoader
+    validation: TTSLoader
+    step: int
+
+
+def build(given: Settings, ranks: Ranks) -> Parts:
+    settings = given.resolved(ranks.world_size, ranks.warn)
+    settings = replace(settings, device=ranks.device.type, amp=_use_amp(given.amp, ranks))
+    resumed, saved = _find_checkpoint(settings, ranks)
+    frontend = Frontend.from_state_dict(saved.frontend) if saved else None
+    loader, validation = _loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
+
+    torch.manual_seed(settings.seed)
+    frontend, size = loader.dataset.frontend, PRESETS[settings.model].size
+    if settings.energy and frontend.recipe.energy.kind == "none":
+        raise SettingsError("The dataset's energy.kind is none. Pass --no-energy, or --set energy.kind=norm.")
+    model = saved.model(frontend) if saved else checkpoints.new_model(size, frontend, energy=settings.energy)
+    optimizer = Lamb(model.to(ranks.device).named_parameters())
+    if not (saved and resumed):
+        return Parts(settings, model, optimizer, loader, validation, step=0)
+    optimizer.restore(saved.moments)
+    ranks.say(f"Resuming after step {saved.step:,}, in epoch {loader.epoch}")
+    now = asdict(settings)
+    if changes := [
+        f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was
+    ]:
+        ranks.warn(f"These settings changed since the checkpoint: {'; '.join(changes)}.")
+    return Parts(settings, model, optimizer, loader, validation, saved.step)
+
+
+def _use_amp(wanted: bool | None, ranks: Ranks) -> bool:
+    if wanted and not ranks.has_bfloat16():
+        ranks.warn("This device has no bfloat16, so it computes in float32.")
+    return (ranks.device.type != "cpu" if wanted is None else wanted) and ranks.has_bfloat16()
+
+
+def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint | None]:
+    """Return whether the run resumes, and what it starts from. A fine-tuning that has saved resumes too."""
+    content = ranks.share(lambda: checkpoints.read_newest(Store(settings.output), ranks.warn))
+    resumed, origin = bool(content), settings.output
+    if resumed and not settings.resume:
+        raise SettingsError(f"{origin} has checkpoints. Leave --no-resume out to go on, or choose another --output.")
+    if not resumed and settings.init_from:
+        origin = settings.init_from
+        content = ranks.share(lambda: checkpoints.read_given(origin, ranks.warn))
+    if not content:
+        return False, None
+    saved = Checkpoint.decode(content)
+    model, energy = saved.settings["model"], saved.settings["energy"]
+    if (model, energy) != (settings.model, settings.energy):
+        flags = f"--model {model} --{'' if energy else 'no-'}energy"
+        raise SettingsError(f"{origin} was trained with {flags}. Pass those too, or start another run.")
+    return resumed, saved
+
+
+def _loaders(
+    settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
+) -> tuple[TTSLoader, TTSLoader]:
+    overrides = _overrides(settings)
+    dataset = partial(
+        TTSDataset,
+        settings.data,
+        batch_size=settings.batch_size,
+        seed=settings.seed,
+        overrides=overrides,
+        frontend=frontend,
+        storage=Storage(),
+    )
+    options: dict[str, Any] = {"num_workers": settings.workers, "pin_memory": ranks.device.type == "cuda"}
+    options |= shielded_workers() if settings.workers else {}
+
+    def training(version: str | None) -> TTSLoader:
+        try:
+            data = dataset(version=version, accumulation=settings.accumulation)
+            loader = TTSLoader(data, persistent_workers=settings.workers > 0, **options)
+            if state:
+                loader.load_state_dict(state)
+            return loader
+        except (StateError, MissingFileError) as error:
+            if not state:
+                raise
+            raise SettingsError(
+                f"The run in {settings.output} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
+                f"own --data, --seed and --set, or fine-tune it in another --output with --init-from {settings.output}."
+            ) from None
+
+    def validating() -> TTSLoader:
+        held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False)
+        plain = overrides | {"augment.changes": [], "mel.noise": 0}
+        try:
+            return TTSLoader(held_out(split="val", overrides=plain), **options)
+        except SettingsError:
+            ranks.warn(f"The val split is empty, so up to {STAND_INS} training utterances stand in for it.")
+            return TTSLoader(held_out(overrides={"select.limit": STAND_INS} | plain), **options)
+
+    loader = ranks.together(lambda: training(state["version"] if state else None))
+    version = ranks.gather(loader.dataset.version)[0]  # a new one may have been published while the ranks started
+    loader = ranks.together(lambda: loader if loader.dataset.version == version else training(version))
+    return loader, ranks.together(validating)
+
+
+def _overrides(settings: Settings) -> dict[str, Any]:
+    given = parse_assignments(settings.assignments or ())
+    for key in CONTOURS.keys() & given.keys():
+        raise SettingsError(f"--set {key}: the trainer scales f0 and energy itself. Leave that key out.")
+    named = {
+        "audio.sample_rate": settings.sampling_rate,
+        "text.phonemes": None if settings.phone is None else "arpabet" if settings.phone else "none",
+        "text.prepend_space": settings.append_spaces,
+        "text.append_space": settings.append_spaces,
+    }
+    return CONTOURS | {key: value for key, value in named.items() if value is not None} | given

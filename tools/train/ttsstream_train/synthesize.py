@@ -1,0 +1,42 @@
+"""Turns prompts into mels: python -m ttsstream_train.synthesize RUN PROMPTS --out URL."""
+
+import io
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ttsstream.cli.console import command_line, reporting_errors, say, show
+
+app = command_line()
+
+
+@app.command()
+@reporting_errors
+def synthesize(
+    checkpoint: Annotated[str, Argument(metavar="CHECKPOINT", help="A .pt file, or a run's folder for its newest.")],
+    prompts: Annotated[Path, Argument(metavar="PROMPTS", help="A JSON list of script, spk_id and language.")],
+    out: Annotated[str, Option(metavar="URL", help="The folder for the mels.")],
+) -> None:
+    """Write each prompt's mel, as float32 [n_mels, frames], to a .npy file with the prompt's number."""
+    import numpy as np
+    import torch
+
+    from ttsstream import Frontend, PromptDataset
+    from ttsstream.storage.store import Store
+    from ttsstream_train.checkpoints import Checkpoint, read_given
+
+    saved = Checkpoint.decode(read_given(checkpoint, lambda message: say(f"warning: {message}")))
+    frontend, store = Frontend.from_state_dict(saved.frontend), Store(out)
+    model, items = saved.model(frontend).eval(), PromptDataset(prompts, frontend)
+    for number in range(len(items)):
+        item, name = items[number], f"{number:04d}.npy"
+        speakers = {part: int(item[f"{part}_spk_id"]) for part in ("decoder", "duration", "f0", "energy")}
+        mel = model.synthesize(torch.as_tensor(item["text_encoded"]), speakers)
+        np.save(file := io.BytesIO(), mel.contiguous().numpy())
+        store.write(name, file.getvalue())
+        show([f"{store.url_of(name)}  {mel.shape[1]} frames  {item['script']}"])
+
+
+if __name__ == "__main__":
+    app()

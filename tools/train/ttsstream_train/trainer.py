@@ -1,0 +1,186 @@
+"""The training loop."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import asdict
+from itertools import islice
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from ttsstream import DataError, StorageError
+from ttsstream.errors import some
+from ttsstream.plan.hashing import key_of
+from ttsstream_train import checkpoints
+from ttsstream_train.exits import DONE, InterruptedRunError, exit_code
+from ttsstream_train.lamb import scheduled_rate
+from ttsstream_train.measures import Measures
+from ttsstream_train.model.fastpitch import total_loss
+from ttsstream_train.ranks import Ranks, joined_ranks, noticing_lost_peers
+from ttsstream_train.report import Report
+from ttsstream_train.settings import Settings
+from ttsstream_train.start import Parts, build
+
+CLIP_NORM = 1000.0
+PATIENCE = 10  # steps in a row that are not finite, before the run ends
+Batch = dict[str, Any]
+
+
+def train(settings: Settings, signalled: Callable[[], bool]) -> None:
+    with joined_ranks() as ranks:
+        trainer = Trainer(build(settings, ranks), ranks, signalled)
+        try:
+            with noticing_lost_peers():
+                trainer.run()
+        except Exception as error:
+            if trainer.report:
+                with suppress(StorageError):  # the first error is the one to tell
+                    trainer.report.end(trainer.outcome(exit_code(error), str(error)))
+            raise
+
+
+class Trainer:
+    def __init__(self, parts: Parts, ranks: Ranks, signalled: Callable[[], bool]) -> None:
+        self.settings, self.model, self.optimizer = parts.settings, parts.model, parts.optimizer
+        self.loader, self.validation, self.step = parts.loader, parts.validation, parts.step
+        self.ranks, self.signalled = ranks, signalled
+        self.parallel = DistributedDataParallel(self.model) if ranks.world_size > 1 else None
+        self.stopping = False  # unlike `signalled`, the same on all ranks
+        self.bad_steps = 0  # in a row
+        self.peak_memory = ranks.peak_memory()
+        self.report = ranks.together(
+            lambda: Report(self.settings, self.loader.dataset, self.step) if ranks.leads else None
+        )
+
+    def run(self) -> None:
+        batches = self.endless_batches()
+        while not self.finished():
+            epoch, started = self.loader.epoch, time.perf_counter()
+            micro_batches = self.ranks.together(lambda: list(islice(batches, self.settings.accumulation)))
+            waited = time.perf_counter() - started
+            measures, row = self.train_step(micro_batches)
+            if self.report:
+                seconds = time.perf_counter() - started
+                self.report.step({"step": self.step, "epoch": epoch} | row, measures, seconds, waited)
+
+            if self.bad_steps >= PATIENCE:
+                raise self.non_finite_error(f"in the {PATIENCE} steps up to", measures)
+            if self.finished() or (not self.bad_steps and (self.stopping or self.checkpoint_is_due(epoch))):
+                self.validate()
+                self.on_rank_0(self.save)
+            if self.stopping and not self.finished():
+                raise InterruptedRunError(f"Stopped by a signal after step {self.step:,}.")
+
+        message = f"Finished after step {self.step:,}."
+        self.on_rank_0(lambda report: report.end(self.outcome(DONE, message)))
+        self.ranks.say(f"{message} The run is in {self.settings.output}")
+
+    def endless_batches(self) -> Iterator[Batch]:
+        while True:
+            yield from self.loader  # it moves to the next epoch by itself
+
+    def train_step(self, micro_batches: list[Batch]) -> tuple[Measures, dict[str, float]]:
+        self.step += 1
+        settings, measures, kl_weight = self.settings, Measures(), self.kl_weight()
+        torch.manual_seed(key_of("dropout", settings.seed, self.step, self.ranks.rank))  # so a resume needs no state
+        for number, batch in enumerate(map(self.ranks.to_device, micro_batches), 1):
+            with self.parallel.no_sync() if self.parallel and number < len(micro_batches) else nullcontext():
+                with self.precision():
+                    losses = (self.parallel or self.model)(batch).losses
+                loss = total_loss(losses, kl_weight)
+                # DDP averages over ranks. So each utterance counts the same, on any layout and in a short step.
+                ((loss * batch["valid"]).sum() / (settings.batch_size * settings.accumulation)).backward()
+            measures.count(batch, {"loss": loss} | losses)
+
+        norm = float(torch.nn.utils.clip_grad_norm_(self.model.parameters(), CLIP_NORM))
+        measures = self.agree(measures)
+        rate = scheduled_rate(settings.learning_rate, self.step, settings.warmup_steps)
+        if math.isfinite(norm) and not measures.non_finite:
+            self.optimizer.step(rate, self.step)
+            self.bad_steps = 0
+        else:
+            self.bad_steps += 1
+            self.ranks.warn(f"Step {self.step:,} is skipped: it is not finite for {_blamed(measures)}.")
+        self.model.zero_grad()
+        return measures, {"learning_rate": rate, "kl_weight": kl_weight, "gradient_norm": norm}
+
+    @torch.no_grad()
+    def validate(self) -> None:
+        """A signal cuts it short, which leaves the grace period to the checkpoint."""
+        measures, batches, example = Measures(), iter(self.validation), None
+        self.model.eval()
+        while not self.stopping and (batch := self.ranks.together(lambda: next(batches, None))):
+            batch, own = self.ranks.to_device(batch), Measures()
+            with self.precision():
+                result = self.model(batch)
+            own.count(batch, result.losses | {"focus": result.focus})
+            measures.add(self.agree(own))
+            if not example:
+                frames, tokens = batch["output_lengths"][0], batch["input_lengths"][0]
+                example = batch["keys"][0], result.alignment[0, :frames, :tokens].cpu().numpy()
+        self.model.train()
+        if measures.non_finite:
+            raise self.non_finite_error("in the validation after", measures)
+        if example and not self.stopping:
+            self.on_rank_0(lambda report: report.validation(self.step, measures, *example))
+
+    def save(self, report: Report) -> None:
+        report.log.flush()  # first, so that the log never ends before a checkpoint
+        checkpoint = checkpoints.Checkpoint(
+            step=self.step,
+            settings=asdict(self.settings),
+            size=asdict(self.model.size),
+            weights={name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
+            moments={name: tensor.cpu() for name, tensor in self.optimizer.moments.items()},
+            loader=self.loader.state_dict(),
+            frontend=self.loader.dataset.frontend.state_dict(),
+        )
+        checkpoints.save(report.store, checkpoint, self.settings.keep_checkpoints)
+
+    def agree(self, own: Measures) -> Measures:
+        """Return the total over all ranks, and learn whether any of them has had a signal."""
+        total = Measures()
+        for measures, signalled, memory in self.ranks.gather((vars(own), self.signalled(), self.ranks.peak_memory())):
+            total.add(Measures(**measures))
+            self.stopping |= signalled
+            self.peak_memory = {name: max(peak, memory[name]) for name, peak in self.peak_memory.items()}
+        return total
+
+    def on_rank_0(self, work: Callable[[Report], None]) -> None:
+        """The others wait for it, and share its failure."""
+        self.ranks.together(lambda: work(self.report) if self.report else None)
+
+    def finished(self) -> bool:
+        return self.settings.ends_at(self.step, self.loader.epoch)
+
+    def checkpoint_is_due(self, epoch: int) -> bool:
+        """`epoch` is the one that the last step belonged to."""
+        epochs, steps = self.settings.epochs_per_checkpoint, self.settings.steps_per_checkpoint
+        return (self.loader.epoch > epoch and self.loader.epoch % epochs == 0) or bool(steps and self.step % steps == 0)
+
+    def kl_weight(self) -> float:
+        steps = self.settings.kl_loss_warmup_steps
+        if steps is None:
+            steps = self.settings.kl_loss_warmup * len(self.loader) // self.settings.accumulation
+        return min(1.0, self.step / max(steps, 1))
+
+    def precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.ranks.device.type, torch.bfloat16) if self.settings.amp else nullcontext()
+
+    def outcome(self, code: int, message: str) -> dict[str, Any]:
+        position = {"step": self.step, "epoch": self.loader.epoch}
+        return {"exit_code": code, "message": message, **position, "peak_memory_bytes": self.peak_memory}
+
+    def non_finite_error(self, when: str, measures: Measures) -> DataError:
+        return DataError(
+            f"The loss was not finite {when} step {self.step:,}, for {_blamed(measures)}. These weights were not "
+            "saved. Resume with a lower --learning-rate or with --no-amp, or check those utterances."
+        )
+
+
+def _blamed(measures: Measures) -> str:
+    """A gradient that is not finite has no single culprit."""
+    return some(measures.non_finite or measures.keys)
