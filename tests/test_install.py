@@ -15,7 +15,7 @@ LOAD = (
 def call(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
     assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(few_clips, tmp_path):
@@ -45,4 +45,6 @@ def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(few_cl
 
 
 def test_the_demo_runs():
-    assert "40 utterances in 3 batches" in call(sys.executable, "-m", "examples.demo", 40, cwd=ROOT)
+    said = call(sys.executable, "-m", "examples.demo", 40, 2, cwd=ROOT)
+
+    assert "38 utterances in 3 batches" in said and "on 2 x cpu" in said and "Finished after step 2." in said
