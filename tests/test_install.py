@@ -1,8 +1,12 @@
 """The built package, away from the checkout."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
+
+import pytest
 
 from tests.helpers import ROOT
 
@@ -18,22 +22,32 @@ def call(*command, **options):
     return done.stdout + done.stderr
 
 
-def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(few_clips, tmp_path):
-    site, scratch, nowhere = tmp_path / "site", tmp_path / "scratch", str(few_clips / "nowhere")
-    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)  # an sdist, and from it a wheel
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    call(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)  # an sdist, and from it a wheel
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
-    call(*pip, "--target", site, *tmp_path.glob("*.whl"))
-    (site / "ttsstream/features/__pycache__").touch()  # a file in its place stops even root
-    scratch.mkdir()
-    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    environment |= {"PYTHONPATH": str(site), "HOME": nowhere, "XDG_CACHE_HOME": nowhere, "TMPDIR": str(scratch)}
-    options = {"cwd": tmp_path, "env": environment}
+    call(*pip, "--target", folder / "site", *folder.glob("*.whl"))
+    (folder / "site/ttsstream/features/__pycache__").touch()  # a file in its place stops even root
+    return folder / "site"
 
+
+@pytest.fixture
+def options(site, few_clips, tmp_path):
+    """For a process that has the installed package, a temporary folder, and no home."""
+    nowhere = str(few_clips / "nowhere")
+    (tmp_path / "scratch").mkdir()
+    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+    environment |= {"PYTHONPATH": str(site), "HOME": nowhere, "XDG_CACHE_HOME": nowhere}
+    return {"cwd": tmp_path, "env": environment | {"TMPDIR": str(tmp_path / "scratch")}}
+
+
+def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(site, options, few_clips, tmp_path):
     call(site / "bin/ttsstream-shard", few_clips, "--out", "out", "--config", "radmmm", **options)
     assert "utterances  6" in call(site / "bin/ttsstream", "info", "out", **options)
     assert call(sys.executable, "-c", LOAD, **options) == f"{site}/ttsstream/__init__.py\ntorch.Size([3, 80])\n"
 
-    [cache] = scratch.glob("ttsstream-kernels-*")
+    [cache] = tmp_path.glob("scratch/ttsstream-kernels-*")
     compiled = {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
     call(sys.executable, "-c", LOAD, **options)
     assert compiled and compiled == {path: path.stat().st_mtime_ns for path in cache.rglob("*.nbc")}
@@ -42,6 +56,23 @@ def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(few_cl
     for path in compiled:
         path.write_bytes(b"planted")
     assert "[3, 80]" in call(sys.executable, "-c", LOAD, **options)
+
+
+def test_the_images_entrypoint_finds_every_kernel_compiled(site, options, few_clips, tmp_path):
+    """The Dockerfile's last steps, and a container's first."""
+    image = shutil.copytree(ROOT / "k8s/image", tmp_path / "image")
+    shutil.copy(ROOT / "examples/synthetic_speech.py", image)
+    call("env", f"NUMBA_CACHE_DIR={image}/kernels", sys.executable, image / "warm_up.py", **options)
+    container = ["env", "NUMBA_DEBUG_CACHE=1", "bash", image / "entrypoint.sh"]
+
+    said = call(*container, site / "bin/ttsstream-shard", few_clips, "--out", "out", "--workers", 1, **options)
+
+    assert "data loaded" in said and "data saved" not in said
+    kernels = [
+        name for path in site.rglob("*.py") for name in re.findall(r"@kernel\ndef (\w+)", path.read_text("utf-8"))
+    ]
+    assert "_best_path" in kernels
+    assert [name for name in kernels if not any(image.glob(f"kernels/*/*.{name}-*.nbc"))] == []
 
 
 def test_the_demo_runs():

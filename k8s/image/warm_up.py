@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -19,8 +20,8 @@ from ttsstream_train.model.aligner import monotonic_search  # noqa: E402
 
 with tempfile.TemporaryDirectory() as folder:
     clips = write_corpus(Path(folder, "clips.txt"), 2)
-    for preset in ("default", "radmmm", "fastpitch"):
-        flags = ["--config", preset, "--set", "speakers.numbered=false", "--workers", "1"]
-        subprocess.run(["ttsstream-shard", clips, "--out", Path(folder, preset), *flags], check=True)
-        batch = ttsstream.TTSDataset(Path(folder, preset), batch_size=2).largest_batch()
+    for preset in ("default", "radmmm"):
+        url, flags = Path(folder, preset), ["--config", preset, "--workers", "1"]
+        subprocess.run([sys.executable, "-m", "ttsstream_shard", clips, "--out", url, *flags], check=True)
+        batch = ttsstream.TTSDataset(url, batch_size=2).largest_batch()
     monotonic_search(batch["attn_prior"], batch["input_lengths"], batch["output_lengths"])

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -20,6 +21,7 @@ from ttsstream.errors import TTSStreamError
 from ttsstream_train.exits import InterruptedRunError
 
 BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
+SILENCE = timedelta(minutes=10)  # after which a peer counts as lost
 Value = TypeVar("Value")
 
 
@@ -105,11 +107,13 @@ def joined_ranks() -> Iterator[Ranks]:
         yield Ranks(device, 0, 1)
         return
     with noticing_lost_peers():
-        distributed.init_process_group(BACKENDS[device.type])
-    try:
-        with noticing_lost_peers():
+        distributed.init_process_group(BACKENDS[device.type], timeout=SILENCE)
+        try:
             yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
+        except BaseException:
+            if device.type == "cpu":  # an accelerator's group would wait for peers that are stuck or gone
+                distributed.destroy_process_group()
+            raise
         distributed.destroy_process_group()
 
 
