@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 
+import psutil
 import pytest
 
 from tests.cluster.pods import outside
@@ -41,23 +42,30 @@ def sbatch(start, tmp_path):
     return lambda *arguments, **variables: start([ROOT / "tools/slurm/train.sbatch", *arguments], job | variables)
 
 
-def test_a_job_saves_at_its_time_limit_and_the_next_one_finishes(sbatch, corpus, tmp_path):
+def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_process_would(sbatch, corpus, tmp_path):
     (tmp_path / "modules.sh").write_text("export MODEL=tiny\n")
     name = f"run {os.getpid()}"  # and so a port of its own
-    variables = {"DATA_URL": str(corpus.url), "SETUP_SCRIPT": "./modules.sh", "RUN_NAME": name, "GLOBAL_BATCH": "8"}
-    output = tmp_path / "runs" / name
+    variables = {"DATA_URL": str(corpus.url), "SETUP_SCRIPT": "./modules.sh", "RUN_NAME": name}
+    flags = "--global-batch 8 --set select.limit=17"  # an epoch's short step leaves a rank with fillers alone
+    output, unbroken = tmp_path / "runs" / name, tmp_path / "unbroken"
 
-    job = sbatch("--workers", "1", **variables)
+    job = sbatch(*f"{flags} --batch-size 2 --workers 1 --steps 9999".split(), **variables)
     job.wait_until_it_says("step 1,")
+    family = psutil.Process(job.pid).children(recursive=True)
     job.send_signal(signal.SIGUSR1)
 
-    assert "Job 7 ended with exit code 75" in job.ends_with(75)
-    [stopped] = saved_steps(output)
-    last = stopped + 3
-    assert "Job 7 ended with exit code 0" in sbatch("--steps", str(last), "--workers", "0", **variables).ends_with(0)
-    train(corpus.url, tmp_path / "unbroken", f"--global-batch 8 --steps {last}")
-    assert column(output, "keys_digest") == column(tmp_path / "unbroken", "keys_digest")
+    assert "Job 7 ended with exit code 75" in job.ends_with(75) and not psutil.wait_procs(family, timeout=30)[1]
+    stopped = saved_steps(output)[-1]
+    flags += f" --steps {stopped + 3}"
+    assert "Job 7 ended with exit code 0" in sbatch(*f"{flags} --workers 0".split(), **variables).ends_with(0)
     assert (record(output)["resumed_after_step"], record(output)["settings"]["world_size"]) == (stopped, 2)
+
+    flags += f" --steps {stopped + 5} --batch-size 8"
+    assert "world_size from 2 to 1" in train(corpus.url, output, flags)
+    train(corpus.url, unbroken, flags)
+    assert column(output, "keys_digest") == column(unbroken, "keys_digest") and 1 in column(output, "utterances")
+    for measure in "mel_loss", "gradient_norm":  # later, rounding may tip an alignment
+        assert column(output, measure)[:4] == pytest.approx(column(unbroken, measure)[:4], rel=1e-3)
 
 
 def test_the_port_follows_the_runs_name_and_a_wrong_setting_keeps_its_exit_code(sbatch):
