@@ -58,5 +58,6 @@ def test_a_run_outlives_a_preempted_pod_and_a_lost_node(s3, start, tmp_path):
 
     train(data, tmp_path / "unbroken", f"--global-batch 8 --steps {last}")
     assert column(output, "keys_digest") == column(tmp_path / "unbroken", "keys_digest")
+    assert any((tmp_path / "pod-1/cache").iterdir())
     assert TTSDataset(data, split="all", batch_size=1).num_utterances == 40
     assert [attempt["exit_code"] for attempt in record(output)["earlier"]] == [75, 75]

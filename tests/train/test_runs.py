@@ -1,7 +1,6 @@
 """A run in one process: its settings, its folder, and how it fails."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -9,7 +8,7 @@ import sys
 import pytest
 import torch
 
-from tests.helpers import ROOT, manifest, run
+from tests.helpers import manifest, run
 from tests.train.runs import column, load, record, rows, saved_steps, train
 from ttsstream import TTSDataset
 from ttsstream_train.model.fastpitch import FastPitch
@@ -32,22 +31,30 @@ def test_the_folder_tells_the_whole_run(corpus, tmp_path):
     assert told["versions"]["torch"] == torch.__version__ and told["peak_memory_bytes"]["host"] > 10**8
 
 
-def test_the_commit_and_the_uncommitted_changes_of_a_copied_trainer_are_recorded(corpus, tmp_path):
+def test_the_command_the_commit_and_uncommitted_changes_are_recorded(corpus, tmp_path, monkeypatch):
     def git(*arguments):
         command = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", *arguments]
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.strip()
 
-    package = shutil.copytree(ROOT / "tools/train/ttsstream_train", tmp_path / "ttsstream_train")
-    for command in "init", "add ttsstream_train/__init__.py", "commit --no-gpg-sign -m Copy":
+    (tmp_path / "__init__.py").touch()
+    for command in "init", "add __init__.py", "commit --no-gpg-sign -m Copy":
         git(*command.split())
-    (package / "__init__.py").write_text("# my own idea\n")
-    flags = ["--data", str(corpus.url), *["--output", "run", "--model", "tiny", "--steps", "1", "--workers", "0"]]
+    (tmp_path / "__init__.py").write_text("# my own idea\n")
+    monkeypatch.setattr("ttsstream_train.provenance.__file__", str(tmp_path / "provenance.py"))  # a user's copy
+    monkeypatch.setattr(sys, "argv", ["/bin/ttsstream-train", "--data", "sftp://me:secret@example.com/lj"])
 
-    run("python", "-m", "ttsstream_train", *flags, cwd=tmp_path)
+    train(corpus.url, tmp_path / "run", f"{FEW} --steps 1")
 
     told = record(tmp_path / "run")
-    assert (told["git_commit"], told["command"]) == (git("rev-parse", "HEAD"), ["ttsstream-train", *flags])
+    assert told["command"] == ["ttsstream-train", "--data", "sftp://example.com/lj"]
+    assert told["git_commit"] == git("rev-parse", "HEAD")
     assert "+# my own idea" in (tmp_path / "run" / told["git_diff"]).read_text()
+
+
+def test_a_password_in_a_url_is_not_recorded():
+    settings = Settings(data="sftp://me:secret@example.com/lj", output="run").resolved(8, print)
+
+    assert settings.recorded()["data"] == "sftp://example.com/lj"
 
 
 def test_fastpitchs_variables_work_like_flags(corpus, tmp_path):

@@ -9,6 +9,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from ttsstream.storage.failures import without_secrets
+
 PACKAGES = ("ttsstream", "torch", "torch_npu", "numpy", "scipy", "numba", "fsspec", "s3fs")
 
 
@@ -22,7 +24,8 @@ def provenance() -> tuple[dict[str, Any], bytes]:
     with suppress(OSError, subprocess.CalledProcessError):
         _git("ls-files", "--error-unmatch", "__init__.py")  # an install may lie inside somebody else's repository
         commit, diff = _git("rev-parse", "HEAD").decode().strip(), _git("diff", "--no-ext-diff", "--no-color", "HEAD")
-    return {"command": ["ttsstream-train", *sys.argv[1:]], "versions": versions, "git_commit": commit}, diff
+    command = ["ttsstream-train", *map(without_secrets, sys.argv[1:])]
+    return {"command": command, "versions": versions, "git_commit": commit}, diff
 
 
 def _git(*arguments: str) -> bytes:

@@ -4,7 +4,6 @@ import io
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import Any
 
@@ -35,7 +34,7 @@ class Report:
         self._record = {
             "started": _now(),
             "resumed_after_step": step or None,
-            "settings": asdict(settings),
+            "settings": settings.recorded(),
             **origin,
             "dataset": {"version": data.version, "utterances": data.num_utterances, "recipe": recipe},
             "earlier": earlier,

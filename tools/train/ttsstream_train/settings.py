@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ttsstream.errors import SettingsError, suggest
+from ttsstream.storage.failures import without_secrets
 from ttsstream_train.presets import PRESETS
 
 
@@ -101,3 +102,7 @@ class Resolved(Settings):
     warmup_steps: int
     world_size: int
     device: str = "cpu"
+
+    def recorded(self) -> dict[str, Any]:
+        """Return plain data for the run's folder, without any password that a URL holds."""
+        return {name: without_secrets(value) if isinstance(value, str) else value for name, value in vars(self).items()}

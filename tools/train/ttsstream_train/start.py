@@ -1,7 +1,7 @@
 """Builds a run's parts: afresh, from given weights, or from its newest checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -52,7 +52,7 @@ def build(given: Settings, ranks: Ranks) -> Parts:
         return Parts(settings, model, optimizer, loader, validation, step=0)
     optimizer.restore(saved.moments)
     ranks.say(f"Resuming after step {saved.step:,}, in epoch {loader.epoch}")
-    now = asdict(settings)
+    now = settings.recorded()
     if changes := [
         f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was
     ]:
@@ -96,7 +96,7 @@ def _loaders(
         seed=settings.seed,
         overrides=overrides,
         frontend=frontend,
-        storage=Storage(),
+        storage=Storage(cache_dir=settings.cache_dir, cache_bytes=settings.cache_gb * 10**9),
     )
     options: dict[str, Any] = {"num_workers": settings.workers, "pin_memory": ranks.device.type == "cuda"}
     options |= shielded_workers() if settings.workers else {}

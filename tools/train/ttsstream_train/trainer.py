@@ -131,7 +131,7 @@ class Trainer:
         report.log.flush()  # first, so that the log never ends before a checkpoint
         checkpoint = checkpoints.Checkpoint(
             step=self.step,
-            settings=asdict(self.settings),
+            settings=self.settings.recorded(),
             size=asdict(self.model.size),
             weights={name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
             moments={name: tensor.cpu() for name, tensor in self.optimizer.moments.items()},
