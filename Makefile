@@ -11,7 +11,7 @@ demo: .venv/.package
 	$(BIN)/python -m examples.demo
 
 test: .venv/.development s3-server cluster-tools
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/.development
 	$(BIN)/ruff check .
@@ -22,6 +22,8 @@ lint: .venv/.development
 bench: .venv/.development
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.convert
 
 # Without the server the S3 tests skip, or fail where CI is set.
 s3-server:

@@ -32,6 +32,7 @@ def pytest_configure():
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         TTSSTREAM_RETRY_SECONDS="60",  # the pauses between tries shrink with it
     )
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # the tests' processes share the cores
     torch.set_num_threads(1)
 
 

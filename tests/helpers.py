@@ -17,6 +17,7 @@ import torch
 from typer.testing import CliRunner
 
 from ttsstream import TTSDataset, TTSLoader
+from ttsstream.cli import main as main_cli
 from ttsstream_shard import cli as shard_cli
 from ttsstream_shard import export as export_cli
 
@@ -33,6 +34,8 @@ def shared(relative):
 
 def run(command, *arguments, code=0, **options):
     """Run one of the installed commands as a user would, and check its exit code."""
+    if command == "ttsstream" and not options:  # test_install.py and the README's examples start the real one
+        return call(main_cli.app, *arguments, code=code)
     done = subprocess.run(
         [BIN / command, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=300, **options
     )

@@ -3,19 +3,23 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+from importlib.metadata import entry_points
 
 import pytest
 
 from examples.synthetic_speech import write_corpus
-from tests.helpers import BIN, ROOT
+from tests.helpers import BIN, ROOT, call
 from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/test_drop_in.py
+OWN_PROCESS = ("README.md", "trainers.md")  # the others run in this one, which saves minutes
+SCRIPTS = entry_points(group="console_scripts")
 
 
 def blocks(page, language):
@@ -44,7 +48,7 @@ def lists(tmp_path_factory):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda p: p.name
 )
-def test_the_examples_run(page, lists, corpus, tmp_path, request):
+def test_the_examples_run(page, lists, corpus, tmp_path, request, monkeypatch):
     folder, shell = shutil.copytree(lists, tmp_path / "home"), "\n".join(commands(page))
     if "s3://" in shell:
         request.getfixturevalue("s3")
@@ -53,12 +57,17 @@ def test_the_examples_run(page, lists, corpus, tmp_path, request):
             shutil.copytree(corpus.url, folder / url)
     for block in blocks(page, "yaml"):
         (folder / block.split()[1]).write_text(block)
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-
+    monkeypatch.chdir(folder)
     program = "" if page.name in DROP_INS else "\n".join(blocks(page, "python"))
-    for command in ["sh", "-ec", shell], [sys.executable, "-c", program] if program else ["true"]:
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
-        assert done.returncode == 0, done.stdout + done.stderr
+    if page.name in OWN_PROCESS:
+        environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        for command in ["sh", "-ec", shell], [sys.executable, "-c", program]:
+            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+            assert done.returncode == 0, done.stdout + done.stderr
+        return
+    for name, *arguments in (shlex.split(line, comments=True) for line in commands(page)):
+        call(SCRIPTS[name].load(), *arguments, *["--workers", 1] * (name == "ttsstream-shard"))
+    exec(program, {})
 
 
 def test_links_lead_somewhere():

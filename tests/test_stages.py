@@ -32,6 +32,15 @@ def test_our_own_shards_give_the_datasets_batches(corpus):
     assert_same_batches(batches, [expected[batch["keys"][0]] for batch in batches])
 
 
+def test_our_own_shards_get_the_text_path_of_the_frontend_that_is_given(corpus):
+    stages = Stages(Stages("fastpitch").frontend)
+
+    batch = next(iter(pipeline(str(corpus.url / manifest(corpus.url)["shards"][0]["name"]), stages, 30)))
+
+    for text, ids, length in zip(batch["text_raw"], batch["text"], batch["input_lengths"], strict=True):
+        assert ids[:length].tolist() == stages.frontend.encode(text)
+
+
 def test_another_tools_shard_comes_through_a_pipe_with_f0_tracked_on_the_way():
     path = shared("foreign/wenet-shards_000000000.tar")
     stages = Stages(tokenizer=str.encode, overrides={"f0.scale": "hz"})

@@ -41,7 +41,6 @@ class Stages:
         seed: int = 0,
     ) -> None:
         self._user, self._text_field, self._epoch = UserCode(tokenizer, hooks), text_field, 0
-        self._trusts_stored = isinstance(config, Frontend)
         if isinstance(config, Frontend) and overrides:
             raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
         self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
@@ -62,6 +61,8 @@ class Stages:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: {cause}.") from None
         with self._user.generators_kept():
             utterance = self._featurizer(stored, stored.details["idx"], self._epoch)
+        if len(utterance.tokens) > utterance.mel.shape[1]:
+            raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
         return {"__key__": key, "frames": utterance.mel.shape[1], "utterance": utterance}
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
@@ -81,7 +82,7 @@ class Stages:
         audio = audio if ours else audio[trimmed_span(audio, recipe.audio)]
         if len(audio) < recipe.mel.n_fft or not np.isfinite(audio).all():
             raise ValueError("its audio is shorter than a window, or not finite")
-        samples = to_int16(audio)
+        samples = to_int16(levelled(audio, recipe.audio) if np.abs(audio).max() > 1 else audio)
 
         pitch = read_npy(fields["f0.npy"]) if ours and rate == recipe.audio.sample_rate else np.empty(0, np.float32)
         if pitch.shape != (2, recipe.frames(len(samples))):
@@ -92,7 +93,7 @@ class Stages:
             "speaker": next(iter(frontend.speaker_ids), ""),
         }
         details |= {"language": next(iter(frontend.accent_ids), "en_US")} | labels | (document if ours else {})
-        if not (ours and self._trusts_stored):
+        if not (ours and recipe.text.phonemes == "ipa" and "{" in document["cleaned"]):  # espeak-ng is slow
             phonemized = bool(details.get("phonemized"))
             spelling = spell(labels["text"], recipe.text, details["language"], frontend._lexicon, phonemized=phonemized)
             details |= spelling._asdict()

@@ -60,6 +60,7 @@ def test_a_state_that_cannot_be_used_is_named(corpus, change, message):
         {"f0.scale": "hz", "energy.standardize": True},
         {"f0.scale": "standard", "f0.distance_transform": True, "speakers.combine_emotion": True},
         {"f0.scale": "standard", "f0.statistics": "dataset"},
+        {"f0.scale": "standard", "speakers.map": {"bass": "soprano", "absent": "alto"}},
     ],
 )
 def test_the_scalings_are_undone(corpus, overrides):
@@ -200,3 +201,14 @@ def test_a_wrong_prompt_is_named_with_what_is_known(corpus, tmp_path, change, me
 
     with pytest.raises(DataError, match=message):
         PromptDataset(tmp_path / "prompts.json", opened(corpus.url).frontend)
+
+
+def test_another_dictionary_is_warned_of_and_the_models_stays(few_clips, tmp_path):
+    for name, words in ("old", "HA  HH AA1"), ("new", "HA  HH AE1"):
+        (tmp_path / "words").write_text(words)
+        convert(few_clips, out=tmp_path / name, flags=f"--config fastpitch --set text.dictionary={tmp_path}/words")
+
+    with pytest.warns(UserWarning, match="text.dictionary"):
+        frontend = opened(tmp_path / "new", frontend=opened(tmp_path / "old").frontend).frontend
+
+    assert frontend.decode(frontend.encode("ha")) == "{HH AA1}"

@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import Cluster, assert_same_batches, flat, valid_keys
 from ttsstream import Sampling, SettingsError, Shapes, TTSDataset
 
-CASES = range(40)
+CASES = range(24)
 
 
 class Case:

@@ -16,7 +16,7 @@ from ttsstream import TTSDataset
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    """A dataset of two languages and splits, whose recipe names files that are gone."""
+    """A dataset of two languages and splits, which was updated, and whose recipe names files that are gone."""
     folder = tmp_path_factory.mktemp("export")
     lists = [
         write_corpus(folder / f"in/{name}.txt", 8, syllables=(2, 5), seed=len(name)) for name in ("de_DE", "other")
@@ -26,7 +26,13 @@ def home(tmp_path_factory):
         rows = [row.split("|") for row in path.read_text().splitlines()]
         path.write_text("".join("|".join([row[0], f'"Ha, {row[1]}', *row[2:]]) + "\n" for row in rows))
     flags = f"--set text.phonemes=arpabet --set text.dictionary={folder}/in/words --set audio.trim_db=10 --val 0.3"
-    convert(*lists, out=folder / "out", flags=f"{flags} --set audio.codec=flac --set audio.peak=0.9")
+    convert(
+        *lists,
+        out=folder / "out",
+        flags=f"{flags} --set audio.codec=flac --set audio.peak=0.9 --set speakers.combine_emotion=true",
+    )
+    (folder / "in/more.txt").write_text("wavs/other0001.wav|Aaron's b|aaron|sad|1")
+    convert(folder / "in/more.txt", out=folder / "out", flags="--update --corpus more --language ar")
     shutil.rmtree(folder / "in")
     return folder
 

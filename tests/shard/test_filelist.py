@@ -58,6 +58,7 @@ WAYS = {
     "loud header": lambda header, rows: joined(
         [[name.upper() for name in header], *rows[:2], header, *rows[2:]]
     ).replace(joined([header]), joined([[name.upper() for name in header]])),
+    "pandas' index": lambda _, rows: as_csv([[n, *r] if "." in r[0] else r for n, r in enumerate(rows)]),
     "foreign header": lambda header, rows: joined([["Datei", "Satz", "Wer", "Wie", "Dauer"][: len(header)], *rows]),
     "title": lambda _, rows: "My corpus, version 2\n\n" + joined(rows),
     "title and header": lambda header, rows: as_csv([["My corpus"] + [""] * (len(header) - 1), header, *rows]),
@@ -211,11 +212,16 @@ def test_ljspeech_gives_the_spoken_text_or_else_the_printed_one(tmp_path, second
         "a.wav|Some text.\nb.wav|Other text.\nc.wav|Either this|that",
         "a.wav|Some text.|anna\nb.wav|Other text.|anna\nc.wav|Either this|that|anna",
         "a.wav|One.|anna|sad|1.5\nb.wav|Two.|anna|sad|1.5\nc.wav|Either|that|anna|sad",
+        "a|Some text.|Some text.\nb|Other text.|Other text.\nc|Well, | in being modern.",
+        "a|今天天气很好|今天天气很好\nb|我们出去玩吧|我们出去玩吧\nc|今天天气很好|我们出去玩吧",
+        "a.wav|Some text.|anna\nb.wav|Other text.|anna\nc.wav|More text.|anna\nd.wav|Either this | or that it is.",
         "a.wav,Some text.\nb.wav,Other text.\nc.wav,It costs 1,500 now.",
     ],
 )
 def test_a_separator_in_a_transcript_is_never_cut_silently(tmp_path, content):
-    assert [getattr(row, "reason", None) for row in read(tmp_path, content)] == [None, None, "malformed row"]
+    *good, bad = read(tmp_path, content)
+
+    assert all(hasattr(row, "text") for row in good) and bad.reason == "malformed row"
 
 
 def test_columns_settle_any_order(tmp_path):
@@ -237,6 +243,7 @@ def test_the_language_comes_from_the_flag_or_the_lists_name(tmp_path, name, give
     [
         ("", "no rows"),
         ("audio|text\n", "no rows below its header"),
+        ("a|Well, no.|Well, no.\nb|Yes.|Yes.,,", "a spreadsheet has split"),
         ("a.wav text", r"has no \|"),
         (b"PK\3\4" + bytes(range(256)), "not UTF-8 text"),
         (bytes(5000), "not UTF-8 text"),
@@ -254,6 +261,7 @@ def test_a_file_that_is_no_list_is_refused(tmp_path, content, message):
 )
 def test_a_legacy_encoding_is_decoded_once_it_is_named(tmp_path, encoding, text):
     assert read(tmp_path, f"a.wav|{text}".encode(encoding), encoding=encoding)[0].text == text
+    assert read(tmp_path, f"a.wav|{text}", encoding=encoding)[0].text == text
 
 
 def test_a_line_over_the_limit_is_rejected_and_the_next_is_read(tmp_path):
@@ -270,6 +278,7 @@ def test_a_line_over_the_limit_is_rejected_and_the_next_is_read(tmp_path):
         ("a.wav|anna|你好。|glad|2", "columns are"),
         ("a.wav|p225", "text and which a speaker"),
         ("a.wav|anna\nb.wav|anna\nc.wav|bob\nd.wav|bob", "text and which a speaker"),
+        ("a.wav|Yes|Mary Ann Smith Jr.\nb.wav|No|Mary Ann Smith Jr.", "text and which a speaker"),
         ("a.wav|yes|anna", "text and which a speaker"),
         ("a.wav|Some text.\nb.wav|It is this.|that", r"speaker from a \|"),
         ("a.wav|Some text.|2\nb.wav|More text.|3\nc.wav|Other text.|1", "speaker or a duration"),
@@ -294,10 +303,20 @@ def test_where_two_readings_fit_it_asks(tmp_path, content, doubt):
         ("a.wav|Some text.|Some text.|anna", ("anna", "neutral", "en_US", None)),
         ("mels/a.pt|pitch/a.pt|Some text.|4", ("4", "neutral", "en_US", None)),
         ("Some text.|LJ-1", ("list", "neutral", "en_US", None)),
+        ("a.wav|Some text.|anna|de_DE|0.8", ("anna", "neutral", "de_DE", 0.8)),
+        ("a.wav|Some text.|happy|anna|0.8", ("anna", "happy", "en_US", 0.8)),
+        ("a|wavs/a.wav|Some text.|de-DE|22050", ("list", "neutral", "de-DE", None)),
+        ("# path|text|speaker\na.wav|anna|Some text.", ("anna", "neutral", "en_US", None)),
+        ("FileName|Text|SpeakerID\na.wav|Some text.|anna", ("anna", "neutral", "en_US", None)),
+        ("ID|Transcription|Normalized Transcription\na|Some text.|", ("list", "neutral", "en_US", None)),
+        ("ID|Transcription|Normalized Transcription\na|1 2|Some text.", ("list", "neutral", "en_US", None)),
+        ("#1.wav|Some text.", ("list", "neutral", "en_US", None)),
         ("anna|a.wav|Some text.", ("anna", "neutral", "en_US", None)),
     ],
 )
 def test_other_columns_are_told_by_their_content(tmp_path, row, labels):
+    write_tone(tmp_path / "#1.wav")
+
     [found] = read(tmp_path, row)
 
     assert (found.text, found.speaker, found.emotion, found.language, found.seconds) == ("Some text.", *labels)
@@ -307,6 +326,7 @@ def test_other_columns_are_told_by_their_content(tmp_path, row, labels):
     ("row", "text"),
     [
         ("Dr.|Doctor", "Doctor"),
+        ("Vol. 2, pp. 10-12, etc.|Volume two, pages ten to twelve", "Volume two, pages ten to twelve"),
         ("XIV|fourteen", "fourteen"),
         ("On 3 May|On the third of May", "On the third of May"),
         ("In 1465 they came | and left.", None),
@@ -335,3 +355,7 @@ def test_a_first_row_that_looks_like_a_header_is_a_row_if_its_clip_exists_and_cs
 
     assert [entry["text"] for entry in catalog(tmp_path / "out")] == ["Hello.", '"Say ""no""."', '"No."']
     assert "1 texts look quoted as CSV" in summary
+
+
+def test_a_mistyped_first_row_is_no_title(tmp_path):
+    assert [row.audio for row in read(tmp_path, "introo|Hello there.\na1|One.\na2|Two.")] == ["introo", "a1", "a2"]

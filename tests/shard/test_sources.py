@@ -271,6 +271,24 @@ def test_shards_come_by_pattern_from_any_store_with_text_in_any_usual_place(tmp_
     assert "voice-002" in convert(f"{root}/voice-{{001..002}}.{ending}", out=tmp_path / "other", code=1).stderr
 
 
+def test_clips_whose_names_have_dots_keep_their_own_texts(tmp_path):
+    clips = [write_tone(tmp_path / "a.wav", 0.5 + n / 10).read_bytes() for n in range(2)]
+    members = {"b.0.wav": clips[0], "b.1.txt": b"One", "b.1.wav": clips[1], "b.0.txt": b"Zero"}
+    members |= {"c.mic1.wav": clips[0], "c.mic2.wav": clips[1], "c.txt": b"Both"}
+    members |= {"d.original.txt": b"2", "d.normalized.txt": b"Two", "d.wav": clips[0]}
+    (tmp_path / "a.tar").write_bytes(tar_of(members))
+
+    convert(tmp_path / "a.tar", out=tmp_path / "out")
+
+    assert labels(tmp_path / "out", "text", "seconds") == [
+        ("Zero", 0.5),
+        ("One", 0.6),
+        ("Both", 0.5),
+        ("Both", 0.6),
+        ("Two", 0.5),
+    ]
+
+
 def test_a_shard_that_is_cut_anywhere_is_refused(tmp_path):
     whole = tar_of({"a.wav": write_tone(tmp_path / "a.wav").read_bytes(), "a.txt": b"One", "b.txt": b"Two"})
     with tarfile.open(fileobj=io.BytesIO(whole)) as tar:

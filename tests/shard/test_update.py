@@ -89,12 +89,84 @@ def test_a_short_list_of_another_name_corrects_rows_and_keeps_their_labels(home,
 def test_another_corpus_with_the_same_paths_is_added_only_when_told(home):
     other = write_corpus(home / "other/list.txt", 3, syllables=(2, 5), seed=9).rename(home / "other/second.txt")
 
-    assert "--corpus second to add" in convert(other, out=home / "out", flags="--update", code=2).stderr
+    assert "a new name to add" in convert(other, out=home / "out", flags="--update", code=2).stderr
     convert(other, out=home / "out", flags="--update --corpus second")
 
     assert [entry["key"] for entry in catalog(home / "out")[24:]] == [f"wavs_list000{n}-2" for n in range(3)]
     (home / "remove.txt").write_text("wavs/list0001.wav")
-    assert "Give the key" in convert(out=home / "out", flags=f"--update --remove {home / 'remove.txt'}", code=1).stderr
+    assert (
+        "Give the key, the whole row"
+        in convert(out=home / "out", flags=f"--update --remove {home / 'remove.txt'}", code=1).stderr
+    )
+
+
+def voice(home, name, hertz, texts=("One it is.", "Two it is.")):
+    for number in range(2):
+        write_tone(home / name / f"{number}.wav", hertz=hertz + number)
+    return write(home / name / "train.txt", [[str(number), text] for number, text in enumerate(texts)])
+
+
+@pytest.mark.parametrize(
+    ("flags", "texts", "speakers"),
+    [
+        ("--speaker bob", ("Three it is.", "Four it is."), ["anna", "anna", "bob", "bob"]),
+        ("--speaker bob", ("One it is.", "Two it is."), None),
+        ("", ("Three it is.", "Four it is."), None),
+        ("--speaker anna", ("One it is.", "Two it is."), ["anna", "anna"]),
+        ("--corpus train", ("Three it is.", "Four it is."), ["anna", "anna"]),
+    ],
+)
+def test_other_audio_under_a_known_path_replaces_a_row_only_if_it_must_be_meant_to(tmp_path, flags, texts, speakers):
+    convert(voice(tmp_path, "anna", 200), out=tmp_path / "out", flags="--speaker anna")
+
+    convert(
+        voice(tmp_path, "bob", 100, texts), out=tmp_path / "out", flags=f"--update {flags}", code=0 if speakers else 2
+    )
+
+    assert [entry["speaker"] for entry in catalog(tmp_path / "out")] == (speakers or ["anna", "anna"])
+
+
+def test_rows_for_a_known_corpus_get_its_labels_however_their_paths_are_spelled(tmp_path):
+    convert(voice(tmp_path, "anna", 200), out=tmp_path / "out", flags="--speaker thorsten --language de_DE")
+    write_tone(tmp_path / "new.wav")
+
+    more = write(tmp_path / "more.txt", [["new.wav", "It is new."], ["anna/1.wav", "Two, it is."]])
+    convert(more, out=tmp_path / "out", flags="--update --corpus train")
+
+    assert [(entry["text"], entry["speaker"], entry["language"]) for entry in catalog(tmp_path / "out")] == [
+        (text, "thorsten", "de_DE") for text in ("One it is.", "Two, it is.", "It is new.")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "key"),
+    [
+        ("1|Four it is.", "", "1-2"),
+        ("1", "--corpus bob-train", "1-2"),
+        ("1-2", "", "1-2"),
+        ("0|1.wav|Two it is.", "", "1"),
+        ('{"audio_filepath": "0.wav", "text": "Three it is."}', "", "0-2"),
+        ("1", "", None),
+        ("0, sir.wav|One it is.", "", None),
+    ],
+)
+def test_remove_takes_the_row_that_is_meant_or_none(tmp_path, line, flags, key):
+    url, flags = tmp_path / "out", f"--update --remove {tmp_path / 'remove.txt'} {flags}"
+    convert(voice(tmp_path, "anna", 200), voice(tmp_path, "bob", 100, ("Three it is.", "Four it is.")), out=url)
+    (tmp_path / "remove.txt").write_text(line)
+
+    for _ in range(2):  # as after a kill
+        convert(out=url, flags=flags, code=0 if key else 1)
+
+        assert {"0", "1", "0-2", "1-2"} - {entry["key"] for entry in catalog(url)} == {key} - {None}
+
+
+def test_an_update_needs_the_datasets_own_columns(tmp_path):
+    source = voice(tmp_path, "anna", 200)
+    styled = write(source.with_name("styled.txt"), [["0", "One it is.", "calm"]])
+    convert(styled, out=tmp_path / "out", flags="--columns audio,text,style:text --corpus train")
+
+    assert "'style:text'" in convert(source, out=tmp_path / "out", flags="--update", code=2).stderr
 
 
 def test_a_bad_replacement_leaves_the_old_row(home):

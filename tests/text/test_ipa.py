@@ -85,6 +85,7 @@ def test_an_unknown_language_and_a_missing_extra_are_named(tmp_path, espeak, mon
     [
         ("{h ɐ z} {j ˈuː z d,}", ["h", "ɐ", "z", " ", "j", "ˈ", "uː", "z", "d", ","]),
         ("hɐz jˈuːzd ,", list("hɐz jˈuːzd ,")),
+        ("ɪt wʌz ðə", list("ɪt wʌz ðə")),
         ("{HH AE1 Z} {B IY1}.", ["@HH", "@AE1", "@Z", " ", "@B", "@IY1", "."]),
     ],
 )

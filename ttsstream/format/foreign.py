@@ -8,8 +8,17 @@ AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a"
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
 # The names that JSON gives each thing, the preferred one first.
 NAMES = {
-    "text": ("normalized_text", "text", "text_normalized", "transcript", "transcription", "sentence", "txt"),
-    "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id", "client_id"),
+    "text": (
+        "normalized_text",
+        "normalized_transcription",
+        "text",
+        "text_normalized",
+        "transcript",
+        "transcription",
+        "sentence",
+        "txt",
+    ),
+    "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id", "client_id", "voice"),
     "emotion": ("emotion",),
     "language": ("language", "lang", "locale"),
 }
@@ -24,7 +33,7 @@ def labels_in(document: Mapping[str, Any], text_field: str | None = None) -> dic
     """Return the text, speaker, emotion and language that a JSON object has."""
     labels = {}
     for label, names in (NAMES | ({"text": (text_field,)} if text_field else {})).items():
-        values = (document.get(name) for name in names)
+        values = (int(v) if isinstance(v, float) and v.is_integer() else v for v in map(document.get, names))
         if found := [str(value).strip() for value in values if isinstance(value, str | int) and value != ""]:
             labels[label] = found[0]
     return labels
@@ -36,9 +45,8 @@ def describe(fields: Mapping[str, Any], text_field: str | None = None) -> tuple[
     document = json.loads(document) if isinstance(document, bytes) else document
     document = document if isinstance(document, dict) else {}
     labels = labels_in(document, text_field)
-    for field in (
-        ([text_field] if text_field in fields else []) if text_field else fields_ending(fields, TEXT_FIELDS)[:1]
-    ):
+    texts = sorted(fields_ending(fields, TEXT_FIELDS), key=lambda field: "normalized" not in field)
+    for field in ([text_field] if text_field in fields else []) if text_field else texts[:1]:
         labels["text"] = (
             fields[field].decode("utf-8-sig") if isinstance(fields[field], bytes) else fields[field]
         ).strip()

@@ -24,6 +24,7 @@ INHERITED = (
     "f0.std",
     "f0.distance_transform",
     "energy.",
+    "prior.",
     "text.phoneme_share",
     "text.prepend_space",
     "text.append_space",
@@ -64,12 +65,15 @@ def frontend_for(
     kept, rows = {name: n for name, n in speakers.items() if n < stride or copies == 1}, 0
     if earlier:
         old = earlier._saved
-        kept, rows, encoded = old.speaker_ids, old.num_speakers, encoded or old.lexicon
+        _warn_of_other_settings(old, recipe, encoded)
+        kept, rows, encoded = old.speaker_ids, old.num_speakers, old.lexicon or encoded
         stride = old.speaker_stride if old.recipe.augment.changes else rows
         accents, symbols = _joined(old.accent_ids, accents), (*old.symbols, *_new(symbols[1:], old.symbols))
         if not differences(recipe, old.recipe, ("energy.",)) and "speakers.stats" not in overridden:
             statistics, overall = statistics | old.statistics, old.overall
-    speakers = _joined(kept, speakers, stride, copies, taken=rows)
+    given, speakers = speakers, _joined(kept, speakers, stride, copies, taken=rows)
+    if "speakers.ids" in overridden and settings.ids and not given.items() <= speakers.items():
+        raise SettingsError("speakers.ids differs from the frontend's table. Use speakers.map to reuse one of its ids.")
     return Frontend(
         Saved(
             recipe=recipe,
@@ -78,7 +82,7 @@ def frontend_for(
             accent_ids=accents,
             speaker_stride=stride,
             num_speakers=max(rows, _end(speakers) + (copies - 1) * stride),
-            statistics=statistics,
+            statistics=_renamed(statistics, settings.map or {}),
             overall=overall,
             lexicon=encoded,
         )
@@ -123,6 +127,16 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
     )
 
 
+def _warn_of_other_settings(old: Saved, recipe: Recipe, lexicon: str | None) -> None:
+    keys = differences(recipe, old.recipe, ("audio.peak", "audio.rms_db", "f0.flavor", "f0.fmin", "f0.fmax"))
+    if keys := keys + ["text.dictionary or text.heteronyms"] * (lexicon != old.lexicon):
+        warnings.warn(
+            f"The dataset was converted with another {', '.join(keys)} than the frontend's model learned with. "
+            "Convert it with the model's settings, unless you mean to change them.",
+            stacklevel=6,
+        )
+
+
 def _selected(names: Iterable[str], only: Collection[str] | None, never: Collection[str] | None) -> list[str]:
     def among(name: str, listed: Collection[str]) -> bool:
         return name in listed or name.rpartition("-")[0] in listed  # a filter names speakers without their emotion
@@ -139,9 +153,9 @@ def _table(
 ) -> dict[str, int]:
     table, renames = dict(given or stored), renames or {}
     for old, new in renames.items():
-        if old not in stored:
+        if stored.keys().isdisjoint(renames):  # one map may serve several datasets, but it fits this one nowhere
             raise SettingsError(f"{key.replace('ids', 'map')} renames the unknown {old!r}. {suggest(old, stored)}")
-        if not given and new not in stored and new not in table:
+        if old in stored and not given and new not in stored and new not in table:
             table[new] = stored[old] if old in renames.values() else table.pop(old)
     if missing := [name for name in wanted if renames.get(name, name) not in table]:
         raise SettingsError(f"{key} has no id for {some(missing)}. Add them, rename them, or filter them out.")
@@ -205,8 +219,14 @@ def _statistics(
                 stacklevel=6,
             )
     own = measured.speaker_emotions if settings.combine_emotion else measured.speakers
-    figures = {name: _completed(given.get(name), measured.computed(own.get(name), recipe.energy)) for name in voices}
-    return {new: figures[old] for old, new in (settings.map or {}).items()} | figures
+    return {name: _completed(given.get(name), measured.computed(own.get(name), recipe.energy)) for name in voices}
+
+
+def _renamed(statistics: dict[str, SpeakerStatistics], renames: Mapping[str, str]) -> dict[str, SpeakerStatistics]:
+    """Names that share an id share their figures, or a scaling could not be undone by the id."""
+    present = {old: new for old, new in sorted(renames.items(), reverse=True) if old in statistics}
+    figures = {new: statistics[old] for old, new in present.items()} | statistics
+    return figures | {old: figures[new] for old, new in present.items()}
 
 
 def _completed(given: GivenStatistics | None, computed: SpeakerStatistics) -> SpeakerStatistics:

@@ -2,6 +2,7 @@
 
 import base64
 import logging
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, SupportsInt
@@ -14,7 +15,7 @@ from ttsstream.format.manifest import Ids, Natural, speaker_emotion
 from ttsstream.format.statistics import SpeakerStatistics
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
-from ttsstream.text.spelling import spell
+from ttsstream.text.spelling import PHONEMES, spell
 from ttsstream.text.symbols import BOS, EOS, end_symbols, fitted, join_symbols, split_symbols
 
 FORMAT_VERSION = 1
@@ -75,7 +76,8 @@ class Frontend:
             raise SettingsError(f"IPA depends on the language. Give one: {some(self.accent_ids)}.")
         lexicon = self._lexicon if settings.phoneme_share else None
         language = language or next(iter(self.accent_ids), "en_US")
-        cleaned = spell(text, settings, language, lexicon, phonemized="ˈ" in text and "{" not in text).cleaned
+        phonemized = bool(PHONEMES.search(re.sub(r"\{[^{}]+\}", "{_}", text)))
+        cleaned = spell(text, settings, language, lexicon, phonemized=phonemized).cleaned
         return self._ids(self._known(split_symbols(cleaned, "{" not in self._symbol_ids), cleaned))
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:

@@ -9,6 +9,9 @@ from ttsstream.text.arpabet import to_arpabet
 from ttsstream.text.english import clean_english
 from ttsstream.text.ipa import to_ipa
 
+# Signs that IPA has and hardly any alphabet, or nothing but braces.
+PHONEMES = re.compile(r"[ˈˌːɪʊʌɹʁɐɑɚɜɾ]|^[^\w{]*(\{[^{}]+\}[^\w{]*)+$")
+
 
 class Spelling(NamedTuple):
     cleaned: str  # with the recipe's phonemes in braces

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Mapping
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.plan.hashing import key_of
 from ttsstream.storage.failures import without_secrets
-from ttsstream_shard.corpora.filelist import listed_names
 from ttsstream_shard.corpora.files import stem_of
 from ttsstream_shard.corpora.lines import Lines
+from ttsstream_shard.corpora.names import named_clips
 from ttsstream_shard.corpora.spec import Spec
 from ttsstream_shard.rows import Corpus, Listing, Rejection, Row, note, printable
 
@@ -113,7 +113,7 @@ def _add(row: Row, by_clip: dict[int, tuple[Row, ...]], corpus: Corpus) -> None:
 
 
 def _hold_out_named(corpus: Corpus, lines: Lines, split: str) -> None:
-    wanted = {stem_of(names[0]): number for number, names in listed_names(lines)}
+    wanted = {each.name: each.line for each in named_clips(lines)}
     found = set()
     for row in corpus.rows:
         stem = stem_of(row.audio)

@@ -74,9 +74,10 @@ def set_up(
 
     shares = {split: share for split, share in request.held_out.items() if isinstance(share, float)}
     changes = Changes(new=corpus.rows)
+    inherited = dict(earlier.manifest.provenance.get("held_out", {})) if earlier else {}
     if base:
-        shares = dict(base.manifest.provenance.get("held_out", {})) | shares
-        changes = compare(corpus, base, Lines(request.remove) if request.remove else None)
+        shares = inherited | shares
+        changes = compare(corpus, base, Lines(request.remove) if request.remove else None, request.flags["corpus"])
         say(f"{len(changes.new):,} rows are new, {len(changes.replaced):,} changed, {len(changes.removed):,} to remove")
     hold_out(changes.new, shares)
     give_keys(changes.new, changes.used_keys)
@@ -97,7 +98,7 @@ def set_up(
         tables=tables,
         given=_given_statistics(recipe, tables, earlier, keep=base is not None),
         lexicon=lexicon if kit.lexicon else None,
-        provenance=_provenance(corpus, shares, base),
+        provenance=_provenance(corpus, inherited | shares, base, changes.removals),
         rows=corpus.listed,
         shards=tuple(shards),
         updates=base.manifest.version if base else None,
@@ -217,10 +218,13 @@ def _as_numbers(names: list[str]) -> dict[str, int] | None:
     )
 
 
-def _provenance(corpus: Corpus, shares: dict[str, float], base: Source | None) -> dict[str, object]:
+def _provenance(
+    corpus: Corpus, shares: dict[str, float], base: Source | None, removals: str | None
+) -> dict[str, object]:
     libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}
-    return provenance | ({"held_out": shares} if shares else {}) | ({"updates": base.manifest.version} if base else {})
+    optional = {"held_out": shares, "updates": base and base.manifest.version, "removals": removals}
+    return provenance | {name: value for name, value in optional.items() if value}
 
 
 def _identify(job: Job, shards: Mapping[int, list[Row]]) -> str:

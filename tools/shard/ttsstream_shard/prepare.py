@@ -130,7 +130,7 @@ def _sample(row: Row, kit: Kit, notes: list[str]) -> tuple[Sample, Words]:
     if recording.stored:
         old = recording.stored[0]
         texts, arrays = old.details.get("extras", {}), old.arrays
-        phonemized = phonemized or (old.details["phonemized"] and old.text == row.text)
+        phonemized = phonemized or old.details["phonemized"]
     words = read_words(row, kit, phonemized)
     audio, trimmed = _audio(recording, recipe, notes)
     if len(audio) >= recipe.mel.n_fft and not audio.any():

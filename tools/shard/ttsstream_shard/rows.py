@@ -129,7 +129,6 @@ class Listing:
     """An opened source."""
 
     name: str
-    corpus: str
     reading: str  # how it is read, for the user to check
     fingerprint: str  # of its content
     rows: Callable[[Notes], Iterable[Row | Rejection]]

@@ -79,8 +79,9 @@ def _open(
         labels = Labels(spec, shards.shard_set_name(spec.path), owner[0])
         return shards.shards_listing(labels, scratch), labels, None
     if spec.path in inputs.datasets:
-        listing = stored.stored_listing(inputs.datasets[spec.path], spec)
-        return listing, Labels(spec, listing.corpus), None
+        source = inputs.datasets[spec.path]
+        labels = Labels(spec, next(iter(source.manifest.tables.corpora)))
+        return stored.stored_listing(source, labels), labels, None
     if os.path.isdir(spec.path):
         if not (usual := Path(spec.path, "metadata.csv")).exists():
             labels = Labels(spec, os.path.basename(os.path.abspath(spec.path)), owner[0])

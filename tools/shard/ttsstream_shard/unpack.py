@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import soundfile
 import yaml
@@ -23,6 +24,7 @@ from ttsstream.features.contours import energy
 from ttsstream.features.mel import log_mel
 from ttsstream.features.waveform import levelled, to_float
 from ttsstream.format.sample import Sample
+from ttsstream.front.frontend import Frontend
 from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
 from ttsstream.source import Source
@@ -40,7 +42,8 @@ def unpack(source: Source, out: Path, form: str, *, mels: bool) -> Iterator[str]
         if len(keys := contents["key"].filter(pc.match_substring(contents[column], "|"))):
             raise DataError(f"The {column} of {keys[0]} holds a |, which such a list cannot. Export with --as nemo.")
     several = [name for name in ("corpus", "language") if len(contents[name].unique()) > 1]
-    writer = _Writer(StoredClips(source.store, manifest.recipe), out, form, mels, manifest.tables.speakers)
+    frontend = source.frontend(manifest.recipe)
+    writer = _Writer(StoredClips(source.store, manifest.recipe), out, form, mels, frontend)
     sources: list[dict[str, Any]] = []
     try:
         if out.exists() and any(out.iterdir()):
@@ -62,7 +65,7 @@ def unpack(source: Source, out: Path, form: str, *, mels: bool) -> Iterator[str]
                     sources.append({"path": name} | {key: value for key, value in about.items() if value is not None})
                 lists[group].write(line + "\n")
                 advance(1)
-        _write_recipe(source, out, form)
+        _write_recipe(source, frontend, contents, out, form)
         _write_yaml(out / "sources.yaml", {"config": "recipe.yaml", "sources": sources})  # last: it marks the end
     except (OSError, RuntimeError) as error:  # RuntimeError is libsndfile's and torch's
         raise StorageError(
@@ -79,7 +82,7 @@ class _Writer:
     out: Path
     form: str
     mels: bool
-    speaker_ids: dict[str, int]
+    frontend: Frontend
 
     def write(self, entry: Entry) -> tuple[dict[str, Any], str]:
         """Write an utterance's files, and return what its list must have in common, and its line."""
@@ -99,8 +102,9 @@ class _Writer:
             return about, json.dumps(record, ensure_ascii=False).translate({0x2028: "\\u2028", 0x2029: "\\u2029"})
         columns = FIVE_COLUMNS
         if self.form == "fastpitch":
-            row |= self._fastpitch_files(key, sample) | {"speaker": str(self.speaker_ids[entry["speaker"]])}
-            columns = ("audio", "pitch", "text", *["speaker"] * (len(self.speaker_ids) > 1))
+            voice = self.frontend._voice(entry["speaker"], entry["emotion"])
+            row |= self._fastpitch_files(key, sample) | {"speaker": str(self.frontend._speaker_id(voice))}
+            columns = ("audio", "pitch", "text", *["speaker"] * any(self.frontend.speaker_ids.values()))
         if any(re.search("[|\r\n]", value) for value in extras.values()):
             raise DataError(f"A column of {key} holds a | or a line break, which a list cannot. Export with --as nemo.")
         about["columns"] = ",".join([*columns, *extras])
@@ -136,31 +140,31 @@ class _Writer:
         return self.out / name
 
 
-def _write_recipe(source: Source, out: Path, form: str) -> None:
-    """Write the recipe, and the files that it names as the dataset holds them."""
-    manifest = source.manifest
-    recipe, files = manifest.recipe, dict[str, tuple[str, str]]()
+def _write_recipe(source: Source, frontend: Frontend, contents: pa.Table, out: Path, form: str) -> None:
+    """Write the recipe with the files that it names, and with whatever tables a new conversion would make otherwise."""
+    manifest, files = source.manifest, dict[str, tuple[str, Any]]()
+    recipe, updated = manifest.recipe, "updates" in manifest.provenance
     settings: dict[str, Any] = {"audio.trim_db": None, "select.keys": None, "select.exclude_keys": None}
     if lexicon := source.lexicon():
         entries = [line.partition(" ")[::2] for line in gzip.decompress(lexicon).decode().splitlines()]
         files["text.dictionary"] = "dictionary", "".join(f"{word}  {phones}\n" for word, phones in entries if phones)
         files["text.heteronyms"] = "heteronyms", "".join(f"{word}\n" for word, phones in entries if not phones)
-    if recipe.text.symbols not in SYMBOL_PRESETS:
-        files["text.symbols"] = "symbols.json", json.dumps(manifest.tables.symbols)
-    names = {name: name for name in (*manifest.tables.speakers, *manifest.tables.speaker_emotions)}
-    if form == "fastpitch" and len(manifest.tables.speakers) > 1:  # its lists know speakers only by number
-        (out / "speaker_ids.json").write_text(json.dumps(manifest.tables.speakers, indent=1))
-        names |= {name: str(number) for name, number in manifest.tables.speakers.items()}
-        settings |= {"speakers.numbered": True, "speakers.combine_emotion": False, "speakers.ids": None}
-        settings |= dict.fromkeys(("speakers.map", "select.speakers", "select.exclude_speakers"))
-    if given := manifest.statistics.given:
-        figures = {names[name]: entry.model_dump() for name, entry in given.items()}
-        files["speakers.stats"] = (
-            "speaker_stats.json",
-            json.dumps(figures | ({"default": next(iter(figures.values()))} if len(figures) == 1 else {}), indent=1),
-        )
+    if updated or recipe.text.symbols not in SYMBOL_PRESETS:
+        files["text.symbols"] = "symbols.json", manifest.tables.symbols
+    if updated or len(contents) < manifest.totals.rows:  # a rejected row may have had an id of its own
+        settings |= {"speakers.ids": frontend.speaker_ids, "speakers.accent_ids": frontend.accent_ids}
+    statistics = frontend.statistics
+    if form == "fastpitch":  # its lists know speakers only by number, and no emotions
+        (out / "speaker_ids.json").write_text(json.dumps(frontend.speaker_ids, indent=1))
+        statistics = {str(number): frontend._figures(name) for name, number in frontend.speaker_ids.items()}
+        statistics["default"] = next(iter(statistics.values()))
+        settings |= {"speakers.numbered": True, "speakers.combine_emotion": False}
+        settings |= dict.fromkeys(["speakers.map", "speakers.ids"])
+        settings |= {f"select.{how}{what}": None for how in ("", "exclude_") for what in ("speakers", "emotions")}
+    if updated or manifest.statistics.given:
+        files["speakers.stats"] = "speaker_stats.json", {name: each.model_dump() for name, each in statistics.items()}
     for key, (name, content) in files.items():
-        (out / name).write_text(content, encoding="utf-8")
+        (out / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
         settings[key] = name
     recipe = changed(recipe, settings, "the export")
     values = json.loads(json.dumps(flat(recipe)))

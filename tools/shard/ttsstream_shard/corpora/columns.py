@@ -1,6 +1,7 @@
 """What a list's columns are: by the user's word, by its header, or by their content. Where two readings fit, ask."""
 
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -10,7 +11,8 @@ import numpy as np
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.foreign import NAMES
-from ttsstream_shard.corpora.files import AUDIO_EXTENSIONS, MEL_FILE
+from ttsstream.text.spelling import PHONEMES
+from ttsstream_shard.corpora.files import AUDIO_EXTENSIONS, MEL_FILE, stem_of
 from ttsstream_shard.corpora.spec import LOCALE
 
 Columns = tuple[str, ...]
@@ -32,6 +34,7 @@ NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 SENTENCE = re.compile(r"(\S+\s+){3}.*|(?=.*\s).{40,}|.*[.!?。！？]|.*[,，、].*|[\u3040-\u9fff]{6,}", re.DOTALL)
 SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
 EMOTION = re.compile("(?i)neutral|other|happy|sad|angry|calm|excited|amused|fear(ful)?|disgust(ed)?|surprised?|sleepy")
+SAMPLE_RATES = {"16000", "22050", "24000", "32000", "44100", "48000"}
 # By the kinds of the columns beside the audio and the text: Integer, Fraction, Name, Emotion, Locale, Pitch file.
 ROLES = {"I": "speaker", "N": "speaker", "F": "seconds", "E": "emotion", "L": "language", "P": "pitch", "-": "skip"}
 
@@ -59,11 +62,14 @@ def parse_columns(flag: str, *, need_audio: bool = True) -> Columns:
 
 
 def from_header(fields: Sequence[str]) -> Columns | None:
-    names = [re.sub(r"[\W_]+", "_", field.lower()).strip("_") for field in fields]
+    names = [re.sub(r"[\W_]+", "", field.lower()) for field in fields]
     columns = ["skip"] * len(names)
     for column, known in HEADERS.items():
-        if found := next((name for name in known if name in names), None):
-            columns[names.index(found)] = column
+        found = [names.index(bare) for name in known if (bare := name.replace("_", "")) in names]
+        if column == "text" and found[1:] and "normalized" in names[found[0]]:
+            columns[found[1]] = PRINTED
+        if found:
+            columns[found[0]] = column
     return tuple(columns) if {"audio", "text"} <= set(columns) else None
 
 
@@ -73,6 +79,10 @@ def names_audio(field: str) -> bool:
 
 def mostly(facts: Sequence[object]) -> bool:
     return 2 * sum(map(bool, facts)) >= len(facts) > 0
+
+
+def look_phonemized(texts: Sequence[str]) -> bool:
+    return 2 * sum(bool(PHONEMES.search(text)) for text in texts) > len(texts)
 
 
 def usual_count(sample: Sequence[Sequence[str]]) -> int:
@@ -95,6 +105,7 @@ def recognize(sample: list[list[str]], place: str, measure: Callable[[str], floa
     rows = [fields for fields in sample if len(fields) == count]
     values, audio = list(zip(*rows, strict=True)), audio_column(rows)
     kinds = ["A" if i == audio else _kind(column) for i, column in enumerate(values)]
+    kinds = ["-" if i < audio and _numbers_rows(values[i], values[audio]) else kind for i, kind in enumerate(kinds)]
     shape = "".join(kinds)
 
     def ask(doubt: str, *readings: Columns) -> SettingsError:
@@ -105,7 +116,7 @@ def recognize(sample: list[list[str]], place: str, measure: Callable[[str], floa
             f"the names are {', '.join(COLUMN_NAMES)}."
         )
 
-    if re.fullmatch("A[^P][^TP][^TP][IF]", shape) and not (kinds[1] != "T" and kinds[2] == "T"):
+    if re.fullmatch("A[^P][NI-][NEI-][IF]", shape):
         return FIVE_COLUMNS
     if audio == 0 and count in (2, 3, 4) and _holds_text_twice(sample, count):
         if count < 4:
@@ -119,7 +130,8 @@ def recognize(sample: list[list[str]], place: str, measure: Callable[[str], floa
     roles = ROLES | {"A": "audio", "T": "text", "2": PRINTED}
     columns = tuple(roles[kind] for kind in kinds)
     named = [name for name in columns if name != "skip"]
-    if "text" not in named:
+    short_texts = kinds[:3] == list("ANT") and _repeats(values[2]) and not _repeats(values[1])
+    if "text" not in named or (short_texts and not mostly([SPEAKER_ID.fullmatch(value) for value in values[1]])):
         raise ask("which column is the text and which a speaker")
     if len(set(named)) < len(named):
         raise ask(f"what the {count} columns are")
@@ -146,7 +158,7 @@ def _kind(values: Sequence[str]) -> str:
     def are(test: Callable[[str], object]) -> bool:
         return mostly(list(map(test, filled)))
 
-    if not filled:
+    if set(filled) <= SAMPLE_RATES:
         return "-"
     if are(lambda value: value.endswith((".pt", ".npy")) and re.search("pitch|f0", value)):
         return "P"
@@ -154,9 +166,17 @@ def _kind(values: Sequence[str]) -> str:
         return "I" if all(not NUMBER.fullmatch(value) or value.isdigit() for value in filled) else "F"
     if are(SENTENCE.fullmatch) or (are(lambda value: " " in value) and len(set(filled)) > max(2, len(filled) / 2)):
         return "T"
-    if are(lambda value: "/" in value or re.fullmatch("(?i)en|de|es|fr|it|ja|jp|ko|pt|ru|zh", value)):
+    if are(
+        lambda value: "/" in value or re.fullmatch("(?i)(en|de|es|fr|it|ja|jp|ko|nl|pl|pt|ru|zh)(-[a-z]{2})?", value)
+    ):
         return "T" if are(lambda value: "/" in value) else "L"  # a path is no speaker, so this leads to a question
     return "L" if are(LOCALE.fullmatch) else "E" if are(EMOTION.fullmatch) else "N"
+
+
+def _numbers_rows(values: Sequence[str], paths: Sequence[str]) -> bool:
+    """Tell whether a column is a table's index, or the clips' own names."""
+    counts_up = len(values) > 2 and list(values[:10]) == [str(i + (values[0] == "1")) for i in range(len(values[:10]))]
+    return counts_up or all(value == os.path.basename(stem_of(path)) for value, path in zip(values, paths, strict=True))
 
 
 def _repeats(values: Sequence[str]) -> bool:

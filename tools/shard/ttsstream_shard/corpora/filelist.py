@@ -8,7 +8,7 @@ from contextlib import suppress
 from ttsstream.errors import DataError
 from ttsstream_shard.audio import header_seconds
 from ttsstream_shard.corpora import columns as reading
-from ttsstream_shard.corpora.columns import NUMBER, PRINTED, mostly
+from ttsstream_shard.corpora.columns import NUMBER, PRINTED, SENTENCE, mostly
 from ttsstream_shard.corpora.dialect import NAMES, Dialect, detect
 from ttsstream_shard.corpora.earlier_work import clips_and_tracks
 from ttsstream_shard.corpora.files import Files, locate
@@ -19,7 +19,6 @@ from ttsstream_shard.rows import Listing, Notes, Origin, Rejection, Row, Unusabl
 COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
 NO_DURATION = re.compile(r"(?i)|[-?]+|n/?a|nan|none|null|unknown|[\d:.,]+ ?(s|sec|ms)?")
 CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
-PHONEMES = re.compile(r"[ˈˌ]|^\W*(\{[^{}]+\}\W*)+$")
 
 
 class OneColumn(DataError):
@@ -36,11 +35,17 @@ class FileList:
         if not texts or not (dialect := detect(lines, texts)):
             example = printable(texts[0]) if texts else "a line over the limit"
             raise OneColumn(f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text.")
+        if dialect.separator == "|" and 5 * sum(line.endswith((",,", ";;")) for line in texts) > len(texts):
+            raise DataError(
+                f"{lines.path}: its lines end in empty cells, so a spreadsheet has split the texts at their commas or "
+                "semicolons. Use the original list, or open it with | as the separator."
+            )
         self._dialect = dialect
         records = [(number, line) for number, line in dialect.records(sample) if any(dialect.split(line))]
         self._start, self._header = _preamble(records, dialect)
-        rows = [dialect.split(line) for number, line in records if number >= self._start and not COMMENT.match(line)]
-        rows = [fields for fields in rows if fields != self._header]
+        below = [(line, dialect.split(line)) for number, line in records if number >= self._start]
+        rows = [fields for line, fields in below if not COMMENT.match(line) and fields != self._header]
+        rows = rows or [fields for _, fields in below if reading.names_audio(fields[0])]  # names may start with #
         if not rows:
             raise DataError(f"{lines.path} has no rows below its header or comments. Write one clip a line.")
 
@@ -52,9 +57,10 @@ class FileList:
         self.files: Files = locate(listed, spec, part_of.files if part_of else None)
         if not named and part_of and len(part_of.columns) == count and part_of.columns.index("audio") == at:
             named = part_of.columns  # a few held-out rows say less than the whole list
+        self._is_guessed = not named
         self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
         at = self.columns.index("text")
-        self._phonemized = mostly([PHONEMES.search(fields[at]) for fields in whole if at < len(fields)])
+        self._phonemized = reading.look_phonemized([fields[at] for fields in whole if at < len(fields)])
 
     def listing(self) -> Listing:
         spec, columns = self._labels.spec, self.columns
@@ -73,7 +79,6 @@ class FileList:
         how += f", audio in {self.files}{self._labels.describe(columns)}" + ", phonemized" * origin.phonemized
         return Listing(
             name=self._lines.path,
-            corpus=self._labels.corpus,
             reading=how,
             fingerprint=self._lines.sha256,
             rows=lambda notes: self._rows(origin, notes),
@@ -127,7 +132,11 @@ class FileList:
         values = dict(zip(columns, fields, strict=True))
         if PRINTED in values:  # many such lists give the spoken form only where it differs
             values["text"] = values["text"] or values[PRINTED]
-            if values[PRINTED] != values["text"] and _differs_in_words(values[PRINTED], values["text"]):
+            if (
+                not self._header
+                and values[PRINTED] != values["text"]
+                and _differs_in_words(values[PRINTED], values["text"])
+            ):
                 raise Unusable(
                     "malformed row",
                     f"{line!r:.200} should hold one text twice, as printed and as spoken. "
@@ -136,6 +145,8 @@ class FileList:
         for name in ("audio", "speaker"):
             if values.get(name) == "":
                 raise Unusable("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
+        if self._is_guessed and " " in (speaker := values.get("speaker", "")) and SENTENCE.fullmatch(speaker):
+            raise Unusable("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
         if not NO_DURATION.fullmatch(seconds := values.get("seconds", "")) and not NUMBER.fullmatch(seconds):
             raise Unusable("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
         return values
@@ -146,27 +157,19 @@ class FileList:
         return None
 
 
-def listed_names(lines: Lines) -> Iterator[tuple[int, list[str]]]:
-    """Yield each line's number and what in it may name a clip, for a list of names or of whole rows."""
-    for number, line in lines:
-        fields = [field.strip().strip('"') for field in re.split(r"[|\t;,]", line)]
-        if not COMMENT.match(line) and not reading.from_header(fields):
-            yield number, [line.strip(), fields[0], *filter(reading.names_audio, fields)]
-
-
 def _preamble(records: Sequence[Line], dialect: Dialect) -> tuple[int, list[str]]:
     """Return the line on which the rows start, and the header if there is one."""
     rows = [(number, dialect.split(line)) for number, line in records if not COMMENT.match(line)]
     for number, line in records[:10]:
-        if reading.from_header(fields := dialect.split(COMMENT.sub("", line, 1))):
+        if reading.from_header(fields := dialect.split(line)) and not COMMENT.match(line):
             earlier = [n for n, other in rows if n < number and any(map(reading.names_audio, other))]
             return min([*earlier, number + 1]), fields
 
     def is_row(fields: list[str]) -> bool:
-        """A title has words but no columns, and a header in another language has no path and no digit."""
+        """A title has words but no columns, and a header in another language has no path, digit or sentence."""
         if any(map(reading.names_audio, fields)) or re.fullmatch(r"[^\s=]*\d\S*", fields[0]):
             return True
-        return sum(map(bool, fields)) > 1 and not names_have_digits
+        return sum(map(bool, fields)) > 1 and (not names_have_digits or any(map(SENTENCE.fullmatch, fields[1:])))
 
     names_have_digits = mostly([re.search(r"\d", f[0]) or any(map(reading.names_audio, f)) for _, f in rows[1:]])
     return next((number for number, fields in rows[:10] if is_row(fields)), 1), []
@@ -174,5 +177,7 @@ def _preamble(records: Sequence[Line], dialect: Dialect) -> tuple[int, list[str]
 
 def _differs_in_words(printed: str, spoken: str) -> bool:
     """Spelling out numbers and abbreviations leaves most words of a text as they are."""
-    words = re.findall(r"[^\W\d]{2,}", printed.lower())
-    return len(words) > 1 and sum(word in spoken.lower() for word in words) < 0.4 * len(words)
+    printed = printed.removesuffix(".") if printed.count(" ") > 1 else printed  # other dots end abbreviations
+    words = re.findall(r"[\u3040-\u9fff]|\b[^\W\d]{2,}\b(?!\.)", re.sub(r"\b[A-Z]{2,}\b", "", printed).lower())
+    least = 2 if re.search(r"\d", printed) else 1
+    return len(words) >= least and sum(word in spoken.lower() for word in words) < 0.4 * len(words)

@@ -59,7 +59,7 @@ class Files(Clips):
         return existing(self.path(MEL_FILE.sub(r"\1wavs/\2", listed.replace("\\", "/"))), endings)
 
     def identity(self, row: Row) -> str:
-        return f"{stem_of(self.path(row.audio))} {row.offset}"
+        return f"{stem_of(self.path(row.audio))} {row.offset} {row.offset is None or row.seconds}"
 
     def stamp(self, row: Row) -> str:
         return file_stamp(self.find(row.audio))

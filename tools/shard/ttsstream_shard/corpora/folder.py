@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from ttsstream_shard.corpora.spec import Labels
 from ttsstream_shard.rows import Listing, Notes, Origin, Rejection, Row, Unusable, printable
 
 ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
+TIMED = re.compile(r"\s*[\d.]+\s+[\d.]+\s")
 
 
 def has_transcripts(folder: str) -> bool:
@@ -45,7 +47,6 @@ def folder_listing(labels: Labels) -> Listing:
 
     return Listing(
         name=spec.path,
-        corpus=labels.corpus,
         reading=f"a folder of audio with transcripts beside it{labels.describe(())}",
         fingerprint=hashlib.sha256(os.fsencode("\n".join(names))).hexdigest(),
         rows=rows,
@@ -76,10 +77,16 @@ def _transcript(folder: str, name: str, encoding: str | None) -> str:
     try:
         with Path(path).open("rb") as file:
             data = file.read(4 * MAX_LINE + 4)
-        lines = data.decode(encoding_of(data, encoding), "surrogateescape").lstrip("\ufeff").strip().splitlines()
+        is_utf8 = not data.isascii() and data.decode(errors="replace").encode() == data
+        lines = (
+            data.decode(encoding_of(data, None if is_utf8 else encoding), "surrogateescape")
+            .lstrip("\ufeff")
+            .strip()
+            .splitlines()
+        )
     except (OSError, UnicodeError) as error:
         raise Unusable("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
     check_line(text := " ".join(line.strip() for line in lines if line.strip()))
-    if len(lines) > 1 and all(line.split()[0].replace(".", "").isdigit() for line in lines if line.strip()):
+    if re.match(r"0(\.0*)?\s+[\d.]+\s", text) or (len(lines) > 1 and all(TIMED.match(line) for line in lines)):
         raise Unusable("malformed row", f"{path} holds timed labels, not a transcript. Put the text into a .txt file.")
     return text

@@ -31,7 +31,10 @@ class Lines:
                 start = file.read(4096)
         except OSError as error:
             raise SettingsError(f"Cannot read the list {path}: {error.strerror}. Give a file list's path.") from None
-        self._encoding = encoding_of(start, encoding)
+        self._encoding = encoding_of(start, None)
+        if encoding:  # the flag is for every source, and must not garble one that is UTF-8
+            fits = [printable(line) == line for _, line in self if not line.isascii()]
+            self._encoding = encoding_of(start, None if 2 * sum(fits) > len(fits) else encoding)
         if _is_binary(start, self._encoding):
             raise DataError(f"{path} is not UTF-8 text. Give a file list, saved as UTF-8 text or CSV.")
         self.sha256 = sha256_of(Path(path))

@@ -9,9 +9,9 @@ from typing import Any
 
 from ttsstream.errors import DataError
 from ttsstream.format.foreign import labels_in
-from ttsstream_shard.corpora.columns import HEADERS, mostly, parse_columns
+from ttsstream_shard.corpora.columns import HEADERS, look_phonemized, parse_columns
 from ttsstream_shard.corpora.earlier_work import clips_and_tracks
-from ttsstream_shard.corpora.filelist import COMMENT, PHONEMES
+from ttsstream_shard.corpora.filelist import COMMENT
 from ttsstream_shard.corpora.files import locate
 from ttsstream_shard.corpora.lines import Lines, check_line
 from ttsstream_shard.corpora.spec import Labels
@@ -38,7 +38,7 @@ def manifest_listing(lines: Lines, labels: Labels) -> Listing:
     files = locate([values["audio"] for values in sample], spec)
     clips, tracks = clips_and_tracks(spec, files)
     listed = {name for values in sample for name in values}
-    phonemized = mostly([PHONEMES.search(values["text"]) for values in sample])
+    phonemized = look_phonemized([values["text"] for values in sample])
     origin = Origin(
         name=lines.path,
         clips=clips,
@@ -71,7 +71,7 @@ def manifest_listing(lines: Lines, labels: Labels) -> Listing:
             yield Row(origin=origin, line=number, offset=offset, seconds=seconds, extras=extras, **fields)
 
     how = f"a NeMo manifest, audio in {files}{labels.describe(listed)}" + ", phonemized" * origin.phonemized
-    return Listing(name=lines.path, corpus=labels.corpus, reading=how, fingerprint=lines.sha256, rows=rows)
+    return Listing(name=lines.path, reading=how, fingerprint=lines.sha256, rows=rows)
 
 
 def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str, Any]]:

@@ -32,6 +32,7 @@ SHARD = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz"}
 MAX_TEXT_BYTES = 2**22
 BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
+Fields = dict[str, tuple[tarfile.TarInfo, bytes]]
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,6 @@ def shards_listing(labels: Labels, scratch: Path) -> Listing:
 
     return Listing(
         name=without_secrets(labels.spec.path),
-        corpus=labels.corpus,
         reading=f"{len(urls):,} WebDataset shards; where their JSON names none{labels.describe(())}",
         fingerprint=hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in urls))).hexdigest(),
         rows=rows,
@@ -152,7 +152,7 @@ def _labels(fields: dict[str, bytes], text_field: str | None) -> dict[str, str]:
     return values
 
 
-def _samples(file: IO[bytes], text_field: str | None) -> Iterator[dict[str, tuple[tarfile.TarInfo, bytes]]]:
+def _samples(file: IO[bytes], text_field: str | None) -> Iterator[Fields]:
     """Yield each sample's members by field, with the content of those that may hold text."""
 
     def key(member: tarfile.TarInfo) -> str:
@@ -170,7 +170,22 @@ def _samples(file: IO[bytes], text_field: str | None) -> Iterator[dict[str, tupl
                 if field in sample:
                     raise DataError(f"A shard holds {member.name} twice. Pack it again, with distinct names.")
                 sample[field] = member, content.read() if content else b""
-            yield sample
+            yield from _by_clip(sample)
         file.seek(tar.offset)
         if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile ends silently at a cut
             raise EOFError(f"it has no end mark at byte {tar.offset:,}")
+
+
+def _by_clip(sample: Fields) -> Iterator[Fields]:
+    """A key ends at the first dot, so book.1.wav and book.2.wav are one sample. Give each its own fields."""
+    starts = [field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS)]
+    if len(set(starts)) < 2:
+        yield sample
+        return
+    for start in dict.fromkeys(starts):
+        own = {field: member for field, member in sample.items() if start and field.startswith(start)}
+        yield own | {
+            field: member
+            for field, member in sample.items()
+            if "." not in field and not (start and field in AUDIO_FIELDS)
+        }

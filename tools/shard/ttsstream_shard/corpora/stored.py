@@ -17,7 +17,7 @@ from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.recipe.model import Recipe
 from ttsstream.source import Source
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpora.spec import Spec
+from ttsstream_shard.corpora.spec import Labels
 from ttsstream_shard.rows import Clips, Listing, Notes, Origin, Recording, Row
 
 PLACE = ("shard", "offset", "size", "checksum", "samples")
@@ -80,7 +80,8 @@ def place_of(entry: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(entry[name] for name in PLACE)
 
 
-def stored_listing(source: Source, spec: Spec) -> Listing:
+def stored_listing(source: Source, labels: Labels) -> Listing:
+    spec = labels.spec
     origin = Origin(name=source.store.url, clips=StoredClips(source.store, source.manifest.recipe))
     given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
     given |= {"split": spec.split} if spec.split != "train" else {}
@@ -88,9 +89,10 @@ def stored_listing(source: Source, spec: Spec) -> Listing:
     def rows(notes: Notes) -> Iterator[Row]:
         for entry in entries_of(contents_of(source)):
             kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)}
-            yield Row(origin=origin, line=entry["idx"] + 1, place=place_of(entry), **kept | given)
+            kept |= given
+            if "{" in kept["speaker"] and spec.speaker:
+                kept["speaker"] = labels.of(entry["audio"], entry)["speaker"]
+            yield Row(origin=origin, line=entry["idx"] + 1, place=place_of(entry), **kept)
 
-    version, corpus = source.manifest.version, next(iter(source.manifest.tables.corpora))
-    return Listing(
-        name=source.store.url, corpus=corpus, reading=f"a dataset, version {version}", fingerprint=version, rows=rows
-    )
+    version = source.manifest.version
+    return Listing(name=source.store.url, reading=f"a dataset, version {version}", fingerprint=version, rows=rows)
