@@ -4,14 +4,18 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-forge --prefix
 WEED := .tools/seaweedfs/bin/weed
+PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint bench s3-server cluster-tools
+.PHONY: demo test test-all lint bench s3-server cluster-tools
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
 
 test: .venv/.development s3-server cluster-tools
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/.development s3-server cluster-tools
+	$(PYTEST)
 
 lint: .venv/.development
 	$(BIN)/ruff check .

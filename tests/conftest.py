@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -34,6 +35,10 @@ def pytest_configure():
     )
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # the tests' processes share the cores
     torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all of torch and Lightning
 
 
 @dataclass

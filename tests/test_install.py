@@ -58,6 +58,7 @@ def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(site, 
     assert "[3, 80]" in call(sys.executable, "-c", LOAD, **options)
 
 
+@pytest.mark.slow
 def test_the_images_entrypoint_finds_every_kernel_compiled(site, options, few_clips, tmp_path):
     """The Dockerfile's last steps, and a container's first."""
     image = shutil.copytree(ROOT / "k8s/image", tmp_path / "image")

@@ -341,6 +341,7 @@ def test_workers_get_other_seeds_on_each_rank_and_in_each_epoch(corpus):
     assert len({seed for loader in loaders * 2 for seed in loader}) == 4
 
 
+@pytest.mark.slow
 def test_leaving_a_loop_early_ends_spawned_workers_cleanly(ljspeech, capfd):
     data = TTSDataset(ljspeech.url, batch_size=32, sampling=Sampling(steps_per_epoch=50))
 

@@ -83,6 +83,7 @@ def test_a_large_dataset_is_read_in_runs_and_still_exactly_once():
     assert len(index) / sum(len(ranges_of(batch)) for batch in batches) > 5
 
 
+@pytest.mark.slow
 def test_an_epoch_survives_hundreds_of_changes_of_batch_size():
     generator = np.random.default_rng(0)
     index, position, seen = made_up_index(generator.uniform(1, 10, 3000)), Position(), []

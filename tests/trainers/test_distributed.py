@@ -7,6 +7,8 @@ import subprocess
 import sys
 from collections import defaultdict
 
+import pytest
+
 from tests.helpers import ROOT, Cluster
 
 JOB = ["-m", "tests.trainers.jobs"]
@@ -46,6 +48,7 @@ def test_a_killed_torchrun_job_resumes_on_another_world_size(one_shard, tmp_path
     assert logged(tmp_path, "first")[:7] + logged(tmp_path, "second") == unbroken(one_shard, 12)
 
 
+@pytest.mark.slow
 def test_accelerate_resumes_an_unprepared_loader_on_another_world_size(corpus, tmp_path):
     for done in (
         launch(2, "accelerate", corpus.url, tmp_path, 8, 1, 5),
@@ -56,6 +59,7 @@ def test_accelerate_resumes_an_unprepared_loader_on_another_world_size(corpus, t
     assert logged(tmp_path, "first") + logged(tmp_path, "second") == unbroken(corpus, 16)
 
 
+@pytest.mark.slow
 def test_lightning_resumes_on_another_world_size_with_a_loader_built_before_its_ranks(corpus, tmp_path):
     for done in (
         launch(1, "lightning", corpus.url, tmp_path, 16, 1, 5),
