@@ -136,6 +136,7 @@ def main(corpus: Path, quick: bool) -> None:
         print(f"Skipped: {corpus} has no metadata.csv. Give LJSpeech's folder as the argument.")
         return
     copies, rounds, epochs = (4, 1, 20) if quick else (COPIES, ROUNDS, EPOCHS)
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # the server is on loopback, and so must every request be
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as work, served(Path(store)) as bucket:
         upload(corpus, copies, Path(work), bucket)

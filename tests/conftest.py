@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,7 @@ def pytest_configure():
         TTSSTREAM_RETRY_SECONDS="60",  # the pauses between tries shrink with it
     )
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # the tests' processes share the cores
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     torch.set_num_threads(1)
 
 

@@ -169,6 +169,20 @@ def test_an_update_needs_the_datasets_own_columns(tmp_path):
     assert "'style:text'" in convert(source, out=tmp_path / "out", flags="--update", code=2).stderr
 
 
+def test_the_rows_of_a_lost_shard_can_be_removed(home):
+    url = home / "out"
+    keys = {entry["key"] for entry in catalog(url)}
+    shard = next(path for path in url.glob("shards/*") if f"{catalog(url)[0]['key']}.".encode() in path.read_bytes())
+    lost = {key for key in keys if f"{key}.".encode() in shard.read_bytes()}
+    shard.unlink()
+    (home / "remove.txt").write_text("\n".join(lost))
+
+    convert(out=url, flags=f"--update --remove {home / 'remove.txt'}")
+
+    assert loaded(url).keys() == keys - lost
+    call(app, "verify", url)
+
+
 def test_a_bad_replacement_leaves_the_old_row(home):
     old, rows = catalog(home / "out"), rows_of(home)
     (home / rows[0][0]).write_text("damaged")

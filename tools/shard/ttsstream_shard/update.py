@@ -7,7 +7,7 @@ from functools import cache
 
 import pyarrow as pa
 
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import DataError, MissingFileError, SettingsError, some
 from ttsstream.format.columns import LABELS
 from ttsstream.source import Source
 from ttsstream_shard.corpora.files import stem_of
@@ -96,7 +96,10 @@ def _inherit_labels(rows: list[Row], contents: pa.Table) -> None:
 
 
 def _check_own_columns(rows: list[Row], contents: pa.Table, stored: StoredClips) -> None:
-    sample = stored.sample(place_of(next(entries_of(contents[:1]))))
+    try:
+        sample = stored.sample(place_of(next(entries_of(contents[:1]))))
+    except (DataError, MissingFileError):  # the update may be what takes a damaged row out
+        return
     columns = {f"{name}:text" for name in sample.details.get("extras", ())} | {f"{name}:npy" for name in sample.arrays}
     for origin in {row.origin for row in rows}:
         if not isinstance(origin.clips, StoredClips) and set(origin.extras) != columns:
