@@ -40,6 +40,7 @@ class Featurizer:
     frontend: Frontend
     seed: int = 0
     user: NoUserCode = field(default_factory=NoUserCode)
+    keeps_audio: bool = True  # holding a batch's waveforms costs page faults, so only where they are wanted
 
     def __call__(self, sample: Sample, idx: int, sweep: int) -> Utterance:
         """Every random draw depends on the seed, the sweep through the data and `idx` alone."""
@@ -79,7 +80,7 @@ class Featurizer:
                 "speaker_energy_std": figures.energy_std,
             },
             tokens=tokens,
-            audio=audio,
+            audio=audio if self.keeps_audio else np.empty(0, np.float32),
             contours=self._contours(pitch, mel, voice),
             mel=self.user.hooked("mel", mel, sample.key, keys("mel hook")),
             prior=alignment_prior(mel.shape[1], len(tokens), recipe.prior),

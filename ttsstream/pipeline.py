@@ -40,7 +40,7 @@ class Pipeline:
     def run(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[Any, Counter[str]], None, None]:
         """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
         source, skips_left = self.source, self.source.store.storage.max_skips
-        featurize = Featurizer(self.frontend, self.plan.options.seed, self.user)
+        featurize = Featurizer(self.frontend, self.plan.options.seed, self.user, self.layout.has_audio)
         with closing(read_ahead(source.store, source.manifest, planned, attrgetter("records"))) as fetched:
             for batch, (parts, counts) in fetched:
                 records = batch.records

@@ -56,6 +56,10 @@ class Layout:
         if self.name not in LAYOUTS:
             raise SettingsError(f"layout is {self.name!r}. {suggest(str(self.name), LAYOUTS)}")
 
+    @property
+    def has_audio(self) -> bool:
+        return self.name == "nemo" or self.recipe.batch.audio
+
     def collate(self, utterances: Sequence[Utterance], valid: Sequence[bool], frames: int, tokens: int) -> Any:
         """Sort by token count, longest first, and pad to these lengths."""
         order = sorted(range(len(utterances)), key=lambda i: -len(utterances[i].tokens))
@@ -68,7 +72,7 @@ class Layout:
 
     def _samples(self, rows: Sequence[Utterance], frames: int) -> int | None:
         """The audio's padded length gives `frames` frames too, for models that make their own mel from it."""
-        if self.name != "nemo" and not self.recipe.batch.audio:
+        if not self.has_audio:
             return None
         longest = max(len(row.audio) for row in rows)
         return longest if self.recipe.frames(longest) == frames else frames * self.recipe.mel.hop_length - 1

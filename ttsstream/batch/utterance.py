@@ -19,7 +19,7 @@ class Utterance:
     accent_id: int
     statistics: dict[str, float]  # the speaker's, under the batch's names
     tokens: NDArray[np.int64]  # [P]
-    audio: NDArray[np.float32]  # [samples]
+    audio: NDArray[np.float32]  # [samples]; empty if the batch has no place for it
     mel: NDArray[np.float32]  # [n_mels, T]
     contours: dict[str, NDArray[np.float32]]  # each [T], under the batch's names
     prior: NDArray[np.float32] | None  # [T, P]
