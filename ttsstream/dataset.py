@@ -18,7 +18,7 @@ from ttsstream.front.build import check_compatible, inherited_settings
 from ttsstream.front.frontend import Frontend
 from ttsstream.pipeline import POLICIES, Pipeline
 from ttsstream.plan.epochs import Plan
-from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, whole_number
+from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
 from ttsstream.recipe.load import dotted, overridden
 from ttsstream.sharing import Noticeboard, Shared, release_freed_memory, settle_worker
@@ -84,7 +84,7 @@ class TTSDataset(IterableDataset[Any]):
             accumulation=accumulation,
             world_size=world_size,
             seed=seed,
-            shuffle=split == "train" if shuffle is None else bool(shuffle),
+            shuffle=is_shuffled(split, shuffle),
             drop_last=bool(drop_last),
             sampling=sampling or Sampling(),
             shapes=shapes or Shapes(),

@@ -45,7 +45,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show an epoch's steps, padding, buckets and reads, or the utterances of one step."""
-    from ttsstream.plan.options import PlanOptions, Sampling, Shapes
+    from ttsstream.plan.options import PlanOptions, Sampling, Shapes, is_shuffled
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
 
@@ -56,7 +56,7 @@ def plan(
         accumulation=accumulation,
         world_size=world_size,
         seed=seed,
-        shuffle=split == "train" if shuffle is None else shuffle,
+        shuffle=is_shuffled(split, shuffle),
         drop_last=drop_last,
         sampling=take_group(Sampling, overrides),
         shapes=take_group(Shapes, overrides),

@@ -49,7 +49,7 @@ def show(
     """
     import_extra("matplotlib", "plot", "ttsstream show")
     from ttsstream.featurize import Featurizer
-    from ttsstream.plan.options import PlanOptions, Sampling, Shapes
+    from ttsstream.plan.options import PlanOptions, Sampling, Shapes, is_shuffled
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import overridden, parse_assignments
 
@@ -70,7 +70,7 @@ def show(
             accumulation=accumulation,
             world_size=world_size,
             seed=seed,
-            shuffle=split == "train" if shuffle is None else shuffle,
+            shuffle=is_shuffled(split, shuffle),
             drop_last=drop_last,
             **groups,
         )

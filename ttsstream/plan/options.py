@@ -22,6 +22,11 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = LARGEST) -> 
     return operator.index(value)
 
 
+def is_shuffled(split: str, shuffle: bool | None) -> bool:
+    """Only the train split is, unless the user says otherwise."""
+    return split == "train" if shuffle is None else bool(shuffle)
+
+
 def _check_whole_numbers(options: object, *required: str, **optional_up_to: int) -> None:
     """Make the named fields of a frozen dataclass plain ints. An optional one may be None."""
     given = {name: most for name, most in optional_up_to.items() if getattr(options, name) is not None}

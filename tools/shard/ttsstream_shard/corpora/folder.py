@@ -17,18 +17,14 @@ ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
 TIMED = re.compile(r"\s*[\d.]+\s+[\d.]+\s")
 
 
-def has_transcripts(folder: str) -> bool:
-    return any(_transcript_file(folder, name) for name in _audio_files(folder))
-
-
 def folder_listing(labels: Labels) -> Listing:
     spec, folder = labels.spec, os.path.abspath(labels.spec.path)
-    if not has_transcripts(folder):
+    names = sorted(_audio_files(folder))
+    if not any(_transcript_file(folder, name) for name in names):
         raise DataError(
             f"{spec.path} holds no audio with a .txt or .lab file of the same name beside it, and no dataset. "
             "Give the path of its file list."
         )
-    names = sorted(_audio_files(folder))
     clips, tracks = clips_and_tracks(spec, Files(folder))
     origin = Origin(
         name=spec.path, clips=clips, tracks=tracks, phonemized=bool(spec.phonemized), assumed=labels.assumed(())
