@@ -7,6 +7,7 @@ from ttsstream.errors import DataError, SettingsError, StateError, StorageError,
 
 if TYPE_CHECKING:
     from ttsstream.dataset import TTSDataset
+    from ttsstream.device_features import DeviceFeatures
     from ttsstream.front.frontend import Frontend
     from ttsstream.loader import TTSLoader
     from ttsstream.plan.options import Sampling, Shapes
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DataError",
+    "DeviceFeatures",
     "Frontend",
     "Hooks",
     "PromptDataset",
@@ -34,6 +36,7 @@ __all__ = [
 
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
+    "DeviceFeatures": "device_features",
     "Frontend": "front.frontend",
     "Hooks": "user_code",
     "PromptDataset": "prompts",

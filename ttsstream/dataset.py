@@ -16,7 +16,7 @@ from ttsstream.errors import MissingFileError, SettingsError, StateError, sugges
 from ttsstream.features.augment import praat
 from ttsstream.front.build import check_compatible, inherited_settings
 from ttsstream.front.frontend import Frontend
-from ttsstream.pipeline import POLICIES, Pipeline
+from ttsstream.pipeline import PLACES, POLICIES, Pipeline
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
@@ -63,6 +63,7 @@ class TTSDataset(IterableDataset[Any]):
         frontend: Frontend | None = None,
         tokenizer: Tokenizer | None = None,
         hooks: Hooks | None = None,
+        features: str = "host",
         on_error: str = "raise",
         sampling: Sampling | None = None,
         shapes: Shapes | None = None,
@@ -74,8 +75,14 @@ class TTSDataset(IterableDataset[Any]):
                 raise SettingsError(
                     f"{kind.__name__.lower()} is a {type(group).__name__}. Give a {kind.__name__}(...)."
                 )
-        if on_error not in POLICIES:
-            raise SettingsError(f"on_error is {on_error!r}. {suggest(str(on_error), POLICIES)}")
+        for name, value, choices in ("features", features, PLACES), ("on_error", on_error, POLICIES):
+            if value not in choices:
+                raise SettingsError(f"{name} is {value!r}. {suggest(str(value), choices)}")
+        if features == "device" and hooks and hooks.mel is not None:
+            raise SettingsError(
+                'Hooks.mel runs in the loader, which makes no mel under features="device". '
+                'Change the mel that DeviceFeatures returns, or use features="host".'
+            )
         self._given = rank, world_size
         self._rank, world_size = _rank_and_world_size(rank, world_size)
         options = PlanOptions(
@@ -90,7 +97,7 @@ class TTSDataset(IterableDataset[Any]):
             shapes=shapes or Shapes(),
         )
         self._split, self._overrides, self._user = split, dotted(overrides or {}), UserCode(tokenizer, hooks)
-        self._layout, self._earlier, self._on_error = layout, frontend, on_error
+        self._layout, self._earlier, self._on_error, self._features = layout, frontend, on_error, features
         self._pinned = version is not None
         self._shared = Shared(self._open(Source.open(Store(url, storage), version), options))
         self._position = Position()
@@ -161,14 +168,14 @@ class TTSDataset(IterableDataset[Any]):
     @property
     def _pipeline(self) -> Pipeline:
         plan, opened = self._plan, self._shared.value
-        return Pipeline(opened.source, opened.frontend, plan, self._user, opened.layout, self._on_error)
+        return Pipeline(opened.source, opened.frontend, plan, self._user, opened.layout, self._on_error, self._features)
 
     def _open(self, source: Source, options: PlanOptions) -> _Opened:
         if self._earlier:
             check_compatible(self._earlier, overridden(source.manifest.recipe, self._overrides))
         selection = source.select(self._split, inherited_settings(self._earlier) | self._overrides)
         recipe, shapes = selection.recipe, options.shapes
-        layout = Layout(self._layout, recipe, self._user.pad)
+        layout = Layout(self._layout, recipe, self._user.pad, bool(shapes.max_shapes or shapes.frame_multiple > 1))
         if recipe.augment.changes:
             praat()  # a missing extra shows now, not in a worker
         own_tokens = self._user.tokenizer is not None

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.batch.utterance import Utterance
+from ttsstream.batch.utterance import Utterance, Values
 from ttsstream.features.augment import change_speaker, draw_change
 from ttsstream.features.contours import energy, scaled_f0
 from ttsstream.features.mel import log_mel
-from ttsstream.features.prior import alignment_prior
-from ttsstream.features.waveform import Waveform, levelled, pitch_of, to_float
+from ttsstream.features.prior import alignment_prior, coarse_size, kept_size
+from ttsstream.features.waveform import Waveform, level_gain, levelled, pitch_of, to_float
 from ttsstream.format.sample import Sample
 from ttsstream.front.frontend import Frontend
 from ttsstream.plan.hashing import key_of
@@ -26,7 +26,7 @@ Keys = Callable[[str], int]  # the key of a random draw, by its purpose
 class NoUserCode:
     """What the featurizer asks of the user's tokenizer and hooks, when there are none."""
 
-    track_f0 = False
+    changes_audio = track_f0 = False
 
     def tokens(self, text: str, language: str, phonemized: bool, name: str, key: int) -> NDArray[np.int64] | None:
         return None
@@ -37,28 +37,26 @@ class NoUserCode:
 
 @dataclass(frozen=True)
 class Featurizer:
+    """Every random draw depends on the seed, the sweep through the data and `idx` alone."""
+
     frontend: Frontend
     seed: int = 0
     user: NoUserCode = field(default_factory=NoUserCode)
-    keeps_audio: bool = True  # holding a batch's waveforms costs page faults, so only where they are wanted
+    with_audio: bool = True
 
-    def __call__(self, sample: Sample, idx: int, sweep: int) -> Utterance:
-        """Every random draw depends on the seed, the sweep through the data and `idx` alone."""
-
-        def keys(purpose: str) -> int:
-            return key_of(purpose, self.seed, sweep, idx)
-
+    def prepare(self, sample: Sample, idx: int, sweep: int) -> Utterance:
+        """Do what only the host can do: the text, the ids, and any change to the audio."""
         frontend, recipe, details = self.frontend, self.frontend.recipe, sample.details
+        keys = self._keys(sweep, idx)
         tokens = self._tokens(sample, keys)
-        original = levelled(to_float(sample.audio), recipe.audio)
-        augmented, copy = self._augmented(sample, original, len(tokens), keys)
-        audio = self.user.hooked("audio", augmented, sample.key, keys("audio hook"))
-        changed = copy or self.user.track_f0 or len(audio) != len(original)
-        pitch = pitch_of(audio, recipe) if changed and self._needs_pitch else sample.pitch
-        mel = log_mel(audio, recipe.audio.sample_rate, recipe.mel)
-        if recipe.mel.noise:
-            generator = np.random.default_rng(keys("noise"))
-            mel += np.float32(recipe.mel.noise) * generator.standard_normal(mel.shape, np.float32)
+        audio: NDArray[Any] = sample.audio
+        pitch, gain = sample.pitch, level_gain(audio, recipe.audio)
+        copy: int | None = 0
+        if recipe.augment.changes or self.user.changes_audio:
+            augmented, copy = self._augmented(sample, levelled(to_float(audio), recipe.audio), len(tokens), keys)
+            audio, gain = self.user.hooked("audio", augmented, sample.key, keys("audio hook")), 1.0
+            if (copy or self.user.track_f0 or len(audio) != len(sample.audio)) and self._needs_pitch:
+                pitch = pitch_of(audio, recipe)
 
         voice = frontend._voice(details["speaker"], details.get("emotion", "neutral"))
         figures = frontend._figures(voice)
@@ -67,10 +65,12 @@ class Featurizer:
         return Utterance(
             key=sample.key,
             idx=idx,
+            sweep=sweep,
             audiopath=details["audio"],
             text_raw=sample.text,
             language=details["language"],
             corpus=details.get("corpus", ""),
+            voice=voice,
             speaker_id=speaker_id + (copy or 0) * frontend._saved.speaker_stride,
             accent_id=frontend._accent_id(details["language"]) if frontend.accent_ids else 0,
             statistics={
@@ -80,13 +80,46 @@ class Featurizer:
                 "speaker_energy_std": figures.energy_std,
             },
             tokens=tokens,
-            audio=audio if self.keeps_audio else np.empty(0, np.float32),
-            contours=self._contours(pitch, mel, voice),
-            mel=self.user.hooked("mel", mel, sample.key, keys("mel hook")),
-            prior=alignment_prior(mel.shape[1], len(tokens), recipe.prior),
+            audio=audio,
+            gain=gain,
+            frames=recipe.frames(len(audio)),
+            pitch=pitch,
             extras=details.get("extras", {}) | sample.arrays,
             augmentation_failed=copy is None,
         )
+
+    def features(self, row: Utterance) -> Values:
+        """Return the mel, the contours, the prior and the audio, as far as the batch has them."""
+        recipe, keys = self.frontend.recipe, self._keys(row.sweep, row.idx)
+        mel = log_mel(row.audio, recipe.audio.sample_rate, recipe.mel, row.gain)
+        if recipe.mel.noise:
+            generator = np.random.default_rng(keys("noise"))
+            mel += np.float32(recipe.mel.noise) * generator.standard_normal(mel.shape, np.float32)
+        values = self._contours(row.pitch, mel, row.voice)
+        values["mel"] = self.user.hooked("mel", mel, row.key, keys("mel hook"))
+        if (prior := alignment_prior(row.frames, len(row.tokens), recipe.prior)) is not None:
+            values["attn_prior"] = prior
+        if self.with_audio:
+            values |= {"audio": row.waveform()[None], "audio_lengths": len(row.audio)}
+        return values
+
+    def ingredients(self, row: Utterance) -> Values:
+        """Return what DeviceFeatures makes the same features from. No column of a user's starts with _."""
+        recipe, size = self.frontend.recipe, (row.frames, len(row.tokens))
+        values: Values = {"audio": row.audio, "audio_lengths": len(row.audio), "_gain": row.gain}
+        if self._needs_pitch:
+            values["_pitch"] = row.pitch
+            values["_f0_mean"], values["_f0_std"] = self.frontend.f0_scaling(row.voice)
+        if recipe.prior.kind in ("radmmm", "fastpitch"):
+            values["_coarse_frames"], values["_coarse_tokens"] = coarse_size(*size)
+        if recipe.prior.kind == "fastpitch":
+            values["_kept_frames"], values["_kept_tokens"] = kept_size(*size)
+        if recipe.mel.noise:
+            values["_noise"] = self._keys(row.sweep, row.idx)("noise"), row.frames, recipe.mel.noise  # for the host
+        return values
+
+    def _keys(self, sweep: int, idx: int) -> Keys:
+        return lambda purpose: key_of(purpose, self.seed, sweep, idx)
 
     @property
     def _needs_pitch(self) -> bool:
@@ -120,7 +153,7 @@ class Featurizer:
             return audio, None
         return changed, number
 
-    def _contours(self, pitch: NDArray[np.float32], mel: NDArray[np.float32], voice: str) -> dict[str, Any]:
+    def _contours(self, pitch: NDArray[np.float32], mel: NDArray[np.float32], voice: str) -> Values:
         frontend, recipe, (hertz, p_voiced) = self.frontend, self.frontend.recipe, pitch
         contours = {}
         if recipe.f0.scale != "none":

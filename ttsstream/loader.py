@@ -3,7 +3,8 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
@@ -12,11 +13,15 @@ from torch.utils.data import DataLoader
 
 from ttsstream.batch.counts import summary, with_counts
 from ttsstream.batch.layouts import plain
+from ttsstream.batch.transfer import copied_ahead, streams_of
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position, decode_state
+from ttsstream.storage.threads import in_background
+
+BACKGROUND_BATCHES = 2
 
 
 class _Progress:
@@ -92,12 +97,20 @@ def _warn(message: str) -> None:
 class TTSLoader(DataLoader[Any]):
     """A DataLoader over a TTSDataset that moves from epoch to epoch by itself, and resumes on any layout.
 
-    It takes DataLoader's keyword arguments, except those that choose or order the batches.
+    It takes DataLoader's keyword arguments, except those that choose or order the batches. With a `device`, batches
+    arrive there: each is pinned, and copied while the one before it trains.
     """
 
     dataset: TTSDataset
 
-    def __init__(self, dataset: TTSDataset, *, num_workers: int = 0, **options: Any) -> None:
+    def __init__(
+        self,
+        dataset: TTSDataset,
+        *,
+        num_workers: int = 0,
+        device: torch.device | str | int | None = None,
+        **options: Any,
+    ) -> None:
         if not isinstance(dataset, TTSDataset):
             raise SettingsError(f"TTSLoader needs a TTSDataset, not {dataset!r:.80}. Pass TTSDataset(url, ...).")
         for name in ("batch_size", "shuffle", "drop_last", "batch_sampler"):
@@ -105,6 +118,8 @@ class TTSLoader(DataLoader[Any]):
                 raise SettingsError(f"TTSLoader takes no {name}: the TTSDataset plans the batches. Set it up there.")
         if not options.get("in_order", True):
             raise SettingsError("TTSLoader counts batches in their planned order. Leave in_order=False out.")
+        self._device = None if device is None else _usable(device)
+        options.setdefault("pin_memory", bool(self._device and streams_of(self._device)))
         options["collate_fn"] = options.get("collate_fn") or plain
         # With a generator of its own, starting an iteration does not draw from the trainer's.
         self._own_generator = torch.Generator()
@@ -175,13 +190,38 @@ class TTSLoader(DataLoader[Any]):
         finally:
             self.collate_fn = own
         try:
-            for batch, counts in batches:
-                self._totals.update(counts)
-                self._wait_seconds += time.perf_counter() - asked
-                yield batch
-                asked = time.perf_counter()
+            with ExitStack() as stack:
+                for batch, counts in self._prefetched(batches, stack):
+                    self._totals.update(counts)
+                    self._wait_seconds += time.perf_counter() - asked
+                    yield batch
+                    asked = time.perf_counter()
         except (Exception, KeyboardInterrupt):
             # The traceback would keep the workers alive, and persistent ones may be dead or out of step.
             getattr(batches, "_shutdown_workers", lambda: None)()
             self._iterator = None
             raise
+
+    def _prefetched(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
+        data, device = self.dataset, self._device
+        # A tokenizer or hook runs under seeded global generators, which the trainer would be drawing from meanwhile.
+        if data._features == "device" and not self.num_workers and not data._user.seeds_generators:
+            batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, _joining(device))))
+        return stack.enter_context(closing(copied_ahead(batches, device))) if device else batches
+
+
+def _usable(device: torch.device | str | int) -> torch.device:
+    try:
+        named = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise SettingsError(f'device is {device!r}, which torch does not know. Give one such as "cuda:0".') from None
+    if streams_of(named) and not streams_of(named).is_available():
+        raise SettingsError(f"device is {device!r}, but torch finds no such device here. Check the driver and torch.")
+    return named
+
+
+def _joining(device: torch.device | None) -> Callable[[], object]:
+    """Return what makes a new thread pin memory for this device, and not for the first one."""
+    if device is None or not (backend := streams_of(device)):
+        return lambda: None
+    return partial(backend.set_device, backend.current_device() if device.index is None else device.index)

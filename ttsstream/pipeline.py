@@ -25,6 +25,7 @@ from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.user_code import UserCode
 
 POLICIES = ("raise", "skip")
+PLACES = ("host", "device")  # where the features are made
 STAND_IN_TRIES = 32
 
 
@@ -36,11 +37,12 @@ class Pipeline:
     user: UserCode
     layout: Layout
     on_error: str
+    features: str
 
     def run(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[Any, Counter[str]], None, None]:
         """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
         source, skips_left = self.source, self.source.store.storage.max_skips
-        featurize = Featurizer(self.frontend, self.plan.options.seed, self.user, self.layout.has_audio)
+        featurizer = Featurizer(self.frontend, self.plan.options.seed, self.user, self.layout.has_audio)
         with closing(read_ahead(source.store, source.manifest, planned, attrgetter("records"))) as fetched:
             for batch, (parts, counts) in fetched:
                 records = batch.records
@@ -56,20 +58,26 @@ class Pipeline:
                 ]
                 rows = rows or [self._stand_in(batch, counts)]
                 with self.user.generators_kept():
-                    utterances = [featurize(sample, idx, batch.sweep) for sample, idx in rows]
-                yield self._collate(batch, utterances, batch.valid - counts["skips"], counts), counts
+                    utterances = [featurizer.prepare(sample, idx, batch.sweep) for sample, idx in rows]
+                    made = self._collate(batch, utterances, featurizer, counts)
+                yield made, counts
 
-    def _collate(self, batch: PlannedBatch, utterances: list[Utterance], valid: int, counts: Counter[str]) -> Any:
+    def _collate(
+        self, batch: PlannedBatch, utterances: list[Utterance], featurizer: Featurizer, counts: Counter[str]
+    ) -> Any:
         rows = list(islice(cycle(utterances), batch.shape.utterances)) if batch.shape else utterances
         frames, tokens = self._padded_lengths(batch, rows)
+        valid = batch.valid - counts["skips"]
         counts.update(
             batches=1,
             utterances=valid,
-            frames=sum(row.mel.shape[1] for row in rows[:valid]),
+            frames=sum(row.frames for row in rows[:valid]),
             padded_frames=len(rows) * frames,
             failed_augmentations=sum(row.augmentation_failed for row in rows[:valid]),
         )
-        return self.layout.collate(rows, [i < valid for i in range(len(rows))], frames, tokens)
+        values_of = featurizer.features if self.features == "host" else featurizer.ingredients
+        packed = self.layout.pack(rows, values_of, [i < valid for i in range(len(rows))], frames, tokens)
+        return self.layout.arrange(packed) if self.features == "host" else packed
 
     def _skip_or_raise(self, batch: PlannedBatch, damage: dict[int, Damage], skips_left: int) -> int:
         """Return how many of the bad rows were meant to be trained on. A lost filler is no loss."""
@@ -108,8 +116,8 @@ class Pipeline:
 
     def _padded_lengths(self, batch: PlannedBatch, utterances: list[Utterance]) -> tuple[int, int]:
         shapes, wordiest = self.plan.options.shapes, max(utterances, key=lambda utterance: len(utterance.tokens))
-        longest = max(utterances, key=lambda utterance: utterance.mel.shape[1])
-        frames = round_up(longest.mel.shape[1], shapes.frame_multiple)
+        longest = max(utterances, key=lambda utterance: utterance.frames)
+        frames = round_up(longest.frames, shapes.frame_multiple)
         room = batch.shape.frames if batch.shape else (self.plan.options.max_frames or 2**62) // len(utterances)
         if frames > room:
             raise SettingsError(

@@ -44,8 +44,8 @@ class Stages:
         if isinstance(config, Frontend) and overrides:
             raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
         self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
-        self._featurizer = Featurizer(self.frontend, seed, self._user)
         self._layout = Layout(layout, self.frontend.recipe, self._user.pad)
+        self._featurizer = Featurizer(self.frontend, seed, self._user, self._layout.has_audio)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that random draws depend on. It reaches workers that start afterwards."""
@@ -60,15 +60,18 @@ class Stages:
             cause = getattr(error, "error_string", error)
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: {cause}.") from None
         with self._user.generators_kept():
-            utterance = self._featurizer(stored, stored.details["idx"], self._epoch)
-        if len(utterance.tokens) > utterance.mel.shape[1]:
+            utterance = self._featurizer.prepare(stored, stored.details["idx"], self._epoch)
+            features = self._featurizer.features(utterance)
+        if len(utterance.tokens) > utterance.frames:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
-        return {"__key__": key, "frames": utterance.mel.shape[1], "utterance": utterance}
+        return {"__key__": key, "frames": utterance.frames, "utterance": utterance, "features": features}
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
         rows: list[Utterance] = [item["utterance"] for item in items]
-        frames, tokens = max(row.mel.shape[1] for row in rows), max(len(row.tokens) for row in rows)
-        return plain(self._layout.collate(rows, [True] * len(rows), frames, tokens))
+        frames, tokens = max(row.frames for row in rows), max(len(row.tokens) for row in rows)
+        features = {id(item["utterance"]): item["features"] for item in items}
+        packed = self._layout.pack(rows, lambda row: features[id(row)], [True] * len(rows), frames, tokens)
+        return plain(self._layout.arrange(packed))
 
     def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample:
         frontend, recipe = self.frontend, self.frontend.recipe

@@ -43,12 +43,14 @@ class UserCode(NoUserCode):
             )
         self.tokenizer, self._hooks = tokenizer, hooks or Hooks()
         self.track_f0 = self._hooks.track_f0
+        self.changes_audio = self._hooks.audio is not None or self.track_f0
+        self.seeds_generators = tokenizer is not None or self._hooks != Hooks()
         self.pad = pad if isinstance(pad := getattr(tokenizer, "pad", 0), int) else 0
 
     @contextmanager
     def generators_kept(self) -> Iterator[None]:
         """Without workers, the trainer's own draws must not notice the seeding."""
-        if self.tokenizer is None and self._hooks == Hooks():
+        if not self.seeds_generators:
             yield
             return
         python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()

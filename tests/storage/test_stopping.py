@@ -54,14 +54,15 @@ def test_read_ahead_is_bounded(web):
     assert web.bytes_sent - before < 1.4 * 10**6
 
 
-@pytest.mark.parametrize("fault", ["stall", "error"])
-def test_a_break_ends_the_requests_that_are_stuck(web, fault):
+@pytest.mark.parametrize(("fault", "features"), [("stall", "host"), ("error", "host"), ("stall", "device")])
+def test_a_break_ends_the_requests_that_are_stuck(web, fault, features):
     def spare_the_first_batch(request):
         return None if (request.path, request.headers["Range"]) in needed else fault
 
     [_] = TTSDataset(web.endpoint, batch_size=4, sampling=Sampling(steps_per_epoch=1))
     needed = {(request.path, request.headers["Range"]) for request in web.requests}
-    loader = TTSLoader(TTSDataset(web.endpoint, batch_size=4, storage=Storage(read_ahead_bytes=10**6, **PATIENT)))
+    storage = Storage(read_ahead_bytes=10**6, **PATIENT)
+    loader = TTSLoader(TTSDataset(web.endpoint, batch_size=4, features=features, storage=storage))
     before, web.choose = holdings(), spare_the_first_batch
 
     for _ in loader:

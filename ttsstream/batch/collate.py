@@ -1,60 +1,75 @@
 """Pads utterances into RAD-MMM's batch, from which the other layouts are taken."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch.utils.data import get_worker_info
 
-from ttsstream.batch.utterance import Utterance
+from ttsstream.batch.utterance import Utterance, Values
 from ttsstream.errors import DataError
 from ttsstream.plan.sizing import round_up
 
-OPTIONAL = ("attn_prior", "f0", "voiced_mask", "p_voiced", "energy_avg")  # None when the recipe turns them off
+Form = tuple[np.dtype[Any], tuple[int, ...]]
+NUMBER_TYPES = {int: np.int64, float: np.float32}
 EXTRA_TYPES = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float32}
 
 
-def pad(rows: Sequence[Utterance], frames: int, tokens: int, samples: int | None) -> dict[str, Any]:
-    """Pad with zeros on the right. The audio is left out unless `samples` gives its length."""
-    first = rows[0]
-    integers = {
-        "input_lengths": [len(row.tokens) for row in rows],
-        "output_lengths": [row.mel.shape[1] for row in rows],
-        "speaker_ids": [row.speaker_id for row in rows],
-        "accent_ids": [row.accent_id for row in rows],
-        "idx": [row.idx for row in rows],
-    }
-    float_shapes: dict[str, tuple[int, ...]] = {"mel": (len(first.mel), frames)}
-    float_shapes |= dict.fromkeys(first.contours, (frames,)) | dict.fromkeys(first.statistics, ())
-    if first.prior is not None:
-        float_shapes["attn_prior"] = (frames, tokens)
-    if samples:
-        float_shapes["audio"], integers["audio_lengths"] = (1, samples), [len(row.audio) for row in rows]
-    tensors = _zeros(len(rows), float_shapes, np.float32)
-    tensors |= _zeros(len(rows), {"text": (tokens,)} | dict.fromkeys(integers, ()), np.int64)
-
-    arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-    for name, values in integers.items():
-        arrays[name][:] = values
-    for name in first.statistics:
-        arrays[name][:] = [row.statistics[name] for row in rows]
+def pad(
+    rows: Sequence[Utterance], values_of: Callable[[Utterance], Values], frames: int, tokens: int, samples: int
+) -> dict[str, Any]:
+    """Pad with zeros on the right. Each row's values are made in turn, and copied while they are in the CPU's cache."""
+    last_axes = {"text": (tokens,), "attn_prior": (frames, tokens), "audio": (samples,)}  # the others end in frames
+    arrays: dict[str, NDArray[Any]] = {}
+    singles: dict[str, list[Any]] = defaultdict(list)
     for i, row in enumerate(rows):
-        length = row.mel.shape[1]
-        arrays["text"][i, : len(row.tokens)] = row.tokens
-        arrays["mel"][i, :, :length] = row.mel
-        for name, contour in row.contours.items():
-            arrays[name][i, :length] = contour
-        if row.prior is not None:
-            arrays["attn_prior"][i, :length, : len(row.tokens)] = row.prior
-        if samples:
-            arrays["audio"][i, 0, : len(row.audio)] = row.audio
-    return dict(
-        dict.fromkeys(OPTIONAL) | tensors,
-        text_raw=[row.text_raw for row in rows],
-        language=[row.language for row in rows],
-        audiopaths=[row.audiopath for row in rows],
-    )
+        values = _common(row) | values_of(row)
+        if not arrays:
+            tensors = _allocate(
+                len(rows), {name: _form(v, last_axes.get(name, (frames,))) for name, v in values.items()}
+            )
+            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                _fill(arrays[name][i], value)
+            else:
+                singles[name].append(value)
+    for name in arrays.keys() & singles.keys():
+        arrays[name][:] = singles.pop(name)
+    return tensors | singles
+
+
+def _common(row: Utterance) -> Values:
+    return row.statistics | {
+        "text": row.tokens,
+        "input_lengths": len(row.tokens),
+        "output_lengths": row.frames,
+        "speaker_ids": row.speaker_id,
+        "accent_ids": row.accent_id,
+        "idx": row.idx,
+        "text_raw": row.text_raw,
+        "language": row.language,
+        "audiopaths": row.audiopath,
+        "_corpus": row.corpus,
+    }
+
+
+def _form(value: Any, last_axes: tuple[int, ...]) -> Form | None:
+    """Return the type and the padded shape of one row. What is no array or number has none, and stays in a list."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape[: -len(last_axes)] + last_axes
+    return (np.dtype(NUMBER_TYPES[type(value)]), ()) if type(value) in NUMBER_TYPES else None
+
+
+def _fill(room: NDArray[Any], value: NDArray[Any]) -> None:
+    """Write each place once, for a value with one or two axes."""
+    if value.ndim == 2:
+        room[len(value) :], room = 0, room[: len(value)]
+    room[..., : value.shape[-1]], room[..., value.shape[-1] :] = value, 0
 
 
 def pad_extras(rows: Sequence[Utterance]) -> dict[str, Any]:
@@ -80,9 +95,19 @@ def pad_extras(rows: Sequence[Utterance]) -> dict[str, Any]:
     return extras
 
 
-def _zeros(rows: int, shapes: dict[str, tuple[int, ...]], dtype: type[np.generic]) -> dict[str, torch.Tensor]:
-    """Return tensors that are views of one buffer: a worker pays for each buffer that it sends."""
-    sizes = {name: rows * math.prod(shape) for name, shape in shapes.items()}
-    room = [round_up(size, 16) for size in sizes.values()]  # keeps every tensor aligned
-    parts = torch.from_numpy(np.zeros(sum(room), dtype)).split(room)
-    return {name: part[: sizes[name]].view(rows, *shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+def _allocate(rows: int, forms: dict[str, Form | None]) -> dict[str, torch.Tensor]:
+    """Return tensors that are views of one buffer for each type: a worker pays for each buffer that it sends."""
+    tensors = {}
+    for dtype in dict.fromkeys(form[0] for form in forms.values() if form):
+        shapes = {name: (rows, *form[1]) for name, form in forms.items() if form and form[0] == dtype}
+        room = [round_up(math.prod(shape), 32) for shape in shapes.values()]  # keeps every tensor aligned
+        for name, part in zip(shapes, _buffer(sum(room), dtype).split(room), strict=True):
+            tensors[name] = part[: math.prod(shapes[name])].view(shapes[name])
+    return tensors
+
+
+def _buffer(size: int, dtype: np.dtype[Any]) -> torch.Tensor:
+    if get_worker_info():  # as torch's own collation does, which spares the copy to shared memory
+        storage = torch.UntypedStorage._new_shared(size * dtype.itemsize)
+        return torch.from_numpy(np.empty(0, dtype)).set_(storage)
+    return torch.from_numpy(np.empty(size, dtype))  # NumPy asks for huge pages, and torch does not

@@ -1,7 +1,8 @@
 """A batch as each trainer expects it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,18 +10,20 @@ import torch
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ttsstream.batch.collate import pad, pad_extras
-from ttsstream.batch.utterance import Utterance
+from ttsstream.batch.utterance import Utterance, Values
 from ttsstream.errors import SettingsError, suggest
+from ttsstream.format.sample import checksum
 from ttsstream.recipe.model import Recipe
 
 LAYOUTS = ("radmmm", "fastpitch", "nemo")
+OPTIONAL = ("attn_prior", "f0", "voiced_mask", "p_voiced", "energy_avg")  # None when the recipe turns them off
 
 
 class Batch(dict[str, Any]):
     """A dict whose type tells a DataLoader that it is a whole batch already."""
 
 
-class _Paths(list[str]):
+class Paths(list[str]):
     """A DataLoader builds a named tuple anew, but copies a list. So what is no item of the tuple travels here."""
 
     more: dict[str, Any]
@@ -36,7 +39,7 @@ class FastPitchBatch(NamedTuple):
     energy: torch.Tensor | None
     speaker: torch.Tensor
     attn_prior: torch.Tensor | None
-    audiopaths: _Paths
+    audiopaths: Paths
 
     def __getattr__(self, name: str) -> Any:
         """Give `keys`, `valid`, and any audio and columns of the user's."""
@@ -51,6 +54,7 @@ class Layout:
     name: str
     recipe: Recipe
     text_pad: int = 0  # the tokenizer's, which only NeMo pads with
+    few_shapes: bool = False
 
     def __post_init__(self) -> None:
         if self.name not in LAYOUTS:
@@ -60,30 +64,51 @@ class Layout:
     def has_audio(self) -> bool:
         return self.name == "nemo" or self.recipe.batch.audio
 
-    def collate(self, utterances: Sequence[Utterance], valid: Sequence[bool], frames: int, tokens: int) -> Any:
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for two datasets whose raw batches are finished in the same way. Noise travels with each row."""
+        recipe = self.recipe
+        sections = recipe.mel.model_copy(update={"noise": 0}), recipe.f0, recipe.energy, recipe.prior
+        settings = self.name, self.has_audio, self.text_pad, recipe.audio.sample_rate, *map(dict, sections)
+        return f"{checksum(repr(settings).encode()):016x}"
+
+    def pack(
+        self,
+        utterances: Sequence[Utterance],
+        values_of: Callable[[Utterance], Values],
+        valid: Sequence[bool],
+        frames: int,
+        tokens: int,
+    ) -> Batch:
         """Sort by token count, longest first, and pad to these lengths."""
         order = sorted(range(len(utterances)), key=lambda i: -len(utterances[i].tokens))
         rows = [utterances[i] for i in order]
-        batch = pad(rows, frames, tokens, self._samples(rows, frames))
+        # The audio's padded length gives `frames` frames too, for models that make their own mel from it.
+        longest = max(len(row.audio) for row in rows)
+        tight = self.recipe.frames(longest) == frames and not self.few_shapes
+        samples = longest if tight else frames * self.recipe.mel.hop_length - 1
         more = pad_extras(rows) | {"keys": [row.key for row in rows], "valid": torch.tensor([valid[i] for i in order])}
+        notes = {"_more": list(more), "_made_for": self.fingerprint}
+        return Batch(pad(rows, values_of, frames, tokens, samples) | more | notes)
+
+    def arrange(self, packed: dict[str, Any]) -> Any:
+        """Give a packed batch of features the trainer's form, on whichever device it is."""
+        batch = dict.fromkeys(OPTIONAL) | packed
+        more = {name: batch[name] for name in packed["_more"]}
         if self.name == "fastpitch":
             return _fastpitch(batch, more)
-        return Batch((self._nemo(batch, rows) if self.name == "nemo" else batch) | more)
+        if self.name == "nemo":
+            return Batch(self._nemo(batch) | more)
+        return Batch({name: value for name, value in batch.items() if not name.startswith("_")})
 
-    def _samples(self, rows: Sequence[Utterance], frames: int) -> int | None:
-        """The audio's padded length gives `frames` frames too, for models that make their own mel from it."""
-        if not self.has_audio:
-            return None
-        longest = max(len(row.audio) for row in rows)
-        return longest if self.recipe.frames(longest) == frames else frames * self.recipe.mel.hop_length - 1
-
-    def _nemo(self, batch: dict[str, Any], rows: Sequence[Utterance]) -> dict[str, Any]:
-        is_padding = torch.arange(batch["text"].shape[1]) >= batch["input_lengths"][:, None]
+    def _nemo(self, batch: dict[str, Any]) -> dict[str, Any]:
+        text = batch["text"]
+        is_padding = torch.arange(text.shape[1], device=text.device) >= batch["input_lengths"][:, None]
         paths = [Path(path.replace("\\", "/")) for path in batch["audiopaths"]]
         tensors = {
             "audio": batch["audio"][:, 0],
             "audio_lens": batch["audio_lengths"].int(),
-            "text": batch["text"].masked_fill(is_padding, self.text_pad).int(),
+            "text": text.masked_fill(is_padding, self.text_pad).int(),
             "text_lens": batch["input_lengths"].int(),
             "speaker_id": batch["speaker_ids"].int(),
             "pitch": batch["f0"],
@@ -92,13 +117,13 @@ class Layout:
             "align_prior_matrix": batch["attn_prior"],
         }
         return {name: tensor for name, tensor in tensors.items() if tensor is not None} | {
-            "dataset_names": [row.corpus for row in rows],
+            "dataset_names": batch["_corpus"],
             "audio_filepaths": [path.relative_to(path.anchor) for path in paths],
         }
 
 
 def _fastpitch(batch: dict[str, Any], more: dict[str, Any]) -> FastPitchBatch:
-    paths = _Paths(batch["audiopaths"])
+    paths = Paths(batch["audiopaths"])
     paths.more = more | {name: batch[name] for name in ("audio", "audio_lengths") if name in batch}
     return FastPitchBatch(
         **{name: batch[name] for name in ("text", "input_lengths", "mel", "output_lengths", "attn_prior")},

@@ -1,4 +1,4 @@
-"""One utterance, ready to be padded into a batch."""
+"""One utterance, ready for its features to be made on the host or on a device."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,22 +6,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+Values = dict[str, Any]  # one row's arrays and numbers, under the batch's names
+
 
 @dataclass(frozen=True, kw_only=True)
 class Utterance:
     key: str
     idx: int
+    sweep: int  # with `idx`, it keys the random draws
     audiopath: str
     text_raw: str
     language: str
     corpus: str
+    voice: str  # the speaker's name in the frontend
     speaker_id: int
     accent_id: int
     statistics: dict[str, float]  # the speaker's, under the batch's names
-    tokens: NDArray[np.int64]  # [P]
-    audio: NDArray[np.float32]  # [samples]; empty if the batch has no place for it
-    mel: NDArray[np.float32]  # [n_mels, T]
-    contours: dict[str, NDArray[np.float32]]  # each [T], under the batch's names
-    prior: NDArray[np.float32] | None  # [T, P]
+    tokens: NDArray[np.int64]
+    audio: NDArray[np.int16] | NDArray[np.float32]  # as stored, unless augmentation or a hook may have changed it
+    gain: float  # brings the audio to the recipe's level, within [-1, 1]
+    frames: int
+    pitch: NDArray[np.float32]  # [2, frames]: Hz with 0 for unvoiced, and the probability of voicing
     extras: dict[str, str | NDArray[Any]]  # the user's own columns
     augmentation_failed: bool
+
+    def waveform(self) -> NDArray[np.float32]:
+        return np.multiply(self.audio, np.float32(self.gain), dtype=np.float32)

@@ -83,8 +83,8 @@ def show(
         name = f"epoch-{start.epoch}-step-{start.step}-rank-{rank}-micro-step-{micro_step}"
     if len(records) > limit:
         console.say(f"Showing {limit} of {len(records):,} utterances; --limit changes that.")
-    featurize = Featurizer(source.frontend(recipe, overrides), seed)
-    report = _save(_featurized(source, records[:limit], featurize, sweep), featurize, out, name)
+    featurizer = Featurizer(source.frontend(recipe, overrides), seed)
+    report = _save(_prepared(source, records[:limit], featurizer, sweep), featurizer, out, name)
     if as_json:
         console.show_json(report)
     else:
@@ -98,7 +98,7 @@ def _named(source: "Source", keys: list[str]) -> "Index":
     return index[np.isin(index["idx"], source.find_keys(keys, "The command") if keys else index["idx"].min())]
 
 
-def _featurized(source: "Source", records: "Index", featurize: "Featurizer", sweep: int) -> list["Utterance"]:
+def _prepared(source: "Source", records: "Index", featurizer: "Featurizer", sweep: int) -> list["Utterance"]:
     from dataclasses import replace
 
     from ttsstream.format.damage import Damage, decode_checked
@@ -111,23 +111,23 @@ def _featurized(source: "Source", records: "Index", featurize: "Featurizer", swe
         if isinstance(sample, Damage):
             raise DataError(f"{source.describe_damage(records[i : i + 1], [sample])[0]} Restore the shard.")
         # The key becomes a file's name, and the catalog's is known to be a plain one.
-        utterances.append(featurize(replace(sample, key=entry["key"]), entry["idx"], sweep))
+        utterances.append(featurizer.prepare(replace(sample, key=entry["key"]), entry["idx"], sweep))
     return sorted(utterances, key=lambda utterance: -len(utterance.tokens))  # as a batch has them
 
 
-def _save(utterances: list["Utterance"], featurize: "Featurizer", out: Path, name: str | None) -> dict[str, Any]:
+def _save(utterances: list["Utterance"], featurizer: "Featurizer", out: Path, name: str | None) -> dict[str, Any]:
     import soundfile
 
     from ttsstream.cli.picture import draw
     from ttsstream.features.waveform import to_int16
 
-    frontend, picture = featurize.frontend, out / f"{name or utterances[0].key}.png"
+    frontend, picture = featurizer.frontend, out / f"{name or utterances[0].key}.png"
     entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text_raw} for row in utterances]
     try:
         out.mkdir(parents=True, exist_ok=True)
-        draw(utterances, frontend, picture)
+        draw(utterances, featurizer, picture)
         for row, entry in zip(utterances, entries, strict=True):
-            soundfile.write(entry["audio"], to_int16(row.audio), frontend.recipe.audio.sample_rate)
+            soundfile.write(entry["audio"], to_int16(row.waveform()), frontend.recipe.audio.sample_rate)
     except (OSError, soundfile.SoundFileError) as error:
         raise SettingsError(f"Cannot write to {out}: {error}. Give another --out.") from None
     return {"picture": str(picture), "utterances": entries}

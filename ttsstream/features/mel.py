@@ -1,6 +1,7 @@
 """The log-mel spectrogram, made in blocks of frames that stay in the CPU's cache."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import scipy.fft
@@ -12,25 +13,35 @@ from ttsstream.recipe.model import Mel
 BLOCK_FRAMES = 64
 
 
-def log_mel(audio: NDArray[np.float32], sample_rate: int, settings: Mel) -> NDArray[np.float32]:
-    """Return the compressed mel spectrogram as [n_mels, 1 + samples // hop_length], for audio in [-1, 1].
+def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
+    """Return the compressed mel spectrogram as [n_mels, 1 + samples // hop_length]. `audio * gain` is in [-1, 1].
 
     Frames are centred and have a Hann window, as in librosa's `melspectrogram`.
     """
     window, bank, first_bins, last_bins = _tables(sample_rate, settings)
-    padded = np.pad(audio, settings.n_fft // 2, mode="reflect" if settings.padding == "reflect" else "constant")
-    mel = np.zeros((settings.n_mels, 1 + len(audio) // settings.hop_length), np.float32)
+    hop, reflect, squared = settings.hop_length, settings.padding == "reflect", settings.power == 2
+    mel = np.zeros((settings.n_mels, 1 + len(audio) // hop), np.float32)
     block = np.empty((BLOCK_FRAMES, settings.n_fft), np.float32)
+    audio = audio.view()
+    audio.flags.writeable = False  # as a shard's is; numba would compile the other kind again
     for start in range(0, mel.shape[1], BLOCK_FRAMES):
         frames = block[: mel.shape[1] - start]
-        _cut_frames(padded[start * settings.hop_length :], settings.hop_length, window, frames)
-        spectrum = scipy.fft.rfft(frames).view(np.float32)
-        _add_bands(spectrum, settings.power == 2, bank, first_bins, last_bins, mel, start)
+        _cut_frames(audio, gain, start, hop, reflect, window, frames)
+        _add_bands(scipy.fft.rfft(frames).view(np.float32), squared, bank, first_bins, last_bins, mel, start)
     if settings.compression == "log":
         np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
     elif settings.compression == "log1p":
         np.log1p(mel, out=mel)
     return mel
+
+
+def hann_window(settings: Mel) -> NDArray[np.float32]:
+    """Return [n_fft], with zeros on both sides of a shorter window."""
+    window = np.zeros(settings.n_fft, np.float32)
+    margin = (settings.n_fft - settings.win_length) // 2
+    hann = np.hanning(settings.win_length + (settings.window == "periodic"))
+    window[margin : margin + settings.win_length] = hann[: settings.win_length]
+    return window
 
 
 def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
@@ -57,21 +68,35 @@ def _tables(
     sample_rate: int, settings: Mel
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.intp], NDArray[np.intp]]:
     """Return the window, the filterbank, and the first and last bin that each filter touches."""
-    window = np.zeros(settings.n_fft, np.float32)
-    margin = (settings.n_fft - settings.win_length) // 2
-    hann = np.hanning(settings.win_length + (settings.window == "periodic"))
-    window[margin : margin + settings.win_length] = hann[: settings.win_length]
     bank = filterbank(sample_rate, settings)
     first_bins = (bank > 0).argmax(axis=1)
-    return window, bank, first_bins, first_bins + (bank > 0).sum(axis=1) - 1
+    return hann_window(settings), bank, first_bins, first_bins + (bank > 0).sum(axis=1) - 1
 
 
 @kernel
-def _cut_frames(audio: NDArray[np.float32], hop: int, window: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+def _cut_frames(
+    audio: NDArray[Any],
+    gain: float,
+    start: int,
+    hop: int,
+    reflect: bool,
+    window: NDArray[np.float32],
+    out: NDArray[Any],
+) -> None:
+    """Fill `out` with the windowed frames from number `start` on, without a scaled or a padded copy of the audio."""
+    scale, size, last = np.float32(gain), len(window), len(audio) - 1
     for t in range(len(out)):
-        samples, frame = audio[t * hop :], out[t]
-        for j in range(len(window)):
-            frame[j] = samples[j] * window[j]
+        first, frame = (start + t) * hop - size // 2, out[t]
+        if 0 <= first <= len(audio) - size:
+            samples = audio[first:]
+            for j in range(size):
+                frame[j] = np.float32(samples[j]) * scale * window[j]
+            continue
+        for j in range(size):
+            at = first + j
+            while reflect and last > 0 and not 0 <= at <= last:
+                at = -at if at < 0 else 2 * last - at
+            frame[j] = np.float32(audio[at]) * scale * window[j] if 0 <= at <= last else 0
 
 
 @kernel
@@ -87,16 +112,16 @@ def _add_bands(
     """Add the filtered magnitudes of `spectrum` [frames, (real, imaginary) × bins] to `mel`, from frame `start`."""
     frames, bins = len(spectrum), last_bins.max() + 1
     # Time is the inner axis below: a filter is too narrow to fill the CPU's vectors.
-    magnitudes = np.empty((bins, frames), np.float32)
+    magnitudes = np.empty((bins, BLOCK_FRAMES + 16), np.float32)  # rows a power of two apart would evict each other
     column = np.empty(bins, np.float32)
     for t in range(frames):
         pairs = spectrum[t]
         for k in range(bins):
             column[k] = np.sqrt(pairs[2 * k] * pairs[2 * k] + pairs[2 * k + 1] * pairs[2 * k + 1])
+        if squared:
+            column *= column
         for k in range(bins):
             magnitudes[k, t] = column[k]
-    if squared:
-        magnitudes *= magnitudes
     for band in range(len(bank)):
         total = mel[band, start : start + frames]
         for k in range(first_bins[band], last_bins[band] + 1):

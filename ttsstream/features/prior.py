@@ -1,5 +1,7 @@
 """The beta-binomial alignment prior of Badlani et al. 2021, arXiv:2108.10447, and two trainers' approximations."""
 
+from functools import lru_cache
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,7 @@ from ttsstream.features.jit import kernel
 from ttsstream.recipe.model import Prior
 
 NEGLIGIBLE = 1e-50  # relative to a row's centre; float32 holds it as 0
+COARSE_SCALING = {"radmmm": 0.05, "fastpitch": 1.0}
 
 
 def alignment_prior(frames: int, tokens: int, settings: Prior) -> NDArray[np.float32] | None:
@@ -18,17 +21,39 @@ def alignment_prior(frames: int, tokens: int, settings: Prior) -> NDArray[np.flo
         return None
     if settings.kind == "exact":
         return _beta_binomial(frames, tokens - 1, settings.scaling)
-    coarse_frames, coarse_tokens = _rounded(frames, 100), _rounded(tokens, 20)
+    coarse = _coarse_prior(settings.kind, *coarse_size(frames, tokens))
+    prior = _resized(coarse, frames, tokens)
     if settings.kind == "radmmm":
-        prior = _resized(_beta_binomial(coarse_frames, coarse_tokens - 1, 0.05), frames, tokens, False)
-        prior /= prior.sum(axis=1, keepdims=True)
-        return prior
-    by_token = _beta_binomial(coarse_tokens, coarse_frames, 1.0)
-    return _resized(np.ascontiguousarray(by_token[:, :-1].T), frames, tokens, True)
+        prior *= 1 / np.einsum("ij->i", prior)[:, None]  # three times as fast as `sum` on rows this short
+    else:
+        kept_frames, kept_tokens = kept_size(frames, tokens)
+        prior[kept_frames:] = prior[:, kept_tokens:] = 0
+    return prior
 
 
-def _rounded(size: int, step: int) -> int:
-    return max(1, round((size + 1) / step)) * step
+def coarse_size(frames: int, tokens: int) -> tuple[int, int]:
+    """Return the size of the prior that the two trainers compute, and then stretch to this one."""
+    return max(1, round((frames + 1) / 100)) * 100, max(1, round((tokens + 1) / 20)) * 20
+
+
+def kept_size(frames: int, tokens: int) -> tuple[int, int]:
+    """Return the part of FastPitch's prior that is not zero.
+
+    Rounding can push the last place past the end, where `scipy.ndimage.zoom` gives 0. FastPitch trains on that.
+    """
+
+    def kept(new: int, old: int) -> int:
+        return new - ((new - 1) * ((old - 1) / max(new - 1, 1)) > old - 1)
+
+    coarse_frames, coarse_tokens = coarse_size(frames, tokens)
+    return kept(frames, coarse_frames), kept(tokens, coarse_tokens)
+
+
+@lru_cache(maxsize=32)  # a batch's lengths are alike, so it needs only a few
+def _coarse_prior(kind: str, frames: int, tokens: int) -> NDArray[np.float32]:
+    if kind == "radmmm":
+        return _beta_binomial(frames, tokens - 1, COARSE_SCALING[kind])
+    return np.ascontiguousarray(_beta_binomial(tokens, frames, COARSE_SCALING[kind])[:, :-1].T)
 
 
 @kernel
@@ -62,31 +87,30 @@ def _beta_binomial(rows: int, n: int, scaling: float) -> NDArray[np.float32]:
 
 
 @kernel
-def _resized(source: NDArray[np.float32], rows: int, columns: int, zero_outside: bool) -> NDArray[np.float32]:
+def _resized(source: NDArray[np.float32], rows: int, columns: int) -> NDArray[np.float32]:
     """Interpolate linearly, corner to corner, as `scipy.ndimage.zoom` does at order 1."""
-    above, down = _taps(source.shape[0], rows, zero_outside)
-    left, across = _taps(source.shape[1], columns, zero_outside)
+    above, down = _taps(source.shape[0], rows)
+    left, across = _taps(source.shape[1], columns)
     result = np.empty((rows, columns), np.float32)
     line = np.empty(source.shape[1], np.float32)
+    left = left.astype(np.uint32)  # spares each look-up the test for a negative index
     for i in range(rows):
         upper, lower, out = source[above[i]], source[above[i] + 1], result[i]
         upper_weight, lower_weight = down[i, 0], down[i, 1]
         for j in range(len(line)):
             line[j] = upper_weight * upper[j] + lower_weight * lower[j]
         for j in range(columns):
-            out[j] = across[j, 0] * line[left[j]] + across[j, 1] * line[left[j] + 1]
+            out[j] = across[j, 0] * line[left[j]] + across[j, 1] * line[left[j] + np.uint32(1)]
     return result
 
 
 @kernel
-def _taps(old: int, new: int, zero_outside: bool) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+def _taps(old: int, new: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
     """Return, for each new position, the old one before it and the weights of that one and the next."""
-    before, weights = np.empty(new, np.int64), np.zeros((new, 2), np.float32)
+    before, weights = np.empty(new, np.int64), np.empty((new, 2), np.float32)
     for i in range(new):
         place = i * ((old - 1) / max(new - 1, 1))
         before[i] = min(int(place), old - 2)
-        # Rounding can push the last place past the end, where zoom's default mode gives 0. FastPitch trains on that.
-        if not (zero_outside and place > old - 1):
-            weights[i, 1] = min(place - before[i], 1.0)
-            weights[i, 0] = 1 - weights[i, 1]
+        weights[i, 1] = min(place - before[i], 1.0)
+        weights[i, 0] = 1 - weights[i, 1]
     return before, weights

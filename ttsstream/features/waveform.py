@@ -27,13 +27,19 @@ def resampled(audio: Waveform, old_rate: float, new_rate: float) -> Waveform:
 
 
 def levelled(audio: Waveform, settings: Audio) -> Waveform:
-    """Scale to the recipe's peak, or to its RMS as far as full scale allows."""
-    if not (settings.peak or settings.rms_db) or not (peak := float(np.abs(audio).max(initial=0))):
-        return audio
+    gain = level_gain(audio, settings)
+    return audio if gain == 1 else audio * np.float32(gain)
+
+
+def level_gain(audio: NDArray[Any], settings: Audio) -> float:
+    """Return the factor that brings floats or int16 to the recipe's peak, or to its RMS as far as full scale allows."""
+    wanted = settings.peak or settings.rms_db
+    if not (wanted and (peak := max(float(audio.max(initial=0)), -float(audio.min(initial=0))))):
+        return 1 / 32768 if audio.dtype == np.int16 else 1.0
     gain = (settings.peak or 1) / peak
     if settings.rms_db:
         gain = min(gain, 10 ** (settings.rms_db / 20) / float(np.sqrt(np.mean(np.square(audio, dtype=np.float64)))))
-    return audio * np.float32(gain)
+    return gain
 
 
 def sounding(audio: Waveform, sample_rate: int, below_db: float) -> tuple[int, int]:

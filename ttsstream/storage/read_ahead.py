@@ -3,10 +3,10 @@
 import os
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from multiprocessing import parent_process
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,12 +14,17 @@ from ttsstream.errors import StorageError
 from ttsstream.format.columns import Index
 from ttsstream.format.damage import Damage
 from ttsstream.format.manifest import Manifest
+from ttsstream.storage.page_cache import PageCache
 from ttsstream.storage.samples import Fetched, fetch_run, runs_of
 from ttsstream.storage.store import Store
-from ttsstream.storage.threads import Threads
+from ttsstream.storage.threads import Threads, own_stop
+
+if TYPE_CHECKING:
+    from ttsstream.storage.cache import Cache
 
 Item = TypeVar("Item")
 Reads = list[tuple[Index, Future[Fetched]]]
+Found = dict[int, memoryview | Damage]  # by idx
 
 
 def read_ahead(
@@ -27,8 +32,8 @@ def read_ahead(
 ) -> Generator[tuple[Item, Fetched], None, None]:
     """Yield each item, in order, with what was fetched for its records. Closing the generator ends all requests."""
     storage, cache, parent = store.storage, None, os.getppid()
-    waiting: deque[tuple[Item, Index, Reads]] = deque()
-    waiting_bytes = 0
+    waiting: deque[tuple[Item, Index, Found, Counter[str], Reads]] = deque()
+    waiting_bytes, has_missed, pages = 0, False, PageCache(store, manifest)
     with ExitStack() as stack:
         if storage.cache_dir is not None:
             from ttsstream.storage.cache import Cache  # late, because it needs a POSIX system
@@ -37,25 +42,55 @@ def read_ahead(
         threads = stack.enter_context(Threads(store.connection.width))
         for item in items:
             records = records_of(item)
-            distinct = records[np.unique(records["idx"], return_index=True)[1]]
-            runs = runs_of(distinct[np.lexsort((distinct["offset"], distinct["shard"]))])
+            found, counts = _at_hand(records, cache, pages)
+            runs = runs_of(_missing(records, found))
             reads = [(run, threads.submit(fetch_run, store, manifest, cache, run, threads.stopped)) for run in runs]
-            waiting.append((item, records, reads))
+            waiting.append((item, records, found, counts, reads))
             waiting_bytes += int(records["size"].sum())
-            while waiting_bytes > storage.read_ahead_bytes and len(waiting) > 1:
+            has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache
+            while waiting and (not has_missed or (waiting_bytes > storage.read_ahead_bytes and len(waiting) > 1)):
                 waiting_bytes -= int(waiting[0][1]["size"].sum())
                 yield _arrived(*waiting.popleft(), parent)
         while waiting:
             yield _arrived(*waiting.popleft(), parent)
 
 
-def _arrived(item: Item, records: Index, reads: Reads, parent: int) -> tuple[Item, Fetched]:
-    by_idx: dict[int, memoryview | Damage] = {}
+def _at_hand(records: Index, cache: "Cache | None", pages: PageCache) -> tuple[Found, Counter[str]]:
+    """Take what needs no request. With a cache, all else must pass through `fetch_run`, which fills it."""
+    found: Found = {}
     counts: Counter[str] = Counter()
+    end = None
+    for shard, offset, size, digest, idx in sorted(
+        set(records[["shard", "offset", "size", "checksum", "idx"]].tolist())
+    ):
+        if cache and (data := cache.get(digest, size)):
+            found[idx] = memoryview(data)
+            counts["cache_hits"] += 1
+        elif not cache and (part := pages.get(shard, offset, size, digest)):
+            found[idx] = part
+            counts["bytes"] += size
+            counts["requests"] += (shard, offset) != end
+            end = shard, offset + size
+    return found, counts
+
+
+def _missing(records: Index, found: Found) -> Index:
+    """Return each record that was not found once, in the order of their bytes."""
+    rows = {idx: row for row, idx in enumerate(records["idx"].tolist()) if idx not in found}
+    missing = records[list(rows.values())]
+    return missing[np.lexsort((missing["offset"], missing["shard"]))]
+
+
+def _arrived(
+    item: Item, records: Index, found: Found, counts: Counter[str], reads: Reads, parent: int
+) -> tuple[Item, Fetched]:
     for run, read in reads:
-        while not read.done() and not wait([read], timeout=1).done:
-            if parent_process() and os.getppid() != parent:  # a DataLoader's worker only looks between batches
-                raise StorageError("The process that this worker was reading for has ended.")
-        by_idx |= dict(zip(run["idx"].tolist(), read.result().parts, strict=True))
+        awaited: list[Future[Any]] = [read, own_stop()]
+        while not read.done():
+            # A DataLoader's worker only looks for its parent between batches.
+            if own_stop().done() or (parent_process() and os.getppid() != parent):
+                raise StorageError("The loop or the process that this was reading for has ended.")
+            wait(awaited, timeout=1, return_when=FIRST_COMPLETED)
+        found |= dict(zip(run["idx"].tolist(), read.result().parts, strict=True))
         counts.update(read.result().counts)
-    return item, Fetched([by_idx[idx] for idx in records["idx"].tolist()], counts)
+    return item, Fetched([found[idx] for idx in records["idx"].tolist()], counts)

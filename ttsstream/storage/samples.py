@@ -1,4 +1,4 @@
-"""Gets the checked bytes of samples: from the node's cache if they are there, else from their shard."""
+"""Gets the checked bytes of samples from their shard, and leaves them in the node's cache."""
 
 from collections import Counter
 from concurrent.futures import Future
@@ -46,18 +46,9 @@ def read_run(
 
 
 def fetch_run(store: Store, manifest: Manifest, cache: "Cache | None", run: Index, stopped: Future[None]) -> Fetched:
-    found: dict[int, memoryview | Damage] = {}
-    if cache:
-        for offset, digest, size in run[["offset", "checksum", "size"]].tolist():
-            if data := cache.get(digest, size):
-                found[offset] = memoryview(data)
-    counts = Counter(cache_hits=len(found))
-    for missing in runs_of(run[~np.isin(run["offset"], list(found))]) if found else [run]:
-        attempts = Attempts(store.storage.retry_seconds, stopped)
-        _, parts = read_run(store, manifest, missing, attempts)
-        counts.update(attempts.counts)
-        for (offset, digest), part in zip(missing[["offset", "checksum"]].tolist(), parts, strict=True):
-            found[offset] = part
-            if cache and not isinstance(part, Damage):
-                cache.put(digest, part)
-    return Fetched([found[offset] for offset in run["offset"].tolist()], counts)
+    attempts = Attempts(store.storage.retry_seconds, stopped)
+    _, parts = read_run(store, manifest, run, attempts)
+    for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
+        if cache and not isinstance(part, Damage):
+            cache.put(digest, part)
+    return Fetched(parts, attempts.counts)

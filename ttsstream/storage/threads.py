@@ -1,9 +1,11 @@
 """Threads that wait for a store, and that never hold up the end of a loop or of the program."""
 
+import atexit
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -11,6 +13,7 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 JOIN_SECONDS = 2
+_own = threading.local()
 
 
 class Threads:
@@ -26,7 +29,7 @@ class Threads:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if sys.is_finalizing():
+        if sys.is_finalizing() or self.stopped.done():
             return
         self.stopped.set_result(None)
         for _thread in self._threads:
@@ -45,6 +48,7 @@ class Threads:
         return future
 
     def _work(self) -> None:
+        _own.stopped = self.stopped
         while (item := self._jobs.get()) and not self.stopped.done():
             future, job = item
             try:
@@ -52,3 +56,22 @@ class Threads:
             except BaseException as error:
                 future.set_exception(error)
             del item, future, job  # or an idle thread would hold on to its last bytes
+
+
+def own_stop() -> Future[None]:
+    """Return the future that is done when this thread's pool is left. For other threads it never is."""
+    return getattr(_own, "stopped", None) or Future()
+
+
+def in_background(items: Iterator[Result], depth: int, set_up: Callable[[], object]) -> Generator[Result, None, None]:
+    """Yield the items, none of which is None, while a thread makes the next ones."""
+    with Threads(1) as thread:
+        atexit.register(thread.__exit__)  # Python aborts if it shuts down while a thread is inside torch
+        try:
+            thread.submit(set_up).result()
+            coming = deque(thread.submit(next, items, None) for _ in range(depth))
+            while (item := coming.popleft().result()) is not None:
+                coming.append(thread.submit(next, items, None))
+                yield item
+        finally:
+            atexit.unregister(thread.__exit__)

@@ -1,0 +1,69 @@
+"""Copies batches to a device, each while the one before it trains."""
+
+from collections.abc import Callable, Generator, Iterable
+from copy import copy
+from typing import Any, TypeVar
+
+import torch
+
+from ttsstream.batch.layouts import Paths
+
+Tag = TypeVar("Tag")
+
+
+def streams_of(device: torch.device) -> Any:
+    """Return torch.cuda, torch.npu or the like; None for a device that cannot copy beside its work."""
+    backend = getattr(torch, device.type, None)
+    return backend if device.type != "cpu" and hasattr(backend, "Stream") else None
+
+
+def moved(batch: Any, device: torch.device) -> Any:
+    # Only a copy to the host must be waited for: nothing else orders it before what follows.
+    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+
+
+def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
+    """Start each batch's copy, on a stream of its own, before handing out the batch that precedes it."""
+    backend = streams_of(device)
+    if backend is None:
+        yield from ((moved(batch, device), tag) for batch, tag in batches)
+        return
+    side = backend.Stream(device)
+
+    def start(batch: Any, tag: Tag) -> tuple[Any, Tag, Any]:
+        with backend.stream(side):
+            return moved(batch, device), tag, side.record_event()
+
+    def finish(batch: Any, tag: Tag, copied: Any) -> tuple[Any, Tag]:
+        current = backend.current_stream(device)
+        current.wait_event(copied)  # the device waits, not the host
+        _mapped(batch, lambda tensor: tensor.record_stream(current))  # or a later copy might get its memory too soon
+        return batch, tag
+
+    started = []
+    try:
+        for pair in batches:
+            started.append(start(*pair))
+            if len(started) > 1:
+                yield finish(*started.pop(0))
+    except Exception:
+        yield from (finish(*each) for each in started)  # an error comes in its own batch's turn
+        raise
+    yield from (finish(*each) for each in started)
+
+
+def _mapped(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """Apply `change` to each tensor in nested dicts, tuples and lists."""
+    if isinstance(batch, torch.Tensor):
+        return change(batch)
+    if isinstance(batch, Paths):
+        paths = copy(batch)
+        paths.more = _mapped(batch.more, change)
+        return paths
+    if isinstance(batch, dict):
+        changed = copy(batch)
+        changed.update({name: _mapped(value, change) for name, value in batch.items()})
+        return changed
+    if isinstance(batch, tuple | list):
+        return getattr(batch, "_make", type(batch))([_mapped(value, change) for value in batch])
+    return batch

@@ -1,0 +1,35 @@
+"""Reads a folder's samples where the system has them in memory, which is quicker than asking a thread to."""
+
+import errno
+import os
+
+import numpy as np
+
+from ttsstream.format.manifest import Manifest
+from ttsstream.format.sample import checksum
+from ttsstream.storage.store import Store
+
+MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
+
+
+class PageCache:
+    """It never waits for a disk's data. Whatever goes wrong is a miss, which the store then reads or explains."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._path_of, self._shards = store.connection.path_of, manifest.shards
+        self._works = store.connection.is_local and hasattr(os, "RWF_NOWAIT")
+
+    def get(self, shard: int, offset: int, size: int, digest: int) -> memoryview | None:
+        if not self._works:
+            return None
+        try:
+            file = os.open(self._path_of(self._shards[shard].name), os.O_RDONLY)
+            try:
+                room = np.empty(size, np.uint8).data
+                whole = os.preadv(file, [room], offset, os.RWF_NOWAIT) == size
+            finally:
+                os.close(file)
+        except OSError as error:
+            self._works = error.errno in MISSING_OR_SLOW  # network file systems cannot read without waiting
+            return None
+        return room.toreadonly() if whole and checksum(room) == digest else None
