@@ -8,9 +8,10 @@ import sys
 import pytest
 import torch
 
-from tests.helpers import manifest, run
+from tests.helpers import call, manifest, run
 from tests.train.runs import column, load, record, rows, saved_steps, train
 from ttsstream import TTSDataset
+from ttsstream_train.cli import app
 from ttsstream_train.model.fastpitch import FastPitch
 from ttsstream_train.settings import Settings
 
@@ -49,6 +50,17 @@ def test_the_command_the_commit_and_uncommitted_changes_are_recorded(corpus, tmp
     assert told["command"] == ["ttsstream-train", "--data", "sftp://example.com/lj"]
     assert told["git_commit"] == git("rev-parse", "HEAD")
     assert "+# my own idea" in (tmp_path / "run" / told["git_diff"]).read_text()
+
+
+def test_features_made_on_the_device_train_alike_and_need_no_workers(corpus, tmp_path):
+    train(corpus.url, tmp_path / "host", f"{FEW} --steps 2")
+    flags = f"--data {corpus.url} --output {tmp_path}/device --model tiny {FEW} --steps 2 --device-features"
+    call(app, *flags.split())
+
+    for name in ("mel_loss", "val_mel_loss"):
+        assert column(tmp_path / "device", name) == pytest.approx(column(tmp_path / "host", name), rel=1e-3)
+    assert [record(tmp_path / run)["settings"]["device_features"] for run in ("host", "device")] == [False, True]
+    assert record(tmp_path / "device")["settings"]["workers"] == 0
 
 
 def test_a_password_in_a_url_is_not_recorded():

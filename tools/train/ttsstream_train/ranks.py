@@ -6,11 +6,11 @@ import json
 import os
 import resource
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import distributed
@@ -77,12 +77,6 @@ class Ranks:
         tensor = self._tensor(content.ljust(size))
         distributed.broadcast(tensor, 0)
         return tensor.cpu().numpy().tobytes()
-
-    def to_device(self, batch: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: value.to(self.device, non_blocking=True) if torch.is_tensor(value) else value
-            for name, value in batch.items()
-        }
 
     def has_bfloat16(self) -> bool:
         if self.device.type == "cuda":

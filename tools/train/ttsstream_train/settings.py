@@ -44,7 +44,10 @@ class Settings:
     keep_checkpoints: Annotated[int, _option("KEEP_CHECKPOINTS", "Delete all but this many.", least=2)] = 5
     log_file: Annotated[str | None, _option("LOG_FILE", "Default: log.jsonl in the folder.", metavar="URL")] = None
 
-    workers: Annotated[int, _option("NUM_WORKERS", "Loader processes per rank.", least=0)] = 2
+    device_features: Annotated[
+        bool | None, _option("DEVICE_FEATURES", "Make the features on the device. Default: on accelerators.")
+    ] = None
+    workers: Annotated[int | None, _option("NUM_WORKERS", "Loader processes per rank.", least=0)] = None
     cache_dir: Annotated[str | None, _option("CACHE_DIR", "Keep samples on this local disk.", metavar="DIR")] = None
     cache_gb: Annotated[int, _option("CACHE_GB", "The most that it holds.", least=1)] = 10
     assignments: Annotated[

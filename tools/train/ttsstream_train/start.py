@@ -23,6 +23,7 @@ from ttsstream_train.signals import shielded_workers
 # The model standardizes f0 and energy itself, so that it trains on any recipe.
 CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
 STAND_INS = 32  # utterances
+WORKERS = 2
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,12 @@ class Parts:
 
 def build(given: Settings, ranks: Ranks) -> Parts:
     settings = given.resolved(ranks.world_size, ranks.warn)
-    settings = replace(settings, device=ranks.device.type, amp=_use_amp(given.amp, ranks))
+    on_device = ranks.device.type != "cpu" if given.device_features is None else given.device_features
+    settings = replace(settings, device=ranks.device.type, amp=_use_amp(given.amp, ranks), device_features=on_device)
     resumed, saved = _find_checkpoint(settings, ranks)
     frontend = Frontend.from_state_dict(saved.frontend) if saved else None
     loader, validation = _loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
+    settings = replace(settings, workers=loader.num_workers)
 
     torch.manual_seed(settings.seed)
     frontend, size = loader.dataset.frontend, PRESETS[settings.model].size
@@ -96,15 +99,19 @@ def _loaders(
         seed=settings.seed,
         overrides=overrides,
         frontend=frontend,
+        features="device" if settings.device_features else "host",
         storage=Storage(cache_dir=settings.cache_dir, cache_bytes=settings.cache_gb * 10**9),
     )
-    options: dict[str, Any] = {"num_workers": settings.workers, "pin_memory": ranks.device.type == "cuda"}
-    options |= shielded_workers() if settings.workers else {}
+
+    def loader_of(data: TTSDataset, persistent: bool = False) -> TTSLoader:
+        computes = not settings.device_features or data.frontend.recipe.augment.changes  # else a thread is enough
+        workers = settings.workers if settings.workers is not None else WORKERS if computes else 0
+        options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
+        return TTSLoader(data, num_workers=workers, device=ranks.device, **options)
 
     def training(version: str | None) -> TTSLoader:
         try:
-            data = dataset(version=version, accumulation=settings.accumulation)
-            loader = TTSLoader(data, persistent_workers=settings.workers > 0, **options)
+            loader = loader_of(dataset(version=version, accumulation=settings.accumulation), persistent=True)
             if state:
                 loader.load_state_dict(state)
             return loader
@@ -120,10 +127,10 @@ def _loaders(
         held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False)
         plain = overrides | {"augment.changes": [], "mel.noise": 0}
         try:
-            return TTSLoader(held_out(split="val", overrides=plain), **options)
+            return loader_of(held_out(split="val", overrides=plain))
         except SettingsError:
             ranks.warn(f"The val split is empty, so up to {STAND_INS} training utterances stand in for it.")
-            return TTSLoader(held_out(overrides={"select.limit": STAND_INS} | plain), **options)
+            return loader_of(held_out(overrides={"select.limit": STAND_INS} | plain))
 
     loader = ranks.together(lambda: training(state["version"] if state else None))
     version = ranks.gather(loader.dataset.version)[0]  # a new one may have been published while the ranks started

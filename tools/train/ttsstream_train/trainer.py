@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ttsstream import DataError, StorageError
+from ttsstream import DataError, DeviceFeatures, StorageError
 from ttsstream.errors import some
 from ttsstream.plan.hashing import key_of
 from ttsstream_train import checkpoints
@@ -46,6 +46,7 @@ class Trainer:
     def __init__(self, parts: Parts, ranks: Ranks, signalled: Callable[[], bool]) -> None:
         self.settings, self.model, self.optimizer = parts.settings, parts.model, parts.optimizer
         self.loader, self.validation, self.step = parts.loader, parts.validation, parts.step
+        self.finish = DeviceFeatures(self.loader.dataset) if self.settings.device_features else torch.nn.Identity()
         self.ranks, self.signalled = ranks, signalled
         self.parallel = DistributedDataParallel(self.model) if ranks.world_size > 1 else None
         self.stopping = False  # unlike `signalled`, the same on all ranks
@@ -86,7 +87,7 @@ class Trainer:
         self.step += 1
         settings, measures, kl_weight = self.settings, Measures(), self.kl_weight()
         torch.manual_seed(key_of("dropout", settings.seed, self.step, self.ranks.rank))  # so a resume needs no state
-        for number, batch in enumerate(map(self.ranks.to_device, micro_batches), 1):
+        for number, batch in enumerate(map(self.finish, micro_batches), 1):
             with self.parallel.no_sync() if self.parallel and number < len(micro_batches) else nullcontext():
                 with self.precision():
                     losses = (self.parallel or self.model)(batch).losses
@@ -113,7 +114,7 @@ class Trainer:
         measures, batches, example = Measures(), iter(self.validation), None
         self.model.eval()
         while not self.stopping and (batch := self.ranks.together(lambda: next(batches, None))):
-            batch, own = self.ranks.to_device(batch), Measures()
+            batch, own = self.finish(batch), Measures()
             with self.precision():
                 result = self.model(batch)
             own.count(batch, result.losses | {"focus": result.focus})
