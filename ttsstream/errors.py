@@ -59,3 +59,9 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         raise SettingsError(
             f"{purpose} needs the extra `{extra}` ({error}). In a clone of ttsstream, run: pip install '.[{extra}]'"
         ) from None
+
+
+def message_of(error: TTSStreamError) -> str:
+    """Return the message without the traceback that a DataLoader puts before a worker's."""
+    text, name = str(error), type(error).__name__
+    return text.strip().rpartition(f"{name}: ")[2] if text.startswith(f"Caught {name} in ") else text

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from ttsstream.batch.counts import summary, with_counts
 from ttsstream.batch.layouts import plain
-from ttsstream.batch.transfer import copied_ahead, streams_of
+from ttsstream.batch.transfer import copied_ahead, joining, streams_of, usable
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.plan.hashing import key_of
@@ -118,7 +118,7 @@ class TTSLoader(DataLoader[Any]):
                 raise SettingsError(f"TTSLoader takes no {name}: the TTSDataset plans the batches. Set it up there.")
         if not options.get("in_order", True):
             raise SettingsError("TTSLoader counts batches in their planned order. Leave in_order=False out.")
-        self._device = None if device is None else _usable(device)
+        self._device = None if device is None else usable(device)
         options.setdefault("pin_memory", bool(self._device and streams_of(self._device)))
         options["collate_fn"] = options.get("collate_fn") or plain
         # With a generator of its own, starting an iteration does not draw from the trainer's.
@@ -206,22 +206,5 @@ class TTSLoader(DataLoader[Any]):
         data, device = self.dataset, self._device
         # A tokenizer or hook runs under seeded global generators, which the trainer would be drawing from meanwhile.
         if data._features == "device" and not self.num_workers and not data._user.seeds_generators:
-            batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, _joining(device))))
+            batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, joining(device))))
         return stack.enter_context(closing(copied_ahead(batches, device))) if device else batches
-
-
-def _usable(device: torch.device | str | int) -> torch.device:
-    try:
-        named = torch.device(device)
-    except (RuntimeError, TypeError):
-        raise SettingsError(f'device is {device!r}, which torch does not know. Give one such as "cuda:0".') from None
-    if streams_of(named) and not streams_of(named).is_available():
-        raise SettingsError(f"device is {device!r}, but torch finds no such device here. Check the driver and torch.")
-    return named
-
-
-def _joining(device: torch.device | None) -> Callable[[], object]:
-    """Return what makes a new thread pin memory for this device, and not for the first one."""
-    if device is None or not (backend := streams_of(device)):
-        return lambda: None
-    return partial(backend.set_device, backend.current_device() if device.index is None else device.index)

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Generator, Iterable
 from copy import copy
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
 from ttsstream.batch.layouts import Paths
+from ttsstream.errors import SettingsError
 
 Tag = TypeVar("Tag")
 
@@ -15,6 +17,23 @@ def streams_of(device: torch.device) -> Any:
     """Return torch.cuda, torch.npu or the like; None for a device that cannot copy beside its work."""
     backend = getattr(torch, device.type, None)
     return backend if device.type != "cpu" and hasattr(backend, "Stream") else None
+
+
+def usable(device: torch.device | str | int) -> torch.device:
+    try:
+        named = torch.device(device)
+    except (RuntimeError, TypeError):
+        raise SettingsError(f'device is {device!r}, which torch does not know. Give one such as "cuda:0".') from None
+    if streams_of(named) and not streams_of(named).is_available():
+        raise SettingsError(f"device is {device!r}, but torch finds no such device here. Check the driver and torch.")
+    return named
+
+
+def joining(device: torch.device | None) -> Callable[[], object]:
+    """Return what makes a new thread pin memory for this device, and not for the first one."""
+    if device is None or not (backend := streams_of(device)):
+        return lambda: None
+    return partial(backend.set_device, backend.current_device() if device.index is None else device.index)
 
 
 def moved(batch: Any, device: torch.device) -> Any:

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 
 import typer
 
-from ttsstream.errors import SettingsError, TTSStreamError
+from ttsstream.errors import SettingsError, TTSStreamError, message_of
 
 if TYPE_CHECKING:
     from ttsstream.source import Source
+    from ttsstream.storage.settings import Storage
 
 Arguments = ParamSpec("Arguments")
 Url = Annotated[str, typer.Argument(metavar="URL", help="The dataset: a folder, or a URL such as s3://bucket/name.")]
@@ -47,7 +48,7 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
         try:
             command(*args, **kwargs)
         except TTSStreamError as error:
-            say(f"error: {error}")
+            say(f"error: {message_of(error)}")
             raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
 
     return run
@@ -58,13 +59,18 @@ class _Warnings(logging.Handler):
         say(f"warning: {record.getMessage()}")
 
 
-def open_source(url: str, version: str | None) -> "Source":
-    """Open a dataset for a quick look, which does not sit out an outage as a job would."""
-    from ttsstream.source import Source
+def quick_storage(**settings: Any) -> "Storage":
+    """A command takes a quick look, and does not sit out an outage as a job would."""
     from ttsstream.storage.settings import RETRY_VARIABLE, Storage, seconds_from
+
+    return Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE), **settings)
+
+
+def open_source(url: str, version: str | None) -> "Source":
+    from ttsstream.source import Source
     from ttsstream.storage.store import Store
 
-    return Source.open(Store(url, Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE))), version)
+    return Source.open(Store(url, quick_storage()), version)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The `ttsstream` command."""
 
+from ttsstream.cli.bench import bench
 from ttsstream.cli.console import command_line, reporting_errors
 from ttsstream.cli.doctor import doctor
 from ttsstream.cli.info import info
@@ -9,5 +10,5 @@ from ttsstream.cli.show import show
 from ttsstream.cli.verify import verify
 
 app = command_line("Look inside a dataset that ttsstream-shard wrote, and look after it.")
-for command in (info, plan, verify, show, doctor, prune):
+for command in (info, plan, verify, show, bench, doctor, prune):
     app.command()(reporting_errors(command))

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Context, Option
 
+from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
-from ttsstream.errors import SettingsError
 
 if TYPE_CHECKING:
     from ttsstream.plan.epochs import Plan
@@ -15,26 +15,19 @@ if TYPE_CHECKING:
 
 
 def plan(
+    context: Context,
     url: Url,
     *,
-    batch_size: Annotated[int | None, Option(help="Utterances per rank and micro-step.")] = None,
-    max_frames: Annotated[int | None, Option(help="Padded mel frames per rank and micro-step.")] = None,
-    world_size: Annotated[int, Option(help="The number of ranks.")] = 1,
-    accumulation: Annotated[int, Option(help="Micro-steps per optimizer step.")] = 1,
-    split: Annotated[str, Option(help="train, val, test or all.")] = "train",
+    batch_size: flags.BatchSize = None,
+    max_frames: flags.MaxFrames = None,
+    world_size: flags.WorldSize = 1,
+    accumulation: flags.Accumulation = 1,
+    split: flags.Split = "train",
     seed: int = 0,
-    epoch: Annotated[int, Option(min=0, max=10**9)] = 0,
-    shuffle: Annotated[bool | None, Option(help="Default: only the train split.", show_default=False)] = None,
-    drop_last: Annotated[bool, Option("--drop-last", help="Leave out the short step.")] = False,
-    assignments: Annotated[
-        list[str] | None,
-        Option(
-            "--set",
-            metavar="KEY=VALUE",
-            help="A recipe override, or a field of Sampling or Shapes: select.max_seconds=10, shapes.max_shapes=4, "
-            "sampling.by=speaker, sampling.weights.NAME=2. May be repeated.",
-        ),
-    ] = None,
+    epoch: flags.Epoch = 0,
+    shuffle: flags.Shuffle = None,
+    drop_last: flags.DropLast = False,
+    assignments: flags.Assignments = None,
     step: Annotated[
         int | None,
         Option(
@@ -45,22 +38,11 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show an epoch's steps, padding, buckets and reads, or the utterances of one step."""
-    from ttsstream.plan.options import PlanOptions, Sampling, Shapes, is_shuffled
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
 
     overrides = parse_assignments(assignments or ())
-    options = PlanOptions(
-        batch_size=batch_size,
-        max_frames=max_frames,
-        accumulation=accumulation,
-        world_size=world_size,
-        seed=seed,
-        shuffle=is_shuffled(split, shuffle),
-        drop_last=drop_last,
-        sampling=take_group(Sampling, overrides),
-        shapes=take_group(Shapes, overrides),
-    )
+    options = flags.plan_options(context.params, flags.take_groups(overrides))
     source = open_source(url, version)
     selection = source.select(split, overrides)
     planned = source.plan(selection, options)
@@ -74,30 +56,6 @@ def plan(
         show_json(report)
     else:
         show(_epoch_lines(report) if step is None else _step_lines(report))
-
-
-def take_group(group: Any, overrides: dict[str, Any]) -> Any:
-    """Build Sampling or Shapes from the assignments that start with its name, and take those out."""
-    from dataclasses import fields
-
-    from pydantic import TypeAdapter, ValidationError
-
-    from ttsstream.errors import suggest
-    from ttsstream.recipe.load import explain
-
-    prefix, known = f"{group.__name__.lower()}.", [field.name for field in fields(group)]
-    values: dict[str, Any] = {}
-    for key in [key for key in overrides if key.startswith(prefix)]:
-        name, _, entry = key.removeprefix(prefix).partition(".")
-        if name not in known:
-            raise SettingsError(f"--set {key}: {group.__name__} has no such field. {suggest(name, known)}")
-        value = overrides.pop(key)
-        earlier = values.get(name)
-        values[name] = (earlier if isinstance(earlier, dict) else {}) | {entry: value} if entry else value
-    try:
-        return TypeAdapter(group).validate_python(values)
-    except ValidationError as error:
-        raise SettingsError(f"--set {prefix}*: {explain(error)}") from None
 
 
 def _describe(source: "Source", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from ttsstream.cli import console
+from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source
-from ttsstream.cli.plan import take_group
 from ttsstream.errors import DataError, SettingsError, import_extra
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def show(
+    context: Context,
     url: Url,
     keys: Annotated[
         list[str] | None, Argument(metavar="[KEY]...", help="Keys, or audio paths as listed. Default: the first row.")
@@ -30,26 +31,22 @@ def show(
     rank: Annotated[int, Option(min=0, help="Whose batch of the step.")] = 0,
     micro_step: Annotated[int, Option(min=0, help="Which of that rank's batches.")] = 0,
     limit: Annotated[int, Option(min=1, max=128, help="The most utterances to show.")] = 16,
-    batch_size: int | None = None,
-    max_frames: int | None = None,
-    world_size: int = 1,
-    accumulation: int = 1,
-    split: str = "train",
+    batch_size: flags.BatchSize = None,
+    max_frames: flags.MaxFrames = None,
+    world_size: flags.WorldSize = 1,
+    accumulation: flags.Accumulation = 1,
+    split: flags.Split = "train",
     seed: int = 0,
-    epoch: Annotated[int, Option(min=0, max=10**9)] = 0,
-    shuffle: Annotated[bool | None, Option(show_default=False)] = None,
-    drop_last: Annotated[bool, Option("--drop-last")] = False,
-    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE")] = None,
+    epoch: flags.Epoch = 0,
+    shuffle: flags.Shuffle = None,
+    drop_last: flags.DropLast = False,
+    assignments: flags.Assignments = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio.
-
-    The options from --batch-size to --set are those of `ttsstream plan`.
-    """
+    """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio."""
     import_extra("matplotlib", "plot", "ttsstream show")
     from ttsstream.featurize import Featurizer
-    from ttsstream.plan.options import PlanOptions, Sampling, Shapes, is_shuffled
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import overridden, parse_assignments
 
@@ -58,22 +55,13 @@ def show(
     if step is None and (batch_size or max_frames):
         raise SettingsError("The size of a batch needs the step to show. Add --step 0.")
     overrides = parse_assignments(assignments or ())
-    groups = {"sampling": take_group(Sampling, overrides), "shapes": take_group(Shapes, overrides)}
+    groups = flags.take_groups(overrides)
     source = open_source(url, version)
     recipe = overridden(source.manifest.recipe, overrides)
     if step is None:
         records, sweep, name = _named(source, keys or []), epoch, None
     else:
-        options = PlanOptions(
-            batch_size=batch_size,
-            max_frames=max_frames,
-            accumulation=accumulation,
-            world_size=world_size,
-            seed=seed,
-            shuffle=is_shuffled(split, shuffle),
-            drop_last=drop_last,
-            **groups,
-        )
+        options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
         plan = source.plan(source.select(split, overrides), options)

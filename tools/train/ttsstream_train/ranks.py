@@ -17,7 +17,7 @@ from torch import distributed
 
 from ttsstream import DataError, SettingsError
 from ttsstream.cli import console
-from ttsstream.errors import TTSStreamError
+from ttsstream.errors import TTSStreamError, message_of
 from ttsstream_train.exits import InterruptedRunError
 
 BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
@@ -62,8 +62,7 @@ class Ranks:
         try:
             result = work()
         except TTSStreamError as error:
-            message = str(error).strip().rpartition(f"{type(error).__name__}: ")[2]  # without a worker's traceback
-            failure = isinstance(error, SettingsError), message
+            failure = isinstance(error, SettingsError), message_of(error)
         for about_settings, message in filter(None, self.gather(failure)):
             raise (SettingsError if about_settings else DataError)(message)
         return result

@@ -1,0 +1,118 @@
+"""`ttsstream bench`: how fast this machine loads a dataset, what limits it, and how many workers it needs."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from ttsstream.cli import console
+from ttsstream.cli.console import AsJson, Url, Version
+from ttsstream.cli.plan_flags import Assignments, BatchSize, MaxFrames, Split, take_groups
+
+A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
+HEADROOM = 1.25
+WAITING = "waiting for the store"
+CURES = {
+    WAITING: "Use a cache (--cache-dir), or raise Storage.connections and read_ahead_bytes.",
+    "reading": "Fewer requests cost less: use a cache (--cache-dir), or --set sampling.run_length=8.",
+    "decoding": "Convert with audio.codec=wav, which needs no decoding.",
+    "text": "Long texts and mixed phonemes cost the most.",
+    "augmentation": "Each changed utterance goes through Praat and pYIN; lower the probabilities in augment.changes.",
+    "features": 'features="device" moves them to the accelerator.',
+    "padding": 'features="device" leaves less to pad.',
+}
+
+
+def bench(
+    url: Url,
+    *,
+    batch_size: BatchSize = None,
+    max_frames: MaxFrames = None,
+    split: Split = "train",
+    assignments: Assignments = None,
+    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="The job's Storage.cache_dir.")] = None,
+    target: Annotated[
+        int, Option(min=1, metavar="N", help="The mel frames a second that one rank trains on.")
+    ] = A100_FRAMES,
+    device: Annotated[str | None, Option(metavar="NAME", help="Time DeviceFeatures there too, such as cuda.")] = None,
+    seconds: Annotated[float, Option(min=0.01, max=3600, help="How long each of the measurements runs.")] = 3,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time each stage and the whole loader on this machine, name the slowest, and suggest a number of workers.
+
+    Batches hold 32 utterances unless a size is given. The default target is one A100 that trains FastPitch.
+    """
+    from joblib import cpu_count
+
+    from ttsstream import timing
+    from ttsstream.dataset import TTSDataset
+    from ttsstream.recipe.load import parse_assignments
+
+    overrides = parse_assignments(assignments or ())
+    dataset = partial(
+        TTSDataset,
+        url,
+        split=split,
+        batch_size=32 if batch_size is None and max_frames is None else batch_size,
+        max_frames=max_frames,
+        world_size=1,
+        rank=0,
+        storage=console.quick_storage(cache_dir=cache_dir),
+        **take_groups(overrides),
+        overrides=overrides,
+    )
+    data = dataset(version=version)
+    timing.use_one_thread()
+    console.say(f"Measuring for {(5 if device else 4) * seconds:g} s")
+    # Each has a seed of its own, so that none reads just what another has left in a cache.
+    raw = dataset(version=data.version, seed=1, features="device")
+    on_device = timing.device_rate(raw, device, seconds).wall if device else None
+    stages = timing.stage_rates(dataset(version=data.version, seed=2), seconds)
+    loaders = {"host": timing.loader_rate(data, 1, seconds).wall, "device": timing.loader_rate(raw, 0, seconds).wall}
+
+    costs = {name: 1 / rate.cpu for name, rate in stages.items()}
+    waits = 1 / stages["reading"].wall > HEADROOM * sum(costs.values())  # reading runs beside the other stages
+    recipe = data.frontend.recipe
+    report = {
+        "version": data.version,
+        "cores": cpu_count(),
+        "target": target,
+        "frames_per_audio_second": recipe.audio.sample_rate / recipe.mel.hop_length,
+        "stages": {
+            name: {"frames_per_second": rate.wall, "cpu_share": costs[name] / sum(costs.values())}
+            for name, rate in stages.items()
+        },
+        "limit": WAITING if waits else max(costs, key=costs.__getitem__),
+        "loaders": loaders,
+        "workers": {name: math.ceil(HEADROOM * target / rate) for name, rate in loaders.items()},
+        "device_features": on_device,
+    }
+    if report["workers"]["device"] == 1 and not recipe.augment.changes:  # Praat would hold up the trainer's thread
+        report["workers"]["device"] = 0
+    if as_json:
+        console.show_json(report)
+    else:
+        console.show(_lines(report))
+
+
+def _lines(report: dict[str, Any]) -> Iterator[str]:
+    def row(name: str, rate: float) -> str:
+        return f"  {name:<34}{rate:>12,.0f}{rate / report['frames_per_audio_second']:>12,.0f}x"
+
+    yield f"{'Each stage alone':<36}{'frames/s':>12}{'real time':>13}{'CPU':>6}"
+    for name, stage in report["stages"].items():
+        yield f"{row(name, stage['frames_per_second'])}{stage['cpu_share']:>6.0%}"
+    yield "The whole loader"
+    yield row('features="host", one worker', report["loaders"]["host"])
+    yield row('features="device", no workers', report["loaders"]["device"])
+    if report["device_features"]:
+        yield row("DeviceFeatures, on the device", report["device_features"])
+    yield f"The limit is {report['limit']}. {CURES[report['limit']]}"
+    host, device = report["workers"].values()
+    yield f'For {report["target"]:,} frames/s, give each rank num_workers={host}, or {device} with features="device".'
+    if host > report["cores"] and report["limit"] != WAITING:
+        yield f"This machine has only {report['cores']} cores for all its ranks."
