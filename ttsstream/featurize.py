@@ -135,9 +135,12 @@ class Featurizer:
             pairs = word_pairs(details["letters"], cleaned)
             draws = np.random.default_rng(keys("phonemes")).random(len(pairs)) < settings.phoneme_share
             cleaned = "".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True))
-        # What the table lacks was counted at conversion, or when the table was overridden.
-        symbols, _ = fitted(split_symbols(cleaned, phonemized or settings.reads_braces), frontend._symbol_ids)
-        return np.array(frontend._ids(symbols), np.int64)
+        symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
+        try:
+            ids = frontend._ids(symbols)
+        except KeyError:  # what the table lacks was counted at conversion, or when the table was overridden
+            ids = frontend._ids(fitted(symbols, frontend._symbol_ids)[0])
+        return np.array(ids, np.int64)
 
     def _augmented(self, sample: Sample, audio: Waveform, tokens: int, keys: Keys) -> tuple[Waveform, int | None]:
         """Return the audio and the number of its change: 0 for none, and None for one that failed."""

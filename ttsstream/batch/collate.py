@@ -1,7 +1,6 @@
 """Pads utterances into RAD-MMM's batch, from which the other layouts are taken."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,28 +23,26 @@ def pad(
 ) -> dict[str, Any]:
     """Pad with zeros on the right. Each row's values are made in turn, and copied while they are in the CPU's cache."""
     last_axes = {"text": (tokens,), "attn_prior": (frames, tokens), "audio": (samples,)}  # the others end in frames
-    arrays: dict[str, NDArray[Any]] = {}
-    singles: dict[str, list[Any]] = defaultdict(list)
+    singles: list[Values] = [_common(row) for row in rows]
     for i, row in enumerate(rows):
-        values = _common(row) | values_of(row)
-        if not arrays:
-            tensors = _allocate(
-                len(rows), {name: _form(v, last_axes.get(name, (frames,))) for name, v in values.items()}
-            )
-            arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        for name, value in values.items():
-            if isinstance(value, np.ndarray):
-                _fill(arrays[name][i], value)
-            else:
-                singles[name].append(value)
-    for name in arrays.keys() & singles.keys():
-        arrays[name][:] = singles.pop(name)
-    return tensors | singles
+        values = values_of(row) | {"text": row.tokens}
+        if i == 0:
+            forms = {
+                name: _form(value, last_axes.get(name, (frames,))) for name, value in (values | singles[0]).items()
+            }
+            tensors = _allocate(len(rows), forms)
+            arrays = {name: tensors[name].numpy() for name, value in values.items() if isinstance(value, np.ndarray)}
+        for name, array in arrays.items():
+            _fill(array[i], values.pop(name))
+        singles[i] |= values
+    columns = {name: [single[name] for single in singles] for name in singles[0]}
+    for name in columns.keys() & tensors.keys():
+        tensors[name].numpy()[:] = columns[name]
+    return columns | tensors
 
 
 def _common(row: Utterance) -> Values:
     return row.statistics | {
-        "text": row.tokens,
         "input_lengths": len(row.tokens),
         "output_lengths": row.frames,
         "speaker_ids": row.speaker_id,

@@ -1,5 +1,7 @@
 """The `ttsstream` command."""
 
+from collections.abc import Callable
+
 from ttsstream.cli.bench import bench
 from ttsstream.cli.console import command_line, reporting_errors
 from ttsstream.cli.doctor import doctor
@@ -10,5 +12,6 @@ from ttsstream.cli.show import show
 from ttsstream.cli.verify import verify
 
 app = command_line("Look inside a dataset that ttsstream-shard wrote, and look after it.")
-for command in (info, plan, verify, show, bench, doctor, prune):
+COMMANDS: tuple[Callable[..., None], ...] = info, plan, verify, show, bench, doctor, prune
+for command in COMMANDS:
     app.command()(reporting_errors(command))

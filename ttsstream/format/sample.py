@@ -55,8 +55,9 @@ def decode_sample(data: memoryview) -> Sample:
     """Read what `encode_sample` wrote, without copying the audio. Check the checksum first."""
     members, key, at = {}, "", 0
     while at < len(data):  # by hand, because tarfile would take longer than the utterance's prior and f0 together
-        key, _, name = bytes(data[at : at + 100]).rstrip(b"\0").decode().partition(".")
-        size = int(bytes(data[at + 124 : at + 135]), 8)
+        header = data[at : at + 135].tobytes()
+        key, _, name = header[:100].rstrip(b"\0").decode().partition(".")
+        size = int(header[124:], 8)
         if size < 0:
             raise ValueError("a member has a negative size")
         members[name] = data[at + BLOCK : at + BLOCK + size]
@@ -68,7 +69,7 @@ def decode_sample(data: memoryview) -> Sample:
     npy = members.pop("f0.npy")
     pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
     arrays = {name[:-4]: read_npy(content) for name, content in members.items() if name.endswith(".npy")}
-    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), json.loads(bytes(members["json"])), arrays)
+    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), json.loads(str(members["json"], "utf-8")), arrays)
 
 
 def read_npy(data: bytes | memoryview) -> NDArray[Any]:

@@ -139,7 +139,7 @@ class Frontend:
 
     def _ids(self, symbols: Sequence[str]) -> list[int]:
         before, after = end_symbols(self.recipe.text)
-        return [self._symbol_ids[symbol] for symbol in (*before, *symbols, *after)]
+        return list(map(self._symbol_ids.__getitem__, (*before, *symbols, *after)))
 
     def _voice(self, speaker: str, emotion: str) -> str:
         return speaker_emotion(speaker, emotion) if self.recipe.speakers.combine_emotion else speaker
