@@ -55,7 +55,7 @@ class DeviceFeatures(torch.nn.Module):
         if batch["_gain"].dtype != torch.float32:
             raise SettingsError(
                 f"The raw batch was cast to {batch['_gain'].dtype}, which would spoil the features. "
-                "Call DeviceFeatures first, and cast what it returns."
+                'Call DeviceFeatures before the cast, train under autocast, or use features="host".'
             )
 
     def _features(self, raw: dict[str, Any], real_only: bool) -> dict[str, Tensor]:

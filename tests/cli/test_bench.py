@@ -35,10 +35,10 @@ def test_a_slow_store_is_named_as_the_limit(web):
     assert report(web.endpoint, "--seconds", 0.4)["limit"] == "waiting for the store"
 
 
-def test_augmentation_is_a_stage_of_its_own_and_needs_a_worker(corpus):
-    told = report(corpus.url, "--target", 1, "--set", "augment.changes=[[none, 1, 0], [pitch, 1.2, 1]]")
+def test_augmentation_is_a_stage_of_its_own(corpus):
+    told = report(corpus.url, "--set", "augment.changes=[[none, 1, 0], [pitch, 1.2, 1]]")
 
-    assert "augmentation" in told["stages"] and told["workers"]["device"] == 1
+    assert "augmentation" in told["stages"] and "text" not in told["stages"]
 
 
 def test_damaged_data_and_wrong_flags_get_one_message(copied):

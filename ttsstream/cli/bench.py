@@ -14,6 +14,7 @@ from ttsstream.cli.plan_flags import Assignments, BatchSize, MaxFrames, Split, t
 
 A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
 HEADROOM = 1.25
+THREAD_SHARE = 0.15  # of a core; a busier thread would slow the trainer, whose Python lock it shares
 WAITING = "waiting for the store"
 CURES = {
     WAITING: "Use a cache (--cache-dir), or raise Storage.connections and read_ahead_bytes.",
@@ -72,7 +73,7 @@ def bench(
     raw = dataset(version=data.version, seed=1, features="device")
     on_device = timing.device_rate(raw, device, seconds).wall if device else None
     stages = timing.stage_rates(dataset(version=data.version, seed=2), seconds)
-    loaders = {"host": timing.loader_rate(data, 1, seconds).wall, "device": timing.loader_rate(raw, 0, seconds).wall}
+    loaders = {"host": timing.loader_rate(data, 1, seconds), "device": timing.loader_rate(raw, 0, seconds)}
 
     costs = {name: 1 / rate.cpu for name, rate in stages.items()}
     waits = 1 / stages["reading"].wall > HEADROOM * sum(costs.values())  # reading runs beside the other stages
@@ -87,11 +88,11 @@ def bench(
             for name, rate in stages.items()
         },
         "limit": WAITING if waits else max(costs, key=costs.__getitem__),
-        "loaders": loaders,
-        "workers": {name: math.ceil(HEADROOM * target / rate) for name, rate in loaders.items()},
+        "loaders": {name: rate.wall for name, rate in loaders.items()},
+        "workers": {name: math.ceil(HEADROOM * target / rate.wall) for name, rate in loaders.items()},
         "device_features": on_device,
     }
-    if report["workers"]["device"] == 1 and not recipe.augment.changes:  # Praat would hold up the trainer's thread
+    if report["workers"]["device"] == 1 and target < THREAD_SHARE * loaders["device"].cpu:
         report["workers"]["device"] = 0
     if as_json:
         console.show_json(report)

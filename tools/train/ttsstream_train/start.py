@@ -91,7 +91,7 @@ def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint
 def _loaders(
     settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
 ) -> tuple[TTSLoader, TTSLoader]:
-    overrides = _overrides(settings)
+    overrides, is_local = _overrides(settings), Store(settings.data).connection.is_local
     dataset = partial(
         TTSDataset,
         settings.data,
@@ -104,8 +104,9 @@ def _loaders(
     )
 
     def loader_of(data: TTSDataset, persistent: bool = False) -> TTSLoader:
-        computes = not settings.device_features or data.frontend.recipe.augment.changes  # else a thread is enough
-        workers = settings.workers if settings.workers is not None else WORKERS if computes else 0
+        # A thread is enough, unless Praat or a store's client would compete with the trainer for Python's lock.
+        light = settings.device_features and not data.frontend.recipe.augment.changes and is_local
+        workers = settings.workers if settings.workers is not None else 0 if light else WORKERS
         options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
         return TTSLoader(data, num_workers=workers, device=ranks.device, **options)
 
