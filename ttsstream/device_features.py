@@ -104,13 +104,12 @@ def _in_float32(device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
         if torch.amp.is_autocast_available(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
+        backends: Any = torch.backends
+        for backend in (backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(backends, "fp32_precision") else ():
+            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
         try:
-            if (precision := torch.get_float32_matmul_precision()) != "highest":
-                stack.callback(torch.set_float32_matmul_precision, precision)
-                torch.set_float32_matmul_precision("highest")
+            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
         except RuntimeError:  # it was set for single backends, as torch allows from 2.9 on
-            backends: Any = torch.backends
-            for backend in backends.cuda.matmul, backends.mkldnn.matmul:
-                stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
-                backend.fp32_precision = "ieee"
+            backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "ieee"
         yield
