@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError
 from ttsstream.features.jit import kernel
-from ttsstream.features.viterbi import LOG_ZERO, most_likely_states
+from ttsstream.features.viterbi import UNIT, ZERO, most_likely_states
 from ttsstream.features.yin import TINY, normalized_differences
 from ttsstream.recipe.model import F0
 
@@ -17,6 +17,8 @@ THRESHOLDS = 100  # 0.01, 0.02, ..., 1
 # The weight of the first n thresholds together: the distribution function of Beta(2, 18).
 WEIGHT_BELOW = np.array([1 - (1 - x) ** 18 * (1 + 18 * x) for x in np.linspace(0, 1, THRESHOLDS + 1)])
 TROUGH_DECAY = math.exp(-2)  # each further trough under a threshold is this much less likely
+# What the first of 1, 2, ... troughs under a threshold gets of its weight. From 20 on, floats see no change.
+FIRST_SHARE = np.array([(1 - TROUGH_DECAY) / (1 - TROUGH_DECAY**n) for n in range(1, 21)])
 NO_TROUGH_SHARE = 0.01
 
 
@@ -34,7 +36,7 @@ def track_pitch(
         )
     bins = int(BINS_PER_OCTAVE * math.log2(settings.fmax / settings.fmin)) + 1
     frames = 1 + len(audio) // hop_length
-    scores = np.empty((frames, 2, bins))  # voiced states, then unvoiced ones
+    scores = np.empty((frames, 2, bins), np.int32)  # voiced states, then unvoiced ones
     track = np.empty((2, frames), np.float32)
 
     start = 0
@@ -45,7 +47,7 @@ def track_pitch(
         _observe(block, shortest_lag, sample_rate / settings.fmin, scores[span], track[1, span])
         start = span.stop
     if settings.flavor != "0.11":
-        scores[0, 0] += LOG_ZERO + math.log(bins)  # these releases start unvoiced
+        scores[0, 0] += ZERO + round(UNIT * math.log(bins))  # these releases start unvoiced
 
     reach = round(OCTAVES_PER_SECOND * 12 * hop_length / sample_rate) * (BINS_PER_OCTAVE // 12) // 2
     triangle = reach + 1.0 - np.abs(np.arange(-reach, reach + 1))
@@ -60,28 +62,33 @@ def _observe(
     differences: NDArray[np.float64],
     shortest_lag: int,
     lowest_period: float,
-    scores: NDArray[np.float64],
+    scores: NDArray[np.int32],
     p_voiced: NDArray[np.float32],
 ) -> None:
-    """Fill in each frame's log probability of every state, and its probability of being voiced."""
+    """Fill in each frame's score for every state, and its probability of being voiced."""
     bins, lags = scores.shape[2], differences.shape[1]
-    troughs, levels, order = np.empty(lags, np.int64), np.empty(lags, np.int64), np.empty(lags, np.int64)
-    chances, decays = np.empty(lags), np.empty(lags)
+    troughs, chances = np.empty(lags, np.int64), np.empty(lags)
+    room, shares = np.empty((3, THRESHOLDS + 1), np.int64), np.empty(THRESHOLDS)
     for t in range(len(differences)):
         curve, voiced = differences[t, shortest_lag:], scores[t, 0]
         count = _find_troughs(curve, troughs)
-        _weigh_troughs(curve, troughs[:count], levels, order, decays, chances)
-        voiced.fill(LOG_ZERO)
+        _weigh_troughs(curve, troughs[:count], room, shares, chances)
+        voiced.fill(ZERO)
         total, last_bin = 0.0, bins
         for i in range(count - 1, -1, -1):
             if chances[i] > 0:
                 period = shortest_lag + troughs[i] + _parabolic_shift(curve, troughs[i])
                 pitch_bin = max(0, int(np.rint(BINS_PER_OCTAVE * np.log2(lowest_period / period))))
                 if pitch_bin < bins and pitch_bin != last_bin:  # librosa keeps only the longest period in a bin
-                    voiced[pitch_bin], last_bin = np.log(chances[i] + TINY), pitch_bin
+                    voiced[pitch_bin], last_bin = _score(chances[i]), pitch_bin
                     total += chances[i]
         p_voiced[t] = total = min(total, 1.0)
-        scores[t, 1].fill(np.log((1 - total) / bins + TINY))
+        scores[t, 1].fill(_score((1 - total) / bins))
+
+
+@kernel
+def _score(probability: float) -> int:
+    return int(np.rint(UNIT * np.log(probability + TINY)))
 
 
 @kernel
@@ -100,41 +107,42 @@ def _find_troughs(curve: NDArray[np.float64], found: NDArray[np.int64]) -> int:
 def _weigh_troughs(
     curve: NDArray[np.float64],
     troughs: NDArray[np.int64],
-    levels: NDArray[np.int64],
-    order: NDArray[np.int64],
-    decays: NDArray[np.float64],
+    room: NDArray[np.int64],
+    shares: NDArray[np.float64],
     chances: NDArray[np.float64],
 ) -> None:
     """Share each threshold's weight among the troughs below it, the shortest period first, into `chances`.
 
-    `levels`, `order` and `decays` are room to work in: allocating them for each frame would double the time.
+    `room` and `shares` are to work in: allocating them for each frame would double the time.
     """
-    count, candidates, deepest = len(troughs), 0, 0
-    for i in range(count):
-        height = curve[troughs[i]]
-        chances[i] = decays[i] = 0
-        deepest = i if height < curve[troughs[deepest]] else deepest
-        if height < 1:  # sort it in, by the number of thresholds that it misses
-            level, place = int(max(height, 0.0) * THRESHOLDS), candidates
-            while place > 0 and levels[place - 1] > level:
-                levels[place], order[place] = levels[place - 1], order[place - 1]
-                place -= 1
-            levels[place], order[place] = level, i
-            candidates += 1
-    levels[candidates] = THRESHOLDS
-    chances[deepest] = NO_TROUGH_SHARE * WEIGHT_BELOW[levels[0]]
-    tail = 1.0
-    for joined in range(candidates):  # raise the threshold, past one trough after another
-        newcomer, earlier = order[joined], 1.0
-        for i in range(joined):
-            behind = order[i] > newcomer
-            decays[order[i]] *= TROUGH_DECAY if behind else 1.0
-            earlier *= 1.0 if behind else TROUGH_DECAY
-        decays[newcomer] = earlier
-        tail *= TROUGH_DECAY
-        share = (WEIGHT_BELOW[levels[joined + 1]] - WEIGHT_BELOW[levels[joined]]) * ((1 - TROUGH_DECAY) / (1 - tail))
-        for i in range(count):
-            chances[i] += share * decays[i]
+    counts, firsts, run_of = room[0], room[1], room[2]  # troughs by level, first levels by run, and runs by level
+    counts.fill(0)
+    deepest = 0
+    for i in range(len(troughs)):
+        counts[_level(curve[troughs[i]])] += 1
+        deepest = i if curve[troughs[i]] < curve[troughs[deepest]] else deepest
+    runs = 0  # thresholds with the same troughs below them form a run, and are weighed together
+    for level in range(THRESHOLDS + 1):
+        firsts[runs], run_of[level] = level, runs
+        runs += int(counts[level] > 0)
+    runs, below = run_of[THRESHOLDS], 0  # troughs that miss every threshold start no run
+    for run in range(runs):
+        below += counts[firsts[run]]
+        weight = WEIGHT_BELOW[firsts[run + 1]] - WEIGHT_BELOW[firsts[run]]
+        shares[run] = weight * FIRST_SHARE[min(below, len(FIRST_SHARE)) - 1]
+    for i in range(len(troughs)):
+        chance = NO_TROUGH_SHARE * WEIGHT_BELOW[firsts[0]] if i == deepest else 0.0
+        above = shares[run_of[_level(curve[troughs[i]])] : runs]
+        for run in range(len(above)):
+            chance += above[run]
+            above[run] *= TROUGH_DECAY
+        chances[i] = chance
+
+
+@kernel
+def _level(height: float) -> int:
+    """The number of thresholds that a trough misses."""
+    return int(min(max(height, 0.0), 1.0) * THRESHOLDS)
 
 
 @kernel

@@ -5,6 +5,7 @@ because its rounding decides quiet frames.
 """
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 import numpy as np
 import scipy.fft
@@ -13,66 +14,108 @@ from numpy.typing import NDArray
 
 from ttsstream.features.jit import kernel
 
-BLOCK_FRAMES = 32
+BLOCK_FRAMES = 128
+LANES = 8  # loops over a multiple of this many lags run in whole vectors
+TAPS = 8  # samples that are multiplied for each load and store of the totals
+MOST_PRODUCTS = 600_000  # for each hop; beyond this, two FFTs of the frame take less time
 TINY = float(np.finfo(np.float64).tiny)
+Float = TypeVar("Float", np.float32, np.float64)
 
 
 def normalized_differences(
     audio: NDArray[np.float32], *, flavor: str, frame_length: int, hop_length: int, longest_lag: int
 ) -> Iterator[NDArray[np.float64]]:
     """Yield blocks [frames, longest_lag + 1] that dip towards 0 at the lags where a frame repeats itself."""
-    padded = np.pad(audio, frame_length // 2, mode="reflect" if flavor == "0.8" else "constant")
-    all_frames = sliding_window_view(padded, frame_length)[::hop_length]
-    # Long enough that no wanted lag wraps around.
-    block = np.zeros((BLOCK_FRAMES, scipy.fft.next_fast_len(frame_length + longest_lag, real=True)), np.float32)
-    for start in range(0, len(all_frames), BLOCK_FRAMES):
-        count = min(BLOCK_FRAMES, len(all_frames) - start)
-        stretch = padded[start * hop_length : (start + count - 1) * hop_length + frame_length]
+    half = frame_length // 2
+    padded = np.pad(audio, (half, frame_length - half), mode="reflect" if flavor == "0.8" else "constant")
+    frames, lags = 1 + len(audio) // hop_length, -(-(longest_lag + 1) // LANES) * LANES
+    for first in range(0, frames, BLOCK_FRAMES):
+        starts = np.arange(min(BLOCK_FRAMES, frames - first)) * hop_length
+        stretch = padded[first * hop_length :][: starts[-1] + frame_length]
         if flavor == "0.11":
-            block[:count, :frame_length] = all_frames[start : start + count]
-            spectrum = scipy.fft.rfft(block[:count])
-            _square_magnitudes(spectrum.view(np.float32).ravel())
-            correlation = scipy.fft.irfft(spectrum, block.shape[1])
+            if hop_length * lags <= MOST_PRODUCTS:
+                marks = np.union1d(starts, starts + frame_length)
+                correlation = _autocorrelate_in_pieces(stretch, marks, frame_length, hop_length, lags)
+            else:
+                correlation = _autocorrelate_by_fft(sliding_window_view(stretch, frame_length)[::hop_length], lags)
             yield _whole_frame_differences(stretch, hop_length, correlation, longest_lag)
         else:
-            starts = np.arange(count) * hop_length
-            firsts, ends = starts + (flavor == "0.9"), starts + frame_length // 2 + 1
+            firsts, ends = starts + (flavor == "0.9"), starts + half + 1
             # Frames overlap, so one running sum over the stretch is less work than FFTs of each.
             marks = np.union1d(firsts, ends)
-            sums = _running_correlation(stretch.astype(np.float64), marks, longest_lag)
-            correlation = sums[marks.searchsorted(ends)] - sums[marks.searchsorted(firsts)]
-            yield _half_frame_differences(stretch, hop_length, frame_length // 2, correlation)
+            sums = _running_correlation(stretch.astype(np.float64), marks, lags)
+            windows = sums[marks.searchsorted(ends)] - sums[marks.searchsorted(firsts)]
+            yield _half_frame_differences(stretch, hop_length, half, windows, longest_lag)
+
+
+def _autocorrelate_by_fft(frames: NDArray[np.float32], lags: int) -> NDArray[np.float32]:
+    size = scipy.fft.next_fast_len(frames.shape[1] + lags, real=True)  # long enough that no wanted lag wraps around
+    result = np.empty((len(frames), lags), np.float32)
+    for first in range(0, len(frames), 16):  # few enough to stay in the cache
+        spectrum = scipy.fft.rfft(frames[first : first + 16], size)
+        spectrum.real, spectrum.imag = spectrum.real**2 + spectrum.imag**2, 0
+        result[first : first + 16] = scipy.fft.irfft(spectrum, size)[:, :lags]
+    return result
 
 
 @kernel
-def _square_magnitudes(pairs: NDArray[np.float32]) -> None:
-    for k in range(len(pairs) // 2):
-        pairs[2 * k] = pairs[2 * k] * pairs[2 * k] + pairs[2 * k + 1] * pairs[2 * k + 1]
-        pairs[2 * k + 1] = 0
+def _autocorrelate_in_pieces(
+    x: NDArray[np.float32], marks: NDArray[np.int64], frame_length: int, hop: int, lags: int
+) -> NDArray[np.float32]:
+    """Return each frame's Σ x_j·x_{j+τ} as [frames, lags]. `marks` are the samples at which frames start or end.
+
+    The products whose later sample lies between two marks are made once, for all the frames that share them.
+    Nothing is subtracted, so a quiet frame keeps its precision beside a loud one.
+    """
+    frames = 1 + (len(x) - frame_length) // hop
+    result, total = np.zeros((frames, lags), np.float32), np.empty(lags, np.float32)
+    later = np.zeros(len(x) + lags, np.float32)
+    for m in range(len(marks) - 1):
+        begin, end = marks[m], marks[m + 1]
+        later[begin:end] = x[begin:end]
+        total.fill(0)
+        done = end
+        # The frames that hold this piece, the last one first: each adds a hop of earlier samples to the total.
+        for t in range(min(begin // hop, frames - 1), max(-1, (end - 1 - frame_length) // hop), -1):
+            first = max(t * hop, begin - lags)
+            _add_products(x[first:done], later[first:], begin - first, end - first, total)
+            done = first
+            row = result[t]
+            for lag in range(lags):
+                row[lag] += total[lag]
+        later[begin:end] = 0
+    return result
 
 
 @kernel
-def _running_correlation(x: NDArray[np.float64], marks: NDArray[np.int64], longest_lag: int) -> NDArray[np.float64]:
-    """Return Σ_{j<mark} x_j·x_{j+τ} as [marks, longest_lag + 1]."""
-    lags = -(-(longest_lag + 1) // 32) * 32  # whole vectors
+def _running_correlation(x: NDArray[np.float64], marks: NDArray[np.int64], lags: int) -> NDArray[np.float64]:
+    """Return Σ_{j<mark} x_j·x_{j+τ} as [marks, lags]."""
     x = np.concatenate((x, np.zeros(lags)))
-    sums, total = np.empty((len(marks), longest_lag + 1)), np.zeros(lags)
-    j = 0
-    for m in range(len(marks)):
-        while j + 4 <= marks[m]:  # four samples for each load and store of the totals
-            y = x[j:]
-            a, b, c, d = y[0], y[1], y[2], y[3]
-            for lag in range(lags):
-                total[lag] += (a * y[lag] + b * y[lag + 1]) + (c * y[lag + 2] + d * y[lag + 3])
-            j += 4
-        while j < marks[m]:
-            y = x[j:]
-            for lag in range(lags):
-                total[lag] += y[0] * y[lag]
-            j += 1
-        for lag in range(longest_lag + 1):
+    sums, total, done = np.empty((len(marks), lags)), np.zeros(lags), 0
+    for m, mark in enumerate(marks):
+        _add_products(x[done:mark], x[done:], 0, len(x), total)
+        for lag in range(lags):
             sums[m, lag] = total[lag]
+        done = mark
     return sums
+
+
+@kernel
+def _add_products(x: NDArray[Float], y: NDArray[Float], begin: int, end: int, totals: NDArray[Float]) -> None:
+    """Add Σ_j x_j·y_{j+τ} to totals[τ]. `y` must be 0 outside begin..end, which spares the lags that lead there."""
+    whole = len(x) // TAPS * TAPS
+    for j in range(0, whole, TAPS):
+        low, high = max(0, begin - j - TAPS + 1) // LANES * LANES, -(-(end - j) // LANES) * LANES
+        earlier, later, part = x[j:], y[j + low :], totals[low:high]
+        for k in range(len(part)):
+            products = earlier[0] * later[k]
+            for i in range(1, TAPS):
+                products += earlier[i] * later[k + i]
+            part[k] += products
+    for j in range(whole, len(x)):
+        sample, later = x[j], y[j:]
+        for k in range(len(totals)):
+            totals[k] += sample * later[k]
 
 
 @kernel
@@ -95,17 +138,17 @@ def _whole_frame_differences(
 
 @kernel
 def _half_frame_differences(
-    audio: NDArray[np.float32], hop: int, half: int, correlation: NDArray[np.float64]
+    audio: NDArray[np.float32], hop: int, half: int, correlation: NDArray[np.float64], longest_lag: int
 ) -> NDArray[np.float64]:
     """d(τ) = e(0) + e(τ) − 2·r(τ), over its running mean; e(τ) is the energy of the half frame after sample τ."""
-    result, totals = np.empty_like(correlation), np.empty(correlation.shape[1])
+    result, totals = np.empty((len(correlation), longest_lag + 1)), np.empty(longest_lag + 1)
     for t in range(len(correlation)):
         x, r, row = audio[t * hop :], correlation[t], result[t]
         behind, ahead, total = x[0] * x[0], np.float32(0), 0.0
         for j in range(half + 1):
             ahead += x[j] * x[j]
         first_energy, later = _significant(ahead - behind), x[half:]
-        for lag in range(1, len(r)):
+        for lag in range(1, longest_lag + 1):
             behind += x[lag] * x[lag]
             ahead += later[lag] * later[lag]
             row[lag] = np.float32(first_energy + _significant(ahead - behind)) - 2 * _significant(r[lag])
