@@ -23,8 +23,8 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.development
-	$(BIN)/python -m benchmarks.speed
+bench: .venv/.development s3-server
+	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.convert

@@ -4,92 +4,30 @@ python -m benchmarks.streaming [LJSPEECH_FOLDER] [--quick]
 """
 
 import argparse
-import multiprocessing
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
-from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
 
 import psutil
 import torch
 from threadpoolctl import threadpool_limits
 
+from benchmarks.bucket import Bucket, served
+from benchmarks.cores import OWN_CORE, pin
+from benchmarks.corpus import BATCH_SIZE, DEFAULT_FOLDER, read_clips, repeated, shard
 from ttsstream import Sampling, Storage, TTSDataset, TTSLoader
 from ttsstream.source import Source
 from ttsstream.storage.store import Store
 
-CLIPS, BATCH_SIZE, DELAY = 32, 32, 0.05
-COPIES, ROUNDS, EPOCHS = 17, 4, 200  # 17 copies of 32 clips make an hour
+DELAY, COPIES, ROUNDS, EPOCHS = 0.05, 17, 4, 200
 WARM_EPOCHS = 0.1  # the share of the epochs in which heaps and caches reach their size
 
 
-def _serve(folder: Path, pipe: Connection) -> None:
-    """Run the tests' S3 server and proxy. Answer each delay to set with the bytes that were sent so far."""
-    servers, proxies = import_module("tests.s3_server"), import_module("tests.fault_proxy")
-    with servers.running(folder) as server, proxies.FaultProxy(server.endpoint) as proxy:
-        pipe.send((servers.BUCKET, {"endpoint_url": proxy.endpoint, "key": servers.KEY, "secret": servers.SECRET}))
-        while (delay := pipe.recv()) is not None:
-            proxy.delay = delay
-            proxy.requests.clear()
-            pipe.send(proxy.bytes_sent)
-
-
-class Bucket:
-    """The other end of `_serve`, which has a process of its own so that it does not take the loader's lock."""
-
-    def __init__(self, pipe: Connection) -> None:
-        self._pipe = pipe
-        name, self.options = pipe.recv()
-        self.url = f"s3://{name}/streaming"
-
-    def set_delay(self, seconds: float) -> int:
-        self._pipe.send(seconds)
-        return int(self._pipe.recv())
-
-    def dataset(self, batch_size: int, sampling: Sampling | None = None, **storage: Any) -> TTSDataset:
-        settings = Storage(options=self.options, **storage)
-        return TTSDataset(self.url, batch_size=batch_size, sampling=sampling, storage=settings)
-
-
-@contextmanager
-def served(folder: Path) -> Iterator[Bucket]:
-    ours, theirs = multiprocessing.Pipe()
-    server = multiprocessing.get_context("spawn").Process(target=_serve, args=(folder, theirs))
-    server.start()
-    theirs.close()
-    try:
-        yield Bucket(ours)
-    finally:
-        ours.send(None)
-        server.join()
-
-
-def upload(corpus: Path, copies: int, folder: Path, bucket: Bucket) -> None:
-    lines = []
-    for row in (corpus / "metadata.csv").read_text("utf-8").splitlines()[:CLIPS]:
-        name, _, text = row.split("|")
-        for copy in range(copies):
-            (folder / f"{name}-{copy}.wav").symlink_to((corpus / "wavs" / f"{name}.wav").resolve())
-            lines.append(f"{name}-{copy}.wav|{text}\n")
-    (folder / "list.txt").write_text("".join(lines), encoding="utf-8")
-    command = [sys.executable, "-m", "ttsstream_shard", str(folder / "list.txt"), "--out", str(folder / "shards")]
-    subprocess.run([*command, "--shard-size", "32MB"], check=True, capture_output=True)
-    store = Store(bucket.url, Storage(options=bucket.options))
-    for path in filter(Path.is_file, (folder / "shards").rglob("*")):
-        store.write(path.relative_to(folder / "shards").as_posix(), path)
-
-
-def compare_latencies(bucket: Bucket, rounds: int) -> None:
-    loader = TTSLoader(bucket.dataset(BATCH_SIZE))
-    sizes = Source.open(Store(bucket.url, Storage(options=bucket.options))).index()[["idx", "size"]]
+def compare_latencies(bucket: Bucket, url: str, rounds: int) -> None:
+    storage = Storage(options={"endpoint_url": bucket.proxy_endpoint})
+    loader = TTSLoader(TTSDataset(url, batch_size=BATCH_SIZE, storage=storage))
+    sizes = Source.open(Store(url, storage)).index()[["idx", "size"]]
     size_of, used = dict(sizes.tolist()), 0
     rates: dict[float, list[float]] = {0: [], DELAY: []}
     next(iter(loader))  # loads the kernels
@@ -110,9 +48,10 @@ def compare_latencies(bucket: Bucket, rounds: int) -> None:
     print(f"  bytes sent / bytes used      {(bucket.set_delay(0) - sent_before) / used:.3f}", flush=True)
 
 
-def watch_memory(bucket: Bucket, epochs: int, cache: Path) -> None:
+def watch_memory(url: str, epochs: int, cache: Path) -> None:
     """Short epochs, with a cache too small for the data, so that requests and hits both go on to the end."""
-    data = bucket.dataset(8, Sampling(steps_per_epoch=3), cache_dir=cache, cache_bytes=64 * 2**20)
+    storage = Storage(cache_dir=cache, cache_bytes=64 * 2**20)
+    data = TTSDataset(url, batch_size=8, sampling=Sampling(steps_per_epoch=3), storage=storage)
     me, others = psutil.Process(), {child.pid for child in psutil.Process().children()}
     loader, held = TTSLoader(data, num_workers=1, persistent_workers=True), []
     for _ in range(epochs):
@@ -132,28 +71,21 @@ def watch_memory(bucket: Bucket, epochs: int, cache: Path) -> None:
 
 
 def main(corpus: Path, quick: bool) -> None:
-    if not (corpus / "metadata.csv").exists():
-        print(f"Skipped: {corpus} has no metadata.csv. Give LJSpeech's folder as the argument.")
+    if not (clips := read_clips(corpus)):
         return
     copies, rounds, epochs = (4, 1, 20) if quick else (COPIES, ROUNDS, EPOCHS)
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # the server is on loopback, and so must every request be
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as store, tempfile.TemporaryDirectory() as work, served(Path(store)) as bucket:
-        upload(corpus, copies, Path(work), bucket)
-        cores = sorted(os.sched_getaffinity(0))
-        if len(cores) > 1:  # the loader gets one core, and the servers the others
-            for process in psutil.Process().children(recursive=True):
-                for thread in process.threads():
-                    os.sched_setaffinity(thread.id, cores[:-1])
-            for thread in psutil.Process().threads():
-                os.sched_setaffinity(thread.id, cores[-1:])
+    with tempfile.TemporaryDirectory() as work, served() as bucket:
+        rows = repeated(clips, copies, Path(work, "wavs"))
+        url = bucket.upload(shard(rows, Path(work, "shards"), "--shard-size", "32MB"))
+        pin(psutil.Process(), OWN_CORE)
         with threadpool_limits(1):
-            compare_latencies(bucket, rounds)
-            watch_memory(bucket, epochs, Path(work) / "cache")
+            compare_latencies(bucket, url, rounds)
+            watch_memory(url, epochs, Path(work, "cache"))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpus", nargs="?", type=Path, default=Path("../shared/speech/ljspeech"))
+    parser.add_argument("corpus", nargs="?", type=Path, default=DEFAULT_FOLDER)
     parser.add_argument("--quick", action="store_true", help="only see that it runs; the figures mean little")
     main(**vars(parser.parse_args()))

@@ -1,0 +1,86 @@
+"""The tests' S3 server on loopback, with a proxy before it that can delay requests."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import psutil
+import s3fs
+
+from benchmarks.cores import OTHER_CORES, pin
+
+
+class Bucket:
+    """The other end of `_serve`, which has a process of its own so that it does not take the loader's lock."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        try:
+            self._name, self.endpoint, self.proxy_endpoint, key, secret = pipe.recv()
+        except EOFError:
+            raise SystemExit("The S3 server did not start. `make s3-server` installs it.") from None
+        # No client of this process or its children may look for real credentials or a public endpoint.
+        for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
+            del os.environ[name]
+        os.environ.update(
+            AWS_ACCESS_KEY_ID=key,
+            AWS_SECRET_ACCESS_KEY=secret,
+            AWS_DEFAULT_REGION="us-east-1",
+            AWS_ENDPOINT_URL=self.endpoint,
+            AWS_EC2_METADATA_DISABLED="true",
+            AWS_CONFIG_FILE=os.devnull,
+            AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        )
+        self._client = s3fs.S3FileSystem(endpoint_url=self.endpoint, key=key, secret=secret)
+
+    def upload(self, folder: Path) -> str:
+        """Return the URL of the folder's copy."""
+        url = f"s3://{self._name}/{folder.name}"
+        for path in filter(Path.is_file, folder.rglob("*")):
+            self._client.put_file(str(path), f"{url}/{path.relative_to(folder).as_posix()}")
+        return url
+
+    def presigned(self, url: str) -> str:
+        return str(self._client.url(url, expires=24 * 3600))
+
+    def set_delay(self, seconds: float) -> int:
+        """Delay each request to the proxy, and return the bytes that it has sent so far."""
+        self._pipe.send(seconds)
+        return int(self._pipe.recv())
+
+
+@contextmanager
+def served() -> Iterator[Bucket]:
+    """Start the server, away from the core that is timed, and point the environment at it."""
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    ours, theirs = multiprocessing.Pipe()
+    with tempfile.TemporaryDirectory() as folder:
+        server = multiprocessing.get_context("spawn").Process(target=_serve, args=(Path(folder), theirs))
+        server.start()
+        theirs.close()
+        try:
+            yield Bucket(ours)
+        finally:
+            with suppress(BrokenPipeError):
+                ours.send(None)
+            server.join()
+
+
+def _serve(folder: Path, pipe: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
+    os.environ["TMPDIR"] = str(folder)  # for the server's logs
+    servers, proxies = import_module("tests.s3_server"), import_module("tests.fault_proxy")
+    with servers.running(folder) as server, proxies.FaultProxy(server.endpoint) as proxy:
+        for process in (psutil.Process(), *psutil.Process().children()):
+            pin(process, OTHER_CORES)
+        pipe.send((servers.BUCKET, server.endpoint, proxy.endpoint, servers.KEY, servers.SECRET))
+        while (delay := pipe.recv()) is not None:
+            proxy.delay = delay
+            proxy.requests.clear()
+            pipe.send(proxy.bytes_sent)

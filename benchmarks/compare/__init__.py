@@ -1,0 +1,1 @@
+"""ttsstream beside its peers, on the same real clips. `python -m benchmarks.compare --help` tells how to run it."""

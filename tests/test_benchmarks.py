@@ -1,0 +1,32 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import ROOT, shared
+
+
+def compare(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", "benchmarks.compare", *arguments], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_comparison_says_why_it_skips(tmp_path):
+    assert "has no metadata.csv" in compare(tmp_path)
+
+
+@pytest.mark.slow
+def test_the_comparison_runs_and_the_peers_give_our_features(tmp_path, seaweed):
+    """The command fails if a contender's batch differs from the host path's. Without a server, `seaweed` skips."""
+    targets = compare(shared("speech/ljspeech"), "--quick", "--out", tmp_path).split("\n\n")[-1].splitlines()[2:]
+    results = json.loads((tmp_path / "results.json").read_text())
+
+    assert len(targets) == 7
+    assert results["pitch"]["identical_frames"] >= 0.999 * results["pitch"]["frames"]
+    assert not any(each["turns"][0]["requests"] for each in results["loaders"].values() if each["source"] == "cache")
+    assert "Lhotse Shar</text>" in (tmp_path / "loaders.svg").read_text()
+    assert (tmp_path / "loaders.svg").stat().st_size < 40_000
