@@ -1,5 +1,6 @@
 """The loaders that are compared. Each has a module, so that its process holds no other's imports.
 
 A module has `loader(setup, endless)`, which gives one ordinary epoch or a stream that never ends. One that can resume
-has `state_after(setup, steps)` and `resumed(setup, state)` too, and says how in `RESUMES_BY`.
+has `state_after(setup, steps)` and `resumed(setup, state)` too, and says how in `RESUMES_BY`. A `prepare(corpus)` runs
+before any clock starts, and a peer's `write(corpus, pitches)` stores the rows in its own format.
 """
