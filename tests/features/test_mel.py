@@ -35,6 +35,24 @@ def test_log_mel_equals_librosas_on_real_speech():
         np.testing.assert_allclose(log_mel(audio, rate, Mel()), oracles.log_mel(audio, rate), atol=2e-3)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_any_frame_length_hop_and_clip_length_equal_numpys_fft(seed):
+    draw = np.random.default_rng(seed)
+    n_fft = [64, 128, 400, 882, 1024, 1102, 2042, 4096][seed % 8]  # halved: powers of 2 and 4, 3, 5, 7, 19·29, a prime
+    hop, samples = int(draw.integers(1, 1.5 * n_fft)), int(draw.choice([2, n_fft // 3, n_fft, 3000, 9001]))
+    padding, power = ["reflect", "zeros"][draw.integers(2)], int(draw.integers(1, 3))
+    settings = Mel(
+        n_fft=n_fft, win_length=n_fft, hop_length=hop, fmax=None, padding=padding, power=power, compression="none"
+    )
+    audio = draw.integers(-32768, 32768, samples).astype(np.int16)
+
+    padded = np.pad(audio / 32768, n_fft // 2, mode="reflect" if padding == "reflect" else "constant")
+    frames = np.lib.stride_tricks.sliding_window_view(padded, n_fft)[::hop] * np.hanning(n_fft + 1)[:-1]
+    expected = filterbank(16000, settings) @ np.abs(np.fft.rfft(frames)).T ** power
+
+    np.testing.assert_allclose(log_mel(audio, 16000, settings, 1 / 32768), expected, atol=2e-6 * expected.max())
+
+
 def test_silence_sits_on_the_floor():
     np.testing.assert_allclose(log_mel(np.zeros(2000, np.float32), 22050, Mel()), np.log(1e-5), atol=1e-6)
 

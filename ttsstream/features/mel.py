@@ -1,16 +1,13 @@
-"""The log-mel spectrogram, made in blocks of frames that stay in the CPU's cache."""
+"""The log-mel spectrogram."""
 
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import scipy.fft
 from numpy.typing import NDArray
 
-from ttsstream.features.jit import kernel
+from ttsstream.features.spectrum import Filters, fft_plan, filtered_spectra
 from ttsstream.recipe.model import Mel
-
-BLOCK_FRAMES = 64
 
 
 def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
@@ -18,16 +15,11 @@ def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 
 
     Frames are centred and have a Hann window, as in librosa's `melspectrogram`.
     """
-    window, bank, first_bins, last_bins = _tables(sample_rate, settings)
-    hop, reflect, squared = settings.hop_length, settings.padding == "reflect", settings.power == 2
-    mel = np.zeros((settings.n_mels, 1 + len(audio) // hop), np.float32)
-    block = np.empty((BLOCK_FRAMES, settings.n_fft), np.float32)
+    window, filters = _tables(sample_rate, settings)
     audio = audio.view()
     audio.flags.writeable = False  # as a shard's is; numba would compile the other kind again
-    for start in range(0, mel.shape[1], BLOCK_FRAMES):
-        frames = block[: mel.shape[1] - start]
-        _cut_frames(audio, gain, start, hop, reflect, window, frames)
-        _add_bands(scipy.fft.rfft(frames).view(np.float32), squared, bank, first_bins, last_bins, mel, start)
+    reflect, plan = settings.padding == "reflect", fft_plan(settings.n_fft)
+    mel = filtered_spectra(audio, gain, settings.hop_length, reflect, window, plan, filters, settings.power)
     if settings.compression == "log":
         np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
     elif settings.compression == "log1p":
@@ -64,67 +56,7 @@ def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
 
 
 @lru_cache(maxsize=8)
-def _tables(
-    sample_rate: int, settings: Mel
-) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.intp], NDArray[np.intp]]:
-    """Return the window, the filterbank, and the first and last bin that each filter touches."""
+def _tables(sample_rate: int, settings: Mel) -> tuple[NDArray[np.float32], Filters]:
     bank = filterbank(sample_rate, settings)
     first_bins = (bank > 0).argmax(axis=1)
-    return hann_window(settings), bank, first_bins, first_bins + (bank > 0).sum(axis=1) - 1
-
-
-@kernel
-def _cut_frames(
-    audio: NDArray[Any],
-    gain: float,
-    start: int,
-    hop: int,
-    reflect: bool,
-    window: NDArray[np.float32],
-    out: NDArray[Any],
-) -> None:
-    """Fill `out` with the windowed frames from number `start` on, without a scaled or a padded copy of the audio."""
-    scale, size, last = np.float32(gain), len(window), len(audio) - 1
-    for t in range(len(out)):
-        first, frame = (start + t) * hop - size // 2, out[t]
-        if 0 <= first <= len(audio) - size:
-            samples = audio[first:]
-            for j in range(size):
-                frame[j] = np.float32(samples[j]) * scale * window[j]
-            continue
-        for j in range(size):
-            at = first + j
-            while reflect and last > 0 and not 0 <= at <= last:
-                at = -at if at < 0 else 2 * last - at
-            frame[j] = np.float32(audio[at]) * scale * window[j] if 0 <= at <= last else 0
-
-
-@kernel
-def _add_bands(
-    spectrum: NDArray[np.float32],
-    squared: bool,
-    bank: NDArray[np.float32],
-    first_bins: NDArray[np.intp],
-    last_bins: NDArray[np.intp],
-    mel: NDArray[np.float32],
-    start: int,
-) -> None:
-    """Add the filtered magnitudes of `spectrum` [frames, (real, imaginary) × bins] to `mel`, from frame `start`."""
-    frames, bins = len(spectrum), last_bins.max() + 1
-    # Time is the inner axis below: a filter is too narrow to fill the CPU's vectors.
-    magnitudes = np.empty((bins, BLOCK_FRAMES + 16), np.float32)  # rows a power of two apart would evict each other
-    column = np.empty(bins, np.float32)
-    for t in range(frames):
-        pairs = spectrum[t]
-        for k in range(bins):
-            column[k] = np.sqrt(pairs[2 * k] * pairs[2 * k] + pairs[2 * k + 1] * pairs[2 * k + 1])
-        if squared:
-            column *= column
-        for k in range(bins):
-            magnitudes[k, t] = column[k]
-    for band in range(len(bank)):
-        total = mel[band, start : start + frames]
-        for k in range(first_bins[band], last_bins[band] + 1):
-            weight, row = bank[band, k], magnitudes[k]
-            for t in range(frames):
-                total[t] += weight * row[t]
+    return hann_window(settings), Filters(bank, first_bins, first_bins + (bank > 0).sum(axis=1))

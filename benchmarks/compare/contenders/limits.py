@@ -5,11 +5,13 @@ from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
-import scipy.fft
 import scipy.io.wavfile
 
 from benchmarks.compare.setups import Setup
 from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT
+from ttsstream.features.spectrum import Filters, fft_plan, filtered_spectra
+
+FFT_FRAMES = 640
 
 
 def loader(setup: Setup, endless: bool) -> Iterator[dict[str, Any]]:
@@ -19,11 +21,16 @@ def loader(setup: Setup, endless: bool) -> Iterator[dict[str, Any]]:
 
 
 def _ffts() -> Iterator[int]:
-    """The host path's FFTs, on a block that stays in the CPU's cache."""
-    block = np.random.default_rng(0).standard_normal((64, N_FFT), np.float32)
+    """The host path's short-time FFT of a clip in the CPU's cache, with a filterbank of one weight on the last bin.
+
+    Its kernel cannot give the spectrum's complex values, so this includes the window and the magnitudes.
+    """
+    audio = np.random.default_rng(0).integers(-9999, 9999, FFT_FRAMES * HOP - 1, np.int16)
+    audio.flags.writeable = False
+    window, last = np.hanning(N_FFT).astype(np.float32), np.array([N_FFT // 2])
+    filters = Filters(np.ones((1, N_FFT // 2 + 1), np.float32), last, last + 1)
     while True:
-        scipy.fft.rfft(block)
-        yield len(block)
+        yield filtered_spectra(audio, 1.0, HOP, True, window, fft_plan(N_FFT), filters, 2).shape[1]
 
 
 def _reading(setup: Setup) -> Iterator[int]:
