@@ -219,20 +219,22 @@ def test_a_trainers_low_precision_does_not_reach_the_features(corpus, real_only,
     finally:
         torch.set_float32_matmul_precision("highest")
 
-    assert "tf32" not in seen.precisions and not model.state_dict()
+    assert "tf32" not in seen.precisions and not model.state_dict() and not list(model.buffers())
     for name in ("mel", "energy_avg", "f0", "attn_prior"):
         torch.testing.assert_close(made[name], expected[name], atol=0, rtol=0)
 
 
 @pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs torch 2.9")
-def test_nor_does_tf32_that_is_allowed_for_one_backend(corpus):
+def test_nor_does_tf32_that_the_backends_inherit(corpus):
     data, matmul = hardest(corpus), torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
-    with Operations() as seen:
-        DeviceFeatures(data)(next(iter(data)))
-    after, matmul.fp32_precision = matmul.fp32_precision, before
-
-    assert (seen.precisions, after) == ({"ieee"}, "tf32")
+    matmul.fp32_precision, torch.backends.fp32_precision = "none", "tf32"
+    try:
+        with Operations() as seen:
+            DeviceFeatures(data)(next(iter(data)))
+        assert (seen.precisions, matmul.fp32_precision) == ({"ieee"}, "tf32")
+    finally:
+        torch.backends.fp32_precision = "none"
+    assert matmul.fp32_precision == "none"
 
 
 def test_mistakes_are_explained(corpus):

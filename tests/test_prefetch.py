@@ -3,7 +3,9 @@
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from collections import UserDict
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from itertools import islice
 from types import SimpleNamespace
 
@@ -32,23 +34,29 @@ def test_raw_batches_come_in_order_and_resume_from_what_was_taken_even_on_the_ho
     assert [batch["keys"] for batch in host] == [batch["keys"] for batch in expected[3:]]
 
 
-@pytest.mark.parametrize(("tokenizer", "in_the_trainers"), [(None, False), (str.encode, True)])
-def test_a_thread_makes_raw_batches_unless_user_code_needs_the_global_generators(corpus, tokenizer, in_the_trainers):
-    loader = TTSLoader(raw(corpus.url, tokenizer=tokenizer), collate_fn=lambda _: threading.current_thread())
+@pytest.mark.parametrize(
+    ("dataset", "loader", "threads"),
+    [
+        ({}, {}, 1),
+        ({"tokenizer": str.encode}, {}, 0),
+        ({"overrides": {"augment.changes": [["none", 1, 1]]}}, {}, 0),
+        ({}, {"collate_fn": dict}, 0),
+    ],
+)
+def test_a_thread_makes_raw_batches_unless_something_may_need_global_generators(corpus, dataset, loader, threads):
+    def running():
+        return sum(thread.name == "ttsstream-batches" for thread in threading.enumerate())
 
-    assert {thread is threading.current_thread() for thread in loader} == {in_the_trainers}
+    assert {running() for _ in TTSLoader(raw(corpus.url, **dataset), **loader)} == {threads}
+    assert running() == 0
 
 
 def test_a_program_may_end_in_the_middle_of_an_epoch(corpus):
     program = """
-import sys, torch
+import sys
 from ttsstream import TTSDataset, TTSLoader
 
-def busy(batch):
-    for _ in range(20):
-        torch.ones(400, 400) @ torch.ones(400, 400)
-
-batches = iter(TTSLoader(TTSDataset(sys.argv[1], batch_size=4, features="device"), collate_fn=busy))
+batches = iter(TTSLoader(TTSDataset(sys.argv[1], batch_size=40, features="device")))
 next(batches)
 """
     done = subprocess.run([sys.executable, "-c", program, corpus.url], capture_output=True, text=True, timeout=120)
@@ -80,7 +88,7 @@ def calls(monkeypatch):
         Stream=lambda _: SimpleNamespace(record_event=record_event),
         stream=stream,
         current_stream=lambda _: main,
-        is_available=lambda: True,
+        device=nullcontext,
         current_device=lambda: 3,
         set_device=lambda index: calls.append(("joined", index)),
     )
@@ -134,9 +142,17 @@ def test_batches_reach_a_busy_gpu_intact(corpus, workers):
         torch.testing.assert_close(mel.cpu(), finish(batch)["mel"], atol=5e-3, rtol=0)
 
 
-def test_an_unknown_or_absent_device_is_explained(corpus):
-    with pytest.raises(SettingsError, match="does not know"):
-        TTSLoader(raw(corpus.url), device="gpu")
-    if not torch.xpu.is_available():
-        with pytest.raises(SettingsError, match="no such device"):
-            TTSLoader(raw(corpus.url), device="xpu")
+def test_what_a_collate_fn_builds_arrives_too(corpus):
+    @dataclass(frozen=True)
+    class Own:
+        parts: list
+
+    loader = TTSLoader(raw(corpus.url), device="meta", collate_fn=lambda batch: Own([UserDict(batch)]))
+
+    assert next(iter(loader)).parts[0]["audio"].is_meta
+
+
+@pytest.mark.parametrize("device", ["gpu", "cuda:99", "xla", "mps:99", "npu:99"])
+def test_an_unknown_or_absent_device_is_explained(corpus, device):
+    with pytest.raises(SettingsError, match=r"which torch cannot use: .+ Give one that this machine has"):
+        TTSLoader(raw(corpus.url), device=device)

@@ -170,6 +170,11 @@ class TTSDataset(IterableDataset[Any]):
         plan, opened = self._plan, self._shared.value
         return Pipeline(opened.source, opened.frontend, plan, self._user, opened.layout, self._on_error, self._features)
 
+    @property
+    def _suits_a_thread(self) -> bool:
+        """User code and Praat run under seeded global generators, which other threads would be drawing from."""
+        return self._features == "device" and not (self._user.seeds_generators or self.frontend.recipe.augment.changes)
+
     def _open(self, source: Source, options: PlanOptions) -> _Opened:
         if self._earlier:
             check_compatible(self._earlier, overridden(source.manifest.recipe, self._overrides))

@@ -1,6 +1,6 @@
 """DeviceFeatures: finishes the raw batches of `features="device"` on an accelerator."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -22,14 +22,17 @@ class DeviceFeatures(torch.nn.Module):
     `real_only` avoids FFTs and complex numbers. By default it is on for all devices but CPUs and CUDA's.
     """
 
-    _marker: Tensor
-
     def __init__(self, data: TTSDataset, *, real_only: bool | None = None) -> None:
         super().__init__()
         if not isinstance(data, TTSDataset) or data._features != "device":
             raise SettingsError('DeviceFeatures finishes raw batches. Give it a TTSDataset(..., features="device").')
         self._layout, self._real_only = data._pipeline.layout, real_only
-        self.register_buffer("_marker", torch.empty(0), persistent=False)  # follows `to(device)`
+        self._marker = torch.empty(0)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "DeviceFeatures":
+        """Follow `to(device)` without a buffer, which DistributedDataParallel would broadcast at each step."""
+        self._marker = fn(self._marker)
+        return self
 
     def forward(self, batch: Mapping[str, Any]) -> Any:
         """Compute on this module's device; or, while that is the CPU, on the batch's."""
@@ -106,10 +109,16 @@ def _in_float32(device: torch.device) -> Iterator[None]:
             stack.enter_context(torch.autocast(device.type, enabled=False))
         backends: Any = torch.backends
         for backend in (backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(backends, "fp32_precision") else ():
-            stack.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            stack.callback(_restore_precision, backend, backend.fp32_precision)
         try:
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
         except RuntimeError:  # it was set for single backends, as torch allows from 2.9 on
             backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "ieee"
         yield
+
+
+def _restore_precision(backend: Any, precision: str) -> None:
+    backend.fp32_precision = "none"  # inherits it, as it may have done before
+    if backend.fp32_precision != precision:
+        backend.fp32_precision = precision

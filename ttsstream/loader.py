@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from ttsstream.batch.counts import summary, with_counts
 from ttsstream.batch.layouts import plain
-from ttsstream.batch.transfer import copied_ahead, joining, streams_of, usable
+from ttsstream.batch.transfer import copied_ahead, joining, made_current, streams_of, usable
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.plan.hashing import key_of
@@ -185,7 +185,7 @@ class TTSLoader(DataLoader[Any]):
         asked, own = time.perf_counter(), self.collate_fn
         self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
         try:
-            with self.dataset._starting_at(start):
+            with self.dataset._starting_at(start), made_current(self._device):
                 batches = super().__iter__()
         finally:
             self.collate_fn = own
@@ -203,8 +203,7 @@ class TTSLoader(DataLoader[Any]):
             raise
 
     def _prefetched(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
-        data, device = self.dataset, self._device
-        # A tokenizer or hook runs under seeded global generators, which the trainer would be drawing from meanwhile.
-        if data._features == "device" and not self.num_workers and not data._user.seeds_generators:
+        device = self._device
+        if self.dataset._suits_a_thread and not self.num_workers and self.collate_fn is plain:
             batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, joining(device))))
         return stack.enter_context(closing(copied_ahead(batches, device))) if device else batches

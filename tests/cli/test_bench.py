@@ -19,7 +19,7 @@ def test_the_suggestion_follows_from_the_rates_and_the_target(corpus):
 
     assert list(told["stages"]) == ["reading", "decoding", "text", "features", "padding"]
     assert sum(stage["cpu_share"] for stage in told["stages"].values()) == pytest.approx(1)
-    assert told["workers"] == {name: math.ceil(1.25e9 / rate) for name, rate in told["loaders"].items()}
+    assert told["workers"] == {name: math.ceil(1.25e9 / told["loaders"][name]) for name in ("host", "device")}
     assert told["device_features"] > 0
 
 
@@ -35,14 +35,14 @@ def test_a_slow_store_is_named_as_the_limit(web):
     assert report(web.endpoint, "--seconds", 0.4)["limit"] == "waiting for the store"
 
 
-def test_augmentation_is_a_stage_of_its_own(corpus):
-    told = report(corpus.url, "--set", "augment.changes=[[none, 1, 0], [pitch, 1.2, 1]]")
+def test_augmentation_is_a_stage_of_its_own_and_needs_a_worker(corpus):
+    told = report(corpus.url, "--target", 1, "--set", "augment.changes=[[none, 1, 0], [pitch, 1.2, 1]]")
 
-    assert "augmentation" in told["stages"] and "text" not in told["stages"]
+    assert "augmentation" in told["stages"] and told["workers"]["device"] == 1
 
 
 def test_damaged_data_and_wrong_flags_get_one_message(copied):
-    assert "does not know" in run("ttsstream", "bench", copied, *QUICK, "--device", "gpu", code=2).stderr
+    assert "cannot use" in run("ttsstream", "bench", copied, *QUICK, "--device", "gpu", code=2).stderr
     for shard in manifest(copied)["shards"]:
         (copied / shard["name"]).write_bytes(bytes(shard["bytes"]))
 

@@ -1,7 +1,9 @@
 """Copies batches to a device, each while the one before it trains."""
 
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
 from copy import copy
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -21,12 +23,18 @@ def streams_of(device: torch.device) -> Any:
 
 def usable(device: torch.device | str | int) -> torch.device:
     try:
-        named = torch.device(device)
-    except (RuntimeError, TypeError):
-        raise SettingsError(f'device is {device!r}, which torch does not know. Give one such as "cuda:0".') from None
-    if streams_of(named) and not streams_of(named).is_available():
-        raise SettingsError(f"device is {device!r}, but torch finds no such device here. Check the driver and torch.")
-    return named
+        torch.empty(0, device=device)
+    except Exception as error:  # each backend has its own way to say that it is absent
+        raise SettingsError(
+            f"device is {device!r}, which torch cannot use: {str(error).splitlines()[0].partition('. ')[0]:.200}. "
+            'Give one that this machine has, such as "cuda:0"; for an NPU, import torch_npu first.'
+        ) from None
+    return torch.device(device)
+
+
+def made_current(device: torch.device | None) -> AbstractContextManager[Any]:
+    """A DataLoader's thread pins memory for the device that is current when it starts."""
+    return backend.device(device) if device and (backend := streams_of(device)) else nullcontext()
 
 
 def joining(device: torch.device | None) -> Callable[[], object]:
@@ -72,17 +80,22 @@ def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Ge
 
 
 def _mapped(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
-    """Apply `change` to each tensor in nested dicts, tuples and lists."""
+    """Apply `change` to each tensor in nested mappings, dataclasses, tuples and lists."""
     if isinstance(batch, torch.Tensor):
         return change(batch)
     if isinstance(batch, Paths):
         paths = copy(batch)
         paths.more = _mapped(batch.more, change)
         return paths
-    if isinstance(batch, dict):
+    if isinstance(batch, MutableMapping):
         changed = copy(batch)
         changed.update({name: _mapped(value, change) for name, value in batch.items()})
         return changed
+    if is_dataclass(batch) and not isinstance(batch, type):
+        twin = copy(batch)
+        for field in fields(batch):
+            object.__setattr__(twin, field.name, _mapped(getattr(batch, field.name), change))  # it may be frozen
+        return twin
     if isinstance(batch, tuple | list):
         return getattr(batch, "_make", type(batch))([_mapped(value, change) for value in batch])
     return batch

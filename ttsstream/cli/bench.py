@@ -17,9 +17,9 @@ HEADROOM = 1.25
 THREAD_SHARE = 0.15  # of a core; a busier thread would slow the trainer, whose Python lock it shares
 WAITING = "waiting for the store"
 CURES = {
-    WAITING: "Use a cache (--cache-dir), or raise Storage.connections and read_ahead_bytes.",
-    "reading": "Fewer requests cost less: use a cache (--cache-dir), or --set sampling.run_length=8.",
-    "decoding": "Convert with audio.codec=wav, which needs no decoding.",
+    WAITING: "A cache that holds the data (--cache-dir) helps, and so do more Storage.connections and read_ahead_bytes.",
+    "reading": "Each request costs CPU time. A longer sampling.run_length makes fewer, and a cache that holds the data none.",
+    "decoding": "FLAC takes far longer than audio.codec=wav, and short clips longer than long ones.",
     "text": "Long texts and mixed phonemes cost the most.",
     "augmentation": "Each changed utterance goes through Praat and pYIN; lower the probabilities in augment.changes.",
     "features": 'features="device" moves them to the accelerator.',
@@ -68,12 +68,14 @@ def bench(
     )
     data = dataset(version=version)
     timing.use_one_thread()
-    console.say(f"Measuring for {(5 if device else 4) * seconds:g} s")
+    console.say(f"Measuring for {(6 if device else 5) * seconds:g} s")
     # Each has a seed of its own, so that none reads just what another has left in a cache.
     raw = dataset(version=data.version, seed=1, features="device")
     on_device = timing.device_rate(raw, device, seconds).wall if device else None
     stages = timing.stage_rates(dataset(version=data.version, seed=2), seconds)
-    loaders = {"host": timing.loader_rate(data, 1, seconds), "device": timing.loader_rate(raw, 0, seconds)}
+    loaders = {"host": timing.loader_rate(data, 1, seconds), "device": timing.loader_rate(raw, 1, seconds)}
+    raw.set_epoch(1000)
+    thread = timing.loader_rate(raw, 0, seconds) if raw._suits_a_thread else None
 
     costs = {name: 1 / rate.cpu for name, rate in stages.items()}
     waits = 1 / stages["reading"].wall > HEADROOM * sum(costs.values())  # reading runs beside the other stages
@@ -88,11 +90,11 @@ def bench(
             for name, rate in stages.items()
         },
         "limit": WAITING if waits else max(costs, key=costs.__getitem__),
-        "loaders": {name: rate.wall for name, rate in loaders.items()},
+        "loaders": {name: rate.wall for name, rate in loaders.items()} | {"thread": thread and thread.wall},
         "workers": {name: math.ceil(HEADROOM * target / rate.wall) for name, rate in loaders.items()},
         "device_features": on_device,
     }
-    if report["workers"]["device"] == 1 and target < THREAD_SHARE * loaders["device"].cpu:
+    if thread and target < min(THREAD_SHARE * thread.cpu, thread.wall / HEADROOM):
         report["workers"]["device"] = 0
     if as_json:
         console.show_json(report)
@@ -109,7 +111,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"{row(name, stage['frames_per_second'])}{stage['cpu_share']:>6.0%}"
     yield "The whole loader"
     yield row('features="host", one worker', report["loaders"]["host"])
-    yield row('features="device", no workers', report["loaders"]["device"])
+    yield row('features="device", one worker', report["loaders"]["device"])
+    if report["loaders"]["thread"]:
+        yield row('features="device", a thread', report["loaders"]["thread"])
     if report["device_features"]:
         yield row("DeviceFeatures, on the device", report["device_features"])
     yield f"The limit is {report['limit']}. {CURES[report['limit']]}"

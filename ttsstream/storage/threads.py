@@ -19,9 +19,9 @@ _own = threading.local()
 class Threads:
     """A pool of daemon threads. ThreadPoolExecutor's would sit out an outage's retries before Python could exit."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, name: str = "ttsstream-read") -> None:
         self.stopped: Future[None] = Future()  # jobs hand it to their `Attempts`
-        self._limit = limit
+        self._limit, self._name = limit, name
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
 
@@ -42,7 +42,7 @@ class Threads:
         future: Future[Result] = Future()
         self._jobs.put((future, partial(job, *arguments)))
         if len(self._threads) < self._limit:
-            thread = threading.Thread(target=self._work, name="ttsstream-read", daemon=True)
+            thread = threading.Thread(target=self._work, name=self._name, daemon=True)
             thread.start()
             self._threads.append(thread)
         return future
@@ -65,7 +65,7 @@ def own_stop() -> Future[None]:
 
 def in_background(items: Iterator[Result], depth: int, set_up: Callable[[], object]) -> Generator[Result, None, None]:
     """Yield the items, none of which is None, while a thread makes the next ones."""
-    with Threads(1) as thread:
+    with Threads(1, "ttsstream-batches") as thread:
         atexit.register(thread.__exit__)  # Python aborts if it shuts down while a thread is inside torch
         try:
             thread.submit(set_up).result()

@@ -104,8 +104,7 @@ def _loaders(
     )
 
     def loader_of(data: TTSDataset, persistent: bool = False) -> TTSLoader:
-        # A thread is enough, unless Praat or a store's client would compete with the trainer for Python's lock.
-        light = settings.device_features and not data.frontend.recipe.augment.changes and is_local
+        light = data._suits_a_thread and is_local  # a store's client would compete with the trainer for Python's lock
         workers = settings.workers if settings.workers is not None else 0 if light else WORKERS
         options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
         return TTSLoader(data, num_workers=workers, device=ranks.device, **options)
