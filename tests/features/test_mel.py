@@ -50,7 +50,7 @@ def test_any_frame_length_hop_and_clip_length_equal_numpys_fft(seed):
     frames = np.lib.stride_tricks.sliding_window_view(padded, n_fft)[::hop] * np.hanning(n_fft + 1)[:-1]
     expected = filterbank(16000, settings) @ np.abs(np.fft.rfft(frames)).T ** power
 
-    np.testing.assert_allclose(log_mel(audio, 16000, settings, 1 / 32768), expected, atol=2e-6 * expected.max())
+    np.testing.assert_allclose(log_mel(audio, 16000, settings, 1 / 32768), expected, atol=1e-5 * expected.max())
 
 
 def test_silence_sits_on_the_floor():

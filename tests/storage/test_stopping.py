@@ -29,7 +29,7 @@ def holdings():
     return (
         {child.pid for child in me.children()},
         {thread for thread in threading.enumerate() if thread.name.startswith("ttsstream")},
-        {mapping.path for mapping in me.memory_maps() if mapping.path.startswith("/dev/shm/torch")},
+        {mapping.path for mapping in me.memory_maps() if mapping.path.startswith(("/dev/shm/torch", "/memfd:tts"))},
     )
 
 

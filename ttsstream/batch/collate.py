@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import get_worker_info
 
+from ttsstream.batch.buffers import new_buffer
 from ttsstream.batch.utterance import Utterance, Values
 from ttsstream.errors import DataError
 from ttsstream.plan.sizing import round_up
@@ -30,14 +31,13 @@ def pad(
             forms = {
                 name: _form(value, last_axes.get(name, (frames,))) for name, value in (values | singles[0]).items()
             }
-            tensors = _allocate(len(rows), forms)
-            arrays = {name: tensors[name].numpy() for name, value in values.items() if isinstance(value, np.ndarray)}
-        for name, array in arrays.items():
-            _fill(array[i], values.pop(name))
+            tensors, arrays = _allocate(len(rows), forms)
+        for name in [name for name, value in values.items() if isinstance(value, np.ndarray)]:
+            _fill(arrays[name][i], values.pop(name))
         singles[i] |= values
     columns = {name: [single[name] for single in singles] for name in singles[0]}
     for name in columns.keys() & tensors.keys():
-        tensors[name].numpy()[:] = columns[name]
+        arrays[name][:] = columns[name]
     return columns | tensors
 
 
@@ -92,19 +92,14 @@ def pad_extras(rows: Sequence[Utterance]) -> dict[str, Any]:
     return extras
 
 
-def _allocate(rows: int, forms: dict[str, Form | None]) -> dict[str, torch.Tensor]:
-    """Return tensors that are views of one buffer for each type: a worker pays for each buffer that it sends."""
-    tensors = {}
+def _allocate(rows: int, forms: dict[str, Form | None]) -> tuple[dict[str, torch.Tensor], dict[str, NDArray[Any]]]:
+    """Return tensors, and arrays to fill them by. Those of a type share a buffer: a worker pays for each it sends."""
+    tensors, arrays = {}, {}
     for dtype in dict.fromkeys(form[0] for form in forms.values() if form):
         shapes = {name: (rows, *form[1]) for name, form in forms.items() if form and form[0] == dtype}
-        room = [round_up(math.prod(shape), 32) for shape in shapes.values()]  # keeps every tensor aligned
-        for name, part in zip(shapes, _buffer(sum(room), dtype).split(room), strict=True):
-            tensors[name] = part[: math.prod(shapes[name])].view(shapes[name])
-    return tensors
-
-
-def _buffer(size: int, dtype: np.dtype[Any]) -> torch.Tensor:
-    if get_worker_info():  # as torch's own collation does, which spares the copy to shared memory
-        storage = torch.UntypedStorage._new_shared(size * dtype.itemsize)
-        return torch.from_numpy(np.empty(0, dtype)).set_(storage)
-    return torch.from_numpy(np.empty(size, dtype))  # NumPy asks for huge pages, and torch does not
+        starts = [0, *accumulate(round_up(math.prod(shape), 32) for shape in shapes.values())]  # keeps them aligned
+        tensor, array = new_buffer(starts[-1], dtype)
+        for (name, shape), start in zip(shapes.items(), starts, strict=False):
+            place = slice(start, start + math.prod(shape))
+            tensors[name], arrays[name] = tensor[place].view(shape), array[place].reshape(shape)
+    return tensors, arrays

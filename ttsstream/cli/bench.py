@@ -17,8 +17,8 @@ HEADROOM = 1.25
 THREAD_SHARE = 0.15  # of a core; a busier thread would slow the trainer, whose Python lock it shares
 WAITING = "waiting for the store"
 CURES = {
-    WAITING: "A cache that holds the data (--cache-dir) helps, and so do more Storage.connections and read_ahead_bytes.",
-    "reading": "Each request costs CPU time. A longer sampling.run_length makes fewer, and a cache that holds the data none.",
+    WAITING: "A cache for the data (--cache-dir) helps, as do more Storage.connections and read_ahead_bytes.",
+    "reading": "Requests cost CPU time. A longer sampling.run_length makes fewer, and so does a cache.",
     "decoding": "FLAC takes far longer than audio.codec=wav, and short clips longer than long ones.",
     "text": "Long texts and mixed phonemes cost the most.",
     "augmentation": "Each changed utterance goes through Praat and pYIN; lower the probabilities in augment.changes.",
