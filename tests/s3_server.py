@@ -32,6 +32,7 @@ class Server:
         ports = dict(zip(("master", "volume", "filer", "s3"), _free_ports(4), strict=True))
         flags = "-ip=127.0.0.1 -s3 -s3.port.iceberg=0 -master.peers=none -master.telemetry=false "
         flags += "-master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0 -volume.minFreeSpace=10MiB"
+        flags += " -idleTimeout=3600 -s3.idleTimeout=3600"  # the benchmarks' streams rest between their turns
         self._command = [weed, "server", f"-dir={folder}", f"-s3.config={folder / 'keys.json'}", *flags.split()]
         self._command += [f"-{part}.port={port}" for part, port in ports.items()]
         self._command += [f"-{part}.localSocket={part}.sock" for part in ("filer", "s3")]
