@@ -6,6 +6,7 @@ import sys
 import pytest
 import torch
 
+import ttsstream.linux
 from tests.helpers import assert_same_batches
 from ttsstream import TTSDataset, TTSLoader
 
@@ -42,17 +43,14 @@ def test_nor_does_what_a_worker_keeps_for_itself(corpus):
     assert late and all(torch.equal(mel, batch["mel"]) for mel, batch in zip(late, dataset(corpus), strict=False))
 
 
-def refuse_memory_files(_worker):
-    def refuse(_name):
-        raise PermissionError
-
-    os.memfd_create = refuse
+def leave_linux(_worker):
+    ttsstream.linux._library = None
 
 
 def share_by_name(_worker):
     torch.multiprocessing.set_sharing_strategy("file_system")
 
 
-@pytest.mark.parametrize("start", [refuse_memory_files, share_by_name])
+@pytest.mark.parametrize("start", [leave_linux, share_by_name])
 def test_torchs_own_ways_of_sharing_give_the_same_batches(corpus, start):
     assert_same_batches(list(TTSLoader(dataset(corpus), num_workers=1, worker_init_fn=start)), list(dataset(corpus)))

@@ -16,12 +16,13 @@ from ttsstream.errors import MissingFileError, SettingsError, StateError, sugges
 from ttsstream.features.augment import praat
 from ttsstream.front.build import check_compatible, inherited_settings
 from ttsstream.front.frontend import Frontend
+from ttsstream.linux import release_freed_memory
 from ttsstream.pipeline import PLACES, POLICIES, Pipeline
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
 from ttsstream.recipe.load import dotted, overridden
-from ttsstream.sharing import Noticeboard, Shared, release_freed_memory, settle_worker
+from ttsstream.sharing import Noticeboard, Shared, settle_worker
 from ttsstream.source import Source
 from ttsstream.storage.store import Storage, Store
 from ttsstream.user_code import Hooks, Tokenizer, UserCode

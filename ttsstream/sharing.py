@@ -1,27 +1,20 @@
 """Memory between a dataset and its copies in a DataLoader's workers: one index for all, and a way to reach them."""
 
 import atexit
-import ctypes
 import gc
 import pickle
 import threading
-from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
 
+from ttsstream.linux import release_freed_memory
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.state import Position
 
 Value = TypeVar("Value")
 ALIGNMENT = 64
-
-
-def release_freed_memory() -> None:
-    """Planning frees large arrays, which glibc would keep in every worker's heap for the whole epoch."""
-    with suppress(AttributeError, OSError, TypeError):  # another C library
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def settle_worker() -> None:

@@ -1,11 +1,13 @@
 """What a loader reports, against its batches and against what the server saw."""
 
 import json
+import os
 import time
 
 import pytest
 
 from tests.fault_proxy import at_random
+from tests.helpers import assert_same_batches
 from ttsstream import Storage, TTSDataset, TTSLoader
 
 
@@ -61,3 +63,20 @@ def test_the_wait_is_the_time_in_the_loader_and_not_in_the_trainer(corpus, monke
 
     assert loader.stats()["wait_seconds"] == len(loader)
     assert loader.collate_fn is slow
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs a way to empty the page cache")
+def test_a_folder_gives_the_same_batches_and_bytes_from_memory_and_from_its_disk(copied):
+    def epoch():
+        loader = TTSLoader(TTSDataset(copied, batch_size=8))
+        return list(loader), loader.stats()["bytes"]
+
+    warm, size = epoch()
+    for shard in (copied / "shards").iterdir():
+        with shard.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    cold, cold_size = epoch()
+
+    assert_same_batches(cold, warm)
+    assert cold_size == size

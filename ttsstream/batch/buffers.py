@@ -1,7 +1,6 @@
 """The memory of batches. A worker sends the same shared memory again and again, since fresh pages are slow to get."""
 
 import mmap
-import os
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
+
+from ttsstream.linux import memory_file
 
 with suppress(ImportError):  # it is used only on Linux
     import fcntl
@@ -21,7 +22,7 @@ class _Segment:
     """A file in memory. Each loan opens it anew and locks it, and the system unlocks it when its last user is gone."""
 
     def __init__(self, size: int) -> None:
-        self._file = open(os.memfd_create("ttsstream-batch"), "r+b", buffering=0)  # noqa: SIM115
+        self._file = open(memory_file("ttsstream-batch"), "r+b", buffering=0)  # noqa: SIM115
         self._file.truncate(size)
         self.memory = mmap.mmap(self._file.fileno(), size)
 
@@ -50,7 +51,7 @@ _segments: dict[np.dtype[Any], list[_Segment]] = defaultdict(list)
 
 def new_buffer(count: int, dtype: np.dtype[Any]) -> tuple[torch.Tensor, NDArray[Any]]:
     """Return a tensor to hand on, and an array through which to fill it before that. They hold anything at first."""
-    if get_worker_info() and hasattr(os, "memfd_create"):
+    if get_worker_info():
         with suppress(OSError):  # then the DataLoader copies the batch to shared memory
             segment = _free_segment(_segments[dtype], count * dtype.itemsize)
             tensor = torch.from_numpy(np.empty(0, dtype)).set_(segment.lend(count * dtype.itemsize))

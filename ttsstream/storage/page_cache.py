@@ -7,6 +7,7 @@ import numpy as np
 
 from ttsstream.format.manifest import Manifest
 from ttsstream.format.sample import checksum
+from ttsstream.linux import read_without_waiting
 from ttsstream.storage.store import Store
 
 MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
@@ -17,7 +18,7 @@ class PageCache:
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._path_of, self._shards = store.connection.path_of, manifest.shards
-        self._works = store.connection.is_local and hasattr(os, "RWF_NOWAIT")
+        self._works = store.connection.is_local
 
     def get(self, shard: int, offset: int, size: int, digest: int) -> memoryview | None:
         if not self._works:
@@ -25,11 +26,11 @@ class PageCache:
         try:
             file = os.open(self._path_of(self._shards[shard].name), os.O_RDONLY)
             try:
-                room = np.empty(size, np.uint8).data
-                whole = os.preadv(file, [room], offset, os.RWF_NOWAIT) == size
+                room = np.empty(size, np.uint8)
+                whole = read_without_waiting(file, room, offset) == size
             finally:
                 os.close(file)
         except OSError as error:
             self._works = error.errno in MISSING_OR_SLOW  # network file systems cannot read without waiting
             return None
-        return room.toreadonly() if whole and checksum(room) == digest else None
+        return room.data.toreadonly() if whole and checksum(room.data) == digest else None
