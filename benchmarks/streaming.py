@@ -20,7 +20,7 @@ from ttsstream import Sampling, Storage, TTSDataset, TTSLoader
 from ttsstream.source import Source
 from ttsstream.storage.store import Store
 
-DELAY, COPIES, ROUNDS, EPOCHS = 0.05, 17, 4, 200
+DELAY, COPIES, ROUNDS, EPOCHS = 0.05, 34, 5, 200
 WARM_EPOCHS = 0.1  # the share of the epochs in which heaps and caches reach their size
 
 
