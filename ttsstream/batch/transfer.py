@@ -45,8 +45,8 @@ def joining(device: torch.device | None) -> Callable[[], object]:
 
 
 def moved(batch: Any, device: torch.device) -> Any:
-    # Only a copy to the host must be waited for: nothing else orders it before what follows.
-    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=device.type != "cpu"))
+    ordered = streams_of(device) is not None  # without a stream, nothing puts the copy before what follows
+    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=ordered))
 
 
 def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
