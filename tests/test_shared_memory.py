@@ -2,9 +2,11 @@
 
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.utils.data import DataLoader, IterableDataset
 
 import ttsstream.linux
 from tests.helpers import assert_same_batches
@@ -41,6 +43,26 @@ def test_nor_does_what_a_worker_keeps_for_itself(corpus):
     late = list(TTSLoader(dataset(corpus), num_workers=1, collate_fn=one_late))[8:]
 
     assert late and all(torch.equal(mel, batch["mel"]) for mel, batch in zip(late, dataset(corpus), strict=False))
+
+
+class InThreads(IterableDataset):
+    def __init__(self, corpus):
+        self.corpus = corpus
+
+    def __iter__(self):
+        sys.setswitchinterval(1e-6)
+        with ThreadPoolExecutor(3) as pool:
+            yield from pool.map(sums, [dataset(self.corpus) for _ in range(6)])
+
+
+def sums(data):
+    return [(batch["idx"].tolist(), float(batch["mel"].sum())) for batch in data]
+
+
+def test_threads_in_one_worker_never_get_the_same_memory(corpus):
+    epochs = list(DataLoader(InThreads(corpus), batch_size=None, num_workers=1, collate_fn=list))
+
+    assert epochs == [sums(dataset(corpus))] * 6
 
 
 def leave_linux(_worker):

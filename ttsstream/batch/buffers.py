@@ -1,6 +1,7 @@
 """The memory of batches. A worker sends the same shared memory again and again, since fresh pages are slow to get."""
 
 import mmap
+import threading
 from collections import defaultdict
 from contextlib import suppress
 from typing import Any
@@ -47,12 +48,13 @@ class _Segment:
 
 
 _segments: dict[np.dtype[Any], list[_Segment]] = defaultdict(list)
+_lending = threading.Lock()  # a worker may mix datasets in threads
 
 
 def new_buffer(count: int, dtype: np.dtype[Any]) -> tuple[torch.Tensor, NDArray[Any]]:
     """Return a tensor to hand on, and an array through which to fill it before that. They hold anything at first."""
     if get_worker_info():
-        with suppress(OSError):  # then the DataLoader copies the batch to shared memory
+        with _lending, suppress(OSError):  # after an error, the DataLoader copies the batch to shared memory
             segment = _free_segment(_segments[dtype], count * dtype.itemsize)
             tensor = torch.from_numpy(np.empty(0, dtype)).set_(segment.lend(count * dtype.itemsize))
             return tensor, np.frombuffer(segment.memory, dtype, count)  # its pages are mapped already
