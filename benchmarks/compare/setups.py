@@ -17,6 +17,7 @@ class Contender:
     variant: str = ""
     source: Literal["disk", "S3", "cache", "memory"] = "disk"
     workers: int = 0
+    run_length: int | None = None
 
     @property
     def label(self) -> str:
@@ -24,7 +25,7 @@ class Contender:
 
     @property
     def on_device(self) -> bool:
-        return self.variant in ("device", "long reads")
+        return self.variant == "device"
 
     def on(self, source: Literal["S3", "cache"]) -> "Contender":
         return replace(self, source=source)
@@ -40,7 +41,8 @@ LHOTSE = Contender("Lhotse Shar", "shar")
 HOST = Contender("ttsstream host path", "ours")
 EXACT = Contender("ttsstream host path, exact prior", "ours", "exact")
 DEVICE = Contender("ttsstream device path", "ours", "device")
-LONG_READS = Contender("ttsstream device path, runs of 8", "ours", "long reads", "S3")
+LONG_READS = Contender("ttsstream device path, runs of 8", "ours", "device", "S3", run_length=8)
+LONG_HOST_READS = Contender("ttsstream host path, runs of 8", "ours", source="S3", run_length=8)
 FFTS = Contender("the host path's FFTs alone", "limits", "ffts", "memory")
 READING = Contender("reading and decoding alone", "limits", "reading")
 
@@ -58,6 +60,8 @@ CONTENDERS = (
     READING,
     HOST.on("cache"),
     *(each.on("S3") for each in (HOST, WEBDATASET, LHOTSE)),
+    LONG_HOST_READS,
+    LONG_READS.with_workers(1),
     DEVICE.with_workers(1),
     *(each.with_workers(workers) for each in WHOLE_LOADERS for workers in (1, 2)),
 )

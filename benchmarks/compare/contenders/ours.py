@@ -13,13 +13,12 @@ ENDLESS_STEPS = 100_000  # an epoch of these is a window that walks on through t
 
 def loader(setup: Setup, endless: bool) -> TTSLoader:
     contender, corpus = setup.contender, setup.corpus
-    run_length = 8 if contender.variant == "long reads" else None
     data = TTSDataset(
         corpus.folder / "ours" if contender.source == "disk" else corpus.s3_url,
         batch_size=BATCH_SIZE,
         features="device" if contender.on_device else "host",
         overrides={} if contender.variant == "exact" else {"prior.kind": "radmmm"},
-        sampling=Sampling(steps_per_epoch=ENDLESS_STEPS if endless else None, run_length=run_length),
+        sampling=Sampling(steps_per_epoch=ENDLESS_STEPS if endless else None, run_length=contender.run_length),
         storage=Storage(cache_dir=corpus.folder / "cache" if contender.source == "cache" else None),
     )
     return TTSLoader(data, num_workers=contender.workers)
