@@ -19,6 +19,7 @@ from ttsstream.recipe.model import Recipe
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/test_drop_in.py
 OWN_PROCESS = ("README.md", "trainers.md")  # the others run in this one, which saves minutes
+QUICKER = {"ttsstream-shard": ("--workers", 1), "bench": ("--seconds", 0.05)}
 SCRIPTS = entry_points(group="console_scripts")
 
 
@@ -66,7 +67,7 @@ def test_the_examples_run(page, lists, corpus, tmp_path, request, monkeypatch):
             assert done.returncode == 0, done.stdout + done.stderr
         return
     for name, *arguments in (shlex.split(line, comments=True) for line in commands(page)):
-        call(SCRIPTS[name].load(), *arguments, *["--workers", 1] * (name == "ttsstream-shard"))
+        call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], ())))
     exec(program, {})
 
 

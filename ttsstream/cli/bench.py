@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from ttsstream.cli import console
-from ttsstream.cli.console import AsJson, Url, Version
+from ttsstream.cli.console import AsJson, CacheDir, Url, Version
 from ttsstream.cli.plan_flags import Assignments, BatchSize, MaxFrames, Split, take_groups
 
 A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
 HEADROOM = 1.25
+LONG_EPOCH = 10_000  # steps, so that a small dataset's restarts are not timed
 THREAD_SHARE = 0.15  # of a core; a busier thread would slow the trainer, whose Python lock it shares
 WAITING = "waiting for the store"
 CURES = {
@@ -34,7 +35,7 @@ def bench(
     max_frames: MaxFrames = None,
     split: Split = "train",
     assignments: Assignments = None,
-    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="The job's Storage.cache_dir.")] = None,
+    cache_dir: CacheDir = None,
     target: Annotated[
         int, Option(min=1, metavar="N", help="The mel frames a second that one rank trains on.")
     ] = A100_FRAMES,
@@ -54,6 +55,8 @@ def bench(
     from ttsstream.recipe.load import parse_assignments
 
     overrides = parse_assignments(assignments or ())
+    groups = take_groups(overrides)
+    groups["sampling"] = replace(groups["sampling"], steps_per_epoch=LONG_EPOCH)
     dataset = partial(
         TTSDataset,
         url,
@@ -63,7 +66,7 @@ def bench(
         world_size=1,
         rank=0,
         storage=console.quick_storage(cache_dir=cache_dir),
-        **take_groups(overrides),
+        **groups,
         overrides=overrides,
     )
     data = dataset(version=version)
@@ -74,7 +77,7 @@ def bench(
     on_device = timing.device_rate(raw, device, seconds).wall if device else None
     stages = timing.stage_rates(dataset(version=data.version, seed=2), seconds)
     loaders = {"host": timing.loader_rate(data, 1, seconds), "device": timing.loader_rate(raw, 1, seconds)}
-    raw.set_epoch(1000)
+    raw.set_epoch(1)
     thread = timing.loader_rate(raw, 0, seconds) if raw._suits_a_thread else None
 
     costs = {name: 1 / rate.cpu for name, rate in stages.items()}

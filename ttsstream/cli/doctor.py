@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
-from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, CacheDir, Url, Version, open_source, show, show_json, size
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def doctor(
     url: Url,
     *,
     workers: Annotated[int, Option(min=0, metavar="N", help="Loader workers on this machine, over all ranks.")] = 4,
-    cache_dir: Annotated[Path | None, Option(metavar="DIR", help="The job's Storage.cache_dir.")] = None,
+    cache_dir: CacheDir = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
@@ -120,7 +120,8 @@ def _shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> 
     if not os.access(folder, os.W_OK) or not free:
         return Check(folder, "failed", f"it cannot be written. {cure}")
     if free < wanted:
-        return Check(folder, "warning", f"{size(free)} free, but {workers} workers may need {size(wanted)}. {cure}")
+        need = f"{workers} workers may need {size(wanted)} if they are spawned or a collate_fn makes their batches"
+        return Check(folder, "warning", f"{size(free)} free, but {need}. {cure}")
     return Check(folder, "ok", f"{size(free)} free")
 
 

@@ -60,9 +60,8 @@ def prune(
     if as_json:
         return show_json(report)
     verb = "Would delete" if dry_run else "Deleted"
-    lines = [
-        f"{verb} {len(named):,} versions and {len(doomed):,} files, {size(report['bytes'])}. These versions remain:"
-    ]
+    deleted = f"{verb} {len(named):,} versions and {len(doomed):,} files, {size(report['bytes'])}"
+    lines = [f"{deleted}. These versions remain:" if named or unused else "The versions:"]
     for version, manifest in left.items():
         count, updates = sum(a.utterances for a in manifest.totals.splits.values()), manifest.provenance.get("updates")
         lines.append(

@@ -17,7 +17,7 @@ STAY, SWITCH = round(UNIT * math.log(0.99)), round(UNIT * math.log(0.01))  # bet
 # librosa adds the smallest float to every probability, so the impossible, such as a jump out of the band, has a price.
 ZERO = round(UNIT * math.log(np.finfo(np.float64).tiny))
 LOWEST = 2 * ZERO  # of a jump to an impossible state
-LANES = 32  # loops over a multiple of this many numbers run in whole vectors
+UNROLLED = 32  # loops over a multiple of this many numbers run in whole vectors
 
 
 def most_likely_states(
@@ -38,7 +38,7 @@ def _score_paths(
 ) -> NDArray[np.int32]:
     """Add the best way there to each state's score, and return each frame's peak, from which the next one counts."""
     frames, _, bins = scores.shape
-    reach, width = len(triangle) // 2, -(-bins // LANES) * LANES
+    reach, width = len(triangle) // 2, -(-bins // UNROLLED) * UNROLLED
     leaving, arriving = np.full(width + 2 * reach, LOWEST, np.int32), np.empty(width, np.int32)
     peaks, inner = np.empty(frames, np.int32), leaving[reach:]
     peaks[0] = _highest(scores[0])

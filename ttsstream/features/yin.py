@@ -13,9 +13,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ttsstream.features.jit import kernel
+from ttsstream.features.lanes import LANES  # loops over a multiple of this many lags run in whole vectors
 
 BLOCK_FRAMES = 128
-LANES = 8  # loops over a multiple of this many lags run in whole vectors
 TAPS = 8  # samples that are multiplied for each load and store of the totals
 MOST_PRODUCTS = 600_000  # for each hop; beyond this, two FFTs of the frame take less time
 TINY = float(np.finfo(np.float64).tiny)

@@ -63,7 +63,7 @@ spec:
             - {name: cache, mountPath: /cache}
             - {name: tmp, mountPath: /tmp}
       volumes:
-        - name: shm # for the loader's batches; it counts toward the memory limit
+        - name: shm # for the loader's workers and NCCL; it counts toward the memory limit
           emptyDir: {medium: Memory}
         - name: cache
           emptyDir: {sizeLimit: 25Gi} # above CACHE_GB, or the pod is evicted
