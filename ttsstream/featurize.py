@@ -13,7 +13,7 @@ from ttsstream.features.augment import change_speaker, draw_change
 from ttsstream.features.contours import energy, scaled_f0
 from ttsstream.features.mel import log_mel
 from ttsstream.features.prior import alignment_prior, coarse_size, kept_size
-from ttsstream.features.waveform import Waveform, level_gain, levelled, pitch_of, to_float
+from ttsstream.features.waveform import Waveform, level_gain, pitch_of, to_float
 from ttsstream.format.sample import Sample
 from ttsstream.front.frontend import Frontend
 from ttsstream.plan.hashing import key_of
@@ -53,7 +53,7 @@ class Featurizer:
         pitch, gain = sample.pitch, level_gain(audio, recipe.audio)
         copy: int | None = 0
         if recipe.augment.changes or self.user.changes_audio:
-            augmented, copy = self._augmented(sample, levelled(to_float(audio), recipe.audio), len(tokens), keys)
+            augmented, copy = self._augmented(sample, to_float(audio, gain), len(tokens), keys)
             audio, gain = self.user.hooked("audio", augmented, sample.key, keys("audio hook")), 1.0
             if (copy or self.user.track_f0 or len(audio) != len(sample.audio)) and self._needs_pitch:
                 pitch = pitch_of(audio, recipe)
@@ -100,7 +100,7 @@ class Featurizer:
         if (prior := alignment_prior(row.frames, len(row.tokens), recipe.prior)) is not None:
             values["attn_prior"] = prior
         if self.with_audio:
-            values |= {"audio": row.waveform()[None], "audio_lengths": len(row.audio)}
+            values |= {"audio": to_float(row.audio, row.gain)[None], "audio_lengths": len(row.audio)}
         return values
 
     def ingredients(self, row: Utterance) -> Values:

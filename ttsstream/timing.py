@@ -71,7 +71,7 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
 
 
 def loader_rate(data: TTSDataset, workers: int, seconds: float) -> Rate:
-    loader = TTSLoader(data, num_workers=workers, persistent_workers=workers > 0)
+    loader = TTSLoader(data, num_workers=workers)
 
     def epochs() -> Generator[int, None, None]:
         while True:

@@ -29,6 +29,3 @@ class Utterance:
     pitch: NDArray[np.float32]  # [2, frames]: Hz with 0 for unvoiced, and the probability of voicing
     extras: dict[str, str | NDArray[Any]]  # the user's own columns
     augmentation_failed: bool
-
-    def waveform(self) -> NDArray[np.float32]:
-        return np.multiply(self.audio, np.float32(self.gain), dtype=np.float32)

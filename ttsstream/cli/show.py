@@ -107,7 +107,7 @@ def _save(utterances: list["Utterance"], featurizer: "Featurizer", out: Path, na
     import soundfile
 
     from ttsstream.cli.picture import draw
-    from ttsstream.features.waveform import to_int16
+    from ttsstream.features.waveform import to_float, to_int16
 
     frontend, picture = featurizer.frontend, out / f"{name or utterances[0].key}.png"
     entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text_raw} for row in utterances]
@@ -115,7 +115,8 @@ def _save(utterances: list["Utterance"], featurizer: "Featurizer", out: Path, na
         out.mkdir(parents=True, exist_ok=True)
         draw(utterances, featurizer, picture)
         for row, entry in zip(utterances, entries, strict=True):
-            soundfile.write(entry["audio"], to_int16(row.waveform()), frontend.recipe.audio.sample_rate)
+            audio = to_int16(to_float(row.audio, row.gain))
+            soundfile.write(entry["audio"], audio, frontend.recipe.audio.sample_rate)
     except (OSError, soundfile.SoundFileError) as error:
         raise SettingsError(f"Cannot write to {out}: {error}. Give another --out.") from None
     return {"picture": str(picture), "utterances": entries}

@@ -11,10 +11,11 @@ from ttsstream.recipe.model import Audio, Recipe
 
 Waveform = NDArray[np.float32]  # mono, in [-1, 1]
 BLOCK_SECONDS = 0.01
+FULL_SCALE_GAIN = 1 / 32768  # of int16
 
 
-def to_float(audio: NDArray[np.int16]) -> Waveform:
-    return np.multiply(audio, 1 / 32768, dtype=np.float32)
+def to_float(audio: NDArray[Any], gain: float = FULL_SCALE_GAIN) -> Waveform:
+    return np.asarray(np.multiply(audio, gain, dtype=np.float32))
 
 
 def to_int16(audio: Waveform) -> NDArray[np.int16]:
@@ -35,7 +36,7 @@ def level_gain(audio: NDArray[Any], settings: Audio) -> float:
     """Return the factor that brings floats or int16 to the recipe's peak, or to its RMS as far as full scale allows."""
     wanted = settings.peak or settings.rms_db
     if not (wanted and (peak := max(float(audio.max(initial=0)), -float(audio.min(initial=0))))):
-        return 1 / 32768 if audio.dtype == np.int16 else 1.0
+        return FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
     gain = (settings.peak or 1) / peak
     if settings.rms_db:
         gain = min(gain, 10 ** (settings.rms_db / 20) / float(np.sqrt(np.mean(np.square(audio, dtype=np.float64)))))
