@@ -12,10 +12,10 @@ from ttsstream.format.columns import RECORD, Index
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.tables import COLUMNS, encode_table
+from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
-from ttsstream.text.symbols import PAD, extended
 from ttsstream_shard.statistics import Tally
 from ttsstream_shard.write import GROUP_SIZE
 

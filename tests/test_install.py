@@ -28,7 +28,7 @@ def site(tmp_path_factory):
     call(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)  # an sdist, and from it a wheel
     pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--no-compile"]
     call(*pip, "--target", folder / "site", *folder.glob("*.whl"))
-    (folder / "site/ttsstream/features/__pycache__").touch()  # a file in its place stops even root
+    (folder / "site/ttsstream/dsp/__pycache__").touch()  # a file in its place stops even root
     return folder / "site"
 
 

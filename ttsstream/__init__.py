@@ -7,14 +7,14 @@ from ttsstream.errors import DataError, SettingsError, StateError, StorageError,
 
 if TYPE_CHECKING:
     from ttsstream.dataset import TTSDataset
-    from ttsstream.device_features import DeviceFeatures
-    from ttsstream.front.frontend import Frontend
+    from ttsstream.frontend.frontend import Frontend
+    from ttsstream.frontend.prompts import PromptDataset
     from ttsstream.loader import TTSLoader
     from ttsstream.plan.options import Sampling, Shapes
-    from ttsstream.prompts import PromptDataset
-    from ttsstream.stages import Stages
+    from ttsstream.runtime.device_features import DeviceFeatures
+    from ttsstream.runtime.stages import Stages
     from ttsstream.storage.store import Storage
-    from ttsstream.user_code import Hooks
+    from ttsstream.transforms.user_code import Hooks
 
 __all__ = [
     "DataError",
@@ -36,13 +36,13 @@ __all__ = [
 
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
-    "DeviceFeatures": "device_features",
-    "Frontend": "front.frontend",
-    "Hooks": "user_code",
-    "PromptDataset": "prompts",
+    "DeviceFeatures": "runtime.device_features",
+    "Frontend": "frontend.frontend",
+    "Hooks": "transforms.user_code",
+    "PromptDataset": "frontend.prompts",
     "Sampling": "plan.options",
     "Shapes": "plan.options",
-    "Stages": "stages",
+    "Stages": "runtime.stages",
     "Storage": "storage.store",
     "TTSDataset": "dataset",
     "TTSLoader": "loader",

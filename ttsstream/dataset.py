@@ -10,29 +10,29 @@ from typing import Any
 import torch.distributed
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ttsstream.batch.counts import note_counts
-from ttsstream.batch.layouts import Layout, plain
+from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import MissingFileError, SettingsError, StateError, suggest
-from ttsstream.features.augment import praat
-from ttsstream.front.build import check_compatible, inherited_settings
-from ttsstream.front.frontend import Frontend
-from ttsstream.linux import release_freed_memory
-from ttsstream.pipeline import PLACES, POLICIES, Pipeline
+from ttsstream.frontend.build import check_compatible, inherited_settings
+from ttsstream.frontend.frontend import Frontend
+from ttsstream.layouts.layout import Layout, plain
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
 from ttsstream.recipe.load import dotted, overridden
-from ttsstream.sharing import Noticeboard, Shared, settle_worker
-from ttsstream.source import Source
+from ttsstream.runtime.counts import note_counts
+from ttsstream.runtime.sharing import Noticeboard, Shared, settle_worker
+from ttsstream.runtime.stream import PLACES, POLICIES, Pipeline
 from ttsstream.storage.store import Storage, Store
-from ttsstream.user_code import Hooks, Tokenizer, UserCode
+from ttsstream.transforms.augment import praat
+from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
+from ttsstream.utils.linux import release_freed_memory
 
 PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
 
 
 @dataclass(frozen=True)
 class _Opened:
-    source: Source
+    source: PackedDataset
     frontend: Frontend
     layout: Layout
     plan: Plan
@@ -100,7 +100,7 @@ class TTSDataset(IterableDataset[Any]):
         self._split, self._overrides, self._user = split, dotted(overrides or {}), UserCode(tokenizer, hooks)
         self._layout, self._earlier, self._on_error, self._features = layout, frontend, on_error, features
         self._pinned = version is not None
-        self._shared = Shared(self._open(Source.open(Store(url, storage), version), options))
+        self._shared = Shared(self._open(PackedDataset.open(Store(url, storage), version), options))
         self._position = Position()
         self._epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
         self._board = Noticeboard()
@@ -176,7 +176,7 @@ class TTSDataset(IterableDataset[Any]):
         """User code and Praat run under seeded global generators, which other threads would be drawing from."""
         return self._features == "device" and not (self._user.seeds_generators or self.frontend.recipe.augment.changes)
 
-    def _open(self, source: Source, options: PlanOptions) -> _Opened:
+    def _open(self, source: PackedDataset, options: PlanOptions) -> _Opened:
         if self._earlier:
             check_compatible(self._earlier, overridden(source.manifest.recipe, self._overrides))
         selection = source.select(self._split, inherited_settings(self._earlier) | self._overrides)
@@ -225,7 +225,7 @@ class TTSDataset(IterableDataset[Any]):
             if self._pinned or not may_reopen:
                 raise StateError(f"{other} was opened at version {self.version}. Pass version={version!r}, {afresh}")
             try:
-                opened = self._open(Source.open(opened.source.store, version), options)
+                opened = self._open(PackedDataset.open(opened.source.store, version), options)
             except MissingFileError:
                 raise StateError(
                     f"{other} is other data: it has version {self.version} and not that one. "

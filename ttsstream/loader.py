@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from ttsstream.batch.counts import summary, with_counts
-from ttsstream.batch.layouts import plain
-from ttsstream.batch.transfer import copied_ahead, joining, made_current, streams_of, usable
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
+from ttsstream.layouts.layout import plain
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position, decode_state
+from ttsstream.runtime.counts import summary, with_counts
+from ttsstream.runtime.transfer import copied_ahead, joining, made_current, streams_of, usable
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2

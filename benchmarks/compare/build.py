@@ -13,7 +13,7 @@ from benchmarks.compare.contenders import classic, shar, tars
 from benchmarks.compare.setups import Corpus
 from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT, RATE, Clip, repeated, shard
 from ttsstream import Storage, TTSDataset
-from ttsstream.features.pitch import track_pitch
+from ttsstream.dsp.pitch import track_pitch
 from ttsstream.recipe.model import F0
 
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from benchmarks.compare.effort import QUICK, Effort, progress
 from benchmarks.cores import CORES, OWN_CORE, pin
 from benchmarks.corpus import HOP, N_FFT, RATE, Clip
-from ttsstream.features.pitch import track_pitch
+from ttsstream.dsp.pitch import track_pitch
 from ttsstream.recipe.model import F0
 
 Track = NDArray[np.floating[Any]]

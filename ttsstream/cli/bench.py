@@ -50,7 +50,7 @@ def bench(
     """
     from joblib import cpu_count
 
-    from ttsstream import timing
+    from ttsstream.cli import timing
     from ttsstream.dataset import TTSDataset
     from ttsstream.recipe.load import parse_assignments
 

@@ -17,7 +17,7 @@ import typer
 from ttsstream.errors import SettingsError, TTSStreamError, message_of
 
 if TYPE_CHECKING:
-    from ttsstream.source import Source
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.storage.settings import Storage
 
 Arguments = ParamSpec("Arguments")
@@ -68,11 +68,11 @@ def quick_storage(**settings: Any) -> "Storage":
     return Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE), **settings)
 
 
-def open_source(url: str, version: str | None) -> "Source":
-    from ttsstream.source import Source
+def open_source(url: str, version: str | None) -> "PackedDataset":
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.storage.store import Store
 
-    return Source.open(Store(url, quick_storage()), version)
+    return PackedDataset.open(Store(url, quick_storage()), version)
 
 
 @contextmanager

@@ -17,8 +17,8 @@ from ttsstream.cli.console import AsJson, CacheDir, Url, Version, open_source, s
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.format.columns import Index
-    from ttsstream.source import Source
 
 STORE_CHECKS = ("store", "credentials", "ranged reads", "latency")
 PROBES = 16
@@ -79,7 +79,7 @@ def doctor(
         raise Exit(1)
 
 
-def _reads(source: "Source", index: "Index") -> Iterator[Check]:
+def _reads(source: "PackedDataset", index: "Index") -> Iterator[Check]:
     """Read samples from all over the dataset, as the loader would."""
     import numpy as np
 

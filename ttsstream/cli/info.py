@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ttsstream.cli.console import AsJson, Url, Version, duration, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.source import Source
+    from ttsstream.datasets.packed import PackedDataset
 
 LISTED_NAMES = 8
 HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
@@ -21,7 +21,7 @@ def info(url: Url, *, version: Version = None, as_json: AsJson = False) -> None:
         show(_lines(report))
 
 
-def _report(source: "Source") -> dict[str, Any]:
+def _report(source: "PackedDataset") -> dict[str, Any]:
     import numpy as np
 
     from ttsstream.format.columns import LABELS

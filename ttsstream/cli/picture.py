@@ -9,10 +9,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ttsstream.batch.utterance import Utterance, Values
 from ttsstream.cli.console import as_text
-from ttsstream.featurize import Featurizer
-from ttsstream.front.frontend import Frontend
+from ttsstream.features.featurizer import Featurizer
+from ttsstream.features.utterance import Utterance, Values
+from ttsstream.frontend.frontend import Frontend
 
 WIDTH, ROW_HEIGHT = 14, 3.2  # inches
 LINE_LENGTH, MAX_LINES = 150, 3

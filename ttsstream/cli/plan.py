@@ -10,8 +10,8 @@ from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
 
 if TYPE_CHECKING:
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.plan.epochs import Plan
-    from ttsstream.source import Source
 
 
 def plan(
@@ -58,7 +58,7 @@ def plan(
         show(_epoch_lines(report) if step is None else _step_lines(report))
 
 
-def _describe(source: "Source", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
+def _describe(source: "PackedDataset", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
     wanted = [idx for batch in batches for idx in batch.records["idx"].tolist()]
     entries = iter(source.look_up(wanted, "key", "audio", "speaker", "seconds", "text"))
     described = [

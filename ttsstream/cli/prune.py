@@ -26,12 +26,12 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete versions that no job uses any more, and the files that only they use."""
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.format.manifest import VERSION_PATTERN, version_path
-    from ttsstream.source import Source
     from ttsstream.storage.store import Store
 
     store, named = Store(url), list(dict.fromkeys(versions or ()))
-    latest = Source.open(store).manifest
+    latest = PackedDataset.open(store).manifest
     stored = [
         m[1] for name in store.sizes("versions") if (m := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name))
     ]
@@ -45,7 +45,9 @@ def prune(
             f"A conversion to {url} is running or unfinished, and --unused would delete its shards. "
             "Finish it, or delete the folder work/ there to give it up."
         )
-    manifests = {version: Source.open(store, version).manifest for version in sorted(stored)} | {latest.version: latest}
+    manifests = {version: PackedDataset.open(store, version).manifest for version in sorted(stored)} | {
+        latest.version: latest
+    }
     sizes = {name.lstrip("/"): count for folder in ("", "shards") for name, count in store.sizes(folder).items()}
     kept = {name for version, manifest in manifests.items() if version not in named for name in _files(manifest)}
     candidates = sizes.keys() if unused else {name for version in named for name in _files(manifests[version])}

@@ -11,10 +11,10 @@ from ttsstream.cli.console import AsJson, Url, Version, open_source
 from ttsstream.errors import DataError, SettingsError, import_extra
 
 if TYPE_CHECKING:
-    from ttsstream.batch.utterance import Utterance
-    from ttsstream.featurize import Featurizer
+    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.features.featurizer import Featurizer
+    from ttsstream.features.utterance import Utterance
     from ttsstream.format.columns import Index
-    from ttsstream.source import Source
 
 
 def show(
@@ -46,7 +46,7 @@ def show(
 ) -> None:
     """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio."""
     import_extra("matplotlib", "plot", "ttsstream show")
-    from ttsstream.featurize import Featurizer
+    from ttsstream.features.featurizer import Featurizer
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import overridden, parse_assignments
 
@@ -79,14 +79,14 @@ def show(
         console.show([report["picture"], *("{audio}  {text}".format_map(entry) for entry in report["utterances"])])
 
 
-def _named(source: "Source", keys: list[str]) -> "Index":
+def _named(source: "PackedDataset", keys: list[str]) -> "Index":
     import numpy as np
 
     index = source.index()
     return index[np.isin(index["idx"], source.find_keys(keys, "The command") if keys else index["idx"].min())]
 
 
-def _prepared(source: "Source", records: "Index", featurizer: "Featurizer", sweep: int) -> list["Utterance"]:
+def _prepared(source: "PackedDataset", records: "Index", featurizer: "Featurizer", sweep: int) -> list["Utterance"]:
     from dataclasses import replace
 
     from ttsstream.format.damage import Damage, decode_checked
@@ -107,7 +107,7 @@ def _save(utterances: list["Utterance"], featurizer: "Featurizer", out: Path, na
     import soundfile
 
     from ttsstream.cli.picture import draw
-    from ttsstream.features.waveform import to_float, to_int16
+    from ttsstream.dsp.waveform import to_float, to_int16
 
     frontend, picture = featurizer.frontend, out / f"{name or utterances[0].key}.png"
     entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text_raw} for row in utterances]

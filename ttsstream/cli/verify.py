@@ -9,8 +9,8 @@ from ttsstream.cli.console import AsJson, Url, Version, progress, show, show_jso
 from ttsstream.errors import DataError, MissingFileError
 
 if TYPE_CHECKING:
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.format.columns import Index
-    from ttsstream.source import Source
     from ttsstream.storage.verify import Findings
 
 
@@ -22,10 +22,10 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Read every shard, check it against the manifest and the index, and name each bad sample."""
-    from ttsstream.source import Source
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.storage.store import Storage, Store
 
-    source = Source.open(Store(url, Storage(connections=workers)), version)
+    source = PackedDataset.open(Store(url, Storage(connections=workers)), version)
     manifest, index = source.manifest, source.index()
     other_files = dict(_check_other_files(source, index))
     findings = dict(zip((shard.name for shard in manifest.shards), _check_shards(source, index), strict=True))
@@ -52,7 +52,7 @@ def verify(
         raise Exit(1)
 
 
-def _check_shards(source: "Source", index: "Index") -> list["Findings"]:
+def _check_shards(source: "PackedDataset", index: "Index") -> list["Findings"]:
     import numpy as np
 
     from ttsstream.storage.threads import Threads
@@ -68,12 +68,12 @@ def _check_shards(source: "Source", index: "Index") -> list["Findings"]:
         return [job.result() for job in jobs]
 
 
-def _check_other_files(source: "Source", index: "Index") -> Iterator[tuple[str, str]]:
+def _check_other_files(source: "PackedDataset", index: "Index") -> Iterator[tuple[str, str]]:
     """Yield each bad file's name and what is wrong with it."""
     import numpy as np
 
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.format.manifest import version_path
-    from ttsstream.source import Source
 
     manifest = source.manifest
 
@@ -83,7 +83,7 @@ def _check_other_files(source: "Source", index: "Index") -> Iterator[tuple[str, 
 
     checks: dict[str, Callable[[], object]] = {
         manifest.catalog.name: check_catalog,
-        version_path(manifest.version): lambda: Source.open(source.store, manifest.version),  # a resume needs it
+        version_path(manifest.version): lambda: PackedDataset.open(source.store, manifest.version),  # a resume needs it
     }
     if manifest.lexicon:
         checks[manifest.lexicon.name] = source.lexicon

@@ -1,1 +1,1 @@
-"""The signal processing: arrays in, arrays out."""
+"""The keys of a batch, a file for each, with its host and device forms side by side."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from ttsstream.format.manifest import Manifest
 from ttsstream.format.sample import checksum
-from ttsstream.linux import read_without_waiting
 from ttsstream.storage.store import Store
+from ttsstream.utils.linux import read_without_waiting
 
 MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
 

@@ -9,7 +9,7 @@ import scipy.io.wavfile
 
 from benchmarks.compare.setups import Setup
 from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT
-from ttsstream.features.spectrum import Filters, fft_plan, filtered_spectra
+from ttsstream.dsp.spectrum import Filters, fft_plan, filtered_spectra
 
 FFT_FRAMES = 640
 

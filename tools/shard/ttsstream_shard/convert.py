@@ -10,8 +10,8 @@ from itertools import islice
 from pathlib import Path
 
 from ttsstream.cli.console import progress, say
+from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, SettingsError, StorageError
-from ttsstream.source import Source
 from ttsstream.storage.store import Store
 from ttsstream_shard import report
 from ttsstream_shard.corpora.lines import sha256_of
@@ -184,7 +184,7 @@ class Conversion:
 
     def _published_before(self, *, tidy_up: bool) -> Iterator[str]:
         tidy(self.store, leftovers(self.store) if tidy_up else [])
-        version = Source.open(self.store).manifest.version
+        version = PackedDataset.open(self.store).manifest.version
         return iter([f"Published {self.store.url}, version {version}, earlier. Nothing is left to do."])
 
     def _refusal(self) -> SettingsError:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.features.mel import filterbank
-from ttsstream.features.waveform import Waveform, sounding
+from ttsstream.dsp.mel import filterbank
+from ttsstream.dsp.waveform import Waveform
 from ttsstream.recipe.model import Recipe
+from ttsstream.transforms.level import sounding
 from ttsstream_shard.rows import Row
 
 SILENCE_DB, LONG_SILENCE = 40, 1.0  # below the loudest part; seconds

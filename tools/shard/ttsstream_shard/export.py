@@ -30,8 +30,8 @@ def export(
     if "://" in str(out) or ":/" in str(out)[2:8]:
         raise SettingsError(f"--out {out}: an export goes to a local folder. Give its path.")
 
-    from ttsstream.source import Source
+    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.storage.store import Store
     from ttsstream_shard.unpack import unpack
 
-    show(unpack(Source.open(Store(url), version), out, form, mels=mels))
+    show(unpack(PackedDataset.open(Store(url), version), out, form, mels=mels))

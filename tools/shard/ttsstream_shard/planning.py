@@ -12,19 +12,19 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import File, Tables, speaker_emotion
 from ttsstream.format.statistics import GivenStatistics, read_given_statistics
-from ttsstream.front.build import id_tables, voices_of
+from ttsstream.frontend.build import id_tables, voices_of
+from ttsstream.frontend.text.arpabet import build_lexicon
+from ttsstream.frontend.text.ipa import espeak
+from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.selection import check_names
 from ttsstream.recipe.load import FIXED_KEYS, changed, configured, differences, flat, parse_assignments
 from ttsstream.recipe.model import Recipe
-from ttsstream.source import Source
 from ttsstream.storage.store import Store
-from ttsstream.text.arpabet import build_lexicon
-from ttsstream.text.ipa import espeak
-from ttsstream.text.symbols import PAD, named_table
 from ttsstream_shard.corpora.lines import Lines
 from ttsstream_shard.corpora.spec import Spec
 from ttsstream_shard.corpora.stored import StoredClips
@@ -60,7 +60,7 @@ def set_up(
     request: Request, store: Store, head: Head, scratch: Path, say: Callable[[str], None]
 ) -> tuple[Job, Kit, dict[int, list[Row]]]:
     inputs = read_inputs(request.sources, request.flags, say)
-    base = Source.open(store, head.version or None) if request.update else None
+    base = PackedDataset.open(store, head.version or None) if request.update else None
     earlier = base or next(iter(inputs.datasets.values()), None)
     recipe = _recipe(request, inputs, earlier, base)
     kit = _kit(recipe, earlier, keep=base is not None)
@@ -112,7 +112,7 @@ def set_up(
     return Job.model_validate(fields), kit, shards
 
 
-def _recipe(request: Request, inputs: Inputs, earlier: Source | None, base: Source | None) -> Recipe:
+def _recipe(request: Request, inputs: Inputs, earlier: PackedDataset | None, base: PackedDataset | None) -> Recipe:
     config = request.config or (None if base else inputs.config)  # the sources' only suggests one
     if earlier and not config:
         recipe = changed(earlier.manifest.recipe, parse_assignments(request.assignments), "--set")
@@ -144,14 +144,14 @@ def _without_absent_names(
     return recipe
 
 
-def _is_stored(keys: Iterable[str], recipe: Recipe, earlier: Source, keep: bool) -> bool:
+def _is_stored(keys: Iterable[str], recipe: Recipe, earlier: PackedDataset, keep: bool) -> bool:
     """Tell whether to take from a dataset what these keys' files held. Only an update prefers that to the files."""
     settings = flat(recipe)
     gone = any(settings[key] and not os.path.exists(settings[key]) for key in keys)
     return not differences(recipe, earlier.manifest.recipe, tuple(keys)) and (keep or gone)
 
 
-def _kit(recipe: Recipe, earlier: Source | None, keep: bool) -> Kit:
+def _kit(recipe: Recipe, earlier: PackedDataset | None, keep: bool) -> Kit:
     text, lexicon = recipe.text, None
     if text.phonemes == "arpabet":
         stored = earlier and _is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
@@ -164,7 +164,7 @@ def _kit(recipe: Recipe, earlier: Source | None, keep: bool) -> Kit:
 
 
 def _given_statistics(
-    recipe: Recipe, tables: Tables, earlier: Source | None, keep: bool
+    recipe: Recipe, tables: Tables, earlier: PackedDataset | None, keep: bool
 ) -> dict[str, GivenStatistics] | None:
     if not (path := recipe.speakers.stats):
         return None
@@ -219,7 +219,7 @@ def _as_numbers(names: list[str]) -> dict[str, int] | None:
 
 
 def _provenance(
-    corpus: Corpus, shares: dict[str, float], base: Source | None, removals: str | None
+    corpus: Corpus, shares: dict[str, float], base: PackedDataset | None, removals: str | None
 ) -> dict[str, object]:
     libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.dsp.mel import log_mel
+from ttsstream.dsp.pitch import fit_frames, pitch_of
+from ttsstream.dsp.waveform import resampled, to_float, to_int16
 from ttsstream.errors import SettingsError
-from ttsstream.features import waveform
-from ttsstream.features.mel import log_mel
 from ttsstream.format.sample import Sample, checksum, encode_sample
+from ttsstream.frontend.text.arpabet import word_pairs
+from ttsstream.frontend.text.spelling import Spelling, spell
+from ttsstream.frontend.text.symbols import fitted, split_symbols
 from ttsstream.recipe.load import PITCH_KEYS, differences
 from ttsstream.recipe.model import Recipe
-from ttsstream.text.arpabet import word_pairs
-from ttsstream.text.spelling import Spelling, spell
-from ttsstream.text.symbols import fitted, split_symbols
+from ttsstream.transforms.level import levelled, trimmed_span
 from ttsstream_shard.corpora.earlier_work import bad_track
 from ttsstream_shard.doubts import clip_doubts, duration_doubts
 from ttsstream_shard.extras import checksum_with, read_extras
@@ -66,7 +68,7 @@ def prepare_rows(rows: list[Row], kit: Kit, spool: Path) -> list[Prepared | Reje
             except Unusable as error:
                 results.append(row.rejected(*error.args))
                 continue
-            audio = waveform.levelled(waveform.to_float(sample.audio), recipe.audio)
+            audio = levelled(to_float(sample.audio), recipe.audio)
             notes += clip_doubts(audio, sample.pitch[0], words.tokens, recipe)
             sums = frame_sums(sample.pitch[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))
             data = encode_sample(sample, recipe.audio.codec)
@@ -80,7 +82,7 @@ def prepare_rows(rows: list[Row], kit: Kit, spool: Path) -> list[Prepared | Reje
 def warm_up(recipe: Recipe) -> None:
     """Compile the kernels once, before the workers would each do it, and find wrong f0 settings early."""
     silence = np.zeros(recipe.mel.n_fft, np.float32)
-    waveform.pitch_of(silence, recipe)
+    pitch_of(silence, recipe)
     log_mel(silence, recipe.audio.sample_rate, recipe.mel)
 
 
@@ -144,24 +146,24 @@ def _sample(row: Row, kit: Kit, notes: list[str]) -> tuple[Sample, Words]:
     details |= {name: value for name, value in (("letters", words.spelling.letters), ("extras", texts)) if value}
     pitch = _earlier_pitch(row, recording, recipe, recipe.frames(len(audio)), trimmed, notes)
     if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
-        pitch = waveform.pitch_of(waveform.levelled(waveform.to_float(audio), recipe.audio), recipe)
+        pitch = pitch_of(levelled(to_float(audio), recipe.audio), recipe)
     return Sample(row.key, audio, pitch, row.text, details, arrays), words
 
 
 def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> tuple[NDArray[np.int16], bool]:
     """Return the samples to store, and whether an end was trimmed."""
     rate = recipe.audio.sample_rate
-    whole = audio = waveform.resampled(recording.audio, recording.sample_rate, rate)
+    whole = audio = resampled(recording.audio, recording.sample_rate, rate)
     if recording.sample_rate < rate:
         notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
     if not recording.stored or differences(recipe, recording.stored[1], CUT_KEYS):
-        audio = whole[waveform.trimmed_span(whole, recipe.audio)]
+        audio = whole[trimmed_span(whole, recipe.audio)]
     # The level is set in float on each reading, so 16-bit samples are stored as they are. Others are rounded anyway.
-    if not np.array_equal(waveform.to_float(waveform.to_int16(audio)), audio):
-        audio = waveform.levelled(audio, recipe.audio)
+    if not np.array_equal(to_float(to_int16(audio)), audio):
+        audio = levelled(audio, recipe.audio)
     if np.abs(audio).max(initial=0) > 1 + 0.5 / 32768:
         notes.append("clipped where it went over full scale (--set audio.peak=0.95 avoids it)")
-    return waveform.to_int16(audio), len(audio) < len(whole)
+    return to_int16(audio), len(audio) < len(whole)
 
 
 def _earlier_pitch(
@@ -180,4 +182,4 @@ def _earlier_pitch(
     name, track = found
     if abs(track.shape[1] - frames) > 1:
         raise bad_track(name, f"its length is {track.shape[1]} frames and the clip's {frames}; check mel.hop_length")
-    return waveform.fit_frames(track, frames)
+    return fit_frames(track, frames)

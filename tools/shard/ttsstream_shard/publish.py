@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, StorageError
 from ttsstream.format import manifest as stored
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import LATEST, REJECTED, Amount, Manifest, Shard, Totals
 from ttsstream.format.tables import GROUP_ROWS, encode_table
-from ttsstream.source import Source
+from ttsstream.frontend.text.symbols import extended
 from ttsstream.storage.store import Store
-from ttsstream.text.symbols import extended
 from ttsstream_shard.corpora.stored import contents_of
 from ttsstream_shard.history import claim
 from ttsstream_shard.job import WORK, Job, account_in, contents_in
@@ -42,7 +42,7 @@ class Outcome:
 
 def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | None, *, strict: bool) -> Outcome:
     """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
-    base = Source.open(store, job.updates) if job.updates else None
+    base = PackedDataset.open(store, job.updates) if job.updates else None
     rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
     symbols, dropped = set[str](), Counter(job.tables.dropped_symbols)
     for account in map(account_in, receipts):
@@ -128,7 +128,7 @@ def listed(rejections: Sequence[Rejection], limit: int = 10) -> str:
 
 
 def _contents(
-    receipts: Sequence[bytes], shards: list[Shard], base: Source | None, removed: Sequence[int]
+    receipts: Sequence[bytes], shards: list[Shard], base: PackedDataset | None, removed: Sequence[int]
 ) -> tuple[list[Shard], Iterator[pa.Table]]:
     """Return the new version's shards, and tables of their utterances in the order of their bytes."""
     kept, old = [], CONTENTS.empty_table()

@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.recipe.load import PRESETS, explain, read_yaml
-from ttsstream.source import Source
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpora import folder, nemo, radmmm, shards, stored
 from ttsstream_shard.corpora.filelist import FileList, OneColumn
@@ -24,7 +24,7 @@ class Inputs:
     specs: list[Spec] = field(default_factory=list)
     config: str | None = None  # the recipe that the sources suggest
     settings: dict[str, Any] = field(default_factory=dict)  # and the keys that they set
-    datasets: dict[str, Source] = field(default_factory=dict)  # those of our own among them
+    datasets: dict[str, PackedDataset] = field(default_factory=dict)  # those of our own among them
 
 
 def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callable[[str], None]) -> Inputs:
@@ -44,7 +44,7 @@ def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callabl
     for spec in inputs.specs:
         is_url = "://" in spec.path and not shards.SHARD.fullmatch(spec.path)
         if is_url or all(Path(spec.path, name).exists() for name in ("manifest.json", "versions")):
-            inputs.datasets[spec.path] = Source.open(Store(spec.path))
+            inputs.datasets[spec.path] = PackedDataset.open(Store(spec.path))
     return inputs
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.features.contours import energy
+from ttsstream.dsp.contours import energy
 from ttsstream.format.manifest import speaker_emotion
 from ttsstream.format.statistics import GivenStatistics, Measured, Moments, Statistics
 

@@ -19,15 +19,16 @@ import yaml
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
+from ttsstream.datasets.packed import PackedDataset
+from ttsstream.dsp.contours import energy
+from ttsstream.dsp.mel import log_mel
+from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import DataError, SettingsError, StorageError
-from ttsstream.features.contours import energy
-from ttsstream.features.mel import log_mel
-from ttsstream.features.waveform import levelled, to_float
 from ttsstream.format.sample import Sample
-from ttsstream.front.frontend import Frontend
+from ttsstream.frontend.frontend import Frontend
 from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
-from ttsstream.source import Source
+from ttsstream.transforms.level import levelled
 from ttsstream_shard.corpora.columns import FIVE_COLUMNS
 from ttsstream_shard.corpora.stored import StoredClips, contents_of, entries_of, place_of
 from ttsstream_shard.workers import in_order
@@ -36,7 +37,7 @@ THREADS = 8
 Entry = dict[str, Any]
 
 
-def unpack(source: Source, out: Path, form: str, *, mels: bool) -> Iterator[str]:
+def unpack(source: PackedDataset, out: Path, form: str, *, mels: bool) -> Iterator[str]:
     contents, manifest = contents_of(source), source.manifest
     for column in ("text", "speaker", "emotion") if form != "nemo" else ():
         if len(keys := contents["key"].filter(pc.match_substring(contents[column], "|"))):
@@ -140,7 +141,7 @@ class _Writer:
         return self.out / name
 
 
-def _write_recipe(source: Source, frontend: Frontend, contents: pa.Table, out: Path, form: str) -> None:
+def _write_recipe(source: PackedDataset, frontend: Frontend, contents: pa.Table, out: Path, form: str) -> None:
     """Write the recipe with the files that it names, and with whatever tables a new conversion would make otherwise."""
     manifest, files = source.manifest, dict[str, tuple[str, Any]]()
     recipe, updated = manifest.recipe, "updates" in manifest.provenance

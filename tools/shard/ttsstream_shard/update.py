@@ -7,9 +7,9 @@ from functools import cache
 
 import pyarrow as pa
 
+from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some
 from ttsstream.format.columns import LABELS
-from ttsstream.source import Source
 from ttsstream_shard.corpora.files import stem_of
 from ttsstream_shard.corpora.lines import Lines
 from ttsstream_shard.corpora.stored import StoredClips, contents_of, entries_of, place_of
@@ -31,7 +31,7 @@ class Changes:
     used_keys: list[str] = field(default_factory=list)
 
 
-def compare(corpus: Corpus, base: Source, removals: Lines | None, corpus_name: str | None) -> Changes:
+def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_name: str | None) -> Changes:
     """Give replaced rows their old idx, key and split, and let the new ones continue the count."""
     contents = contents_of(base)
     changes = Changes(used_keys=contents["key"].to_pylist())

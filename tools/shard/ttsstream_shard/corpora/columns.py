@@ -11,7 +11,7 @@ import numpy as np
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.foreign import NAMES
-from ttsstream.text.spelling import PHONEMES
+from ttsstream.frontend.text.spelling import PHONEMES
 from ttsstream_shard.corpora.files import AUDIO_EXTENSIONS, MEL_FILE, stem_of
 from ttsstream_shard.corpora.spec import LOCALE
 

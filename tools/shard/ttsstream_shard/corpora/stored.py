@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from ttsstream.datasets.packed import PackedDataset
+from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import DataError
-from ttsstream.features.waveform import to_float
 from ttsstream.format.columns import LABELS
 from ttsstream.format.sample import Sample, checksum, decode_sample
 from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.recipe.model import Recipe
-from ttsstream.source import Source
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpora.spec import Labels
 from ttsstream_shard.rows import Clips, Listing, Notes, Origin, Recording, Row
@@ -53,7 +53,7 @@ class StoredClips(Clips):
         return str(row.place)
 
 
-def contents_of(source: Source) -> pa.Table:
+def contents_of(source: PackedDataset) -> pa.Table:
     """Return the catalog, by idx, with the index's account of each sample's place and tokens."""
     catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index()
     index = index[np.argsort(index["idx"])]
@@ -80,7 +80,7 @@ def place_of(entry: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(entry[name] for name in PLACE)
 
 
-def stored_listing(source: Source, labels: Labels) -> Listing:
+def stored_listing(source: PackedDataset, labels: Labels) -> Listing:
     spec = labels.spec
     origin = Origin(name=source.store.url, clips=StoredClips(source.store, source.manifest.recipe))
     given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ttsstream.features.jit import kernel
+from ttsstream.dsp.jit import kernel
 from ttsstream_train.model.layers import Convolution
 
 IMPOSSIBLE = -1e4  # a log-probability; minus infinity would make NaN gradients

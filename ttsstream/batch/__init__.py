@@ -1,1 +1,0 @@
-"""From featurized utterances to padded tensors."""

@@ -1,0 +1,1 @@
+"""The kinds of dataset that a loader can read, a file for each."""

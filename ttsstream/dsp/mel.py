@@ -1,0 +1,62 @@
+"""The log-mel spectrogram."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.dsp.spectrum import Filters, fft_plan, filtered_spectra
+from ttsstream.recipe.model import Mel
+
+
+def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
+    """Return the compressed mel spectrogram as [n_mels, 1 + samples // hop_length]. `audio * gain` is in [-1, 1].
+
+    Frames are centred and have a Hann window, as in librosa's `melspectrogram`.
+    """
+    window, filters = _tables(sample_rate, settings)
+    audio = audio.view()
+    audio.flags.writeable = False  # as a shard's is; numba would compile the other kind again
+    reflect, plan = settings.padding == "reflect", fft_plan(settings.n_fft)
+    mel = filtered_spectra(audio, gain, settings.hop_length, reflect, window, plan, filters, settings.power)
+    if settings.compression == "log":
+        np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
+    elif settings.compression == "log1p":
+        np.log1p(mel, out=mel)
+    return mel
+
+
+def hann_window(settings: Mel) -> NDArray[np.float32]:
+    """Return [n_fft], with zeros on both sides of a shorter window."""
+    window = np.zeros(settings.n_fft, np.float32)
+    margin = (settings.n_fft - settings.win_length) // 2
+    hann = np.hanning(settings.win_length + (settings.window == "periodic"))
+    window[margin : margin + settings.win_length] = hann[: settings.win_length]
+    return window
+
+
+def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
+    """Return the triangular filters, as [n_mels, n_fft // 2 + 1].
+
+    This equals `librosa.filters.mel`, whose import alone would cost each worker two seconds.
+    """
+    ends = np.array([settings.fmin, settings.fmax or sample_rate / 2])
+    if settings.scale == "htk":
+        corners = np.geomspace(700 + ends[0], 700 + ends[1], settings.n_mels + 2) - 700
+    else:  # Slaney's scale is linear up to 1 kHz, which is 15 mels, and logarithmic above
+        log_step = np.log(6.4) / 27
+        low, high = np.minimum(ends, 1000) * 0.015 + np.log(np.maximum(ends, 1000) / 1000) / log_step
+        mels = np.linspace(low, high, settings.n_mels + 2)
+        corners = np.minimum(mels, 15) / 0.015 * np.exp(log_step * np.maximum(mels - 15, 0))
+    left, peak, right = corners[:-2, None], corners[1:-1, None], corners[2:, None]
+    hertz = np.fft.rfftfreq(settings.n_fft, 1 / sample_rate)
+    triangles = np.minimum((hertz - left) / (peak - left), (right - hertz) / (right - peak)).clip(min=0)
+    return np.asarray(triangles * 2 / (right - left) if settings.norm == "slaney" else triangles, np.float32)
+
+
+@lru_cache(maxsize=8)
+def _tables(sample_rate: int, settings: Mel) -> tuple[NDArray[np.float32], Filters]:
+    bank = filterbank(sample_rate, settings)
+    first_bins = (bank > 0).argmax(axis=1)
+    return hann_window(settings), Filters(bank, first_bins, first_bins + (bank > 0).sum(axis=1))

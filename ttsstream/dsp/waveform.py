@@ -1,0 +1,23 @@
+"""Mono audio: its two number types, and its rate."""
+
+from typing import Any
+
+import numpy as np
+import soxr
+from numpy.typing import NDArray
+
+Waveform = NDArray[np.float32]  # mono, in [-1, 1]
+FULL_SCALE_GAIN = 1 / 32768  # of int16
+
+
+def to_float(audio: NDArray[Any], gain: float = FULL_SCALE_GAIN) -> Waveform:
+    return np.asarray(np.multiply(audio, gain, dtype=np.float32))
+
+
+def to_int16(audio: Waveform) -> NDArray[np.int16]:
+    return np.asarray(np.rint(audio * 32768).clip(-32768, 32767), np.int16)
+
+
+def resampled(audio: Waveform, old_rate: float, new_rate: float) -> Waveform:
+    # In float32, because soxr would dither int16.
+    return audio if old_rate == new_rate else np.asarray(soxr.resample(audio, old_rate, new_rate, quality="HQ"))

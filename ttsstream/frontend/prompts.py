@@ -1,0 +1,92 @@
+"""PromptDataset: RAD-MMM's prompt files, for inference."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import BaseModel, ConfigDict, ValidationError
+from torch.utils.data import Dataset
+
+from ttsstream.errors import DataError, SettingsError, TTSStreamError
+from ttsstream.frontend.frontend import Frontend
+from ttsstream.recipe.load import explain
+from ttsstream.transforms.user_code import Tokenizer, UserCode
+
+PARTS = ("decoder_spk_id", "duration_spk_id", "f0_spk_id", "energy_spk_id")
+
+
+class _Prompt(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    script: str
+    spk_id: str | None = None
+    language: str | None = None
+    emotion: str = "neutral"
+    decoder_spk_id: str | None = None
+    duration_spk_id: str | None = None
+    f0_spk_id: str | None = None
+    energy_spk_id: str | None = None
+
+
+class PromptDataset(Dataset[dict[str, Any]]):
+    """The prompts of a JSON list, encoded by a model's frontend. All are checked at the start."""
+
+    def __init__(self, path: str | os.PathLike[str], frontend: Frontend, *, tokenizer: Tokenizer | None = None) -> None:
+        self._frontend, self._user = frontend, UserCode(tokenizer)
+        cure = 'Write a JSON list of {"script": ..., "spk_id": ..., "language": ...}.'
+        try:
+            prompts = json.loads(Path(path).read_bytes())
+        except (OSError, ValueError) as error:
+            raise SettingsError(f"Cannot read the prompts in {path}: {error}. {cure}") from None
+        if not isinstance(prompts, list):
+            raise DataError(f"{path} holds no list. {cure}")
+        self._items = []
+        for idx, prompt in enumerate(prompts):
+            try:
+                self._items.append(self._item(_Prompt.model_validate(prompt), idx))
+            except ValidationError as error:
+                raise DataError(f"{path}, prompt {idx}: {explain(error)}. {cure}") from None
+            except TTSStreamError as error:
+                raise type(error)(f"{path}, prompt {idx}: {error}") from None
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return dict(self._items[index])
+
+    def _item(self, prompt: _Prompt, idx: int) -> dict[str, Any]:
+        frontend = self._frontend
+
+        def voice(name: str | None) -> str:
+            if name is None:
+                return _only("spk_id", frontend.speaker_ids)
+            return name if name in frontend.speaker_ids else frontend._voice(name, prompt.emotion)
+
+        voices = {field: voice(getattr(prompt, field) or prompt.spk_id) for field in ("spk_id", *PARTS)}
+        ids = {field: frontend._speaker_id(name) for field, name in voices.items()}
+        language = prompt.language or _only("language", frontend.accent_ids)
+        accent = frontend._accent_id(language)
+        with self._user.generators_kept():
+            own = self._user.tokens(prompt.script, language, False, f"prompt {idx}", idx)
+        tokens = frontend.encode(prompt.script, language) if own is None else own
+        if not len(tokens):
+            raise DataError("the script is empty. Write the text to be spoken.")
+        mean, std = frontend._figures(voices["spk_id"]).f0(frontend.recipe.speakers.f0_stats)
+        return ids | {
+            "script": prompt.script,
+            "language": language,
+            "idx": idx,
+            "text_encoded": torch.as_tensor(tokens, dtype=torch.int64),
+            "accent_id": accent,
+            "speaker_f0_mean": mean,
+            "speaker_f0_std": std,
+        }
+
+
+def _only(field: str, table: dict[str, int]) -> str:
+    if len(table) != 1:
+        raise DataError(f"{field} is missing. Give one of {', '.join(list(table)[:12])}.")
+    return next(iter(table))

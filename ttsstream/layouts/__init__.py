@@ -1,0 +1,1 @@
+"""A batch as each trainer expects it, a file for each."""

@@ -1,0 +1,1 @@
+"""The worker's loop, and the memory and devices that batches pass through."""

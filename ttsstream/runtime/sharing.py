@@ -1,0 +1,92 @@
+"""Memory between a dataset and its copies in a DataLoader's workers: one index for all, and a way to reach them."""
+
+import atexit
+import gc
+import pickle
+import threading
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+
+from ttsstream.plan.sizing import round_up
+from ttsstream.plan.state import Position
+from ttsstream.utils.linux import release_freed_memory
+
+Value = TypeVar("Value")
+ALIGNMENT = 64
+
+
+def settle_worker() -> None:
+    """Call once in each DataLoader worker."""
+    gc.freeze()  # a full collection would write to, and so copy, every object inherited from the parent
+    atexit.register(_finish_sending)
+
+
+def _finish_sending() -> None:
+    """A spawned worker aborts if Python shuts down while its queue's thread is moving a batch to shared memory."""
+    for thread in threading.enumerate():
+        if thread.name == "QueueFeederThread":
+            thread.join(timeout=1)
+
+
+class Shared(Generic[Value]):
+    """A value that moves to shared memory when it is first pickled, so that its NumPy arrays are never copied.
+
+    Forked workers share them anyway. Spawned ones would each get a copy of the index.
+    """
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self._packed: tuple[torch.Tensor, list[slice]] | None = None
+        release_freed_memory()
+
+    def __getstate__(self) -> tuple[torch.Tensor, list[slice]] | None:
+        if self._packed is None:
+            self.__setstate__(_pack(self.value))  # the parent lets go of its private arrays too
+            release_freed_memory()
+        return self._packed
+
+    def __setstate__(self, packed: tuple[torch.Tensor, list[slice]]) -> None:
+        memory, places = self._packed = packed
+        skeleton, *arrays = (memory.share_memory_().numpy()[place].data for place in places)
+        self.value = pickle.loads(skeleton, buffers=arrays)
+
+
+def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
+    """The pickle goes in as well: one too large for a pipe would make the workers start one after another."""
+    arrays: list[pickle.PickleBuffer] = []
+    skeleton = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
+    parts = [np.frombuffer(skeleton, np.uint8)] + [np.frombuffer(array.raw(), np.uint8) for array in arrays]
+    starts = np.cumsum([0] + [round_up(len(part), ALIGNMENT) for part in parts]).tolist()
+    places = [slice(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
+    memory = torch.empty(starts[-1], dtype=torch.uint8).share_memory_()
+    for part, place in zip(parts, places, strict=True):
+        memory.numpy()[place] = part
+    return memory, places
+
+
+class Noticeboard:
+    """Where the parent tells persistent workers where to start, and they note which epoch they have used."""
+
+    def __init__(self) -> None:
+        self._memory = torch.zeros(512, dtype=torch.int64).share_memory_()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
+
+    def post(self, position: Position) -> None:
+        text = position.model_dump_json().encode().ljust(self._memory[1:].nbytes)
+        self._memory.numpy()[:] = np.r_[-1, np.frombuffer(text, np.int64)]
+
+    def read(self) -> Position:
+        return Position.model_validate_json(self._memory.numpy()[1:].tobytes())
+
+    @property
+    def used_epoch(self) -> int:
+        """The epoch that was iterated, for more than a peek, since the last post, or -1."""
+        return int(self._memory[0])
+
+    @used_epoch.setter
+    def used_epoch(self, epoch: int) -> None:
+        self._memory[0] = epoch

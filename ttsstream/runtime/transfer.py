@@ -1,0 +1,101 @@
+"""Copies batches to a device, each while the one before it trains."""
+
+from collections.abc import Callable, Generator, Iterable, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import torch
+
+from ttsstream.errors import SettingsError
+from ttsstream.layouts.layout import Paths
+
+Tag = TypeVar("Tag")
+
+
+def streams_of(device: torch.device) -> Any:
+    """Return torch.cuda, torch.npu or the like; None for a device that cannot copy beside its work."""
+    backend = getattr(torch, device.type, None)
+    return backend if device.type != "cpu" and hasattr(backend, "Stream") else None
+
+
+def usable(device: torch.device | str | int) -> torch.device:
+    try:
+        torch.empty(0, device=device)
+    except Exception as error:  # each backend has its own way to say that it is absent
+        raise SettingsError(
+            f"device is {device!r}, which torch cannot use: {str(error).splitlines()[0].partition('. ')[0]:.200}. "
+            'Give one that this machine has, such as "cuda:0"; for an NPU, import torch_npu first.'
+        ) from None
+    return torch.device(device)
+
+
+def made_current(device: torch.device | None) -> AbstractContextManager[Any]:
+    """A DataLoader's thread pins memory for the device that is current when it starts."""
+    return backend.device(device) if device and (backend := streams_of(device)) else nullcontext()
+
+
+def joining(device: torch.device | None) -> Callable[[], object]:
+    """Return what makes a new thread pin memory for this device, and not for the first one."""
+    if device is None or not (backend := streams_of(device)):
+        return lambda: None
+    return partial(backend.set_device, backend.current_device() if device.index is None else device.index)
+
+
+def moved(batch: Any, device: torch.device) -> Any:
+    ordered = streams_of(device) is not None  # without a stream, nothing puts the copy before what follows
+    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=ordered))
+
+
+def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
+    """Start each batch's copy, on a stream of its own, before handing out the batch that precedes it."""
+    backend = streams_of(device)
+    if backend is None:
+        yield from ((moved(batch, device), tag) for batch, tag in batches)
+        return
+    side = backend.Stream(device)
+
+    def start(batch: Any, tag: Tag) -> tuple[Any, Tag, Any]:
+        with backend.stream(side):
+            return moved(batch, device), tag, side.record_event()
+
+    def finish(batch: Any, tag: Tag, copied: Any) -> tuple[Any, Tag]:
+        current = backend.current_stream(device)
+        current.wait_event(copied)  # the device waits, not the host
+        _mapped(batch, lambda tensor: tensor.record_stream(current))  # or a later copy might get its memory too soon
+        return batch, tag
+
+    started = []
+    try:
+        for pair in batches:
+            started.append(start(*pair))
+            if len(started) > 1:
+                yield finish(*started.pop(0))
+    except Exception:
+        yield from (finish(*each) for each in started)  # an error comes in its own batch's turn
+        raise
+    yield from (finish(*each) for each in started)
+
+
+def _mapped(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
+    """Apply `change` to each tensor in nested mappings, dataclasses, tuples and lists."""
+    if isinstance(batch, torch.Tensor):
+        return change(batch)
+    if isinstance(batch, Paths):
+        paths = copy(batch)
+        paths.more = _mapped(batch.more, change)
+        return paths
+    if isinstance(batch, MutableMapping):
+        changed = copy(batch)
+        changed.update({name: _mapped(value, change) for name, value in batch.items()})
+        return changed
+    if is_dataclass(batch) and not isinstance(batch, type):
+        twin = copy(batch)
+        for field in fields(batch):
+            object.__setattr__(twin, field.name, _mapped(getattr(batch, field.name), change))  # it may be frozen
+        return twin
+    if isinstance(batch, tuple | list):
+        return getattr(batch, "_make", type(batch))([_mapped(value, change) for value in batch])
+    return batch

@@ -1,0 +1,1 @@
+"""What changes the waveform before its features are made."""

@@ -1,0 +1,43 @@
+"""RAD-MMM's augmentation: Praat's "Change speaker" scales the formants, the pitch or the duration."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from ttsstream.dsp.waveform import Waveform
+from ttsstream.errors import import_extra
+from ttsstream.recipe.model import Augment
+
+PITCH_SEARCH = (80, 600)  # Hz
+
+
+def praat() -> Any:
+    return import_extra("parselmouth", "augment", "augment.changes")
+
+
+def draw_change(settings: Augment, key: int) -> tuple[int, str, float]:
+    """Return the number of an entry of `changes`, with its kind and a scale."""
+    entry, place = divmod(key, 2**32)
+    chances = np.cumsum([chance for _, _, chance in settings.changes])
+    number = int(np.searchsorted(chances, entry / 2**32 * chances[-1], side="right"))
+    kind, scale, _ = settings.changes[number]
+    return number, kind, 1 + (scale - 1) * place / 2**32 if settings.random_scale else scale
+
+
+def change_speaker(audio: Waveform, sample_rate: int, kind: str, scale: float, key: int) -> Waveform | None:
+    """Return the changed audio at the original's peak, or None if Praat fails, as it does on a clip without voice."""
+    library = praat()
+    formant, pitch, duration = (scale if kind == name else 1.0 for name in ("formant", "pitch", "duration"))
+    library.praat.run(f"random_initializeWithSeedUnsafelyButPredictably({key % 2**31})")  # for unvoiced stretches
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", library.PraatWarning)
+            sound = library.Sound(audio.astype(np.float64), sample_rate)
+            changed = library.praat.call(sound, "Change speaker", *PITCH_SEARCH, formant, pitch, 1.0, duration)
+    except (library.PraatError, library.PraatWarning):
+        return None
+    samples = changed.values[0, : math.ceil(len(audio) * duration)]  # the plan left room for no more
+    peak = np.abs(samples).max(initial=0)
+    return np.asarray(samples * (np.abs(audio).max() / peak), np.float32) if 0 < peak < np.inf else None
