@@ -92,7 +92,7 @@ def _reads(source: "PackedDataset", index: "Index") -> Iterator[Check]:
     try:
         for row in np.unique(np.linspace(0, len(index) - 1, PROBES).astype(int)):
             attempts, started = Attempts(store.storage.retry_seconds), time.perf_counter()
-            _, [part] = read_run(store, source.manifest, index[row : row + 1], attempts)
+            _, [part] = read_run(source.shards, index[row : row + 1], attempts)
             seconds.append(time.perf_counter() - started)
             retries += attempts.counts["retries"]
             if isinstance(part, Damage):

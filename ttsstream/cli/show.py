@@ -92,7 +92,7 @@ def _prepared(source: "PackedDataset", records: "Index", featurizer: "Featurizer
     from ttsstream.format.damage import Damage, decode_checked
     from ttsstream.storage.read_ahead import read_ahead
 
-    [(_, fetched)] = read_ahead(source.store, source.manifest, [records], lambda records: records)
+    [(_, fetched)] = read_ahead(source.shards, [records], lambda records: records)
     utterances = []
     for i, entry in enumerate(source.look_up(records["idx"].tolist(), "key")):
         sample = decode_checked(records[i], fetched.parts[i], source.manifest.recipe)

@@ -38,7 +38,7 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
 
     def reading() -> Generator[int, None, None]:
         planned = (batch for epoch in count() for batch in pipeline.plan.batches(Position(epoch=epoch), 0))
-        for batch, fetched in read_ahead(source.store, source.manifest, planned, attrgetter("records")):
+        for batch, fetched in read_ahead(source.shards, planned, attrgetter("records")):
             if len(held) < HELD_BATCHES:
                 held.append(list(zip(batch.records, fetched.parts, strict=True)))
             yield int(recipe.frames(batch.records["samples"]).sum())

@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from ttsstream.plan.sizing import round_up
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.load import overridden
 from ttsstream.recipe.model import Recipe
+from ttsstream.storage.samples import Shards
 from ttsstream.storage.store import Store
 
 MANIFEST_BYTES = 2**22, 2**29  # enough for nearly all, and for hundreds of thousands of speakers
@@ -60,6 +61,10 @@ class PackedDataset:
         if version not in (None, manifest.version):
             raise DataError(f"{store.url_of(name)} holds version {manifest.version}. Restore it from a copy.")
         return cls(store, manifest)
+
+    @cached_property
+    def shards(self) -> Shards:
+        return Shards(self.store, [shard.name for shard in self.manifest.shards], self.manifest.index.name)
 
     def index(self) -> Index:
         entry = self.manifest.index

@@ -1,13 +1,7 @@
-"""Speaker statistics: as the manifest keeps them, and as users give them in a file."""
+"""Speaker statistics, as a dataset keeps them."""
 
-import json
-from collections.abc import Iterable
-from pathlib import Path
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
-
-from ttsstream.errors import SettingsError, some
-from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Energy, Section
 
 
@@ -77,26 +71,3 @@ class Statistics(Section):
             energy_mean=(energy.mean + shift) / scale,
             energy_std=energy.std / scale,
         )
-
-
-def read_given_statistics(path: str, speakers: Iterable[str] | None) -> dict[str, GivenStatistics]:
-    """Return the entry of each speaker from the file that `speakers.stats` names, matching in any letter case.
-
-    Where the speakers are not known yet, return all entries, of which one must be `default`.
-    """
-    try:
-        entries = TypeAdapter(dict[str, GivenStatistics]).validate_python(json.loads(Path(path).read_bytes()))
-    except (OSError, ValueError) as error:
-        raise SettingsError(
-            f"speakers.stats: cannot use {path}: {explain(error) if isinstance(error, ValidationError) else error}. "
-            f"It must be JSON that gives each speaker {', '.join(SpeakerStatistics.model_fields)}."
-        ) from None
-    speakers = [*entries, "default"] if speakers is None else speakers
-    folded = {name.casefold(): entry for name, entry in entries.items()}
-    found = {name: entries.get(name) or folded.get(name.casefold()) or entries.get("default") for name in speakers}
-    if missing := [name for name, entry in found.items() if entry is None]:
-        raise SettingsError(
-            f"speakers.stats: {path} has no entry for {some(missing)}. "
-            "Add those speakers or a `default` entry, or leave speakers.stats out to have the statistics computed."
-        )
-    return {name: entry for name, entry in found.items() if entry}

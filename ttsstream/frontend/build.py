@@ -8,8 +8,9 @@ from itertools import count
 
 from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.manifest import Manifest, Tables
-from ttsstream.format.statistics import GivenStatistics, SpeakerStatistics, read_given_statistics
+from ttsstream.format.statistics import GivenStatistics, SpeakerStatistics
 from ttsstream.frontend.frontend import Frontend, Saved
+from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.symbols import PAD, end_symbols, extended, named_table
 from ttsstream.recipe.load import differences, flat

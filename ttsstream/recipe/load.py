@@ -26,7 +26,7 @@ SYMBOL_PRESETS = ("corpus", "fastpitch")
 
 def flat(recipe: Recipe) -> dict[str, Any]:
     """Return every setting under its dotted key."""
-    return dotted(recipe.model_dump())
+    return {f"{name}.{key}": value for name, section in recipe for key, value in section}
 
 
 def differences(recipe: Recipe, other: Recipe, prefixes: tuple[str, ...] = ("",)) -> list[str]:

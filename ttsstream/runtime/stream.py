@@ -43,7 +43,7 @@ class Pipeline:
         """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
         source, skips_left = self.source, self.source.store.storage.max_skips
         featurizer = Featurizer(self.frontend, self.plan.options.seed, self.user, self.layout.has_audio)
-        with closing(read_ahead(source.store, source.manifest, planned, attrgetter("records"))) as fetched:
+        with closing(read_ahead(source.shards, planned, attrgetter("records"))) as fetched:
             for batch, (parts, counts) in fetched:
                 records = batch.records
                 samples = [decode_checked(*pair, self.frontend.recipe) for pair in zip(records, parts, strict=True)]
@@ -105,7 +105,7 @@ class Pipeline:
         spread = batch.records["idx"][0] + np.arange(STAND_IN_TRIES) * len(fitting) // STAND_IN_TRIES
         candidates = index[fitting[np.unique(spread % len(fitting))]]
         for record in candidates[np.argsort(candidates["shard"] == batch.records["shard"][0], kind="stable")]:
-            [(_, ([part], more))] = read_ahead(self.source.store, self.source.manifest, [record], np.atleast_1d)
+            [(_, ([part], more))] = read_ahead(self.source.shards, [record], np.atleast_1d)
             counts.update(more)
             if isinstance(sample := decode_checked(record, part, self.frontend.recipe), Sample):
                 return sample, int(record["idx"])

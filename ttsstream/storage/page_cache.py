@@ -5,9 +5,8 @@ import os
 
 import numpy as np
 
-from ttsstream.format.manifest import Manifest
 from ttsstream.format.sample import checksum
-from ttsstream.storage.store import Store
+from ttsstream.storage.samples import Shards
 from ttsstream.utils.linux import read_without_waiting
 
 MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
@@ -16,15 +15,15 @@ MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
 class PageCache:
     """It never waits for a disk's data. Whatever goes wrong is a miss, which the store then reads or explains."""
 
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self._path_of, self._shards = store.connection.path_of, manifest.shards
-        self._works = store.connection.is_local
+    def __init__(self, shards: Shards) -> None:
+        self._path_of, self._names = shards.store.connection.path_of, shards.names
+        self._works = shards.store.connection.is_local
 
     def get(self, shard: int, offset: int, size: int, digest: int) -> memoryview | None:
         if not self._works:
             return None
         try:
-            file = os.open(self._path_of(self._shards[shard].name), os.O_RDONLY)
+            file = os.open(self._path_of(self._names[shard]), os.O_RDONLY)
             try:
                 room = np.empty(size, np.uint8)
                 whole = read_without_waiting(file, room, offset) == size

@@ -13,10 +13,8 @@ import numpy as np
 from ttsstream.errors import StorageError
 from ttsstream.format.columns import Index
 from ttsstream.format.damage import Damage
-from ttsstream.format.manifest import Manifest
 from ttsstream.storage.page_cache import PageCache
-from ttsstream.storage.samples import Fetched, fetch_run, runs_of
-from ttsstream.storage.store import Store
+from ttsstream.storage.samples import Fetched, Shards, fetch_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
 if TYPE_CHECKING:
@@ -28,23 +26,23 @@ Found = dict[int, memoryview | Damage]  # by idx
 
 
 def read_ahead(
-    store: Store, manifest: Manifest, items: Iterable[Item], records_of: Callable[[Item], Index]
+    shards: Shards, items: Iterable[Item], records_of: Callable[[Item], Index]
 ) -> Generator[tuple[Item, Fetched], None, None]:
     """Yield each item, in order, with what was fetched for its records. Closing the generator ends all requests."""
-    storage, cache, parent = store.storage, None, os.getppid()
+    storage, cache, parent = shards.store.storage, None, os.getppid()
     waiting: deque[tuple[Item, Index, Found, Counter[str], Reads]] = deque()
-    waiting_bytes, has_missed, pages = 0, False, PageCache(store, manifest)
+    waiting_bytes, has_missed, pages = 0, False, PageCache(shards)
     with ExitStack() as stack:
         if storage.cache_dir is not None:
             from ttsstream.storage.cache import Cache  # late, because it needs a POSIX system
 
             cache = stack.enter_context(closing(Cache(storage.cache_dir, storage.cache_bytes)))
-        threads = stack.enter_context(Threads(store.connection.width))
+        threads = stack.enter_context(Threads(shards.store.connection.width))
         for item in items:
             records = records_of(item)
             found, counts = _at_hand(records, cache, pages)
             runs = runs_of(_missing(records, found))
-            reads = [(run, threads.submit(fetch_run, store, manifest, cache, run, threads.stopped)) for run in runs]
+            reads = [(run, threads.submit(fetch_run, shards, cache, run, threads.stopped)) for run in runs]
             waiting.append((item, records, found, counts, reads))
             waiting_bytes += int(records["size"].sum())
             has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache

@@ -1,6 +1,7 @@
 """Gets the checked bytes of samples from their shard, and leaves them in the node's cache."""
 
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,12 +10,19 @@ import numpy as np
 from ttsstream.errors import MissingFileError
 from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.format.damage import NO_SHARD, Damage, split_checked
-from ttsstream.format.manifest import Manifest
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
 
 if TYPE_CHECKING:
     from ttsstream.storage.cache import Cache
+
+
+class Shards(NamedTuple):
+    """The files that an index's records point into."""
+
+    store: Store
+    names: Sequence[str]  # by a record's `shard`
+    canary: str  # a Parquet file beside them; while it cannot be read either, the store is down
 
 
 class Fetched(NamedTuple):
@@ -27,9 +35,7 @@ def runs_of(records: Index) -> list[Index]:
     return np.split(records, np.flatnonzero(~follows_on_disk(records))[1:]) if len(records) else []
 
 
-def read_run(
-    store: Store, manifest: Manifest, run: Index, attempts: Attempts
-) -> tuple[bytes, list[memoryview | Damage]]:
+def read_run(shards: Shards, run: Index, attempts: Attempts) -> tuple[bytes, list[memoryview | Damage]]:
     """Return the bytes of neighbouring records, and each one's part of them. Damage is reported only if it stays."""
     parts: list[memoryview | Damage] = []
 
@@ -37,17 +43,17 @@ def read_run(
         parts[:] = split_checked(run, data)
         return not any(isinstance(part, Damage) for part in parts)
 
-    name = manifest.shards[run["shard"][0]].name
+    name = shards.names[run["shard"][0]]
     start, end = int(run["offset"][0]), int(run["offset"][-1] + run["size"][-1])
     try:
-        return store.read_checked(name, start, end, is_sound, attempts=attempts, witness=manifest.index.name), parts
+        return shards.store.read_checked(name, start, end, is_sound, attempts=attempts, canary=shards.canary), parts
     except MissingFileError:
         return b"", [NO_SHARD] * len(run)
 
 
-def fetch_run(store: Store, manifest: Manifest, cache: "Cache | None", run: Index, stopped: Future[None]) -> Fetched:
-    attempts = Attempts(store.storage.retry_seconds, stopped)
-    _, parts = read_run(store, manifest, run, attempts)
+def fetch_run(shards: Shards, cache: "Cache | None", run: Index, stopped: Future[None]) -> Fetched:
+    attempts = Attempts(shards.store.storage.retry_seconds, stopped)
+    _, parts = read_run(shards, run, attempts)
     for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
         if cache and not isinstance(part, Damage):
             cache.put(digest, part)

@@ -62,18 +62,18 @@ class Store:
         is_sound: Callable[[bytes], bool],
         *,
         attempts: Attempts | None = None,
-        witness: str | None = None,
+        canary: str | None = None,
     ) -> bytes:
         """Read until the bytes are sound, or have so often been the same that they must be stored like that.
 
         A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's
-        error page. So with a `witness`, a Parquet file beside it, such an answer counts only while that can be read.
+        error page. So with a `canary`, a Parquet file beside it, such an answer counts only while that can be read.
         """
         answers: Counter[int | None] = Counter()
 
         def is_settled(answer: int | None, attempts: Attempts) -> bool:
-            if witness and not self._is_parquet(witness, attempts):
-                raise ConnectionError(f"{witness} is gone too, so the store is down or the dataset was deleted")
+            if canary and not self._is_parquet(canary, attempts):
+                raise ConnectionError(f"{canary} is gone too, so the store is down or the dataset was deleted")
             answers[answer] += 1
             return answers[answer] >= SAME_ANSWERS or not attempts.seconds
 
@@ -81,7 +81,7 @@ class Store:
             try:
                 data = self._read_once(name, start, end, attempts)
             except Exception as error:
-                if witness and classify(error) is Failure.MISSING and not is_settled(None, attempts):
+                if canary and classify(error) is Failure.MISSING and not is_settled(None, attempts):
                     raise ConnectionError("it seems to be missing") from None
                 raise
             if is_sound(data) or is_settled(checksum(data), attempts):

@@ -12,8 +12,8 @@ from ttsstream.format.columns import Index
 from ttsstream.format.damage import NO_SHARD, Damage, decode_checked
 from ttsstream.format.manifest import Manifest
 from ttsstream.storage.retries import Attempts
-from ttsstream.storage.samples import read_run, runs_of
-from ttsstream.storage.store import SAME_ANSWERS, Store
+from ttsstream.storage.samples import Shards, read_run, runs_of
+from ttsstream.storage.store import SAME_ANSWERS
 
 PIECE_BYTES = 8 * 2**20
 
@@ -25,32 +25,42 @@ class Findings:
 
 
 def verify_shard(
-    store: Store, manifest: Manifest, number: int, records: Index, stopped: Future[None], advance: Callable[[int], None]
+    shards: Shards,
+    manifest: Manifest,
+    number: int,
+    records: Index,
+    stopped: Future[None],
+    advance: Callable[[int], None],
 ) -> Findings:
     """`advance` is told of each number of samples done."""
-    found = _read_through(store, manifest, number, records, stopped, advance)
+    found = _read_through(shards, manifest, number, records, stopped, advance)
     # The bytes between and after the samples have no checksums of their own, and may have suffered on the way.
     for _ in range(SAME_ANSWERS - 1):
         if not found.problem or found.bad_samples:
             break
-        found = _read_through(store, manifest, number, records, stopped, lambda _: None)
+        found = _read_through(shards, manifest, number, records, stopped, lambda _: None)
     return found
 
 
 def _read_through(
-    store: Store, manifest: Manifest, number: int, records: Index, stopped: Future[None], advance: Callable[[int], None]
+    shards: Shards,
+    manifest: Manifest,
+    number: int,
+    records: Index,
+    stopped: Future[None],
+    advance: Callable[[int], None],
 ) -> Findings:
     shard, found, digest, length = manifest.shards[number], Findings(), hashlib.sha256(), 0
 
     def attempts() -> Attempts:
-        return Attempts(store.storage.retry_seconds, stopped)
+        return Attempts(shards.store.storage.retry_seconds, stopped)
 
     def read_up_to(end: int) -> None:
         nonlocal length
         while length < end:
             until = min(end, length + PIECE_BYTES)
-            data = store.read_checked(
-                shard.name, length, until, lambda _: True, attempts=attempts(), witness=manifest.index.name
+            data = shards.store.read_checked(
+                shard.name, length, until, lambda _: True, attempts=attempts(), canary=shards.canary
             )
             if not data:
                 return
@@ -61,7 +71,7 @@ def _read_through(
     try:
         for run in _pieces(records):
             read_up_to(int(run["offset"][0]))
-            data, parts = read_run(store, manifest, run, attempts())
+            data, parts = read_run(shards, run, attempts())
             if parts[0] is NO_SHARD:
                 raise MissingFileError
             digest.update(data)

@@ -16,8 +16,9 @@ from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import File, Tables, speaker_emotion
-from ttsstream.format.statistics import GivenStatistics, read_given_statistics
+from ttsstream.format.statistics import GivenStatistics
 from ttsstream.frontend.build import id_tables, voices_of
+from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.ipa import espeak
 from ttsstream.frontend.text.symbols import PAD, named_table
