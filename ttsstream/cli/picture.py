@@ -58,7 +58,7 @@ def _draw_f0(mel: Axes, times: np.ndarray, values: Values, speaker_id: int, fron
 
 
 def _caption(utterance: Utterance, frontend: Frontend) -> str:
-    speaker = frontend._names.get(utterance.speaker_id, utterance.speaker_id)
+    speaker = frontend.speaker_table.names.get(utterance.speaker_id, utterance.speaker_id)
     facts = f"{utterance.key}, {speaker}, {utterance.language}: {utterance.frames} frames, "
     facts += f"{len(utterance.tokens)} tokens"
     return "\n".join([as_text(facts), *textwrap.wrap(as_text(utterance.text_raw), LINE_LENGTH, max_lines=MAX_LINES)])

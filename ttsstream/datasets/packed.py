@@ -83,7 +83,8 @@ class PackedDataset:
         return data
 
     def frontend(self, recipe: Recipe, overridden: Collection[str] = (), earlier: Frontend | None = None) -> Frontend:
-        return frontend_for(self.manifest, recipe, overridden, self.lexicon(), earlier)
+        tables, statistics = self.manifest.tables, self.manifest.statistics
+        return frontend_for(tables, statistics, self.lexicon(), self.manifest.recipe, recipe, overridden, earlier)
 
     def look_up(self, idx: Sequence[int], *columns: str) -> list[dict[str, Any]]:
         """Return these utterances' catalog entries, in the order asked for."""

@@ -17,7 +17,7 @@ from ttsstream.features.utterance import Utterance, Values
 from ttsstream.format.sample import Sample
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.text.arpabet import word_pairs
-from ttsstream.frontend.text.symbols import fitted, split_symbols
+from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.plan.hashing import key_of
 from ttsstream.transforms.augment import change_speaker, draw_change
 from ttsstream.transforms.level import level_gain
@@ -60,10 +60,10 @@ class Featurizer:
             if (copy or self.user.track_f0 or len(audio) != len(sample.audio)) and self._needs_pitch:
                 pitch = pitch_of(audio, recipe)
 
-        voice = frontend._voice(details["speaker"], details.get("emotion", "neutral"))
-        figures = frontend._figures(voice)
+        voice = frontend.speaker_table.voice(details["speaker"], details.get("emotion", "neutral"))
+        figures = frontend.speaker_table.statistics_of(voice)
         f0_mean, f0_std = figures.f0(recipe.speakers.f0_stats)
-        speaker_id = frontend._speaker_id(voice) if frontend.speaker_ids else 0
+        speaker_id = frontend.speaker_table.id_of(voice) if frontend.speaker_ids else 0
         return Utterance(
             key=sample.key,
             idx=idx,
@@ -73,8 +73,8 @@ class Featurizer:
             language=details["language"],
             corpus=details.get("corpus", ""),
             voice=voice,
-            speaker_id=speaker_id + (copy or 0) * frontend._saved.speaker_stride,
-            accent_id=frontend._accent_id(details["language"]) if frontend.accent_ids else 0,
+            speaker_id=speaker_id + (copy or 0) * frontend.speaker_table.stride,
+            accent_id=frontend.speaker_table.accent_id_of(details["language"]) if frontend.accent_ids else 0,
             statistics={
                 "speaker_f0_mean": f0_mean,
                 "speaker_f0_std": f0_std,
@@ -138,11 +138,7 @@ class Featurizer:
             draws = np.random.default_rng(keys("phonemes")).random(len(pairs)) < settings.phoneme_share
             cleaned = "".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True))
         symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
-        try:
-            ids = frontend._ids(symbols)
-        except KeyError:  # what the table lacks was counted at conversion, or when the table was overridden
-            ids = frontend._ids(fitted(symbols, frontend._symbol_ids)[0])
-        return np.array(ids, np.int64)
+        return np.array(frontend.symbol_table.encode(symbols), np.int64)
 
     def _augmented(self, sample: Sample, audio: Waveform, tokens: int, keys: Keys) -> tuple[Waveform, int | None]:
         """Return the audio and the number of its change: 0 for none, and None for one that failed."""
@@ -168,6 +164,6 @@ class Featurizer:
         if recipe.energy.kind != "none":
             contours["energy_avg"] = values = energy(mel, recipe.energy.kind)
             if recipe.energy.standardize:
-                figures = frontend._figures(voice)
+                figures = frontend.speaker_table.statistics_of(voice)
                 contours["energy_avg"] = (values - figures.energy_mean) / (figures.energy_std or 1) * (hertz > 0)
         return contours

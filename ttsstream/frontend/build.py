@@ -1,16 +1,17 @@
 """Frontends from a stored dataset, from a recipe alone, and from an earlier one that a new dataset extends."""
 
-import base64
 import logging
 import warnings
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
 
 from ttsstream.errors import SettingsError, some, suggest
-from ttsstream.format.manifest import Manifest, Tables
-from ttsstream.format.statistics import GivenStatistics, SpeakerStatistics
-from ttsstream.frontend.frontend import Frontend, Saved
+from ttsstream.format.manifest import Tables
+from ttsstream.format.statistics import ByName, GivenStatistics, SpeakerStatistics, Statistics
+from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.given_statistics import read_given_statistics
+from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.symbols import PAD, end_symbols, extended, named_table
 from ttsstream.recipe.load import differences, flat
@@ -51,43 +52,44 @@ def check_compatible(earlier: Frontend, recipe: Recipe) -> None:
 
 
 def frontend_for(
-    manifest: Manifest, recipe: Recipe, overridden: Collection[str], lexicon: bytes | None, earlier: Frontend | None
+    tables: Tables,
+    measured: Statistics,
+    lexicon: bytes | None,
+    stored: Recipe,
+    recipe: Recipe,
+    overridden: Collection[str],
+    earlier: Frontend | None,
 ) -> Frontend:
-    """Return the frontend of a stored dataset that is read with `recipe`: the stored one, with the overrides."""
-    tables, settings = manifest.tables, recipe.speakers
-    voices = voices_of(tables, recipe)
+    """Return the frontend of a dataset that was converted with `stored` and is read with `recipe`."""
+    settings, voices = recipe.speakers, voices_of(tables, recipe)
     stride = (tables.speaker_emotion_stride or len(voices)) if settings.combine_emotion else tables.speaker_stride
     speakers, accents = id_tables(tables, recipe)
-    statistics = _statistics(manifest, recipe, voices, "speakers.stats" in overridden)
+    statistics = _statistics(measured, stored, recipe, voices, "speakers.stats" in overridden)
     stride, copies = _end(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
-    overall, symbols = manifest.statistics.computed(None, recipe.energy), _symbols(manifest, recipe, overridden)
-    encoded = base64.b64encode(lexicon).decode() if lexicon else None
+    overall, symbols = measured.overall(recipe.energy), _symbols(tables, recipe, overridden)
 
-    kept, rows = {name: n for name, n in speakers.items() if n < stride or copies == 1}, 0
+    kept, rows = speakers if copies == 1 else {name: n for name, n in speakers.items() if n < stride}, 0
     if earlier:
-        old = earlier._saved
-        _warn_of_other_settings(old, recipe, encoded)
-        kept, rows, encoded = old.speaker_ids, old.num_speakers, old.lexicon or encoded
-        stride = old.speaker_stride if old.recipe.augment.changes else rows
-        accents, symbols = _joined(old.accent_ids, accents), (*old.symbols, *_new(symbols[1:], old.symbols))
+        old = earlier.speaker_table
+        _warn_of_other_settings(earlier, recipe, lexicon)
+        kept, rows, lexicon = old.ids, old.size, earlier.lexicon or lexicon
+        stride = old.stride if old.recipe.augment.changes else rows
+        accents, symbols = _joined(old.accent_ids, accents), (*earlier.symbols, *_new(symbols[1:], earlier.symbols))
         if not differences(recipe, old.recipe, ("energy.",)) and "speakers.stats" not in overridden:
             statistics, overall = statistics | old.statistics, old.overall
     given, speakers = speakers, _joined(kept, speakers, stride, copies, taken=rows)
     if "speakers.ids" in overridden and settings.ids and not given.items() <= speakers.items():
         raise SettingsError("speakers.ids differs from the frontend's table. Use speakers.map to reuse one of its ids.")
-    return Frontend(
-        Saved(
-            recipe=recipe,
-            symbols=_with_ends(symbols, recipe),
-            speaker_ids=speakers,
-            accent_ids=accents,
-            speaker_stride=stride,
-            num_speakers=max(rows, _end(speakers) + (copies - 1) * stride),
-            statistics=_renamed(statistics, settings.map or {}),
-            overall=overall,
-            lexicon=encoded,
-        )
+    table = SpeakerTable(
+        recipe=recipe,
+        ids=speakers,
+        accent_ids=accents,
+        stride=stride,
+        size=max(rows, _end(speakers) + (copies - 1) * stride),
+        statistics=_renamed(statistics, settings.map) if settings.map else statistics,
+        overall=overall,
     )
+    return Frontend(_with_ends(symbols, recipe), table, lexicon)
 
 
 def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str, int]]:
@@ -112,23 +114,20 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
     speakers = settings.ids or {}
     given = read_given_statistics(settings.stats, speakers or None) if settings.stats else {}
     figures = {name: _completed(entry, UNMEASURED) for name, entry in given.items()}
-    lexicon = build_lexicon(recipe.text) if recipe.text.phonemes == "arpabet" else None
-    return Frontend(
-        Saved(
-            recipe=recipe,
-            symbols=_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe),
-            speaker_ids=speakers,
-            accent_ids=settings.accent_ids or {},
-            speaker_stride=_end(speakers) or 1,
-            num_speakers=(_end(speakers) or 1) * (len(recipe.augment.changes) or 1),
-            statistics=figures,
-            overall=figures.get("default", UNMEASURED),
-            lexicon=base64.b64encode(lexicon).decode() if lexicon else None,
-        )
+    table = SpeakerTable(
+        recipe=recipe,
+        ids=dict(speakers),
+        accent_ids=dict(settings.accent_ids or {}),
+        stride=_end(speakers) or 1,
+        size=(_end(speakers) or 1) * (len(recipe.augment.changes) or 1),
+        statistics=ByName.of(SpeakerStatistics, figures),
+        overall=figures.get("default", UNMEASURED),
     )
+    lexicon = build_lexicon(recipe.text) if recipe.text.phonemes == "arpabet" else None
+    return Frontend(_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon)
 
 
-def _warn_of_other_settings(old: Saved, recipe: Recipe, lexicon: str | None) -> None:
+def _warn_of_other_settings(old: Frontend, recipe: Recipe, lexicon: bytes | None) -> None:
     keys = differences(recipe, old.recipe, ("audio.peak", "audio.rms_db", "f0.flavor", "f0.fmin", "f0.fmax"))
     if keys := keys + ["text.dictionary or text.heteronyms"] * (lexicon != old.lexicon):
         warnings.warn(
@@ -189,8 +188,7 @@ def _with_ends(symbols: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
     return extended(symbols, [symbol for end in end_symbols(recipe.text) for symbol in end])
 
 
-def _symbols(manifest: Manifest, recipe: Recipe, overridden: Collection[str]) -> tuple[str, ...]:
-    stored = manifest.tables
+def _symbols(stored: Tables, recipe: Recipe, overridden: Collection[str]) -> tuple[str, ...]:
     if "text.symbols" not in overridden:
         return stored.symbols
     table = named_table(recipe.text.symbols)
@@ -204,9 +202,9 @@ def _symbols(manifest: Manifest, recipe: Recipe, overridden: Collection[str]) ->
 
 
 def _statistics(
-    manifest: Manifest, recipe: Recipe, voices: Iterable[str], overridden: bool
-) -> dict[str, SpeakerStatistics]:
-    stored, measured, settings = manifest.recipe, manifest.statistics, recipe.speakers
+    measured: Statistics, stored: Recipe, recipe: Recipe, voices: Collection[str], overridden: bool
+) -> ByName[SpeakerStatistics]:
+    settings = recipe.speakers
     given = (measured.given if settings.stats else None) or {}
     if settings.stats and overridden:
         given = read_given_statistics(settings.stats, voices)
@@ -220,15 +218,18 @@ def _statistics(
                 stacklevel=6,
             )
     own = measured.speaker_emotions if settings.combine_emotion else measured.speakers
-    return {name: _completed(given.get(name), measured.computed(own.get(name), recipe.energy)) for name in voices}
+    computed = measured.computed(voices, own, recipe.energy)
+    for name in filter(computed.__contains__, given):
+        computed.array[computed.rows[name]] = _completed(given[name], computed[name]).row()
+    return computed
 
 
-def _renamed(statistics: dict[str, SpeakerStatistics], renames: Mapping[str, str]) -> dict[str, SpeakerStatistics]:
+def _renamed(statistics: ByName[SpeakerStatistics], renames: Mapping[str, str]) -> ByName[SpeakerStatistics]:
     """Names that share an id share their figures, or a scaling could not be undone by the id."""
     present = {old: new for old, new in sorted(renames.items(), reverse=True) if old in statistics}
-    figures = {new: statistics[old] for old, new in present.items()} | statistics
-    return figures | {old: figures[new] for old, new in present.items()}
+    rows = {new: statistics.rows[old] for old, new in present.items()} | statistics.rows
+    return replace(statistics, rows=rows | {old: rows[new] for old, new in present.items()})
 
 
-def _completed(given: GivenStatistics | None, computed: SpeakerStatistics) -> SpeakerStatistics:
-    return computed.model_copy(update=given.model_dump(exclude_none=True)) if given else computed
+def _completed(given: GivenStatistics, computed: SpeakerStatistics) -> SpeakerStatistics:
+    return computed.model_copy(update=given.model_dump(exclude_none=True))

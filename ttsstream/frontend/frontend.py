@@ -1,61 +1,96 @@
 """Frontend: the text path, the id tables and the scalings, which travel with a model."""
 
 import base64
-import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, SupportsInt
 
 import numpy as np
 from pydantic import ValidationError
 
-from ttsstream.errors import DataError, SettingsError, StateError, some, suggest
-from ttsstream.format.manifest import Ids, Natural, speaker_emotion
-from ttsstream.format.statistics import SpeakerStatistics
+from ttsstream.errors import SettingsError, StateError, some
+from ttsstream.format.manifest import Ids, Natural
+from ttsstream.format.statistics import SpeakerStatistics, StoredByName
+from ttsstream.frontend.speaker_table import SpeakerTable
+from ttsstream.frontend.symbol_table import SymbolTable
 from ttsstream.frontend.text.spelling import PHONEMES, spell
-from ttsstream.frontend.text.symbols import BOS, EOS, end_symbols, fitted, join_symbols, split_symbols
+from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
 FORMAT_VERSION = 1
 
 
-class Saved(Section):
-    """All that a frontend holds."""
-
+class _State(Section):
     format_version: int = FORMAT_VERSION
     recipe: Recipe
     symbols: tuple[str, ...]
     speaker_ids: Ids
     accent_ids: Ids
-    speaker_stride: Natural  # between the ids of a speaker's augmented copies
+    speaker_stride: Natural
     num_speakers: Natural
-    statistics: dict[str, SpeakerStatistics]
+    statistics: StoredByName[SpeakerStatistics]
     overall: SpeakerStatistics
     lexicon: str | None  # in base64
 
 
 class Frontend:
-    """Get one from `TTSDataset.frontend` or `Frontend.from_state_dict`; the constructor is private."""
+    """What a model must know of its data: how text becomes ids, who the speakers are, and how f0 and energy are scaled.
 
-    def __init__(self, saved: Saved) -> None:
-        self._saved = saved
-        self.recipe = saved.recipe
-        self.symbols = saved.symbols
-        self.speaker_ids = dict(saved.speaker_ids)
-        self.accent_ids = dict(saved.accent_ids)
-        self.num_speakers = saved.num_speakers
-        self.statistics = dict(saved.statistics)
-        self._symbol_ids = {symbol: number for number, symbol in enumerate(self.symbols)}
-        self._reported: set[str] = set()
+    Get one from `TTSDataset.frontend` or `Frontend.from_state_dict`; the constructor is private.
+
+    Attributes:
+        recipe: The settings, by section, as in `recipe.mel.hop_length`.
+        symbols: The symbol table. An id is a place in it, 0 is the padding, and its length is an embedding's.
+        speaker_ids: Each speaker's id.
+        accent_ids: Each language's id.
+        num_speakers: The rows of a speaker embedding, with those of augmented copies.
+
+    Example:
+        >>> state = TTSDataset("data/multi", batch_size=8).frontend.state_dict()  # goes into a checkpoint
+        >>> frontend = Frontend.from_state_dict(state)
+        >>> frontend.decode(frontend.encode("ha so"))
+        'ha so'
+    """
+
+    def __init__(self, symbols: tuple[str, ...], speakers: SpeakerTable, lexicon: bytes | None) -> None:
+        self.recipe, self.lexicon = speakers.recipe, lexicon
+        self.symbol_table, self.speaker_table = SymbolTable(symbols, self.recipe.text), speakers
+        self.symbols, self.num_speakers = symbols, speakers.size
+        self.speaker_ids, self.accent_ids = speakers.ids, speakers.accent_ids
+
+    def __repr__(self) -> str:
+        counts = f"symbols={len(self.symbols)}, speakers={len(self.speaker_ids)}, languages={len(self.accent_ids)}"
+        return f"Frontend({counts}, sample_rate={self.recipe.audio.sample_rate}, n_mels={self.recipe.mel.n_mels})"
+
+    @cached_property
+    def statistics(self) -> dict[str, SpeakerStatistics]:
+        """Each speaker's `f0_mean` and `f0_std` in Hz, `log_f0_mean`, `log_f0_std`, `energy_mean` and `energy_std`."""
+        return dict(self.speaker_table.statistics)
 
     def state_dict(self) -> dict[str, Any]:
         """Return plain JSON data for a checkpoint. It needs neither the dataset nor the recipe's files."""
-        return self._saved.model_dump(mode="json")
+        speakers = self.speaker_table
+        return _State(
+            recipe=self.recipe,
+            symbols=self.symbols,
+            speaker_ids=speakers.ids,
+            accent_ids=speakers.accent_ids,
+            speaker_stride=speakers.stride,
+            num_speakers=speakers.size,
+            statistics=speakers.statistics,
+            overall=speakers.overall,
+            lexicon=base64.b64encode(self.lexicon).decode() if self.lexicon else None,
+        ).model_dump(mode="json")
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Frontend":
+        """Return the frontend whose `state_dict()` this is.
+
+        Raises:
+            StateError: The state is damaged, or from a later release.
+        """
         version = state.get("format_version") if isinstance(state, Mapping) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise StateError(
@@ -63,43 +98,70 @@ class Frontend:
                 "Upgrade ttsstream."
             )
         try:
-            return cls(Saved.model_validate(state))
-        except ValidationError as error:
+            saved = _State.model_validate(state)
+            lexicon = base64.b64decode(saved.lexicon) if saved.lexicon else None
+        except ValueError as error:
+            cause = explain(error) if isinstance(error, ValidationError) else f"its lexicon is no base64 ({error})"
             raise StateError(
-                f"The frontend's state is damaged: {explain(error)}. Pass what Frontend.state_dict() returned."
+                f"The frontend's state is damaged: {cause}. Pass what Frontend.state_dict() returned."
             ) from None
+        speakers = SpeakerTable(
+            recipe=saved.recipe,
+            ids=saved.speaker_ids,
+            accent_ids=saved.accent_ids,
+            stride=saved.speaker_stride,
+            size=saved.num_speakers,
+            statistics=saved.statistics,
+            overall=saved.overall,
+        )
+        return cls(saved.symbols, speakers, lexicon)
 
     def encode(self, text: str, language: str | None = None) -> list[int]:
-        """Return the ids that a batch would hold for this text. Only IPA depends on the language."""
-        settings = self.recipe.text
+        """Return the ids that a batch would hold for this text.
+
+        Args:
+            text: As written. Phonemes may stand in braces.
+            language: Such as "de_DE". Only IPA needs it, and only where there are several.
+
+        Raises:
+            DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks.
+        """
+        settings, table = self.recipe.text, self.symbol_table
         if settings.phonemes == "ipa" and language is None and len(self.accent_ids) > 1:
             raise SettingsError(f"IPA depends on the language. Give one: {some(self.accent_ids)}.")
-        lexicon = self._lexicon if settings.phoneme_share else None
+        lexicon = self.lexicon if settings.phoneme_share else None
         language = language or next(iter(self.accent_ids), "en_US")
         phonemized = bool(PHONEMES.search(re.sub(r"\{[^{}]+\}", "{_}", text)))
         cleaned = spell(text, settings, language, lexicon, phonemized=phonemized).cleaned
-        return self._ids(self._known(split_symbols(cleaned, "{" not in self._symbol_ids), cleaned))
+        return table.encode(table.known(split_symbols(cleaned, "{" not in table), cleaned))
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
-        """Return the cleaned text of these ids, without padding, BOS and EOS."""
-        numbers = [int(number) for number in ids]
-        if unknown := [number for number in numbers if not 0 <= number < len(self.symbols)]:
-            raise DataError(
-                f"The ids {some(unknown)} are outside the table of {len(self.symbols)} symbols. "
-                "Decode ids with the frontend or the tokenizer that made them."
-            )
-        return join_symbols(self.symbols[n] for n in numbers if n and self.symbols[n] not in (BOS, EOS))
+        """Return the cleaned text of these ids, such as a row of `batch["text"]`, without padding, BOS and EOS.
+
+        Raises:
+            DataError: An id is outside the table.
+        """
+        return self.symbol_table.decode(ids)
 
     def f0_scaling(self, speaker: str | int | None = None) -> tuple[float, float]:
         """Return the mean and the deviation, in Hz, that `f0.scale: standard` uses for a speaker's name or id."""
-        settings = self.recipe.f0
+        settings, table = self.recipe.f0, self.speaker_table
         if settings.statistics == "fixed":
             return settings.mean or 0.0, settings.std or 1.0
-        figures = self._saved.overall if settings.statistics == "dataset" else self._figures(speaker)
+        figures = table.overall if settings.statistics == "dataset" else table.statistics_of(speaker)
         return figures.f0_mean, figures.f0_std or 1.0
 
     def unscale_f0(self, f0: Any, speaker: Any = None, voiced: Any = None) -> Any:
-        """Return Hz, with 0 where unvoiced, for a tensor or an array. `speaker` may be an id for each row."""
+        """Return Hz as float32, with 0 where unvoiced, in the shape and on the device of `f0`.
+
+        Args:
+            f0: A tensor or an array on the recipe's scale, such as [rows, frames].
+            speaker: A name, an id, or an id for each row. Only a scaling by speaker needs it.
+            voiced: True where voiced, in the shape of `f0`. Without it, 0 is taken for unvoiced.
+
+        Raises:
+            SettingsError: The scaling cannot be undone without `speaker` or `voiced`.
+        """
         values, settings = _as_array(f0), self.recipe.f0
         if settings.scale == "standard":
             if settings.distance_transform and voiced is None:
@@ -111,69 +173,18 @@ class Frontend:
         return _like(f0, np.where(sounds if voiced is None else _as_array(voiced).reshape(values.shape), hertz, 0))
 
     def unscale_energy(self, energy: Any, speaker: Any = None) -> Any:
-        """Return the mean or the norm of the log-mel. A standardized 0, as on unvoiced frames, gives the mean."""
+        """Return the mean or the norm of the log-mel as float32, in the shape and on the device of `energy`.
+
+        Args:
+            energy: A tensor or an array, such as [rows, frames]. A standardized 0, as where unvoiced, gives the mean.
+            speaker: A name, an id, or an id for each row. Only `energy.standardize` needs it.
+        """
         values, settings = _as_array(energy), self.recipe.energy
         if settings.standardize:
-            figures = [self._figures(each) for each in _speakers(speaker)]
+            figures = map(self.speaker_table.statistics_of, _speakers(speaker))
             mean, std = _by_row([(each.energy_mean, each.energy_std or 1.0) for each in figures], values)
             values = values * std + mean
         return _like(energy, values * 20 - 20 if settings.kind == "scaled_mean" else values)
-
-    @cached_property
-    def _lexicon(self) -> bytes | None:
-        return base64.b64decode(self._saved.lexicon) if self._saved.lexicon else None
-
-    def _known(self, symbols: Sequence[str], text: str) -> list[str]:
-        kept, unknown = fitted(symbols, self._symbol_ids)
-        if unknown and self.recipe.text.symbols == "corpus":
-            raise DataError(
-                f"The text {text!r:.80} has characters that the corpus never had: {some(sorted(set(unknown)))}. "
-                "Spell them out, or leave them out."
-            )
-        for symbol in sorted(set(unknown) - self._reported):
-            self._reported.add(symbol)
-            logging.getLogger("ttsstream").warning(
-                f"Dropping {symbol!r}, which the symbol table lacks: {unknown.count(symbol)} in {text!r:.80}"
-            )
-        return kept
-
-    def _ids(self, symbols: Sequence[str]) -> list[int]:
-        before, after = end_symbols(self.recipe.text)
-        return list(map(self._symbol_ids.__getitem__, (*before, *symbols, *after)))
-
-    def _voice(self, speaker: str, emotion: str) -> str:
-        return speaker_emotion(speaker, emotion) if self.recipe.speakers.combine_emotion else speaker
-
-    def _speaker_id(self, voice: str) -> int:
-        return _look_up("speaker", voice, self.speaker_ids, self.recipe.speakers.map)
-
-    def _accent_id(self, language: str) -> int:
-        return _look_up("language", language, self.accent_ids, self.recipe.speakers.accent_map)
-
-    def _figures(self, speaker: str | int | None) -> SpeakerStatistics:
-        if speaker is None:
-            if len(self.statistics) > 1:
-                raise SettingsError(f"The scaling is each speaker's own. Give speaker=, from {some(self.speaker_ids)}.")
-            return next(iter(self.statistics.values()), self._saved.overall)
-        if not isinstance(speaker, str):
-            if speaker not in self._names:
-                raise SettingsError(f"No speaker has the id {speaker}. Give one from frontend.speaker_ids.")
-            speaker = self._names[speaker]
-        if speaker not in self.statistics and self.speaker_ids:
-            self._speaker_id(speaker)  # refuses an unknown name
-        return self.statistics.get(speaker, self._saved.overall)
-
-    @cached_property
-    def _names(self) -> dict[int, str]:
-        copies = range(len(self.recipe.augment.changes) or 1)
-        return {n + k * self._saved.speaker_stride: name for name, n in self.speaker_ids.items() for k in copies}
-
-
-def _look_up(kind: str, name: str, table: Mapping[str, int], renames: Mapping[str, str] | None) -> int:
-    name = (renames or {}).get(name, name)
-    if name not in table:
-        raise DataError(f"The {kind} {name!r} is unknown. {suggest(name, table)}")
-    return table[name]
 
 
 def _as_array(values: Any) -> np.ndarray:

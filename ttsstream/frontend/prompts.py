@@ -63,18 +63,18 @@ class PromptDataset(Dataset[dict[str, Any]]):
         def voice(name: str | None) -> str:
             if name is None:
                 return _only("spk_id", frontend.speaker_ids)
-            return name if name in frontend.speaker_ids else frontend._voice(name, prompt.emotion)
+            return name if name in frontend.speaker_ids else frontend.speaker_table.voice(name, prompt.emotion)
 
         voices = {field: voice(getattr(prompt, field) or prompt.spk_id) for field in ("spk_id", *PARTS)}
-        ids = {field: frontend._speaker_id(name) for field, name in voices.items()}
+        ids = {field: frontend.speaker_table.id_of(name) for field, name in voices.items()}
         language = prompt.language or _only("language", frontend.accent_ids)
-        accent = frontend._accent_id(language)
+        accent = frontend.speaker_table.accent_id_of(language)
         with self._user.generators_kept():
             own = self._user.tokens(prompt.script, language, False, f"prompt {idx}", idx)
         tokens = frontend.encode(prompt.script, language) if own is None else own
         if not len(tokens):
             raise DataError("the script is empty. Write the text to be spoken.")
-        mean, std = frontend._figures(voices["spk_id"]).f0(frontend.recipe.speakers.f0_stats)
+        mean, std = frontend.speaker_table.statistics_of(voices["spk_id"]).f0(frontend.recipe.speakers.f0_stats)
         return ids | {
             "script": prompt.script,
             "language": language,

@@ -100,10 +100,12 @@ class Stages:
         details |= {"language": next(iter(frontend.accent_ids), "en_US")} | labels | (document if ours else {})
         if not (ours and recipe.text.phonemes == "ipa" and "{" in document["cleaned"]):  # espeak-ng is slow
             phonemized = bool(details.get("phonemized"))
-            spelling = spell(labels["text"], recipe.text, details["language"], frontend._lexicon, phonemized=phonemized)
+            spelling = spell(labels["text"], recipe.text, details["language"], frontend.lexicon, phonemized=phonemized)
             details |= spelling._asdict()
         symbols = split_symbols(details["cleaned"], details.get("phonemized") or recipe.text.reads_braces)
-        if not (symbols if self._user.tokenizer is not None else frontend._known(symbols, details["cleaned"])):
+        if not (
+            symbols if self._user.tokenizer is not None else frontend.symbol_table.known(symbols, details["cleaned"])
+        ):
             raise ValueError("its text is empty, or has no symbol that the table knows")
         arrays = [field for field in fields_ending(fields, ("npy",)) if ours and field != "f0.npy"]
         return Sample(key, samples, pitch, labels["text"], details, {n[:-4]: read_npy(fields[n]) for n in arrays})

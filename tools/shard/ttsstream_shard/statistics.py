@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ttsstream.dsp.contours import energy
 from ttsstream.format.manifest import speaker_emotion
-from ttsstream.format.statistics import GivenStatistics, Measured, Moments, Statistics
+from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Moments, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
 Voice = tuple[str, str]  # a speaker and an emotion
@@ -37,18 +37,19 @@ class Tally:
     def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
         """What an earlier version has measured stays `frozen`: a model has learned with those figures."""
         totals = self._train if self._train or frozen else self._held_out
+        speakers, voices = self._grouped(totals, lambda speaker, _: speaker), self._grouped(totals, speaker_emotion)
         return Statistics(
             dataset=frozen.dataset if frozen else self._grouped(totals, lambda *_: "")[""],
-            speakers=self._grouped(totals, lambda speaker, _: speaker) | (frozen.speakers if frozen else {}),
-            speaker_emotions=self._grouped(totals, speaker_emotion) | (frozen.speaker_emotions if frozen else {}),
+            speakers=speakers | frozen.speakers if frozen else speakers,
+            speaker_emotions=voices | frozen.speaker_emotions if frozen else voices,
             given=given,
         )
 
-    def _grouped(self, totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> dict[str, Measured]:
+    def _grouped(self, totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
         groups: defaultdict[str, list[Sums]] = defaultdict(list)
         for voice, sums in sorted(totals.items()):
             groups[name_of(*voice)].append(sums)
-        return {name: _measured(np.sum(groups[name], axis=0)) for name in sorted(groups)}
+        return ByName.of(Measured, {name: _measured(np.sum(groups[name], axis=0)) for name in sorted(groups)})
 
 
 def _measured(sums: Sums) -> Measured:

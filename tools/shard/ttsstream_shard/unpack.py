@@ -103,8 +103,8 @@ class _Writer:
             return about, json.dumps(record, ensure_ascii=False).translate({0x2028: "\\u2028", 0x2029: "\\u2029"})
         columns = FIVE_COLUMNS
         if self.form == "fastpitch":
-            voice = self.frontend._voice(entry["speaker"], entry["emotion"])
-            row |= self._fastpitch_files(key, sample) | {"speaker": str(self.frontend._speaker_id(voice))}
+            voice = self.frontend.speaker_table.voice(entry["speaker"], entry["emotion"])
+            row |= self._fastpitch_files(key, sample) | {"speaker": str(self.frontend.speaker_table.id_of(voice))}
             columns = ("audio", "pitch", "text", *["speaker"] * any(self.frontend.speaker_ids.values()))
         if any(re.search("[|\r\n]", value) for value in extras.values()):
             raise DataError(f"A column of {key} holds a | or a line break, which a list cannot. Export with --as nemo.")
@@ -157,7 +157,9 @@ def _write_recipe(source: PackedDataset, frontend: Frontend, contents: pa.Table,
     statistics = frontend.statistics
     if form == "fastpitch":  # its lists know speakers only by number, and no emotions
         (out / "speaker_ids.json").write_text(json.dumps(frontend.speaker_ids, indent=1))
-        statistics = {str(number): frontend._figures(name) for name, number in frontend.speaker_ids.items()}
+        statistics = {
+            str(number): frontend.speaker_table.statistics_of(name) for name, number in frontend.speaker_ids.items()
+        }
         statistics["default"] = next(iter(statistics.values()))
         settings |= {"speakers.numbered": True, "speakers.combine_emotion": False}
         settings |= dict.fromkeys(["speakers.map", "speakers.ids"])
