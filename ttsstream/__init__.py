@@ -7,8 +7,10 @@ from ttsstream.errors import DataError, SettingsError, StateError, StorageError,
 
 if TYPE_CHECKING:
     from ttsstream.dataset import TTSDataset
+    from ttsstream.features.utterance import Utterance
     from ttsstream.frontend.frontend import Frontend
     from ttsstream.frontend.prompts import PromptDataset
+    from ttsstream.layouts.radmmm import Batch
     from ttsstream.loader import TTSLoader
     from ttsstream.plan.options import Sampling, Shapes
     from ttsstream.runtime.device_features import DeviceFeatures
@@ -16,7 +18,9 @@ if TYPE_CHECKING:
     from ttsstream.storage.store import Storage
     from ttsstream.transforms.user_code import Hooks
 
+__version__ = "0.1.0"
 __all__ = [
+    "Batch",
     "DataError",
     "DeviceFeatures",
     "Frontend",
@@ -32,10 +36,13 @@ __all__ = [
     "TTSDataset",
     "TTSLoader",
     "TTSStreamError",
+    "Utterance",
+    "__version__",
 ]
 
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
+    "Batch": "layouts.radmmm",
     "DeviceFeatures": "runtime.device_features",
     "Frontend": "frontend.frontend",
     "Hooks": "transforms.user_code",
@@ -46,6 +53,7 @@ _HOMES = {
     "Storage": "storage.store",
     "TTSDataset": "dataset",
     "TTSLoader": "loader",
+    "Utterance": "features.utterance",
 }
 
 

@@ -1,48 +1,74 @@
-"""TTSDataset: wires a source, its plan and the pipeline into an IterableDataset of whole batches."""
+"""TTSDataset: an IterableDataset of whole batches."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
-import torch.distributed
+import numpy as np
+import pyarrow as pa
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ttsstream.datasets.packed import PackedDataset
-from ttsstream.errors import MissingFileError, SettingsError, StateError, suggest
-from ttsstream.frontend.build import check_compatible, inherited_settings
+from ttsstream.datasets.dataset import Dataset, rows_of
+from ttsstream.datasets.table import open_dataset
+from ttsstream.errors import SettingsError, StateError, suggest
+from ttsstream.features.utterance import Utterance
+from ttsstream.format.columns import Index
+from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.frontend.frontend import Frontend
-from ttsstream.layouts.layout import Layout, plain
-from ttsstream.plan.epochs import Plan
+from ttsstream.layouts.layout import plain
+from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
-from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
-from ttsstream.recipe.load import dotted, overridden
-from ttsstream.runtime.counts import note_counts
-from ttsstream.runtime.sharing import Noticeboard, Shared, settle_worker
-from ttsstream.runtime.stream import PLACES, POLICIES, Pipeline
-from ttsstream.storage.store import Storage, Store
-from ttsstream.transforms.augment import praat
+from ttsstream.plan.state import Position
+from ttsstream.recipe.load import dotted
+from ttsstream.runtime.ranks import rank_and_world_size
+from ttsstream.runtime.reader import Reader, Request
+from ttsstream.runtime.stream import POLICIES
+from ttsstream.storage.store import Storage
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
-from ttsstream.utils.linux import release_freed_memory
 
-PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
-
-
-@dataclass(frozen=True)
-class _Opened:
-    source: PackedDataset
-    frontend: Frontend
-    layout: Layout
-    plan: Plan
-    settings: dict[str, str]  # as a state records them
+PLACES = ("host", "device")  # where the features are made
 
 
 class TTSDataset(IterableDataset[Any]):
-    """Streams padded batches from a dataset that `ttsstream-shard` wrote. docs/loading.md explains each argument.
+    """Streams padded batches from a dataset that `ttsstream-shard` wrote.
 
-    `batch_size` (utterances) and `max_frames` (padded mel frames) are per rank and micro-step; give either or both.
+    An epoch holds each selected utterance once, over all ranks and workers, and every rank gets `len()` batches. Give
+    it to a `TTSLoader`, or to a DataLoader with `batch_size=None`. `Batch` describes what comes.
+
+    Args:
+        url: The dataset's folder, or its URL, such as "s3://bucket/name".
+        version: 16 characters, as `ttsstream info` shows them. By default the latest.
+        split: "train", "val", "test" or "all".
+        batch_size: Utterances for each rank and micro-step. Give this, `max_frames`, or both as caps.
+        max_frames: Mel frames for each rank and micro-step, with the padding. A frame is `mel.hop_length` samples.
+        accumulation: Micro-steps in an optimizer step. Those of a step have like lengths.
+        seed: Keys the order and every random draw, with the epoch. Give all ranks the same.
+        shuffle: By default only the train split is shuffled.
+        drop_last: Leave out enough utterances for every step to be whole. Else one step may be short.
+        rank: By default from torch.distributed, even if that starts later; else from torchrun's environment; else 0.
+        world_size: Likewise; else 1.
+        overrides: Recipe keys to change at load, such as {"select.max_seconds": 10, "batch.fields": ["text", "mel"]}.
+        layout: The form of a batch: "radmmm" (a `Batch`), "fastpitch", "nemo", or any function of a `Batch`.
+        frontend: An earlier dataset's or a model's, whose ids and scalings are kept.
+        tokenizer: Your own text path: a callable from text to integer ids, or an object with RAD-MMM's `encode_text`.
+        hooks: Your own transforms and features.
+        features: Where the mel, energy and prior are made: "host", or "device" for raw batches and `DeviceFeatures`.
+        on_error: What a damaged or missing sample does: "raise", or "skip" to log it and go on.
+        sampling: Weights, epochs of a fixed length, and the buckets' width.
+        shapes: Extra padding, for accelerators that pay for each new shape.
+        storage: Credentials, retries, read-ahead and the cache.
+
+    Raises:
+        SettingsError: An argument or a recipe key is wrong, the selection is empty, or an utterance fits no batch.
+        StorageError: There is no dataset at `url`, the credentials are refused, or the store stays down.
+        DataError: The manifest or a table is damaged, or, while iterating, a sample.
+
+    Example:
+        >>> data = TTSDataset("data/multi", batch_size=8, overrides={"select.max_seconds": 10})
+        >>> batch = next(iter(data))
+        >>> batch["mel"].shape[:2]
+        torch.Size([8, 80])
     """
 
     def __init__(
@@ -60,7 +86,7 @@ class TTSDataset(IterableDataset[Any]):
         rank: int | None = None,
         world_size: int | None = None,
         overrides: Mapping[str, Any] | None = None,
-        layout: str = "radmmm",
+        layout: LayoutChoice = "radmmm",
         frontend: Frontend | None = None,
         tokenizer: Tokenizer | None = None,
         hooks: Hooks | None = None,
@@ -84,8 +110,19 @@ class TTSDataset(IterableDataset[Any]):
                 'Hooks.mel runs in the loader, which makes no mel under features="device". '
                 'Change the mel that DeviceFeatures returns, or use features="host".'
             )
-        self._given = rank, world_size
-        self._rank, world_size = _rank_and_world_size(rank, world_size)
+        request = Request(
+            split=split,
+            overrides=dotted(overrides or {}),
+            layout=layout,
+            earlier=frontend,
+            user=UserCode(tokenizer, hooks),
+            raw=features == "device",
+            on_error=on_error,
+            pins_version=version is not None,
+            rank=rank,
+            world_size=world_size,
+        )
+        rank, world_size = rank_and_world_size(rank, world_size)
         options = PlanOptions(
             batch_size=batch_size,
             max_frames=max_frames,
@@ -97,224 +134,131 @@ class TTSDataset(IterableDataset[Any]):
             sampling=sampling or Sampling(),
             shapes=shapes or Shapes(),
         )
-        self._split, self._overrides, self._user = split, dotted(overrides or {}), UserCode(tokenizer, hooks)
-        self._layout, self._earlier, self._on_error, self._features = layout, frontend, on_error, features
-        self._pinned = version is not None
-        self._shared = Shared(self._open(PackedDataset.open(Store(url, storage), version), options))
-        self._position = Position()
-        self._epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
-        self._board = Noticeboard()
-        self._board.post(self._position)
-        self._iterated_in: int | None = None
+        self.reader = Reader(open_dataset(url, storage, version), request, options, rank)
+
+    def __repr__(self) -> str:
+        reader, options = self.reader, self.reader.plan.options
+        facts = {"version": self.version, "split": reader.request.split, "utterances": self.num_utterances}
+        facts |= {name: size for name in ("batch_size", "max_frames") if (size := getattr(options, name))}
+        facts |= {"batches": len(self), "rank": reader.rank, "world_size": options.world_size}
+        return f"TTSDataset({reader.dataset.url!r}, {', '.join(f'{name}={fact!r}' for name, fact in facts.items())})"
 
     @property
     def frontend(self) -> Frontend:
-        return self._shared.value.frontend
+        """The text path, the id tables and the scalings, to be saved with the model."""
+        return self.reader.frontend
 
     @property
     def speaker_ids(self) -> dict[str, int]:
+        """Each speaker's id, for all splits and before any filter."""
         return dict(self.frontend.speaker_ids)
 
     @property
     def accent_ids(self) -> dict[str, int]:
+        """Each language's id, for all splits and before any filter."""
         return dict(self.frontend.accent_ids)
 
     @property
     def version(self) -> str:
-        return self._shared.value.source.manifest.version
+        """The version that is being read. Loading a state moves to the one that it was saved on."""
+        return self.reader.dataset.version
 
     @property
     def num_utterances(self) -> int:
         """The selected utterances, over all ranks."""
-        return len(self._plan.population.index)
+        return len(self.reader.plan.population.index)
 
     @property
     def batch_shapes(self) -> tuple[Shape, ...]:
         """Every (utterances, frames, tokens) that a batch can have under `Shapes.max_shapes`; else nothing."""
-        return self._plan.shapes
+        return self.reader.plan.shapes
+
+    @property
+    def catalog(self) -> pa.Table:
+        """The selected utterances of all ranks, as a PyArrow table in the order of `idx`. No audio is read.
+
+        Its columns are `idx`, `key`, `audio` (the path as listed), `text`, `cleaned`, `split`, `corpus`, `speaker`,
+        `emotion`, `language`, `seconds`, `source_bytes` and `source_checksum`.
+
+        Example:
+            >>> data = TTSDataset("data/multi", batch_size=8, split="val")
+            >>> len(data.catalog) == data.num_utterances
+            True
+        """
+        catalog, _ = _tables(self.reader.dataset)
+        return rows_of(catalog, self.reader.plan.population.index["idx"])
+
+    def utterance(self, key: str) -> Utterance:
+        """Read one utterance, as the epoch that `set_epoch` chose would give it.
+
+        Args:
+            key: Its key, as in `batch["keys"]`, or its audio path as listed. It need not be among those selected.
+
+        Raises:
+            SettingsError: The dataset has no such utterance, or several with that path.
+            DataError: Its sample is damaged or missing.
+
+        Example:
+            >>> data = TTSDataset("data/multi", batch_size=8)
+            >>> batch = next(iter(data))
+            >>> data.utterance(batch["keys"][0]).text == batch["text_raw"][0]
+            True
+        """
+        reader, (catalog, index) = self.reader, _tables(self.reader.dataset)
+        found = reader.dataset.find_keys([str(key)], "utterance()", catalog)
+        if len(found) > 1:
+            keys = rows_of(catalog, found)["key"].to_pylist()
+            raise SettingsError(f"{len(found):,} utterances come from {key!r}. Give a key, such as {keys[0]!r}.")
+        [sample] = reader.dataset.samples(index[np.isin(index["idx"], found)])
+        return Utterance(reader.example()(sample, int(found[0]), sweep=reader.position.epoch))
 
     def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
-        [(batch, _)] = self._pipeline.run([self._plan.largest_batch()])
+        [(batch, _)] = self.reader.stream().run([self.reader.plan.largest_batch()])
         return plain(batch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next iteration gives. It reaches persistent workers too."""
-        self._position = Position(epoch=whole_number("epoch", epoch, least=0))
-        self._epochs_set += 1
-        self._board.post(self._position)
+        """Choose the epoch, from 0, that the next iteration gives. It reaches persistent workers too."""
+        self.reader.set_epoch(whole_number("epoch", epoch, least=0))
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
-        return self._plan.steps * self._plan.options.accumulation
+        return self.reader.plan.steps * self.reader.plan.options.accumulation
 
     def __iter__(self) -> Iterator[Any]:
-        if get_worker_info() is None:
-            return _Batches(self, self._position)
-        if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
-            return _Batches(self, self._board.read())
-        self._iterated_in = os.getpid()
-        settle_worker()
-        return _Batches(self, self._position)
+        return _Batches(self.reader, self.reader.workers_position() if get_worker_info() else self.reader.position)
 
-    def __getstate__(self) -> dict[str, Any]:
-        self._follow_group()  # a spawned worker has no process group to ask
-        return self.__dict__
 
-    @property
-    def _plan(self) -> Plan:
-        self._follow_group()
-        return self._shared.value.plan
-
-    @property
-    def _pipeline(self) -> Pipeline:
-        plan, opened = self._plan, self._shared.value
-        return Pipeline(opened.source, opened.frontend, plan, self._user, opened.layout, self._on_error, self._features)
-
-    @property
-    def _suits_a_thread(self) -> bool:
-        """User code and Praat run under seeded global generators, which other threads would be drawing from."""
-        return self._features == "device" and not (self._user.seeds_generators or self.frontend.recipe.augment.changes)
-
-    def _open(self, source: PackedDataset, options: PlanOptions) -> _Opened:
-        if self._earlier:
-            check_compatible(self._earlier, overridden(source.manifest.recipe, self._overrides))
-        selection = source.select(self._split, inherited_settings(self._earlier) | self._overrides)
-        recipe, shapes = selection.recipe, options.shapes
-        layout = Layout(self._layout, recipe, self._user.pad, bool(shapes.max_shapes or shapes.frame_multiple > 1))
-        if recipe.augment.changes:
-            praat()  # a missing extra shows now, not in a worker
-        own_tokens = self._user.tokenizer is not None
-        if shapes.max_shapes and not shapes.max_tokens:
-            _check_counts_known(own_tokens or recipe.text.phoneme_share < 1 or "text.symbols" in self._overrides)
-        if shapes.max_tokens and not own_tokens:
-            source.check_tokens(selection, shapes.max_tokens)
-        frontend = source.frontend(recipe, self._overrides, self._earlier)
-        settings = describe_settings(self._split, recipe, options)
-        return _Opened(source, frontend, layout, source.plan(selection, options), settings)
-
-    def _follow_group(self) -> None:
-        """Lightning starts its process group after the user has built the dataset."""
-        if _process_group():
-            self._rank, world_size = _rank_and_world_size(*self._given)
-            opened = self._shared.value
-            if world_size != opened.plan.options.world_size:
-                plan = opened.plan.with_layout(world_size=world_size, accumulation=opened.plan.options.accumulation)
-                self._shared = Shared(replace(opened, plan=plan))
-
-    @contextmanager
-    def _starting_at(self, position: Position) -> Iterator[None]:
-        """Let the workers that start or resume inside this block begin at a loader's position."""
-        own, self._position = self._position, position
-        self._board.post(position)
-        try:
-            yield
-        finally:
-            self._position = own
-
-    def _save(self, position: Position) -> dict[str, Any]:
-        return encode_state(position, self.version, self._shared.value.settings)
-
-    def _restore(self, state: Mapping[str, Any], *, may_reopen: bool = True) -> Position:
-        """Return the state's position, after moving to the version of the data that it was saved on."""
-        saved = decode_state(state)
-        version, options, opened = saved.version, self._plan.options, self._shared.value
-        if version != self.version:
-            other = f"The loader state is from version {version} of its dataset, but {opened.source.store.url}"
-            afresh = f"or start afresh: with set_epoch({saved.epoch}), or load_state_dict(state, keep_version=False)."
-            if self._pinned or not may_reopen:
-                raise StateError(f"{other} was opened at version {self.version}. Pass version={version!r}, {afresh}")
-            try:
-                opened = self._open(PackedDataset.open(opened.source.store, version), options)
-            except MissingFileError:
-                raise StateError(
-                    f"{other} is other data: it has version {self.version} and not that one. "
-                    f"Give the URL that the run started on, {afresh}"
-                ) from None
-        position = position_of(saved, opened.settings)
-        opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
-        self._shared = Shared(opened)
-        return position
+@lru_cache(maxsize=1)  # outside the TTSDataset, whose spawned workers would each get a copy
+def _tables(dataset: Dataset) -> tuple[pa.Table, Index]:
+    return dataset.catalog(*CATALOG_SCHEMA.names), dataset.index()
 
 
 class _Batches(Iterator[Any]):
     """One worker's share of an epoch. Its state is for torchdata's StatefulDataLoader, which asks each worker."""
 
-    def __init__(self, data: TTSDataset, start: Position) -> None:
+    def __init__(self, reader: Reader, start: Position) -> None:
         worker = get_worker_info()
         self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        self._data, self._start, self._taken = data, data._plan.adopt(start), 0
+        self._reader, self._start, self._taken = reader, reader.plan.adopt(start), 0
         self._batches: Iterator[Any] | None = None
 
     def __next__(self) -> Any:
         if self._batches is None:
             first = self._worker + self._taken * self._workers
-            self._batches = _stream(self._data, self._start, first, self._workers)
+            self._batches = self._reader.batches(self._start, first, self._workers)
         batch = next(self._batches)
         self._taken += 1
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        return {"start": self._data._save(self._start), "taken": self._taken}
+        return {"start": self._reader.save(self._start), "taken": self._taken}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        start = self._data._restore(state["start"], may_reopen=False)  # a worker could not take its parent along
-        if self._data._plan.adopt(start) != start:
+        start = self._reader.restore(state["start"], may_reopen=False)  # a worker could not take its parent along
+        if self._reader.plan.adopt(start) != start:
             raise StateError(
                 "A StatefulDataLoader can only resume with the batch size, accumulation and world size that it was "
                 "saved with. Use those, or save and resume with TTSLoader, which can change them."
             )
         self._start, self._taken, self._batches = start, state["taken"], None
-
-
-def _stream(data: TTSDataset, start: Position, first: int, stride: int) -> Iterator[Any]:
-    plan, board = data._plan, data._board
-    if data._rank is None:
-        raise SettingsError(
-            f"world_size is {plan.options.world_size}, but this process does not know its rank. "
-            "Give rank too, or start the job with torchrun."
-        )
-    if first == 0 and plan.options.shuffle and board.used_epoch == start.epoch:
-        warnings.warn(
-            f"This TTSDataset is giving epoch {start.epoch} again, in the same order. "
-            "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
-            stacklevel=3,
-        )
-    numbers = range(first, plan.batches_left(start), stride)
-    made = data._pipeline.run(plan.batches(start, data._rank, first, stride))
-    for number, (batch, counts) in zip(numbers, made, strict=True):
-        if number == first:
-            release_freed_memory()
-        if first == 0 and number in (numbers[-1], PEEK_BATCHES * stride):
-            board.used_epoch = start.epoch
-        note_counts(counts)
-        yield batch
-
-
-def _process_group() -> tuple[int, int] | None:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return None
-
-
-def _rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int | None, int]:
-    """The rank is None if only a world size is known so far."""
-    found = _process_group()
-    if found is None and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
-        found = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    if world_size is None:
-        world_size = found[1] if found else 1
-    world_size = whole_number("world_size", world_size)
-    if rank is None:
-        rank = 0 if world_size == 1 else found[0] if found else None
-    if rank is not None:
-        rank = whole_number(f"With a world size of {world_size}, rank", rank, least=0, most=world_size - 1)
-    return rank, world_size
-
-
-def _check_counts_known(tokens_vary: bool) -> None:
-    if tokens_vary:
-        raise SettingsError(
-            "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
-            "tokenizer, of mixed phonemes or of another symbol table. State it: Shapes(max_shapes=..., max_tokens=N)."
-        )

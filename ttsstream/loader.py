@@ -18,6 +18,7 @@ from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position, decode_state
 from ttsstream.runtime.counts import summary, with_counts
+from ttsstream.runtime.reader import Reader
 from ttsstream.runtime.transfer import copied_ahead, joining, made_current, streams_of, usable
 from ttsstream.storage.threads import in_background
 
@@ -27,33 +28,33 @@ BACKGROUND_BATCHES = 2
 class _Progress:
     """The loader's place. It stands in as `loader.sampler`, because trainers call `set_epoch` there."""
 
-    def __init__(self, data: TTSDataset) -> None:
-        self._data, self._epochs_set = data, data._epochs_set
+    def __init__(self, reader: Reader) -> None:
+        self._reader, self._epochs_set = reader, reader.epochs_set
         self._restored: Position | None = None  # windows count from it, whichever epoch is set
         self._resuming = False  # until the restored epoch is finished, or given up
         self.generation = 0  # changes when running iterators must not go on
-        self._move_to(data._position)
+        self._move_to(reader.position)
 
     def restore(self, state: Mapping[str, Any]) -> None:
-        self._restored, self._resuming = self._data._restore(state), True
-        self._epochs_set = self._data._epochs_set
+        self._restored, self._resuming = self._reader.restore(state), True
+        self._epochs_set = self._reader.epochs_set
         self.generation += 1
         self._move_to(self._restored)
 
     def set_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, least=0)
-        self._epochs_set = self._data._epochs_set
+        self._epochs_set = self._reader.epochs_set
         if epoch == self._start.epoch:
             return
         if self._restored and self._resuming and epoch == self._restored.epoch:
             self._move_to(self._restored)
         else:
-            self._move_to(self._data._plan.at_epoch(self._restored or self._start, epoch))
+            self._move_to(self._reader.plan.at_epoch(self._restored or self._start, epoch))
 
     def begin(self) -> Position:
         """Return where an iteration starts, after warning of batches that it repeats or passes over."""
         self.follow_dataset()
-        plan, restored = self._data._plan, self._restored
+        plan, restored = self._reader.plan, self._restored
         start = plan.adopt(self._start)
         # Looking at one batch is common, and so is a cut-off validation; neither deserves a warning.
         if plan.options.shuffle and self.reached not in (self._start, plan.after(start, 1)):
@@ -75,15 +76,15 @@ class _Progress:
 
     def finish(self, start: Position) -> None:
         self._resuming = False
-        self._move_to(self._data._plan.at_epoch(start, start.epoch + 1))
+        self._move_to(self._reader.plan.at_epoch(start, start.epoch + 1))
 
     def _move_to(self, position: Position) -> None:
         self._start = position  # where the next iteration begins
         self.reached = position  # after the last batch that was handed out
 
     def follow_dataset(self) -> None:
-        if self._epochs_set != self._data._epochs_set:
-            self.set_epoch(self._data._position.epoch)
+        if self._epochs_set != self._reader.epochs_set:
+            self.set_epoch(self._reader.position.epoch)
 
     def __iter__(self) -> Iterator[None]:
         while True:  # what DataLoader expects from the sampler of an iterable dataset
@@ -125,7 +126,7 @@ class TTSLoader(DataLoader[Any]):
         self._own_generator = torch.Generator()
         options["generator"] = options.get("generator") or self._own_generator
         super().__init__(dataset, batch_size=None, num_workers=num_workers, **options)
-        self._progress = self.__dict__["sampler"] = _Progress(dataset)  # DataLoader forbids a plain assignment
+        self._progress = self.__dict__["sampler"] = _Progress(dataset.reader)  # DataLoader forbids a plain assignment
         self._workers_have: object = None
         self._totals: Counter[str] = Counter()
         self._wait_seconds = 0.0
@@ -143,13 +144,13 @@ class TTSLoader(DataLoader[Any]):
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch that was handed out: plain JSON, the same on every rank."""
         self._progress.follow_dataset()
-        return self.dataset._save(self._progress.reached)
+        return self.dataset.reader.save(self._progress.reached)
 
     def load_state_dict(self, state: Mapping[str, Any], *, keep_version: bool = True) -> None:
         """Go on where the state was saved. Without `keep_version`, another version's state starts its epoch afresh."""
         saved = decode_state(state)
         if not keep_version and saved.version != self.dataset.version:
-            state = self.dataset._save(Position(epoch=saved.epoch))
+            state = self.dataset.reader.save(Position(epoch=saved.epoch))
         self._progress.restore(state)
 
     def stats(self, *, reset: bool = False) -> dict[str, float]:
@@ -161,15 +162,15 @@ class TTSLoader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
-        data, progress = self.dataset, self._progress
+        reader, progress = self.dataset.reader, self._progress
         start = progress.begin()
-        count = data._plan.batches_left(start)
-        self._own_generator.manual_seed(key_of("workers", data._plan.options.seed, start.epoch, data._rank or 0))
-        if self._workers_have is not data._shared:  # persistent workers may hold another version or world size
-            self._iterator, self._workers_have = None, data._shared
+        count = reader.plan.batches_left(start)
+        self._own_generator.manual_seed(key_of("workers", reader.plan.options.seed, start.epoch, reader.rank or 0))
+        if self._workers_have is not reader.shared:  # persistent workers may hold another version or world size
+            self._iterator, self._workers_have = None, reader.shared
         generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
         for taken, batch in enumerate(self._counted_batches(start), 1):
-            progress.reached = data._plan.after(start, taken)
+            progress.reached = reader.plan.after(start, taken)
             if taken == count:  # now, because Lightning stops at len() and never exhausts the iterator
                 progress.finish(start)
             yield batch
@@ -185,7 +186,7 @@ class TTSLoader(DataLoader[Any]):
         asked, own = time.perf_counter(), self.collate_fn
         self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
         try:
-            with self.dataset._starting_at(start), made_current(self._device):
+            with self.dataset.reader.starting_at(start), made_current(self._device):
                 batches = super().__iter__()
         finally:
             self.collate_fn = own
@@ -204,6 +205,6 @@ class TTSLoader(DataLoader[Any]):
 
     def _prefetched(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
         device = self._device
-        if self.dataset._suits_a_thread and not self.num_workers and self.collate_fn is plain:
+        if self.dataset.reader.suits_a_thread and not self.num_workers and self.collate_fn is plain:
             batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, joining(device))))
         return stack.enter_context(closing(copied_ahead(batches, device))) if device else batches

@@ -78,7 +78,7 @@ def bench(
     stages = timing.stage_rates(dataset(version=data.version, seed=2), seconds)
     loaders = {"host": timing.loader_rate(data, 1, seconds), "device": timing.loader_rate(raw, 1, seconds)}
     raw.set_epoch(1)
-    thread = timing.loader_rate(raw, 0, seconds) if raw._suits_a_thread else None
+    thread = timing.loader_rate(raw, 0, seconds) if raw.reader.suits_a_thread else None
 
     costs = {name: 1 / rate.cpu for name, rate in stages.items()}
     waits = 1 / stages["reading"].wall > HEADROOM * sum(costs.values())  # reading runs beside the other stages

@@ -1,7 +1,11 @@
 """The `ttsstream` command."""
 
 from collections.abc import Callable
+from typing import Annotated
 
+from typer import Exit, Option
+
+from ttsstream import __version__
 from ttsstream.cli.bench import bench
 from ttsstream.cli.console import command_line, reporting_errors
 from ttsstream.cli.doctor import doctor
@@ -15,3 +19,16 @@ app = command_line("Look inside a dataset that ttsstream-shard wrote, and look a
 COMMANDS: tuple[Callable[..., None], ...] = info, plan, verify, show, bench, doctor, prune
 for command in COMMANDS:
     app.command()(reporting_errors(command))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ttsstream {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_show_version, help="Show ttsstream's own version.")] = False,
+) -> None:
+    """Typer takes the options that come before a command from here."""

@@ -10,55 +10,55 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ttsstream.cli.console import as_text
-from ttsstream.features.featurizer import Featurizer
-from ttsstream.features.utterance import Utterance, Values
+from ttsstream.features.utterance import Utterance
 from ttsstream.frontend.frontend import Frontend
 
 WIDTH, ROW_HEIGHT = 14, 3.2  # inches
 LINE_LENGTH, MAX_LINES = 150, 3
 
 
-def draw(utterances: Sequence[Utterance], featurizer: Featurizer, path: Path) -> None:
-    frontend = featurizer.frontend
+def draw(utterances: Sequence[Utterance], frontend: Frontend, path: Path) -> None:
     figure = Figure(figsize=(WIDTH, ROW_HEIGHT * len(utterances)))
     hop = frontend.recipe.mel.hop_length / frontend.recipe.audio.sample_rate
-    longest = max(utterance.frames for utterance in utterances) * hop
+    longest = max(utterance["output_lengths"] for utterance in utterances) * hop
     for row, utterance in enumerate(utterances):
         bottom, top = 1 - (row + 0.85) / len(utterances), 1 - (row + 0.25) / len(utterances)
         grid = figure.add_gridspec(
             2, 2, left=0.05, right=0.99, bottom=bottom, top=top, width_ratios=(4, 1), height_ratios=(3, 1), hspace=0.1
         )
         mel, energy, prior = (figure.add_subplot(place) for place in (grid[0, 0], grid[1, 0], grid[:, 1]))
-        values, times = featurizer.features(utterance), np.arange(utterance.frames) * hop
-        mel.imshow(values["mel"], origin="lower", aspect="auto", extent=(0, len(times) * hop, 0, len(values["mel"])))
+        times = np.arange(utterance["output_lengths"]) * hop
+        mel.imshow(
+            utterance["mel"], origin="lower", aspect="auto", extent=(0, len(times) * hop, 0, len(utterance["mel"]))
+        )
         mel.set(xlim=(0, longest), xticks=[], ylabel="mel")
         mel.set_title(_caption(utterance, frontend), loc="left", fontsize=10, parse_math=False)
-        _draw_f0(mel, times, values, utterance.speaker_id, frontend)
+        _draw_f0(mel, times, utterance, frontend)
         energy.set(xlim=(0, longest), xlabel="seconds", ylabel="energy")
-        if "energy_avg" in values:
-            energy.plot(times, values["energy_avg"], linewidth=1)
-        if "attn_prior" not in values:
+        if utterance["energy_avg"] is not None:
+            energy.plot(times, utterance["energy_avg"], linewidth=1)
+        if utterance["attn_prior"] is None:
             prior.set_axis_off()
         else:
-            peak = np.median(values["attn_prior"].max(axis=1))  # the corners would outshine the rest
-            prior.imshow(values["attn_prior"].T, origin="lower", aspect="auto", vmax=peak)
+            peak = np.median(utterance["attn_prior"].max(axis=1))  # the corners would outshine the rest
+            prior.imshow(utterance["attn_prior"].T, origin="lower", aspect="auto", vmax=peak)
             prior.set(xlabel="frames", ylabel="prior over tokens")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")  # the terminal gets it all
         figure.savefig(path)
 
 
-def _draw_f0(mel: Axes, times: np.ndarray, values: Values, speaker_id: int, frontend: Frontend) -> None:
-    if "f0" in values:
-        voiced = values["voiced_mask"]
-        hertz = frontend.unscale_f0(values["f0"], speaker_id, voiced)
+def _draw_f0(mel: Axes, times: np.ndarray, utterance: Utterance, frontend: Frontend) -> None:
+    if utterance["f0"] is not None:
+        voiced = utterance["voiced_mask"]
+        hertz = frontend.unscale_f0(utterance["f0"], utterance["speaker_ids"], voiced)
         axes = mel.twinx()
         axes.plot(times, np.where(voiced, hertz, np.nan), color="red", linewidth=1.5)
         axes.set(ylim=(0, min(frontend.recipe.f0.fmax, max(400, 1.1 * hertz.max()))), ylabel="f0 in Hz")
 
 
 def _caption(utterance: Utterance, frontend: Frontend) -> str:
-    speaker = frontend.speaker_table.names.get(utterance.speaker_id, utterance.speaker_id)
-    facts = f"{utterance.key}, {speaker}, {utterance.language}: {utterance.frames} frames, "
-    facts += f"{len(utterance.tokens)} tokens"
-    return "\n".join([as_text(facts), *textwrap.wrap(as_text(utterance.text_raw), LINE_LENGTH, max_lines=MAX_LINES)])
+    speaker = frontend.speaker_table.names.get(utterance["speaker_ids"], utterance["speaker_ids"])
+    facts = f"{utterance.key}, {speaker}, {utterance.language}: {utterance['output_lengths']} frames, "
+    facts += f"{utterance['input_lengths']} tokens"
+    return "\n".join([as_text(facts), *textwrap.wrap(as_text(utterance.text), LINE_LENGTH, max_lines=MAX_LINES)])

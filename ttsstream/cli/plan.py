@@ -10,7 +10,7 @@ from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.dataset import Dataset
     from ttsstream.plan.epochs import Plan
 
 
@@ -38,16 +38,17 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Show an epoch's steps, padding, buckets and reads, or the utterances of one step."""
+    from ttsstream.datasets.selection import Selection
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
 
     overrides = parse_assignments(assignments or ())
     options = flags.plan_options(context.params, flags.take_groups(overrides))
     source = open_source(url, version)
-    selection = source.select(split, overrides)
-    planned = source.plan(selection, options)
+    selection = Selection(source, split, overrides)
+    planned = selection.plan(options)
     if step is None:
-        report = {"version": source.manifest.version, "filters": selection.report} | summarize(planned, epoch)
+        report = {"version": source.version, "filters": selection.report} | summarize(planned, epoch)
     else:
         epoch, step = epoch + step // planned.steps, step % planned.steps
         batches = islice(every_batch(planned, epoch, step), options.slots)
@@ -58,7 +59,7 @@ def plan(
         show(_epoch_lines(report) if step is None else _step_lines(report))
 
 
-def _describe(source: "PackedDataset", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
+def _describe(source: "Dataset", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
     wanted = [idx for batch in batches for idx in batch.records["idx"].tolist()]
     entries = iter(source.look_up(wanted, "key", "audio", "speaker", "seconds", "text"))
     described = [

@@ -8,13 +8,13 @@ from typer import Argument, Context, Option
 from ttsstream.cli import console
 from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source
-from ttsstream.errors import DataError, SettingsError, import_extra
+from ttsstream.errors import SettingsError, import_extra
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.packed import PackedDataset
-    from ttsstream.features.featurizer import Featurizer
+    from ttsstream.datasets.dataset import Dataset
     from ttsstream.features.utterance import Utterance
     from ttsstream.format.columns import Index
+    from ttsstream.frontend.frontend import Frontend
 
 
 def show(
@@ -46,7 +46,7 @@ def show(
 ) -> None:
     """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio."""
     import_extra("matplotlib", "plot", "ttsstream show")
-    from ttsstream.features.featurizer import Featurizer
+    from ttsstream.datasets.selection import Selection
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import overridden, parse_assignments
 
@@ -57,66 +57,65 @@ def show(
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
     source = open_source(url, version)
-    recipe = overridden(source.manifest.recipe, overrides)
+    recipe = overridden(source.recipe, overrides)
     if step is None:
         records, sweep, name = _named(source, keys or []), epoch, None
     else:
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
-        plan = source.plan(source.select(split, overrides), options)
+        plan = Selection(source, split, overrides).plan(options)
         start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
         batch = next(plan.batches(start, rank, micro_step))
         records, sweep = batch.records[: batch.valid or 1], batch.sweep
         name = f"epoch-{start.epoch}-step-{start.step}-rank-{rank}-micro-step-{micro_step}"
     if len(records) > limit:
         console.say(f"Showing {limit} of {len(records):,} utterances; --limit changes that.")
-    featurizer = Featurizer(source.frontend(recipe, overrides), seed)
-    report = _save(_prepared(source, records[:limit], featurizer, sweep), featurizer, out, name)
+    frontend = source.frontend(recipe, overrides)
+    report = _save(_utterances(source, records[:limit], frontend, seed, sweep), frontend, out, name)
     if as_json:
         console.show_json(report)
     else:
         console.show([report["picture"], *("{audio}  {text}".format_map(entry) for entry in report["utterances"])])
 
 
-def _named(source: "PackedDataset", keys: list[str]) -> "Index":
+def _named(source: "Dataset", keys: list[str]) -> "Index":
     import numpy as np
 
     index = source.index()
     return index[np.isin(index["idx"], source.find_keys(keys, "The command") if keys else index["idx"].min())]
 
 
-def _prepared(source: "PackedDataset", records: "Index", featurizer: "Featurizer", sweep: int) -> list["Utterance"]:
+def _utterances(source: "Dataset", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:
     from dataclasses import replace
 
-    from ttsstream.format.damage import Damage, decode_checked
-    from ttsstream.storage.read_ahead import read_ahead
+    from ttsstream.features.example import Example
+    from ttsstream.features.utterance import Utterance
+    from ttsstream.transforms.user_code import UserCode
 
-    [(_, fetched)] = read_ahead(source.shards, [records], lambda records: records)
-    utterances = []
-    for i, entry in enumerate(source.look_up(records["idx"].tolist(), "key")):
-        sample = decode_checked(records[i], fetched.parts[i], source.manifest.recipe)
-        if isinstance(sample, Damage):
-            raise DataError(f"{source.describe_damage(records[i : i + 1], [sample])[0]} Restore the shard.")
-        # The key becomes a file's name, and the catalog's is known to be a plain one.
-        utterances.append(featurizer.prepare(replace(sample, key=entry["key"]), entry["idx"], sweep))
-    return sorted(utterances, key=lambda utterance: -len(utterance.tokens))  # as a batch has them
+    # The key becomes a file's name, and the catalog's is known to be a plain one.
+    examples = [
+        Example(
+            replace(sample, key=entry["key"]), entry["idx"], sweep=sweep, seed=seed, frontend=frontend, user=UserCode()
+        )
+        for sample, entry in zip(source.samples(records), source.look_up(records["idx"].tolist(), "key"), strict=True)
+    ]
+    return list(map(Utterance, sorted(examples, key=lambda example: -len(example.tokens))))  # as a batch has them
 
 
-def _save(utterances: list["Utterance"], featurizer: "Featurizer", out: Path, name: str | None) -> dict[str, Any]:
+def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: str | None) -> dict[str, Any]:
     import soundfile
 
     from ttsstream.cli.picture import draw
-    from ttsstream.dsp.waveform import to_float, to_int16
+    from ttsstream.dsp.waveform import to_int16
 
-    frontend, picture = featurizer.frontend, out / f"{name or utterances[0].key}.png"
-    entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text_raw} for row in utterances]
+    picture = out / f"{name or utterances[0].key}.png"
+    entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text} for row in utterances]
     try:
         out.mkdir(parents=True, exist_ok=True)
-        draw(utterances, featurizer, picture)
+        draw(utterances, frontend, picture)
         for row, entry in zip(utterances, entries, strict=True):
-            audio = to_int16(to_float(row.audio, row.gain))
-            soundfile.write(entry["audio"], audio, frontend.recipe.audio.sample_rate)
+            soundfile.write(entry["audio"], to_int16(row.audio), row.sample_rate)
     except (OSError, soundfile.SoundFileError) as error:
         raise SettingsError(f"Cannot write to {out}: {error}. Give another --out.") from None
     return {"picture": str(picture), "utterances": entries}

@@ -4,20 +4,16 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import count, cycle, islice
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
 
 from ttsstream.dataset import TTSDataset
-from ttsstream.features.featurizer import Featurizer
-from ttsstream.format.damage import decode_checked
-from ttsstream.format.sample import Sample
 from ttsstream.loader import TTSLoader
 from ttsstream.plan.state import Position
 from ttsstream.runtime.device_features import DeviceFeatures
+from ttsstream.runtime.stream import Draft
 from ttsstream.runtime.transfer import moved, usable
-from ttsstream.storage.read_ahead import read_ahead
 
 HELD_BATCHES = 4
 
@@ -31,39 +27,33 @@ class Rate(NamedTuple):
 
 def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
     """Run each of a worker's stages alone. Reading goes on through the epoch; the others repeat its first batches."""
-    pipeline = data._pipeline
+    stream, plan, recipe = data.reader.stream(), data.reader.plan, data.frontend.recipe
     held: list[Any] = []
-    source, recipe, layout = pipeline.source, pipeline.frontend.recipe, pipeline.layout
-    featurizer = Featurizer(pipeline.frontend, with_audio=layout.has_audio)
+
+    def frames_of(draft: Draft) -> int:
+        return int(recipe.frames(draft.planned.records["samples"]).sum())
 
     def reading() -> Generator[int, None, None]:
-        planned = (batch for epoch in count() for batch in pipeline.plan.batches(Position(epoch=epoch), 0))
-        for batch, fetched in read_ahead(source.shards, planned, attrgetter("records")):
+        for draft in stream.fetch(batch for epoch in count() for batch in plan.batches(Position(epoch=epoch), 0)):
             if len(held) < HELD_BATCHES:
-                held.append(list(zip(batch.records, fetched.parts, strict=True)))
-            yield int(recipe.frames(batch.records["samples"]).sum())
+                held.append(draft)
+            yield frames_of(draft)
 
-    def decode(batch: list[Any]) -> list[Any]:
-        decoded = [(decode_checked(record, part, recipe), int(record["idx"])) for record, part in batch]
-        return [pair for pair in decoded if isinstance(pair[0], Sample)]  # the whole loader reports the others
+    def prepare(draft: Draft) -> Draft:
+        draft = stream.prepare(draft)
+        for example in draft.rows if recipe.f0.scale != "none" else ():
+            _ = example.pitch  # tracking it again is part of what augmentation costs
+        return draft
 
-    def prepare(batch: list[Any]) -> list[Any]:
-        return [featurizer.prepare(sample, idx, 0) for sample, idx in batch]
-
-    def pad(batch: list[Any]) -> Any:
-        rows, values = [row for row, _ in batch], {row.idx: values for row, values in batch}
-        lengths = max((row.frames for row in rows), default=0), max((len(row.tokens) for row in rows), default=0)
-        return rows and layout.arrange(layout.pack(rows, lambda row: values[row.idx], [True] * len(rows), *lengths))
-
-    stages: dict[str, Callable[[list[Any]], Any]] = {
-        "decoding": decode,
+    stages: dict[str, Callable[[Draft], Any]] = {
+        "decoding": stream.decode,
         "augmentation" if recipe.augment.changes else "text": prepare,
-        "features": lambda batch: [(row, featurizer.features(row)) for row in batch],
-        "padding": pad,
+        "features": lambda draft: draft._replace(rows=[row.made() for row in stream.featurize(draft).rows]),
+        "padding": stream.collate,
     }
     with closing(reading()) as reads:
         rates = {"reading": _rate(reads, seconds)}
-    frames = [sum(recipe.frames(int(record["samples"])) for record, _ in batch) for batch in held]
+    frames = list(map(frames_of, held))
     for name, stage in stages.items():
         inputs, held = held, list(map(stage, held))
         rates[name] = _rate(_repeating(stage, inputs, frames), seconds / len(stages))
@@ -87,7 +77,14 @@ def device_rate(data: TTSDataset, name: str, seconds: float) -> Rate:
     device, finish = usable(name), DeviceFeatures(data)
     batches = list(islice(TTSLoader(data), HELD_BATCHES))
     frames = [int(batch["output_lengths"].sum()) for batch in batches]
-    return _rate(_repeating(lambda batch: finish(batch)["mel"].sum().item(), moved(batches, device), frames), seconds)
+    return _rate(
+        _repeating(
+            lambda batch: next(filter(torch.is_tensor, finish(batch).values())).sum().item(),
+            moved(batches, device),
+            frames,
+        ),
+        seconds,
+    )
 
 
 def use_one_thread() -> None:

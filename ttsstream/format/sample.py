@@ -27,6 +27,11 @@ class Sample:
     details: dict[str, Any]  # KEY.json
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)  # the user's own columns, as KEY.NAME.npy
 
+    @property
+    def columns(self) -> dict[str, Any]:
+        """All of the user's own columns: texts and arrays."""
+        return {**self.details.get("extras", {}), **self.arrays}
+
 
 def checksum(data: bytes | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(data)

@@ -31,10 +31,29 @@ class _Prompt(BaseModel):
 
 
 class PromptDataset(Dataset[dict[str, Any]]):
-    """The prompts of a JSON list, encoded by a model's frontend. All are checked at the start."""
+    """RAD-MMM's prompts for inference, encoded by a model's frontend. All are checked at the start.
+
+    An item has `text_encoded` (int64 [tokens]), `script`, `language`, `idx`, `accent_id`, `speaker_f0_mean`,
+    `speaker_f0_std`, and each of the five speakers as an id.
+
+    Args:
+        path: A JSON list of objects with `script`, `spk_id`, `language` and `emotion`, and optionally `decoder_spk_id`,
+            `duration_spk_id`, `f0_spk_id` and `energy_spk_id`, all names. An only speaker or language may be left out.
+        frontend: The model's.
+        tokenizer: As for `TTSDataset`.
+
+    Raises:
+        SettingsError: The file cannot be read.
+        DataError: A prompt is empty, or has an unknown speaker, language or symbol.
+
+    Example:
+        >>> frontend = TTSDataset("data/multi", batch_size=8).frontend
+        >>> frontend.decode(PromptDataset("prompts.json", frontend)[0]["text_encoded"])
+        'ha so'
+    """
 
     def __init__(self, path: str | os.PathLike[str], frontend: Frontend, *, tokenizer: Tokenizer | None = None) -> None:
-        self._frontend, self._user = frontend, UserCode(tokenizer)
+        self._path, self._frontend, self._user = os.fspath(path), frontend, UserCode(tokenizer)
         cure = 'Write a JSON list of {"script": ..., "spk_id": ..., "language": ...}.'
         try:
             prompts = json.loads(Path(path).read_bytes())
@@ -50,6 +69,9 @@ class PromptDataset(Dataset[dict[str, Any]]):
                 raise DataError(f"{path}, prompt {idx}: {explain(error)}. {cure}") from None
             except TTSStreamError as error:
                 raise type(error)(f"{path}, prompt {idx}: {error}") from None
+
+    def __repr__(self) -> str:
+        return f"PromptDataset({self._path!r}, prompts={len(self)})"
 
     def __len__(self) -> int:
         return len(self._items)
@@ -69,9 +91,10 @@ class PromptDataset(Dataset[dict[str, Any]]):
         ids = {field: frontend.speaker_table.id_of(name) for field, name in voices.items()}
         language = prompt.language or _only("language", frontend.accent_ids)
         accent = frontend.speaker_table.accent_id_of(language)
-        with self._user.generators_kept():
-            own = self._user.tokens(prompt.script, language, False, f"prompt {idx}", idx)
-        tokens = frontend.encode(prompt.script, language) if own is None else own
+        if self._user.tokenizer is None:
+            tokens: Any = frontend.encode(prompt.script, language)
+        else:
+            tokens = self._user.tokens(prompt.script, language, False, f"prompt {idx}", idx)
         if not len(tokens):
             raise DataError("the script is empty. Write the text to be spoken.")
         mean, std = frontend.speaker_table.statistics_of(voices["spk_id"]).f0(frontend.recipe.speakers.f0_stats)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,8 +47,8 @@ class Plan:
         """The utterances in a whole step, for each bucket."""
         return self._sizer.global_batch(self.buckets.edges)
 
-    def with_layout(self, *, world_size: int, accumulation: int) -> "Plan":
-        return Plan(self.population, replace(self.options, world_size=world_size, accumulation=accumulation))
+    def with_options(self, **changes: Any) -> "Plan":
+        return Plan(self.population, replace(self.options, **changes))
 
     def batches(self, start: Position, rank: int, first: int = 0, stride: int = 1) -> Iterator[PlannedBatch]:
         """Yield every `stride`th of the rank's batches in the rest of the epoch, from the `first` on."""

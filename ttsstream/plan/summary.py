@@ -17,7 +17,7 @@ from ttsstream.plan.state import Position
 def every_batch(plan: Plan, epoch: int, step: int = 0) -> Iterator[PlannedBatch]:
     """Yield all ranks' batches from a step on: by step, then micro-step, then rank."""
     # One rank that accumulates them all has the same slots in the same order.
-    alone = plan.with_layout(world_size=1, accumulation=plan.options.slots)
+    alone = plan.with_options(world_size=1, accumulation=plan.options.slots)
     return alone.batches(Position(epoch=epoch, step=step), rank=0)
 
 

@@ -4,9 +4,10 @@ A stored recipe that lacks a key gets the default here, so a new key's default m
 """
 
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_serializer, model_validator
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -30,6 +31,18 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Extended(Section):
+    """A released section with later keys. They are written only where set, so that earlier releases can read it."""
+
+    later_keys: ClassVar[tuple[str, ...]]
+
+    @model_serializer(mode="wrap")
+    def _without_later_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        fields = type(self).model_fields
+        unset = [key for key in self.later_keys if getattr(self, key) == fields[key].default]
+        return {key: value for key, value in dump(self).items() if key not in unset}
 
 
 class Audio(Section):
@@ -133,8 +146,12 @@ class Augment(Section):
         return changes
 
 
-class Batch(Section):
+class Batch(Extended):
+    later_keys = ("fields", "pad")
+
     audio: bool = False
+    fields: Names | None = None
+    pad: dict[str, Annotated[float, Field(ge=-(2**53), le=2**53)]] | None = None
 
 
 class Select(Section):

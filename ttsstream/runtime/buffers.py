@@ -40,7 +40,7 @@ class _Segment:
             if self.is_free():
                 raise OSError("locks do not work here")
             # As a DataLoader opens what it receives. The storage keeps the loan, and passes it on when it is sent.
-            return torch.UntypedStorage._new_shared_fd_cpu(loan.fileno(), size)  # type: ignore[attr-defined, no-any-return]
+            return torch.UntypedStorage._new_shared_fd_cpu(loan.fileno(), size)  # type: ignore[attr-defined, no-any-return]  # noqa: SLF001
 
     def __del__(self) -> None:
         with suppress(AttributeError):

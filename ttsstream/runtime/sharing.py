@@ -66,16 +66,17 @@ def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
     return memory, places
 
 
-class Noticeboard:
+class SharedPosition:
     """Where the parent tells persistent workers where to start, and they note which epoch they have used."""
 
-    def __init__(self) -> None:
+    def __init__(self, position: Position) -> None:
         self._memory = torch.zeros(512, dtype=torch.int64).share_memory_()
+        self.write(position)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
 
-    def post(self, position: Position) -> None:
+    def write(self, position: Position) -> None:
         text = position.model_dump_json().encode().ljust(self._memory[1:].nbytes)
         self._memory.numpy()[:] = np.r_[-1, np.frombuffer(text, np.int64)]
 
@@ -84,7 +85,7 @@ class Noticeboard:
 
     @property
     def used_epoch(self) -> int:
-        """The epoch that was iterated, for more than a peek, since the last post, or -1."""
+        """The epoch that was iterated, for more than a peek, since the last write, or -1."""
         return int(self._memory[0])
 
     @used_epoch.setter

@@ -2,33 +2,54 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from ttsstream.dsp.pitch import pitch_of
-from ttsstream.dsp.waveform import resampled, to_float, to_int16
+from ttsstream.dsp.waveform import resampled, to_int16
 from ttsstream.errors import DataError, SettingsError
-from ttsstream.features.featurizer import Featurizer
-from ttsstream.features.utterance import Utterance
+from ttsstream.features.example import Example
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
 from ttsstream.format.sample import Sample, read_npy
 from ttsstream.frontend.build import frontend_without_data
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.text.spelling import spell
 from ttsstream.frontend.text.symbols import split_symbols
-from ttsstream.layouts.layout import Layout, plain
+from ttsstream.layouts.layout import plain
+from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.load import changed, configured
+from ttsstream.runtime.collate import Collator, longest
 from ttsstream.transforms.level import levelled, trimmed_span
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
 
 
 class Stages:
-    """For `wds.WebDataset(urls).map(stages.featurize).batched(32, collation_fn=stages.collate)`.
+    """Our featurizing and collating, as steps of a stock WebDataset pipeline over anybody's shards.
 
-    `config` is a dataset's or a model's frontend, a preset, or a recipe's YAML file.
+    Leave `.decode()` out. The guarantees of a TTSDataset's epoch do not hold here.
+
+    Args:
+        config: A dataset's or a model's frontend, a preset's name, or a recipe's YAML file.
+        overrides: Recipe keys to change, unless `config` is a frontend.
+        layout, tokenizer, hooks: As for `TTSDataset`.
+        text_field: The member or the JSON field that holds the text. By default the usual names are tried.
+        seed: Keys the random draws, with the epoch.
+
+    Attributes:
+        frontend: The text path, the id tables and the scalings.
+
+    Raises:
+        SettingsError: The recipe needs a symbol table or statistics that only a whole corpus can give.
+
+    Example:
+        >>> import glob, webdataset
+        >>> stages = Stages("fastpitch")
+        >>> urls = [f"pipe:cat {path}" for path in glob.glob("data/multi/shards/*.tar")]
+        >>> shards = webdataset.WebDataset(urls, shardshuffle=False)
+        >>> batch = next(iter(shards.map(stages.featurize).batched(8, collation_fn=stages.collate)))
     """
 
     def __init__(
@@ -36,7 +57,7 @@ class Stages:
         config: Frontend | str = "default",
         *,
         overrides: Mapping[str, Any] | None = None,
-        layout: str = "radmmm",
+        layout: LayoutChoice = "radmmm",
         tokenizer: Tokenizer | None = None,
         hooks: Hooks | None = None,
         text_field: str | None = None,
@@ -46,34 +67,37 @@ class Stages:
         if isinstance(config, Frontend) and overrides:
             raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
         self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
-        self._layout = Layout(layout, self.frontend.recipe, self._user.pad)
-        self._featurizer = Featurizer(self.frontend, seed, self._user, self._layout.has_audio)
+        self._collator = Collator(self.frontend.recipe, layout, list(self._user.hooks.features), self._user.pad, False)
+        self._example = partial(Example, seed=seed, frontend=self.frontend, user=self._user)
+
+    def __repr__(self) -> str:
+        return f"Stages({self.frontend!r}, layout={self._collator.layout.name!r})"
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that random draws depend on. It reaches workers that start afterwards."""
+        """Choose the epoch, from 0, that random draws depend on. It reaches workers that start afterwards."""
         self._epoch = epoch
 
     def featurize(self, sample: Mapping[str, Any]) -> dict[str, Any]:
-        """Turn one undecoded sample into an item for `collate`."""
+        """Turn one undecoded sample into an item for `collate`. It has `__key__`, and `frames` to bucket by.
+
+        Raises:
+            DataError: The sample has no usable audio or text.
+        """
         key = str(sample.get("__key__"))
         try:
             stored = self._decode(key, sample)
         except (ValueError, soundfile.SoundFileError) as error:
             cause = getattr(error, "error_string", error)
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: {cause}.") from None
-        with self._user.generators_kept():
-            utterance = self._featurizer.prepare(stored, stored.details["idx"], self._epoch)
-            features = self._featurizer.features(utterance)
-        if len(utterance.tokens) > utterance.frames:
+        example = self._example(stored, stored.details["idx"], sweep=self._epoch)
+        if len(example.tokens) > example.frames:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
-        return {"__key__": key, "frames": utterance.frames, "utterance": utterance, "features": features}
+        return {"__key__": key, "frames": example.frames, "row": self._collator.row(example).made()}
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
-        rows: list[Utterance] = [item["utterance"] for item in items]
-        frames, tokens = max(row.frames for row in rows), max(len(row.tokens) for row in rows)
-        features = {id(item["utterance"]): item["features"] for item in items}
-        packed = self._layout.pack(rows, lambda row: features[id(row)], [True] * len(rows), frames, tokens)
-        return plain(self._layout.arrange(packed))
+        """Pad items of `featurize` into a batch in the layout."""
+        rows = [item["row"] for item in items]
+        return plain(self._collator.collate(rows, longest(rows)))
 
     def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample:
         frontend, recipe = self.frontend, self.frontend.recipe
@@ -90,8 +114,6 @@ class Stages:
         samples = to_int16(levelled(audio, recipe.audio) if np.abs(audio).max() > 1 else audio)
 
         pitch = read_npy(fields["f0.npy"]) if ours and rate == recipe.audio.sample_rate else np.empty(0, np.float32)
-        if pitch.shape != (2, recipe.frames(len(samples))):
-            pitch = pitch_of(levelled(to_float(samples), recipe.audio), recipe)
         details: dict[str, Any] = {
             "idx": key_of(key) % 2**63,
             "audio": key,

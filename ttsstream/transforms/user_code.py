@@ -1,17 +1,20 @@
 """The user's tokenizer and hooks, run under generators that are seeded for each utterance."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError
-from ttsstream.features.featurizer import NoUserCode
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ttsstream.features.utterance import Utterance
 
 
 class TextProcessor(Protocol):
@@ -23,53 +26,68 @@ Tokenizer = Callable[[str], Any] | TextProcessor
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Callables from a float32 tensor to a tensor or an array, which run on each utterance."""
+    """Your own code, which runs on each utterance in the loader.
 
-    audio: Callable[[torch.Tensor], Any] | None = None  # on [samples], before the mel is made
-    mel: Callable[[torch.Tensor], Any] | None = None  # on [n_mels, frames], after energy is taken
-    track_f0: bool = False  # again after the audio hook; a change of length always does that
+    While it runs, the global generators of Python, NumPy and torch are seeded by the seed, the epoch and the utterance.
+    Spawned workers need callables that can be pickled, so no lambdas.
+
+    Args:
+        audio: From a float32 tensor [samples], after levelling and augmentation, to a tensor or an array [samples].
+        mel: From a float32 tensor [n_mels, frames], after noise and energy, to the same shape. Only on the host path.
+        track_f0: Track f0 again after `audio`, which has changed the pitch. A change of length always does that.
+        features: For each name, a function from an `Utterance` to an array, a tensor, a number or a text. The batch
+            gets `NAME`, as float32, int64 or bool and padded on every axis, and `NAME_shape` [rows, axes].
+
+    Raises:
+        SettingsError: One of them is no callable. Later, when one returns something else or a feature fails.
+
+    Example:
+        >>> def flux(utterance):
+        ...     return abs(utterance["mel"][:, 1:] - utterance["mel"][:, :-1]).mean(0)
+        >>> batch = next(iter(TTSDataset("data/multi", batch_size=8, hooks=Hooks(features={"flux": flux}))))
+        >>> batch["flux_shape"][:, 0].equal(batch["output_lengths"] - 1)
+        True
+    """
+
+    audio: "Callable[[Tensor], Any] | None" = None
+    mel: "Callable[[Tensor], Any] | None" = None
+    track_f0: bool = False
+    features: "Mapping[str, Callable[[Utterance], Any]]" = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name in ("audio", "mel"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise SettingsError(f"Hooks.{name} is {getattr(self, name)!r:.80}. Give a callable on a tensor.")
+        if not isinstance(self.features, Mapping | None):
+            raise SettingsError(f'Hooks.features is {self.features!r:.80}. Give a dict, such as {{"flux": function}}.')
+        object.__setattr__(self, "features", dict(self.features or {}))
+        for name, function in self.features.items():
+            if not isinstance(name, str) or name[:1] in ("", "_") or not callable(function):
+                raise SettingsError(
+                    f"Hooks.features has {name!r}: {function!r:.80}. "
+                    "Give a name that does not start with _, and a callable on an Utterance."
+                )
 
 
-class UserCode(NoUserCode):
-    def __init__(self, tokenizer: Tokenizer | None, hooks: Hooks | None = None) -> None:
+class UserCode:
+    def __init__(self, tokenizer: Tokenizer | None = None, hooks: Hooks | None = None) -> None:
         if not (tokenizer is None or callable(tokenizer) or hasattr(tokenizer, "encode_text")):
             raise SettingsError(
                 f"tokenizer is {tokenizer!r:.80}. Give a callable on text, or an object with encode_text."
             )
-        self.tokenizer, self._hooks = tokenizer, hooks or Hooks()
-        self.track_f0 = self._hooks.track_f0
-        self.changes_audio = self._hooks.audio is not None or self.track_f0
-        self.seeds_generators = tokenizer is not None or self._hooks != Hooks()
+        self.tokenizer: Any = tokenizer
+        self.hooks = hooks or Hooks()
+        self.changes_audio = self.hooks.audio is not None or self.hooks.track_f0
+        self.runs = tokenizer is not None or self.hooks != Hooks()
         self.pad = pad if isinstance(pad := getattr(tokenizer, "pad", 0), int) else 0
 
-    @contextmanager
-    def generators_kept(self) -> Iterator[None]:
-        """Without workers, the trainer's own draws must not notice the seeding."""
-        if not self.seeds_generators:
-            yield
-            return
-        python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-            torch.set_rng_state(torch_state)
-
-    def tokens(self, text: str, language: str, phonemized: bool, name: str, key: int) -> NDArray[np.int64] | None:
-        if self.tokenizer is None:
-            return None
-        _seed(key)
-        if hasattr(self.tokenizer, "encode_text"):
-            result = self.tokenizer.encode_text(text, language=language, is_phonemized=phonemized)
-        else:
-            result = self.tokenizer(text)
-        tokens = _array(list(result) if isinstance(result, bytes) else result)
+    def tokens(self, text: str, language: str, phonemized: bool, name: str, key: int) -> NDArray[np.int64]:
+        with seeded(key):
+            if hasattr(self.tokenizer, "encode_text"):
+                result = self.tokenizer.encode_text(text, language=language, is_phonemized=phonemized)
+            else:
+                result = self.tokenizer(text)
+        tokens = as_array(list(result) if isinstance(result, bytes) else result)
         if tokens.ndim != 1 or not len(tokens) or tokens.dtype.kind not in "iu":
             raise SettingsError(
                 f"The tokenizer returned {result!r:.80} for {name}, {text!r:.80}. "
@@ -78,11 +96,12 @@ class UserCode(NoUserCode):
         return tokens.astype(np.int64)
 
     def hooked(self, place: str, values: NDArray[np.float32], name: str, key: int) -> NDArray[np.float32]:
-        if (hook := getattr(self._hooks, place)) is None:
+        if (hook := getattr(self.hooks, place)) is None:
             return values
-        _seed(key)
-        result = hook(torch.tensor(values))
-        changed = _array(result)
+        import torch  # late: the commands run no user code, and start without it
+
+        with seeded(key):
+            changed = as_array(hook(torch.tensor(values)))
         changed = changed[0] if changed.shape[:1] == (1,) and changed.ndim > values.ndim else changed
         fits = changed.shape == values.shape if place == "mel" else changed.ndim == 1 and len(changed) > 1
         if not fits or changed.dtype.kind != "f" or not np.isfinite(changed).all():
@@ -94,14 +113,29 @@ class UserCode(NoUserCode):
         return np.ascontiguousarray(changed, np.float32)
 
 
-def _seed(key: int) -> None:
+@contextmanager
+def seeded(key: int) -> Iterator[None]:
+    """Seed the global generators, and put them back: neither the trainer nor a feature around this one may notice."""
+    import torch
+
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
     random.seed(key)
     np.random.seed(divmod(key, 2**32))
     torch.default_generator.manual_seed(key)
-
-
-def _array(result: Any) -> NDArray[Any]:
     try:
-        return np.asarray(result.detach().cpu() if torch.is_tensor(result) else result)
-    except ValueError:  # ragged
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        torch.set_rng_state(torch_state)
+
+
+def as_array(result: Any) -> NDArray[Any]:
+    """What is no array of one type gives an empty array of objects."""
+    if hasattr(result, "detach"):
+        result = result.detach().cpu()
+        result = result.float() if result.is_floating_point() else result  # NumPy has no bfloat16
+    try:
+        return np.asarray(result)
+    except ValueError:
         return np.empty(0, object)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from fsspec.utils import get_protocol
 
 from ttsstream import Frontend, SettingsError, StateError, Storage, TTSDataset, TTSLoader
 from ttsstream.errors import MissingFileError
@@ -91,7 +92,7 @@ def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint
 def _loaders(
     settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
 ) -> tuple[TTSLoader, TTSLoader]:
-    overrides, is_local = _overrides(settings), Store(settings.data).connection.is_local
+    overrides, is_local = _overrides(settings), get_protocol(settings.data) in ("file", "local")
     dataset = partial(
         TTSDataset,
         settings.data,
@@ -104,7 +105,8 @@ def _loaders(
     )
 
     def loader_of(data: TTSDataset, persistent: bool = False) -> TTSLoader:
-        light = data._suits_a_thread and is_local  # a store's client would compete with the trainer for Python's lock
+        # A thread makes raw batches, unless Praat or a store's client would compete with the trainer.
+        light = settings.device_features and is_local and not data.frontend.recipe.augment.changes
         workers = settings.workers if settings.workers is not None else 0 if light else WORKERS
         options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
         return TTSLoader(data, num_workers=workers, device=ranks.device, **options)
@@ -148,4 +150,4 @@ def _overrides(settings: Settings) -> dict[str, Any]:
         "text.prepend_space": settings.append_spaces,
         "text.append_space": settings.append_spaces,
     }
-    return CONTOURS | {key: value for key, value in named.items() if value is not None} | given
+    return CONTOURS | {"batch.fields": None} | {key: value for key, value in named.items() if value is not None} | given

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+from xxhash import xxh3_64_intdigest
 
 from ttsstream import DataError, DeviceFeatures, StorageError
 from ttsstream.errors import some
-from ttsstream.plan.hashing import key_of
 from ttsstream_train import checkpoints
 from ttsstream_train.exits import DONE, InterruptedRunError, exit_code
 from ttsstream_train.lamb import scheduled_rate
@@ -86,7 +86,8 @@ class Trainer:
     def train_step(self, micro_batches: list[Batch]) -> tuple[Measures, dict[str, float]]:
         self.step += 1
         settings, measures, kl_weight = self.settings, Measures(), self.kl_weight()
-        torch.manual_seed(key_of("dropout", settings.seed, self.step, self.ranks.rank))  # so a resume needs no state
+        draw = f"dropout/{settings.seed}/{self.step}/{self.ranks.rank}"
+        torch.manual_seed(xxh3_64_intdigest(draw.encode()))  # so a resume needs no state
         for number, batch in enumerate(map(self.finish, micro_batches), 1):
             with self.parallel.no_sync() if self.parallel and number < len(micro_batches) else nullcontext():
                 with self.precision():

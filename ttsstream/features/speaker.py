@@ -1,0 +1,26 @@
+"""Who speaks, in which language, and that speaker's statistics. Without a table, every id is 0."""
+
+from ttsstream.features.example import Example
+from ttsstream.features.feature import Feature
+
+
+def _speaker_id(example: Example) -> int:
+    table = example.frontend.speaker_table
+    return (table.id_of(example.voice) if table.ids else 0) + (example.change or 0) * table.stride
+
+
+def _accent_id(example: Example) -> int:
+    table = example.frontend.speaker_table
+    return table.accent_id_of(example.details["language"]) if table.accent_ids else 0
+
+
+STATISTICS = Feature("_statistics", lambda example: example.frontend.speaker_table.statistics_of(example.voice))
+FEATURES = (
+    Feature("speaker_f0_mean", lambda example: example[STATISTICS].f0(example.recipe.speakers.f0_stats)[0]),
+    Feature("speaker_f0_std", lambda example: example[STATISTICS].f0(example.recipe.speakers.f0_stats)[1]),
+    Feature("speaker_energy_mean", lambda example: example[STATISTICS].energy_mean),
+    Feature("speaker_energy_std", lambda example: example[STATISTICS].energy_std),
+    Feature("speaker_ids", _speaker_id),
+    Feature("accent_ids", _accent_id),
+    Feature("language", lambda example: example.details["language"]),
+)

@@ -1,0 +1,65 @@
+"""RAD-MMM's dict, which is the default."""
+
+from typing import TypedDict
+
+from torch import Tensor
+
+from ttsstream.features.fields import DEFAULT
+from ttsstream.layouts.layout import Layout, WholeBatch, others
+
+
+class Batch(TypedDict, total=False):
+    """The type of the default layout's batch, which is a plain dict. Your columns and features are further keys.
+
+    B is the number of rows, T of mel frames and P of tokens. Rows are sorted by their tokens, the most first, and
+    padded on the right. What the recipe turns off is None, and what `batch.fields` leaves out is absent.
+
+    Attributes:
+        mel: float32 [B, n_mels, T], the log-mel spectrogram.
+        f0: float32 [B, T], on the scale of `f0.scale`.
+        voiced_mask: float32 [B, T], 1 where voiced.
+        p_voiced: float32 [B, T], the probability of that.
+        energy_avg: float32 [B, T], as `energy.kind` says.
+        attn_prior: float32 [B, T, P], how likely each frame is to belong to each token.
+        text: int64 [B, P], token ids.
+        audio: float32 [B, 1, samples], with full scale at 1. Only with `batch.audio` or in `batch.fields`.
+        input_lengths, output_lengths, audio_lengths: int64 [B], each row's tokens, frames and samples.
+        speaker_ids, accent_ids: int64 [B], the speaker and the language.
+        speaker_f0_mean, speaker_f0_std: float32 [B], of log f0 or in Hz, as `speakers.f0_stats` says.
+        speaker_energy_mean, speaker_energy_std: float32 [B].
+        idx: int64 [B], the row in the converter's input.
+        valid: bool [B], False for a filler, which only keeps ranks or shapes equal.
+        keys, text_raw, language, audiopaths: The sample's key, and the text, language and path as listed.
+
+    Example:
+        >>> def pair(batch: Batch):
+        ...     return batch["text"], batch["mel"]
+        >>> text, mel = next(iter(TTSDataset("data/multi", batch_size=8, layout=pair)))
+    """
+
+    mel: Tensor
+    f0: Tensor | None
+    voiced_mask: Tensor | None
+    p_voiced: Tensor | None
+    energy_avg: Tensor | None
+    attn_prior: Tensor | None
+    text: Tensor
+    audio: Tensor
+    input_lengths: Tensor
+    output_lengths: Tensor
+    audio_lengths: Tensor
+    speaker_ids: Tensor
+    accent_ids: Tensor
+    speaker_f0_mean: Tensor
+    speaker_f0_std: Tensor
+    speaker_energy_mean: Tensor
+    speaker_energy_std: Tensor
+    idx: Tensor
+    valid: Tensor
+    keys: list[str]
+    text_raw: list[str]
+    language: list[str]
+    audiopaths: list[str]
+
+
+LAYOUT = Layout("radmmm", DEFAULT, lambda batch: WholeBatch(others(batch)))

@@ -1,0 +1,202 @@
+"""Reader: one rank's opened dataset, its plan and its place in it. TTSDataset and TTSLoader are two faces of it."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from ttsstream.datasets.dataset import Dataset
+from ttsstream.datasets.selection import Selection
+from ttsstream.errors import MissingFileError, SettingsError, StateError
+from ttsstream.features.example import Example
+from ttsstream.format.sample import Sample
+from ttsstream.frontend.build import check_compatible, inherited_settings
+from ttsstream.frontend.frontend import Frontend
+from ttsstream.layouts.table import LayoutChoice
+from ttsstream.plan.epochs import Plan
+from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
+from ttsstream.recipe.load import overridden
+from ttsstream.recipe.model import Recipe
+from ttsstream.runtime.collate import Collator
+from ttsstream.runtime.counts import note_counts
+from ttsstream.runtime.ranks import process_group, rank_and_world_size
+from ttsstream.runtime.sharing import Shared, SharedPosition, settle_worker
+from ttsstream.runtime.stream import BatchStream
+from ttsstream.transforms.augment import praat
+from ttsstream.transforms.user_code import UserCode
+from ttsstream.utils.linux import release_freed_memory
+
+PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What a TTSDataset was asked for, apart from the options of its plan."""
+
+    split: str
+    overrides: dict[str, Any]
+    layout: LayoutChoice
+    earlier: Frontend | None
+    user: UserCode
+    raw: bool  # a device makes the features
+    on_error: str
+    pins_version: bool
+    rank: int | None
+    world_size: int | None
+
+    def collator(self, recipe: Recipe) -> Collator:
+        return Collator(recipe, self.layout, list(self.user.hooks.features), self.user.pad, self.raw)
+
+
+@dataclass(frozen=True)
+class Opened:
+    dataset: Dataset
+    frontend: Frontend
+    plan: Plan
+    settings: dict[str, str]  # as a state records them
+
+
+class Reader:
+    def __init__(self, dataset: Dataset, request: Request, options: PlanOptions, rank: int | None) -> None:
+        self.request, self.rank = request, rank
+        self.shared = Shared(_open(dataset, request, options))  # a new one whenever the version or the plan changes
+        self.position = Position()  # where a plain iteration starts
+        self.epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
+        self._for_workers = SharedPosition(self.position)
+        self._iterated_in: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow_group()  # a spawned worker has no process group to ask
+        return self.__dict__
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.shared.value.dataset
+
+    @property
+    def frontend(self) -> Frontend:
+        return self.shared.value.frontend
+
+    @property
+    def plan(self) -> Plan:
+        self._follow_group()
+        return self.shared.value.plan
+
+    @property
+    def suits_a_thread(self) -> bool:
+        """User code and Praat run under seeded global generators, which other threads would be drawing from."""
+        return self.request.raw and not (self.request.user.runs or self.frontend.recipe.augment.changes)
+
+    def example(self) -> partial[Example]:
+        return partial(Example, seed=self.plan.options.seed, frontend=self.frontend, user=self.request.user)
+
+    def stream(self) -> BatchStream:
+        collator = self.request.collator(self.frontend.recipe)
+        return BatchStream(self.dataset, self.plan, self.example(), collator, self.request.on_error)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.position = Position(epoch=epoch)
+        self.epochs_set += 1
+        self._for_workers.write(self.position)
+
+    @contextmanager
+    def starting_at(self, position: Position) -> Iterator[None]:
+        """Let the workers that start or resume inside this block begin at a loader's position."""
+        own, self.position = self.position, position
+        self._for_workers.write(position)
+        try:
+            yield
+        finally:
+            self.position = own
+
+    def workers_position(self) -> Position:
+        if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
+            return self._for_workers.read()
+        self._iterated_in = os.getpid()
+        settle_worker()
+        return self.position
+
+    def batches(self, start: Position, first: int, stride: int) -> Iterator[Any]:
+        """Yield every `stride`th of this rank's batches in the rest of the epoch, from the `first` on."""
+        plan = self.plan
+        if self.rank is None:
+            raise SettingsError(
+                f"world_size is {plan.options.world_size}, but this process does not know its rank. "
+                "Give rank too, or start the job with torchrun."
+            )
+        if first == 0 and plan.options.shuffle and self._for_workers.used_epoch == start.epoch:
+            warnings.warn(
+                f"This TTSDataset is giving epoch {start.epoch} again, in the same order. "
+                "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
+                stacklevel=3,
+            )
+        numbers = range(first, plan.batches_left(start), stride)
+        made = self.stream().run(plan.batches(start, self.rank, first, stride))
+        for number, (batch, counts) in zip(numbers, made, strict=True):
+            if number == first:
+                release_freed_memory()
+            if first == 0 and number in (numbers[-1], PEEK_BATCHES * stride):
+                self._for_workers.used_epoch = start.epoch
+            note_counts(counts)
+            yield batch
+
+    def save(self, position: Position) -> dict[str, Any]:
+        return encode_state(position, self.dataset.version, self.shared.value.settings)
+
+    def restore(self, state: Mapping[str, Any], *, may_reopen: bool = True) -> Position:
+        """Return the state's position, after moving to the version of the data that it was saved on."""
+        saved = decode_state(state)
+        version, options, opened = saved.version, self.plan.options, self.shared.value
+        if version != (own := opened.dataset.version):
+            other = f"The loader state is from version {version} of its dataset, but {opened.dataset.url}"
+            afresh = f"or start afresh: with set_epoch({saved.epoch}), or load_state_dict(state, keep_version=False)."
+            if self.request.pins_version or not may_reopen:
+                raise StateError(f"{other} was opened at version {own}. Pass version={version!r}, {afresh}")
+            try:
+                opened = _open(opened.dataset.at_version(version), self.request, options)
+            except MissingFileError:
+                raise StateError(
+                    f"{other} is other data: it has version {own} and not that one. "
+                    f"Give the URL that the run started on, {afresh}"
+                ) from None
+        position = position_of(saved, opened.settings)
+        opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
+        self.shared = Shared(opened)
+        return position
+
+    def _follow_group(self) -> None:
+        """Lightning starts its process group after the user has built the dataset."""
+        if process_group():
+            self.rank, world_size = rank_and_world_size(self.request.rank, self.request.world_size)
+            opened = self.shared.value
+            if world_size != opened.plan.options.world_size:
+                self.shared = Shared(replace(opened, plan=opened.plan.with_options(world_size=world_size)))
+
+
+def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
+    """Whatever is wrong with the request shows now, not in a worker."""
+    overrides, shapes, own_tokens = request.overrides, options.shapes, request.user.tokenizer is not None
+    if request.earlier:
+        check_compatible(request.earlier, overridden(dataset.recipe, overrides))
+    selection = Selection(dataset, request.split, inherited_settings(request.earlier) | overrides)
+    recipe = selection.recipe
+    fields = request.collator(recipe).fields
+    for sample in dataset.try_samples(selection.index[:1]) if fields.unknown else ():
+        if isinstance(sample, Sample):
+            fields.check_columns(sample.columns, sample.key)
+    if recipe.augment.changes:
+        praat()
+    tokens_vary = own_tokens or recipe.text.phoneme_share < 1 or "text.symbols" in overrides
+    if shapes.max_shapes and not shapes.max_tokens and tokens_vary:
+        raise SettingsError(
+            "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
+            "tokenizer, of mixed phonemes or of another symbol table. State it: Shapes(max_shapes=..., max_tokens=N)."
+        )
+    if shapes.max_tokens and not own_tokens:
+        selection.check_tokens(shapes.max_tokens)
+    frontend = dataset.frontend(recipe, overrides, request.earlier)
+    return Opened(dataset, frontend, selection.plan(options), describe_settings(request.split, recipe, options))
