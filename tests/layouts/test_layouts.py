@@ -10,6 +10,8 @@ import scipy.signal
 import soundfile
 import soxr
 import torch
+from accelerate.utils import send_to_device
+from lightning.fabric.utilities import move_data_to_device
 from torch.utils.data import DataLoader
 
 from tests import oracles
@@ -188,3 +190,13 @@ def test_each_example_configuration_is_its_preset(few_clips, tmp_path, name):
         convert(few_clips, out=tmp_path / out, flags=f"--config {config}")
 
     assert manifest(tmp_path / "a") == manifest(tmp_path / "b")
+
+
+@pytest.mark.parametrize("move", [send_to_device, move_data_to_device])
+def test_fastpitchs_attributes_go_along_when_a_trainer_moves_the_batch(corpus, move):
+    batch = next(iter(TTSDataset(corpus.url, batch_size=4, layout="fastpitch", overrides={"batch.audio": True})))
+
+    moved = move(batch, torch.device("meta"))
+
+    assert moved.mel.is_meta and moved.valid.is_meta and moved.audio.is_meta and not batch.valid.is_meta
+    assert (moved.keys, moved.audiopaths) == (batch.keys, batch.audiopaths)

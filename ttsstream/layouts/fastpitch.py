@@ -1,5 +1,6 @@
 """FastPitch's tuple."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -14,6 +15,15 @@ class Paths(list[str]):
     """A DataLoader builds a named tuple anew, but copies a list. So what is no item of the tuple travels here."""
 
     more: dict[str, Any]
+
+    def to(self, *arguments: Any, **options: Any) -> "Paths":
+        """Accelerate and Lightning move whatever has this method, and would make any other list anew."""
+        return self.mapped(lambda tensor: tensor.to(*arguments, **options))
+
+    def mapped(self, change: Callable[[Tensor], Any]) -> "Paths":
+        paths = Paths(self)
+        paths.more = {name: change(value) if isinstance(value, Tensor) else value for name, value in self.more.items()}
+        return paths
 
 
 class FastPitchBatch(NamedTuple):

@@ -84,9 +84,7 @@ def _mapped(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(batch, torch.Tensor):
         return change(batch)
     if isinstance(batch, Paths):
-        paths = copy(batch)
-        paths.more = _mapped(batch.more, change)
-        return paths
+        return batch.mapped(change)
     if isinstance(batch, MutableMapping):
         changed = copy(batch)
         changed.update({name: _mapped(value, change) for name, value in batch.items()})
