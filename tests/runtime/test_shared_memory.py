@@ -1,8 +1,10 @@
 """Workers use their batches' memory again, and nobody can tell."""
 
 import os
+import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import torch
@@ -10,7 +12,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import ttsstream.utils.linux
 from tests.helpers import assert_same_batches
-from ttsstream import TTSDataset, TTSLoader
+from ttsstream import Hooks, TTSDataset, TTSLoader
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux lends memory in this way")
 
@@ -76,3 +78,18 @@ def share_by_name(_worker):
 @pytest.mark.parametrize("start", [leave_linux, share_by_name])
 def test_torchs_own_ways_of_sharing_give_the_same_batches(corpus, start):
     assert_same_batches(list(TTSLoader(dataset(corpus), num_workers=1, worker_init_fn=start)), list(dataset(corpus)))
+
+
+@pytest.mark.parametrize("load", [TTSLoader, partial(DataLoader, batch_size=None)])
+def test_more_batches_can_be_kept_than_files_can_be_open(corpus, load):
+    data = TTSDataset(corpus.url, batch_size=1, hooks=Hooks(features={"own": lambda utterance: utterance["f0"]}))
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (len(os.listdir("/proc/self/fd")) + 200, limits[1]))
+    try:
+        kept = list(load(data, num_workers=1))
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+
+    assert len(kept) > 200
+    data.set_epoch(0)
+    assert_same_batches(kept, list(data))

@@ -4,13 +4,17 @@ import atexit
 import gc
 import pickle
 import threading
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
+from torch.multiprocessing.reductions import reduce_storage
 
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.state import Position
+from ttsstream.utils.limits import is_short_of_files
 from ttsstream.utils.linux import release_freed_memory
 
 Value = TypeVar("Value")
@@ -21,6 +25,13 @@ def settle_worker() -> None:
     """Call once in each DataLoader worker."""
     gc.freeze()  # a full collection would write to, and so copy, every object inherited from the parent
     atexit.register(_finish_sending)
+    ForkingPickler.register(torch.UntypedStorage, lambda storage: (_received, reduce_storage(storage)))
+
+
+def _received(rebuild: Callable[..., torch.UntypedStorage], arguments: tuple[Any, ...]) -> torch.UntypedStorage:
+    """Shared memory holds a file open. So a trainer that keeps hundreds of batches gets copies, which hold none."""
+    storage = rebuild(*arguments)
+    return storage.clone() if is_short_of_files() else storage
 
 
 def _finish_sending() -> None:
