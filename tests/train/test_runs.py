@@ -196,3 +196,12 @@ def test_a_signal_cuts_a_validation_short_and_saves(corpus, tmp_path, monkeypatc
     assert "Stopped by a signal after step 2. Run the same command again" in said
     assert (len(validated), saved_steps(tmp_path), rows(tmp_path, "val_mel_loss")) == (1, [2], [])
     assert record(tmp_path)["exit_code"] == 75
+
+
+def test_a_skipped_step_leaves_the_weights_alone(corpus, tmp_path):
+    train(corpus.url, tmp_path, f"{FEW} --epochs 1 --steps-per-checkpoint 1 --set select.skip_steps=1")
+
+    first, second, third = (load(tmp_path, step)["weights"] for step in (1, 2, 3))
+    assert [count > 0 for count in column(tmp_path, "utterances")] == [True, False, True]
+    assert all(first[name].equal(second[name]) for name in first)
+    assert not all(second[name].equal(third[name]) for name in first)

@@ -1,7 +1,7 @@
 """The utterances of a dataset that a split and a recipe's filters leave, and the plan of their epochs."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,21 @@ from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.selection import select
 from ttsstream.plan.sizing import round_up
+from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.load import overridden
+
+CHUNK = 2**18  # rows, so that looking through a large index takes little memory
+OUTSIZED = 4 * 2**30  # bytes of one batch
+OUTSIZED_CURE = (
+    'Leave long clips out with overrides={"select.max_seconds": N}, size batches by max_frames, or ask for less with '
+    "batch.fields."
+)
 
 
 class Selection:
     def __init__(self, dataset: Dataset, split: str, overrides: Mapping[str, Any]) -> None:
-        self._dataset = dataset
+        self._dataset, self._split = dataset, split
         self.recipe = overridden(dataset.recipe, overrides)
         index = dataset.index()
         index["tokens"] += self.recipe.text.end_tokens - dataset.recipe.text.end_tokens
@@ -42,7 +50,7 @@ class Selection:
                 f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
             )
         weights = Weights.of(options.sampling, index, tables)
-        plan = Plan(Population.of(index, recipe, weights), options)
+        plan = Plan(Population.of(index, recipe, weights, self._skips()), options)
         if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
             logging.getLogger("ttsstream").warning(
@@ -58,6 +66,42 @@ class Selection:
                 f"Shapes.max_tokens is {max_tokens:,}, but {too_long}. "
                 f'Raise it, or leave such texts out with overrides={{"select.max_tokens": {max_tokens}}}.'
             )
+
+    def check_memory(self, plan: Plan, bytes_of: Callable[[Mapping[Any, Any]], Any], limit: float) -> None:
+        """Name the utterance that makes a batch outsized. `bytes_of` gives a row's size from its lengths, by axis."""
+        size, idx, rows = 0.0, 0, 0
+        for start in range(0, len(self.index), CHUNK):
+            part = self.index[start : start + CHUNK]
+            frames = self.recipe.frames(part["samples"])
+            counts = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, frames)]
+            sizes = counts * bytes_of({"frames": frames, "tokens": part["tokens"], "samples": part["samples"]})
+            top = sizes.argmax()
+            size, idx, rows = max((size, idx, rows), (sizes[top], int(part["idx"][top]), counts[top]))
+        if size <= min(limit, OUTSIZED):
+            return
+        [entry] = self._dataset.names_of([idx])
+        [record] = self.index[self.index["idx"] == idx]
+        message = (
+            f"{entry['key']} ({entry['audio']}) has {record['samples'] / self.recipe.audio.sample_rate:,.0f} s and "
+            f"{record['tokens']:,} tokens, so its batch of {rows:,} would take {size / 2**30:,.1f} GiB"
+            + (f", and there are {limit / 2**30:,.1f} GiB of memory" if size > limit else "")
+            + f". {OUTSIZED_CURE}"
+        )
+        if size > limit:
+            raise SettingsError(message)
+        logging.getLogger("ttsstream").warning(message)
+
+    def _skips(self) -> Skips | None:
+        """Steps are a training run's, whose overrides its validation may share."""
+        settings = self.recipe.select
+        keys, steps = settings.skip_keys or (), () if self._split in ("val", "test") else settings.skipped_steps
+        idx = self._dataset.find_keys(keys, "select.skip_keys") if keys else np.empty(0, np.int64)
+        idx = idx[np.isin(idx, self.index["idx"])]
+        if not (len(idx) or steps):
+            return None
+        self.report.append(f"select.skip_* leaves out {len(idx):,} utterances and {sum(map(len, steps)):,} steps")
+        logging.getLogger("ttsstream").warning(f"{self.report[-1]} (split {self._split})")
+        return Skips(idx, steps)
 
     def _over(self, amounts: NDArray[np.integer[Any]], limit: int, unit: str) -> str | None:
         count = int((amounts > limit).sum())

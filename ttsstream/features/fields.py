@@ -1,11 +1,13 @@
 """Which features a batch holds: those of its layout or of `batch.fields`, the stored columns, and the user's own."""
 
-from collections.abc import Collection, Sequence
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.features.example import Example
-from ttsstream.features.feature import LENGTHS, Feature
+from ttsstream.features.feature import LENGTHS, Axis, Feature
 from ttsstream.features.table import FEATURES, PUBLIC
 from ttsstream.features.utterance import own_value
 from ttsstream.recipe.model import Recipe
@@ -35,6 +37,11 @@ class Fields:
 
     def on_host(self) -> list[Feature]:
         return [feature for feature in self.wanted if feature.is_on(self._recipe)]
+
+    def least_bytes(self, lengths: Mapping[Axis, Any]) -> Any:
+        """Return what a finished row of these lengths takes at least. They may be arrays."""
+        counts = Counter(feature.axes for feature in self.on_host())
+        return sum(math.prod([4.0 * count, *(lengths[axis] for axis in axes)]) for axes, count in counts.items())
 
     def in_raw_batch(self) -> list[Feature]:
         """Whatever the layout, a raw batch has the lengths, and by default all that only the host can make."""

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
-from ttsstream.plan.partition import Integers, best_edges
+from ttsstream.plan.partition import Integers, best_edges, split_wasteful
 from ttsstream.plan.sizing import Sizer
+from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
@@ -26,12 +27,13 @@ class Population:
     recipe: Recipe
     weights: Weights | None
     histogram: NDArray[np.float64]  # by length in frames: the utterances in an epoch
+    skips: Skips | None
 
     @classmethod
-    def of(cls, index: Index, recipe: Recipe, weights: Weights | None) -> "Population":
+    def of(cls, index: Index, recipe: Recipe, weights: Weights | None, skips: Skips | None = None) -> "Population":
         rates = weights.rates[index[weights.column]] if weights else None
         frames = recipe.planned_frames(index["samples"])
-        return cls(index, recipe, weights, np.bincount(frames, rates).astype(np.float64))
+        return cls(index, recipe, weights, np.bincount(frames, rates).astype(np.float64), skips)
 
     @property
     def frames(self) -> Integers:
@@ -44,7 +46,7 @@ class Buckets:
 
     def __init__(self, population: Population, sizer: Sizer, options: PlanOptions) -> None:
         self._population, self._options = population, options
-        self.edges = _edges(population, sizer, options.sampling.bucket_width)  # each bucket's longest length
+        self.edges, self.were_split = _edges(population, sizer, options)  # each bucket's longest length
         covered = np.cumsum(population.histogram)[self.edges]
         self.counts = np.ceil(np.diff(covered, prepend=0)).astype(np.int64)  # each queue's length
 
@@ -87,15 +89,19 @@ def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
     return np.asarray(np.repeat(firsts, runs) + spans(np.zeros_like(runs), runs) * run_length)
 
 
-def _edges(population: Population, sizer: Sizer, width: float | None) -> Integers:
-    choices = sizer.lengths
+def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> tuple[Integers, bool]:
+    choices, histogram, width = sizer.lengths, population.histogram, options.sampling.bucket_width
     if width is None:
-        return choices[-1:]
+        return choices[-1:], False
     if sizer.rungs is not None:  # a bucket narrower than a shape would mix less and pad the same
         choices = choices[np.searchsorted(choices, sizer.rungs, side="right") - 1]
-    batches = np.full(len(population.histogram), MIN_BATCHES)
+    apart = np.zeros(len(histogram), np.int64)
     if weights := population.weights:  # two batches for each repeat keep an utterance's repeats in different batches
-        repeats = np.ceil(weights.rates).astype(batches.dtype)
-        np.maximum.at(batches, population.frames, 2 * repeats[population.index[weights.column]])
+        repeats = np.ceil(weights.rates).astype(np.int64)
+        np.maximum.at(apart, population.frames, np.where(repeats > 1, 2 * repeats, 0)[population.index[weights.column]])
     sizes = sizer.global_batch(choices)
-    return best_edges(population.histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=batches)
+    edges = best_edges(histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=apart.clip(min=MIN_BATCHES))
+    if options.splits_buckets is False:
+        return edges, False
+    more = split_wasteful(edges, histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=apart)
+    return more, len(more) > len(edges)

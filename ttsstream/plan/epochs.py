@@ -1,6 +1,7 @@
 """Epochs: which batches follow a position, and how a position carries over to another layout."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class PlannedBatch(NamedTuple):
     valid: int  # the records after this many are fillers
     sweep: int  # keys the random draws; it is the epoch, unless epochs are windows
     shape: Shape | None  # the fixed shape to pad to
+    skipped: int = 0  # utterances that `Skips` took out
 
 
 class Plan:
@@ -47,8 +49,23 @@ class Plan:
         """The utterances in a whole step, for each bucket."""
         return self._sizer.global_batch(self.buckets.edges)
 
+    @property
+    def rows_in_batches(self) -> Integers:
+        """The most rows in one rank's batch, for each bucket."""
+        counts = self.global_batches if self.shapes else self.global_batches.clip(max=np.cumsum(self.buckets.counts))
+        return -(-counts // self.options.slots)
+
     def with_options(self, **changes: Any) -> "Plan":
         return Plan(self.population, replace(self.options, **changes))
+
+    def resuming(self, splits_buckets: bool) -> "Plan":
+        """Return the plan for a state that was saved with split buckets, or without: its order depends on that."""
+        buckets_fit = self.options.splits_buckets is not False if splits_buckets else not self.buckets.were_split
+        if not buckets_fit:
+            return self.with_options(splits_buckets=splits_buckets)
+        same = copy(self)
+        same.options, same._earlier_buckets = replace(self.options, splits_buckets=splits_buckets), {}  # noqa: SLF001
+        return same
 
     def batches(self, start: Position, rank: int, first: int = 0, stride: int = 1) -> Iterator[PlannedBatch]:
         """Yield every `stride`th of the rank's batches in the rest of the epoch, from the `first` on."""
@@ -56,13 +73,16 @@ class Plan:
         sweep, done = self._locate(start)
         end = start.micro_step + self.batches_left(start)
         steps, slots = np.divmod(np.arange(start.micro_step + first, end, stride), accumulation)
+        numbers = (start.epoch * self.steps + start.step + int(step) for step in steps)
         steps, slots = steps + done, slots * self.options.world_size + rank
         while len(steps):
             here = steps < sweep.steps
             rows, bounds, valid, edges = sweep.slices(steps[here], slots[here])
             steps, slots = steps[~here] - sweep.steps, slots[~here]
             for i in range(len(valid)):
-                yield self._planned(rows[bounds[i] : bounds[i + 1]], int(valid[i]), sweep.number, edges[i])
+                own, left = self._without_skips(rows[bounds[i] : bounds[i + 1]], next(numbers), edges[i])
+                left = min(left, int(valid[i]))
+                yield self._planned(own, left, sweep.number, edges[i])._replace(skipped=int(valid[i]) - left)
             sweep = self._sweep(self._sizing, sweep.number + 1)
 
     def batches_left(self, position: Position) -> int:
@@ -75,11 +95,7 @@ class Plan:
 
     def largest_batch(self) -> PlannedBatch:
         """Return a batch with as many padded frames as any, and with the longest text that fits into it."""
-        index, edges = self.population.index, self.buckets.edges
-        counts = (
-            self.global_batches.clip(max=np.cumsum(self.buckets.counts)) if not self.shapes else self.global_batches
-        )
-        counts = -(-counts // self.options.slots)
+        index, edges, counts = self.population.index, self.buckets.edges, self.rows_in_batches
         padded = round_up(self._sizer.padded(edges), self.options.shapes.frame_multiple)
         bucket = np.lexsort((edges, counts * padded))[-1]
         rows = np.flatnonzero(self.population.frames <= edges[bucket])
@@ -159,6 +175,14 @@ class Plan:
         if sizing != self._sizing and sizing not in self._earlier_buckets:
             self._earlier_buckets[sizing] = Buckets(self.population, self._sizer_of(sizing), self.options)
         return self._earlier_buckets.get(sizing, self.buckets)
+
+    def _without_skips(self, rows: Integers, step: int, edge: int) -> tuple[Integers, int]:
+        """Return a batch's rows, and how many of them are its own."""
+        skips, index = self.population.skips, self.population.index
+        kept = rows[skips.kept(index[rows], step)] if skips else rows
+        if skips and not len(kept):
+            return skips.filler(index, np.flatnonzero(self.population.frames <= edge), rows, step), 0
+        return kept, len(kept)
 
     def _planned(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
         shape = next((shape for shape in self.shapes if shape.frames >= edge), None)

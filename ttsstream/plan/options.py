@@ -110,6 +110,7 @@ class PlanOptions:
     drop_last: bool = False
     sampling: Sampling = Sampling()
     shapes: Shapes = Shapes()
+    splits_buckets: bool | None = None  # as a loaded state says; a fresh run does
 
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_frames is None:

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
 SIGNIFICANT_BITS = 8  # of a length; finer edges would gain under 1%, and cost time where clips are long
+WASTED_SHARE, WASTED_STEPS = 1 / 4, 8  # a split of a range must save both
 
 
 def best_edges(
@@ -51,3 +52,34 @@ def best_edges(
     for before in reversed(previous):
         chosen.append(before[chosen[-1]])
     return np.asarray(edges[np.setdiff1d(chosen, [0])], np.int64)
+
+
+def split_wasteful(
+    edges: Integers,
+    histogram: NDArray[np.float64],
+    choices: Integers,
+    most: int,
+    *,
+    width: float,
+    sizes: Integers,
+    batches: Integers,
+) -> Integers:
+    """Return the edges, with more wherever a range is largely padding. The arguments are those of `best_edges`.
+
+    Where lengths come in clusters, its least width and size leave it no edge between them: a few long clips would
+    set the size of all batches of very many short ones.
+    """
+    covered, found = np.cumsum(histogram), edges.tolist()
+    waiting = list(zip([0, *found[:-1]], found, strict=True))
+    while waiting and len(found) < most:
+        low, high = waiting.pop()
+        inside = (choices > low) & (choices < high) & (choices >= low * (1 + width)) & (choices * (1 + width) <= high)
+        cuts, size, needed = choices[inside], sizes[np.searchsorted(choices, high)], batches[low + 1 : high + 1]
+        held, below = covered[high] - covered[low], covered[cuts] - covered[low]
+        allowed = below >= sizes[inside] * np.maximum.accumulate(needed)[cuts - low - 1]
+        allowed &= held - below >= size * np.maximum.accumulate(needed[::-1])[::-1][cuts - low]
+        saved = below * (high - cuts) / high * allowed  # in utterances of the longest length
+        if saved.max(initial=0) >= max(held * WASTED_SHARE, size * WASTED_STEPS):
+            found.append(cut := int(cuts[saved.argmax()]))
+            waiting += [(low, cut), (cut, high)]
+    return np.array(sorted(found), np.int64)

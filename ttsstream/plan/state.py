@@ -16,6 +16,7 @@ from ttsstream.recipe.model import Recipe, Section
 
 FORMAT_VERSION = 1
 LABEL_LENGTH = 44
+SPLIT_BUCKETS = {"buckets": "split"}  # a setting only where it changes the order, which releases without it refuse
 Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
@@ -69,7 +70,7 @@ def describe_settings(split: str, recipe: Recipe, options: PlanOptions) -> dict[
     """Return the settings that a state is only good for, short enough to be saved in it."""
     sampling, default = options.sampling, Sampling()
     groups = {
-        "select": recipe.select.model_dump(mode="json", exclude_none=True),
+        "select": recipe.select.model_dump(mode="json", exclude_none=True, exclude={"skip_keys", "skip_steps"}),
         "sampling": {
             field.name: getattr(sampling, field.name)
             for field in fields(sampling)
@@ -120,8 +121,10 @@ def position_of(state: State, settings: Mapping[str, str]) -> Position:
         if state.settings.get(name) != settings.get(name)
     ]
     if differences:
+        skipping = ", with select.skip_keys or select.skip_steps to go on without some utterances"
         raise StateError(
-            f"The loader state was saved under other settings: {'; '.join(differences)}. Use the old settings, or "
+            f"The loader state was saved under other settings: {'; '.join(differences)}. Use the old settings"
+            f"{skipping * (state.settings.get('select') != settings.get('select'))}, or "
             f"leave the state out and start an epoch afresh with set_epoch({state.epoch})."
         )
     return Position(**{name: getattr(state, name) for name in Position.model_fields})

@@ -27,7 +27,7 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
     batches, multiples = every_batch(plan, epoch), plan.options.shapes
     while step := list(islice(batches, plan.options.slots)):
         longest = 0
-        for records, valid, _, fixed in step:
+        for records, valid, _, fixed, _ in step:
             frames, ranges = plan.population.recipe.frames(records["samples"]), ranges_of(records)
             shape = fixed or Shape(
                 len(records),

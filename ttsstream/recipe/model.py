@@ -4,6 +4,7 @@ A stored recipe that lacks a key gets the default here, so a new key's default m
 """
 
 import math
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -23,7 +24,7 @@ def _as_names(value: Any) -> Any:
     """Take one name for a list of one, and numbers for names: LibriTTS calls a speaker 2004."""
     if isinstance(value, str | int):
         return (str(value),)
-    return tuple(sorted(map(str, value))) if isinstance(value, list | tuple | set | frozenset) else value
+    return tuple(sorted(map(str, value))) if isinstance(value, list | tuple | set | frozenset | range) else value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
@@ -154,7 +155,9 @@ class Batch(Extended):
     pad: dict[str, Annotated[float, Field(ge=-(2**53), le=2**53)]] | None = None
 
 
-class Select(Section):
+class Select(Extended):
+    later_keys = ("skip_keys", "skip_steps")
+
     speakers: Names | None = None
     emotions: Names | None = None
     languages: Names | None = None
@@ -170,6 +173,23 @@ class Select(Section):
     min_tokens: Annotated[int, Field(ge=0)] | None = None
     max_tokens: Count | None = None
     limit: Count | None = None
+    skip_keys: Names | None = None
+    skip_steps: Names | None = None
+
+    @property
+    def skipped_steps(self) -> tuple[range, ...]:
+        ends = (steps.split("-") for steps in self.skip_steps or ())
+        return tuple(range(int(both[0]), int(both[-1]) + 1) for both in ends)
+
+    @field_validator("skip_steps")
+    @classmethod
+    def _check_steps(cls, listed: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        for steps in listed or ():
+            if not (ends := re.fullmatch(r"(\d{1,15})(?:-(\d{1,15}))?", steps)) or int(ends[2] or ends[1]) < int(
+                ends[1]
+            ):
+                raise ValueError("give steps, counted from 0, and ranges with both ends, such as [7, 1200-1210]")
+        return listed
 
 
 class Recipe(Section):

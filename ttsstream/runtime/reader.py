@@ -1,11 +1,13 @@
 """Reader: one rank's opened dataset, its plan and its place in it. TTSDataset and TTSLoader are two faces of it."""
 
+import logging
+import math
 import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ttsstream.datasets.dataset import Dataset
@@ -18,7 +20,7 @@ from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
-from ttsstream.plan.state import Position, decode_state, describe_settings, encode_state, position_of
+from ttsstream.plan.state import SPLIT_BUCKETS, Position, decode_state, describe_settings, encode_state, position_of
 from ttsstream.recipe.load import overridden
 from ttsstream.recipe.model import Recipe
 from ttsstream.runtime.collate import Collator
@@ -28,6 +30,7 @@ from ttsstream.runtime.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.runtime.stream import BatchStream
 from ttsstream.transforms.augment import praat
 from ttsstream.transforms.user_code import UserCode
+from ttsstream.utils.limits import memory_limit
 from ttsstream.utils.linux import release_freed_memory
 
 PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
@@ -57,7 +60,14 @@ class Opened:
     dataset: Dataset
     frontend: Frontend
     plan: Plan
-    settings: dict[str, str]  # as a state records them
+    split: str
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """As a state records them."""
+        options = self.plan.options
+        is_split = options.splits_buckets or self.plan.buckets.were_split
+        return describe_settings(self.split, self.frontend.recipe, options) | (SPLIT_BUCKETS if is_split else {})
 
 
 class Reader:
@@ -163,7 +173,15 @@ class Reader:
                     f"{other} is other data: it has version {own} and not that one. "
                     f"Give the URL that the run started on, {afresh}"
                 ) from None
+        fresh_steps = opened.plan.sweep_steps if opened.plan.buckets.were_split else None
+        opened = replace(opened, plan=opened.plan.resuming(SPLIT_BUCKETS.items() <= saved.settings.items()))
         position = position_of(saved, opened.settings)
+        if fresh_steps and not opened.plan.buckets.were_split:
+            logging.getLogger("ttsstream").warning(
+                f"This run keeps the buckets that its state was saved with, and their {opened.plan.sweep_steps:,} "
+                f"steps an epoch. A fresh one would pad far less, in {fresh_steps:,} steps: to change over, leave the "
+                f"state out and call set_epoch({saved.epoch + 1})."
+            )
         opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
         self.shared = Shared(opened)
         return position
@@ -198,5 +216,7 @@ def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
         )
     if shapes.max_tokens and not own_tokens:
         selection.check_tokens(shapes.max_tokens)
-    frontend = dataset.frontend(recipe, overrides, request.earlier)
-    return Opened(dataset, frontend, selection.plan(options), describe_settings(request.split, recipe, options))
+    frontend, plan = dataset.frontend(recipe, overrides, request.earlier), selection.plan(options)
+    # Neither a device's memory is known here, nor a tokenizer's counts, so those get a warning at most.
+    selection.check_memory(plan, fields.least_bytes, math.inf if request.raw or tokens_vary else memory_limit())
+    return Opened(dataset, frontend, plan, request.split)

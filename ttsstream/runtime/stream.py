@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttsstream.datasets.dataset import Dataset
+from ttsstream.datasets.selection import OUTSIZED_CURE
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.features.example import Example
 from ttsstream.features.feature import Axis
@@ -22,6 +23,10 @@ from ttsstream.runtime.collate import Collator, Row, longest
 
 POLICIES = ("raise", "skip")
 STAND_IN_TRIES = 32
+
+
+class OutsizedBatchError(SettingsError, MemoryError):
+    pass
 
 
 class Draft(NamedTuple):
@@ -58,7 +63,7 @@ class BatchStream:
         samples = list(map(self._dataset.decode, records, draft.rows))
         damage = {i: cause for i, cause in enumerate(samples) if isinstance(cause, Damage)}
         lost = self._skip_or_raise(draft.planned, damage) if damage else 0
-        draft.counts["skips"] += lost
+        draft.counts["skips"] += lost + draft.planned.skipped
         rows = [pair for pair in zip(samples, records["idx"].tolist(), strict=True) if isinstance(pair[0], Sample)]
         return draft._replace(rows=rows or [self._stand_in(draft)], valid=draft.valid - lost)
 
@@ -80,7 +85,14 @@ class BatchStream:
         draft.counts.update(
             batches=1, utterances=draft.valid, frames=frames, padded_frames=len(rows) * padded["frames"]
         )
-        return self._collator.collate(rows, padded), draft.counts
+        try:
+            return self._collator.collate(rows, padded), draft.counts
+        except MemoryError as error:
+            raise OutsizedBatchError(
+                f"There is no memory for a batch of {len(rows):,} rows of {padded['frames']:,} frames and "
+                f"{padded['tokens']:,} tokens, whose longest is {_key_of_longest(rows, 'frames')} ({error}). "
+                + OUTSIZED_CURE
+            ) from None
 
     def _skip_or_raise(self, batch: PlannedBatch, damage: dict[int, Damage]) -> int:
         """Return how many of the bad rows were meant to be trained on. A lost filler is no loss."""
@@ -119,21 +131,18 @@ class BatchStream:
         )
 
     def _padded_lengths(self, batch: PlannedBatch, rows: list[Row]) -> dict[Axis, int]:
-        def key_of_longest(axis: Axis) -> str:
-            return max(rows, key=lambda row: row.lengths[axis]).key
-
         shape, options, most = batch.shape, self._plan.options, longest(rows)
         frames = round_up(most["frames"], options.shapes.frame_multiple)
         room = shape.frames if shape else (options.max_frames or 2**62) // len(rows)
         if frames > room:
             raise SettingsError(
-                f"Hooks.audio made {key_of_longest('frames')} {frames:,} frames long, but its batch has room for "
-                f"{room:,}. Size batches by batch_size alone, or stretch clips with augment.changes, which the plan "
-                "allows for."
+                f"Hooks.audio made {_key_of_longest(rows, 'frames')} {frames:,} frames long, but its batch has room "
+                f"for {room:,}. Size batches by batch_size alone, or stretch clips with augment.changes, which the "
+                "plan allows for."
             )
         if shape and most["tokens"] > shape.tokens:
             raise DataError(
-                f"{key_of_longest('tokens')} has {most['tokens']} tokens, but Shapes.max_tokens is "
+                f"{_key_of_longest(rows, 'tokens')} has {most['tokens']} tokens, but Shapes.max_tokens is "
                 f"{options.shapes.max_tokens}. Raise it, or leave the utterance out with select.exclude_keys."
             )
         frames, tokens = shape[1:] if shape else (frames, round_up(most["tokens"], options.shapes.token_multiple))
@@ -141,3 +150,7 @@ class BatchStream:
         is_tight = not shape and options.shapes.frame_multiple == 1
         samples = most["samples"] if is_tight else frames * self._collator.recipe.mel.hop_length - 1
         return {"frames": frames, "tokens": tokens, "samples": samples}
+
+
+def _key_of_longest(rows: list[Row], axis: Axis) -> str:
+    return max(rows, key=lambda row: row.lengths[axis]).key

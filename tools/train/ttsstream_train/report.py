@@ -48,9 +48,9 @@ class Report:
 
     def step(self, row: dict[str, Any], measures: Measures, seconds: float, waited: float) -> None:
         row = row | measures.means() | {"utterances": len(measures.keys), "keys_digest": measures.digest()}
-        row |= {"frames_per_second": measures.sums["frames"] / seconds, "data_wait": waited / seconds}
+        row |= {"frames_per_second": measures.sums.get("frames", 0) / seconds, "data_wait": waited / seconds}
         self.log.add(row)
-        if time.monotonic() >= self._next_progress:
+        if measures.keys and time.monotonic() >= self._next_progress:
             self._next_progress = time.monotonic() + PROGRESS_SECONDS
             say(
                 f"step {row['step']:,}, epoch {row['epoch']}: mel loss {row['mel_loss']:.3f}, "

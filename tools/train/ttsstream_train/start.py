@@ -127,7 +127,7 @@ def _loaders(
 
     def validating() -> TTSLoader:
         held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False)
-        plain = overrides | {"augment.changes": [], "mel.noise": 0}
+        plain: dict[str, Any] = overrides | {"augment.changes": [], "mel.noise": 0, "select.skip_steps": None}
         try:
             return loader_of(held_out(split="val", overrides=plain))
         except SettingsError:

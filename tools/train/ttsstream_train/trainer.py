@@ -100,7 +100,9 @@ class Trainer:
         norm = float(torch.nn.utils.clip_grad_norm_(self.model.parameters(), CLIP_NORM))
         measures = self.agree(measures)
         rate = scheduled_rate(settings.learning_rate, self.step, settings.warmup_steps)
-        if math.isfinite(norm) and not measures.non_finite:
+        if not measures.keys:  # even without a gradient, the optimizer would move the weights
+            self.ranks.say(f"Step {self.step:,} is skipped: it has only fillers.")
+        elif math.isfinite(norm) and not measures.non_finite:
             self.optimizer.step(rate, self.step)
             self.bad_steps = 0
         else:
