@@ -1,5 +1,7 @@
 """Runs each page's examples in order, in a folder that has made-up versions of the corpora that they name."""
 
+import doctest
+import inspect
 import json
 import os
 import re
@@ -7,12 +9,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, version
 
 import pytest
 
+import ttsstream
 from examples.synthetic_speech import write_corpus
-from tests.helpers import BIN, ROOT, call
+from tests.helpers import BIN, ROOT, call, run
 from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
@@ -69,6 +72,53 @@ def test_the_examples_run(page, lists, corpus, tmp_path, request, monkeypatch):
     for name, *arguments in (shlex.split(line, comments=True) for line in commands(page)):
         call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], ())))
     exec(program, {})
+
+
+PUBLIC = {name: getattr(ttsstream, name) for name in ttsstream.__all__ if name != "__version__"}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_explains_its_arguments_and_members_and_its_examples_run(
+    name, lists, corpus, tmp_path, monkeypatch
+):
+    public, runner = PUBLIC[name], doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
+    shutil.copytree(corpus.url, tmp_path / "data/multi")
+    shutil.copy(lists / "prompts.json", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    members = {key: value for key, value in vars(public).items() if not key.startswith("_")}
+    is_built_by_users = inspect.isfunction(public.__init__) and name not in ("Frontend", "Utterance")
+    arguments = inspect.signature(public).parameters if is_built_by_users else ()
+
+    results = [runner.run(test) for test in doctest.DocTestFinder().find(public, globs=dict(PUBLIC))]
+
+    assert sum(result.attempted for result in results) and not any(result.failed for result in results)
+    assert [each for each in arguments if not re.search(rf"^ +(\w+, )*{each}(, \w+)*: ", public.__doc__, re.M)] == []
+    assert all(
+        inspect.getdoc(value)
+        for value in members.values()
+        if inspect.isfunction(value) or inspect.isdatadescriptor(value)
+    )
+
+
+def test_objects_say_what_they_are(corpus, lists):
+    data = ttsstream.TTSDataset(corpus.url, batch_size=8, features="device")
+    key = corpus.keys_where()[0]
+    shown = {
+        data: [str(corpus.url), data.version, "split='train'", f"utterances={data.num_utterances}", "batch_size=8"],
+        ttsstream.TTSLoader(data, num_workers=2): [repr(data), "epoch=0, step=0, num_workers=2"],
+        data.frontend: [f"symbols={len(data.frontend.symbols)}", "speakers=3", "sample_rate=22050"],
+        data.utterance(key): [key, corpus.details[key]["speaker"]],
+        ttsstream.DeviceFeatures(data): ["'mel'", "layout='radmmm'"],
+        ttsstream.Stages(data.frontend, layout="nemo"): [repr(data.frontend), "'nemo'"],
+        ttsstream.PromptDataset(lists / "prompts.json", data.frontend): ["prompts.json", "prompts=1"],
+    }
+
+    assert [(thing, part) for thing, parts in shown.items() for part in parts if part not in repr(thing)] == []
+
+
+def test_the_package_and_its_command_tell_their_version():
+    assert run("ttsstream", "--version").stdout == f"ttsstream {ttsstream.__version__}\n"
+    assert ttsstream.__version__ == version("ttsstream")
 
 
 def test_links_lead_somewhere():

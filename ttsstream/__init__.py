@@ -1,4 +1,7 @@
-"""A streaming data loader for text-to-speech training. The names in `__all__` are the whole public interface."""
+"""A streaming data loader for text-to-speech training. The names in `__all__` are the whole public interface.
+
+Start at `TTSDataset` and `TTSLoader`. The examples read "data/multi", a dataset that `ttsstream-shard` has written.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

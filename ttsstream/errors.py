@@ -10,23 +10,55 @@ from typing import Any
 
 
 class TTSStreamError(Exception):
-    """The base of every error below."""
+    """The base of every error that ttsstream raises on purpose. Its message names the place, the cause and the cure.
+
+    Example:
+        >>> try:
+        ...     TTSDataset("data/multi", batch_size=0)
+        ... except TTSStreamError as error:
+        ...     print(error)
+        batch_size is 0. It must be a whole number from 1 to 1,000,000,000.
+    """
 
 
 class SettingsError(TTSStreamError, ValueError):
-    """An argument, a flag or a recipe key is wrong."""
+    """An argument, a flag or a recipe key is wrong.
+
+    Example:
+        >>> TTSDataset("data/multi", batch_size=8, split="dev")
+        Traceback (most recent call last):
+        ttsstream.errors.SettingsError: split is 'dev'. Choose from 'train', 'val', 'test', 'all'.
+    """
 
 
 class StateError(SettingsError):
-    """A saved loader state is damaged, or belongs to other data or settings."""
+    """A saved loader state is damaged, or belongs to other data or settings.
+
+    Example:
+        >>> TTSLoader(TTSDataset("data/multi", batch_size=8)).load_state_dict({})
+        Traceback (most recent call last):
+        ttsstream.errors.StateError: The loader state is damaged: ...
+    """
 
 
 class DataError(TTSStreamError):
-    """A list, a clip or a stored dataset is unusable."""
+    """A list, a clip or a stored dataset is unusable.
+
+    Example:
+        >>> TTSDataset("data/multi", batch_size=8).frontend.encode("☃")
+        Traceback (most recent call last):
+        ttsstream.errors.DataError: The text '☃' has characters that the corpus never had: ...
+    """
 
 
 class StorageError(TTSStreamError):
-    """The store could not be read or written."""
+    """The store could not be read or written.
+
+    Example:
+        >>> TTSDataset("data/nothing", batch_size=8)
+        Traceback (most recent call last):
+        ttsstream.errors.MissingFileError: There is no dataset at data/nothing: ...
+    """
 
 
 class MissingFileError(StorageError):

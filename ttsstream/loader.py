@@ -98,8 +98,23 @@ def _warn(message: str) -> None:
 class TTSLoader(DataLoader[Any]):
     """A DataLoader over a TTSDataset that moves from epoch to epoch by itself, and resumes on any layout.
 
-    It takes DataLoader's keyword arguments, except those that choose or order the batches. With a `device`, batches
-    arrive there: each is pinned, and copied while the one before it trains.
+    Args:
+        dataset: It plans the batches, so their size and order are set there.
+        num_workers: Processes that make batches. The batches and their order do not depend on it.
+        device: Where batches arrive, such as "cuda". Each is pinned, and copied while the one before it trains.
+        options: DataLoader's other keyword arguments, except those that choose or order the batches.
+
+    Raises:
+        SettingsError: An option would change the batches, or torch cannot use the device.
+
+    Example:
+        >>> loader = TTSLoader(TTSDataset("data/multi", batch_size=8))
+        >>> batch = next(iter(loader))
+        >>> state = loader.state_dict()  # goes into a checkpoint
+        >>> resumed = TTSLoader(TTSDataset("data/multi", batch_size=8), num_workers=1)
+        >>> resumed.load_state_dict(state)
+        >>> sum(1 for batch in resumed) == len(loader) - 1
+        True
     """
 
     dataset: TTSDataset
@@ -131,6 +146,10 @@ class TTSLoader(DataLoader[Any]):
         self._totals: Counter[str] = Counter()
         self._wait_seconds = 0.0
 
+    def __repr__(self) -> str:
+        facts = f"epoch={self.epoch}, step={self._progress.reached.step}, num_workers={self.num_workers}"
+        return f"TTSLoader({self.dataset!r}, {facts}{f', device={str(self._device)!r}' * bool(self._device)})"
+
     @property
     def epoch(self) -> int:
         """The epoch that the next batch belongs to."""
@@ -138,7 +157,7 @@ class TTSLoader(DataLoader[Any]):
         return self._progress.reached.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch. Setting the current epoch keeps a restored position."""
+        """Go to the start of an epoch, counted from 0. Setting the current epoch keeps a restored position."""
         self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -147,14 +166,27 @@ class TTSLoader(DataLoader[Any]):
         return self.dataset.reader.save(self._progress.reached)
 
     def load_state_dict(self, state: Mapping[str, Any], *, keep_version: bool = True) -> None:
-        """Go on where the state was saved. Without `keep_version`, another version's state starts its epoch afresh."""
+        """Go on where the state was saved, on any number of ranks and workers and with any batch size.
+
+        Args:
+            state: What `state_dict()` returned.
+            keep_version: Go back to the version of the data that it was saved on. Otherwise another version's state
+                starts its epoch afresh.
+
+        Raises:
+            StateError: It is damaged, or of other data, or of another split, filter, seed or sampling.
+        """
         saved = decode_state(state)
         if not keep_version and saved.version != self.dataset.version:
             state = self.dataset.reader.save(Position(epoch=saved.epoch))
         self._progress.restore(state)
 
     def stats(self, *, reset: bool = False) -> dict[str, float]:
-        """Return sums over the batches that this rank's loader has handed out. docs/loading.md explains each."""
+        """Return sums over the batches that this rank's loader has handed out, and with `reset` start them anew.
+
+        Among them are `batches`, `utterances`, `frames`, `bytes`, `requests`, `retries` and `skips`; `padding`, as a
+        share of the frames; and `wait_seconds`, for which the trainer waited. docs/loading.md explains each.
+        """
         figures = summary(self._totals, self._wait_seconds)
         if reset:
             self._totals, self._wait_seconds = Counter(), 0.0

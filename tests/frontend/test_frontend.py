@@ -8,7 +8,7 @@ import torch
 
 from examples.synthetic_speech import write_corpus
 from tests.helpers import assert_same_batches, convert, stored_pitch, write_tone
-from ttsstream import DataError, Frontend, PromptDataset, SettingsError, StateError, TTSDataset
+from ttsstream import DataError, Frontend, PromptDataset, SettingsError, Stages, StateError, TTSDataset
 
 THREE_COPIES = {"augment.changes": [["none", 1, 1], ["pitch", 1.2, 0], ["formant", 0.9, 0]]}
 
@@ -212,3 +212,24 @@ def test_another_dictionary_is_warned_of_and_the_models_stays(few_clips, tmp_pat
         frontend = opened(tmp_path / "new", frontend=opened(tmp_path / "old").frontend).frontend
 
     assert frontend.decode(frontend.encode("ha")) == "{HH AA1}"
+
+
+@pytest.mark.parametrize("recipe", ["text.cleaner=lowercase", "text.cleaner=english", "text.phonemes=arpabet"])
+@pytest.mark.parametrize("flag", ["--no-phonemized", "--phonemized"])
+def test_a_text_is_phonemes_if_its_list_was_whatever_it_looks_like(tmp_path, recipe, flag):
+    texts = ["Say Aː Now", "ðə ˈkæt", "{HH AY1}"] + ["No Sign"] * ("cleaner" in recipe or flag == "--no-phonemized")
+    write_tone(tmp_path / "a.wav")
+    (tmp_path / "list.txt").write_text("".join(f"a.wav|{text}\n" for text in texts), "utf-8")
+    convert(tmp_path / "list.txt", out=tmp_path / "out", flags=f"--set {recipe} {flag} --columns audio,text")
+    data = TTSDataset(tmp_path / "out", split="all", batch_size=1)
+
+    frontend = Frontend.from_state_dict(json.loads(json.dumps(data.frontend.state_dict())))
+
+    assert {text: frontend.encode(text) for text in texts} == {b["text_raw"][0]: b["text"][0].tolist() for b in data}
+
+
+def test_the_caller_can_say_that_a_text_is_phonemes():
+    frontend = Stages("fastpitch", overrides={"text.phonemes": "none"}).frontend
+
+    assert frontend.decode(frontend.encode("Say Aː Now")) == "say a: now"
+    assert frontend.decode(frontend.encode("Say Now", phonemized=True)) == "Say Now"

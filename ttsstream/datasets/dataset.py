@@ -1,6 +1,7 @@
 """The Dataset seam: one version of a dataset, opened for reading."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Collection, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from ttsstream.format.manifest import Tables
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
 from ttsstream.frontend.build import frontend_for
-from ttsstream.frontend.frontend import Frontend
+from ttsstream.frontend.frontend import Frontend, has_ipa
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.samples import Fetched
 from ttsstream.storage.settings import Storage
@@ -63,7 +64,8 @@ class Dataset(ABC):
         """Return the URL of the file that a record's bytes lie in."""
 
     def frontend(self, recipe: Recipe, overridden: Collection[str] = (), earlier: Frontend | None = None) -> Frontend:
-        return frontend_for(self.tables, self.statistics, self.lexicon(), self.recipe, recipe, overridden, earlier)
+        stored = self.tables, self.statistics, self.lexicon(), self._phonemized(), self.recipe
+        return frontend_for(*stored, recipe, overridden, earlier)
 
     def try_samples(self, records: Index) -> list[Sample | Damage]:
         [(_, fetched)] = self.fetch([records], lambda records: records)
@@ -114,6 +116,20 @@ class Dataset(ABC):
             + ("is lost." if cause is NO_SHARD else f"is damaged: {cause}.")
             for record, cause, entry in zip(records, causes, self.names_of(records["idx"].tolist()), strict=True)
         ]
+
+    def _phonemized(self) -> dict[str, bool]:
+        """Tell whether each language's lists were phonemes. Only samples say so: one of each corpus is read."""
+        if not has_ipa(self.tables.symbols) or (self.recipe.text.cleaner, self.recipe.text.phonemes) == (
+            "basic",
+            "none",
+        ):
+            return {}  # no list was, or it makes no difference
+        index, found = self.index(), defaultdict(set)
+        _, firsts = np.unique(index["corpus"].astype(np.int32) << 16 | index["language"], return_index=True)
+        for sample in self.try_samples(index[firsts]):
+            if isinstance(sample, Sample):
+                found[sample.details["language"]].add(bool(sample.details.get("phonemized")))
+        return {language: all(kinds) for language, kinds in sorted(found.items()) if len(kinds) == 1}
 
 
 def rows_of(catalog: pa.Table, idx: Any) -> pa.Table:

@@ -55,6 +55,7 @@ def frontend_for(
     tables: Tables,
     measured: Statistics,
     lexicon: bytes | None,
+    phonemized: dict[str, bool],
     stored: Recipe,
     recipe: Recipe,
     overridden: Collection[str],
@@ -73,6 +74,7 @@ def frontend_for(
         old = earlier.speaker_table
         _warn_of_other_settings(earlier, recipe, lexicon)
         kept, rows, lexicon = old.ids, old.size, earlier.lexicon or lexicon
+        phonemized = phonemized | earlier.phonemized
         stride = old.stride if old.recipe.augment.changes else rows
         accents, symbols = _joined(old.accent_ids, accents), (*earlier.symbols, *_new(symbols[1:], earlier.symbols))
         if not differences(recipe, old.recipe, ("energy.",)) and "speakers.stats" not in overridden:
@@ -89,7 +91,7 @@ def frontend_for(
         statistics=_renamed(statistics, settings.map) if settings.map else statistics,
         overall=overall,
     )
-    return Frontend(_with_ends(symbols, recipe), table, lexicon)
+    return Frontend(_with_ends(symbols, recipe), table, lexicon, phonemized)
 
 
 def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str, int]]:
@@ -124,7 +126,7 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
         overall=figures.get("default", UNMEASURED),
     )
     lexicon = build_lexicon(recipe.text) if recipe.text.phonemes == "arpabet" else None
-    return Frontend(_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon)
+    return Frontend(_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon, {})
 
 
 def _warn_of_other_settings(old: Frontend, recipe: Recipe, lexicon: bytes | None) -> None:

@@ -17,12 +17,14 @@ from ttsstream.frontend.symbol_table import SymbolTable
 from ttsstream.frontend.text.spelling import PHONEMES, spell
 from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import Recipe, Section
+from ttsstream.recipe.model import Extended, Recipe
 
 FORMAT_VERSION = 1
 
 
-class _State(Section):
+class _State(Extended):
+    later_keys = ("phonemized",)
+
     format_version: int = FORMAT_VERSION
     recipe: Recipe
     symbols: tuple[str, ...]
@@ -33,6 +35,7 @@ class _State(Section):
     statistics: StoredByName[SpeakerStatistics]
     overall: SpeakerStatistics
     lexicon: str | None  # in base64
+    phonemized: dict[str, bool] | None = None
 
 
 class Frontend:
@@ -54,8 +57,11 @@ class Frontend:
         'ha so'
     """
 
-    def __init__(self, symbols: tuple[str, ...], speakers: SpeakerTable, lexicon: bytes | None) -> None:
+    def __init__(
+        self, symbols: tuple[str, ...], speakers: SpeakerTable, lexicon: bytes | None, phonemized: dict[str, bool]
+    ) -> None:
         self.recipe, self.lexicon = speakers.recipe, lexicon
+        self.phonemized = phonemized  # whether a language's lists were phonemes, where that matters and they agree
         self.symbol_table, self.speaker_table = SymbolTable(symbols, self.recipe.text), speakers
         self.symbols, self.num_speakers = symbols, speakers.size
         self.speaker_ids, self.accent_ids = speakers.ids, speakers.accent_ids
@@ -82,6 +88,7 @@ class Frontend:
             statistics=speakers.statistics,
             overall=speakers.overall,
             lexicon=base64.b64encode(self.lexicon).decode() if self.lexicon else None,
+            phonemized=self.phonemized or None,
         ).model_dump(mode="json")
 
     @classmethod
@@ -114,14 +121,16 @@ class Frontend:
             statistics=saved.statistics,
             overall=saved.overall,
         )
-        return cls(saved.symbols, speakers, lexicon)
+        return cls(saved.symbols, speakers, lexicon, saved.phonemized or {})
 
-    def encode(self, text: str, language: str | None = None) -> list[int]:
+    def encode(self, text: str, language: str | None = None, *, phonemized: bool | None = None) -> list[int]:
         """Return the ids that a batch would hold for this text.
 
         Args:
             text: As written. Phonemes may stand in braces.
             language: Such as "de_DE". Only IPA needs it, and only where there are several.
+            phonemized: Whether the text is phonemes already, and so is not cleaned. By default, as the language's
+                lists were at conversion.
 
         Raises:
             DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks.
@@ -130,10 +139,18 @@ class Frontend:
         if settings.phonemes == "ipa" and language is None and len(self.accent_ids) > 1:
             raise SettingsError(f"IPA depends on the language. Give one: {some(self.accent_ids)}.")
         lexicon = self.lexicon if settings.phoneme_share else None
+        phonemized = self._is_phonemes(text, language) if phonemized is None else phonemized
         language = language or next(iter(self.accent_ids), "en_US")
-        phonemized = bool(PHONEMES.search(re.sub(r"\{[^{}]+\}", "{_}", text)))
         cleaned = spell(text, settings, language, lexicon, phonemized=phonemized).cleaned
         return table.encode(table.known(split_symbols(cleaned, "{" not in table), cleaned))
+
+    def _is_phonemes(self, text: str, language: str | None) -> bool:
+        lists = {self.phonemized.get(each) for each in ([language] if language else self.accent_ids)}
+        if lists == {False} or (lists == {True} and self.recipe.text.phonemes == "none"):
+            return lists == {True}
+        # The model has had both, or its recipe can turn plain text into the phonemes of its lists.
+        sign = PHONEMES.search(re.sub(r"\{[^{}]+\}", "{_}", text))
+        return sign is not None and ("{" in sign[0] or has_ipa(self.symbols))
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
         """Return the cleaned text of these ids, such as a row of `batch["text"]`, without padding, BOS and EOS.
@@ -202,3 +219,7 @@ def _speakers(speaker: Any) -> list[Any]:
 
 def _by_row(pairs: list[tuple[float, float]], values: np.ndarray) -> np.ndarray:
     return np.array(pairs).T.reshape(2, -1, *[1] * (values.ndim - 1))
+
+
+def has_ipa(symbols: Iterable[str]) -> bool:
+    return any(map(PHONEMES.search, symbols))

@@ -42,14 +42,31 @@ def _number(name: str, value: Any, passes: Callable[[float], bool], advice: str)
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How often utterances come, and with which others. The default gives each exactly once an epoch."""
+    """How often utterances come, and with which others. The default gives each exactly once an epoch.
 
-    by: Literal["speaker", "language", "corpus", "emotion"] | None = None  # the groups that the next two apply to
-    weights: Mapping[str, float] = field(default_factory=dict)  # times an epoch for a group's utterances; else 1
-    temperature: float = 1.0  # a group's share grows as its size ** (1 / temperature); infinity makes all equal
-    steps_per_epoch: int | None = None  # optimizer steps; an epoch is then a window that walks on through the data
-    bucket_width: float | None = 0.045  # the least span of a length bucket; None turns bucketing off
-    run_length: int | None = None  # neighbours on disk that stay together; by default 1 to 8, by the dataset's size
+    Args:
+        by: "speaker", "language", "corpus" or "emotion": the groups that the next two apply to.
+        weights: How often each utterance of a named group comes in an epoch, from above 0 to 10,000; else once.
+        temperature: A group's share grows as its size ** (1 / temperature). Infinity makes all shares equal.
+        steps_per_epoch: Makes an epoch a window of this many optimizer steps, which walks on through the data.
+        bucket_width: The least span of a length bucket, as a share of its lengths. None turns bucketing off.
+        run_length: How many neighbours on disk stay together, up to 64. By default 1 to 8, by the dataset's size.
+
+    Raises:
+        SettingsError: A value is out of its range, or there are weights but no groups.
+
+    Example:
+        >>> sampling = Sampling(by="language", weights={"de_DE": 3}, steps_per_epoch=100)
+        >>> len(TTSDataset("data/multi", batch_size=8, sampling=sampling))
+        100
+    """
+
+    by: Literal["speaker", "language", "corpus", "emotion"] | None = None
+    weights: Mapping[str, float] = field(default_factory=dict)
+    temperature: float = 1.0
+    steps_per_epoch: int | None = None
+    bucket_width: float | None = 0.045
+    run_length: int | None = None
 
     def __post_init__(self) -> None:
         _check_whole_numbers(self, steps_per_epoch=LARGEST, run_length=MAX_RUN)
@@ -75,12 +92,27 @@ class Sampling:
 
 @dataclass(frozen=True, kw_only=True)
 class Shapes:
-    """Extra padding, for accelerators and compilers that pay for each new tensor shape."""
+    """Extra padding, for accelerators and compilers that pay for each new tensor shape.
+
+    Args:
+        frame_multiple: Pad the mel frames to a multiple of this.
+        token_multiple: Pad the tokens to a multiple of this.
+        max_shapes: Pad every batch to one of at most this many shapes, up to 64. `TTSDataset.batch_shapes` lists them.
+        max_tokens: The text's length in those shapes. By default the longest that can come; a tokenizer needs it.
+
+    Raises:
+        SettingsError: A value is no positive whole number, or `max_tokens` comes without `max_shapes`.
+
+    Example:
+        >>> data = TTSDataset("data/multi", batch_size=8, shapes=Shapes(max_shapes=3, frame_multiple=8))
+        >>> next(iter(data))["attn_prior"].shape in data.batch_shapes
+        True
+    """
 
     frame_multiple: int = 1
     token_multiple: int = 1
-    max_shapes: int | None = None  # pad every batch to one of this many shapes, listed in `TTSDataset.batch_shapes`
-    max_tokens: int | None = None  # the text's length in those shapes; needed with an injected tokenizer
+    max_shapes: int | None = None
+    max_tokens: int | None = None
 
     def __post_init__(self) -> None:
         _check_whole_numbers(self, "frame_multiple", "token_multiple", max_shapes=MAX_BUCKETS, max_tokens=LARGEST)
