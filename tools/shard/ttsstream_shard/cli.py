@@ -72,10 +72,10 @@ def shard(
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
     from ttsstream.storage.store import Store
-    from ttsstream_shard.convert import Conversion
-    from ttsstream_shard.gather import parse_split
-    from ttsstream_shard.job import Part
-    from ttsstream_shard.planning import Request
+    from ttsstream_shard.corpus.gather import parse_split
+    from ttsstream_shard.pack.convert import Conversion
+    from ttsstream_shard.pack.plan import Request
+    from ttsstream_shard.versions.job import Part
     from ttsstream_shard.workers import worker_count
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the scratch folder is removed

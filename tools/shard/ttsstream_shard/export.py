@@ -32,6 +32,6 @@ def export(
 
     from ttsstream.datasets.packed import PackedDataset
     from ttsstream.storage.store import Store
-    from ttsstream_shard.unpack import unpack
+    from ttsstream_shard.pack.unpack import unpack
 
     show(unpack(PackedDataset.open(Store(url), version), out, form, mels=mels))

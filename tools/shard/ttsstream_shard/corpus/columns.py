@@ -1,0 +1,199 @@
+"""What a list's columns are: by the user's word, by its header, or by their content. Where two readings fit, ask."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from ttsstream.errors import SettingsError, suggest
+from ttsstream.format.foreign import NAMES
+from ttsstream.frontend.text.spelling import PHONEMES
+from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, stem_of
+from ttsstream_shard.corpus.spec import LOCALE
+
+Columns = tuple[str, ...]
+COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "pitch", "skip")
+PRINTED = "printed text"  # LJSpeech has it before the text as spoken
+FIVE_COLUMNS: Columns = ("audio", "text", "speaker", "emotion", "seconds")
+HEADERS = NAMES | {  # each column's names, the preferred one first
+    "audio": (*(f"{a}{b}" for a in ("audio", "wav") for b in ("_filepath", "_file", "_path", "_filename", "")),
+              "path", "file_path", "filepath", "file_name", "filename", "file", "clip", "id", "utt_id", "name"),
+    "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur"),
+    "pitch": ("pitch", "pitch_path"),
+}  # fmt: skip
+# A batch has these already, in one layout or another.
+RESERVED = re.compile(
+    "mel|text.*|f0|idx|keys|valid|language|audio.*|speaker.*|accent_ids|pitch|energy.*|.*voiced.*|attn_prior|len_x|"
+    "(in|out)put_lengths|align_prior_matrix|dataset_names|count|index|.*_shape"
+)
+NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+SENTENCE = re.compile(r"(\S+\s+){3}.*|(?=.*\s).{40,}|.*[.!?。！？]|.*[,，、].*|[\u3040-\u9fff]{6,}", re.DOTALL)
+SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
+EMOTION = re.compile("(?i)neutral|other|happy|sad|angry|calm|excited|amused|fear(ful)?|disgust(ed)?|surprised?|sleepy")
+SAMPLE_RATES = {"16000", "22050", "24000", "32000", "44100", "48000"}
+# By the kinds of the columns beside the audio and the text: Integer, Fraction, Name, Emotion, Locale, Pitch file.
+ROLES = {"I": "speaker", "N": "speaker", "F": "seconds", "E": "emotion", "L": "language", "P": "pitch", "-": "skip"}
+
+
+def parse_columns(flag: str, *, need_audio: bool = True) -> Columns:
+    columns = tuple(name.strip().lower() for name in flag.split(","))
+    for name in columns:
+        own, _, kind = name.partition(":")
+        if kind not in ("text", "npy") and name not in COLUMN_NAMES:
+            raise SettingsError(
+                f"--columns names the unknown column {name!r}. {suggest(name, COLUMN_NAMES)} "
+                "A column of your own is NAME:text or NAME:npy."
+            )
+        if kind and (
+            (RESERVED.fullmatch(own) and own != "speaker_embedding") or not re.fullmatch(r"[a-z][a-z0-9_]{0,19}", own)
+        ):
+            raise SettingsError(
+                f"--columns: {own!r} cannot name a column of your own. "
+                "Give up to 20 small letters, digits and _, and no name that a batch has already."
+            )
+    named = [name.partition(":")[0] for name in columns if name != "skip"]
+    if (need_audio and not {"audio", "text"} <= set(columns)) or len(set(named)) < len(named):
+        raise SettingsError(f"--columns {flag}: name audio and text, and no column but skip twice.")
+    return columns
+
+
+def from_header(fields: Sequence[str]) -> Columns | None:
+    names = [re.sub(r"[\W_]+", "", field.lower()) for field in fields]
+    columns = ["skip"] * len(names)
+    for column, known in HEADERS.items():
+        found = [names.index(bare) for name in known if (bare := name.replace("_", "")) in names]
+        if column == "text" and found[1:] and "normalized" in names[found[0]]:
+            columns[found[1]] = PRINTED
+        if found:
+            columns[found[0]] = column
+    return tuple(columns) if {"audio", "text"} <= set(columns) else None
+
+
+def names_audio(field: str) -> bool:
+    return field.lower().endswith(AUDIO_EXTENSIONS) or bool(MEL_FILE.fullmatch(field.replace("\\", "/")))
+
+
+def mostly(facts: Sequence[object]) -> bool:
+    return 2 * sum(map(bool, facts)) >= len(facts) > 0
+
+
+def look_phonemized(texts: Sequence[str]) -> bool:
+    return 2 * sum(bool(PHONEMES.search(text)) for text in texts) > len(texts)
+
+
+def usual_count(sample: Sequence[Sequence[str]]) -> int:
+    counts = Counter(len(fields) for fields in sample if len(fields) > 1)
+    return max(counts, key=lambda count: (counts[count], count), default=1)
+
+
+def audio_column(rows: Sequence[Sequence[str]]) -> int:
+    """Return the column of file names, or else the first that may hold ids."""
+    values = list(zip(*rows, strict=True))
+    named = [i for i, column in enumerate(values) if mostly(list(map(names_audio, column)))]
+    return [*named, *(i for i, column in enumerate(values) if not mostly(list(map(SENTENCE.fullmatch, column)))), 0][0]
+
+
+def recognize(sample: list[list[str]], place: str, measure: Callable[[str], float | None]) -> Columns:
+    """Accept a reading only if the content bears it out: a wrong guess would train on speaker names as text."""
+    width = max(2, *(i + 1 for fields in sample for i, field in enumerate(fields) if field))
+    sample = [fields[:width] for fields in sample]  # without a spreadsheet's empty columns
+    count = usual_count(sample)
+    rows = [fields for fields in sample if len(fields) == count]
+    values, audio = list(zip(*rows, strict=True)), audio_column(rows)
+    kinds = ["A" if i == audio else _kind(column) for i, column in enumerate(values)]
+    kinds = ["-" if i < audio and _numbers_rows(values[i], values[audio]) else kind for i, kind in enumerate(kinds)]
+    shape = "".join(kinds)
+
+    def ask(doubt: str, *readings: Columns) -> SettingsError:
+        choices = " or ".join(f"--columns {','.join(reading)}" for reading in readings)
+        return SettingsError(
+            f"{place}: cannot tell {doubt} in {'|'.join(rows[0])!r:.200}. "
+            f"Name the columns, as in {choices or '--columns audio,text,speaker'}; "
+            f"the names are {', '.join(COLUMN_NAMES)}."
+        )
+
+    if re.fullmatch("A[^P][NI-][NEI-][IF]", shape):
+        return FIVE_COLUMNS
+    if audio == 0 and count in (2, 3, 4) and _holds_text_twice(sample, count):
+        if count < 4:
+            return ("audio", PRINTED, "text")
+        kinds[1:3] = "2", "T"
+    if kinds.count("T") == 0 and len(others := [i for i, kind in enumerate(kinds) if kind not in "AP-"]) == 1:
+        column = values[others[0]]  # short texts, or labels in a list that has no text
+        few_words = _repeats(column) and len(set(column)) > 1 and not any(" " in value for value in column)
+        if kinds[others[0]] == "N" and not few_words and not mostly([SPEAKER_ID.fullmatch(v) for v in column]):
+            kinds[others[0]] = "T"
+    roles = ROLES | {"A": "audio", "T": "text", "2": PRINTED}
+    columns = tuple(roles[kind] for kind in kinds)
+    named = [name for name in columns if name != "skip"]
+    short_texts = kinds[:3] == list("ANT") and _repeats(values[2]) and not _repeats(values[1])
+    if "text" not in named or (short_texts and not mostly([SPEAKER_ID.fullmatch(value) for value in values[1]])):
+        raise ask("which column is the text and which a speaker")
+    if len(set(named)) < len(named):
+        raise ask(f"what the {count} columns are")
+    if "speaker" in columns:
+        at = columns.index("speaker")
+        shorter = sum(1 < len(fields) < count for fields in sample)
+        if 5 * shorter > len(sample) or (any(" " in value for value in values[at]) and not _repeats(values[at])):
+            raise ask("a speaker from a | in the text", columns)
+    for at, (kind, column) in enumerate(zip(kinds, values, strict=True)):
+        numbers = [float(value.replace(",", ".")) if NUMBER.fullmatch(value) else math.nan for value in column]
+        if kind not in "IF" or not mostly([number.is_integer() for number in numbers]):
+            continue
+        # 83 is taken for a speaker and 3.0 for a duration, unless the audio says otherwise.
+        if _fits_lengths(numbers, [measure(path) for path in values[audio]]) == (kind == "I"):
+            other = "seconds" if kind == "I" else "speaker"
+            swapped = (*columns[:at], "skip" if other in columns else other, *columns[at + 1 :])
+            raise ask("whether the number is a speaker or a duration", columns, swapped)
+    return columns
+
+
+def _kind(values: Sequence[str]) -> str:
+    filled = [value for value in values if value]
+
+    def are(test: Callable[[str], object]) -> bool:
+        return mostly(list(map(test, filled)))
+
+    if set(filled) <= SAMPLE_RATES:
+        return "-"
+    if are(lambda value: value.endswith((".pt", ".npy")) and re.search("pitch|f0", value)):
+        return "P"
+    if are(NUMBER.fullmatch):
+        return "I" if all(not NUMBER.fullmatch(value) or value.isdigit() for value in filled) else "F"
+    if are(SENTENCE.fullmatch) or (are(lambda value: " " in value) and len(set(filled)) > max(2, len(filled) / 2)):
+        return "T"
+    if are(
+        lambda value: "/" in value or re.fullmatch("(?i)(en|de|es|fr|it|ja|jp|ko|nl|pl|pt|ru|zh)(-[a-z]{2})?", value)
+    ):
+        return "T" if are(lambda value: "/" in value) else "L"  # a path is no speaker, so this leads to a question
+    return "L" if are(LOCALE.fullmatch) else "E" if are(EMOTION.fullmatch) else "N"
+
+
+def _numbers_rows(values: Sequence[str], paths: Sequence[str]) -> bool:
+    """Tell whether a column is a table's index, or the clips' own names."""
+    counts_up = len(values) > 2 and list(values[:10]) == [str(i + (values[0] == "1")) for i in range(len(values[:10]))]
+    return counts_up or all(value == os.path.basename(stem_of(path)) for value, path in zip(values, paths, strict=True))
+
+
+def _repeats(values: Sequence[str]) -> bool:
+    return 2 * len(set(values)) <= len(values)
+
+
+def _holds_text_twice(sample: list[list[str]], count: int) -> bool:
+    pairs = [(f[1][:150].lower(), f[2][:150].lower()) for f in sample if len(f) == max(3, count) and f[2]]
+    return mostly([SequenceMatcher(None, *pair).ratio() > 0.6 for pair in pairs])
+
+
+def _fits_lengths(values: Sequence[float], seconds: Sequence[float | None]) -> bool:
+    """Tell whether whole numbers are the clips' lengths, in seconds or in any finer unit."""
+    pairs = np.array([(v, s) for v, s in zip(values, seconds, strict=True) if s and math.isfinite(v)]).reshape(-1, 2)
+    if not len(pairs):
+        return False
+    numbers, lengths = pairs.T
+    units = numbers / lengths
+    in_proportion = len(set(numbers)) > 2 and np.ptp(units) < 0.1 * units.mean()
+    return bool(in_proportion or np.mean((np.abs(numbers - lengths) < 1) & (numbers > 0)) >= 0.8)

@@ -1,0 +1,53 @@
+"""The user's own columns: text, and arrays in .npy files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import xxhash
+from numpy.typing import NDArray
+
+from ttsstream.format.sample import read_npy
+from ttsstream_shard.corpus.files import existing, file_stamp
+from ttsstream_shard.corpus.rows import Row, Unusable
+
+MAX_ARRAY_BYTES = 2**28
+
+
+def read_extras(row: Row) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
+    texts, arrays = {}, {}
+    for column, value in zip(row.origin.extras, row.extras, strict=True):
+        name, _, kind = column.partition(":")
+        if kind == "text":
+            texts[name] = value
+            continue
+        try:
+            if not (path := _array_file(row, value)):
+                raise ValueError("there is no such file")
+            if os.path.getsize(path) > MAX_ARRAY_BYTES:
+                raise ValueError("it is over the limit of 256 MiB")
+            arrays[name] = read_npy(Path(path).read_bytes())
+        except (ValueError, OSError) as error:
+            cure = "Give a file from numpy.save, beside the list or under the audio's folder."
+            raise Unusable("unusable array", f"{name}, {value!r:.200}: {error}. {cure}") from None
+    return texts, arrays
+
+
+def checksum_with(checksum: str, texts: dict[str, str], arrays: dict[str, NDArray[Any]]) -> str:
+    """Fold the columns into the audio's checksum, so that an update notices a change of either."""
+    if not texts and not arrays:
+        return checksum
+    digest = xxhash.xxh3_64(f"{checksum} {sorted(texts.items())!a}".encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
+
+
+def extras_stamp(row: Row) -> str:
+    values = zip(row.origin.extras, row.extras, strict=True)
+    return "".join(file_stamp(_array_file(row, value)) for column, value in values if column.endswith(":npy"))
+
+
+def _array_file(row: Row, listed: str) -> str | None:
+    paths = (existing(os.path.join(folder, listed.replace("\\", "/"))) for folder in row.origin.array_folders)
+    return next(filter(None, paths), None)

@@ -1,0 +1,127 @@
+"""Joins sources into one corpus: each row gets its number, its key and its split before any audio is read."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from ttsstream.errors import DataError, SettingsError
+from ttsstream.plan.hashing import key_of
+from ttsstream.storage.failures import without_secrets
+from ttsstream_shard.corpus.files import stem_of
+from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.names import named_clips
+from ttsstream_shard.corpus.rows import Corpus, Listing, Rejection, Row, note, printable
+from ttsstream_shard.corpus.spec import Spec
+
+KEY_LENGTH = 56  # with a hash, this leaves room for long field names in the 100 bytes of a plain tar header
+# Keys decide splits, so this set must not grow.
+KEY_EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".pt")
+
+
+def parse_split(flag: str, value: str) -> str | float:
+    """Read `--val` or `--test`: a list, or the share of the rows to hold out."""
+    try:
+        share = float(value)
+    except ValueError:
+        return value
+    if not 0 <= share < 1:
+        raise SettingsError(f"{flag} {value}: give a list, or a fraction of the rows below 1, such as 0.01.")
+    return share
+
+
+def gather(sources: Iterable[tuple[Spec, Listing | Lines]], say: Callable[[str], None]) -> Corpus:
+    corpus = Corpus()
+    by_clip: dict[int, tuple[Row, ...]] = {}
+    for spec, source in sources:
+        name = printable(os.path.basename(os.path.abspath(without_secrets(spec.path))))
+        if isinstance(source, Lines):
+            corpus.sources.append({"list": name, "sha256": source.sha256, "split": spec.split})
+            _hold_out_named(corpus, source, spec.split)
+            continue
+        say(f"Reading {source.name}: {source.reading}")
+        corpus.sources.append({"list": name, "sha256": source.fingerprint, "split": spec.split})
+        first, shown = corpus.listed, False
+        for row in source.rows(corpus.notes):
+            if isinstance(row, Rejection):
+                corpus.rejections.append(row)
+                corpus.listed += 1
+                continue
+            if not shown:
+                say(f"  such as line {row.line}: audio {row.audio!r}, speaker {row.speaker!r}, text {row.text!r:.100}")
+                shown = True
+            if row.key:  # from a dataset, whose gaps stay
+                corpus.listed = first + row.idx
+            else:
+                row.split = spec.split
+            _add(row, by_clip, corpus)
+    return corpus
+
+
+def plain_key(row: Row) -> str:
+    """Return the listed path made safe for tar and WebDataset, with a hash where much of it is lost."""
+    stem, extension = os.path.splitext(row.audio)
+    stem = stem if extension.lower() in KEY_EXTENSIONS else row.audio
+    stem += f"_{round(row.offset * 1000)}ms" if row.offset else ""
+    key = re.sub(r"[^A-Za-z0-9-]+", "_", stem).strip("_-")
+    if not key or len(key) > KEY_LENGTH or not stem.isascii():
+        return f"{key[-KEY_LENGTH:]}-{key_of(stem) % 2**32:08x}".lstrip("_-")
+    return key
+
+
+def give_keys(rows: Iterable[Row], used: Iterable[str] = ()) -> None:
+    taken = {key.lower(): 1 for key in used}
+    for row in rows:
+        row.key = key = row.key or plain_key(row)
+        while row.key.lower() in taken:  # in any letter case, for those who unpack a shard on macOS
+            taken[key.lower()] += 1
+            row.key = f"{key}-{taken[key.lower()]}"
+        taken[row.key if row.key.islower() else row.key.lower()] = 1
+
+
+def hold_out(rows: Iterable[Row], shares: Mapping[str, float]) -> None:
+    """By a hash of the key without any counter, so that a clip has one split, however its list grows or is ordered."""
+    val, test = shares.get("val", 0), shares.get("test", 0)
+    if val + test >= 1:
+        raise SettingsError(f"--val {val:g} and --test {test:g} leave nothing to train on. Make their sum less than 1.")
+    for row in rows:
+        if row.split == "train" and (val or test):
+            draw = key_of("split", row.key or plain_key(row)) / 2**64
+            row.split = "val" if draw < val else "test" if draw >= 1 - test else "train"
+
+
+def _add(row: Row, by_clip: dict[int, tuple[Row, ...]], corpus: Corpus) -> None:
+    clip = key_of(printable(row.origin.clips.identity(row)))
+    namesakes = by_clip.get(clip, ())
+    same_clip = [other for other in namesakes if other.origin.clips.stamp(other) == row.origin.clips.stamp(row)]
+    if row.split != "train" and (moved := [other for other in same_clip if other.split == "train"]):
+        for other in moved:
+            other.split = row.split
+        moved[0].text = row.text
+        note(corpus.notes, f"listed for both train and {row.split}, so kept for {row.split}, with its text", row.where)
+        return
+    row.idx = corpus.listed
+    corpus.listed += 1
+    for other in same_clip:
+        if (other.text, other.speaker, other.emotion) == (row.text, row.speaker, row.emotion):
+            detail = f"it repeats {other.where}. Remove it; Sampling(weights=...) repeats data."
+            corpus.rejections.append(row.rejected("repeated row", detail))
+            return
+    if same_clip:
+        note(corpus.notes, "list a clip again, with another text or label", row.where)
+    by_clip[clip] = (*namesakes[:8], row)  # bounded, or one clip with many texts would take quadratic time
+    corpus.rows.append(row)
+
+
+def _hold_out_named(corpus: Corpus, lines: Lines, split: str) -> None:
+    wanted = {each.name: each.line for each in named_clips(lines)}
+    found = set()
+    for row in corpus.rows:
+        stem = stem_of(row.audio)
+        if names := wanted.keys() & {stem, os.path.basename(stem), row.key or plain_key(row)}:
+            row.split = split
+            found |= names
+    if unknown := [name for name in wanted if name not in found]:
+        raise DataError(
+            f"{lines.path}:{wanted[unknown[0]]}: no source has the clip {unknown[0]!r:.200} ({len(unknown):,} such "
+            "lines). Give clips as the sources list them, or whole rows."
+        )

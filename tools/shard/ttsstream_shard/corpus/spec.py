@@ -1,0 +1,72 @@
+"""What the user says of a source, by flags or in a YAML file, and the labels that follow from it."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from ttsstream.recipe.model import Section
+from ttsstream_shard.corpus.rows import printable
+
+LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
+USUAL_NAMES = ("metadata", "manifest", "validated")  # every corpus of its kind calls its list so
+PATH_KEYS = ("path", "audio_root", "features", "audio_cache")
+
+
+class Spec(Section):
+    path: str = ""
+    split: Literal["train", "val", "test"] = "train"
+    corpus: str | None = None
+    speaker: str | None = None
+    language: str | None = None
+    audio_root: str | None = None
+    columns: Annotated[str | None, BeforeValidator(lambda v: ",".join(v) if isinstance(v, list) else v)] = None
+    encoding: str | None = None
+    phonemized: bool | None = None
+    text_field: str | None = None
+    one_per_file: bool = False
+    features: str | None = None
+    audio_cache: str | None = None
+
+
+class Labels:
+    """Gives each row the labels that its source leaves out. A held-out list is `part_of` another source."""
+
+    def __init__(self, spec: Spec, name: str, part_of: "Labels | None" = None) -> None:
+        self.spec, stem = spec, Path(spec.path).stem
+        self.corpus: str = printable(spec.corpus or (part_of.corpus if part_of else name))
+        usual_language = part_of.language if part_of else "en_US"
+        self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
+
+    def of(self, audio: str, listed: Mapping[str, str]) -> dict[str, Any]:
+        speaker = listed.get("speaker") or self.spec.speaker or self.corpus
+        if self.spec.speaker and "{" in self.spec.speaker:
+            folders = audio.replace("\\", "/").strip("/").split("/")[:-1] or [self.corpus]
+            parts = {"top": folders[0], "folder": folders[-1], "corpus": self.corpus}
+            parts["speaker"] = listed.get("speaker") or self.corpus
+            speaker = re.sub(r"\{(\w+)\}", lambda part: parts.get(part[1], part[0]), self.spec.speaker)
+        labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
+        labels["language"] = listed.get("language") or self.language
+        return {name: sys.intern(printable(value)) for name, value in labels.items()}
+
+    def assumed(self, listed: Collection[str]) -> frozenset[str]:
+        names = ("speaker", "emotion", "language", "corpus")
+        return frozenset(name for name in names if name not in listed and not getattr(self.spec, name, None))
+
+    def describe(self, listed: Collection[str]) -> str:
+        defaults = {"speaker": self.spec.speaker or self.corpus, "language": self.language}
+        return "".join(f", {name} {value}" for name, value in defaults.items() if name not in listed)
+
+
+def corpus_name(path: str, namesakes: Collection[str] = ()) -> str:
+    """Name a corpus after its list, or after its folder where the list's name says too little."""
+    place = Path(os.path.abspath(path))
+    if place.stem in USUAL_NAMES:
+        return place.parent.name
+    if any(Path(other).name == place.name and os.path.abspath(other) != str(place) for other in namesakes):
+        return f"{place.parent.name}-{place.stem}"  # or two speakers would become one
+    return place.stem

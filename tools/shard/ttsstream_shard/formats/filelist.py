@@ -1,0 +1,183 @@
+"""File lists: a row per line, with bars, tabs, semicolons or commas between its columns."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from ttsstream.errors import DataError
+from ttsstream_shard.corpus import columns as reading
+from ttsstream_shard.corpus.audio import header_seconds
+from ttsstream_shard.corpus.columns import NUMBER, PRINTED, SENTENCE, mostly
+from ttsstream_shard.corpus.dialect import NAMES, Dialect, detect
+from ttsstream_shard.corpus.files import Files, locate
+from ttsstream_shard.corpus.lines import Line, Lines, check_line
+from ttsstream_shard.corpus.precomputed import clips_and_tracks
+from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, note, printable
+from ttsstream_shard.corpus.spec import Labels
+
+COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
+NO_DURATION = re.compile(r"(?i)|[-?]+|n/?a|nan|none|null|unknown|[\d:.,]+ ?(s|sec|ms)?")
+CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
+
+
+class OneColumn(DataError):
+    """The list only names clips."""
+
+
+class FileList:
+    """One list, with the reading that a sample of its rows suggests."""
+
+    def __init__(self, lines: Lines, labels: Labels, part_of: "FileList | None" = None) -> None:
+        self._lines, self._labels, spec = lines, labels, labels.spec
+        sample = lines.sample()
+        texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
+        if not texts or not (dialect := detect(lines, texts)):
+            example = printable(texts[0]) if texts else "a line over the limit"
+            raise OneColumn(f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text.")
+        if dialect.separator == "|" and 5 * sum(line.endswith((",,", ";;")) for line in texts) > len(texts):
+            raise DataError(
+                f"{lines.path}: its lines end in empty cells, so a spreadsheet has split the texts at their commas or "
+                "semicolons. Use the original list, or open it with | as the separator."
+            )
+        self._dialect = dialect
+        records = [(number, line) for number, line in dialect.records(sample) if any(dialect.split(line))]
+        self._start, self._header = _preamble(records, dialect)
+        below = [(line, dialect.split(line)) for number, line in records if number >= self._start]
+        rows = [fields for line, fields in below if not COMMENT.match(line) and fields != self._header]
+        rows = rows or [fields for _, fields in below if reading.names_audio(fields[0])]  # names may start with #
+        if not rows:
+            raise DataError(f"{lines.path} has no rows below its header or comments. Write one clip a line.")
+
+        named = reading.parse_columns(spec.columns) if spec.columns else reading.from_header(self._header)
+        count = len(named) if named else reading.usual_count(rows)
+        whole = [fields for fields in rows if len(fields) == count] or rows[:1]
+        at = named.index("audio") if named else reading.audio_column(whole)
+        listed = [fields[at] for fields in whole if at < len(fields)]
+        self.files: Files = locate(listed, spec, part_of.files if part_of else None)
+        if not named and part_of and len(part_of.columns) == count and part_of.columns.index("audio") == at:
+            named = part_of.columns  # a few held-out rows say less than the whole list
+        self._is_guessed = not named
+        self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
+        at = self.columns.index("text")
+        self._phonemized = reading.look_phonemized([fields[at] for fields in whole if at < len(fields)])
+
+    def listing(self) -> Listing:
+        spec, columns = self._labels.spec, self.columns
+        clips, tracks = clips_and_tracks(spec, self.files, pitch_column="pitch" in columns)
+        origin = Origin(
+            name=self._lines.path,
+            clips=clips,
+            tracks=tracks,
+            phonemized=self._phonemized if spec.phonemized is None else spec.phonemized,
+            extras=tuple(name for name in columns if ":" in name),
+            array_folders=(self.files.folder, os.path.dirname(os.path.abspath(self._lines.path))),
+            assumed=self._labels.assumed(columns),
+        )
+        separator = self._dialect.separator
+        how = f"rows of {'|'.join(columns)}" + (f" between {NAMES[separator]}" if separator != "|" else "")
+        how += f", audio in {self.files}{self._labels.describe(columns)}" + ", phonemized" * origin.phonemized
+        return Listing(
+            name=self._lines.path,
+            reading=how,
+            fingerprint=self._lines.sha256,
+            rows=lambda notes: self._rows(origin, notes),
+        )
+
+    def _rows(self, origin: Origin, notes: Notes) -> Iterator[Row | Rejection]:
+        for number, line in self._dialect.records(self._lines):
+            fields = self._dialect.split(line, len(self.columns))
+            if not any(fields):
+                continue
+            is_aside = number < self._start or fields == self._header or COMMENT.match(line)
+            if is_aside and not self.files.find(fields[0]):
+                note(notes, "header, title or comment lines were skipped", f"{origin.name}:{number}")
+                continue
+            try:
+                check_line(line)
+                values = self._values(line, fields)
+            except Unusable as error:
+                yield Rejection(origin.name, number, printable(fields[0][:1000]), *error.args)
+                continue
+            if CSV_QUOTED.fullmatch(values["text"]):
+                note(notes, "texts look quoted as CSV, and keep those quote marks", f"{origin.name}:{number}")
+            seconds = values.get("seconds", "")
+            yield Row(
+                origin=origin,
+                line=number,
+                audio=values["audio"],
+                text=values["text"],
+                seconds=float(seconds.replace(",", ".")) if NUMBER.fullmatch(seconds) else None,
+                place=values.get("pitch"),
+                extras=tuple(values[name] for name in origin.extras),
+                **self._labels.of(values["audio"], values),
+            )
+
+    def _values(self, line: str, fields: list[str]) -> dict[str, str]:
+        columns, mark = self.columns, self._dialect.separator
+        if not any(fields[len(columns) :]):  # spreadsheets add empty cells, and other programs leave them out
+            fields = fields[: len(columns)]
+        optional = {"skip", "text"} if PRINTED in columns else {"skip"}
+        if (self._header and set(columns[len(fields) :]) <= optional) or (
+            columns[len(fields) :] == ("text",) and PRINTED in columns
+        ):
+            fields += [""] * (len(columns) - len(fields))
+        if len(fields) != len(columns):
+            cure = "Take any | out of the text" if mark == "|" else f"Put a text that has {NAMES[mark]} in quote marks"
+            raise Unusable(
+                "malformed row",
+                f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(columns)}. "
+                f"{cure}, or give --columns.",
+            )
+        values = dict(zip(columns, fields, strict=True))
+        if PRINTED in values:  # many such lists give the spoken form only where it differs
+            values["text"] = values["text"] or values[PRINTED]
+            if (
+                not self._header
+                and values[PRINTED] != values["text"]
+                and _differs_in_words(values[PRINTED], values["text"])
+            ):
+                raise Unusable(
+                    "malformed row",
+                    f"{line!r:.200} should hold one text twice, as printed and as spoken. "
+                    "Take any | out of the text, or give --columns audio,skip,text to use the last column as it is.",
+                )
+        for name in ("audio", "speaker"):
+            if values.get(name) == "":
+                raise Unusable("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
+        if self._is_guessed and " " in (speaker := values.get("speaker", "")) and SENTENCE.fullmatch(speaker):
+            raise Unusable("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
+        if not NO_DURATION.fullmatch(seconds := values.get("seconds", "")) and not NUMBER.fullmatch(seconds):
+            raise Unusable("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
+        return values
+
+    def _measure(self, listed: str) -> float | None:
+        with suppress(Unusable):
+            return header_seconds(os.fsencode(path), path) if (path := self.files.find(listed)) else None
+        return None
+
+
+def _preamble(records: Sequence[Line], dialect: Dialect) -> tuple[int, list[str]]:
+    """Return the line on which the rows start, and the header if there is one."""
+    rows = [(number, dialect.split(line)) for number, line in records if not COMMENT.match(line)]
+    for number, line in records[:10]:
+        if reading.from_header(fields := dialect.split(line)) and not COMMENT.match(line):
+            earlier = [n for n, other in rows if n < number and any(map(reading.names_audio, other))]
+            return min([*earlier, number + 1]), fields
+
+    def is_row(fields: list[str]) -> bool:
+        """A title has words but no columns, and a header in another language has no path, digit or sentence."""
+        if any(map(reading.names_audio, fields)) or re.fullmatch(r"[^\s=]*\d\S*", fields[0]):
+            return True
+        return sum(map(bool, fields)) > 1 and (not names_have_digits or any(map(SENTENCE.fullmatch, fields[1:])))
+
+    names_have_digits = mostly([re.search(r"\d", f[0]) or any(map(reading.names_audio, f)) for _, f in rows[1:]])
+    return next((number for number, fields in rows[:10] if is_row(fields)), 1), []
+
+
+def _differs_in_words(printed: str, spoken: str) -> bool:
+    """Spelling out numbers and abbreviations leaves most words of a text as they are."""
+    printed = printed.removesuffix(".") if printed.count(" ") > 1 else printed  # other dots end abbreviations
+    words = re.findall(r"[\u3040-\u9fff]|\b[^\W\d]{2,}\b(?!\.)", re.sub(r"\b[A-Z]{2,}\b", "", printed).lower())
+    least = 2 if re.search(r"\d", printed) else 1
+    return len(words) >= least and sum(word in spoken.lower() for word in words) < 0.4 * len(words)

@@ -1,0 +1,88 @@
+"""A folder of audio files, each with its transcript in a file beside it."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ttsstream.errors import DataError
+from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, existing
+from ttsstream_shard.corpus.lines import MAX_LINE, check_line, encoding_of
+from ttsstream_shard.corpus.precomputed import clips_and_tracks
+from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, printable
+from ttsstream_shard.corpus.spec import Labels
+
+ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
+TIMED = re.compile(r"\s*[\d.]+\s+[\d.]+\s")
+
+
+def folder_listing(labels: Labels) -> Listing:
+    spec, folder = labels.spec, os.path.abspath(labels.spec.path)
+    names = sorted(_audio_files(folder))
+    if not any(_transcript_file(folder, name) for name in names):
+        raise DataError(
+            f"{spec.path} holds no audio with a .txt or .lab file of the same name beside it, and no dataset. "
+            "Give the path of its file list."
+        )
+    clips, tracks = clips_and_tracks(spec, Files(folder))
+    origin = Origin(
+        name=spec.path, clips=clips, tracks=tracks, phonemized=bool(spec.phonemized), assumed=labels.assumed(())
+    )
+
+    def rows(notes: Notes) -> Iterator[Row | Rejection]:
+        for number, name in enumerate(names, 1):
+            try:
+                if printable(name) != name:
+                    raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
+                text = _transcript(folder, name, spec.encoding)
+            except Unusable as error:
+                yield Rejection(spec.path, number, printable(name), *error.args)
+            else:
+                yield Row(origin=origin, line=number, audio=name, text=text, **labels.of(name, {}))
+
+    return Listing(
+        name=spec.path,
+        reading=f"a folder of audio with transcripts beside it{labels.describe(())}",
+        fingerprint=hashlib.sha256(os.fsencode("\n".join(names))).hexdigest(),
+        rows=rows,
+    )
+
+
+def _audio_files(folder: str) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise DataError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        seen.add(os.path.realpath(parent))
+        folders[:] = sorted(f for f in folders if f[0] != "." and os.path.realpath(f"{parent}/{f}") not in seen)
+        for name in names:
+            if name.lower().endswith(AUDIO_EXTENSIONS) and not name.startswith("."):  # macOS leaves ._NAME.wav
+                yield Path(parent, name).relative_to(folder).as_posix()
+
+
+def _transcript_file(folder: str, name: str) -> str | None:
+    stems = os.path.splitext(name)[0], name
+    return next(filter(None, (existing(f"{folder}/{stem}{end}") for stem in stems for end in ENDINGS)), None)
+
+
+def _transcript(folder: str, name: str, encoding: str | None) -> str:
+    if not (path := _transcript_file(folder, name)):
+        raise Unusable("empty text", f"{name} has no .txt or .lab file beside it. Add one, or move the clip.")
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(4 * MAX_LINE + 4)
+        is_utf8 = not data.isascii() and data.decode(errors="replace").encode() == data
+        lines = (
+            data.decode(encoding_of(data, None if is_utf8 else encoding), "surrogateescape")
+            .lstrip("\ufeff")
+            .strip()
+            .splitlines()
+        )
+    except (OSError, UnicodeError) as error:
+        raise Unusable("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
+    check_line(text := " ".join(line.strip() for line in lines if line.strip()))
+    if re.match(r"0(\.0*)?\s+[\d.]+\s", text) or (len(lines) > 1 and all(TIMED.match(line) for line in lines)):
+        raise Unusable("malformed row", f"{path} holds timed labels, not a transcript. Put the text into a .txt file.")
+    return text

@@ -1,0 +1,106 @@
+"""NeMo's manifests: JSON Lines, whose entries may be segments of longer files."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from ttsstream.errors import DataError
+from ttsstream.format.foreign import labels_in
+from ttsstream_shard.corpus.columns import HEADERS, look_phonemized, parse_columns
+from ttsstream_shard.corpus.files import locate
+from ttsstream_shard.corpus.lines import Lines, check_line
+from ttsstream_shard.corpus.precomputed import clips_and_tracks
+from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, note, printable
+from ttsstream_shard.corpus.spec import Labels
+from ttsstream_shard.formats.filelist import COMMENT
+
+CURE = 'Write each entry on one line, as {"audio_filepath": "a.wav", "text": "Hello."}'
+
+
+def is_manifest(lines: Lines) -> bool:
+    first = next((line.lstrip() for _, line in lines if not COMMENT.match(line)), "")
+    return first.replace(" ", "").startswith(('{"', "[{")) or first.rstrip() in ("{", "[")
+
+
+def manifest_listing(lines: Lines, labels: Labels) -> Listing:
+    spec, sample = labels.spec, []
+    for _, line in lines.sample():
+        with suppress(Unusable):
+            sample.append(_entry(line, spec.text_field)[0])
+    if not sample:
+        try:
+            _entry(next(iter(lines))[1], spec.text_field)
+        except Unusable as error:
+            raise DataError(f"{lines.path} is no NeMo manifest: {error.args[1]}") from None
+    files = locate([values["audio"] for values in sample], spec)
+    clips, tracks = clips_and_tracks(spec, files)
+    listed = {name for values in sample for name in values}
+    phonemized = look_phonemized([values["text"] for values in sample])
+    origin = Origin(
+        name=lines.path,
+        clips=clips,
+        tracks=tracks,
+        phonemized=phonemized if spec.phonemized is None else spec.phonemized,
+        extras=tuple(c for c in parse_columns(spec.columns, need_audio=False) if ":" in c) if spec.columns else (),
+        array_folders=(files.folder, os.path.dirname(os.path.abspath(lines.path))),
+        assumed=labels.assumed(listed),
+    )
+
+    def rows(notes: Notes) -> Iterator[Row | Rejection]:
+        seen: set[str] = set()
+        for number, line in lines:
+            if COMMENT.match(line):
+                continue
+            values: dict[str, str] = {}
+            try:
+                values, entry = _entry(line, spec.text_field)
+                offset, seconds = _number(entry, "offset"), _number(entry, "duration", hint="offset" not in entry)
+                extras = tuple(_field(entry, name.partition(":")[0]) for name in origin.extras)
+            except Unusable as error:
+                yield Rejection(lines.path, number, values.get("audio", ""), *error.args)
+                continue
+            audio = values["audio"]
+            if audio in seen:
+                note(notes, "further entries of a file were left out, as asked", f"{lines.path}:{number}")
+                continue
+            seen.update([audio] * spec.one_per_file)
+            fields = {"audio": audio, "text": values["text"], **labels.of(audio, values)}
+            yield Row(origin=origin, line=number, offset=offset, seconds=seconds, extras=extras, **fields)
+
+    how = f"a NeMo manifest, audio in {files}{labels.describe(listed)}" + ", phonemized" * origin.phonemized
+    return Listing(name=lines.path, reading=how, fingerprint=lines.sha256, rows=rows)
+
+
+def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str, Any]]:
+    check_line(line)
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise Unusable("malformed row", f"{line!r:.200} is not JSON ({error}). {CURE}") from None
+    entry = entry if isinstance(entry, dict) else {}
+    values = labels_in(entry, text_field)
+    audio = next((entry[name] for name in HEADERS["audio"] if isinstance(entry.get(name), str)), "").strip()
+    if not audio or ("text" not in values and (text_field or "text") not in entry):
+        raise Unusable("malformed row", f"{line!r:.200} lacks audio_filepath or {text_field or 'text'}. {CURE}")
+    values = {"text": ""} | values | {"audio": audio}
+    if any(printable(value) != value for value in values.values()):
+        raise Unusable("not UTF-8", f"{line!r:.200} has an escape that is no character. Correct it.")
+    return values, entry
+
+
+def _number(entry: dict[str, Any], name: str, *, hint: bool = False) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 <= (number := float(entry.get(name, ""))) < math.inf:
+            return number
+    if entry.get(name) is None or hint:
+        return None
+    raise Unusable("malformed row", f"its {name}, {entry[name]!r:.80}, is no number of seconds. Correct it.")
+
+
+def _field(entry: dict[str, Any], name: str) -> str:
+    if name not in entry:
+        raise Unusable("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
+    return printable(entry[name] if isinstance(entry[name], str) else json.dumps(entry[name]))

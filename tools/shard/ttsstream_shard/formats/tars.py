@@ -1,0 +1,191 @@
+"""Other people's WebDataset shards, on any fsspec store."""
+
+import hashlib
+import io
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import IO
+
+import fsspec
+from braceexpand import braceexpand
+
+from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.format.foreign import AUDIO_FIELDS, TEXT_FIELDS, describe, fields_ending
+from ttsstream.storage.failures import cause_of, without_secrets
+from ttsstream.storage.store import Store
+from ttsstream_shard.corpus import audio
+from ttsstream_shard.corpus.files import file_stamp
+from ttsstream_shard.corpus.lines import check_line
+from ttsstream_shard.corpus.rows import Clips, Listing, Notes, Origin, Recording, Rejection, Row, Unusable, printable
+from ttsstream_shard.corpus.spec import Labels
+
+SHARD = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
+COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz"}
+MAX_TEXT_BYTES = 2**22
+BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
+Fields = dict[str, tuple[tarfile.TarInfo, bytes]]
+
+
+@dataclass(frozen=True)
+class Members(Clips):
+    """A row's place is its audio's offset and size in the tar."""
+
+    store: Store
+    name: str
+    version: str
+
+    def read(self, row: Row) -> Recording:
+        return audio.decode(self._bytes(row), row.audio)
+
+    def seconds(self, row: Row) -> float:
+        return audio.check_length(audio.header_seconds(io.BytesIO(self._bytes(row)), row.audio), row.audio)
+
+    def identity(self, row: Row) -> str:
+        return f"{row.origin.name} {row.audio}"
+
+    def stamp(self, row: Row) -> str:
+        return f"{self.version} {row.place}"
+
+    def _bytes(self, row: Row) -> bytes:
+        start, size = row.place
+        audio.check_length(0, row.audio, size)
+        return self.store.read_checked(self.name, start, start + size, lambda data: len(data) == size)
+
+
+def shard_set_name(pattern: str) -> str:
+    """Return what the shards' names share, or else their folder's name."""
+    *_, folder, name = ["", *(pattern if "://" in pattern else os.path.abspath(pattern)).split("/")]
+    stem = re.sub(r"[-_.]*(\{.*|\*.*|\d*\.t(ar|gz).*)$", "", name)
+    return folder if stem.lower() in ("", "shard", "shards", "data", "train") else stem
+
+
+def shards_listing(labels: Labels, scratch: Path) -> Listing:
+    urls = _expanded(labels.spec.path)
+
+    def rows(notes: Notes) -> Iterator[Row | Rejection]:
+        for secret_url in urls:
+            url = without_secrets(secret_url)
+            try:
+                yield from _rows(secret_url, labels, scratch)
+            except (tarfile.TarError, EOFError, zlib.error) as error:
+                raise DataError(f"{url} is cut short, or is no tar: {error}. Copy it again.") from None
+            except DataError:
+                raise
+            except Exception as error:  # each store has errors of its own
+                cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
+                raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL and the pattern.") from None
+
+    return Listing(
+        name=without_secrets(labels.spec.path),
+        reading=f"{len(urls):,} WebDataset shards; where their JSON names none{labels.describe(())}",
+        fingerprint=hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in urls))).hexdigest(),
+        rows=rows,
+    )
+
+
+def _expanded(pattern: str) -> list[str]:
+    try:
+        urls = list(braceexpand(pattern, escape=False))
+        if "*" in pattern:
+            places = (fsspec.core.url_to_fs(url) for url in urls)
+            urls = [system.unstrip_protocol(path) for system, glob in places for path in sorted(system.glob(glob))]
+    except (ValueError, OSError, ImportError) as error:
+        raise SettingsError(f"{pattern}: {error}. Write a pattern such as shard-{{000..012}}.tar.") from None
+    if not urls:
+        raise SettingsError(f"No shard matches {pattern}. Check the pattern.")
+    return [url.removeprefix("file://") for url in urls]
+
+
+def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
+    system, path = fsspec.core.url_to_fs(url)
+    with ExitStack() as stack:
+        file, readable = stack.enter_context(system.open(path, "rb", block_size=BLOCK_BYTES)), url
+        start = file.read(8)
+        file.seek(0)
+        if kind := next((kind for mark, kind in COMPRESSIONS.items() if start.startswith(mark)), None):
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))  # it has no offsets
+            shutil.copyfileobj(fsspec.compression.compr[kind](file, mode="rb"), copy)
+            copy.seek(0)
+            file, readable = copy, copy.name
+        folder, _, name = readable.rpartition("/")
+        info = system.info(path)
+        version = file_stamp(url) + str([info.get(key) for key in ("size", "ETag", "LastModified")])
+        clips = Members(Store(folder or "."), name, version)
+        spec = labels.spec
+        origin = Origin(
+            name=without_secrets(url),
+            clips=clips,
+            phonemized=bool(spec.phonemized),
+            assumed=labels.assumed(["speaker"]),
+        )
+        for number, members in enumerate(_samples(file, spec.text_field), 1):
+            sounds = fields_ending(members, AUDIO_FIELDS)
+            member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
+            try:
+                if not sounds:
+                    raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
+                values = _labels({field: content for field, (_, content) in members.items()}, spec.text_field)
+            except Unusable as error:
+                yield Rejection(origin.name, number, printable(member.name), *error.args)
+                continue
+            listed = {"audio": printable(member.name), "text": values["text"], **labels.of(member.name, values)}
+            yield Row(origin=origin, line=number, place=(member.offset_data, member.size), **listed)
+
+
+def _labels(fields: dict[str, bytes], text_field: str | None) -> dict[str, str]:
+    try:
+        values = describe(fields, text_field)[0]
+    except UnicodeError:
+        raise Unusable("not UTF-8", "its text has bytes that are no text. Pack it again, as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise Unusable("malformed row", f"{error}. Check the sample, and --text-field.") from None
+    check_line(values["text"])
+    return values
+
+
+def _samples(file: IO[bytes], text_field: str | None) -> Iterator[Fields]:
+    """Yield each sample's members by field, with the content of those that may hold text."""
+
+    def key(member: tarfile.TarInfo) -> str:
+        folder, _, name = member.name.rpartition("/")
+        return f"{folder}/{name.partition('.')[0]}"
+
+    with tarfile.open(fileobj=file, mode="r:") as tar:
+        files = (member for member in tar if member.isreg() and member.name.rpartition("/")[2].find(".") > 0)
+        for _, group in groupby(files, key):
+            sample = {}
+            for member in group:
+                field = member.name.rpartition("/")[2].partition(".")[2].lower()
+                is_text = field == text_field or field.rpartition(".")[2] in ("json", *TEXT_FIELDS)
+                content = tar.extractfile(member) if is_text and member.size <= MAX_TEXT_BYTES else None
+                if field in sample:
+                    raise DataError(f"A shard holds {member.name} twice. Pack it again, with distinct names.")
+                sample[field] = member, content.read() if content else b""
+            yield from _by_clip(sample)
+        file.seek(tar.offset)
+        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile ends silently at a cut
+            raise EOFError(f"it has no end mark at byte {tar.offset:,}")
+
+
+def _by_clip(sample: Fields) -> Iterator[Fields]:
+    """A key ends at the first dot, so book.1.wav and book.2.wav are one sample. Give each its own fields."""
+    starts = [field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS)]
+    if len(set(starts)) < 2:
+        yield sample
+        return
+    for start in dict.fromkeys(starts):
+        own = {field: member for field, member in sample.items() if start and field.startswith(start)}
+        yield own | {
+            field: member
+            for field, member in sample.items()
+            if "." not in field and not (start and field in AUDIO_FIELDS)
+        }

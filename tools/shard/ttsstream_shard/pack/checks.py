@@ -1,0 +1,44 @@
+"""What is legal but probably not meant, in a recipe or in a clip."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.dsp.mel import filterbank
+from ttsstream.dsp.waveform import Waveform
+from ttsstream.recipe.model import Recipe
+from ttsstream.transforms.level import sounding
+from ttsstream_shard.corpus.rows import Row
+
+SILENCE_DB, LONG_SILENCE = 40, 1.0  # below the loudest part; seconds
+EDGE, EDGE_SHARE = 2 ** (2 / 12), 0.25  # two semitones; of the voiced frames
+SLOWEST, FASTEST = 2.5, 35  # symbols a second. English has about 15, and Chinese 5
+
+
+def recipe_doubts(recipe: Recipe) -> Iterator[str]:
+    rate, most = recipe.audio.sample_rate, recipe.mel.n_fft
+    if empty := int((~filterbank(rate, recipe.mel).any(axis=1)).sum()):
+        yield f"{empty} mel bands are narrower than an FFT bin, and stay constant. Lower mel.n_mels or raise mel.n_fft."
+    if (lowest := rate / recipe.f0.longest_lag(rate, most)) > recipe.f0.fmin:
+        yield f"f0 below {lowest:.0f} Hz does not fit into a frame, and will be tracked wrongly. Raise mel.n_fft."
+
+
+def duration_doubts(row: Row, seconds: float) -> Iterator[str]:
+    if row.seconds is not None and abs(row.seconds - seconds) > max(0.25, 0.1 * seconds):
+        yield "with a listed duration that is far off the audio's"
+
+
+def clip_doubts(audio: Waveform, hertz: NDArray[np.float32], tokens: int, recipe: Recipe) -> Iterator[str]:
+    rate, f0 = recipe.audio.sample_rate, recipe.f0
+    start, end = sounding(audio, rate, SILENCE_DB)
+    if max(start, len(audio) - end) > LONG_SILENCE * rate:
+        yield f"with over {LONG_SILENCE:g} s of silence at an end (--set audio.trim_db={SILENCE_DB} trims it)"
+    voiced = hertz[hertz > 0]
+    if not len(voiced):
+        yield "with no voiced frame"
+    elif np.mean((voiced < f0.fmin * EDGE) | (voiced > f0.fmax / EDGE)) > EDGE_SHARE:
+        yield "with a voice at the edge of the f0 range (widen f0.fmin or f0.fmax)"
+    seconds = (end - start) / rate
+    if tokens < SLOWEST * (seconds - 1) or tokens > FASTEST * (seconds + 0.2):
+        yield "with an implausible speaking rate, as when the text is another clip's"

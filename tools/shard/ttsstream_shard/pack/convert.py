@@ -1,0 +1,206 @@
+"""A conversion from end to end: set the job up, make the shards that are not finished yet, and publish."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from ttsstream.cli.console import progress, say
+from ttsstream.datasets.packed import PackedDataset
+from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.storage.store import Store
+from ttsstream_shard.corpus.lines import sha256_of
+from ttsstream_shard.corpus.rows import Rejection, Row
+from ttsstream_shard.formats.tars import SHARD
+from ttsstream_shard.pack import report
+from ttsstream_shard.pack.dry_run import dry_run
+from ttsstream_shard.pack.plan import Request, set_up
+from ttsstream_shard.pack.prepare import Kit, Prepared, prepare_rows
+from ttsstream_shard.pack.write import write_shard
+from ttsstream_shard.versions.history import read_head
+from ttsstream_shard.versions.job import (
+    WORK,
+    Job,
+    Part,
+    account_in,
+    part_records,
+    receipt_name,
+    record_part,
+    stamp_of,
+    stored_receipt,
+)
+from ttsstream_shard.versions.publish import check_strict, leftovers, publish, tidy
+from ttsstream_shard.workers import in_order, worker_pool
+
+MAX_ROWS_PER_TASK = 16
+TASKS_PER_WORKER = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conversion:
+    request: Request
+    store: Store
+    workers: int
+    strict: bool
+    overwrite: bool
+
+    def run(self, part: Part | None, *, dry: bool) -> Iterator[str]:
+        """Convert, and return the summary's lines."""
+        store, head, clock = self.store, read_head(self.store), report.Clock(self.workers)
+        exists = head.version is not None and not (self.overwrite or self.request.update)
+        if exists and not part and not store.sizes(WORK):
+            raise self._refusal()
+        with _scratch_folder() as scratch:
+            job, kit, shards = set_up(self.request, store, head, scratch, say)
+            if exists:  # by this very job, if it was killed while it tidied up, or a part is run twice
+                if head.job != job.id:
+                    raise self._refusal()
+                return self._published_before(tidy_up=not (part or dry))
+            check_strict(job.rejections, self.strict)
+            if part:
+                shards = dict(list(shards.items())[part.number :: part.of])
+            if dry:
+                return dry_run(job, kit, shards, scratch, workers=self.workers, strict=self.strict)
+            if part:
+                self._begin_part(part, job, kit)
+            receipts = self._receipts(job, kit, shards, scratch, clock)
+        if not part:
+            return report.summary(
+                publish(store, job, list(receipts.values()), kit.lexicon, strict=self.strict), store, clock
+            )
+        for number, receipt in receipts.items():
+            if account_in(receipt).shard is None:
+                store.write(receipt_name(job.id, number), receipt)
+        record_part(store, part, job.model_copy(update={"done": True}))
+        return iter(
+            [f"Part {part.number}/{part.of} is done, with {len(receipts):,} shards. When all are, run --finalize."]
+        )
+
+    def finalize(self) -> Iterator[str]:
+        """Publish what the parts have written. It needs nothing but the store."""
+        store, head, records = self.store, read_head(self.store), part_records(self.store)
+        if not records and (head.version is None or self.overwrite or self.request.update):
+            raise DataError(f"No part is waiting at {store.url}: all parts are missing. Run --part I/N first.")
+        if all(job.id == head.job and job.head.version != head.version for job in records.values()):
+            return self._published_before(tidy_up=bool(records))
+        groups: dict[tuple[str, int, str | None], list[str]] = {}
+        for part, job in sorted(records.items()):
+            groups.setdefault((job.id, part.of, job.head.version), []).append(f"{part.number}/{part.of}")
+        if len(groups) > 1:
+            raise DataError(
+                f"The parts were run with different input, settings or libraries: "
+                f"{' differ from '.join(', '.join(names) for names in groups.values())}. Run them again, all alike."
+            )
+        (first, job), sizes = min(records.items()), store.sizes("shards")
+        receipts = [stored_receipt(store, job.id, number, sizes) for number in job.shards]
+        missing = set(range(first.of)) - {part.number for part, record in records.items() if record.done}
+        missing |= {place % first.of for place, receipt in enumerate(receipts) if receipt is None}
+        if missing:
+            names = ", ".join(f"{n}/{first.of}" + f" (or {first.of}/{first.of})" * (n == 0) for n in sorted(missing))
+            raise DataError(f"These parts are missing or unfinished, so nothing was published: {names}. Run them.")
+        self._check_same_lists(job)
+        outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict)
+        return report.summary(outcome, store, None)
+
+    def _receipts(
+        self, job: Job, kit: Kit, shards: dict[int, list[Row]], scratch: Path, clock: report.Clock
+    ) -> dict[int, bytes]:
+        """Return each shard's receipt, after making those that are missing or outdated. It empties `shards`."""
+        store, receipts = self.store, dict.fromkeys(shards, b"")
+        work, sizes = store.sizes(WORK), store.sizes("shards")
+        for number in [number for number in shards if receipt_name(job.id, number) in work]:
+            receipt = stored_receipt(store, job.id, number, sizes)
+            if receipt and account_in(receipt).stamp == stamp_of(shards[number], kit.recipe):
+                receipts[number] = receipt
+                del shards[number]
+            else:
+                say(f"Shard {number} is made again, because its audio or its stored file has changed")
+        if len(shards) < len(receipts):
+            say(f"Resuming: {len(receipts) - len(shards):,} of {len(receipts):,} shards are finished")
+        elif any(name.endswith(".receipt") and job.id not in name for name in work):
+            say("The input or the settings have changed since an unfinished run, so its shards are not used")
+        numbers = list(shards)
+        with (
+            progress("Converting", sum(map(len, shards.values())), "rows") as advance,
+            worker_pool(self.workers) as pool,
+        ):
+            made = in_order(self._shards(pool, job, kit, shards, scratch, advance, clock), self.workers)
+            receipts.update(zip(numbers, made, strict=True))
+        shards.clear()  # publishing needs the memory
+        return receipts
+
+    def _shards(
+        self,
+        pool: Executor,
+        job: Job,
+        kit: Kit,
+        shards: dict[int, list[Row]],
+        scratch: Path,
+        advance: Callable[[int], None],
+        clock: report.Clock,
+    ) -> Iterator[Future[bytes]]:
+        """All workers prepare one shard's rows at a time, so even a corpus of one shard keeps every core busy."""
+        ahead, stamps = self.workers * TASKS_PER_WORKER, {}
+        step = max(1, min(MAX_ROWS_PER_TASK, sum(map(len, shards.values())) // ahead))
+
+        def tasks() -> Iterator[Future[list[Prepared | Rejection]]]:
+            for number, rows in shards.items():
+                stamps[number] = stamp_of(rows, kit.recipe)  # before reading, so that a later change is noticed
+                for start in range(0, len(rows), step):
+                    yield pool.submit(
+                        prepare_rows, rows[start : start + step], kit, scratch / f"{number}-{start}.spool"
+                    )
+
+        prepared = in_order(tasks(), ahead)
+        for number, rows in shards.items():
+            results: list[Prepared | Rejection] = []
+            for some in islice(prepared, -(-len(rows) // step)):
+                check_strict([result for result in some if isinstance(result, Rejection)], self.strict)
+                results += some
+                advance(len(some))
+            samples = sum(result.entry["samples"] for result in results if isinstance(result, Prepared))
+            clock.converted += samples / kit.recipe.audio.sample_rate
+            yield pool.submit(write_shard, job.id, number, stamps[number], results, self.store, scratch)
+
+    def _begin_part(self, part: Part, job: Job, kit: Kit) -> None:
+        records = part_records(self.store)
+        for other in records:
+            if other.of != part.of:  # the work was divided anew; its finished shards still count
+                self.store.remove(other.file)
+        if job.lexicon and kit.lexicon:
+            self.store.write(job.lexicon.name, kit.lexicon)
+        if part not in records or records[part].id != job.id:
+            record_part(self.store, part, job)
+
+    def _check_same_lists(self, job: Job) -> None:
+        for path in map(Path, self.request.sources):
+            hashes = [source["sha256"] for source in job.provenance["sources"] if source["list"] == path.name]
+            if hashes and path.is_file() and not SHARD.fullmatch(path.name) and sha256_of(path) not in hashes:
+                raise DataError(f"{path} has changed since the parts were run. Run them again.")
+
+    def _published_before(self, *, tidy_up: bool) -> Iterator[str]:
+        tidy(self.store, leftovers(self.store) if tidy_up else [])
+        version = PackedDataset.open(self.store).manifest.version
+        return iter([f"Published {self.store.url}, version {version}, earlier. Nothing is left to do."])
+
+    def _refusal(self) -> SettingsError:
+        return SettingsError(
+            f"{self.store.url} already holds a dataset. Choose another --out, add --update to change its rows, "
+            "or add --overwrite to publish a new version there."
+        )
+
+
+@contextmanager
+def _scratch_folder() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="ttsstream-") as scratch:
+            yield Path(scratch)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot build shards in {os.environ.get('TMPDIR', 'the temporary folder')}: {error}. Set TMPDIR to a "
+            "writable folder with room for two shards per worker, and run the command again."
+        ) from None

@@ -1,0 +1,185 @@
+"""A worker's first job: turn rows into samples, and leave their bytes in a spool file."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.dsp.mel import log_mel
+from ttsstream.dsp.pitch import fit_frames, pitch_of
+from ttsstream.dsp.waveform import resampled, to_float, to_int16
+from ttsstream.errors import SettingsError
+from ttsstream.format.sample import Sample, checksum, encode_sample
+from ttsstream.frontend.text.arpabet import word_pairs
+from ttsstream.frontend.text.spelling import Spelling, spell
+from ttsstream.frontend.text.symbols import fitted, split_symbols
+from ttsstream.recipe.load import PITCH_KEYS, differences
+from ttsstream.recipe.model import Recipe
+from ttsstream.transforms.level import levelled, trimmed_span
+from ttsstream_shard.corpus.extras import checksum_with, read_extras
+from ttsstream_shard.corpus.precomputed import bad_track
+from ttsstream_shard.corpus.rows import Recording, Rejection, Row, Unusable
+from ttsstream_shard.pack.checks import clip_doubts, duration_doubts
+from ttsstream_shard.versions.statistics import Sums, frame_sums
+
+CUT_KEYS = ("audio.sample_rate", "audio.trim")
+TRACKER_KEYS = (*CUT_KEYS, "audio.peak", "audio.rms_db", "mel.n_fft", *PITCH_KEYS)
+
+
+@dataclass(frozen=True)
+class Kit:
+    """The recipe, with the content of the files that it names."""
+
+    recipe: Recipe
+    symbols: tuple[str, ...] | None  # None while the table is being built from the corpus
+    lexicon: bytes | None
+
+
+class Words(NamedTuple):
+    spelling: Spelling
+    tokens: int
+    most_tokens: int  # when letters and phonemes are mixed
+    kept: set[str]
+    dropped: Counter[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    entry: dict[str, Any]  # for the tables
+    where: str
+    words: Words
+    sums: Sums
+    notes: list[str]
+    spool: Path
+    start: int
+
+
+def prepare_rows(rows: list[Row], kit: Kit, spool: Path) -> list[Prepared | Rejection]:
+    results: list[Prepared | Rejection] = []
+    recipe = kit.recipe
+    with spool.open("wb") as file:
+        for row in rows:
+            notes: list[str] = []
+            try:
+                sample, words = _sample(row, kit, notes)
+            except Unusable as error:
+                results.append(row.rejected(*error.args))
+                continue
+            audio = levelled(to_float(sample.audio), recipe.audio)
+            notes += clip_doubts(audio, sample.pitch[0], words.tokens, recipe)
+            sums = frame_sums(sample.pitch[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))
+            data = encode_sample(sample, recipe.audio.codec)
+            entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
+            entry |= {"size": len(data), "checksum": checksum(data)}
+            results.append(Prepared(entry, f"{row.where} ({row.audio})", words, sums, notes, spool, file.tell()))
+            file.write(data)
+    return results
+
+
+def warm_up(recipe: Recipe) -> None:
+    """Compile the kernels once, before the workers would each do it, and find wrong f0 settings early."""
+    silence = np.zeros(recipe.mel.n_fft, np.float32)
+    pitch_of(silence, recipe)
+    log_mel(silence, recipe.audio.sample_rate, recipe.mel)
+
+
+def read_words(row: Row, kit: Kit, phonemized: bool) -> Words:
+    settings = kit.recipe.text
+    try:
+        spelling = spell(row.text, settings, row.language, kit.lexicon, phonemized=phonemized)
+    except SettingsError as error:
+        raise SettingsError(f"{row.where}: {error}") from None
+
+    def symbols_of(text: str) -> tuple[list[str], list[str]]:
+        symbols = split_symbols(text, phonemized or settings.reads_braces)
+        return fitted(symbols, set(kit.symbols)) if kit.symbols else (symbols, [])
+
+    kept, dropped = symbols_of(spelling.cleaned)
+    if not "".join(kept).strip():
+        cause = "no symbol that text.symbols knows" if dropped else "no transcript"
+        raise Unusable("empty text", f"{row.audio} has {cause}. Give it one, or remove the row.")
+    tokens = most = len(kept) + settings.end_tokens
+    if spelling.letters and settings.phoneme_share < 1:
+        pairs = word_pairs(spelling.letters, spelling.cleaned)
+        most += sum(max(0, len(letters) - len(symbols_of(phones)[0])) for letters, phones in pairs if letters != phones)
+    return Words(spelling, tokens, most, {*kept, *symbols_of(spelling.letters or "")[0]}, Counter(dropped))
+
+
+def check_length(row: Row, samples: int, words: Words, recipe: Recipe) -> None:
+    if samples < recipe.mel.n_fft:
+        raise Unusable(
+            "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
+        )
+    if words.most_tokens > (frames := recipe.frames(samples)):
+        raise Unusable(
+            "more tokens than frames",
+            f"the text has {words.most_tokens} tokens but {row.audio} has only {frames} frames, too few to align. "
+            "Check that the transcript belongs to this clip.",
+        )
+
+
+def _sample(row: Row, kit: Kit, notes: list[str]) -> tuple[Sample, Words]:
+    recipe = kit.recipe
+    if not row.text.strip():
+        read_words(row, kit, True)  # refuses it before the audio is read
+    recording = row.origin.clips.read(row)
+    notes += [*recording.notes, *duration_doubts(row, len(recording.audio) / recording.sample_rate)]
+    texts, arrays = read_extras(row)
+    source_checksum, phonemized = checksum_with(recording.source_checksum, texts, arrays), row.origin.phonemized
+    if recording.stored:
+        old = recording.stored[0]
+        texts, arrays = old.details.get("extras", {}), old.arrays
+        phonemized = phonemized or old.details["phonemized"]
+    words = read_words(row, kit, phonemized)
+    audio, trimmed = _audio(recording, recipe, notes)
+    if len(audio) >= recipe.mel.n_fft and not audio.any():
+        raise Unusable("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
+    check_length(row, len(audio), words, recipe)
+
+    labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
+    details = {name: getattr(row, name) for name in labels} | {"phonemized": phonemized, "samples": len(audio)}
+    details |= {"sample_rate": recipe.audio.sample_rate, "cleaned": words.spelling.cleaned}
+    details |= {"source_bytes": recording.source_bytes, "source_checksum": source_checksum}
+    details |= {name: value for name, value in (("letters", words.spelling.letters), ("extras", texts)) if value}
+    pitch = _earlier_pitch(row, recording, recipe, recipe.frames(len(audio)), trimmed, notes)
+    if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
+        pitch = pitch_of(levelled(to_float(audio), recipe.audio), recipe)
+    return Sample(row.key, audio, pitch, row.text, details, arrays), words
+
+
+def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> tuple[NDArray[np.int16], bool]:
+    """Return the samples to store, and whether an end was trimmed."""
+    rate = recipe.audio.sample_rate
+    whole = audio = resampled(recording.audio, recording.sample_rate, rate)
+    if recording.sample_rate < rate:
+        notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
+    if not recording.stored or differences(recipe, recording.stored[1], CUT_KEYS):
+        audio = whole[trimmed_span(whole, recipe.audio)]
+    # The level is set in float on each reading, so 16-bit samples are stored as they are. Others are rounded anyway.
+    if not np.array_equal(to_float(to_int16(audio)), audio):
+        audio = levelled(audio, recipe.audio)
+    if np.abs(audio).max(initial=0) > 1 + 0.5 / 32768:
+        notes.append("clipped where it went over full scale (--set audio.peak=0.95 avoids it)")
+    return to_int16(audio), len(audio) < len(whole)
+
+
+def _earlier_pitch(
+    row: Row, recording: Recording, recipe: Recipe, frames: int, trimmed: bool, notes: list[str]
+) -> NDArray[np.float32] | None:
+    if recording.stored:
+        if keys := differences(recipe, recording.stored[1], TRACKER_KEYS):
+            notes.append(f"had f0 tracked again, because {keys[0]} changed")
+        return None if keys else recording.stored[0].pitch
+    if row.origin.tracks is None:
+        return None
+    found = None if trimmed else row.origin.tracks.read(row, recipe, frames)
+    if found is None:
+        notes.append(f"had f0 tracked, because {'they were trimmed' if trimmed else 'their pitch file is missing'}")
+        return None
+    name, track = found
+    if abs(track.shape[1] - frames) > 1:
+        raise bad_track(name, f"its length is {track.shape[1]} frames and the clip's {frames}; check mel.hop_length")
+    return fit_frames(track, frames)

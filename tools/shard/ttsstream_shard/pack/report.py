@@ -1,0 +1,64 @@
+"""What the converter shows when it is done."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ttsstream.cli.console import duration, size
+from ttsstream.format.manifest import REJECTED
+from ttsstream.storage.store import Store
+from ttsstream_shard.corpus.rows import Notes, Rejection
+from ttsstream_shard.versions.publish import Outcome, listed
+
+
+@dataclass
+class Clock:
+    workers: int
+    started: float = field(default_factory=time.monotonic)
+    converted: float = 0  # seconds of audio, in this run
+
+
+def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str]:
+    manifest, rejections = outcome.manifest, outcome.rejections
+    if not outcome.changed:
+        yield f"Nothing has changed: {store.url} stays at version {manifest.version}"
+        yield from [f"  {listed(rejections)}"] if rejections else []
+        yield from note_lines(outcome.notes)
+        return
+    splits = manifest.totals.splits
+    utterances, seconds = sum(a.utterances for a in splits.values()), sum(a.seconds for a in splits.values())
+    yield f"Published {store.url}, version {manifest.version}"
+    by_split = ", ".join(f"{split} {amount.utterances:,}" for split, amount in splits.items())
+    yield f"  utterances  {utterances:,} ({by_split}), {duration(seconds)}"
+    yield f"  speakers    {len(manifest.tables.speakers):,}"
+    yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
+    if clock:
+        elapsed = time.monotonic() - clock.started
+        speed = clock.converted / elapsed
+        yield f"  time        {duration(elapsed)} with --workers {clock.workers}, {speed:,.0f}x real time"
+    where = f", listed in {store.url_of(REJECTED)}" if rejections else ""
+    yield f"  rejected    {len(rejections):,} of {manifest.totals.rows:,} rows{where}"
+    yield from _reason_lines(rejections)
+    yield from note_lines(outcome.notes)
+    measured = manifest.statistics
+    unmeasured = [
+        n for n in manifest.tables.speakers if n not in measured.speakers or not measured.speakers[n].f0.count
+    ]
+    if unmeasured and not measured.given:
+        yield (
+            f"  warning     {len(unmeasured):,} speakers with no voiced frame in the train split get the whole "
+            f"dataset's statistics, such as {unmeasured[0]}"
+        )
+
+
+def note_lines(notes: Notes) -> Iterator[str]:
+    for topic, (count, first) in sorted(notes.items()):
+        yield f"  warning     {count:,} {topic}, such as {first}"
+
+
+def _reason_lines(rejections: Sequence[Rejection]) -> Iterator[str]:
+    examples = {rejection.reason: rejection for rejection in reversed(rejections)}
+    for reason, count in sorted(Counter(rejection.reason for rejection in rejections).items()):
+        example = examples[reason]
+        yield f"    {count:,} {reason}, such as {example.list_path}:{example.line}: {example.detail}"

@@ -1,0 +1,120 @@
+"""Shards: which rows each one gets, their order within it, and a worker's second job of writing one."""
+
+import hashlib
+import heapq
+import math
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from ttsstream.format.columns import RECORD, SPLITS
+from ttsstream.format.manifest import Shard
+from ttsstream.format.sample import END_OF_TAR
+from ttsstream.format.tables import CATALOG_SCHEMA
+from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.model import Recipe
+from ttsstream.storage.store import Store
+from ttsstream_shard.corpus.rows import Notes, Rejection, Row, Unusable, note
+from ttsstream_shard.pack.prepare import Prepared
+from ttsstream_shard.versions.job import Account, encode_receipt, receipt_name
+from ttsstream_shard.versions.statistics import Sums
+
+GROUP_SIZE = 32
+SAMPLE_ROWS = 256
+BYTES_PER_SAMPLE = {"wav": 2.0, "flac": 1.2}
+TAR_OVERHEAD = 4096  # four headers, their padding, the text and the JSON
+CONTENTS = pa.schema(
+    [field for field in CATALOG_SCHEMA if field.name != "seconds"]
+    + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
+)
+
+
+def sample_of(rows: list[Row], count: int) -> list[Row]:
+    return heapq.nsmallest(count, rows, key=lambda row: key_of("estimate", row.key))
+
+
+def stored_bytes(seconds: float, recipe: Recipe) -> float:
+    samples = seconds * recipe.audio.sample_rate
+    return float(samples * BYTES_PER_SAMPLE[recipe.audio.codec] + 8 * recipe.frames(samples) + TAR_OVERHEAD)
+
+
+def assign_shards(rows: list[Row], recipe: Recipe, shard_size: int, first: int = 0) -> dict[int, list[Row]]:
+    """Group rows by a hash of the key, which makes each shard a random sample of the corpus."""
+    sample, seconds = sample_of(rows, SAMPLE_ROWS), 0.0
+    for row in sample:
+        with suppress(Unusable):
+            seconds += row.origin.clips.seconds(row)
+    count = math.ceil(len(rows) * stored_bytes(seconds / max(len(sample), 1), recipe) / shard_size)
+    shards: dict[int, list[Row]] = {}
+    for row in rows:
+        shards.setdefault(first + key_of("shard", row.key) % count, []).append(row)
+    return dict(sorted(shards.items()))
+
+
+def write_shard(
+    job_id: str, number: int, stamp: str, results: list[Prepared | Rejection], store: Store, scratch: Path
+) -> bytes:
+    """Put the shard in the store, and then its receipt, which is returned. Without a sample, nothing is stored."""
+    samples = [result for result in results if isinstance(result, Prepared)]
+    ordered = _arranged(samples)
+    shard = _write_tar(number, ordered, store, scratch) if samples else None
+    notes: Notes = {}
+    dropped: Counter[str] = Counter()
+    sums: dict[tuple[str, str, str], Sums] = {}
+    for sample in samples:
+        for topic in sample.notes:
+            note(notes, topic, sample.where)
+        for symbol, count in sample.words.dropped.items():
+            note(notes, f"times the symbol {symbol!r} was dropped, which text.symbols lacks", sample.where, count)
+        dropped += sample.words.dropped
+        group = sample.entry["speaker"], sample.entry["emotion"], sample.entry["split"]
+        sums[group] = sums.get(group, 0) + sample.sums
+    account = Account(
+        stamp=stamp,
+        shard=shard,
+        rejections=[result for result in results if isinstance(result, Rejection)],
+        notes=notes,
+        sums=[(*group, total.tolist()) for group, total in sums.items()],
+        symbols=sorted({symbol for sample in samples for symbol in sample.words.kept}),
+        dropped=dropped,
+    )
+    receipt = encode_receipt(account, pa.Table.from_pylist([sample.entry for sample in ordered], CONTENTS))
+    if shard:
+        store.write(receipt_name(job_id, number), receipt)
+    return receipt
+
+
+def _write_tar(number: int, samples: list[Prepared], store: Store, scratch: Path) -> Shard:
+    """Build it locally from the spool files, which it deletes."""
+    tar, digest = scratch / f"{number}.tar", hashlib.sha256()
+    with tar.open("wb") as file:
+        for sample in samples:
+            with sample.spool.open("rb") as spool:
+                spool.seek(sample.start)
+                data = spool.read(sample.entry["size"])
+            sample.entry["offset"] = file.tell()
+            file.write(data)
+            digest.update(data)
+        file.write(END_OF_TAR)
+        digest.update(END_OF_TAR)
+    for path in {sample.spool for sample in samples}:
+        path.unlink()
+    name = f"shards/{number:06d}-{digest.hexdigest()[:16]}.tar"
+    shard = Shard(name=name, bytes=tar.stat().st_size, sha256=digest.hexdigest(), samples=len(samples))
+    store.write(name, tar)
+    tar.unlink()
+    return shard
+
+
+def _arranged(samples: list[Prepared]) -> list[Prepared]:
+    """Splits apart, each in shuffled groups of like length: one read brings several members of a batch."""
+    ordered = []
+    for split in SPLITS:
+        own = [sample for sample in samples if sample.entry["split"] == split]
+        own.sort(key=lambda sample: (sample.entry["samples"], sample.entry["key"]))
+        groups = [own[start : start + GROUP_SIZE] for start in range(0, len(own), GROUP_SIZE)]
+        groups.sort(key=lambda group: key_of("group", group[0].entry["key"]))
+        ordered += [sample for group in groups for sample in group]
+    return ordered

@@ -1,0 +1,1 @@
+"""From shards to a published version, and from one version to the next."""

@@ -1,0 +1,165 @@
+"""Makes written shards a version of a dataset: the tables first, and the manifest last."""
+
+import os
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ttsstream.datasets.packed import PackedDataset
+from ttsstream.errors import DataError, StorageError
+from ttsstream.format import manifest as stored
+from ttsstream.format.columns import SPLITS
+from ttsstream.format.manifest import LATEST, REJECTED, Amount, Manifest, Shard, Totals
+from ttsstream.format.tables import GROUP_ROWS, encode_table
+from ttsstream.frontend.text.symbols import extended
+from ttsstream.storage.store import Store
+from ttsstream_shard.corpus.rows import Notes, Rejection, encode_rejections, note
+from ttsstream_shard.formats.packed import contents_of
+from ttsstream_shard.pack.write import CONTENTS
+from ttsstream_shard.versions.history import claim
+from ttsstream_shard.versions.job import WORK, Job, account_in, contents_in
+from ttsstream_shard.versions.statistics import Tally
+from ttsstream_shard.versions.tables import TableBuilder
+
+LEFTOVER = re.compile(rf"{WORK}/([0-9a-f]{{16}}-\d+\.receipt|part-\d+-of-\d+\.record)|.*/\..*\.[0-9a-f]{{32}}\.tmp")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    manifest: Manifest
+    rejections: list[Rejection]
+    notes: Notes
+    changed: bool = True
+
+
+def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | None, *, strict: bool) -> Outcome:
+    """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
+    base = PackedDataset.open(store, job.updates) if job.updates else None
+    rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
+    symbols, dropped = set[str](), Counter(job.tables.dropped_symbols)
+    for account in map(account_in, receipts):
+        rejections += account.rejections
+        shards += [account.shard] if account.shard else []
+        symbols.update(account.symbols)
+        dropped.update(account.dropped)
+        for topic, (count, first) in account.notes.items():
+            note(notes, topic, first, count)
+        for speaker, emotion, split, sums in account.sums:
+            tally.add((speaker, emotion), split, np.array(sums))
+    rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
+    check_strict(rejections, strict)
+    if base and not shards and not job.removed:
+        tidy(store, leftovers(store) if receipts or job.done else [])
+        return Outcome(base.manifest, rejections, notes, changed=False)
+
+    shards, contents = _contents(receipts, shards, base, job.removed)
+    if not shards:
+        cause = "The update would remove every row" if base else "No row is usable"
+        raise DataError(f"{cause}, so nothing was published. {listed(rejections)}")
+    text = {"symbols": extended(job.tables.symbols, symbols), "dropped_symbols": dict(sorted(dropped.items()))}
+    tables = job.tables.model_copy(update=text)
+    builder = TableBuilder(tables, job.recipe.audio.sample_rate, job.rows)
+    index = builder.index(contents)
+    index_file, index_bytes = encode_table("index", [index])
+    catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes))
+    data = stored.encode_manifest(
+        Manifest(
+            recipe=job.recipe,
+            shards=tuple(shards),
+            index=index_file,
+            catalog=catalog_file,
+            lexicon=job.lexicon,
+            tables=tables,
+            statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
+            totals=_totals(index, job, rejections),
+            provenance=job.provenance,
+        )
+    )
+    manifest = stored.decode_manifest(data, store.url_of(LATEST))
+    sizes, finished = store.sizes("shards"), leftovers(store)
+    if lost := [shard.name for shard in shards if sizes.get(shard.name) != shard.bytes]:
+        raise StorageError(f"{store.url_of(lost[0])} is missing or cut short. Restore it, or run the command again.")
+    store.write(index_file.name, index_bytes)
+    store.write(catalog_file.name, catalog_bytes)
+    if job.lexicon and lexicon:
+        store.write(job.lexicon.name, lexicon)
+    claim(store, job.head, manifest.version, job.id)
+    store.write(REJECTED, encode_rejections(rejections))
+    store.write(stored.version_path(manifest.version), data)
+    store.write(LATEST, data)
+    tidy(store, finished)
+    return Outcome(manifest, rejections, notes)
+
+
+def leftovers(store: Store) -> list[str]:
+    """Return the files of unfinished runs, and what killed writes left on a disk. Parts' records come last."""
+    names = [name for folder in ("", "shards", "versions", "history", WORK) for name in store.sizes(folder)]
+    return sorted((name.lstrip("/") for name in names if LEFTOVER.fullmatch(name)), key=lambda name: "part-" in name)
+
+
+def tidy(store: Store, names: list[str]) -> None:
+    for name in names:
+        store.remove(name)
+    with suppress(OSError):
+        os.rmdir(store.url_of(WORK))  # only a disk has folders
+
+
+def check_strict(rejections: Sequence[Rejection], strict: bool) -> None:
+    if strict and rejections:
+        raise DataError(f"--strict stopped at a bad row, and nothing was published. {listed(rejections)}")
+
+
+def listed(rejections: Sequence[Rejection], limit: int = 10) -> str:
+    counts = ", ".join(f"{count:,} {reason}" for reason, count in Counter(r.reason for r in rejections).most_common())
+    lines = [f"Rejected: {counts or 'none'}.", *map(str, rejections[:limit])]
+    if len(rejections) > limit:  # not under --out, where it would replace a published version's file
+        with tempfile.NamedTemporaryFile(prefix="rejected-", suffix=".jsonl", delete=False) as file:
+            file.write(encode_rejections(rejections))
+        lines.append(f"and {len(rejections) - limit:,} more; all are in {file.name}")
+    return "\n  ".join(lines)
+
+
+def _contents(
+    receipts: Sequence[bytes], shards: list[Shard], base: PackedDataset | None, removed: Sequence[int]
+) -> tuple[list[Shard], Iterator[pa.Table]]:
+    """Return the new version's shards, and tables of their utterances in the order of their bytes."""
+    kept, old = [], CONTENTS.empty_table()
+    if base:
+        replaced = [contents_in(receipt)["idx"].to_numpy() for receipt in receipts]
+        old = contents_of(base)
+        old = old.filter(np.isin(old["idx"], np.concatenate([*replaced, np.array(removed, np.int64)]), invert=True))
+        used, numbers = np.unique(old["shard"].combine_chunks().indices, return_inverse=True)
+        kept = [base.manifest.shards[number] for number in used]
+        old = old.select(CONTENTS.names).cast(CONTENTS).append_column("shard", [numbers])
+        old = old.sort_by([("shard", "ascending"), ("offset", "ascending")])
+    new = enumerate(filter(len, map(contents_in, receipts)), len(kept))
+    return kept + shards, chain(
+        (pa.Table.from_batches([batch]) for batch in old.to_batches(GROUP_ROWS)),
+        (table.append_column("shard", [np.full(len(table), number)]) for number, table in new),
+    )
+
+
+def _totals(index: pa.Table, job: Job, rejections: list[Rejection]) -> Totals:
+    splits = {}
+    for number, split in enumerate(SPLITS):
+        if len(samples := index["samples"].filter(pc.equal(index["split"], number))):
+            seconds = round(pc.sum(samples).as_py() / job.recipe.audio.sample_rate, 3)
+            splits[split] = Amount(utterances=len(samples), seconds=seconds)
+    reasons = Counter(rejection.reason for rejection in rejections)
+    return Totals(rows=job.rows, splits=splits, rejected=dict(sorted(reasons.items())))
+
+
+def _noting_leaks(builder: TableBuilder, notes: Notes) -> Iterator[pa.Table]:
+    leaked = builder.leaked()
+    for piece in builder.catalog():
+        if len(paths := piece["audio"].filter(np.isin(piece["idx"], leaked))):
+            note(notes, "are in two splits: a held-out clip has the same audio", paths[0].as_py(), len(paths))
+        yield piece

@@ -1,0 +1,117 @@
+"""Compares listed rows with a published version: which are new, which changed, and which are to be removed."""
+
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import pyarrow as pa
+
+from ttsstream.datasets.packed import PackedDataset
+from ttsstream.errors import DataError, MissingFileError, SettingsError, some
+from ttsstream.format.columns import LABELS
+from ttsstream_shard.corpus.extras import checksum_with, read_extras
+from ttsstream_shard.corpus.files import stem_of
+from ttsstream_shard.corpus.gather import plain_key
+from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.rows import Corpus, Origin, Row, Unusable, note
+from ttsstream_shard.formats.packed import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.versions.matching import file_name, match_removals, match_rows
+from ttsstream_shard.workers import in_order
+
+READERS = 8
+
+
+@dataclass
+class Changes:
+    replaced: list[Row] = field(default_factory=list)
+    new: list[Row] = field(default_factory=list)
+    removed: list[int] = field(default_factory=list)
+    removals: str | None = None  # what asked for that
+    used_keys: list[str] = field(default_factory=list)
+
+
+def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_name: str | None) -> Changes:
+    """Give replaced rows their old idx, key and split, and let the new ones continue the count."""
+    contents = contents_of(base)
+    changes = Changes(used_keys=contents["key"].to_pylist())
+    unwanted: set[str] = set()
+    if removals:
+        changes.removals = f"{removals.sha256} {corpus_name or ''}".strip()
+        applied = base.manifest.provenance.get("removals") == changes.removals
+        changes.removed, unwanted = match_removals(
+            entries_of(contents), removals, corpus_name, corpus.rows, applied=applied
+        )
+    names = {file_name(row.audio) for row in corpus.rows}
+    old = [entry for entry in entries_of(contents) if file_name(entry["audio"]) in names]
+    known = {file_name(entry["audio"]) for entry in old}
+    doubtful = [row for row in corpus.rows if file_name(row.audio) in known]
+    with ThreadPoolExecutor(READERS) as pool:
+        found = in_order((pool.submit(_checksum, row) for row in doubtful), 4 * READERS)
+        checksums = {row.idx: checksum for row, checksum in zip(doubtful, found, strict=True)}
+    matches = match_rows(corpus.rows, old, checksums)
+    stored = StoredClips(base.store, base.manifest.recipe)
+
+    @cache
+    def with_stored_audio(origin: Origin) -> Origin:
+        return replace(origin, clips=stored, tracks=None, extras=())
+
+    first, removed = base.manifest.totals.rows, set(changes.removed)
+    for row in corpus.rows:
+        entry, checksum = matches.get(row.idx), checksums.get(row.idx)
+        if entry is None and not unwanted & {stem_of(row.audio), plain_key(row)}:
+            row.idx += first
+            changes.new.append(row)
+            continue
+        first -= 1
+        if entry is None or entry["idx"] in removed:
+            continue
+        if row.split not in ("train", entry["split"]):
+            note(corpus.notes, f"listed for {row.split} keep the split that they have", row.where)
+        for name in ("idx", "key", "split", *row.origin.assumed):
+            setattr(row, name, entry[name])
+        same_audio = checksum in (None, entry["source_checksum"])
+        if checksum is None:
+            note(corpus.notes, "keep their stored audio, since their files are missing", row.where)
+        if same_audio:
+            row.origin, row.place, row.audio = with_stored_audio(row.origin), place_of(entry), entry["audio"]
+            row.extras, row.seconds = (), None
+        if not same_audio or any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
+            changes.replaced.append(row)
+    corpus.listed += first
+    _inherit_labels(changes.new, contents)
+    _check_own_columns(changes.new + changes.replaced, contents, stored)
+    return changes
+
+
+def _inherit_labels(rows: list[Row], contents: pa.Table) -> None:
+    """New rows of a corpus that has one speaker or one language get it, if they name none."""
+    for name in ("speaker", "language"):
+        pairs = contents.group_by(["corpus", name]).aggregate([]).to_pylist()
+        counts = Counter(pair["corpus"] for pair in pairs)
+        only = {pair["corpus"]: pair[name] for pair in pairs if counts[pair["corpus"]] == 1}
+        for row in rows:
+            if name in row.origin.assumed and row.corpus in only:
+                setattr(row, name, only[row.corpus])
+
+
+def _check_own_columns(rows: list[Row], contents: pa.Table, stored: StoredClips) -> None:
+    try:
+        sample = stored.sample(place_of(next(entries_of(contents[:1]))))
+    except (DataError, MissingFileError):  # the update may be what takes a damaged row out
+        return
+    columns = {f"{name}:text" for name in sample.details.get("extras", ())} | {f"{name}:npy" for name in sample.arrays}
+    for origin in {row.origin for row in rows}:
+        if not isinstance(origin.clips, StoredClips) and set(origin.extras) != columns:
+            raise SettingsError(
+                f"The dataset's rows have {some(sorted(columns)) or 'no'} columns of your own, and those of "
+                f"{origin.name} have {some(origin.extras) or 'none'}. Give it the same ones, with --columns."
+            )
+
+
+def _checksum(row: Row) -> str | None:
+    """Return None if only the audio is missing. What is unusable counts as changed, and is then rejected."""
+    try:
+        return checksum_with(row.origin.clips.checksum(row), *read_extras(row))
+    except Unusable as error:
+        return None if error.args[0] == "missing audio" and not row.extras else ""
