@@ -1,8 +1,9 @@
 """A sample of anybody's WebDataset shard: where its audio, text and labels are. Nothing in it is unpickled."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
+
+from ttsstream.utils.documents import parse_json
 
 AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a", "aac")  # the last two get advice
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
@@ -42,7 +43,7 @@ def labels_in(document: Mapping[str, Any], text_field: str | None = None) -> dic
 def describe(fields: Mapping[str, Any], text_field: str | None = None) -> tuple[dict[str, str], dict[str, Any]]:
     """Return a sample's labels and its JSON, or raise ValueError. Fields are bytes, or decoded already."""
     document: Any = next((fields[field] for field in fields_ending(fields, ("json",))), {})
-    document = json.loads(document) if isinstance(document, bytes) else document
+    document = parse_json(document) if isinstance(document, bytes) else document
     document = document if isinstance(document, dict) else {}
     labels = labels_in(document, text_field)
     texts = sorted(fields_ending(fields, TEXT_FIELDS), key=lambda field: "normalized" not in field)

@@ -1,18 +1,17 @@
 """Recipes from presets, YAML files and dotted keys."""
 
-import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.recipe.model import Recipe
 from ttsstream.recipe.nemo import is_nemo_features, nemo_settings
+from ttsstream.utils.documents import parse_json, parse_yaml
+from ttsstream.utils.text_files import read_text
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 # What the stored audio, f0 and text depend on.
@@ -45,7 +44,7 @@ def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
             raise SettingsError(f"{origin}: {key!r} is not a recipe key. {suggest(key, near or known)}")
         section, name = key.split(".")
         if key in TABLE_KEYS and isinstance(value, str | Path):
-            value = read_yaml(Path(value))
+            value = read_yaml(value)
         sections[section][name] = value
     try:
         return Recipe.model_validate(sections)
@@ -94,11 +93,12 @@ def explain(error: ValidationError) -> str:
 def _read_config(config: str) -> dict[str, Any]:
     path = PRESETS.get(config, Path(config))
     try:
-        document = _parse_yaml(path.read_bytes(), str(path)) or {}
-    except OSError as error:
+        text = read_text(path)
+    except ValueError as error:
         raise SettingsError(
-            f"--config {config}: not a preset, nor a readable file ({error.strerror}). {suggest(config, PRESETS)}"
+            f"--config {config}: not a preset, nor a readable file ({error}). {suggest(config, PRESETS)}"
         ) from None
+    document = _parse_yaml(text, str(path)) or {}
     if not isinstance(document, dict):
         raise SettingsError(f"{path}: a recipe is a mapping of sections, such as `audio: {{sample_rate: 16000}}`.")
     if is_nemo_features(document):
@@ -113,37 +113,22 @@ def _read_config(config: str) -> dict[str, Any]:
     return changes if base == "default" else _read_config(base) | changes
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves every scalar but null as text, for the same reason as `parse_assignments`."""
-
-    yaml_implicit_resolvers = {  # noqa: RUF012
-        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = Counter(str(key.value) for key, _ in node.value)
-        if repeated := [key for key in keys if keys[key] > 1]:  # YAML would drop the first silently
-            raise yaml.YAMLError(f"the key {repeated[0]!r} comes twice; join the two")
-        return super().construct_mapping(node, deep)
-
-
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: str | Path) -> Any:
     """Return a YAML or JSON file's content, with every scalar but null as text."""
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise SettingsError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        text = read_text(path)
+    except ValueError as error:
+        raise SettingsError(f"Cannot read {path}: {error}. Check the path.") from None
     with suppress(ValueError):  # YAML refuses the tabs and the surrogate pairs that JSON allows
-        return json.loads(data, parse_int=str, parse_float=str)
-    return _parse_yaml(data, str(path))
+        return parse_json(text, parse_int=str, parse_float=str)
+    return _parse_yaml(text, str(path))
 
 
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
+def _parse_yaml(text: str, origin: str) -> Any:
     try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise SettingsError(f"{origin}: not valid YAML: {' '.join(str(error).split())}") from None
+        return parse_yaml(text)
+    except ValueError as error:
+        raise SettingsError(f"{origin}: {error}. Correct it.") from None
 
 
 def dotted(changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from ttsstream import StorageError
 from ttsstream.cli.console import say
 from ttsstream.errors import MissingFileError
 from ttsstream.storage.store import Store
+from ttsstream.utils.documents import parse_json
 
 RECORD = "run.json"
 UPLOAD_SECONDS = 60
@@ -24,7 +25,7 @@ def store_and_name(url: str) -> tuple[Store, str]:
 
 def read_record(run: Store) -> dict[str, Any]:
     try:
-        return dict(json.loads(run.read(RECORD)))
+        return dict(parse_json(run.read(RECORD)))
     except (MissingFileError, ValueError, TypeError):
         return {}
 
@@ -40,7 +41,7 @@ class Log:
             # The steps after the checkpoint will be taken again, and a killed run may have left half a line.
             for line in self._store.read(self._name).splitlines(keepends=True):
                 with suppress(ValueError, TypeError, KeyError):
-                    if line.endswith(b"\n") and json.loads(line)["step"] <= step:
+                    if line.endswith(b"\n") and parse_json(line)["step"] <= step:
                         self._lines.append(line)
         self._send()
 

@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from functools import lru_cache
 from importlib.metadata import distribution
-from pathlib import Path
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.recipe.model import Text
+from ttsstream.utils.text_files import read_text
 
 PIECE = re.compile(r"(\{[^{}]*\}|[A-Za-zÀ-ž]+(?:'[A-Za-zÀ-ž]{1,2})?)")  # a word, or phonemes
 ENTRY = re.compile(r"^(?!;;;)([^\s(]+)(?:\(\d+\))?[ \t]+([A-Z]+[0-2]?(?: [A-Z]+[0-2]?)*)[ \t]*(?:#.*)?$", re.MULTILINE)
@@ -52,13 +52,9 @@ def word_pairs(letters: str, phonemes: str) -> list[tuple[str, str]]:
 
 def _read(path: str, key: str) -> str:
     try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise SettingsError(f"{key}: cannot read {path}: {error.strerror}. Check the path.") from None
-    try:
-        return data.decode("utf-8-sig").replace("\r", "")
-    except UnicodeDecodeError:
-        return data.decode("latin-1").replace("\r", "")  # as CMUdict 0.7b is
+        return read_text(path, "latin-1")  # as CMUdict 0.7b is
+    except ValueError as error:
+        raise SettingsError(f"{key}: cannot read {path}: {error}. Check the path.") from None
 
 
 @lru_cache(maxsize=2)

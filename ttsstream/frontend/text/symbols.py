@@ -1,14 +1,14 @@
 """Symbols, and the tables that number them. A symbol is a character, an IPA phone, or ARPAbet after an @."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
-from pathlib import Path
 from string import ascii_letters
 
 from ttsstream.errors import SettingsError, some
 from ttsstream.recipe.model import Text
+from ttsstream.utils.documents import parse_json
+from ttsstream.utils.text_files import read_text
 
 PAD, BOS, EOS = "<pad>", "<bos>", "<eos>"
 ARPABET = re.compile(r"[A-Z]{1,2}[0-2]?")
@@ -56,11 +56,11 @@ def named_table(name: str) -> tuple[str, ...] | None:
     """Return the table that `text.symbols` names, or None for one that is built from the corpus."""
     if name in ("corpus", "fastpitch"):
         return FASTPITCH if name == "fastpitch" else None
-    cure = "Give corpus, fastpitch, or a UTF-8 file with a JSON list or one symbol a line, the padding first."
+    cure = "Give corpus, fastpitch, or a file with a JSON list or one symbol a line, the padding first."
     try:
-        content = Path(name).read_text("utf-8-sig")
-        table = json.loads(content) if name.endswith(".json") else content.removesuffix("\n").split("\n")
-    except (OSError, ValueError) as error:
+        content = read_text(name)
+        table = parse_json(content) if name.endswith(".json") else content.removesuffix("\n").split("\n")
+    except ValueError as error:
         raise SettingsError(f"text.symbols: cannot read {name}: {error}. {cure}") from None
     if not isinstance(table, list) or len(table) < 2 or not all(isinstance(symbol, str) and symbol for symbol in table):
         raise SettingsError(f"text.symbols: {name} is no list of symbols, or has an empty one. {cure}")

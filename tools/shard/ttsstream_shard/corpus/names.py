@@ -1,11 +1,11 @@
 """Lists that only name clips, to hold out or to remove: keys, paths, or whole rows of a list or a manifest."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from ttsstream.utils.documents import parse_json
 from ttsstream_shard.corpus.columns import from_header, names_audio
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines
@@ -29,6 +29,6 @@ def named_clips(lines: Lines) -> Iterator[Named]:
 
 def _fields(line: str) -> list[str]:
     with suppress(ValueError, AttributeError):
-        return [value for value in json.loads(line).values() if isinstance(value, str)] or [line]
+        return [value for value in parse_json(line).values() if isinstance(value, str)] or [line]
     separator = next((mark for mark in "|\t" if mark in line), "" if names_audio(line) else "[;,](?! )")
     return [field.strip() for field in re.split("[|]" if separator == "|" else separator or "\n", line)]

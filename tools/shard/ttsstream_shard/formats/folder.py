@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ttsstream.errors import DataError
+from ttsstream.utils.text_files import open_text
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, existing
-from ttsstream_shard.corpus.lines import MAX_LINE, check_line, encoding_of
+from ttsstream_shard.corpus.lines import MAX_LINE, check_line
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, printable
 from ttsstream_shard.corpus.spec import Labels
@@ -71,15 +72,8 @@ def _transcript(folder: str, name: str, encoding: str | None) -> str:
     if not (path := _transcript_file(folder, name)):
         raise Unusable("empty text", f"{name} has no .txt or .lab file beside it. Add one, or move the clip.")
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(4 * MAX_LINE + 4)
-        is_utf8 = not data.isascii() and data.decode(errors="replace").encode() == data
-        lines = (
-            data.decode(encoding_of(data, None if is_utf8 else encoding), "surrogateescape")
-            .lstrip("\ufeff")
-            .strip()
-            .splitlines()
-        )
+        with open(path, "rb") as file:
+            lines = open_text(file, encoding).read(4 * MAX_LINE).lstrip("\ufeff").strip().splitlines()
     except (OSError, UnicodeError) as error:
         raise Unusable("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
     check_line(text := " ".join(line.strip() for line in lines if line.strip()))

@@ -9,6 +9,7 @@ from typing import Any
 
 from ttsstream.errors import DataError
 from ttsstream.format.foreign import labels_in
+from ttsstream.utils.documents import parse_json
 from ttsstream_shard.corpus.columns import HEADERS, look_phonemized, parse_columns
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import Lines, check_line
@@ -77,8 +78,8 @@ def manifest_listing(lines: Lines, labels: Labels) -> Listing:
 def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str, Any]]:
     check_line(line)
     try:
-        entry = json.loads(line)
-    except (ValueError, RecursionError) as error:
+        entry = parse_json(line)
+    except ValueError as error:
         raise Unusable("malformed row", f"{line!r:.200} is not JSON ({error}). {CURE}") from None
     entry = entry if isinstance(entry, dict) else {}
     values = labels_in(entry, text_field)

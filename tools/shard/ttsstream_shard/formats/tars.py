@@ -146,7 +146,7 @@ def _labels(fields: dict[str, bytes], text_field: str | None) -> dict[str, str]:
         values = describe(fields, text_field)[0]
     except UnicodeError:
         raise Unusable("not UTF-8", "its text has bytes that are no text. Pack it again, as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
+    except ValueError as error:
         raise Unusable("malformed row", f"{error}. Check the sample, and --text-field.") from None
     check_line(values["text"])
     return values

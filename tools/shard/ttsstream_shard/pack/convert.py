@@ -179,7 +179,7 @@ class Conversion:
     def _check_same_lists(self, job: Job) -> None:
         for path in map(Path, self.request.sources):
             hashes = [source["sha256"] for source in job.provenance["sources"] if source["list"] == path.name]
-            if hashes and path.is_file() and not SHARD.fullmatch(path.name) and sha256_of(path) not in hashes:
+            if hashes and path.is_file() and not SHARD.fullmatch(path.name) and sha256_of(str(path)) not in hashes:
                 raise DataError(f"{path} has changed since the parts were run. Run them again.")
 
     def _published_before(self, *, tidy_up: bool) -> Iterator[str]:

@@ -36,7 +36,7 @@ def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callabl
     for argument in arguments:
         entries: list[dict[str, Any]] = [{"path": argument}]
         if argument.lower().endswith((".yaml", ".yml")):
-            document = read_yaml(Path(argument))
+            document = read_yaml(argument)
             if radmmm.is_data_config(document):
                 entries, settings = radmmm.read_data_config(argument, document, say)
                 inputs.config, inputs.settings = "radmmm", inputs.settings | settings
