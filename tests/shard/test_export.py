@@ -11,6 +11,7 @@ import torch
 from examples.synthetic_speech import write_corpus
 from tests import oracles
 from tests.helpers import catalog, convert, export, stored_pitch, stored_samples
+from tests.shard.samples import write_lines
 from ttsstream import TTSDataset
 
 
@@ -98,3 +99,17 @@ def test_an_export_never_replaces_a_file_or_cuts_a_text(few_clips, tmp_path):
     assert "--as nemo" in export(tmp_path / "out", tmp_path / "files", code=1).stderr
     export(tmp_path / "out", tmp_path / "files", "--as nemo")
     assert json.loads((tmp_path / "files/train.json").read_text())["text"] == "a|b\nc"
+
+
+@pytest.mark.parametrize("speaker", ["x\ny", "x\ry", "x\u2028y", "x|y"])
+def test_an_export_never_makes_one_speaker_of_two(few_clips, tmp_path, speaker):
+    names = [speaker, "x y"]
+    rows = [{"audio_filepath": f"clips/wavs/few000{n}.wav", "text": "ha", "speaker": names[n]} for n in range(2)]
+    convert(write_lines(tmp_path / "list.json", rows), out=tmp_path / "out")
+
+    assert f"speaker of clips_wavs_few0000, {speaker!r}" in export(tmp_path / "out", tmp_path / "list", code=1).stderr
+    assert not (tmp_path / "list").exists()
+    for form, expected in ("nemo", names), ("fastpitch", [str(sorted(names).index(name)) for name in names]):
+        export(tmp_path / "out", tmp_path / form, f"--as {form}")
+        convert(tmp_path / form / "sources.yaml", out=tmp_path / f"from-{form}")
+        assert [entry["speaker"] for entry in catalog(tmp_path / f"from-{form}")] == expected

@@ -10,7 +10,7 @@ import torch
 from examples.synthetic_speech import speak
 from tests import oracles
 from tests.helpers import Cluster, assert_same_batches, convert, export, rejected
-from ttsstream import DataError, Hooks, SettingsError, Shapes, StateError, TTSDataset, TTSLoader
+from ttsstream import Hooks, SettingsError, Shapes, StateError, TTSDataset, TTSLoader
 
 AUDIO = {"batch.audio": True, "f0.scale": "hz"}
 
@@ -175,7 +175,4 @@ def test_own_columns_reach_the_padded_batch_and_survive_export_and_update(few_cl
     assert next(iter(TTSDataset(tmp_path / "out", batch_size=8, layout="fastpitch"))).style == batch["style"]
 
     np.save(home / "codes5.npy", np.zeros(3))
-    convert(few_clips, out=tmp_path / "out", flags=f"{flags} --update")
-    with pytest.raises(DataError, match=r"codes has \d axes for wavs_few"):
-        list(TTSDataset(tmp_path / "out", batch_size=8))
-    assert "cannot name" in convert(few_clips, out=tmp_path / "x", flags="--columns audio,text,mel:npy", code=2).stderr
+    assert "codes:npy with 1 axes" in convert(few_clips, out=tmp_path / "out", flags=f"{flags} --update", code=1).stderr

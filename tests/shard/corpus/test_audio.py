@@ -121,7 +121,7 @@ def test_a_format_that_cannot_be_read_gets_a_command_to_paste(tmp_path):
 
 
 def test_every_real_format_is_stored_at_its_level_or_rejected_with_its_reason(tmp_path):
-    paths = sorted(path for path in shared("formats").rglob("*.*") if "LICENSE" not in path.name)
+    paths = sorted(path for path in shared("formats").rglob("*.*") if path.suffix not in (".txt", ".lab"))
     (tmp_path / "list.txt").write_text("".join(f"{path}|a\n" for path in paths))
     small = "--set mel.n_fft=128 --set mel.win_length=128 --set mel.n_mels=8 --set f0.fmin=400"
 

@@ -8,7 +8,6 @@ from typer import Option
 from ttsstream.cli.console import Url, Version, command_line, reporting_errors, show
 from ttsstream.errors import SettingsError, suggest
 
-FORMS = ("filelist", "fastpitch", "nemo")
 app = command_line()
 
 
@@ -23,15 +22,15 @@ def export(
     version: Version = None,
 ) -> None:
     """Write a dataset back out as audio files with their lists, and a sources.yaml that converts them again."""
-    if form not in FORMS:
-        raise SettingsError(f"--as {form} is unknown. {suggest(form, FORMS)}")
-    if mels and form != "fastpitch":
+    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.storage.store import Store
+    from ttsstream_shard.formats.table import writable
+    from ttsstream_shard.formats.unpack import Export
+
+    if not (kind := writable().get(form)):
+        raise SettingsError(f"--as {form} is unknown. {suggest(form, writable())}")
+    if mels and not kind.has_mels:
         raise SettingsError("--mels writes FastPitch's mel files. Add --as fastpitch.")
     if "://" in str(out) or ":/" in str(out)[2:8]:
         raise SettingsError(f"--out {out}: an export goes to a local folder. Give its path.")
-
-    from ttsstream.datasets.packed import PackedDataset
-    from ttsstream.storage.store import Store
-    from ttsstream_shard.pack.unpack import unpack
-
-    show(unpack(PackedDataset.open(Store(url), version), out, form, mels=mels))
+    show(Export(PackedDataset.open(Store(url), version), out, mels=mels).run(kind.write))

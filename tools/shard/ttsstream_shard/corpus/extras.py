@@ -7,7 +7,7 @@ from typing import Any
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.format.sample import read_npy
+from ttsstream.format.sample import Sample, read_npy
 from ttsstream_shard.corpus.files import existing, file_stamp
 from ttsstream_shard.corpus.rows import Row, Unusable
 
@@ -31,6 +31,18 @@ def read_extras(row: Row) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
             cure = "Give a file from numpy.save, beside the list or under the audio's folder."
             raise Unusable("unusable array", f"{name}, {value!r:.200}: {error}. {cure}") from None
     return texts, arrays
+
+
+def columns_in(sample: Sample) -> frozenset[str]:
+    """Return the sample's own columns as `--columns` names them."""
+    texts = [f"{name}:text" for name in sample.details.get("extras", ())]
+    return frozenset([*texts, *(f"{name}:npy" for name in sample.arrays)])
+
+
+def form_of(sample: Sample) -> str:
+    """Describe what samples must have in common to share a batch."""
+    axes = {f"{name}:npy": f" with {array.ndim} axes" for name, array in sample.arrays.items()}
+    return ", ".join(column + axes.get(column, "") for column in sorted(columns_in(sample))) or "none"
 
 
 def checksum_with(checksum: str, texts: dict[str, str], arrays: dict[str, NDArray[Any]]) -> str:

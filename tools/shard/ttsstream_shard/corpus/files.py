@@ -12,6 +12,7 @@ import xxhash
 from ttsstream.errors import SettingsError
 from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream_shard.corpus import audio
+from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.rows import Clips, Recording, Row, Unusable
 from ttsstream_shard.corpus.spec import Spec
 
@@ -101,7 +102,7 @@ def locate(listed: Sequence[str], spec: Spec, hint: Files | None = None) -> File
     audio_root = spec.audio_root
     if audio_root and not spec.audio_cache and not os.path.isdir(audio_root):
         raise SettingsError(f"--audio-root {audio_root} is not a folder. Give the one that the listed paths start in.")
-    root = os.path.abspath(audio_root or os.path.dirname(spec.path))
+    root = os.path.abspath(audio_root or os.path.dirname(list_at(spec.path)))
     folders = [root, os.path.join(root, "wavs"), os.path.join(root, "clips")]
     folders += [] if audio_root else [os.getcwd(), os.path.dirname(root)]
     for prefix in _shared_prefixes(listed) if audio_root else [""]:

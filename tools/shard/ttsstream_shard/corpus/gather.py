@@ -8,10 +8,10 @@ from ttsstream.errors import DataError, SettingsError
 from ttsstream.plan.hashing import key_of
 from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.files import stem_of
-from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.lines import Lines, list_at
 from ttsstream_shard.corpus.names import named_clips
-from ttsstream_shard.corpus.rows import Corpus, Listing, Rejection, Row, note, printable
-from ttsstream_shard.corpus.spec import Spec
+from ttsstream_shard.corpus.rows import Corpus, Rejection, Row, note, printable
+from ttsstream_shard.corpus.spec import Listing, Spec
 
 KEY_LENGTH = 56  # with a hash, this leaves room for long field names in the 100 bytes of a plain tar header
 # Keys decide splits, so this set must not grow.
@@ -29,17 +29,17 @@ def parse_split(flag: str, value: str) -> str | float:
     return share
 
 
-def gather(sources: Iterable[tuple[Spec, Listing | Lines]], say: Callable[[str], None]) -> Corpus:
+def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[str], None]) -> Corpus:
+    """Take each source with its fingerprint. Plain `Lines` only name clips of earlier ones, to hold out."""
     corpus = Corpus()
     by_clip: dict[int, tuple[Row, ...]] = {}
-    for spec, source in sources:
+    for spec, fingerprint, source in sources:
         name = printable(os.path.basename(os.path.abspath(without_secrets(spec.path))))
+        corpus.sources.append({"list": name, "sha256": fingerprint, "split": spec.split})
         if isinstance(source, Lines):
-            corpus.sources.append({"list": name, "sha256": source.sha256, "split": spec.split})
             _hold_out_named(corpus, source, spec.split)
             continue
-        say(f"Reading {source.name}: {source.reading}")
-        corpus.sources.append({"list": name, "sha256": source.fingerprint, "split": spec.split})
+        say(f"Reading {without_secrets(list_at(spec.path))}: {source.reading}")
         first, shown = corpus.listed, False
         for row in source.rows(corpus.notes):
             if isinstance(row, Rejection):

@@ -1,7 +1,10 @@
 """A text file's lines, however it was saved, read as a stream."""
 
 import hashlib
+import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.utils.text_files import open_text
@@ -10,7 +13,12 @@ from ttsstream_shard.corpus.rows import Unusable, printable
 MAX_LINE = 100_000
 SAMPLE_LINES = 200
 GIVE_ENCODING = "Save the list as UTF-8, or name its encoding, as in --encoding cp1252."
+COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
 Line = tuple[int, str]
+
+
+class OneColumn(DataError):
+    """The list only names clips."""
 
 
 class Lines:
@@ -38,6 +46,11 @@ class Lines:
         """Return the first lines, and some from all over the file."""
         step = 1 + self.count // SAMPLE_LINES
         return [each for i, each in enumerate(self) if (i < 20 or not i % step) and len(each[1]) <= MAX_LINE]
+
+
+def list_at(path: str) -> str:
+    """Return the list that a path means: LJSpeech's folder stands for its metadata.csv."""
+    return str(usual) if os.path.exists(usual := Path(path, "metadata.csv")) else path
 
 
 def read_lines(path: str, encoding: str | None) -> Iterator[Line]:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from ttsstream.utils.documents import parse_json
 from ttsstream_shard.corpus.columns import from_header, names_audio
 from ttsstream_shard.corpus.files import stem_of
-from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.formats.filelist import COMMENT
+from ttsstream_shard.corpus.lines import COMMENT, Lines
 
 
 class Named(NamedTuple):

@@ -16,6 +16,7 @@ from ttsstream.format.sample import read_npy
 from ttsstream.recipe.model import Recipe
 from ttsstream_shard.corpus import audio
 from ttsstream_shard.corpus.files import Files, existing, file_stamp
+from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks, Unusable
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.corpus.tensors import load_arrays
@@ -30,9 +31,8 @@ def clips_and_tracks(spec: Spec, files: Files, *, pitch_column: bool = False) ->
         _database(spec.audio_cache)
         clips = AudioCache(spec.audio_cache, as_written, files)
     if pitch_column:
-        return clips, PitchFiles(
-            (spec.features or files.folder, os.path.dirname(files.folder), os.path.dirname(spec.path)), files.prefix
-        )
+        folders = spec.features or files.folder, os.path.dirname(files.folder), os.path.dirname(list_at(spec.path))
+        return clips, PitchFiles(folders, files.prefix)
     if not spec.features:
         return clips, None
     if os.path.isdir(os.path.join(spec.features, "pitch")):

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -68,8 +68,13 @@ class Origin:
     tracks: Tracks | None = None
     phonemized: bool = False
     extras: tuple[str, ...] = ()  # the user's own columns, as NAME:text or NAME:npy
+    stored_extras: frozenset[str] = frozenset()  # those that the clips bring along
     array_folders: tuple[str, ...] = ()
     assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones
+
+    def own_columns(self) -> frozenset[str]:
+        """Return the user's columns that each row's sample will have."""
+        return frozenset(self.extras) | self.stored_extras
 
 
 @dataclass(slots=True, kw_only=True)
@@ -122,16 +127,6 @@ Notes = dict[str, tuple[int, str]]  # what the user should know of rows that wer
 def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
     earlier, first = notes.get(topic, (0, place))
     notes[topic] = (earlier + count, first)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Listing:
-    """An opened source."""
-
-    name: str
-    reading: str  # how it is read, for the user to check
-    fingerprint: str  # of its content
-    rows: Callable[[Notes], Iterable[Row | Rejection]]
 
 
 @dataclass

@@ -3,14 +3,16 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
 from ttsstream.recipe.model import Section
-from ttsstream_shard.corpus.rows import printable
+from ttsstream_shard.corpus.lines import list_at
+from ttsstream_shard.corpus.rows import Notes, Rejection, Row, printable
 
 LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
 USUAL_NAMES = ("metadata", "manifest", "validated")  # every corpus of its kind calls its list so
@@ -37,7 +39,7 @@ class Labels:
     """Gives each row the labels that its source leaves out. A held-out list is `part_of` another source."""
 
     def __init__(self, spec: Spec, name: str, part_of: "Labels | None" = None) -> None:
-        self.spec, stem = spec, Path(spec.path).stem
+        self.spec, stem = spec, Path(list_at(spec.path)).stem
         self.corpus: str = printable(spec.corpus or (part_of.corpus if part_of else name))
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
@@ -62,9 +64,19 @@ class Labels:
         return "".join(f", {name} {value}" for name, value in defaults.items() if name not in listed)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Listing:
+    """An opened source."""
+
+    labels: Labels
+    reading: str  # how it is read, for the user to check
+    rows: Callable[[Notes], Iterable[Row | Rejection]]
+    layout: object = None  # what its format has found out, for the held-out lists that belong to it
+
+
 def corpus_name(path: str, namesakes: Collection[str] = ()) -> str:
     """Name a corpus after its list, or after its folder where the list's name says too little."""
-    place = Path(os.path.abspath(path))
+    place = Path(os.path.abspath(list_at(path)))
     if place.stem in USUAL_NAMES:
         return place.parent.name
     if any(Path(other).name == place.name and os.path.abspath(other) != str(place) for other in namesakes):

@@ -4,31 +4,73 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
+
+import pyarrow.compute as pc
 
 from ttsstream.errors import DataError
+from ttsstream.format.sample import Sample
 from ttsstream_shard.corpus import columns as reading
 from ttsstream_shard.corpus.audio import header_seconds
-from ttsstream_shard.corpus.columns import NUMBER, PRINTED, SENTENCE, mostly
+from ttsstream_shard.corpus.columns import FIVE_COLUMNS, NUMBER, PRINTED, SENTENCE, mostly
 from ttsstream_shard.corpus.dialect import NAMES, Dialect, detect
 from ttsstream_shard.corpus.files import Files, locate
-from ttsstream_shard.corpus.lines import Line, Lines, check_line
+from ttsstream_shard.corpus.lines import COMMENT, Line, Lines, OneColumn, check_line, list_at
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
-from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, note, printable
-from ttsstream_shard.corpus.spec import Labels
+from ttsstream_shard.corpus.rows import Notes, Origin, Rejection, Row, Unusable, note, printable
+from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.formats.base import Context, WritableFormat
+from ttsstream_shard.formats.unpack import Export, ListLine
 
-COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
+AS_NEMO = "Export with --as nemo."
 NO_DURATION = re.compile(r"(?i)|[-?]+|n/?a|nan|none|null|unknown|[\d:.,]+ ?(s|sec|ms)?")
 CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
-class OneColumn(DataError):
-    """The list only names clips."""
+class FileList(WritableFormat):
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return False  # it has no mark of its own, and gets what no other format claims
+
+    def read(self, context: Context) -> Listing:
+        lines, whole = Lines(list_at(self.spec.path), self.spec.encoding), context.part_of and context.part_of.layout
+        return _Reader(lines, self.labels(context), whole if isinstance(whole, _Reader) else None).listing()
+
+    @staticmethod
+    def write(export: Export) -> None:
+        def line(entry: dict[str, Any], _: Sample) -> ListLine:
+            cells = entry | {"seconds": f"{entry['seconds']:.6f}"}
+            return bar_separated(entry, {name: cells[name] for name in FIVE_COLUMNS})
+
+        check_cells(export, labels=("speaker", "emotion"))
+        export.write_lists("txt", line)
 
 
-class FileList:
+def check_cells(export: Export, labels: Sequence[str]) -> None:
+    """Refuse what a list would cut, or read back as another name, before anything is written."""
+    for column in ("text", *labels):
+        values = export.contents[column]
+        if column == "text":
+            bad = values.filter(pc.match_substring(values, "|"))[:1].to_pylist()
+        else:
+            bad = [name for name in values.unique().to_pylist() if "|" in name or name.strip().splitlines() != [name]]
+        if bad:
+            key = export.contents["key"][pc.index(values, bad[0]).as_py()]
+            raise DataError(f"A list cannot hold the {column} of {key}, {bad[0]!r:.80}, as it is. {AS_NEMO}")
+
+
+def bar_separated(entry: dict[str, Any], cells: dict[str, str]) -> ListLine:
+    """Return the line of these cells and the entry's own columns, and the setting that reads it."""
+    if any(re.search("[|\r\n]", value) for value in entry["extras"].values()):
+        raise DataError(f"A column of {entry['key']} holds a | or a line break, which a list cannot. {AS_NEMO}")
+    cells = cells | {"text": " ".join(cells["text"].splitlines())} | entry["extras"]
+    return "|".join(cells.values()), {"columns": ",".join(cells)}
+
+
+class _Reader:
     """One list, with the reading that a sample of its rows suggests."""
 
-    def __init__(self, lines: Lines, labels: Labels, part_of: "FileList | None" = None) -> None:
+    def __init__(self, lines: Lines, labels: Labels, part_of: "_Reader | None") -> None:
         self._lines, self._labels, spec = lines, labels, labels.spec
         sample = lines.sample()
         texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
@@ -77,12 +119,7 @@ class FileList:
         separator = self._dialect.separator
         how = f"rows of {'|'.join(columns)}" + (f" between {NAMES[separator]}" if separator != "|" else "")
         how += f", audio in {self.files}{self._labels.describe(columns)}" + ", phonemized" * origin.phonemized
-        return Listing(
-            name=self._lines.path,
-            reading=how,
-            fingerprint=self._lines.sha256,
-            rows=lambda notes: self._rows(origin, notes),
-        )
+        return Listing(labels=self._labels, reading=how, rows=lambda notes: self._rows(origin, notes), layout=self)
 
     def _rows(self, origin: Origin, notes: Notes) -> Iterator[Row | Rejection]:
         for number, line in self._dialect.records(self._lines):

@@ -4,50 +4,60 @@ import hashlib
 import os
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 
 from ttsstream.errors import DataError
 from ttsstream.utils.text_files import open_text
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, existing
-from ttsstream_shard.corpus.lines import MAX_LINE, check_line
+from ttsstream_shard.corpus.lines import MAX_LINE, check_line, list_at
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
-from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, printable
-from ttsstream_shard.corpus.spec import Labels
+from ttsstream_shard.corpus.rows import Notes, Origin, Rejection, Row, Unusable, printable
+from ttsstream_shard.corpus.spec import Listing, Spec
+from ttsstream_shard.formats.base import Context, CorpusFormat
 
 ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
 TIMED = re.compile(r"\s*[\d.]+\s+[\d.]+\s")
 
 
-def folder_listing(labels: Labels) -> Listing:
-    spec, folder = labels.spec, os.path.abspath(labels.spec.path)
-    names = sorted(_audio_files(folder))
-    if not any(_transcript_file(folder, name) for name in names):
-        raise DataError(
-            f"{spec.path} holds no audio with a .txt or .lab file of the same name beside it, and no dataset. "
-            "Give the path of its file list."
+class Folder(CorpusFormat):
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return os.path.isdir(list_at(spec.path))
+
+    def read(self, context: Context) -> Listing:
+        spec, folder = self.spec, os.path.abspath(self.spec.path)
+        if not any(_transcript_file(folder, name) for name in self._names):
+            raise DataError(
+                f"{spec.path} holds no audio with a .txt or .lab file of the same name beside it, and no dataset. "
+                "Give the path of its file list."
+            )
+        labels = self.labels(context, os.path.basename(folder))
+        clips, tracks = clips_and_tracks(spec, Files(folder))
+        origin = Origin(
+            name=spec.path, clips=clips, tracks=tracks, phonemized=bool(spec.phonemized), assumed=labels.assumed(())
         )
-    clips, tracks = clips_and_tracks(spec, Files(folder))
-    origin = Origin(
-        name=spec.path, clips=clips, tracks=tracks, phonemized=bool(spec.phonemized), assumed=labels.assumed(())
-    )
 
-    def rows(notes: Notes) -> Iterator[Row | Rejection]:
-        for number, name in enumerate(names, 1):
-            try:
-                if printable(name) != name:
-                    raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
-                text = _transcript(folder, name, spec.encoding)
-            except Unusable as error:
-                yield Rejection(spec.path, number, printable(name), *error.args)
-            else:
-                yield Row(origin=origin, line=number, audio=name, text=text, **labels.of(name, {}))
+        def rows(notes: Notes) -> Iterator[Row | Rejection]:
+            for number, name in enumerate(self._names, 1):
+                try:
+                    if printable(name) != name:
+                        raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
+                    text = _transcript(folder, name, spec.encoding)
+                except Unusable as error:
+                    yield Rejection(spec.path, number, printable(name), *error.args)
+                else:
+                    yield Row(origin=origin, line=number, audio=name, text=text, **labels.of(name, {}))
 
-    return Listing(
-        name=spec.path,
-        reading=f"a folder of audio with transcripts beside it{labels.describe(())}",
-        fingerprint=hashlib.sha256(os.fsencode("\n".join(names))).hexdigest(),
-        rows=rows,
-    )
+        reading = f"a folder of audio with transcripts beside it{labels.describe(())}"
+        return Listing(labels=labels, reading=reading, rows=rows)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(os.fsencode("\n".join(self._names))).hexdigest()
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return sorted(_audio_files(os.path.abspath(self.spec.path)))
 
 
 def _audio_files(folder: str) -> Iterator[str]:

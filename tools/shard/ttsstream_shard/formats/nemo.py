@@ -7,26 +7,54 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ttsstream.errors import DataError
+import numpy as np
+
+from ttsstream.dsp.contours import energy
+from ttsstream.errors import DataError, TTSStreamError
 from ttsstream.format.foreign import labels_in
+from ttsstream.format.sample import Sample
 from ttsstream.utils.documents import parse_json
 from ttsstream_shard.corpus.columns import HEADERS, look_phonemized, parse_columns
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.lines import Lines, check_line
+from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at, read_lines
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
-from ttsstream_shard.corpus.rows import Listing, Notes, Origin, Rejection, Row, Unusable, note, printable
-from ttsstream_shard.corpus.spec import Labels
-from ttsstream_shard.formats.filelist import COMMENT
+from ttsstream_shard.corpus.rows import Notes, Origin, Rejection, Row, Unusable, note, printable
+from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.formats.base import Context, WritableFormat
+from ttsstream_shard.formats.unpack import Export, ListLine
 
 CURE = 'Write each entry on one line, as {"audio_filepath": "a.wav", "text": "Hello."}'
 
 
-def is_manifest(lines: Lines) -> bool:
-    first = next((line.lstrip() for _, line in lines if not COMMENT.match(line)), "")
-    return first.replace(" ", "").startswith(('{"', "[{")) or first.rstrip() in ("{", "[")
+class NemoManifest(WritableFormat):
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        try:
+            lines = read_lines(list_at(spec.path), spec.encoding)
+            first = next((line.lstrip() for _, line in lines if not COMMENT.match(line)), "")
+        except TTSStreamError:  # it is no text, which a later format may expect
+            return False
+        return first.replace(" ", "").startswith(('{"', "[{")) or first.rstrip() in ("{", "[")
+
+    def read(self, context: Context) -> Listing:
+        return _listing(Lines(list_at(self.spec.path), self.spec.encoding), self.labels(context))
+
+    @staticmethod
+    def write(export: Export) -> None:
+        def line(entry: dict[str, Any], sample: Sample) -> ListLine:
+            features = {"pitch": sample.pitch[0], "voiced_mask": sample.pitch[0] > 0}
+            for name, values in (features | {"energy": energy(export.mel(sample), "norm")}).items():
+                np.save(export.path(f"features/{name}/wavs/{entry['key']}.npy"), values)
+            record = {"audio_filepath": entry["audio"], "text": entry["text"], "duration": round(entry["seconds"], 6)}
+            record |= {name: entry[name] for name in ("speaker", "emotion", "language")}
+            record |= {column.partition(":")[0]: value for column, value in entry["extras"].items()}
+            text = json.dumps(record, ensure_ascii=False).translate({0x2028: "\\u2028", 0x2029: "\\u2029"})
+            return text, {"features": "features", "columns": ",".join(entry["extras"]) or None}
+
+        export.write_lists("json", line)
 
 
-def manifest_listing(lines: Lines, labels: Labels) -> Listing:
+def _listing(lines: Lines, labels: Labels) -> Listing:
     spec, sample = labels.spec, []
     for _, line in lines.sample():
         with suppress(Unusable):
@@ -72,7 +100,7 @@ def manifest_listing(lines: Lines, labels: Labels) -> Listing:
             yield Row(origin=origin, line=number, offset=offset, seconds=seconds, extras=extras, **fields)
 
     how = f"a NeMo manifest, audio in {files}{labels.describe(listed)}" + ", phonemized" * origin.phonemized
-    return Listing(name=lines.path, reading=how, fingerprint=lines.sha256, rows=rows)
+    return Listing(labels=labels, reading=how, rows=rows)
 
 
 def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str, Any]]:

@@ -1,98 +1,46 @@
 """One of our own datasets as a source, whose audio, f0, keys and splits are kept."""
 
-import re
-import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
-import pyarrow as pa
+from pathlib import Path
 
 from ttsstream.datasets.packed import PackedDataset
-from ttsstream.dsp.waveform import to_float
-from ttsstream.errors import DataError
 from ttsstream.format.columns import LABELS
-from ttsstream.format.sample import Sample, checksum, decode_sample
-from ttsstream.format.tables import CATALOG_SCHEMA
-from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.rows import Clips, Listing, Notes, Origin, Recording, Row
-from ttsstream_shard.corpus.spec import Labels
-
-PLACE = ("shard", "offset", "size", "checksum", "samples")
-VALID_KEY = re.compile(r"[A-Za-z0-9_-]{1,80}")
-
-
-@dataclass(frozen=True)
-class StoredClips(Clips):
-    """A row's place is its shard's name and the rest of PLACE."""
-
-    store: Store
-    recipe: Recipe
-
-    def sample(self, place: tuple[Any, ...]) -> Sample:
-        shard, offset, size, expected, _ = place
-        data = self.store.read_checked(shard, offset, offset + size, lambda data: checksum(data) == expected)
-        if checksum(data) != expected:
-            raise DataError(
-                f"{self.store.url_of(shard)}: the sample at byte {offset:,} is damaged. "
-                "Restore the shard; `ttsstream verify` names all that is damaged."
-            )
-        return decode_sample(memoryview(data))
-
-    def read(self, row: Row) -> Recording:
-        sample = self.sample(row.place)
-        source = sample.details["source_bytes"], sample.details["source_checksum"]
-        return Recording(to_float(sample.audio), self.recipe.audio.sample_rate, *source, stored=(sample, self.recipe))
-
-    def seconds(self, row: Row) -> float:
-        return float(row.place[-1] / self.recipe.audio.sample_rate)
-
-    def identity(self, row: Row) -> str:
-        return str(row.place)
+from ttsstream_shard.corpus.extras import columns_in
+from ttsstream_shard.corpus.rows import Notes, Origin, Row
+from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.formats.base import Context, CorpusFormat
 
 
-def contents_of(source: PackedDataset) -> pa.Table:
-    """Return the catalog, by idx, with the index's account of each sample's place and tokens."""
-    catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index()
-    index = index[np.argsort(index["idx"])]
-    if not np.array_equal(index["idx"], catalog["idx"]):
-        raise DataError(f"{source.store.url}: the index and the catalog list different rows. Restore the dataset.")
-    for name in (*PLACE, "tokens"):
-        values = pa.array(np.ascontiguousarray(index[name]))
-        names = pa.array([shard.name for shard in source.manifest.shards])
-        catalog = catalog.append_column(
-            name, pa.DictionaryArray.from_arrays(values, names) if name == "shard" else values
-        )
-    return catalog
+class Packed(CorpusFormat):
+    dataset: PackedDataset
 
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.dataset = PackedDataset.open(Store(spec.path))
 
-def entries_of(contents: pa.Table) -> Iterator[dict[str, Any]]:
-    for batch in contents.to_batches(4096):
-        for entry in batch.to_pylist():
-            if not VALID_KEY.fullmatch(entry["key"] or ""):  # it becomes a file's name
-                raise DataError(f"The catalog has the key {entry['key']!r:.100}, which is none. Restore the dataset.")
-            yield entry | {name: sys.intern(entry[name]) for name in ("shard", "split", *LABELS)}
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return "://" in spec.path or all(Path(spec.path, name).exists() for name in ("manifest.json", "versions"))
 
+    def read(self, context: Context) -> Listing:
+        spec, store, manifest = self.spec, self.dataset.store, self.dataset.manifest
+        labels = Labels(spec, next(iter(manifest.tables.corpora)))
+        given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
+        given |= {"split": spec.split} if spec.split != "train" else {}
 
-def place_of(entry: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(entry[name] for name in PLACE)
+        def rows(notes: Notes) -> Iterator[Row]:
+            contents, clips = contents_of(self.dataset), StoredClips(store, manifest.recipe)
+            columns = columns_in(sample) if (sample := clips.first_sample(contents)) else frozenset()
+            origin = Origin(name=store.url, clips=clips, stored_extras=columns)
+            for entry in entries_of(contents):
+                kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)} | given
+                if "{" in kept["speaker"] and spec.speaker:
+                    kept["speaker"] = labels.of(entry["audio"], entry)["speaker"]
+                yield Row(origin=origin, line=entry["idx"] + 1, place=place_of(entry), **kept)
 
+        return Listing(labels=labels, reading=f"a dataset, version {manifest.version}", rows=rows)
 
-def stored_listing(source: PackedDataset, labels: Labels) -> Listing:
-    spec = labels.spec
-    origin = Origin(name=source.store.url, clips=StoredClips(source.store, source.manifest.recipe))
-    given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
-    given |= {"split": spec.split} if spec.split != "train" else {}
-
-    def rows(notes: Notes) -> Iterator[Row]:
-        for entry in entries_of(contents_of(source)):
-            kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)}
-            kept |= given
-            if "{" in kept["speaker"] and spec.speaker:
-                kept["speaker"] = labels.of(entry["audio"], entry)["speaker"]
-            yield Row(origin=origin, line=entry["idx"] + 1, place=place_of(entry), **kept)
-
-    version = source.manifest.version
-    return Listing(name=source.store.url, reading=f"a dataset, version {version}", fingerprint=version, rows=rows)
+    def fingerprint(self) -> str:
+        return self.dataset.manifest.version

@@ -25,8 +25,9 @@ from ttsstream.storage.store import Store
 from ttsstream_shard.corpus import audio
 from ttsstream_shard.corpus.files import file_stamp
 from ttsstream_shard.corpus.lines import check_line
-from ttsstream_shard.corpus.rows import Clips, Listing, Notes, Origin, Recording, Rejection, Row, Unusable, printable
-from ttsstream_shard.corpus.spec import Labels
+from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Rejection, Row, Unusable, printable
+from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.formats.base import Context, CorpusFormat
 
 SHARD = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz"}
@@ -61,35 +62,45 @@ class Members(Clips):
         return self.store.read_checked(self.name, start, start + size, lambda data: len(data) == size)
 
 
-def shard_set_name(pattern: str) -> str:
+class Tars(CorpusFormat):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        if spec.path.startswith("pipe:"):  # not shown, since a command may hold a secret in any form
+            raise SettingsError("pipe: would run a shell. Give the shards' URL, such as s3://bucket/a-{0..9}.tar.")
+        self._urls = _expanded(spec.path)
+
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return bool(SHARD.fullmatch(spec.path)) or spec.path.startswith("pipe:")
+
+    def read(self, context: Context) -> Listing:
+        labels = self.labels(context, _shared_name(without_secrets(self.spec.path)))
+
+        def rows(notes: Notes) -> Iterator[Row | Rejection]:
+            for secret_url in self._urls:
+                url = without_secrets(secret_url)
+                try:
+                    yield from _rows(secret_url, labels, context.scratch)
+                except (tarfile.TarError, EOFError, zlib.error) as error:
+                    raise DataError(f"{url} is cut short, or is no tar: {error}. Copy it again.") from None
+                except DataError:
+                    raise
+                except Exception as error:  # each store has errors of its own
+                    cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
+                    raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL.") from None
+
+        reading = f"{len(self._urls):,} WebDataset shards; where their JSON names none{labels.describe(())}"
+        return Listing(labels=labels, reading=reading, rows=rows)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in self._urls))).hexdigest()
+
+
+def _shared_name(pattern: str) -> str:
     """Return what the shards' names share, or else their folder's name."""
     *_, folder, name = ["", *(pattern if "://" in pattern else os.path.abspath(pattern)).split("/")]
     stem = re.sub(r"[-_.]*(\{.*|\*.*|\d*\.t(ar|gz).*)$", "", name)
     return folder if stem.lower() in ("", "shard", "shards", "data", "train") else stem
-
-
-def shards_listing(labels: Labels, scratch: Path) -> Listing:
-    urls = _expanded(labels.spec.path)
-
-    def rows(notes: Notes) -> Iterator[Row | Rejection]:
-        for secret_url in urls:
-            url = without_secrets(secret_url)
-            try:
-                yield from _rows(secret_url, labels, scratch)
-            except (tarfile.TarError, EOFError, zlib.error) as error:
-                raise DataError(f"{url} is cut short, or is no tar: {error}. Copy it again.") from None
-            except DataError:
-                raise
-            except Exception as error:  # each store has errors of its own
-                cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
-                raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL and the pattern.") from None
-
-    return Listing(
-        name=without_secrets(labels.spec.path),
-        reading=f"{len(urls):,} WebDataset shards; where their JSON names none{labels.describe(())}",
-        fingerprint=hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in urls))).hexdigest(),
-        rows=rows,
-    )
 
 
 def _expanded(pattern: str) -> list[str]:

@@ -13,9 +13,9 @@ from ttsstream.cli.console import progress, say
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.lines import sha256_of
 from ttsstream_shard.corpus.rows import Rejection, Row
-from ttsstream_shard.formats.tars import SHARD
+from ttsstream_shard.corpus.spec import Spec
+from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.pack import report
 from ttsstream_shard.pack.dry_run import dry_run
 from ttsstream_shard.pack.plan import Request, set_up
@@ -177,9 +177,9 @@ class Conversion:
             record_part(self.store, part, job)
 
     def _check_same_lists(self, job: Job) -> None:
-        for path in map(Path, self.request.sources):
-            hashes = [source["sha256"] for source in job.provenance["sources"] if source["list"] == path.name]
-            if hashes and path.is_file() and not SHARD.fullmatch(path.name) and sha256_of(str(path)) not in hashes:
+        for path in filter(os.path.isfile, self.request.sources):
+            hashes = [each["sha256"] for each in job.provenance["sources"] if each["list"] == os.path.basename(path)]
+            if hashes and source_for(Spec(path=path)).fingerprint() not in hashes:
                 raise DataError(f"{path} has changed since the parts were run. Run them again.")
 
     def _published_before(self, *, tidy_up: bool) -> Iterator[str]:

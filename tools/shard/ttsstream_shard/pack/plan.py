@@ -30,7 +30,6 @@ from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row
 from ttsstream_shard.corpus.spec import Spec
-from ttsstream_shard.formats.packed import StoredClips
 from ttsstream_shard.pack.checks import recipe_doubts
 from ttsstream_shard.pack.prepare import Kit, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
@@ -62,7 +61,7 @@ def set_up(
 ) -> tuple[Job, Kit, dict[int, list[Row]]]:
     inputs = read_inputs(request.sources, request.flags, say)
     base = PackedDataset.open(store, head.version or None) if request.update else None
-    earlier = base or next(iter(inputs.datasets.values()), None)
+    earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
     recipe = _recipe(request, inputs, earlier, base)
     kit = _kit(recipe, earlier, keep=base is not None)
     say("Loading the f0 tracker; its first run on a machine compiles it")
@@ -178,9 +177,9 @@ def _given_statistics(
 
 def _check_rows(rows: list[Row], recipe: Recipe) -> None:
     """Find now what would stop the run hours later."""
-    origins = {row.origin: None for row in rows if not isinstance(row.origin.clips, StoredClips)}
-    if len({frozenset(origin.extras) for origin in origins}) > 1:
-        names = "; ".join(f"{origin.name} has {', '.join(origin.extras) or 'none'}" for origin in origins)
+    columns = {origin: origin.own_columns() for origin in dict.fromkeys(row.origin for row in rows)}
+    if len(set(columns.values())) > 1:
+        names = "; ".join(f"{origin.name} has {', '.join(sorted(own)) or 'none'}" for origin, own in columns.items())
         raise SettingsError(f"The sources differ in the columns of your own: {names}. Give all the same ones.")
     if recipe.text.phonemes == "ipa":
         for language in {row.language for row in rows if not row.origin.phonemized}:

@@ -19,7 +19,7 @@ from ttsstream.frontend.text.symbols import fitted, split_symbols
 from ttsstream.recipe.load import PITCH_KEYS, differences
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.level import levelled, trimmed_span
-from ttsstream_shard.corpus.extras import checksum_with, read_extras
+from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rows import Recording, Rejection, Row, Unusable
 from ttsstream_shard.pack.checks import clip_doubts, duration_doubts
@@ -52,6 +52,7 @@ class Prepared:
     where: str
     words: Words
     sums: Sums
+    form: str  # of the user's columns
     notes: list[str]
     spool: Path
     start: int
@@ -74,7 +75,8 @@ def prepare_rows(rows: list[Row], kit: Kit, spool: Path) -> list[Prepared | Reje
             data = encode_sample(sample, recipe.audio.codec)
             entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
             entry |= {"size": len(data), "checksum": checksum(data)}
-            results.append(Prepared(entry, f"{row.where} ({row.audio})", words, sums, notes, spool, file.tell()))
+            where = f"{row.where} ({row.audio})"
+            results.append(Prepared(entry, where, words, sums, form_of(sample), notes, spool, file.tell()))
             file.write(data)
     return results
 

@@ -9,26 +9,21 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ttsstream.format.columns import RECORD, SPLITS
+from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import Shard
 from ttsstream.format.sample import END_OF_TAR
-from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.rows import Notes, Rejection, Row, Unusable, note
 from ttsstream_shard.pack.prepare import Prepared
-from ttsstream_shard.versions.job import Account, encode_receipt, receipt_name
+from ttsstream_shard.versions.job import CONTENTS, Account, encode_receipt, receipt_name
 from ttsstream_shard.versions.statistics import Sums
 
 GROUP_SIZE = 32
 SAMPLE_ROWS = 256
 BYTES_PER_SAMPLE = {"wav": 2.0, "flac": 1.2}
 TAR_OVERHEAD = 4096  # four headers, their padding, the text and the JSON
-CONTENTS = pa.schema(
-    [field for field in CATALOG_SCHEMA if field.name != "seconds"]
-    + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
-)
 
 
 def sample_of(rows: list[Row], count: int) -> list[Row]:
@@ -79,6 +74,7 @@ def write_shard(
         sums=[(*group, total.tolist()) for group, total in sums.items()],
         symbols=sorted({symbol for sample in samples for symbol in sample.words.kept}),
         dropped=dropped,
+        forms={sample.form: sample.where for sample in reversed(samples)},
     )
     receipt = encode_receipt(account, pa.Table.from_pylist([sample.entry for sample in ordered], CONTENTS))
     if shard:

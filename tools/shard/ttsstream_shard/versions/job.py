@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
+from pydantic import Field
 
 from ttsstream.errors import MissingFileError, SettingsError
+from ttsstream.format.columns import RECORD
 from ttsstream.format.manifest import File, Shard, Tables
 from ttsstream.format.statistics import GivenStatistics
+from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.recipe.model import Recipe, Section
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import extras_stamp
@@ -20,6 +23,11 @@ from ttsstream_shard.versions.history import Head
 
 WORK = "work"
 PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.record")
+# What a receipt says of each sample.
+CONTENTS = pa.schema(
+    [field for field in CATALOG_SCHEMA if field.name != "seconds"]
+    + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
+)
 
 
 class Job(Section):
@@ -52,6 +60,7 @@ class Account(Section):
     sums: list[tuple[str, str, str, list[list[float]]]]  # by speaker, emotion and split
     symbols: list[str]
     dropped: dict[str, int]
+    forms: dict[str, str] = Field(default_factory=dict)  # of the user's columns, each with a row that has it
 
 
 class Part(NamedTuple):

@@ -21,11 +21,11 @@ from ttsstream.format.manifest import LATEST, REJECTED, Amount, Manifest, Shard,
 from ttsstream.format.tables import GROUP_ROWS, encode_table
 from ttsstream.frontend.text.symbols import extended
 from ttsstream.storage.store import Store
+from ttsstream_shard.corpus.extras import form_of
 from ttsstream_shard.corpus.rows import Notes, Rejection, encode_rejections, note
-from ttsstream_shard.formats.packed import contents_of
-from ttsstream_shard.pack.write import CONTENTS
+from ttsstream_shard.corpus.stored import StoredClips, contents_of
 from ttsstream_shard.versions.history import claim
-from ttsstream_shard.versions.job import WORK, Job, account_in, contents_in
+from ttsstream_shard.versions.job import CONTENTS, WORK, Job, account_in, contents_in
 from ttsstream_shard.versions.statistics import Tally
 from ttsstream_shard.versions.tables import TableBuilder
 
@@ -44,12 +44,13 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
     base = PackedDataset.open(store, job.updates) if job.updates else None
     rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
-    symbols, dropped = set[str](), Counter(job.tables.dropped_symbols)
+    symbols, dropped, forms = set[str](), Counter(job.tables.dropped_symbols), dict[str, str]()
     for account in map(account_in, receipts):
         rejections += account.rejections
         shards += [account.shard] if account.shard else []
         symbols.update(account.symbols)
         dropped.update(account.dropped)
+        forms = account.forms | forms
         for topic, (count, first) in account.notes.items():
             note(notes, topic, first, count)
         for speaker, emotion, split, sums in account.sums:
@@ -60,7 +61,15 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         tidy(store, leftovers(store) if receipts or job.done else [])
         return Outcome(base.manifest, rejections, notes, changed=False)
 
-    shards, contents = _contents(receipts, shards, base, job.removed)
+    kept = _kept_rows(base, receipts, job.removed) if base else CONTENTS.empty_table()
+    if base and forms and (sample := StoredClips(base.store, base.manifest.recipe).first_sample(kept)):
+        forms[form_of(sample)] = f"the dataset's row {sample.key}"
+    if len(forms) > 1:
+        raise DataError(
+            "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
+            f"{'; '.join(f'{where} has {form}' for form, where in forms.items())}. Give all the same ones."
+        )
+    shards, contents = _contents(receipts, shards, base, kept)
     if not shards:
         cause = "The update would remove every row" if base else "No row is usable"
         raise DataError(f"{cause}, so nothing was published. {listed(rejections)}")
@@ -127,15 +136,18 @@ def listed(rejections: Sequence[Rejection], limit: int = 10) -> str:
     return "\n  ".join(lines)
 
 
+def _kept_rows(base: PackedDataset, receipts: Sequence[bytes], removed: Sequence[int]) -> pa.Table:
+    gone = np.concatenate([*(contents_in(receipt)["idx"].to_numpy() for receipt in receipts), np.array(removed, int)])
+    old = contents_of(base)
+    return old.filter(np.isin(old["idx"], gone, invert=True))
+
+
 def _contents(
-    receipts: Sequence[bytes], shards: list[Shard], base: PackedDataset | None, removed: Sequence[int]
+    receipts: Sequence[bytes], shards: list[Shard], base: PackedDataset | None, old: pa.Table
 ) -> tuple[list[Shard], Iterator[pa.Table]]:
     """Return the new version's shards, and tables of their utterances in the order of their bytes."""
-    kept, old = [], CONTENTS.empty_table()
+    kept = []
     if base:
-        replaced = [contents_in(receipt)["idx"].to_numpy() for receipt in receipts]
-        old = contents_of(base)
-        old = old.filter(np.isin(old["idx"], np.concatenate([*replaced, np.array(removed, np.int64)]), invert=True))
         used, numbers = np.unique(old["shard"].combine_chunks().indices, return_inverse=True)
         kept = [base.manifest.shards[number] for number in used]
         old = old.select(CONTENTS.names).cast(CONTENTS).append_column("shard", [numbers])

@@ -8,14 +8,14 @@ from functools import cache
 import pyarrow as pa
 
 from ttsstream.datasets.packed import PackedDataset
-from ttsstream.errors import DataError, MissingFileError, SettingsError, some
+from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import LABELS
-from ttsstream_shard.corpus.extras import checksum_with, read_extras
+from ttsstream_shard.corpus.extras import checksum_with, columns_in, read_extras
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.gather import plain_key
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Origin, Row, Unusable, note
-from ttsstream_shard.formats.packed import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
 from ttsstream_shard.versions.matching import file_name, match_removals, match_rows
 from ttsstream_shard.workers import in_order
 
@@ -51,10 +51,12 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
         checksums = {row.idx: checksum for row, checksum in zip(doubtful, found, strict=True)}
     matches = match_rows(corpus.rows, old, checksums)
     stored = StoredClips(base.store, base.manifest.recipe)
+    columns = columns_in(sample) if (sample := stored.first_sample(contents)) else None
 
     @cache
     def with_stored_audio(origin: Origin) -> Origin:
-        return replace(origin, clips=stored, tracks=None, extras=())
+        kept = origin.own_columns() if columns is None else columns
+        return replace(origin, clips=stored, tracks=None, extras=(), stored_extras=kept)
 
     first, removed = base.manifest.totals.rows, set(changes.removed)
     for row in corpus.rows:
@@ -80,7 +82,12 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
             changes.replaced.append(row)
     corpus.listed += first
     _inherit_labels(changes.new, contents)
-    _check_own_columns(changes.new + changes.replaced, contents, stored)
+    for origin in {row.origin for row in changes.new + changes.replaced}:
+        if columns not in (None, own := origin.own_columns()):
+            raise SettingsError(
+                f"The dataset's rows have {some(sorted(columns or ())) or 'no'} columns of your own, and those of "
+                f"{origin.name} have {some(sorted(own)) or 'none'}. Give it the same ones, with --columns."
+            )
     return changes
 
 
@@ -93,20 +100,6 @@ def _inherit_labels(rows: list[Row], contents: pa.Table) -> None:
         for row in rows:
             if name in row.origin.assumed and row.corpus in only:
                 setattr(row, name, only[row.corpus])
-
-
-def _check_own_columns(rows: list[Row], contents: pa.Table, stored: StoredClips) -> None:
-    try:
-        sample = stored.sample(place_of(next(entries_of(contents[:1]))))
-    except (DataError, MissingFileError):  # the update may be what takes a damaged row out
-        return
-    columns = {f"{name}:text" for name in sample.details.get("extras", ())} | {f"{name}:npy" for name in sample.arrays}
-    for origin in {row.origin for row in rows}:
-        if not isinstance(origin.clips, StoredClips) and set(origin.extras) != columns:
-            raise SettingsError(
-                f"The dataset's rows have {some(sorted(columns)) or 'no'} columns of your own, and those of "
-                f"{origin.name} have {some(origin.extras) or 'none'}. Give it the same ones, with --columns."
-            )
 
 
 def _checksum(row: Row) -> str | None:

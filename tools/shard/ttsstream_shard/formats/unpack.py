@@ -1,0 +1,135 @@
+"""What all exports share: the audio files, a list for each split, and the recipe that converts them again."""
+
+import gzip
+import json
+import re
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import soundfile
+import yaml
+from numpy.typing import NDArray
+
+from ttsstream.cli.console import progress
+from ttsstream.datasets.packed import PackedDataset
+from ttsstream.dsp.mel import log_mel
+from ttsstream.dsp.waveform import to_float
+from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.format.sample import Sample
+from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
+from ttsstream.recipe.model import Recipe
+from ttsstream.transforms.level import levelled
+from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.workers import in_order
+
+THREADS = 8
+ListLine = tuple[str, dict[str, Any]]  # an utterance's line, and the keys of `Spec` that read its list
+
+
+class Export:
+    """A dataset on its way into the folder `out`. A format may change `settings` and `statistics` for the recipe."""
+
+    def __init__(self, dataset: PackedDataset, out: Path, *, mels: bool) -> None:
+        self.out, self.mels, self.contents = out, mels, contents_of(dataset)
+        self.frontend = dataset.frontend(dataset.manifest.recipe)
+        self.sources: list[dict[str, Any]] = []
+        self.settings: dict[str, Any] = {}
+        self.statistics = self.frontend.statistics
+        self._dataset, self._recipe = dataset, dataset.manifest.recipe
+
+    def run(self, write: Callable[["Export"], None]) -> Iterator[str]:
+        """Export with a format's `write`, and return the summary's lines."""
+        out = self.out
+        try:
+            if out.exists() and any(out.iterdir()):
+                raise SettingsError(f"--out {out} is not empty. Give a new folder, so that no file is replaced.")
+            write(self)
+            self._write_recipe()
+            _write_yaml(out / "sources.yaml", {"config": "recipe.yaml", "sources": self.sources})  # it marks the end
+        except (OSError, RuntimeError) as error:  # RuntimeError is libsndfile's and torch's
+            raise StorageError(
+                f"Cannot write to {out}: {error}. Check the free space, and export to a new folder."
+            ) from None
+        yield f"Wrote {len(self.contents):,} utterances of version {self._dataset.manifest.version} to {out}"
+        yield from (f"  {each['path']}" for each in self.sources)
+        yield f"To convert them again: ttsstream-shard {out / 'sources.yaml'} --out URL"
+
+    def write_lists(self, extension: str, line_of: Callable[[dict[str, Any], Sample], ListLine]) -> None:
+        """Write the audio, the user's arrays, and a list for each split, corpus and language.
+
+        `line_of` runs in several threads. It gets the catalog's entry, with the new `audio` path and the `extras`.
+        """
+        clips = StoredClips(self._dataset.store, self._recipe)
+        several = [name for name in ("corpus", "language") if len(self.contents[name].unique()) > 1]
+
+        def write(entry: dict[str, Any]) -> ListLine:
+            sample, audio = clips.sample(place_of(entry)), f"wavs/{entry['key']}.wav"
+            soundfile.write(self.path(audio), sample.audio, self._recipe.audio.sample_rate, "PCM_16")
+            line, settings = line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
+            about = {name: entry[name] for name in ("corpus", "language", "split")}
+            return line, about | {"phonemized": bool(sample.details["phonemized"])} | settings
+
+        with (
+            ExitStack() as stack,
+            ThreadPoolExecutor(THREADS) as pool,
+            progress("Writing", len(self.contents), "utterances") as advance,
+        ):
+            lists: dict[tuple[Any, ...], TextIO] = {}
+            tasks = (pool.submit(write, entry) for entry in entries_of(self.contents))
+            for line, about in in_order(tasks, 4 * THREADS):
+                if (group := tuple(about.values())) not in lists:
+                    stem = re.sub(r"[^\w-]", "_", "-".join(about[name][:50] for name in (*several, "split")))
+                    name = f"{stem}.{extension}"
+                    name = f"{len(lists)}-{name}" if self.path(name).exists() else name
+                    lists[group] = stack.enter_context(self.path(name).open("w", encoding="utf-8", newline="\n"))
+                    self.sources.append({"path": name} | {k: v for k, v in about.items() if v is not None})
+                lists[group].write(line + "\n")
+                advance(1)
+
+    def mel(self, sample: Sample) -> NDArray[np.float32]:
+        recipe = self._recipe
+        return log_mel(levelled(to_float(sample.audio), recipe.audio), recipe.audio.sample_rate, recipe.mel)
+
+    def path(self, name: str) -> Path:
+        """Return the place of a file to write, in a folder that exists."""
+        (self.out / name).parent.mkdir(parents=True, exist_ok=True)
+        return self.out / name
+
+    def _extras(self, key: str, sample: Sample) -> dict[str, str]:
+        extras = {f"{name}:text": str(value) for name, value in sample.details.get("extras", {}).items()}
+        for name, array in sample.arrays.items():
+            if not re.fullmatch(r"\w+", name):
+                raise DataError(f"The sample {key} has an array named {name!r}, which is no name. Restore the dataset.")
+            extras[f"{name}:npy"] = f"arrays/{name}/{key}.npy"
+            np.save(self.path(extras[f"{name}:npy"]), array)
+        return extras
+
+    def _write_recipe(self) -> None:
+        """Write it with the files that it names, and with whatever tables a new conversion would make otherwise."""
+        manifest, frontend, files = self._dataset.manifest, self.frontend, dict[str, tuple[str, Any]]()
+        updated = "updates" in manifest.provenance
+        settings: dict[str, Any] = {"audio.trim_db": None, "select.keys": None, "select.exclude_keys": None}
+        if lexicon := self._dataset.lexicon():
+            words = [line.partition(" ")[::2] for line in gzip.decompress(lexicon).decode().splitlines()]
+            files["text.dictionary"] = "dictionary", "".join(f"{word}  {phones}\n" for word, phones in words if phones)
+            files["text.heteronyms"] = "heteronyms", "".join(f"{word}\n" for word, phones in words if not phones)
+        if updated or self._recipe.text.symbols not in SYMBOL_PRESETS:
+            files["text.symbols"] = "symbols.json", manifest.tables.symbols
+        if updated or len(self.contents) < manifest.totals.rows:  # a rejected row may have had an id of its own
+            settings |= {"speakers.ids": frontend.speaker_ids, "speakers.accent_ids": frontend.accent_ids}
+        if updated or manifest.statistics.given:
+            files["speakers.stats"] = "speaker_stats.json", {k: v.model_dump() for k, v in self.statistics.items()}
+        for key, (name, content) in files.items():
+            self.path(name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
+            settings[key] = name
+        recipe = changed(self._recipe, settings | self.settings, "the export")
+        values = json.loads(json.dumps(flat(recipe)))
+        _write_yaml(self.path("recipe.yaml"), {key: values[key] for key in differences(recipe, Recipe())})
+
+
+def _write_yaml(path: Path, document: dict[str, Any]) -> None:
+    path.write_text(yaml.safe_dump(document, sort_keys=False, allow_unicode=True), encoding="utf-8")
