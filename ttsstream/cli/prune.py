@@ -1,18 +1,21 @@
 """`ttsstream prune`: delete old versions of a dataset, and the files that only they use."""
 
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from ttsstream.cli.console import AsJson, Url, show, show_json, size
-from ttsstream.errors import SettingsError, suggest
+from ttsstream.errors import MissingFileError, SettingsError, suggest
 
 if TYPE_CHECKING:
     from ttsstream.format.manifest import Manifest
+    from ttsstream.storage.store import Store
 
+HASH = r"[0-9a-f]{16}(-r\d+)?"
 # Only a file with such a name is ever deleted, whatever a manifest says.
-OURS = re.compile(r"shards/\d{6,}-[0-9a-f]{16}\.tar|(index|catalog)-[0-9a-f]{16}\.parquet|lexicon-[0-9a-f]{16}\.gz")
+OURS = re.compile(rf"shards/\d{{6,}}-{HASH}\.tar|(index|catalog)-{HASH}\.parquet|lexicon-{HASH}\.gz")
 
 
 def prune(
@@ -26,39 +29,24 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Delete versions that no job uses any more, and the files that only they use."""
-    from ttsstream.datasets.packed import PackedDataset
-    from ttsstream.format.manifest import VERSION_PATTERN, version_path
+    from ttsstream.datasets.history import delete, read_head, update_copy
+    from ttsstream.datasets.latest import published
+    from ttsstream.format.manifest import version_path
     from ttsstream.storage.store import Store
 
     store, named = Store(url), list(dict.fromkeys(versions or ()))
-    latest = PackedDataset.open(store).manifest
-    stored = [
-        m[1] for name in store.sizes("versions") if (m := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name))
-    ]
-    for version in named:
-        if version == latest.version:
-            raise SettingsError(f"{version} is the latest version of {url}. Name only older ones.")
-        if version not in stored:
-            raise SettingsError(f"{url} has no version {version!r}. {suggest(version, stored)}")
-    if unused and store.sizes("work"):
-        raise SettingsError(
-            f"A conversion to {url} is running or unfinished, and --unused would delete its shards. "
-            "Finish it, or delete the folder work/ there to give it up."
-        )
-    manifests = {version: PackedDataset.open(store, version).manifest for version in sorted(stored)} | {
-        latest.version: latest
-    }
-    sizes = {name.lstrip("/"): count for folder in ("", "shards") for name, count in store.sizes(folder).items()}
-    kept = {name for version, manifest in manifests.items() if version not in named for name in _files(manifest)}
-    candidates = sizes.keys() if unused else {name for version in named for name in _files(manifests[version])}
-    doomed = sorted(name for name in candidates - kept if OURS.fullmatch(name) and name in sizes)
-    if not dry_run:
-        for name in [*map(version_path, named), *doomed]:  # a version goes first, so none is ever left in part
-            store.remove(name)
+    changes = bool(named or unused) and not dry_run
+    while True:
+        head = update_copy(store) if changes else read_head(store)
+        latest, left, doomed = _plan(store, head.version, named, unused)
+        # The versions go first, so that none is ever left in part.
+        if not changes or delete(store, head, [*map(version_path, named), *doomed]):
+            break
 
-    report: dict[str, Any] = {"versions": named, "files": doomed, "bytes": sum(sizes[name] for name in doomed)}
-    left = {version: manifest for version, manifest in manifests.items() if version not in named}
-    report |= {"dry_run": dry_run, "latest": latest.version, "remaining": list(left)}
+    known = {latest, *published(store, range(head.writes))}
+    report: dict[str, Any] = {"versions": named, "files": list(doomed), "bytes": sum(doomed.values())}
+    report |= {"dry_run": dry_run, "latest": latest, "remaining": list(left)}
+    report["not_in_history"] = [version for version in left if version not in known]
     if as_json:
         return show_json(report)
     verb = "Would delete" if dry_run else "Deleted"
@@ -69,10 +57,41 @@ def prune(
         lines.append(
             f"  {version}  {count:,} utterances"
             + f", an update of {updates}" * bool(updates)
-            + ", the latest" * (manifest is latest)
+            + ", the latest" * (version == latest)
+            + ", not in the history" * (version not in known)
         )
     return show(lines)
 
 
-def _files(manifest: "Manifest") -> list[str]:
-    return [file.name for file in (*manifest.shards, manifest.index, manifest.catalog, manifest.lexicon) if file]
+def _plan(
+    store: "Store", latest: str | None, named: list[str], unused: bool
+) -> tuple[str, dict[str, "Manifest"], dict[str, int]]:
+    """Return the latest version, the manifests that stay, and the bytes of each file that goes."""
+    from ttsstream.datasets.history import file_sizes, files_of
+    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.format.manifest import VERSION_PATTERN, version_path
+
+    manifests = {}
+    for name in sorted(store.sizes("versions")):
+        with suppress(MissingFileError):  # another prune has just deleted it
+            if match := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name):
+                manifests[match[1]] = PackedDataset.open(store, match[1]).manifest
+    if not latest or latest not in manifests:  # manifest.json has it alone, or opening that says what is wrong
+        manifest = PackedDataset.open(store).manifest
+        latest, manifests[manifest.version] = manifest.version, manifest
+    for version in named:
+        if version == latest:
+            raise SettingsError(f"{version} is the latest version of {store.url}. Name only older ones.")
+        if version not in manifests:
+            raise SettingsError(f"{store.url} has no version {version!r}. {suggest(version, manifests)}")
+    sizes = file_sizes(store)
+    if unused and store.sizes("work"):
+        raise SettingsError(
+            f"A conversion to {store.url} is running or unfinished, and --unused would delete its shards. "
+            "Finish it, or delete the folder work/ there to give it up."
+        )
+    left = {version: manifest for version, manifest in manifests.items() if version not in named}
+    kept = {file.name for manifest in left.values() for file in files_of(manifest)}
+    candidates = sizes.keys() if unused else {file.name for version in named for file in files_of(manifests[version])}
+    doomed = filter(OURS.fullmatch, sorted((candidates - kept) & sizes.keys()))
+    return latest, left, {name: sizes[name] for name in doomed}

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.datasets.dataset import Dataset, Item
+from ttsstream.datasets.latest import latest_version
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.columns import Index
 from ttsstream.format.damage import Damage, decode_checked
@@ -41,6 +42,8 @@ class PackedDataset(Dataset):
                 f"There is no {what} at {store.url}: {name} is missing. "
                 "Check the URL and the bucket, or make the dataset with ttsstream-shard."
             ) from None
+        if version is None and (latest := latest_version(store, manifest.version)) != manifest.version:
+            return cls.open(store, latest)
         if version not in (None, manifest.version):
             raise DataError(f"{store.url_of(name)} holds version {manifest.version}. Restore it from a copy.")
         return cls(store, manifest)

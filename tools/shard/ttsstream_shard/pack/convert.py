@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from ttsstream.cli.console import progress, say
+from ttsstream.datasets.history import read_head, update_copy
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.storage.store import Store
@@ -21,7 +22,6 @@ from ttsstream_shard.pack.dry_run import dry_run
 from ttsstream_shard.pack.plan import Request, set_up
 from ttsstream_shard.pack.prepare import Kit, Prepared, prepare_rows
 from ttsstream_shard.pack.write import write_shard
-from ttsstream_shard.versions.history import read_head
 from ttsstream_shard.versions.job import (
     WORK,
     Job,
@@ -33,7 +33,7 @@ from ttsstream_shard.versions.job import (
     stamp_of,
     stored_receipt,
 )
-from ttsstream_shard.versions.publish import check_strict, leftovers, publish, tidy
+from ttsstream_shard.versions.publish import check_strict, finish, leftovers, publish
 from ttsstream_shard.workers import in_order, worker_pool
 
 MAX_ROWS_PER_TASK = 16
@@ -50,7 +50,8 @@ class Conversion:
 
     def run(self, part: Part | None, *, dry: bool) -> Iterator[str]:
         """Convert, and return the summary's lines."""
-        store, head, clock = self.store, read_head(self.store), report.Clock(self.workers)
+        store, clock = self.store, report.Clock(self.workers)
+        head = read_head(store) if dry else update_copy(store)
         exists = head.version is not None and not (self.overwrite or self.request.update)
         if exists and not part and not store.sizes(WORK):
             raise self._refusal()
@@ -82,7 +83,7 @@ class Conversion:
 
     def finalize(self) -> Iterator[str]:
         """Publish what the parts have written. It needs nothing but the store."""
-        store, head, records = self.store, read_head(self.store), part_records(self.store)
+        store, head, records = self.store, update_copy(self.store), part_records(self.store)
         if not records and (head.version is None or self.overwrite or self.request.update):
             raise DataError(f"No part is waiting at {store.url}: all parts are missing. Run --part I/N first.")
         if all(job.id == head.job and job.head.version != head.version for job in records.values()):
@@ -183,7 +184,8 @@ class Conversion:
                 raise DataError(f"{path} has changed since the parts were run. Run them again.")
 
     def _published_before(self, *, tidy_up: bool) -> Iterator[str]:
-        tidy(self.store, leftovers(self.store) if tidy_up else [])
+        if tidy_up:
+            finish(self.store, leftovers(self.store))
         version = PackedDataset.open(self.store).manifest.version
         return iter([f"Published {self.store.url}, version {version}, earlier. Nothing is left to do."])
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from ttsstream.datasets.latest import Head
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import LABELS, RECORD
@@ -34,7 +35,6 @@ from ttsstream_shard.pack.checks import recipe_doubts
 from ttsstream_shard.pack.prepare import Kit, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
 from ttsstream_shard.pack.write import assign_shards
-from ttsstream_shard.versions.history import Head
 from ttsstream_shard.versions.job import Job
 from ttsstream_shard.versions.update import Changes, compare
 

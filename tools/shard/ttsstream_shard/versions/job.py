@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import xxhash
 from pydantic import Field
 
+from ttsstream.datasets.history import is_sealed, sealed
+from ttsstream.datasets.latest import Head
 from ttsstream.errors import MissingFileError, SettingsError
 from ttsstream.format.columns import RECORD
 from ttsstream.format.manifest import File, Shard, Tables
@@ -19,7 +21,6 @@ from ttsstream.recipe.model import Recipe, Section
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rows import Notes, Rejection, Row
-from ttsstream_shard.versions.history import Head
 
 WORK = "work"
 PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.record")
@@ -96,7 +97,7 @@ def encode_receipt(account: Account, contents: pa.Table) -> bytes:
     """The account is followed by Parquet with a row for each sample, in the shard's order."""
     sink = pa.BufferOutputStream()
     pq.write_table(contents, sink, compression="zstd")
-    return _sealed(account, sink.getvalue().to_pybytes())
+    return _record(account, sink.getvalue().to_pybytes())
 
 
 def account_in(receipt: bytes) -> Account:
@@ -122,13 +123,12 @@ def part_records(store: Store) -> dict[Part, Job]:
 
 
 def record_part(store: Store, part: Part, job: Job) -> None:
-    store.write(part.file, _sealed(job))
+    store.write(part.file, _record(job))
 
 
-def _sealed(head: Section, rest: bytes = b"") -> bytes:
+def _record(head: Section, rest: bytes = b"") -> bytes:
     """Return a line with a checksum, a line of JSON, and the rest."""
-    body = json.dumps(head.model_dump()).encode() + b"\n" + rest  # pydantic's JSON refuses a path that is no UTF-8
-    return xxhash.xxh3_64_hexdigest(body).encode() + b"\n" + body
+    return sealed(json.dumps(head.model_dump()).encode() + b"\n" + rest)  # pydantic's refuses a path that is no UTF-8
 
 
 def _head_of(data: bytes) -> Any:
@@ -136,11 +136,8 @@ def _head_of(data: bytes) -> Any:
 
 
 def _read_sealed(store: Store, name: str) -> bytes | None:
-    def is_whole(data: bytes) -> bool:
-        return data[:17] == xxhash.xxh3_64_hexdigest(data[17:]).encode() + b"\n"
-
     try:
-        data = store.read_checked(name, 0, None, is_whole)
+        data = store.read_checked(name, 0, None, is_sealed)
     except MissingFileError:
         return None
-    return data if is_whole(data) else None
+    return data if is_sealed(data) else None

@@ -1,10 +1,10 @@
-"""Makes written shards a version of a dataset: the tables first, and the manifest last."""
+"""Makes written shards a version of a dataset: the tables and the manifest, from the job and its receipts alone."""
 
 import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -13,23 +13,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ttsstream.datasets.history import update_copy
 from ttsstream.datasets.packed import PackedDataset
-from ttsstream.errors import DataError, StorageError
-from ttsstream.format import manifest as stored
+from ttsstream.errors import DataError, MissingFileError
 from ttsstream.format.columns import SPLITS
-from ttsstream.format.manifest import LATEST, REJECTED, Amount, Manifest, Shard, Totals
+from ttsstream.format.manifest import REJECTED, Amount, Manifest, Shard, Totals
 from ttsstream.format.tables import GROUP_ROWS, encode_table
 from ttsstream.frontend.text.symbols import extended
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import form_of
 from ttsstream_shard.corpus.rows import Notes, Rejection, encode_rejections, note
 from ttsstream_shard.corpus.stored import StoredClips, contents_of
-from ttsstream_shard.versions.history import claim
+from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.job import CONTENTS, WORK, Job, account_in, contents_in
 from ttsstream_shard.versions.statistics import Tally
 from ttsstream_shard.versions.tables import TableBuilder
 
-LEFTOVER = re.compile(rf"{WORK}/([0-9a-f]{{16}}-\d+\.receipt|part-\d+-of-\d+\.record)|.*/\..*\.[0-9a-f]{{32}}\.tmp")
+LEFTOVER = re.compile(
+    rf"{WORK}/([0-9a-f]{{16}}-(\d+\.receipt|{REJECTED})|part-\d+-of-\d+\.record)|.*/\..*\.[0-9a-f]{{32}}\.tmp"
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
     check_strict(rejections, strict)
     if base and not shards and not job.removed:
-        tidy(store, leftovers(store) if receipts or job.done else [])
+        finish(store, leftovers(store) if receipts or job.done else [])
         return Outcome(base.manifest, rejections, notes, changed=False)
 
     kept = _kept_rows(base, receipts, job.removed) if base else CONTENTS.empty_table()
@@ -79,46 +81,47 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     index = builder.index(contents)
     index_file, index_bytes = encode_table("index", [index])
     catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes))
-    data = stored.encode_manifest(
-        Manifest(
-            recipe=job.recipe,
-            shards=tuple(shards),
-            index=index_file,
-            catalog=catalog_file,
-            lexicon=job.lexicon,
-            tables=tables,
-            statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
-            totals=_totals(index, job, rejections),
-            provenance=job.provenance,
-        )
+    manifest = Manifest(
+        recipe=job.recipe,
+        shards=tuple(shards),
+        index=index_file,
+        catalog=catalog_file,
+        lexicon=job.lexicon,
+        tables=tables,
+        statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
+        totals=_totals(index, job, rejections),
+        provenance=job.provenance,
     )
-    manifest = stored.decode_manifest(data, store.url_of(LATEST))
-    sizes, finished = store.sizes("shards"), leftovers(store)
-    if lost := [shard.name for shard in shards if sizes.get(shard.name) != shard.bytes]:
-        raise StorageError(f"{store.url_of(lost[0])} is missing or cut short. Restore it, or run the command again.")
-    store.write(index_file.name, index_bytes)
-    store.write(catalog_file.name, catalog_bytes)
-    if job.lexicon and lexicon:
-        store.write(job.lexicon.name, lexicon)
-    claim(store, job.head, manifest.version, job.id)
-    store.write(REJECTED, encode_rejections(rejections))
-    store.write(stored.version_path(manifest.version), data)
-    store.write(LATEST, data)
-    tidy(store, finished)
+    files = {index_file.name: index_bytes, catalog_file.name: catalog_bytes}
+    files |= {job.lexicon.name: lexicon} if job.lexicon and lexicon else {}
+    store.write(_rejections_of(job.id), encode_rejections(rejections))
+    finished = leftovers(store)  # now, since runs that begin after the commit have work of their own
+    manifest = commit(store, job.head.version, job.id, manifest, files)
+    finish(store, finished, job.id)
     return Outcome(manifest, rejections, notes)
 
 
 def leftovers(store: Store) -> list[str]:
-    """Return the files of unfinished runs, and what killed writes left on a disk. Parts' records come last."""
+    """Return the files of unfinished runs, and what killed writes left on a disk."""
     names = [name for folder in ("", "shards", "versions", "history", WORK) for name in store.sizes(folder)]
-    return sorted((name.lstrip("/") for name in names if LEFTOVER.fullmatch(name)), key=lambda name: "part-" in name)
+    return [name.lstrip("/") for name in names if LEFTOVER.fullmatch(name)]
 
 
-def tidy(store: Store, names: list[str]) -> None:
-    for name in names:
+def finish(store: Store, unwanted: Iterable[str], job: str | None = None) -> None:
+    """Do what follows a commit. Without `job`, do it for the latest one, whose writer may have died just then."""
+    head = update_copy(store)
+    if job := job or head.job:
+        with suppress(MissingFileError):
+            store.write(REJECTED, store.read(_rejections_of(job)))
+    own = [name for name in store.sizes(WORK) if name.startswith(f"{WORK}/{job}-")]
+    for name in sorted({*unwanted, *own}, key=lambda name: ("part-" in name, name)):  # the parts' records last
         store.remove(name)
     with suppress(OSError):
         os.rmdir(store.url_of(WORK))  # only a disk has folders
+
+
+def _rejections_of(job: str) -> str:
+    return f"{WORK}/{job}-{REJECTED}"
 
 
 def check_strict(rejections: Sequence[Rejection], strict: bool) -> None:

@@ -1,0 +1,80 @@
+"""Which version of a dataset is the latest. docs/versions.md has the protocol.
+
+The history decides. manifest.json is only a copy, which a slow writer can set back, and leave so if it dies.
+"""
+
+import json
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ttsstream.errors import MissingFileError, StorageError
+from ttsstream.format.manifest import LATEST, version_path
+from ttsstream.recipe.model import Section
+from ttsstream.storage.store import Store
+
+HISTORY = "history"
+ENTRY = re.compile(rb'\{"version": "[0-9a-f]{16}", "job": "[0-9a-f]{16}"\}')
+
+
+class Head(Section):
+    """The end of a dataset's history, as someone found it."""
+
+    version: str | None  # the latest; None if there is none, and empty if its manifest is damaged
+    writes: int  # the entries so far, and so the number of the next
+    job: str | None  # that of the last entry, if that names this version
+
+
+def latest_version(store: Store, copied: str) -> str:
+    """Return the version for a reader that has just found `copied` in manifest.json."""
+    latest = copied
+    if not re.search("https?://", store.url):  # a web server lists no folders
+        with suppress(StorageError):  # nor does a bucket for every reader
+            latest = find_head(store, copied).version or copied
+    if latest != copied:
+        logging.getLogger("ttsstream.storage").warning(
+            f"{store.url_of(LATEST)} holds version {copied}, but {latest} was published after it, and is used. "
+            "If no conversion is running, run the last one again."
+        )
+    return latest
+
+
+def find_head(store: Store, copied: str | None) -> Head:
+    """`copied` is the version in manifest.json, which must be read first.
+
+    It counts where the history does not know it, as in a dataset that was copied without one. It also counts where the
+    last entry has no manifest, as earlier releases left it when they were killed.
+    """
+    writes = count_entries(store)
+    last = _entry(store, writes - 1)
+    if last and last["version"] != copied and (not copied or copied in published(store, range(writes))):
+        with suppress(MissingFileError):
+            store.read(version_path(last["version"]), 0, 1)
+            return Head(writes=writes, **last)
+        if count_entries(store) > writes:  # it was followed and pruned just now
+            return find_head(store, copied)
+    return Head(version=copied, writes=writes, job=last["job"] if last and last["version"] == copied else None)
+
+
+def published(store: Store, numbers: range) -> Iterator[str]:
+    """Yield the versions of these entries, the newest first."""
+    return (entry["version"] for number in reversed(numbers) if (entry := _entry(store, number)))
+
+
+def count_entries(store: Store) -> int:
+    matches = (re.fullmatch(rf"{HISTORY}/(\d+)\.json", name) for name in store.sizes(HISTORY))
+    return max((int(match[1]) + 1 for match in matches if match), default=0)
+
+
+def entry_name(number: int) -> str:
+    return f"{HISTORY}/{number:06d}.json"
+
+
+def _entry(store: Store, number: int) -> dict[str, str]:
+    """A missing or damaged one is empty."""
+    data = b""
+    with suppress(MissingFileError):
+        if number >= 0:
+            data = store.read_checked(entry_name(number), 0, None, lambda data: bool(ENTRY.fullmatch(data)))
+    return dict(json.loads(data)) if ENTRY.fullmatch(data) else {}
