@@ -9,8 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ttsstream.format.columns import RECORD, Index
-from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest
+from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest, speaker_emotion
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
+from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import COLUMNS, encode_table
 from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.plan.sizing import round_up
@@ -38,18 +39,22 @@ def made_up_index(seconds: NDArray[np.float64]) -> Index:
     return index
 
 
-def publish_made_up(folder: Path, index: Index, real: Iterable[int] = ()) -> None:
+def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speakers: int = 1) -> None:
     """Write the index and a manifest, and real samples into sparse shards for the idx values in `real`."""
     store, names = Store(folder), [f"shards/{number:06d}.tar" for number in range(index["shard"][-1] + 1)]
     (folder / "shards").mkdir(parents=True, exist_ok=True)
     for name in names:
         (folder / name).touch()
-    details = {"audio": "", "speaker": "one", "language": "one", "cleaned": TEXT, "sample_rate": 22050}
+    voices = ["one", *(f"speaker {number:07d}" for number in range(1, speakers))]
+    index["speaker"] = index["idx"] % speakers
+    details = {"audio": "", "language": "one", "cleaned": TEXT, "sample_rate": 22050}
     for row in np.flatnonzero(np.isin(index["idx"], list(real))):
         record = index[row]
         audio = np.random.default_rng(row).integers(-999, 999, record["samples"], np.int16)
         pitch = np.full((2, RECIPE.frames(len(audio))), 100, np.float32)
-        data = encode_sample(Sample(str(record["idx"]), audio, pitch, TEXT, details), "wav")
+        data = encode_sample(
+            Sample(str(record["idx"]), audio, pitch, TEXT, details | {"speaker": voices[record["speaker"]]}), "wav"
+        )
         index["checksum"][row] = checksum(data)
         with (folder / names[record["shard"]]).open("r+b") as file:
             file.seek(record["offset"])
@@ -57,18 +62,25 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = ()) -> Non
 
     index_file, index_bytes = encode_table("index", [pa.table({name: index[name] for name in COLUMNS})])
     tally, ids = Tally(), {"one": 0}
-    tally.add(("one", "one"), "train", np.ones((6, 3)))
-    labels: dict[str, Any] = dict.fromkeys(("speakers", "emotions", "languages", "corpora", "speaker_emotions"), ids)
+    for voice, sums in zip(
+        voices, np.random.default_rng(0).uniform(1, 2, (speakers, 6, 3)) * [500, 1e5, 1e8], strict=True
+    ):
+        tally.add((voice, "one"), "train", sums.round())
+    labels: dict[str, Any] = dict.fromkeys(("emotions", "languages", "corpora"), ids)
+    labels["speakers"] = {voice: number for number, voice in enumerate(voices)}
+    labels["speaker_emotions"] = {speaker_emotion(voice, "one"): number for number, voice in enumerate(voices)}
     amount = Amount(utterances=len(index), seconds=index["samples"].sum() / RECIPE.audio.sample_rate)
     manifest = Manifest(
         recipe=RECIPE,
         shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
         index=index_file,
         catalog=encode_table("catalog", [])[0],
-        tables=Tables(**labels, speaker_stride=1, symbols=extended([PAD], TEXT)),
+        tables=Tables(**labels, speaker_stride=speakers, symbols=extended([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),
         provenance={},
     )
-    store.write(index_file.name, index_bytes)
+    manifest, files = split_off(manifest)
+    for name, data in (files | {index_file.name: index_bytes}).items():
+        store.write(name, data)
     store.write(LATEST, encode_manifest(manifest))

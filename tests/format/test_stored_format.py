@@ -108,7 +108,7 @@ def edit(url, rehash=False, **changes):
         (lambda url: (url / "manifest.json").unlink(), StorageError, "There is no dataset at"),
         (lambda url: (url / "manifest.json").write_text("{"), DataError, "not JSON"),
         (lambda url: (url / "manifest.json").write_text("[]"), DataError, "not a ttsstream manifest"),
-        (lambda url: edit(url, format_version=2, novelty=1), DataError, "format version 2.*Upgrade"),
+        (lambda url: edit(url, format_version=3, novelty=1), DataError, "format version 3.*Upgrade"),
         (lambda url: edit(url, True, recipe={"audio": {"novelty": 1}}), DataError, "audio.novelty.*upgrade"),
         (lambda url: edit(url, provenance={}), DataError, "does not match its version hash"),
         (

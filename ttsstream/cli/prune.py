@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 HASH = r"[0-9a-f]{16}(-r\d+)?"
 # Only a file with such a name is ever deleted, whatever a manifest says.
-OURS = re.compile(rf"shards/\d{{6,}}-{HASH}\.tar|(index|catalog)-{HASH}\.parquet|lexicon-{HASH}\.gz")
+TABLES = "index|catalog|speakers|speaker-emotions|given"
+OURS = re.compile(rf"shards/\d{{6,}}-{HASH}\.tar|({TABLES})-{HASH}\.parquet|lexicon-{HASH}\.gz")
 
 
 def prune(
@@ -75,9 +76,9 @@ def _plan(
     for name in sorted(store.sizes("versions")):
         with suppress(MissingFileError):  # another prune has just deleted it
             if match := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name):
-                manifests[match[1]] = PackedDataset.open(store, match[1]).manifest
+                manifests[match[1]] = PackedDataset.open(store, match[1]).stored
     if not latest or latest not in manifests:  # manifest.json has it alone, or opening that says what is wrong
-        manifest = PackedDataset.open(store).manifest
+        manifest = PackedDataset.open(store).stored
         latest, manifests[manifest.version] = manifest.version, manifest
     for version in named:
         if version == latest:

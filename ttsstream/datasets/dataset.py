@@ -32,8 +32,15 @@ class Dataset(ABC):
     version: str
     storage: Storage
     recipe: Recipe  # that it was converted with
-    tables: Tables
-    statistics: Statistics
+
+    @property
+    @abstractmethod
+    def tables(self) -> Tables:
+        """The names of the index's ids, and the symbols."""
+
+    @abstractmethod
+    def voices(self, combine_emotion: bool) -> tuple[Tables, Statistics]:
+        """Return the tables and the statistics. Those of speakers in each emotion may be empty unless asked for."""
 
     @abstractmethod
     def at_version(self, version: str) -> "Dataset":
@@ -64,7 +71,7 @@ class Dataset(ABC):
         """Return the URL of the file that a record's bytes lie in."""
 
     def frontend(self, recipe: Recipe, overridden: Collection[str] = (), earlier: Frontend | None = None) -> Frontend:
-        stored = self.tables, self.statistics, self.lexicon(), self._phonemized(), self.recipe
+        stored = *self.voices(recipe.speakers.combine_emotion), self.lexicon(), self._phonemized(), self.recipe
         return frontend_for(*stored, recipe, overridden, earlier)
 
     def try_samples(self, records: Index) -> list[Sample | Damage]:

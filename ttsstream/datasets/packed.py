@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Generator, Iterable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +12,32 @@ from ttsstream.datasets.latest import latest_version
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.columns import Index
 from ttsstream.format.damage import Damage, decode_checked
-from ttsstream.format.manifest import LATEST, VERSION_PATTERN, File, Manifest, decode_manifest, is_whole, version_path
+from ttsstream.format.manifest import (
+    LATEST,
+    VERSION_PATTERN,
+    File,
+    Manifest,
+    Tables,
+    decode_manifest,
+    is_whole,
+    version_path,
+)
 from ttsstream.format.sample import Sample
+from ttsstream.format.speakers import joined
+from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import decode_catalog, decode_index, is_intact
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.samples import Fetched, Shards
 from ttsstream.storage.store import Store
 
-MANIFEST_BYTES = 2**22, 2**29  # enough for nearly all, and for hundreds of thousands of speakers
+MANIFEST_BYTES = 2**22, 2**29  # enough for nearly all, and for any that an earlier release wrote
 
 
 class PackedDataset(Dataset):
     def __init__(self, store: Store, manifest: Manifest) -> None:
-        self.store, self.manifest = store, manifest
+        self.store, self.stored = store, manifest  # without what it leaves to other files
         self.url, self.version, self.storage = store.url, manifest.version, store.storage
-        self.recipe, self.tables, self.statistics = manifest.recipe, manifest.tables, manifest.statistics
+        self.recipe = manifest.recipe
         self.shards = Shards(store, [shard.name for shard in manifest.shards], manifest.index.name)
 
     @classmethod
@@ -48,19 +59,32 @@ class PackedDataset(Dataset):
             raise DataError(f"{store.url_of(name)} holds version {manifest.version}. Restore it from a copy.")
         return cls(store, manifest)
 
+    @cached_property
+    def manifest(self) -> Manifest:
+        """The whole of it, which a loader does not need."""
+        return joined(self._with_speakers, ["speaker_emotions"], self._read_table)
+
+    @property
+    def tables(self) -> Tables:
+        return self._with_speakers.tables
+
+    def voices(self, combine_emotion: bool) -> tuple[Tables, Statistics]:
+        manifest = self.manifest if combine_emotion else self._with_speakers
+        return manifest.tables, manifest.statistics
+
     def at_version(self, version: str) -> "PackedDataset":
         return self.open(self.store, version)
 
     def index(self) -> Index:
-        entry = self.manifest.index
-        return decode_index(self._read_file(entry), self.manifest, self.store.url_of(entry.name))
+        entry = self.stored.index
+        return decode_index(self._read_file(entry), self._with_speakers, self.store.url_of(entry.name))
 
     def catalog(self, *columns: str) -> pa.Table:
-        entry = self.manifest.catalog
-        return decode_catalog(self._read_file(entry), self.manifest, self.store.url_of(entry.name), columns)
+        entry = self.stored.catalog
+        return decode_catalog(self._read_file(entry), self.stored, self.store.url_of(entry.name), columns)
 
     def lexicon(self) -> bytes | None:
-        if not (entry := self.manifest.lexicon):
+        if not (entry := self.stored.lexicon):
             return None
         data = self._read_file(entry)
         if not is_intact(entry, data):
@@ -77,6 +101,13 @@ class PackedDataset(Dataset):
 
     def file_of(self, record: np.void) -> str:
         return self.store.url_of(self.shards.names[record["shard"]])
+
+    @cached_property
+    def _with_speakers(self) -> Manifest:
+        return joined(self.stored, ["speakers", "given"], self._read_table)
+
+    def _read_table(self, entry: File) -> tuple[bytes, str]:
+        return self._read_file(entry), self.store.url_of(entry.name)
 
     def _read_file(self, entry: File) -> bytes:
         return self.store.read_checked(entry.name, 0, entry.bytes + 1, partial(is_intact, entry))

@@ -9,11 +9,12 @@ from pydantic import Field, ValidationError
 from ttsstream.errors import DataError
 from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import Id, Recipe, Section
+from ttsstream.recipe.model import Extended, Id, Recipe, Section
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest. A dataset has the earliest that can say what it holds
 LATEST = "manifest.json"
 REJECTED = "rejected.jsonl"
+FILE_FIELDS = ("index", "catalog", "lexicon", "speakers", "speaker_emotions", "given")  # beside the shards
 VERSION_PATTERN = r"[0-9a-f]{16}"
 
 Natural = Annotated[int, Field(ge=0)]
@@ -55,14 +56,19 @@ class Totals(Section):
     rejected: dict[str, Natural]
 
 
-class Manifest(Section):
-    format_version: int = FORMAT_VERSION
+class Manifest(Extended):
+    later_keys = ("speakers", "speaker_emotions", "given")
+
+    format_version: int = 1
     version: str = ""
     recipe: Recipe
     shards: tuple[Shard, ...]
     index: File
     catalog: File
     lexicon: File | None = None
+    speakers: File | None = None  # these three hold their parts of `tables` and `statistics`: see speakers.py
+    speaker_emotions: File | None = None
+    given: File | None = None
     tables: Tables
     statistics: Statistics
     totals: Totals

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import repeat
-from typing import Annotated, Any, TypeVar, get_args
+from itertools import count, repeat
+from math import isnan
+from operator import eq
+from typing import Annotated, Any, ClassVar, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +18,18 @@ from ttsstream.recipe.model import Energy, Section
 class Figures(BaseModel):
     """A few numbers about a speaker, which can also be a row of an array."""
 
+    optional: ClassVar[tuple[str, ...]] = ()  # an array has NaN where these are None
+
+    @classmethod
+    def columns(cls) -> list[str]:
+        return list(cls.model_fields)
+
     def row(self) -> list[Any]:
         return [value for _, value in self]
 
     @classmethod
-    def from_row(cls: type["Kind"], row: list[Any]) -> "Kind":
-        return cls(**dict(zip(cls.model_fields, row, strict=True)))
+    def from_row(cls: type["Kind"], row: list[float]) -> "Kind":
+        return cls(**{name: value for name, value in zip(cls.model_fields, row, strict=True) if not isnan(value)})
 
 
 Kind = TypeVar("Kind", bound=Figures)
@@ -43,12 +51,16 @@ class Measured(Figures, Section):
     voiced_energy_mean: Moments
     voiced_energy_norm: Moments
 
+    @classmethod
+    def columns(cls) -> list[str]:
+        return [f"{name}_{moment}" for name in cls.model_fields for moment in Moments.model_fields]
+
     def row(self) -> list[Any]:
-        return [moments.row() for moments in super().row()]
+        return [value for _, moments in self for value in moments.row()]
 
     @classmethod
-    def from_row(cls, row: list[Any]) -> "Measured":
-        return super().from_row(list(map(Moments.from_row, row)))
+    def from_row(cls, row: list[float]) -> "Measured":
+        return cls(**{name: Moments.from_row(row[3 * n : 3 * n + 3]) for n, name in enumerate(cls.model_fields)})
 
 
 class SpeakerStatistics(Figures):
@@ -72,6 +84,7 @@ class GivenStatistics(Figures):
     """An entry of RAD-MMM's file, or of NeMo's, which says pitch for f0 and has no logarithms."""
 
     model_config = SpeakerStatistics.model_config
+    optional = ("log_f0_mean", "log_f0_std")
 
     f0_mean: float = Field(validation_alias=AliasChoices("f0_mean", "pitch_mean"))
     f0_std: float = Field(validation_alias=AliasChoices("f0_std", "pitch_std"))
@@ -91,8 +104,8 @@ class ByName(Mapping[str, Kind]):
 
     @classmethod
     def of(cls, kind: type[Kind], figures: Mapping[str, Kind]) -> "ByName[Kind]":
-        array = np.array([entry.row() for entry in figures.values()], np.float64)
-        return cls(kind, dict(zip(figures, range(len(array)), strict=True)), array)
+        array = np.array([entry.row() for entry in figures.values()], np.float64).reshape(-1, len(kind.columns()))
+        return cls(kind, places(figures.keys()), array)
 
     def __getitem__(self, name: str) -> Kind:
         return self.kind.from_row(self.array[self.rows[name]].tolist())
@@ -107,14 +120,19 @@ class ByName(Mapping[str, Kind]):
         return len(self.rows)
 
     def __or__(self, other: "ByName[Kind]") -> "ByName[Kind]":
-        if not (self and other):
-            return self or other
         rows = self.rows | {name: row + len(self.array) for name, row in other.rows.items()}
         return ByName(self.kind, rows, np.concatenate([self.array, other.array]))
 
     def rows_of(self, names: Collection[str]) -> NDArray[np.int64]:
         """An unknown name gets -1."""
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.int64, len(names))
+
+
+def places(names: Collection[str]) -> dict[str, int]:
+    """Number the names in their order. A table of ids mostly does so already, and copying it is ten times as fast."""
+    if isinstance(names, dict) and all(map(eq, names.values(), count())):
+        return names.copy()
+    return dict(zip(names, count(), strict=False))
 
 
 def _dict_schema(source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -136,7 +154,7 @@ class Statistics(Section):
     dataset: Measured
     speakers: StoredByName[Measured]
     speaker_emotions: StoredByName[Measured]
-    given: dict[str, GivenStatistics] | None
+    given: StoredByName[GivenStatistics] | None
 
     def overall(self, settings: Energy) -> SpeakerStatistics:
         return self.computed([""], ByName.of(Measured, {}), settings)[""]
@@ -144,18 +162,15 @@ class Statistics(Section):
     def computed(self, voices: Collection[str], own: ByName[Measured], settings: Energy) -> ByName[SpeakerStatistics]:
         """Return the voices' figures, or the dataset's where the train split has no such frame of theirs."""
 
-        def moments(name: str, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-            column = own.array[:, list(Measured.model_fields).index(name)] if own else np.empty((0, 3))
-            return np.vstack([column, getattr(self.dataset, name).row()])[rows]  # so -1 is the dataset's
+        def column(name: str, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+            place = Measured.columns().index(name)
+            return np.append(own.array[:, place], self.dataset.row()[place])[rows]  # so -1 is the dataset's
 
         rows = own.rows_of(voices)
-        pitched = np.where(moments("f0", rows)[:, 0] > 0, rows, -1)
-        name = "energy_norm" if settings.kind == "norm" else "energy_mean"
-        energy = moments(f"voiced_{name}", pitched) if settings.standardize else moments(name, rows)
+        pitched = np.where(column("f0_count", rows) > 0, rows, -1)
+        energy = "voiced_" * settings.standardize + ("energy_norm" if settings.kind == "norm" else "energy_mean")
+        rows = pitched if settings.standardize else rows
         shift, scale = (20, 20) if settings.kind == "scaled_mean" else (0, 1)
-        pairs = (
-            moments("f0", pitched)[:, 1:],
-            moments("log_f0", pitched)[:, 1:],
-            (energy[:, 1:] + np.r_[shift, 0]) / scale,
-        )
-        return ByName(SpeakerStatistics, dict(zip(voices, range(len(rows)), strict=True)), np.hstack(pairs))
+        figures = [column(name, pitched) for name in ("f0_mean", "f0_std", "log_f0_mean", "log_f0_std")]
+        figures += [(column(f"{energy}_mean", rows) + shift) / scale, column(f"{energy}_std", rows) / scale]
+        return ByName(SpeakerStatistics, places(voices), np.array(figures).T)

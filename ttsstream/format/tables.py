@@ -40,17 +40,24 @@ def encode_table(kind: str, pieces: Iterable[pa.Table]) -> tuple[File, bytes]:
             for start in range(0, len(table), GROUP_ROWS):
                 writer.write_table(table.slice(start, GROUP_ROWS).combine_chunks())
     data: bytes = sink.getvalue().to_pybytes()
+    return entry_for(kind, data), data
+
+
+def entry_for(kind: str, data: bytes) -> File:
     digest = hashlib.sha256(data).hexdigest()
-    return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest), data
+    return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest)
 
 
 def decode_index(data: bytes, manifest: Manifest, url: str) -> Index:
     file = _open(data, manifest, manifest.index, INDEX_SCHEMA, url)
     index, start = np.empty(file.metadata.num_rows, RECORD), 0
+    ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
+    ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
+    ends |= {"offset": 2**62, "size": MAX_SAMPLE_BYTES}
     for batch in _batches(file, COLUMNS, url):
         part = index[start : start + len(batch)]
         columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in COLUMNS}
-        _check_ranges(columns, manifest, url)
+        _check_ranges(columns, ends, url)
         for name in COLUMNS:
             part[name] = columns[name]
         _check_order(index[max(0, start - 1) : start + len(batch)], url)
@@ -65,18 +72,18 @@ def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[
     texts = [field.name for field in schema if field.type == pa.string()]
     # Texts come as dictionaries first, because one long entry that every row repeats could fill the memory.
     file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=texts)
-    room, parts = _room_for(data), []
+    room, parts = room_for(data), []
     for batch in _batches(file, columns, url):
         for name in texts:
             room -= pc.sum(pc.binary_length(batch[name].dictionary).take(batch[name].indices)).as_py() or 0
         if room < 0:
-            raise _damaged(url, "it unpacks to far more than its size")
+            raise damaged_table(url, "it unpacks to far more than its size")
         parts.append(pa.record_batch([batch[field.name].cast(field.type) for field in schema], schema=schema))
         if (
             "key" in columns
             and not pc.all(pc.match_substring_regex(parts[-1]["key"], KEY_PATTERN), skip_nulls=False).as_py()
         ):
-            raise _damaged(url, "it has a key that is no plain name")
+            raise damaged_table(url, "it has a key that is no plain name")
     return pa.Table.from_batches(parts, schema)
 
 
@@ -85,24 +92,30 @@ def is_intact(entry: File, data: bytes) -> bool:
     return hashlib.sha256(data).hexdigest() == entry.sha256
 
 
-def _open(data: bytes, manifest: Manifest, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
+def open_table(data: bytes, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
     if not is_intact(entry, data):
-        raise _damaged(url, "its hash is not the one in the manifest")
+        raise damaged_table(url, "its hash is not the one in the manifest")
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
     except (pa.ArrowException, OSError) as error:
-        raise _damaged(url, str(error)) from None
+        raise damaged_table(url, str(error)) from None
     if missing := [field.name for field in schema if field not in file.schema_arrow]:
-        raise _damaged(url, f"it lacks the column {missing[0]}")
-    count = sum(amount.utterances for amount in manifest.totals.splits.values())
-    if file.metadata.num_rows != count or not 0 < count <= len(data):  # a checksum alone takes eight bytes
-        raise _damaged(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {count:,}")
-    if sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)) > _room_for(data):
-        raise _damaged(url, "it unpacks to far more than its size")
+        raise damaged_table(url, f"it lacks the column {missing[0]}")
+    if sum(file.metadata.row_group(n).total_byte_size for n in range(file.num_row_groups)) > room_for(data):
+        raise damaged_table(url, "it unpacks to far more than its size")
     return file
 
 
-def _room_for(data: bytes) -> int:
+def _open(data: bytes, manifest: Manifest, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
+    """Open a table that has a row for each utterance."""
+    file = open_table(data, entry, schema, url)
+    count = sum(amount.utterances for amount in manifest.totals.splits.values())
+    if file.metadata.num_rows != count or not 0 < count <= len(data):  # a checksum alone takes eight bytes
+        raise damaged_table(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {count:,}")
+    return file
+
+
+def room_for(data: bytes) -> int:
     return max(SMALL_TABLE, MAX_EXPANSION * len(data))
 
 
@@ -115,22 +128,19 @@ def _batches(file: pq.ParquetFile, columns: Sequence[str], url: str) -> Iterator
                 break
             yield batch
     except (pa.ArrowException, OSError) as error:
-        raise _damaged(url, str(error)) from None
+        raise damaged_table(url, str(error)) from None
     if left:
-        raise _damaged(url, "it does not have the rows that it claims")
+        raise damaged_table(url, "it does not have the rows that it claims")
 
 
-def _check_ranges(columns: dict[str, np.ndarray], manifest: Manifest, url: str) -> None:
-    ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
-    ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
-    ends |= {"offset": 2**62, "size": MAX_SAMPLE_BYTES}
+def _check_ranges(columns: dict[str, np.ndarray], ends: dict[str, int], url: str) -> None:
     for name in COLUMNS:
         if columns[name].dtype != RECORD[name] or not 0 <= columns[name].min() <= columns[name].max() < ends.get(
             name, np.inf
         ):
-            raise _damaged(url, f"its column {name} has values that are missing or out of range")
+            raise damaged_table(url, f"its column {name} has values that are missing or out of range")
     if (columns["size"] < np.maximum(BLOCK, columns["tokens"])).any():
-        raise _damaged(url, "its column size has values too small for a sample and its text")
+        raise damaged_table(url, "its column size has values too small for a sample and its text")
 
 
 def _check_order(records: Index, url: str) -> None:
@@ -138,8 +148,8 @@ def _check_order(records: Index, url: str) -> None:
     earlier, later = records[:-1], records[1:]
     behind = (later["shard"] == earlier["shard"]) & (later["offset"] >= earlier["offset"] + earlier["size"])
     if not (behind | (later["shard"] > earlier["shard"])).all():
-        raise _damaged(url, "its samples overlap, or are not in the order of the shards' bytes")
+        raise damaged_table(url, "its samples overlap, or are not in the order of the shards' bytes")
 
 
-def _damaged(url: str, cause: str) -> DataError:
+def damaged_table(url: str, cause: str) -> DataError:
     return DataError(f"{url}: the table is damaged: {cause}. Restore it from a copy, or convert the corpus again.")

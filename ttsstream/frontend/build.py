@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
 
+import numpy as np
+
 from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.manifest import Tables
 from ttsstream.format.statistics import ByName, GivenStatistics, SpeakerStatistics, Statistics
@@ -115,7 +117,7 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
     settings = recipe.speakers
     speakers = settings.ids or {}
     given = read_given_statistics(settings.stats, speakers or None) if settings.stats else {}
-    figures = {name: _completed(entry, UNMEASURED) for name, entry in given.items()}
+    figures = {name: UNMEASURED.model_copy(update=entry.model_dump(exclude_none=True)) for name, entry in given.items()}
     table = SpeakerTable(
         recipe=recipe,
         ids=dict(speakers),
@@ -143,6 +145,8 @@ def _selected(names: Iterable[str], only: Collection[str] | None, never: Collect
     def among(name: str, listed: Collection[str]) -> bool:
         return name in listed or name.rpartition("-")[0] in listed  # a filter names speakers without their emotion
 
+    if only is None and not never:
+        return list(names)
     return [name for name in names if (only is None or among(name, only)) and not among(name, never or ())]
 
 
@@ -159,7 +163,7 @@ def _table(
             raise SettingsError(f"{key.replace('ids', 'map')} renames the unknown {old!r}. {suggest(old, stored)}")
         if old in stored and not given and new not in stored and new not in table:
             table[new] = stored[old] if old in renames.values() else table.pop(old)
-    if missing := [name for name in wanted if renames.get(name, name) not in table]:
+    if (given or renames) and (missing := [name for name in wanted if renames.get(name, name) not in table]):
         raise SettingsError(f"{key} has no id for {some(missing)}. Add them, rename them, or filter them out.")
     return table
 
@@ -168,6 +172,8 @@ def _joined(
     old: Mapping[str, int], new: Mapping[str, int], stride: int = 0, copies: int = 1, taken: int = 0
 ) -> dict[str, int]:
     """Keep the old ids, and number further names after them, so that no two augmented copies share an id."""
+    if copies == 1 and new.keys() <= old.keys():
+        return dict(old)
     table, used = dict(old), {n + k * stride for n in old.values() for k in range(copies)}
     if len(used) < len(set(old.values())) * copies:
         raise SettingsError("The frontend's speakers leave no ids for more augment.changes. Use as many as it had.")
@@ -207,9 +213,9 @@ def _statistics(
     measured: Statistics, stored: Recipe, recipe: Recipe, voices: Collection[str], overridden: bool
 ) -> ByName[SpeakerStatistics]:
     settings = recipe.speakers
-    given = (measured.given if settings.stats else None) or {}
+    given = measured.given if settings.stats else None
     if settings.stats and overridden:
-        given = read_given_statistics(settings.stats, voices)
+        given = ByName.of(GivenStatistics, read_given_statistics(settings.stats, voices))
     else:
         keys = differences(recipe, stored, ("mel.", "energy.", "speakers.combine") if given else ("mel.",))
         if outdated := [key for key in keys if key != "mel.noise" and recipe.energy.kind != "none"]:
@@ -221,8 +227,9 @@ def _statistics(
             )
     own = measured.speaker_emotions if settings.combine_emotion else measured.speakers
     computed = measured.computed(voices, own, recipe.energy)
-    for name in filter(computed.__contains__, given):
-        computed.array[computed.rows[name]] = _completed(given[name], computed[name]).row()
+    if given:
+        rows = given.rows_of(voices)
+        np.copyto(computed.array, given.array[rows], where=(rows >= 0)[:, None] & ~np.isnan(given.array[rows]))
     return computed
 
 
@@ -231,7 +238,3 @@ def _renamed(statistics: ByName[SpeakerStatistics], renames: Mapping[str, str]) 
     present = {old: new for old, new in sorted(renames.items(), reverse=True) if old in statistics}
     rows = {new: statistics.rows[old] for old, new in present.items()} | statistics.rows
     return replace(statistics, rows=rows | {old: rows[new] for old, new in present.items()})
-
-
-def _completed(given: GivenStatistics, computed: SpeakerStatistics) -> SpeakerStatistics:
-    return computed.model_copy(update=given.model_dump(exclude_none=True))

@@ -14,7 +14,8 @@ Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 EnergyKind = Literal["scaled_mean", "mean", "norm", "none"]
-Id = Annotated[int, Field(ge=0, lt=2**24)]
+MAX_ID = 2**24 - 1
+Id = Annotated[int, Field(ge=0, le=MAX_ID)]
 Scale = Annotated[float, Field(ge=0.25, le=3)]  # Praat stretches no further
 FileName = Annotated[str, BeforeValidator(str)]
 NoneByName = BeforeValidator(lambda kind: "none" if kind is None else kind)

@@ -9,7 +9,15 @@ from typing import Any
 from ttsstream.datasets.history import append, being_deleted, delete, file_sizes, files_of, read_head
 from ttsstream.datasets.latest import Head, published
 from ttsstream.errors import MissingFileError, StorageError
-from ttsstream.format.manifest import File, Manifest, decode_manifest, encode_manifest, is_whole, version_path
+from ttsstream.format.manifest import (
+    FILE_FIELDS,
+    File,
+    Manifest,
+    decode_manifest,
+    encode_manifest,
+    is_whole,
+    version_path,
+)
 from ttsstream.format.tables import is_intact
 from ttsstream.storage.store import Store
 
@@ -68,7 +76,7 @@ def _avoiding(names: set[str], manifest: Manifest, data: bytes, head: Head) -> t
 
     if not names.intersection([version_path(manifest.version), *(file.name for file in files_of(manifest))]):
         return manifest, data
-    changes = {field: renamed(getattr(manifest, field)) for field in ("index", "catalog", "lexicon")}
+    changes = {field: renamed(getattr(manifest, field)) for field in FILE_FIELDS}
     changes["shards"] = tuple(map(renamed, manifest.shards))
     changes["provenance"] = manifest.provenance | {"entry": head.writes}  # which renames the manifest itself
     return _encoded(manifest.model_copy(update=changes))

@@ -18,6 +18,7 @@ from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import DataError, MissingFileError
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import REJECTED, Amount, Manifest, Shard, Totals
+from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import GROUP_ROWS, encode_table
 from ttsstream.frontend.text.symbols import extended
 from ttsstream.storage.store import Store
@@ -92,13 +93,14 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         totals=_totals(index, job, rejections),
         provenance=job.provenance,
     )
-    files = {index_file.name: index_bytes, catalog_file.name: catalog_bytes}
+    stored, files = split_off(manifest)
+    files |= {index_file.name: index_bytes, catalog_file.name: catalog_bytes}
     files |= {job.lexicon.name: lexicon} if job.lexicon and lexicon else {}
     store.write(_rejections_of(job.id), encode_rejections(rejections))
     finished = leftovers(store)  # now, since runs that begin after the commit have work of their own
-    manifest = commit(store, job.head.version, job.id, manifest, files)
+    stored = commit(store, job.head.version, job.id, stored, files)
     finish(store, finished, job.id)
-    return Outcome(manifest, rejections, notes)
+    return Outcome(stored.model_copy(update={"tables": tables, "statistics": manifest.statistics}), rejections, notes)
 
 
 def leftovers(store: Store) -> list[str]:

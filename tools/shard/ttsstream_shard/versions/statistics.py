@@ -1,6 +1,5 @@
 """Sums over each utterance's frames, and the speaker statistics that follow from them."""
 
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from ttsstream.dsp.contours import energy
 from ttsstream.format.manifest import speaker_emotion
-from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Moments, Statistics
+from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
 Voice = tuple[str, str]  # a speaker and an emotion
@@ -37,25 +36,24 @@ class Tally:
     def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
         """What an earlier version has measured stays `frozen`: a model has learned with those figures."""
         totals = self._train if self._train or frozen else self._held_out
-        speakers, voices = self._grouped(totals, lambda speaker, _: speaker), self._grouped(totals, speaker_emotion)
+        speakers, voices = _grouped(totals, lambda speaker, _: speaker), _grouped(totals, speaker_emotion)
         return Statistics(
-            dataset=frozen.dataset if frozen else self._grouped(totals, lambda *_: "")[""],
+            dataset=frozen.dataset if frozen else _grouped(totals, lambda *_: "")[""],
             speakers=speakers | frozen.speakers if frozen else speakers,
             speaker_emotions=voices | frozen.speaker_emotions if frozen else voices,
-            given=given,
+            given=None if given is None else ByName.of(GivenStatistics, given),
         )
 
-    def _grouped(self, totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
-        groups: defaultdict[str, list[Sums]] = defaultdict(list)
-        for voice, sums in sorted(totals.items()):
-            groups[name_of(*voice)].append(sums)
-        return ByName.of(Measured, {name: _measured(np.sum(groups[name], axis=0)) for name in sorted(groups)})
 
-
-def _measured(sums: Sums) -> Measured:
-    moments = {}
-    for name, (count, total, squares) in zip(Measured.model_fields, sums, strict=True):
-        mean = total / max(count, 1)
-        std = np.sqrt(max(squares / max(count, 1) - mean**2, 0))
-        moments[name] = Moments(count=int(count), mean=round(mean, 6), std=round(std, 6))
-    return Measured(**moments)
+def _grouped(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
+    voices = sorted(totals)
+    names = [name_of(*voice) for voice in voices]
+    rows = {name: row for row, name in enumerate(sorted(set(names)))}
+    sums = np.zeros((len(rows), len(Measured.model_fields), 3))
+    for name, voice in zip(names, voices, strict=True):
+        sums[rows[name]] += totals[voice]
+    count, total, squares = sums.transpose(2, 0, 1)
+    mean = total / count.clip(min=1)
+    std = np.sqrt((squares / count.clip(min=1) - mean**2).clip(min=0))
+    moments = np.stack([count, mean.round(6), std.round(6)], axis=2)
+    return ByName(Measured, rows, moments.reshape(-1, len(Measured.columns())))

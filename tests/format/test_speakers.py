@@ -1,0 +1,117 @@
+"""Format 2 keeps many speakers in tables beside the manifest. Here, more than one are many."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from benchmarks.made_up import made_up_index, publish_made_up
+from tests.format.test_stored_format import filled, flip, forge
+from tests.helpers import assert_same_batches, convert, export, files, manifest, run
+from ttsstream import DataError, Sampling, TTSDataset, TTSLoader
+
+GIVEN = {"default": {"pitch_mean": 200, "pitch_std": 20, "energy_mean": 1, "energy_std": 2}}
+
+
+@pytest.fixture
+def write(few_clips, tmp_path, monkeypatch):
+    rows = [line.split("|")[:2] for line in few_clips.read_text().splitlines()]
+    (tmp_path / "given.json").write_text(json.dumps(GIVEN))
+
+    def write(name, labels="a|calm a|sad b|calm ç|calm ç|calm d|calm", flags="", most=1):
+        monkeypatch.setattr("ttsstream.format.speakers.MOST_IN_MANIFEST", most)
+        few_clips.write_text(
+            "".join(f"{a}|{b}|{c}\n" for (a, b), c in zip(rows, labels.split(), strict=False)), "utf-8"
+        )
+        convert(few_clips, out=tmp_path / name, flags=f"--columns audio,text,speaker,emotion {flags}")
+        return tmp_path / name
+
+    return write
+
+
+@pytest.mark.filterwarnings("ignore:Overriding")
+@pytest.mark.parametrize("flags", ["--val 0.4", "--set speakers.stats={}/given.json"])
+def test_both_formats_give_the_same_frontend_batches_and_export(write, tmp_path, flags):
+    first, second = (write(name, flags=flags.format(tmp_path), most=most) for name, most in (("1", 9), ("2", 1)))
+
+    assert (manifest(first)["format_version"], manifest(second)["format_version"]) == (1, 2)
+    assert manifest(second)["tables"]["speakers"] == manifest(second)["statistics"]["speaker_emotions"] == {}
+    for overrides in ({}, {"speakers.combine_emotion": True, "energy.standardize": True}, {"select.speakers": "ç"}):
+        options = {"split": "all", "batch_size": 4, "overrides": overrides, "sampling": Sampling(by="speaker")}
+        ours, expected = TTSDataset(second, **options), TTSDataset(first, **options)
+        assert ours.frontend.state_dict() == expected.frontend.state_dict()
+        assert_same_batches(list(ours), list(expected))
+    for url in (first, second):
+        export(url, tmp_path / f"from-{url.name}")
+    assert files(tmp_path / "from-1") == files(tmp_path / "from-2")
+    assert "ç (2, " in run("ttsstream", "info", second).stdout and run("ttsstream", "verify", second)
+
+
+def test_the_table_is_as_specified(write):
+    first, second = write("1", most=9), write("2")
+
+    for table in ("speakers", "speaker_emotions"):
+        rows = pq.read_table(second / manifest(second)[table]["name"]).to_pylist()
+        assert {row.pop("name"): row for row in rows} == {
+            name: {"id": manifest(first)["tables"][table][name]}
+            | {f"{series}_{moment}": value for series, moments in measured.items() for moment, value in moments.items()}
+            for name, measured in manifest(first)["statistics"][table].items()
+        }
+
+
+def test_an_update_grows_into_format_2_and_a_prune_keeps_the_tables_that_are_used(write):
+    url = write("out", "b|calm b|calm")
+    old = TTSDataset(url, split="all", batch_size=1)
+    write("out", "b|calm b|calm a|calm", "--update")
+    middle = manifest(url)
+    write("out", "b|calm b|calm a|calm c|sad", "--update")
+
+    run("ttsstream", "prune", url, middle["version"], "--unused")
+
+    new = TTSDataset(url, split="all", batch_size=1)
+    assert new.speaker_ids == {"b": 0, "a": 1, "c": 2} and new.frontend.statistics["b"] == old.frontend.statistics["b"]
+    assert not (url / middle["speakers"]["name"]).exists() and not (url / middle["speaker_emotions"]["name"]).exists()
+    assert run("ttsstream", "verify", url) and len(list(old)) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (filled("id", -1), {"use_dictionary": False}, "out of range"),
+        (filled("f0_std", np.inf), {"use_dictionary": False}, "out of range"),
+        (filled("f0_mean", None), {"use_dictionary": False}, "missing"),
+        (filled("name", "a"), {"use_dictionary": False}, "comes twice"),
+        (filled("name", "a" * 10**6), {}, "far more"),
+        (lambda table: table.drop_columns("id"), {}, "lacks the column id"),
+        (lambda table: pa.concat_tables([table.slice(0, 0)]), {"use_dictionary": False}, "column speaker"),
+    ],
+)
+def test_a_forged_table_is_refused(write, change, options, message):
+    forge(url := write("out"), "speakers", change, **options)
+
+    with pytest.raises(DataError, match=rf"\.parquet: the table is damaged: .*{message}"):
+        TTSDataset(url, batch_size=1)
+
+
+def test_a_loader_reads_the_emotions_table_only_if_it_combines_them(write):
+    url = write("out")
+    flip(url / manifest(url)["speaker_emotions"]["name"])
+
+    assert TTSDataset(url, batch_size=1).speaker_ids
+    with pytest.raises(DataError, match=r"speaker-emotions-\w+\.parquet: the table is damaged"):
+        TTSDataset(url, batch_size=1, overrides={"speakers.combine_emotion": True})
+    assert "speaker-emotions-" in run("ttsstream", "verify", url, code=1).output
+
+
+def test_thousands_of_speakers_leave_the_manifest_small(tmp_path):
+    index = made_up_index(np.full(20_000, 0.1))
+    publish_made_up(tmp_path, index, range(19_990, 20_000), speakers=20_000)
+    data = TTSDataset(tmp_path, batch_size=1, overrides={"select.speakers": "speaker 0019999"})
+
+    [batch] = TTSLoader(data, num_workers=1, multiprocessing_context="spawn")
+
+    assert (tmp_path / "manifest.json").stat().st_size < 10_000
+    assert batch["speaker_ids"].tolist() == [19_999]
+    assert batch["speaker_f0_mean"].item() == pytest.approx(data.frontend.statistics["speaker 0019999"].log_f0_mean)
