@@ -4,6 +4,7 @@ import re
 
 from anyascii import anyascii
 
+from ttsstream.format.unusable import Unusable
 from ttsstream.frontend.text.numbers import spell_money, spell_numbers
 
 ABBREVIATIONS = {
@@ -30,6 +31,7 @@ ABBREVIATIONS = {
     "st": "saint",
 }
 ABBREVIATION = re.compile(rf"\b({'|'.join(ABBREVIATIONS)})\.", re.IGNORECASE)
+MAX_WORD = 10_000  # characters
 SIGNS = str.maketrans({"%": " percent", "&": " and ", "@": " at ", "/": " "})
 
 
@@ -41,13 +43,21 @@ def clean_english(text: str) -> str:
 
 
 def _clean(piece: str) -> str:
-    piece = spell_numbers(anyascii(piece)).translate(SIGNS)
+    if max(len(piece), len(spelled := anyascii(piece))) > MAX_WORD:
+        raise Unusable(
+            "malformed row",
+            f"the text has over {MAX_WORD:,} characters without a space, the English cleaner's limit, from "
+            f"{piece[:20]!r} on. Correct the text, or choose another text.cleaner.",
+        )
+    piece = spell_numbers(spelled).translate(SIGNS)
     piece = re.sub(r"(?<=[A-Za-z])\.(?=com|gov|org)", " dot ", piece)
     piece = ABBREVIATION.sub(lambda match: ABBREVIATIONS[match[1].lower()], piece)
     piece = re.sub(r"(?i)\be(mail)\b", r"e-\1", piece)
-    return re.sub(r"([a-z]*[A-Z]{2,})(s?)(\.?)", _acronym, piece).lower()
+    return re.sub(r"([a-z]*[A-Z]{2,})(s?)(\.?)|[a-z]+", _acronym, piece).lower()
 
 
 def _acronym(match: re.Match[str]) -> str:
+    if not match[1]:  # small letters are passed over in one step
+        return match[0]
     letters = "".join(f"{letter}." for letter in match[1])
     return f"{letters}'s{match[3]}" if match[2] else letters

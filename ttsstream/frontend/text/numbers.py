@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 CURRENCIES = {"$": "dollar", "£": "pound", "€": "euro", "₩": "won"}
@@ -33,6 +33,7 @@ def _engine() -> Any:
     return inflect.engine()
 
 
+@lru_cache(maxsize=4096)  # a long number is said digit by digit, and inflect is slow
 def _words(number: int | str, **options: Any) -> str:
     if len(str(number)) > LONGEST_NUMBER:
         return " ".join(_words(digit) for digit in str(number) if digit.isdigit())
@@ -102,14 +103,15 @@ def _cardinal(match: re.Match[str]) -> str:
     return re.sub(r"y'?s$", "ies", words + (match[2] or ""))
 
 
+# Each is tried only where a run of digits or letters starts, or a long run would take quadratic time.
 RULES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"(\d|[01]\d|2[0-3]):?([0-5]\d)?([AaPp])[Mm]\b", _clock),
-    (rf"(?i)({AMOUNT})({'|'.join(UNITS)})", _measure),
+    (rf"(?i)(?<!\d)({AMOUNT})({'|'.join(UNITS)})", _measure),
     (rf"\b({AMOUNT}(?:x{AMOUNT}){{1,2}})(inch|in|m)?\b", _dimensions),
-    (r"(?:[A-Za-z]+\d|\d+[A-Za-z])[A-Za-z\d']*", _code),
+    (r"(?:(?<![A-Za-z])[A-Za-z]+\d|(?<!\d)\d+[A-Za-z])[A-Za-z\d']*", _code),
     (r"(?<=\d),+(?=\d)", ""),
-    (r"(\d+)\.(\d+)", r"\1 point \2"),
-    (r"\d+(?:st|nd|rd|th)", lambda match: _words(match[0])),
+    (r"(?<!\d)(\d+)\.(\d+)", r"\1 point \2"),
+    (r"(?<!\d)\d+(?:st|nd|rd|th)", lambda match: _words(match[0])),
     # Only numerals that end in II, III, IV or IX: the others are too often words or initials.
     (r"\bM{0,4}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[VX]|V?III?)\b", _roman),
     (r"(\d+)('?s)?", _cardinal),
