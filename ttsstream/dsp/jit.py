@@ -1,6 +1,7 @@
 """Compiles kernels with numba, and keeps the machine code on disk wherever something is writable."""
 
 import os
+import pickle
 import stat
 import tempfile
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import xxhash
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,16 +23,60 @@ def kernel(function: Function) -> Function:
     There is no fastmath, so results do not depend on the CPU's vector width, and no parallelism, which breaks forks.
     """
 
-    def compiled(cache: bool) -> Function:
-        return cast(Function, numba.njit(cache=cache, nogil=True, error_model="numpy")(function))
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    if cache := _cache_for(function):
+        compiled._cache = cache  # noqa: SLF001 - numba has no public way to choose the cache's class
+    return cast(Function, compiled)
 
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """A cache only saves time. What cannot be read is compiled again, and what cannot be written stays in memory."""
+
+    _cache_file: Any
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _CheckedFiles(self._cache_file, self._impl.locator.get_source_stamp())
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise nearly anything
+            with suppress(OSError):
+                self.flush()  # or the new code could not be saved
+            return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):  # a full disk, or an index that could not be replaced
+            super().save_overload(signature, result)
+
+
+class _CheckedFiles:
+    """Damaged machine code would crash. And on a full disk numba's index can come to name another version's code."""
+
+    def __init__(self, files: Any, source_stamp: Any) -> None:
+        self._files, self._stamp, self.flush = files, source_stamp, files.flush
+
+    def save(self, key: Any, code: Any) -> None:
+        data = dumps((self._stamp, key, code))
+        self._files.save(key, (xxhash.xxh3_64_digest(data), data))
+
+    def load(self, key: Any) -> Any:
+        entry = self._files.load(key)
+        if entry and entry[0] == xxhash.xxh3_64_digest(entry[1]):
+            *made_for, code = pickle.loads(entry[1])
+            return code if made_for == [self._stamp, key] else None
+        return None
+
+
+def _cache_for(function: Callable[..., Any]) -> _Cache | None:
     # numba raises RuntimeError if it can write neither beside the source nor in the user's cache.
     with suppress(RuntimeError):
-        return compiled(cache=True)
+        return _Cache(function)
     with suppress(RuntimeError, OSError):
         numba.config.CACHE_DIR = str(_private_temporary_folder())
-        return compiled(cache=True)
-    return compiled(cache=False)
+        return _Cache(function)
+    return None
 
 
 def _private_temporary_folder() -> Path:
