@@ -15,6 +15,7 @@ from examples.synthetic_speech import write_corpus
 from tests.helpers import ROOT, convert
 from tests.train.runs import checkpoint_path, column, load, record, saved_steps, train
 from ttsstream import Frontend
+from ttsstream.storage.store import Store
 from ttsstream_train import synthesize
 from ttsstream_train.presets import PRESETS
 
@@ -172,3 +173,17 @@ def test_a_checkpoint_of_the_first_format_still_speaks_and_resumes(tmp_path):
 
     assert mel.mean(axis=0) == pytest.approx(expected["mean_of_each_frame"], abs=1e-4)
     assert column(output, "mel_loss") == pytest.approx(expected["mel_losses_after"], rel=1e-3)
+
+
+def test_a_resumed_run_removes_what_killed_writes_left_and_nothing_else(corpus, output, monkeypatch):
+    with monkeypatch.context() as killed:  # each write stops short of its rename, and tidies nothing
+        killed.setattr(os, "replace", lambda *_: None)
+        killed.setattr(Path, "replace", lambda *_: None)
+        killed.setattr(Path, "unlink", lambda *_, **__: None)
+        for name in ("checkpoints/step-00000005.pt", "run.json", "log.jsonl", "checkpoints/mine.pt"):
+            Store(output).write(name, b"half")
+    assert len(list(output.rglob("*.tmp"))) == 4
+
+    train(corpus.url, output, "--steps 5")
+
+    assert [path.name.split(".")[1] for path in output.rglob("*.tmp")] == ["mine"]

@@ -69,6 +69,21 @@ def test_lamb_moves_in_adams_direction_by_the_rate_times_the_norm():
         torch.testing.assert_close(weight, before + 0.01 * before.norm() * direction)
 
 
+@pytest.mark.parametrize("frozen", [(0,), (1,), (2,), (0, 1, 2)])
+def test_lamb_leaves_a_parameter_without_a_gradient_alone_and_moves_the_others_as_before(frozen):
+    torch.manual_seed(0)
+    weights = [torch.randn(2 + n, 3) for n in range(3)]
+    before, alone = [weight.clone() for weight in weights], [weight.clone() for weight in weights]
+    for n in set(range(3)) - set(frozen):
+        weights[n].grad = alone[n].grad = torch.randn_like(weights[n])
+        Lamb([("alone", alone[n])]).step(0.01, 1)
+
+    Lamb((str(n), weight) for n, weight in enumerate(weights)).step(0.01, 1)
+
+    torch.testing.assert_close(weights, alone)
+    assert [n for n in range(3) if torch.equal(weights[n], before[n])] == list(frozen)
+
+
 def test_the_rate_warms_up_and_then_decays():
     rates = [scheduled_rate(0.1, step, 100) for step in (1, 50, 100, 400)]
 

@@ -12,7 +12,7 @@ import torch
 from ttsstream import DataError, Frontend, SettingsError
 from ttsstream.errors import MissingFileError
 from ttsstream.storage.store import Store
-from ttsstream_train.folder import store_and_name
+from ttsstream_train.folder import RECORD, remove_unfinished, store_and_name
 from ttsstream_train.model.fastpitch import FastPitch
 from ttsstream_train.presets import Size
 
@@ -69,6 +69,8 @@ def new_model(size: Size, frontend: Frontend, *, energy: bool) -> FastPitch:
 
 
 def save(run: Store, checkpoint: Checkpoint, keep: int) -> None:
+    remove_unfinished(run, "checkpoints", r"step-\d+\.pt")  # first, since the disk may be full of them
+    remove_unfinished(run, "", re.escape(RECORD))
     run.write(f"checkpoints/step-{checkpoint.step:08d}.pt", checkpoint.encode())
     # One with a later step was passed over as damaged, and must not push a sound one out.
     for name in [name for step, name in _newest_first(run) if step <= checkpoint.step][keep:]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -23,6 +24,14 @@ def store_and_name(url: str) -> tuple[Store, str]:
     return Store(folder or slash or "."), name
 
 
+def remove_unfinished(store: Store, folder: str, pattern: str) -> None:
+    """Delete what killed writes of files with such names left on a disk. Only their one writer may call this."""
+    with suppress(StorageError):  # tidying must not end a run
+        for name in store.sizes(folder) if "://" not in store.url.removeprefix("file://") else ():
+            if re.fullmatch(rf"\.({pattern})\.[0-9a-f]{{32}}\.tmp", name.rpartition("/")[2]):
+                store.remove(name.lstrip("/"))
+
+
 def read_record(run: Store) -> dict[str, Any]:
     try:
         return dict(parse_json(run.read(RECORD)))
@@ -37,6 +46,7 @@ class Log:
         self._store, self._name = store_and_name(url)
         self._path = None if "://" in url else Path(url).expanduser()
         self._lines: list[bytes] = []
+        remove_unfinished(self._store, "", re.escape(self._name))
         with suppress(MissingFileError):
             # The steps after the checkpoint will be taken again, and a killed run may have left half a line.
             for line in self._store.read(self._name).splitlines(keepends=True):

@@ -26,10 +26,13 @@ class Lamb:
 
     @torch.no_grad()
     def step(self, rate: float, step: int) -> None:
+        """Move each tensor that has a gradient. A frozen or unused one stays as it is, and so do its moments."""
         # One call for all tensors, and no value read back, or an accelerator would wait for Python.
-        weights = list(self._parameters.values())
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        means, squares = ([moments[order] for moments in self.moments.values()] for order in (0, 1))
+        moving = {name: weight.grad for name, weight in self._parameters.items() if weight.grad is not None}
+        if not moving:
+            return
+        weights, gradients = [self._parameters[name] for name in moving], list(moving.values())
+        means, squares = ([self.moments[name][order] for name in moving] for order in (0, 1))
         torch._foreach_lerp_(means, gradients, 1 - BETAS[0])
         torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - BETAS[1])
         spreads = torch._foreach_sqrt(torch._foreach_div(squares, 1 - BETAS[1] ** step))
