@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ttsstream.errors import DataError, SettingsError, StateError, StorageError, TTSStreamError
+from ttsstream.utils.terminal import guard_loggers
 
 if TYPE_CHECKING:
     from ttsstream.dataset import TTSDataset
@@ -58,6 +59,7 @@ _HOMES = {
     "TTSLoader": "loader",
     "Utterance": "features.utterance",
 }
+guard_loggers()
 
 
 def __getattr__(name: str) -> object:

@@ -3,7 +3,6 @@
 import functools
 import json
 import logging
-import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +14,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 import typer
 
 from ttsstream.errors import SettingsError, TTSStreamError, message_of
+from ttsstream.storage.failures import without_secrets
+from ttsstream.utils.terminal import as_text
 
 if TYPE_CHECKING:
     from ttsstream.datasets.packed import PackedDataset
@@ -25,7 +26,6 @@ Url = Annotated[str, typer.Argument(metavar="URL", help="The dataset: a folder, 
 Version = Annotated[str | None, typer.Option(metavar="HASH", help="The dataset's version. Default: the latest.")]
 CacheDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The job's Storage.cache_dir.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 LOG_INTERVAL = 10  # seconds
 PATIENCE = 10  # seconds that a person at a terminal waits for a store
 
@@ -41,7 +41,10 @@ def command_line(description: str | None = None) -> typer.Typer:
 
 
 def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
-    """Turn our errors into one message and an exit code: 2 for wrong settings, 1 for bad data or a failed check."""
+    """Turn our errors into one message and an exit code: 2 for wrong settings, 1 for bad data or a failed check.
+
+    A message is one line. An error that needs more has them as its `__notes__`.
+    """
 
     @functools.wraps(command)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
@@ -50,7 +53,7 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
         try:
             command(*args, **kwargs)
         except TTSStreamError as error:
-            say(f"error: {message_of(error)}")
+            say(f"error: {message_of(error)}", *getattr(error, "__notes__", ()))
             raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
 
     return run
@@ -98,12 +101,12 @@ def progress(verb: str, total: int, unit: str) -> Iterator[Callable[[int], None]
         yield advance
 
 
-def say(message: str) -> None:
-    _write(message, sys.stderr)
+def say(*lines: str) -> None:
+    _write(lines, sys.stderr)
 
 
 def show(lines: Iterable[str]) -> None:
-    _write("\n".join(lines), sys.stdout)
+    _write(lines, sys.stdout)
 
 
 def show_json(report: dict[str, Any]) -> None:
@@ -124,11 +127,8 @@ def size(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
-def as_text(text: str) -> str:
-    """Spell out whatever would act as a terminal code, or turn the writing around."""
-    return CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def _write(text: str, stream: TextIO) -> None:
+def _write(lines: Iterable[str], stream: TextIO) -> None:
+    """Every line that a command prints passes here, so none can hold a password, a line break or a terminal code."""
+    text = "\n".join(as_text(without_secrets(line)) for line in lines)
     encoding = stream.encoding or "utf-8"  # a name must not fail on a terminal that cannot show it
-    print(as_text(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ttsstream.cli.console import as_text
 from ttsstream.features.utterance import Utterance
 from ttsstream.frontend.frontend import Frontend
+from ttsstream.utils.terminal import as_text
 
 WIDTH, ROW_HEIGHT = 14, 3.2  # inches
 LINE_LENGTH, MAX_LINES = 150, 3

@@ -1,87 +1,88 @@
-"""Decodes a file's bytes as mono floats, or says why they cannot be used."""
+"""Decodes anybody's audio file, or raises `Unusable` for one that is unreadable, cut short or outsized."""
 
 import io
+import os
 import re
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
-import xxhash
 from numpy.typing import NDArray
 
-from ttsstream_shard.corpus.rows import Recording, Unusable
+from ttsstream.format.unusable import Unusable
 
 MAX_SECONDS = 600
 MAX_FILE_BYTES = 2**31
+MAX_VALUES = 2**28  # samples in all channels: 1 GiB as floats, or 600 s of stereo at 192 kHz with room to spare
 MAX_PEAK = 4.0  # float files may overshoot 1; far above it they are on another scale
 PIPE_PLACEHOLDER = 0x7FFF0000  # a WAV written to a pipe claims at least this many bytes
 UNKNOWN_LENGTH = 2**62
 SEGMENT_SLACK = 0.05  # seconds that a segment may reach past the end, as rounded durations do
 
 
-def header_seconds(source: bytes | BinaryIO, name: str) -> float:
-    """Return the length that a file (by its path's bytes) or a stream claims, before any memory is spent on it."""
-    with _opened(source, name) as file:
-        return float(file.frames / file.samplerate)
+class Audio(NamedTuple):
+    channels: NDArray[np.float32]  # [samples, channels]
+    sample_rate: int
+    peak: np.float32
 
 
-def check_length(seconds: float, name: str, size: int = 0) -> float:
-    if seconds > MAX_SECONDS or size > MAX_FILE_BYTES:
-        raise Unusable("too long", f"{name} is over the limit of {MAX_SECONDS} s or 2 GiB. Cut it into sentences.")
-    return seconds
+def decode_audio(data: bytes, name: str) -> Audio:
+    """Decode a whole file, which messages call `name`, as in `decode_audio(data, "a.flac").channels.mean(axis=1)`.
 
-
-def decode(data: bytes, name: str) -> Recording:
-    """libsndfile gives what there is of a cut file without complaint, so each way to notice one is used here."""
+    libsndfile gives what there is of a cut file without complaint, so each way to notice one is used here.
+    """
     stream = io.BytesIO(data)
     with _opened(stream, name) as file:
-        check_length(file.frames / file.samplerate, name)
-        channels = file.read(file.frames, dtype="float32", always_2d=True)
+        _seconds(file, name)
+        channels = _read(file, file.frames, name)
         if len(channels) < 0.98 * file.frames or _is_cut(data, file):
             raise Unusable("cut short", f"{name} holds less audio than it should. Copy it again. {_convert(name)}")
         if file.format == "MP3" and len(data) - stream.tell() > max(1024, len(data) / 50):
             raise unreadable(name, "only its start can be decoded, as happens to an MP3 without a Xing header")
-        return recording_of(channels, file.samplerate, data, name)
+        return checked_audio(channels, file.samplerate, name)
 
 
-def decode_segment(path: bytes, name: str, offset: float, seconds: float | None) -> Recording:
-    with _opened(path, name) as file:
-        rate = file.samplerate
-        wanted = segment_seconds(file.frames / rate, name, offset, seconds)
+def decode_segment(path: str, offset: float, seconds: float | None) -> Audio:
+    """Decode `seconds` of a file from `offset` seconds on, or all that follows. The file may be of any length."""
+    with _opened(path, path) as file:
+        rate, wanted = file.samplerate, _seconds(file, path, offset, seconds)
         file.seek(round(offset * rate))
-        channels = file.read(round(wanted * rate), dtype="float32", always_2d=True)
-    segment_seconds(offset + len(channels) / rate, name, offset, wanted)
-    return recording_of(channels, rate, channels.tobytes(), name)
+        channels = _read(file, round(wanted * rate), path)
+    _check_end(offset + len(channels) / rate, path, offset, wanted)
+    return checked_audio(channels, rate, path)
 
 
-def segment_seconds(whole: float, name: str, offset: float, seconds: float | None) -> float:
-    if offset >= whole or offset + (seconds or 0) > whole + SEGMENT_SLACK:
+def header_seconds(
+    source: str | BinaryIO, name: str, offset: float | None = None, seconds: float | None = None
+) -> float:
+    """Return the length that a file or its segment claims, and check the limits before any memory is spent on it."""
+    with _opened(source, name) as file:
+        return _seconds(file, name, offset, seconds)
+
+
+def check_limits(name: str, *, seconds: float = 0, size: int = 0, values: float = 0) -> None:
+    if seconds > MAX_SECONDS or size > MAX_FILE_BYTES:
+        raise Unusable("too long", f"{name} is over the limit of {MAX_SECONDS} s or 2 GiB. Cut it into sentences.")
+    if values > MAX_VALUES:
         raise Unusable(
-            "cut short",
-            f"{name} ends at {whole:.2f} s, but the segment at {offset + (seconds or 0):.2f} s. "
-            "Correct its offset or its duration.",
+            "too long",
+            f"{name} claims {values:,.0f} samples in all its channels, over the limit of {MAX_VALUES:,}. "
+            "Cut it into sentences, or save it with fewer channels or at a lower rate.",
         )
-    return check_length(min(seconds or whole, whole - offset), name)
 
 
-def recording_of(channels: NDArray[np.float32], sample_rate: int, source: bytes, name: str) -> Recording:
-    """Check [samples, channels], and mix them."""
+def checked_audio(channels: NDArray[np.float32], sample_rate: int, name: str) -> Audio:
+    """Take samples [samples, channels] that were decoded elsewhere."""
     if not channels.size:
         raise Unusable("empty audio", f"the header of {name} says that it holds no samples. {_convert(name)}")
     if not np.isfinite(channels).all():
         raise Unusable("not finite", f"{name} holds NaN or infinite samples. Export it again.")
     if (peak := np.abs(channels).max()) > MAX_PEAK:
         raise Unusable("out of range", f"{name} peaks at {peak:g}. Scale float audio to between -1 and 1.")
-    audio, notes = channels.mean(axis=1), []
-    if 0.99 <= peak <= 1:
-        at_limit = (np.abs(channels) >= peak - 2 / 32768).any(axis=1)
-        notes += ["clipped in the recording"] * bool((at_limit[2:] & at_limit[1:-1] & at_limit[:-2]).any())
-    if channels.shape[1] > 1 and np.abs(audio).max() < peak / channels.shape[1] / 4:
-        notes.append("with channels that cancel each other when they are mixed")
-    return Recording(audio, sample_rate, len(source), xxhash.xxh3_64_hexdigest(source), tuple(notes))
+    return Audio(channels, sample_rate, peak)
 
 
 def unreadable(name: str, cause: Exception | str) -> Unusable:
@@ -94,10 +95,37 @@ def _convert(name: str) -> str:
     return f"If it plays to its end, convert it: ffmpeg -i {shlex.quote(name)} {shlex.quote(name + '.wav')}"
 
 
-@contextmanager
-def _opened(source: bytes | BinaryIO, name: str) -> Iterator[soundfile.SoundFile]:
+def _seconds(file: soundfile.SoundFile, name: str, offset: float | None = None, seconds: float | None = None) -> float:
+    length = float(file.frames / file.samplerate)
+    if offset is not None:
+        _check_end(length, name, offset, seconds)
+        length = min(seconds or length, length - offset)
+    check_limits(name, seconds=length, values=length * file.samplerate * file.channels)
+    return length
+
+
+def _check_end(whole: float, name: str, offset: float, seconds: float | None) -> None:
+    if offset >= whole or offset + (seconds or 0) > whole + SEGMENT_SLACK:
+        raise Unusable(
+            "cut short",
+            f"{name} ends at {whole:.2f} s, but the segment at {offset + (seconds or 0):.2f} s. "
+            "Correct its offset or its duration.",
+        )
+
+
+def _read(file: soundfile.SoundFile, frames: int, name: str) -> NDArray[np.float32]:
     try:
-        with soundfile.SoundFile(source) as file:
+        return np.asarray(file.read(frames, dtype="float32", always_2d=True))
+    except MemoryError:  # the room is taken on the header's word
+        raise Unusable(
+            "too long", f"{name} claims more samples than the memory holds. Cut it into sentences."
+        ) from None
+
+
+@contextmanager
+def _opened(source: str | BinaryIO, name: str) -> Iterator[soundfile.SoundFile]:
+    try:
+        with soundfile.SoundFile(os.fsencode(source) if isinstance(source, str) else source) as file:
             if file.frames >= UNKNOWN_LENGTH:
                 raise unreadable(name, "its length is unknown, so it was cut short or written through a pipe")
             yield file

@@ -82,7 +82,7 @@ def cure_for(error: Exception, url: str) -> str:
 
 def without_secrets(text: str) -> str:
     """Drop the user, the password and the query of each URL, and what signs a request."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
+    text = re.sub(r"(\w:/{1,2})(?:[^/\s:\[]+:(?!\d+/|:)\S*|[^/\s]*)@", r"\1", text)  # a Path keeps one slash
     text = re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
     return re.sub(r"(?s)\bCredential=.*", "Credential=...", text)
 

@@ -12,7 +12,7 @@ import soxr
 
 from tests.helpers import convert, rejected, shared, stored_pitch, stored_samples
 from ttsstream import TTSDataset
-from ttsstream_shard.corpus.audio import decode
+from ttsstream.format.audio import decode_audio
 
 Clip = namedtuple("Clip", "audio summary hertz")
 
@@ -145,9 +145,9 @@ def test_the_shortest_real_files_are_decoded_at_their_level():
             rate, samples = scipy.io.wavfile.read(path)
             scale = 1 if samples.dtype.kind == "f" else 2 ** (8 * samples.dtype.itemsize - 1)
             expected = samples.reshape(len(samples), -1).mean(axis=1) / scale - (samples.dtype.kind == "u")
-            recording = decode(path.read_bytes(), path.name)
+            recording = decode_audio(path.read_bytes(), path.name)
             assert recording.sample_rate == rate
-            np.testing.assert_allclose(recording.audio, expected, atol=1e-6)
+            np.testing.assert_allclose(recording.channels.mean(axis=1), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """Other people's WebDataset shards."""
 
+import bz2
 import gzip
 import io
+import lzma
 import pickle
 import tarfile
+from functools import partial
 
 import fsspec
 import numpy as np
@@ -80,12 +83,40 @@ def test_a_shard_that_is_cut_anywhere_is_refused(tmp_path):
 
 
 def test_a_password_in_a_sources_url_is_neither_shown_nor_stored(copied, web, tmp_path):
-    (copied / "a.tar").write_bytes(
+    (copied / "shard-0.tar").write_bytes(
         tar_of({"a.wav": write_tone(tmp_path / "a.wav").read_bytes(), "a.txt": b"ha", "b.txt": b""})
     )
     url = web.endpoint.replace("://", "://user:hunter2@")
 
-    done = convert(f"{url}/a.tar", out=tmp_path / "out")
+    done = convert(f"{url}/shard-{{0..0}}.tar", out=tmp_path / "out")
 
     assert len(rejected(tmp_path / "out")) == len(catalog(tmp_path / "out")) == 1
     assert "hunter2" not in done.output + str(files(tmp_path / "out"))
+
+
+PACKERS = {
+    "bz2 at level 1": ("tar.bz2", partial(bz2.compress, compresslevel=1)),
+    "bz2": ("tar.bz2", bz2.compress),
+    "xz": ("tar.xz", lzma.compress),
+    "gzip in two streams": ("tgz", lambda data: gzip.compress(data[:5000]) + gzip.compress(data[5000:])),
+    "gzip under a plain name": ("tar", gzip.compress),
+    "plain under gzip's name": ("tar.gz", bytes),
+}
+
+
+@pytest.mark.parametrize("packer", PACKERS)
+def test_a_compressed_shard_gives_the_plain_ones_samples_unless_it_is_cut_or_damaged(tmp_path, packer):
+    clips = [write_tone(tmp_path / "a.wav", hertz=hertz).read_bytes() for hertz in (100, 200)]
+    whole = tar_of({"BZh9.wav": clips[0], "BZh9.txt": b"One", "b.bin": bytes(999), "b.txt": b"Two", "b.wav": clips[1]})
+    (ending, pack), flags = PACKERS[packer], "--corpus voice"
+    (tmp_path / "plain.tar").write_bytes(whole)
+    (path := tmp_path / f"packed.{ending}").write_bytes(data := pack(whole))
+
+    convert(tmp_path / "plain.tar", out=tmp_path / "plain", flags=flags)
+    convert(path, out=tmp_path / "out", flags=flags)
+
+    assert stored_samples(tmp_path / "out") == stored_samples(tmp_path / "plain")
+    assert len(catalog(tmp_path / "out")) == 2
+    for damaged in [data[: len(data) // 2]] + [data[:-6] + bytes(6), data[:-4]] * (pack is not bytes):
+        path.write_bytes(damaged)
+        assert path.name in convert(path, out=tmp_path / "bad", code=1).stderr

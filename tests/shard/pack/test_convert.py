@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 
 import numpy as np
@@ -17,6 +18,7 @@ from examples.synthetic_speech import write_corpus
 from tests.conftest import Corpus
 from tests.helpers import BIN, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
+from ttsstream_shard.pack.scratch import scratch_folder
 
 
 def test_ljspeech_is_stored_sample_for_sample_with_its_spoken_text(ljspeech):
@@ -238,7 +240,9 @@ def test_an_unwritable_target_is_one_message(few_clips, tmp_path):
 @pytest.mark.parametrize(
     ("victim", "how"), [("worker", signal.SIGKILL), ("parent", signal.SIGKILL), ("parent", signal.SIGTERM)]
 )
-def test_a_killed_run_publishes_nothing_and_leaves_no_process(corpus, tmp_path, victim, how):
+def test_a_killed_run_publishes_nothing_leaves_no_process_and_the_next_removes_its_scratch(
+    corpus, few_clips, tmp_path, monkeypatch, victim, how
+):
     command = [BIN / "ttsstream-shard", *corpus.sources, "--out", tmp_path / "out", "--workers", "2"]
     (scratch := tmp_path / "scratch").mkdir()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(scratch)}) as job:
@@ -252,7 +256,12 @@ def test_a_killed_run_publishes_nothing_and_leaves_no_process(corpus, tmp_path, 
     assert job.returncode != 0
     assert not (tmp_path / "out" / "manifest.json").exists()
     assert ("A worker process died" in message) == (victim == "worker")
-    assert (victim, how) == ("parent", signal.SIGKILL) or not list(scratch.iterdir())
+    assert bool(list(scratch.iterdir())) == ((victim, how) == ("parent", signal.SIGKILL))
+
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    with scratch_folder() as living:  # of another run
+        convert(few_clips, out=tmp_path / "next")
+        assert list(scratch.iterdir()) == [living]
 
 
 @pytest.mark.parametrize("command", ["ttsstream", "ttsstream-shard"])

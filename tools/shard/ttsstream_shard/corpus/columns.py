@@ -30,7 +30,7 @@ RESERVED = re.compile(
     "mel|text.*|f0|idx|keys|valid|language|audio.*|speaker.*|accent_ids|pitch|energy.*|.*voiced.*|attn_prior|len_x|"
     "(in|out)put_lengths|align_prior_matrix|dataset_names|count|index|.*_shape"
 )
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 SENTENCE = re.compile(r"(\S+\s+){3}.*|(?=.*\s).{40,}|.*[.!?。！？]|.*[,，、].*|[\u3040-\u9fff]{6,}", re.DOTALL)
 SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
 EMOTION = re.compile("(?i)neutral|other|happy|sad|angry|calm|excited|amused|fear(ful)?|disgust(ed)?|surprised?|sleepy")
@@ -108,10 +108,10 @@ def recognize(sample: list[list[str]], place: str, measure: Callable[[str], floa
     kinds = ["-" if i < audio and _numbers_rows(values[i], values[audio]) else kind for i, kind in enumerate(kinds)]
     shape = "".join(kinds)
 
-    def ask(doubt: str, *readings: Columns) -> SettingsError:
+    def ask(question: str, *readings: Columns) -> SettingsError:
         choices = " or ".join(f"--columns {','.join(reading)}" for reading in readings)
         return SettingsError(
-            f"{place}: cannot tell {doubt} in {'|'.join(rows[0])!r:.200}. "
+            f"{place}: cannot tell {question} in {'|'.join(rows[0])!r:.200}. "
             f"Name the columns, as in {choices or '--columns audio,text,speaker'}; "
             f"the names are {', '.join(COLUMN_NAMES)}."
         )

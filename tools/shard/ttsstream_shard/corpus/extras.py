@@ -8,8 +8,9 @@ import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.format.sample import Sample, read_npy
+from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.files import existing, file_stamp
-from ttsstream_shard.corpus.rows import Row, Unusable
+from ttsstream_shard.corpus.rows import Row
 
 MAX_ARRAY_BYTES = 2**28
 

@@ -10,14 +10,17 @@ from pathlib import Path
 import xxhash
 
 from ttsstream.errors import SettingsError
+from ttsstream.format.audio import check_limits, decode_audio, decode_segment, header_seconds, unreadable
 from ttsstream.format.foreign import AUDIO_FIELDS
-from ttsstream_shard.corpus import audio
+from ttsstream.format.unusable import Unusable
+from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.rows import Clips, Recording, Row, Unusable
+from ttsstream_shard.corpus.rows import Clips, Recording, Row
 from ttsstream_shard.corpus.spec import Spec
 
 AUDIO_EXTENSIONS = tuple(f".{field}" for field in AUDIO_FIELDS)
-MEL_FILE = re.compile(r"(^|.*/)mels?/(.*)\.(?:pt|npy)")  # FastPitch's lists name these in place of the audio
+# FastPitch's lists name these in place of the audio. What is too long for a path is not searched.
+MEL_FILE = re.compile(r"^(?!.{4097})(|.*/)mels?/(.*)\.(?:pt|npy)")
 
 
 def stem_of(listed: str) -> str:
@@ -67,16 +70,16 @@ class Files(Clips):
 
     def seconds(self, row: Row) -> float:
         path = self._required(row)
-        whole = audio.header_seconds(os.fsencode(path), path)
-        if row.offset is not None:
-            return audio.segment_seconds(whole, path, row.offset, row.seconds)
-        return audio.check_length(whole, path, os.path.getsize(path))
+        if row.offset is None:
+            check_limits(path, size=os.path.getsize(path))
+        return header_seconds(path, path, row.offset, row.seconds)
 
     def read(self, row: Row) -> Recording:
         path = self._required(row)
         if row.offset is not None:
-            return audio.decode_segment(os.fsencode(path), path, row.offset, row.seconds)
-        return audio.decode(self._bytes(row, path), path)
+            segment = decode_segment(path, row.offset, row.seconds)
+            return recording_of(segment, segment.channels.tobytes())
+        return recording_of(decode_audio(data := self._bytes(row, path), path), data)
 
     def checksum(self, row: Row) -> str:
         if row.offset is not None:
@@ -88,7 +91,7 @@ class Files(Clips):
             self.seconds(row)
             return Path(path).read_bytes()
         except OSError as error:
-            raise audio.unreadable(path, error) from None
+            raise unreadable(path, error) from None
 
     def _required(self, row: Row) -> str:
         if path := self.find(row.audio):

@@ -10,7 +10,8 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines, list_at
 from ttsstream_shard.corpus.names import named_clips
-from ttsstream_shard.corpus.rows import Corpus, Rejection, Row, note, printable
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Corpus, Row, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
 
 KEY_LENGTH = 56  # with a hash, this leaves room for long field names in the 100 bytes of a plain tar header
@@ -34,7 +35,7 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
     corpus = Corpus()
     by_clip: dict[int, tuple[Row, ...]] = {}
     for spec, fingerprint, source in sources:
-        name = printable(os.path.basename(os.path.abspath(without_secrets(spec.path))))
+        name = storable(os.path.basename(os.path.abspath(without_secrets(spec.path))))
         corpus.sources.append({"list": name, "sha256": fingerprint, "split": spec.split})
         if isinstance(source, Lines):
             _hold_out_named(corpus, source, spec.split)
@@ -90,7 +91,7 @@ def hold_out(rows: Iterable[Row], shares: Mapping[str, float]) -> None:
 
 
 def _add(row: Row, by_clip: dict[int, tuple[Row, ...]], corpus: Corpus) -> None:
-    clip = key_of(printable(row.origin.clips.identity(row)))
+    clip = key_of(storable(row.origin.clips.identity(row)))
     namesakes = by_clip.get(clip, ())
     same_clip = [other for other in namesakes if other.origin.clips.stamp(other) == row.origin.clips.stamp(row)]
     if row.split != "train" and (moved := [other for other in same_clip if other.split == "train"]):

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ttsstream.errors import DataError, SettingsError
+from ttsstream.format.unusable import Unusable
 from ttsstream.utils.text_files import open_text
-from ttsstream_shard.corpus.rows import Unusable, printable
+from ttsstream_shard.corpus.rows import storable
 
 MAX_LINE = 100_000
 SAMPLE_LINES = 200
@@ -29,7 +30,7 @@ class Lines:
         self.count, garbled = 0, []
         for number, line in self:
             self.count += 1
-            garbled += [number] * (printable(line) != line)
+            garbled += [number] * (storable(line) != line)
         if not self.count:
             raise DataError(f"{path} has no rows. Write one clip a line, as audio|text.")
         if len(garbled) > max(1, self.count // 20):  # not a slip, and leaving those rows out would skew the data
@@ -87,5 +88,5 @@ def sha256_of(path: str) -> str:
 def check_line(line: str) -> None:
     if len(line) > MAX_LINE:
         raise Unusable("malformed row", f"it is longer than the limit of {MAX_LINE:,} characters. Split it.")
-    if printable(line) != line:
-        raise Unusable("not UTF-8", f"{printable(line)!r:.200} has bytes that are no text. {GIVE_ENCODING}")
+    if storable(line) != line:
+        raise Unusable("not UTF-8", f"{storable(line)!r:.200} has bytes that are no text. {GIVE_ENCODING}")

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError
+from ttsstream.format.audio import check_limits, checked_audio
 from ttsstream.format.sample import read_npy
+from ttsstream.format.unusable import Unusable
 from ttsstream.recipe.model import Recipe
-from ttsstream_shard.corpus import audio
+from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.files import Files, existing, file_stamp
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks, Unusable
+from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.corpus.tensors import load_arrays
 
@@ -153,8 +155,8 @@ class AudioCache(Clips):
                 raise ValueError("it is no mono clip at a usual rate")
         except (ValueError, TypeError, LookupError) as error:
             raise Unusable("unreadable audio", f"{name}: {error}. Make the cache again, or leave it out.") from None
-        audio.check_length(len(samples) / rate, name)
-        return audio.recording_of(samples[:, None].astype(np.float32), rate, data, name)
+        check_limits(name, seconds=len(samples) / rate)
+        return recording_of(checked_audio(samples[:, None].astype(np.float32), rate, name), data)
 
 
 def _file(path: str) -> Any:

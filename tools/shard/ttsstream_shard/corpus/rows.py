@@ -1,8 +1,6 @@
-"""A corpus as rows: what a source says of each clip, and what became of the rows that cannot be used."""
+"""A corpus as rows: what a source says of each clip, and where its audio is."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,10 +9,7 @@ from numpy.typing import NDArray
 
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.model import Recipe
-
-
-class Unusable(Exception):
-    """Raised with a `Rejection`'s reason and detail, by code that does not know the row."""
+from ttsstream_shard.corpus.rejections import Rejection
 
 
 class Recording(NamedTuple):
@@ -100,25 +95,8 @@ class Row:
     def where(self) -> str:
         return f"{self.origin.name}:{self.line}"
 
-    def rejected(self, reason: str, detail: str) -> "Rejection":
+    def rejected(self, reason: str, detail: str) -> Rejection:
         return Rejection(self.origin.name, self.line, self.audio, reason, detail)
-
-
-class Rejection(NamedTuple):
-    list_path: str
-    line: int
-    audio: str
-    reason: str  # a few words, the same for every row with this fault
-    detail: str  # the cause and the cure
-
-    def __str__(self) -> str:
-        return f"{self.list_path}:{self.line}: {self.reason}: {self.detail}"
-
-
-def encode_rejections(rejections: Iterable[Rejection]) -> bytes:
-    """Return JSON Lines in ASCII, in which no character of a path or a transcript can end a line early."""
-    names = ("list", "line", "audio", "reason", "detail")
-    return "".join(json.dumps(dict(zip(names, each, strict=True))) + "\n" for each in rejections).encode()
 
 
 Notes = dict[str, tuple[int, str]]  # what the user should know of rows that were kept: how many, and the first
@@ -138,6 +116,6 @@ class Corpus:
     listed: int = 0  # rows, with the rejected ones
 
 
-def printable(text: str) -> str:
+def storable(text: str) -> str:
     """Replace what cannot be stored: bytes that were no UTF-8, and NUL."""
     return text if text.isascii() and "\0" not in text else text.encode(errors="replace").decode().replace("\0", "?")

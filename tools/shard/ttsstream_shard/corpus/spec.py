@@ -12,7 +12,8 @@ from pydantic import BeforeValidator
 
 from ttsstream.recipe.model import Section
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.rows import Notes, Rejection, Row, printable
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Row, storable
 
 LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
 USUAL_NAMES = ("metadata", "manifest", "validated")  # every corpus of its kind calls its list so
@@ -40,7 +41,7 @@ class Labels:
 
     def __init__(self, spec: Spec, name: str, part_of: "Labels | None" = None) -> None:
         self.spec, stem = spec, Path(list_at(spec.path)).stem
-        self.corpus: str = printable(spec.corpus or (part_of.corpus if part_of else name))
+        self.corpus: str = storable(spec.corpus or (part_of.corpus if part_of else name))
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
 
@@ -53,7 +54,7 @@ class Labels:
             speaker = re.sub(r"\{(\w+)\}", lambda part: parts.get(part[1], part[0]), self.spec.speaker)
         labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
         labels["language"] = listed.get("language") or self.language
-        return {name: sys.intern(printable(value)) for name, value in labels.items()}
+        return {name: sys.intern(storable(value)) for name, value in labels.items()}
 
     def assumed(self, listed: Collection[str]) -> frozenset[str]:
         names = ("speaker", "emotion", "language", "corpus")

@@ -62,7 +62,7 @@ class StoredClips(Clips):
 
 
 def contents_of(source: PackedDataset) -> pa.Table:
-    """Return the catalog, by idx, with the index's account of each sample's place and tokens."""
+    """Return the catalog, by idx, with the index's record of each sample's place and tokens."""
     catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index()
     index = index[np.argsort(index["idx"])]
     if not np.array_equal(index["idx"], catalog["idx"]):

@@ -9,15 +9,17 @@ from typing import Any
 import pyarrow.compute as pc
 
 from ttsstream.errors import DataError
+from ttsstream.format.audio import header_seconds
 from ttsstream.format.sample import Sample
+from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus import columns as reading
-from ttsstream_shard.corpus.audio import header_seconds
 from ttsstream_shard.corpus.columns import FIVE_COLUMNS, NUMBER, PRINTED, SENTENCE, mostly
 from ttsstream_shard.corpus.dialect import NAMES, Dialect, detect
 from ttsstream_shard.corpus.files import Files, locate
 from ttsstream_shard.corpus.lines import COMMENT, Line, Lines, OneColumn, check_line, list_at
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
-from ttsstream_shard.corpus.rows import Notes, Origin, Rejection, Row, Unusable, note, printable
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
@@ -75,7 +77,7 @@ class _Reader:
         sample = lines.sample()
         texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
         if not texts or not (dialect := detect(lines, texts)):
-            example = printable(texts[0]) if texts else "a line over the limit"
+            example = storable(texts[0]) if texts else "a line over the limit"
             raise OneColumn(f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text.")
         if dialect.separator == "|" and 5 * sum(line.endswith((",,", ";;")) for line in texts) > len(texts):
             raise DataError(
@@ -134,7 +136,7 @@ class _Reader:
                 check_line(line)
                 values = self._values(line, fields)
             except Unusable as error:
-                yield Rejection(origin.name, number, printable(fields[0][:1000]), *error.args)
+                yield Rejection(origin.name, number, storable(fields[0][:1000]), *error.args)
                 continue
             if CSV_QUOTED.fullmatch(values["text"]):
                 note(notes, "texts look quoted as CSV, and keep those quote marks", f"{origin.name}:{number}")
@@ -190,7 +192,7 @@ class _Reader:
 
     def _measure(self, listed: str) -> float | None:
         with suppress(Unusable):
-            return header_seconds(os.fsencode(path), path) if (path := self.files.find(listed)) else None
+            return header_seconds(path, path) if (path := self.files.find(listed)) else None
         return None
 
 
@@ -204,7 +206,7 @@ def _preamble(records: Sequence[Line], dialect: Dialect) -> tuple[int, list[str]
 
     def is_row(fields: list[str]) -> bool:
         """A title has words but no columns, and a header in another language has no path, digit or sentence."""
-        if any(map(reading.names_audio, fields)) or re.fullmatch(r"[^\s=]*\d\S*", fields[0]):
+        if any(map(reading.names_audio, fields)) or re.fullmatch(r"[^\s=\d]*\d\S*", fields[0]):
             return True
         return sum(map(bool, fields)) > 1 and (not names_have_digits or any(map(SENTENCE.fullmatch, fields[1:])))
 

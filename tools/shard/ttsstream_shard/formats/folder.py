@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 
 from ttsstream.errors import DataError
+from ttsstream.format.unusable import Unusable
 from ttsstream.utils.text_files import open_text
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, existing
 from ttsstream_shard.corpus.lines import MAX_LINE, check_line, list_at
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
-from ttsstream_shard.corpus.rows import Notes, Origin, Rejection, Row, Unusable, printable
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
@@ -41,11 +43,11 @@ class Folder(CorpusFormat):
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             for number, name in enumerate(self._names, 1):
                 try:
-                    if printable(name) != name:
+                    if storable(name) != name:
                         raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
                     text = _transcript(folder, name, spec.encoding)
                 except Unusable as error:
-                    yield Rejection(spec.path, number, printable(name), *error.args)
+                    yield Rejection(spec.path, number, storable(name), *error.args)
                 else:
                     yield Row(origin=origin, line=number, audio=name, text=text, **labels.of(name, {}))
 

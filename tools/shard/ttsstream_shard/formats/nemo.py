@@ -13,12 +13,14 @@ from ttsstream.dsp.contours import energy
 from ttsstream.errors import DataError, TTSStreamError
 from ttsstream.format.foreign import labels_in
 from ttsstream.format.sample import Sample
+from ttsstream.format.unusable import Unusable
 from ttsstream.utils.documents import parse_json
 from ttsstream_shard.corpus.columns import HEADERS, look_phonemized, parse_columns
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at, read_lines
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
-from ttsstream_shard.corpus.rows import Notes, Origin, Rejection, Row, Unusable, note, printable
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
@@ -115,7 +117,7 @@ def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str,
     if not audio or ("text" not in values and (text_field or "text") not in entry):
         raise Unusable("malformed row", f"{line!r:.200} lacks audio_filepath or {text_field or 'text'}. {CURE}")
     values = {"text": ""} | values | {"audio": audio}
-    if any(printable(value) != value for value in values.values()):
+    if any(storable(value) != value for value in values.values()):
         raise Unusable("not UTF-8", f"{line!r:.200} has an escape that is no character. Correct it.")
     return values, entry
 
@@ -132,4 +134,4 @@ def _number(entry: dict[str, Any], name: str, *, hint: bool = False) -> float | 
 def _field(entry: dict[str, Any], name: str) -> str:
     if name not in entry:
         raise Unusable("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
-    return printable(entry[name] if isinstance(entry[name], str) else json.dumps(entry[name]))
+    return storable(entry[name] if isinstance(entry[name], str) else json.dumps(entry[name]))

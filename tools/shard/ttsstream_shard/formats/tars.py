@@ -1,7 +1,9 @@
 """Other people's WebDataset shards, on any fsspec store."""
 
+import gzip
 import hashlib
 import io
+import lzma
 import os
 import re
 import shutil
@@ -13,25 +15,29 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, cast
 
 import fsspec
 from braceexpand import braceexpand
 
 from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.format.audio import MAX_FILE_BYTES, check_limits, decode_audio, header_seconds
 from ttsstream.format.foreign import AUDIO_FIELDS, TEXT_FIELDS, describe, fields_ending
+from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import cause_of, without_secrets
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus import audio
+from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.files import file_stamp
 from ttsstream_shard.corpus.lines import check_line
-from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Rejection, Row, Unusable, printable
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, storable
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
 SHARD = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
-COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "xz"}
 MAX_TEXT_BYTES = 2**22
+MAX_HEADER_BYTES = 2**16  # of long names and PAX records, which tarfile reads whole and parses in quadratic time
+EXTENDED_HEADERS = b"xgXLK"
 BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
 Fields = dict[str, tuple[tarfile.TarInfo, bytes]]
 
@@ -45,10 +51,10 @@ class Members(Clips):
     version: str
 
     def read(self, row: Row) -> Recording:
-        return audio.decode(self._bytes(row), row.audio)
+        return recording_of(decode_audio(data := self._bytes(row), row.audio), data)
 
     def seconds(self, row: Row) -> float:
-        return audio.check_length(audio.header_seconds(io.BytesIO(self._bytes(row)), row.audio), row.audio)
+        return header_seconds(io.BytesIO(self._bytes(row)), row.audio)
 
     def identity(self, row: Row) -> str:
         return f"{row.origin.name} {row.audio}"
@@ -58,7 +64,7 @@ class Members(Clips):
 
     def _bytes(self, row: Row) -> bytes:
         start, size = row.place
-        audio.check_length(0, row.audio, size)
+        check_limits(row.audio, size=size)
         return self.store.read_checked(self.name, start, start + size, lambda data: len(data) == size)
 
 
@@ -81,10 +87,11 @@ class Tars(CorpusFormat):
                 url = without_secrets(secret_url)
                 try:
                     yield from _rows(secret_url, labels, context.scratch)
-                except (tarfile.TarError, EOFError, zlib.error) as error:
-                    raise DataError(f"{url} is cut short, or is no tar: {error}. Copy it again.") from None
-                except DataError:
-                    raise
+                except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+                    cause = str(error).partition(":\n")[0]  # without tarfile's word on each compression that it tried
+                    raise DataError(f"{url} is cut short, or is no tar: {cause}. Copy it again.") from None
+                except DataError as error:
+                    raise DataError(f"{url}: {error}") from None
                 except Exception as error:  # each store has errors of its own
                     cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
                     raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL.") from None
@@ -109,25 +116,31 @@ def _expanded(pattern: str) -> list[str]:
         if "*" in pattern:
             places = (fsspec.core.url_to_fs(url) for url in urls)
             urls = [system.unstrip_protocol(path) for system, glob in places for path in sorted(system.glob(glob))]
-    except (ValueError, OSError, ImportError) as error:
-        raise SettingsError(f"{pattern}: {error}. Write a pattern such as shard-{{000..012}}.tar.") from None
+    except Exception as error:  # each store has errors of its own
+        raise SettingsError(f"{pattern}: {cause_of(error)}. Write a pattern such as shard-{{000..012}}.tar.") from None
     if not urls:
         raise SettingsError(f"No shard matches {pattern}. Check the pattern.")
     return [url.removeprefix("file://") for url in urls]
 
 
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, tar: tarfile.TarFile) -> Any:  # tarfile's place for a subclass to step in
+        if self.size < 0 or (self.type in EXTENDED_HEADERS and self.size > MAX_HEADER_BYTES):
+            raise DataError(
+                f"the header at byte {self.offset:,} claims {self.size:,} bytes, and the limit is "
+                f"{MAX_HEADER_BYTES:,}. Copy the shard again, or pack it without extended attributes."
+            )
+        return super()._proc_member(tar)  # type: ignore[misc]
+
+
 def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
     system, path = fsspec.core.url_to_fs(url)
     with ExitStack() as stack:
-        file, readable = stack.enter_context(system.open(path, "rb", block_size=BLOCK_BYTES)), url
-        start = file.read(8)
-        file.seek(0)
-        if kind := next((kind for mark, kind in COMPRESSIONS.items() if start.startswith(mark)), None):
-            copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))  # it has no offsets
-            shutil.copyfileobj(fsspec.compression.compr[kind](file, mode="rb"), copy)
-            copy.seek(0)
-            file, readable = copy, copy.name
-        folder, _, name = readable.rpartition("/")
+        file, copy = stack.enter_context(system.open(path, "rb", block_size=BLOCK_BYTES)), None
+        tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=_Member))
+        if tar.fileobj is not file:  # it is compressed, and so cannot be read at an offset
+            copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
+        folder, _, name = (copy.name if copy else url).rpartition("/")
         info = system.info(path)
         version = file_stamp(url) + str([info.get(key) for key in ("size", "ETag", "LastModified")])
         clips = Members(Store(folder or "."), name, version)
@@ -138,7 +151,7 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
             phonemized=bool(spec.phonemized),
             assumed=labels.assumed(["speaker"]),
         )
-        for number, members in enumerate(_samples(file, spec.text_field), 1):
+        for number, members in enumerate(_samples(tar, spec.text_field, copy), 1):
             sounds = fields_ending(members, AUDIO_FIELDS)
             member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
             try:
@@ -146,9 +159,9 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
                     raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
                 values = _labels({field: content for field, (_, content) in members.items()}, spec.text_field)
             except Unusable as error:
-                yield Rejection(origin.name, number, printable(member.name), *error.args)
+                yield Rejection(origin.name, number, storable(member.name), *error.args)
                 continue
-            listed = {"audio": printable(member.name), "text": values["text"], **labels.of(member.name, values)}
+            listed = {"audio": storable(member.name), "text": values["text"], **labels.of(member.name, values)}
             yield Row(origin=origin, line=number, place=(member.offset_data, member.size), **listed)
 
 
@@ -163,28 +176,37 @@ def _labels(fields: dict[str, bytes], text_field: str | None) -> dict[str, str]:
     return values
 
 
-def _samples(file: IO[bytes], text_field: str | None) -> Iterator[Fields]:
-    """Yield each sample's members by field, with the content of those that may hold text."""
+def _samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | None) -> Iterator[Fields]:
+    """Yield each sample's members by field, with the content of those that may hold text.
+
+    `copy` gets the audio, each member at its own offset.
+    """
 
     def key(member: tarfile.TarInfo) -> str:
         folder, _, name = member.name.rpartition("/")
         return f"{folder}/{name.partition('.')[0]}"
 
-    with tarfile.open(fileobj=file, mode="r:") as tar:
-        files = (member for member in tar if member.isreg() and member.name.rpartition("/")[2].find(".") > 0)
-        for _, group in groupby(files, key):
-            sample = {}
-            for member in group:
-                field = member.name.rpartition("/")[2].partition(".")[2].lower()
-                is_text = field == text_field or field.rpartition(".")[2] in ("json", *TEXT_FIELDS)
-                content = tar.extractfile(member) if is_text and member.size <= MAX_TEXT_BYTES else None
-                if field in sample:
-                    raise DataError(f"A shard holds {member.name} twice. Pack it again, with distinct names.")
-                sample[field] = member, content.read() if content else b""
-            yield from _by_clip(sample)
-        file.seek(tar.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile ends silently at a cut
-            raise EOFError(f"it has no end mark at byte {tar.offset:,}")
+    files = (member for member in tar if member.isreg() and member.name.rpartition("/")[2].find(".") > 0)
+    for _, group in groupby(files, key):
+        sample = {}
+        for member in group:
+            field = member.name.rpartition("/")[2].partition(".")[2].lower()
+            if field in sample:
+                raise DataError(f"it holds {member.name} twice. Pack it again, with distinct names.")
+            ending, content = field.rpartition(".")[2], b""
+            if (field == text_field or ending in ("json", *TEXT_FIELDS)) and member.size <= MAX_TEXT_BYTES:
+                content = cast(IO[bytes], tar.extractfile(member)).read()
+            if copy and ending in AUDIO_FIELDS and member.size <= MAX_FILE_BYTES:
+                copy.seek(member.offset_data)
+                shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), copy)
+            sample[field] = member, content
+        yield from _by_clip(sample)
+    stream = cast(IO[bytes], tar.fileobj)
+    stream.seek(tar.offset)
+    if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile ends silently at a cut
+        raise EOFError(f"it has no end mark at byte {tar.offset:,}")
+    if copy:
+        stream.seek(0, os.SEEK_END)  # where the compression's checksum is
 
 
 def _by_clip(sample: Fields) -> Iterator[Fields]:

@@ -16,7 +16,7 @@ EDGE, EDGE_SHARE = 2 ** (2 / 12), 0.25  # two semitones; of the voiced frames
 SLOWEST, FASTEST = 2.5, 35  # symbols a second. English has about 15, and Chinese 5
 
 
-def recipe_doubts(recipe: Recipe) -> Iterator[str]:
+def recipe_warnings(recipe: Recipe) -> Iterator[str]:
     rate, most = recipe.audio.sample_rate, recipe.mel.n_fft
     if empty := int((~filterbank(rate, recipe.mel).any(axis=1)).sum()):
         yield f"{empty} mel bands are narrower than an FFT bin, and stay constant. Lower mel.n_mels or raise mel.n_fft."
@@ -24,12 +24,12 @@ def recipe_doubts(recipe: Recipe) -> Iterator[str]:
         yield f"f0 below {lowest:.0f} Hz does not fit into a frame, and will be tracked wrongly. Raise mel.n_fft."
 
 
-def duration_doubts(row: Row, seconds: float) -> Iterator[str]:
+def duration_warnings(row: Row, seconds: float) -> Iterator[str]:
     if row.seconds is not None and abs(row.seconds - seconds) > max(0.25, 0.1 * seconds):
         yield "with a listed duration that is far off the audio's"
 
 
-def clip_doubts(audio: Waveform, hertz: NDArray[np.float32], tokens: int, recipe: Recipe) -> Iterator[str]:
+def clip_warnings(audio: Waveform, hertz: NDArray[np.float32], tokens: int, recipe: Recipe) -> Iterator[str]:
     rate, f0 = recipe.audio.sample_rate, recipe.f0
     start, end = sounding(audio, rate, SILENCE_DB)
     if max(start, len(audio) - end) > LONG_SILENCE * rate:

@@ -1,10 +1,8 @@
 """A conversion from end to end: set the job up, make the shards that are not finished yet, and publish."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,28 +10,30 @@ from pathlib import Path
 from ttsstream.cli.console import progress, say
 from ttsstream.datasets.history import read_head, update_copy
 from ttsstream.datasets.packed import PackedDataset
-from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.errors import DataError, SettingsError
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.rows import Rejection, Row
+from ttsstream_shard.corpus.rejections import Rejection, check_strict
+from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.pack import report
 from ttsstream_shard.pack.dry_run import dry_run
 from ttsstream_shard.pack.plan import Request, set_up
-from ttsstream_shard.pack.prepare import Kit, Prepared, prepare_rows
+from ttsstream_shard.pack.prepare import Prepared, Resources, prepare_rows
+from ttsstream_shard.pack.scratch import scratch_folder
 from ttsstream_shard.pack.write import write_shard
 from ttsstream_shard.versions.job import (
     WORK,
     Job,
     Part,
-    account_in,
     part_records,
     receipt_name,
     record_part,
     stamp_of,
     stored_receipt,
+    summary_in,
 )
-from ttsstream_shard.versions.publish import check_strict, finish, leftovers, publish
+from ttsstream_shard.versions.publish import finish, leftovers, publish
 from ttsstream_shard.workers import in_order, worker_pool
 
 MAX_ROWS_PER_TASK = 16
@@ -55,8 +55,8 @@ class Conversion:
         exists = head.version is not None and not (self.overwrite or self.request.update)
         if exists and not part and not store.sizes(WORK):
             raise self._refusal()
-        with _scratch_folder() as scratch:
-            job, kit, shards = set_up(self.request, store, head, scratch, say)
+        with scratch_folder() as scratch:
+            job, resources, shards = set_up(self.request, store, head, scratch, say)
             if exists:  # by this very job, if it was killed while it tidied up, or a part is run twice
                 if head.job != job.id:
                     raise self._refusal()
@@ -65,16 +65,16 @@ class Conversion:
             if part:
                 shards = dict(list(shards.items())[part.number :: part.of])
             if dry:
-                return dry_run(job, kit, shards, scratch, workers=self.workers, strict=self.strict)
+                return dry_run(job, resources, shards, scratch, workers=self.workers, strict=self.strict)
             if part:
-                self._begin_part(part, job, kit)
-            receipts = self._receipts(job, kit, shards, scratch, clock)
+                self._begin_part(part, job, resources)
+            receipts = self._receipts(job, resources, shards, scratch, clock)
         if not part:
             return report.summary(
-                publish(store, job, list(receipts.values()), kit.lexicon, strict=self.strict), store, clock
+                publish(store, job, list(receipts.values()), resources.lexicon, strict=self.strict), store, clock
             )
         for number, receipt in receipts.items():
-            if account_in(receipt).shard is None:
+            if summary_in(receipt).shard is None:
                 store.write(receipt_name(job.id, number), receipt)
         record_part(store, part, job.model_copy(update={"done": True}))
         return iter(
@@ -108,14 +108,14 @@ class Conversion:
         return report.summary(outcome, store, None)
 
     def _receipts(
-        self, job: Job, kit: Kit, shards: dict[int, list[Row]], scratch: Path, clock: report.Clock
+        self, job: Job, resources: Resources, shards: dict[int, list[Row]], scratch: Path, clock: report.Clock
     ) -> dict[int, bytes]:
         """Return each shard's receipt, after making those that are missing or outdated. It empties `shards`."""
         store, receipts = self.store, dict.fromkeys(shards, b"")
         work, sizes = store.sizes(WORK), store.sizes("shards")
         for number in [number for number in shards if receipt_name(job.id, number) in work]:
             receipt = stored_receipt(store, job.id, number, sizes)
-            if receipt and account_in(receipt).stamp == stamp_of(shards[number], kit.recipe):
+            if receipt and summary_in(receipt).stamp == stamp_of(shards[number], resources.recipe):
                 receipts[number] = receipt
                 del shards[number]
             else:
@@ -129,7 +129,7 @@ class Conversion:
             progress("Converting", sum(map(len, shards.values())), "rows") as advance,
             worker_pool(self.workers) as pool,
         ):
-            made = in_order(self._shards(pool, job, kit, shards, scratch, advance, clock), self.workers)
+            made = in_order(self._shards(pool, job, resources, shards, scratch, advance, clock), self.workers)
             receipts.update(zip(numbers, made, strict=True))
         shards.clear()  # publishing needs the memory
         return receipts
@@ -138,7 +138,7 @@ class Conversion:
         self,
         pool: Executor,
         job: Job,
-        kit: Kit,
+        resources: Resources,
         shards: dict[int, list[Row]],
         scratch: Path,
         advance: Callable[[int], None],
@@ -150,10 +150,10 @@ class Conversion:
 
         def tasks() -> Iterator[Future[list[Prepared | Rejection]]]:
             for number, rows in shards.items():
-                stamps[number] = stamp_of(rows, kit.recipe)  # before reading, so that a later change is noticed
+                stamps[number] = stamp_of(rows, resources.recipe)  # before reading, so that a later change is noticed
                 for start in range(0, len(rows), step):
                     yield pool.submit(
-                        prepare_rows, rows[start : start + step], kit, scratch / f"{number}-{start}.spool"
+                        prepare_rows, rows[start : start + step], resources, scratch / f"{number}-{start}.spool"
                     )
 
         prepared = in_order(tasks(), ahead)
@@ -164,16 +164,16 @@ class Conversion:
                 results += some
                 advance(len(some))
             samples = sum(result.entry["samples"] for result in results if isinstance(result, Prepared))
-            clock.converted += samples / kit.recipe.audio.sample_rate
+            clock.converted += samples / resources.recipe.audio.sample_rate
             yield pool.submit(write_shard, job.id, number, stamps[number], results, self.store, scratch)
 
-    def _begin_part(self, part: Part, job: Job, kit: Kit) -> None:
+    def _begin_part(self, part: Part, job: Job, resources: Resources) -> None:
         records = part_records(self.store)
         for other in records:
             if other.of != part.of:  # the work was divided anew; its finished shards still count
                 self.store.remove(other.file)
-        if job.lexicon and kit.lexicon:
-            self.store.write(job.lexicon.name, kit.lexicon)
+        if job.lexicon and resources.lexicon:
+            self.store.write(job.lexicon.name, resources.lexicon)
         if part not in records or records[part].id != job.id:
             record_part(self.store, part, job)
 
@@ -194,15 +194,3 @@ class Conversion:
             f"{self.store.url} already holds a dataset. Choose another --out, add --update to change its rows, "
             "or add --overwrite to publish a new version there."
         )
-
-
-@contextmanager
-def _scratch_folder() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="ttsstream-") as scratch:
-            yield Path(scratch)
-    except OSError as error:
-        raise StorageError(
-            f"Cannot build shards in {os.environ.get('TMPDIR', 'the temporary folder')}: {error}. Set TMPDIR to a "
-            "writable folder with room for two shards per worker, and run the command again."
-        ) from None

@@ -31,8 +31,8 @@ from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row
 from ttsstream_shard.corpus.spec import Spec
-from ttsstream_shard.pack.checks import recipe_doubts
-from ttsstream_shard.pack.prepare import Kit, warm_up
+from ttsstream_shard.pack.checks import recipe_warnings
+from ttsstream_shard.pack.prepare import Resources, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
 from ttsstream_shard.pack.write import assign_shards
 from ttsstream_shard.versions.job import Job
@@ -58,16 +58,16 @@ class Request:
 
 def set_up(
     request: Request, store: Store, head: Head, scratch: Path, say: Callable[[str], None]
-) -> tuple[Job, Kit, dict[int, list[Row]]]:
+) -> tuple[Job, Resources, dict[int, list[Row]]]:
     inputs = read_inputs(request.sources, request.flags, say)
     base = PackedDataset.open(store, head.version or None) if request.update else None
     earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
     recipe = _recipe(request, inputs, earlier, base)
-    kit = _kit(recipe, earlier, keep=base is not None)
+    resources = _resources(recipe, earlier, keep=base is not None)
     say("Loading the f0 tracker; its first run on a machine compiles it")
     warm_up(recipe)
-    for doubt in recipe_doubts(recipe):
-        say(f"warning: {doubt}")
+    for warning in recipe_warnings(recipe):
+        say(f"warning: {warning}")
     lists = {split: path for split, path in request.held_out.items() if isinstance(path, str)}
     held_out = [Spec.model_validate({**request.flags, "path": path, "split": split}) for split, path in lists.items()]
     corpus = gather(open_sources(inputs, held_out, scratch), say)
@@ -83,21 +83,21 @@ def set_up(
     give_keys(changes.new, changes.used_keys)
     rows = changes.replaced + changes.new
     _check_rows(rows, recipe)
-    tables = _tables(rows, kit, earlier.manifest.tables if earlier else None, keep=base is not None)
+    tables = _tables(rows, resources, earlier.manifest.tables if earlier else None, keep=base is not None)
     recipe = _without_absent_names(recipe, inputs.settings, tables, say)
     check_names(recipe.select, tables)
     id_tables(tables, recipe)
     first = 1 + max(int(shard.name[7:].partition("-")[0]) for shard in base.manifest.shards) if base else 0
     shards = assign_shards(rows, recipe, request.shard_size, first)
 
-    digest = hashlib.sha256(kit.lexicon or b"").hexdigest()
-    lexicon = File(name=f"lexicon-{digest[:16]}.gz", bytes=len(kit.lexicon or b""), sha256=digest)
+    digest = hashlib.sha256(resources.lexicon or b"").hexdigest()
+    lexicon = File(name=f"lexicon-{digest[:16]}.gz", bytes=len(resources.lexicon or b""), sha256=digest)
     job = Job(
         id="",
         recipe=recipe,
         tables=tables,
         given=_given_statistics(recipe, tables, earlier, keep=base is not None),
-        lexicon=lexicon if kit.lexicon else None,
+        lexicon=lexicon if resources.lexicon else None,
         provenance=_provenance(corpus, inherited | shares, base, changes.removals),
         rows=corpus.listed,
         shards=tuple(shards),
@@ -109,7 +109,7 @@ def set_up(
     )
     # A copy, because one name that is shared with the rows would keep Python from giving their memory back.
     fields = json.loads(json.dumps(job.model_dump())) | {"id": _identify(job, shards)}
-    return Job.model_validate(fields), kit, shards
+    return Job.model_validate(fields), resources, shards
 
 
 def _recipe(request: Request, inputs: Inputs, earlier: PackedDataset | None, base: PackedDataset | None) -> Recipe:
@@ -151,7 +151,7 @@ def _is_stored(keys: Iterable[str], recipe: Recipe, earlier: PackedDataset, keep
     return not differences(recipe, earlier.manifest.recipe, tuple(keys)) and (keep or gone)
 
 
-def _kit(recipe: Recipe, earlier: PackedDataset | None, keep: bool) -> Kit:
+def _resources(recipe: Recipe, earlier: PackedDataset | None, keep: bool) -> Resources:
     text, lexicon = recipe.text, None
     if text.phonemes == "arpabet":
         stored = earlier and _is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
@@ -159,8 +159,8 @@ def _kit(recipe: Recipe, earlier: PackedDataset | None, keep: bool) -> Kit:
     elif text.dictionary or text.heteronyms:
         raise SettingsError("text.dictionary and text.heteronyms are for ARPAbet. Add --set text.phonemes=arpabet.")
     if earlier and text.symbols != "corpus" and _is_stored(["text.symbols"], recipe, earlier, keep):
-        return Kit(recipe, earlier.manifest.tables.symbols, lexicon)
-    return Kit(recipe, named_table(text.symbols), lexicon)
+        return Resources(recipe, earlier.manifest.tables.symbols, lexicon)
+    return Resources(recipe, named_table(text.symbols), lexicon)
 
 
 def _given_statistics(
@@ -186,7 +186,7 @@ def _check_rows(rows: list[Row], recipe: Recipe) -> None:
             espeak(language)
 
 
-def _tables(rows: list[Row], kit: Kit, old: Tables | None, keep: bool) -> Tables:
+def _tables(rows: list[Row], resources: Resources, old: Tables | None, keep: bool) -> Tables:
     """Number the names of all listed rows, so that a clip that turns out to be unreadable renumbers nobody."""
     names = {table: {getattr(row, column) for row in rows} for column, table in LABELS.items()}
     names["speaker_emotions"] = {speaker_emotion(row.speaker, row.emotion) for row in rows}
@@ -194,7 +194,7 @@ def _tables(rows: list[Row], kit: Kit, old: Tables | None, keep: bool) -> Tables
     for table, present in names.items():
         known: dict[str, int] = getattr(old, table) if old else {}
         known = known if keep or not present.isdisjoint(known) else {}
-        if table == "speakers" and kit.recipe.speakers.numbered and (numbers := _as_numbers([*known, *present])):
+        if table == "speakers" and resources.recipe.speakers.numbered and (numbers := _as_numbers([*known, *present])):
             known = numbers if not keep or known.items() <= numbers.items() else known
         first = max(known.values(), default=-1) + 1
         ids[table] = known | {name: number for number, name in enumerate(sorted(present - set(known)), first)}
@@ -206,7 +206,7 @@ def _tables(rows: list[Row], kit: Kit, old: Tables | None, keep: bool) -> Tables
             update=ids | {"speaker_emotion_stride": old.speaker_emotion_stride or len(old.speaker_emotions)}
         )
     stride = max(ids["speakers"].values(), default=-1) + 1
-    return Tables(**ids, speaker_stride=stride, symbols=kit.symbols or (PAD,))
+    return Tables(**ids, speaker_stride=stride, symbols=resources.symbols or (PAD,))
 
 
 def _as_numbers(names: list[str]) -> dict[str, int] | None:

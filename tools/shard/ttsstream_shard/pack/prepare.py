@@ -13,6 +13,7 @@ from ttsstream.dsp.pitch import fit_frames, pitch_of
 from ttsstream.dsp.waveform import resampled, to_float, to_int16
 from ttsstream.errors import SettingsError
 from ttsstream.format.sample import Sample, checksum, encode_sample
+from ttsstream.format.unusable import Unusable
 from ttsstream.frontend.text.arpabet import word_pairs
 from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import fitted, split_symbols
@@ -21,8 +22,9 @@ from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.level import levelled, trimmed_span
 from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
-from ttsstream_shard.corpus.rows import Recording, Rejection, Row, Unusable
-from ttsstream_shard.pack.checks import clip_doubts, duration_doubts
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Recording, Row
+from ttsstream_shard.pack.checks import clip_warnings, duration_warnings
 from ttsstream_shard.versions.statistics import Sums, frame_sums
 
 CUT_KEYS = ("audio.sample_rate", "audio.trim")
@@ -30,7 +32,7 @@ TRACKER_KEYS = (*CUT_KEYS, "audio.peak", "audio.rms_db", "mel.n_fft", *PITCH_KEY
 
 
 @dataclass(frozen=True)
-class Kit:
+class Resources:
     """The recipe, with the content of the files that it names."""
 
     recipe: Recipe
@@ -38,7 +40,7 @@ class Kit:
     lexicon: bytes | None
 
 
-class Words(NamedTuple):
+class Tokenized(NamedTuple):
     spelling: Spelling
     tokens: int
     most_tokens: int  # when letters and phonemes are mixed
@@ -50,7 +52,7 @@ class Words(NamedTuple):
 class Prepared:
     entry: dict[str, Any]  # for the tables
     where: str
-    words: Words
+    words: Tokenized
     sums: Sums
     form: str  # of the user's columns
     notes: list[str]
@@ -58,19 +60,19 @@ class Prepared:
     start: int
 
 
-def prepare_rows(rows: list[Row], kit: Kit, spool: Path) -> list[Prepared | Rejection]:
+def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Prepared | Rejection]:
     results: list[Prepared | Rejection] = []
-    recipe = kit.recipe
+    recipe = resources.recipe
     with spool.open("wb") as file:
         for row in rows:
             notes: list[str] = []
             try:
-                sample, words = _sample(row, kit, notes)
+                sample, words = _sample(row, resources, notes)
             except Unusable as error:
                 results.append(row.rejected(*error.args))
                 continue
             audio = levelled(to_float(sample.audio), recipe.audio)
-            notes += clip_doubts(audio, sample.pitch[0], words.tokens, recipe)
+            notes += clip_warnings(audio, sample.pitch[0], words.tokens, recipe)
             sums = frame_sums(sample.pitch[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))
             data = encode_sample(sample, recipe.audio.codec)
             entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
@@ -88,16 +90,16 @@ def warm_up(recipe: Recipe) -> None:
     log_mel(silence, recipe.audio.sample_rate, recipe.mel)
 
 
-def read_words(row: Row, kit: Kit, phonemized: bool) -> Words:
-    settings = kit.recipe.text
+def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
+    settings = resources.recipe.text
     try:
-        spelling = spell(row.text, settings, row.language, kit.lexicon, phonemized=phonemized)
+        spelling = spell(row.text, settings, row.language, resources.lexicon, phonemized=phonemized)
     except SettingsError as error:
         raise SettingsError(f"{row.where}: {error}") from None
 
     def symbols_of(text: str) -> tuple[list[str], list[str]]:
         symbols = split_symbols(text, phonemized or settings.reads_braces)
-        return fitted(symbols, set(kit.symbols)) if kit.symbols else (symbols, [])
+        return fitted(symbols, set(resources.symbols)) if resources.symbols else (symbols, [])
 
     kept, dropped = symbols_of(spelling.cleaned)
     if not "".join(kept).strip():
@@ -107,10 +109,10 @@ def read_words(row: Row, kit: Kit, phonemized: bool) -> Words:
     if spelling.letters and settings.phoneme_share < 1:
         pairs = word_pairs(spelling.letters, spelling.cleaned)
         most += sum(max(0, len(letters) - len(symbols_of(phones)[0])) for letters, phones in pairs if letters != phones)
-    return Words(spelling, tokens, most, {*kept, *symbols_of(spelling.letters or "")[0]}, Counter(dropped))
+    return Tokenized(spelling, tokens, most, {*kept, *symbols_of(spelling.letters or "")[0]}, Counter(dropped))
 
 
-def check_length(row: Row, samples: int, words: Words, recipe: Recipe) -> None:
+def check_length(row: Row, samples: int, words: Tokenized, recipe: Recipe) -> None:
     if samples < recipe.mel.n_fft:
         raise Unusable(
             "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
@@ -123,19 +125,19 @@ def check_length(row: Row, samples: int, words: Words, recipe: Recipe) -> None:
         )
 
 
-def _sample(row: Row, kit: Kit, notes: list[str]) -> tuple[Sample, Words]:
-    recipe = kit.recipe
+def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized]:
+    recipe = resources.recipe
     if not row.text.strip():
-        read_words(row, kit, True)  # refuses it before the audio is read
+        tokenize(row, resources, True)  # refuses it before the audio is read
     recording = row.origin.clips.read(row)
-    notes += [*recording.notes, *duration_doubts(row, len(recording.audio) / recording.sample_rate)]
+    notes += [*recording.notes, *duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     texts, arrays = read_extras(row)
     source_checksum, phonemized = checksum_with(recording.source_checksum, texts, arrays), row.origin.phonemized
     if recording.stored:
         old = recording.stored[0]
         texts, arrays = old.details.get("extras", {}), old.arrays
         phonemized = phonemized or old.details["phonemized"]
-    words = read_words(row, kit, phonemized)
+    words = tokenize(row, resources, phonemized)
     audio, trimmed = _audio(recording, recipe, notes)
     if len(audio) >= recipe.mel.n_fft and not audio.any():
         raise Unusable("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")

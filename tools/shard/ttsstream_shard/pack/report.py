@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from ttsstream.cli.console import duration, size
 from ttsstream.format.manifest import REJECTED
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.rows import Notes, Rejection
-from ttsstream_shard.versions.publish import Outcome, listed
+from ttsstream_shard.corpus.rejections import Rejection, listed
+from ttsstream_shard.corpus.rows import Notes
+from ttsstream_shard.versions.publish import Outcome
 
 
 @dataclass
@@ -23,7 +24,7 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str
     manifest, rejections = outcome.manifest, outcome.rejections
     if not outcome.changed:
         yield f"Nothing has changed: {store.url} stays at version {manifest.version}"
-        yield from [f"  {listed(rejections)}"] if rejections else []
+        yield from listed(rejections) if rejections else []
         yield from note_lines(outcome.notes)
         return
     splits = manifest.totals.splits

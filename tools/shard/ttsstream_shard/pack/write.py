@@ -12,12 +12,14 @@ import pyarrow as pa
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import Shard
 from ttsstream.format.sample import END_OF_TAR
+from ttsstream.format.unusable import Unusable
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.rows import Notes, Rejection, Row, Unusable, note
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
-from ttsstream_shard.versions.job import CONTENTS, Account, encode_receipt, receipt_name
+from ttsstream_shard.versions.job import CONTENTS, ShardSummary, encode_receipt, receipt_name
 from ttsstream_shard.versions.statistics import Sums
 
 GROUP_SIZE = 32
@@ -66,7 +68,7 @@ def write_shard(
         dropped += sample.words.dropped
         group = sample.entry["speaker"], sample.entry["emotion"], sample.entry["split"]
         sums[group] = sums.get(group, 0) + sample.sums
-    account = Account(
+    summary = ShardSummary(
         stamp=stamp,
         shard=shard,
         rejections=[result for result in results if isinstance(result, Rejection)],
@@ -76,7 +78,7 @@ def write_shard(
         dropped=dropped,
         forms={sample.form: sample.where for sample in reversed(samples)},
     )
-    receipt = encode_receipt(account, pa.Table.from_pylist([sample.entry for sample in ordered], CONTENTS))
+    receipt = encode_receipt(summary, pa.Table.from_pylist([sample.entry for sample in ordered], CONTENTS))
     if shard:
         store.write(receipt_name(job_id, number), receipt)
     return receipt

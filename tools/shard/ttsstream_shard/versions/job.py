@@ -20,7 +20,8 @@ from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.recipe.model import Recipe, Section
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import extras_stamp
-from ttsstream_shard.corpus.rows import Notes, Rejection, Row
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Row
 
 WORK = "work"
 PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.record")
@@ -51,7 +52,7 @@ class Job(Section):
     done: bool = False  # in a part's record
 
 
-class Account(Section):
+class ShardSummary(Section):
     """What became of the rows of one shard."""
 
     stamp: str
@@ -93,15 +94,15 @@ def receipt_name(job_id: str, number: int) -> str:
     return f"{WORK}/{job_id}-{number:06d}.receipt"
 
 
-def encode_receipt(account: Account, contents: pa.Table) -> bytes:
-    """The account is followed by Parquet with a row for each sample, in the shard's order."""
+def encode_receipt(summary: ShardSummary, contents: pa.Table) -> bytes:
+    """The summary is followed by Parquet with a row for each sample, in the shard's order."""
     sink = pa.BufferOutputStream()
     pq.write_table(contents, sink, compression="zstd")
-    return _record(account, sink.getvalue().to_pybytes())
+    return _record(summary, sink.getvalue().to_pybytes())
 
 
-def account_in(receipt: bytes) -> Account:
-    return Account.model_validate(_head_of(receipt))
+def summary_in(receipt: bytes) -> ShardSummary:
+    return ShardSummary.model_validate(_head_of(receipt))
 
 
 def contents_in(receipt: bytes) -> pa.Table:
@@ -111,7 +112,7 @@ def contents_in(receipt: bytes) -> pa.Table:
 def stored_receipt(store: Store, job_id: str, number: int, shard_sizes: dict[str, int]) -> bytes | None:
     """Return a shard's receipt, if both are whole."""
     receipt = _read_sealed(store, receipt_name(job_id, number))
-    shard = account_in(receipt).shard if receipt else None
+    shard = summary_in(receipt).shard if receipt else None
     return receipt if shard is None or shard_sizes.get(shard.name) == shard.bytes else None
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -23,10 +22,11 @@ from ttsstream.format.tables import GROUP_ROWS, encode_table
 from ttsstream.frontend.text.symbols import extended
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import form_of
-from ttsstream_shard.corpus.rows import Notes, Rejection, encode_rejections, note
+from ttsstream_shard.corpus.rejections import Rejection, check_strict, encode_rejections, failure
+from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.stored import StoredClips, contents_of
 from ttsstream_shard.versions.commit import commit
-from ttsstream_shard.versions.job import CONTENTS, WORK, Job, account_in, contents_in
+from ttsstream_shard.versions.job import CONTENTS, WORK, Job, contents_in, summary_in
 from ttsstream_shard.versions.statistics import Tally
 from ttsstream_shard.versions.tables import TableBuilder
 
@@ -48,15 +48,15 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     base = PackedDataset.open(store, job.updates) if job.updates else None
     rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
     symbols, dropped, forms = set[str](), Counter(job.tables.dropped_symbols), dict[str, str]()
-    for account in map(account_in, receipts):
-        rejections += account.rejections
-        shards += [account.shard] if account.shard else []
-        symbols.update(account.symbols)
-        dropped.update(account.dropped)
-        forms = account.forms | forms
-        for topic, (count, first) in account.notes.items():
+    for summary in map(summary_in, receipts):
+        rejections += summary.rejections
+        shards += [summary.shard] if summary.shard else []
+        symbols.update(summary.symbols)
+        dropped.update(summary.dropped)
+        forms = summary.forms | forms
+        for topic, (count, first) in summary.notes.items():
             note(notes, topic, first, count)
-        for speaker, emotion, split, sums in account.sums:
+        for speaker, emotion, split, sums in summary.sums:
             tally.add((speaker, emotion), split, np.array(sums))
     rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
     check_strict(rejections, strict)
@@ -75,7 +75,7 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     shards, contents = _contents(receipts, shards, base, kept)
     if not shards:
         cause = "The update would remove every row" if base else "No row is usable"
-        raise DataError(f"{cause}, so nothing was published. {listed(rejections)}")
+        raise failure(f"{cause}, so nothing was published.", rejections)
     text = {"symbols": extended(job.tables.symbols, symbols), "dropped_symbols": dict(sorted(dropped.items()))}
     tables = job.tables.model_copy(update=text)
     builder = TableBuilder(tables, job.recipe.audio.sample_rate, job.rows)
@@ -124,21 +124,6 @@ def finish(store: Store, unwanted: Iterable[str], job: str | None = None) -> Non
 
 def _rejections_of(job: str) -> str:
     return f"{WORK}/{job}-{REJECTED}"
-
-
-def check_strict(rejections: Sequence[Rejection], strict: bool) -> None:
-    if strict and rejections:
-        raise DataError(f"--strict stopped at a bad row, and nothing was published. {listed(rejections)}")
-
-
-def listed(rejections: Sequence[Rejection], limit: int = 10) -> str:
-    counts = ", ".join(f"{count:,} {reason}" for reason, count in Counter(r.reason for r in rejections).most_common())
-    lines = [f"Rejected: {counts or 'none'}.", *map(str, rejections[:limit])]
-    if len(rejections) > limit:  # not under --out, where it would replace a published version's file
-        with tempfile.NamedTemporaryFile(prefix="rejected-", suffix=".jsonl", delete=False) as file:
-            file.write(encode_rejections(rejections))
-        lines.append(f"and {len(rejections) - limit:,} more; all are in {file.name}")
-    return "\n  ".join(lines)
 
 
 def _kept_rows(base: PackedDataset, receipts: Sequence[bytes], removed: Sequence[int]) -> pa.Table:

@@ -10,11 +10,12 @@ import pyarrow as pa
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import LABELS
+from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.extras import checksum_with, columns_in, read_extras
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.gather import plain_key
 from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.corpus.rows import Corpus, Origin, Row, Unusable, note
+from ttsstream_shard.corpus.rows import Corpus, Origin, Row, note
 from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
 from ttsstream_shard.versions.matching import file_name, match_removals, match_rows
 from ttsstream_shard.workers import in_order
@@ -45,10 +46,10 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
     names = {file_name(row.audio) for row in corpus.rows}
     old = [entry for entry in entries_of(contents) if file_name(entry["audio"]) in names]
     known = {file_name(entry["audio"]) for entry in old}
-    doubtful = [row for row in corpus.rows if file_name(row.audio) in known]
+    candidates = [row for row in corpus.rows if file_name(row.audio) in known]
     with ThreadPoolExecutor(READERS) as pool:
-        found = in_order((pool.submit(_checksum, row) for row in doubtful), 4 * READERS)
-        checksums = {row.idx: checksum for row, checksum in zip(doubtful, found, strict=True)}
+        found = in_order((pool.submit(_checksum, row) for row in candidates), 4 * READERS)
+        checksums = {row.idx: checksum for row, checksum in zip(candidates, found, strict=True)}
     matches = match_rows(corpus.rows, old, checksums)
     stored = StoredClips(base.store, base.manifest.recipe)
     columns = columns_in(sample) if (sample := stored.first_sample(contents)) else None
