@@ -81,6 +81,14 @@ def test_a_tar_whose_header_claims_gigabytes_is_refused(capped, tmp_path, pack):
             assert f"a.tar: the header at byte {len(before):,} claims 8,000,000,000 bytes, and the limit is" in said
 
 
+def test_a_tar_that_points_back_at_itself_is_refused(capped, tmp_path):
+    member = tarfile.TarInfo("README")
+    member.pax_headers = {"size": "-1536"}
+    (tmp_path / "a.tar").write_bytes(tar_of({"a.txt": b"ha"})[:2048] + member.tobuf() + bytes(9999))
+
+    assert "a.tar" in capped(convert, tmp_path / "a.tar", out=tmp_path / "out", code=1)
+
+
 def test_an_endless_word_is_rejected_and_the_longest_allowed_ones_take_no_time(capped, tmp_path):
     words = ["a" * 99_000, "7" * 99_000, "a7" * 49_500, "$" + "1," * 49_000, "7" * 99_000 + "x", "語" * 9000]
     allowed = [" ".join([word] * 9) for word in ("a" * 10_000, "1" * 9999 + "-", "A" * 10_000, "1x" * 5000)]

@@ -25,7 +25,7 @@ def with_heteronyms(path):
 KINDS = {  # the content, how it is read, and what must come of it
     "dictionary": ("CAFÉ  K AE1 F\nA  AH0\n", lambda path: lexicon(dictionary=path), "a AH0\ncafé K AE1 F\n"),
     "heteronyms": ("read\ncafé\n", with_heteronyms, "café \nread \n"),
-    "symbols.txt": ("_\n \né\n", lambda path: named_table(str(path)), ("_", " ", "é")),
+    "symbols.txt": ("_\n \né\n\n", lambda path: named_table(str(path)), ("_", " ", "é")),
     "symbols.json": ('["_",\n"é"]', lambda path: named_table(str(path)), ("_", "é")),
     "recipe.yaml": ("select:\n  speakers: [é]\n", lambda path: configured(str(path)).select.speakers, ("é",)),
     "ids.json": ('{\n"é": 1}', lambda path: configured("default", [f"speakers.ids={path}"]).speakers.ids, {"é": 1}),

@@ -344,3 +344,10 @@ def test_a_store_whose_listings_lag_is_named_instead_of_tried_for_ever(race, mon
 
     with pytest.raises(StorageError, match="does not list it"):
         run.writers.write(run.url, "a", update=True)
+
+
+def test_a_reader_that_may_not_list_the_bucket_takes_manifest_json(race, proxy):
+    run = race("commands", [], "s3")
+    proxy.choose = lambda request: "denied" if "list-type" in request.path else None
+
+    assert "utterances  1" in call(app, "info", run.url).stdout and proxy.faults["denied"]

@@ -7,7 +7,7 @@ from typing import Any
 import typer
 
 from ttsstream.cli.console import command_line, say
-from ttsstream.errors import TTSStreamError
+from ttsstream.errors import TTSStreamError, message_of
 from ttsstream_train.exits import RUN_AGAIN, exit_code
 from ttsstream_train.settings import Settings
 from ttsstream_train.signals import stop_request
@@ -31,7 +31,11 @@ def main(**flags: Any) -> None:
         except TTSStreamError as error:
             code = exit_code(error)
             if os.environ.get("LOCAL_RANK", "0") == "0":  # the node's other ranks have the same to say
-                say(f"{error} Run the same command again to resume." if code == RUN_AGAIN else f"error: {error}")
+                say(
+                    f"{error} Run the same command again to resume."
+                    if code == RUN_AGAIN
+                    else f"error: {message_of(error)}"
+                )
             raise typer.Exit(code) from None
 
 

@@ -59,7 +59,7 @@ def named_table(name: str) -> tuple[str, ...] | None:
     cure = "Give corpus, fastpitch, or a file with a JSON list or one symbol a line, the padding first."
     try:
         content = read_text(name)
-        table = parse_json(content) if name.endswith(".json") else content.removesuffix("\n").split("\n")
+        table = parse_json(content) if name.endswith(".json") else content.rstrip("\n").split("\n")
     except ValueError as error:
         raise SettingsError(f"text.symbols: cannot read {name}: {error}. {cure}") from None
     if not isinstance(table, list) or len(table) < 2 or not all(isinstance(symbol, str) and symbol for symbol in table):

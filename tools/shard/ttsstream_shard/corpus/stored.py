@@ -35,12 +35,13 @@ class StoredClips(Clips):
     def sample(self, place: tuple[Any, ...]) -> Sample:
         shard, offset, size, expected, _ = place
         data = self.store.read_checked(shard, offset, offset + size, lambda data: checksum(data) == expected)
-        if checksum(data) != expected:
-            raise DataError(
-                f"{self.store.url_of(shard)}: the sample at byte {offset:,} is damaged. "
-                "Restore the shard; `ttsstream verify` names all that is damaged."
-            )
-        return decode_sample(memoryview(data))
+        with suppress(ValueError, KeyError, RuntimeError):  # as JSON that is nested too deeply gives
+            if checksum(data) == expected:
+                return decode_sample(memoryview(data))
+        raise DataError(
+            f"{self.store.url_of(shard)}: the sample at byte {offset:,} is damaged. "
+            "Restore the shard; `ttsstream verify` names all that is damaged."
+        )
 
     def first_sample(self, contents: pa.Table) -> Sample | None:
         """Return one that shows the user's columns, or None if the first few are all damaged."""

@@ -125,12 +125,15 @@ def _expanded(pattern: str) -> list[str]:
 
 class _Member(tarfile.TarInfo):
     def _proc_member(self, tar: tarfile.TarFile) -> Any:  # tarfile's place for a subclass to step in
-        if self.size < 0 or (self.type in EXTENDED_HEADERS and self.size > MAX_HEADER_BYTES):
+        if self.type in EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
             raise DataError(
                 f"the header at byte {self.offset:,} claims {self.size:,} bytes, and the limit is "
                 f"{MAX_HEADER_BYTES:,}. Copy the shard again, or pack it without extended attributes."
             )
-        return super()._proc_member(tar)  # type: ignore[misc]
+        member = super()._proc_member(tar)  # type: ignore[misc]
+        if member.size < 0:  # tarfile would go round in circles
+            raise DataError(f"the header at byte {self.offset:,} gives a negative size. Copy the shard again.")
+        return member
 
 
 def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
