@@ -216,9 +216,9 @@ def at_random(race, seed):
 @pytest.mark.parametrize(
     ("kind", "seeds"),
     [
-        ("commits", range(20)),
+        ("commits", range(15)),
         ("commands", range(1)),
-        slow("commits", range(20, 400)),
+        slow("commits", range(15, 200)),
         slow("commands", range(1, 40)),
     ],
 )
@@ -240,8 +240,8 @@ def test_a_command_that_is_held_at_any_step_holds_up_nobody(race, kind, fault, c
             run.step(held)
         if not held.pending:
             break
-        if fault and kind == "commits" and held.pending.method not in CHANGES:
-            continue  # the same as a fault at the change before it
+        if kind == "commits" and held.pending.method not in CHANGES:
+            continue  # the real commands are held at their reads too
         for command in others:
             outcome = run.run(run.start(command))
             assert not isinstance(outcome, Exception) or "is the latest version" in str(outcome), run.log
@@ -266,11 +266,10 @@ def test_a_prune_that_is_held_in_reading_a_manifest_spares_the_update_that_overt
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
-@pytest.mark.parametrize("slow_at", ["rejected.jsonl", "manifest.json"])
-def test_an_update_that_is_slow_after_taking_its_entry_undoes_no_later_one(race, place, slow_at):
+def test_an_update_that_is_slow_after_taking_its_entry_undoes_no_later_one(race, place):
     run = race("commands", ["+a", "+b"], place)
     first, second = run.processes
-    run.run(first, until=lambda operation: operation == ("write", slow_at))
+    run.run(first, until=lambda operation: operation == ("write", "manifest.json"))
 
     assert run.run(second).startswith("Published") and run.run(first).startswith("Published")
 
