@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ttsstream.datasets.tally import Tally
 from ttsstream.format.columns import RECORD, Index
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest, speaker_emotion
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
@@ -18,7 +19,6 @@ from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
 from ttsstream_shard.pack.write import GROUP_SIZE
-from ttsstream_shard.versions.statistics import Tally
 
 RECIPE, TEXT, SHARD_BYTES, NPY_HEADER = Recipe(), "made up", 256_000_000, 128
 

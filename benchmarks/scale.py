@@ -22,6 +22,7 @@ from benchmarks.made_up import made_up_index, publish_made_up
 from ttsstream import Storage, TTSDataset, TTSLoader
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.datasets.selection import Selection
+from ttsstream.datasets.view import View
 from ttsstream.format.columns import ranges_of
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import Position
@@ -37,7 +38,7 @@ def build(folder: Path, lengths: NDArray[np.float64], count: int) -> tuple[int, 
     index = made_up_index(np.random.default_rng(1).choice(lengths, count))
     publish_made_up(folder, index)
     source = PackedDataset.open(Store(folder))
-    plan = Selection(source, "train", {}).plan(PlanOptions(batch_size=BATCH_SIZE, max_frames=None))
+    plan = Selection(View(source), "train").plan(PlanOptions(batch_size=BATCH_SIZE, max_frames=None))
     late = plan.steps * 9 // 10
     wanted = [batch for step in (0, late) for batch in islice(plan.batches(Position(step=step), 0), READABLE)]
     publish_made_up(folder, index, [idx for batch in wanted for idx in batch.records["idx"]])

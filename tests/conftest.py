@@ -120,3 +120,9 @@ def web(copied):
     """A plain web server for that copy."""
     with FaultProxy(copied) as running:
         yield running
+
+
+@pytest.fixture
+def espeak():
+    if not shutil.which("espeak-ng"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("espeak-ng is not installed")

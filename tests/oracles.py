@@ -6,6 +6,7 @@ import librosa
 import numpy as np
 import scipy.ndimage
 import scipy.stats
+import torch
 
 
 def log_mel(audio, rate, *, n_fft=1024, hop_length=256, win_length=1024, n_mels=80, fmin=0, fmax=8000):
@@ -53,3 +54,21 @@ def pyin(audio, rate, *, flavor="0.11", fmin=80, fmax=640, frame_length=1024, ho
         mock.patch("librosa.sequence.viterbi", start_unvoiced),
     ):
         return librosa.pyin(audio, sr=rate, pad_mode="constant" if first else "reflect", **options)[::2]
+
+
+def torch_spectrogram(audio, margin, epsilon=0.0, n_fft=1024, hop=256):
+    """torch's own STFT of a tensor [..., samples], in its type."""
+    padded = torch.nn.functional.pad(audio.reshape(-1, 1, audio.shape[-1]), (margin, margin), "reflect")[:, 0]
+    window = torch.hann_window(n_fft, dtype=audio.dtype)
+    spectrum = torch.view_as_real(torch.stft(padded, n_fft, hop, window=window, center=False, return_complex=True))
+    return (spectrum.square().sum(-1) + epsilon).sqrt().reshape(*audio.shape[:-1], n_fft // 2 + 1, -1)
+
+
+def windowed_sinc(audio, old, new):
+    """torchaudio's default resampler, by its definition."""
+    cutoff, result = 0.99 * min(old, new), []
+    for m in range(-(-len(audio) * new // old)):
+        k = np.arange(max(0, m * old // new - 80), min(len(audio), m * old // new + 80))
+        t = cutoff * (k / old - m / new)
+        result.append(cutoff / old * np.sum(audio[k] * np.sinc(t) * np.cos(np.pi * t / 12) ** 2 * (abs(t) < 6)))
+    return np.array(result)

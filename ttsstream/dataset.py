@@ -48,8 +48,10 @@ class TTSDataset(IterableDataset[Any]):
         drop_last: Leave out enough utterances for every step to be whole. Else one step may be short.
         rank: By default from torch.distributed, even if that starts later; else from torchrun's environment; else 0.
         world_size: Likewise; else 1.
-        overrides: Recipe keys to change at load, such as {"select.max_seconds": 10, "batch.fields": ["text", "mel"]}.
-        layout: The form of a batch: "radmmm" (a `Batch`), "fastpitch", "nemo", or any function of a `Batch`.
+        config: A preset such as "hifigan", or a recipe's YAML file, in place of the recipe that the dataset has.
+        overrides: Recipe keys to change on top, such as {"select.max_seconds": 10, "batch.fields": ["text", "mel"]}.
+        layout: The form of a batch: "radmmm" (a `Batch`), "fastpitch", "nemo", "hifigan", "vocos", "vits",
+            "matcha", "f5", or any function of a `Batch`.
         frontend: An earlier dataset's or a model's, whose ids and scalings are kept.
         tokenizer: Your own text path: a callable from text to integer ids, or an object with RAD-MMM's `encode_text`.
         hooks: Your own transforms and features.
@@ -85,6 +87,7 @@ class TTSDataset(IterableDataset[Any]):
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
+        config: str | os.PathLike[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
         layout: LayoutChoice = "radmmm",
         frontend: Frontend | None = None,
@@ -112,6 +115,7 @@ class TTSDataset(IterableDataset[Any]):
             )
         request = Request(
             split=split,
+            config=config,
             overrides=dotted(overrides or {}),
             layout=layout,
             earlier=frontend,
@@ -185,7 +189,7 @@ class TTSDataset(IterableDataset[Any]):
             >>> len(data.catalog) == data.num_utterances
             True
         """
-        catalog, _ = _tables(self.reader.dataset)
+        catalog, _ = self._tables
         return rows_of(catalog, self.reader.plan.population.index["idx"])
 
     def utterance(self, key: str) -> Utterance:
@@ -204,13 +208,17 @@ class TTSDataset(IterableDataset[Any]):
             >>> data.utterance(batch["keys"][0]).text == batch["text_raw"][0]
             True
         """
-        reader, (catalog, index) = self.reader, _tables(self.reader.dataset)
+        reader, (catalog, index) = self.reader, self._tables
         found = reader.dataset.find_keys([str(key)], "utterance()", catalog)
         if len(found) > 1:
             keys = rows_of(catalog, found)["key"].to_pylist()
             raise SettingsError(f"{len(found):,} utterances come from {key!r}. Give a key, such as {keys[0]!r}.")
-        [sample] = reader.dataset.samples(index[np.isin(index["idx"], found)])
-        return Utterance(reader.example()(sample, int(found[0]), sweep=reader.position.epoch))
+        records, sweep = index[np.isin(index["idx"], found)], reader.position.epoch
+        if (references := reader.plan.references_of(records, sweep)) is not None:
+            records = np.concatenate([records, references])
+        samples = reader.dataset.samples(records, self.frontend.recipe.audio.sample_rate)
+        own, *reference = zip(samples, records["idx"].tolist(), strict=True)
+        return Utterance(reader.setup().example(*own, sweep, *reference))
 
     def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
@@ -228,10 +236,14 @@ class TTSDataset(IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         return _Batches(self.reader, self.reader.workers_position() if get_worker_info() else self.reader.position)
 
+    @property
+    def _tables(self) -> tuple[pa.Table, Index]:
+        return _read_tables(self.reader.dataset, self.frontend.recipe.audio.sample_rate)
+
 
 @lru_cache(maxsize=1)  # outside the TTSDataset, whose spawned workers would each get a copy
-def _tables(dataset: Dataset) -> tuple[pa.Table, Index]:
-    return dataset.catalog(*CATALOG_SCHEMA.names), dataset.index()
+def _read_tables(dataset: Dataset, rate: int) -> tuple[pa.Table, Index]:
+    return dataset.catalog(*CATALOG_SCHEMA.names), dataset.index(rate)
 
 
 class _Batches(Iterator[Any]):

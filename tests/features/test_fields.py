@@ -45,7 +45,7 @@ def test_each_field_alone_comes_as_in_the_whole_batch_with_its_lengths(corpus, f
     along = dict.fromkeys(["mel", "f0", "voiced_mask", "p_voiced", "energy_avg"], frozenset({"output_lengths"}))
     along |= {"text": {"input_lengths"}, "audio": {"audio_lengths"}, "attn_prior": {"input_lengths", "output_lengths"}}
 
-    assert whole.keys() == Batch.__annotations__.keys()
+    assert whole.keys() == Batch.__annotations__.keys() - {"spec", "mel_loss", "text_cleaned", "segment_start"}
     for field in whole:
         batch = first(corpus.url, features, [field], overrides=overrides)
         assert batch.keys() == {field, *ALWAYS, *along.get(field, ())}

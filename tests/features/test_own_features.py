@@ -205,7 +205,7 @@ def test_an_utterance_has_its_row_of_the_batch_without_the_padding(corpus):
                 assert own is None if values is None else values[row] == own, name
         assert utterance.audio.dtype == np.float32 and utterance.audio.shape == (batch["audio_lengths"][row],)
         assert (utterance.key, utterance.speaker) == (key, corpus.details[key]["speaker"])
-        assert set(utterance) == set(batch) - {"draws_shape"} and utterance.get("other") is None
+        assert set(utterance) >= set(batch) - {"draws_shape"} and utterance.get("other") is None
 
 
 def test_an_utterance_is_found_by_key_or_path_in_any_split(corpus):

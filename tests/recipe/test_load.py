@@ -3,7 +3,7 @@ import re
 import pytest
 
 from ttsstream import SettingsError
-from ttsstream.recipe.load import configured, overridden
+from ttsstream.recipe.load import at_load, configured
 
 
 def test_a_file_extends_a_preset_and_flags_win(tmp_path):
@@ -58,11 +58,12 @@ def test_a_wrong_file_is_named_and_never_run(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     "override",
-    [{"audio.sample_rate": 16000}, {"mel.hop_length": 200}, {"f0.flavor": 0.8}, {"text": {"cleaner": "lowercase"}}],
+    [{"audio.trim_db": 30}, {"audio": {"codec": "flac"}}, {"audio.own_rates": True}],
 )
-def test_what_was_fixed_at_conversion_can_be_repeated_but_not_changed(override):
-    stored = configured("default")
+def test_how_the_audio_is_stored_can_be_repeated_but_not_changed(override):
+    stored = configured("default", ["audio.trim_db=40"])
 
-    assert overridden(stored, {"audio.sample_rate": 22050, "f0.flavor": 0.11}) == stored
+    assert at_load(stored, None, {"audio.trim_db": 40, "audio.sample_rate": None, "f0.flavor": 0.11}) == stored
+    assert at_load(stored, "f5", {}).audio.trim_db == 40
     with pytest.raises(SettingsError, match="Convert it again"):
-        overridden(stored, override)
+        at_load(stored, None, override)

@@ -10,7 +10,7 @@ from typer import Option
 
 from ttsstream.cli import console
 from ttsstream.cli.console import AsJson, CacheDir, Url, Version
-from ttsstream.cli.plan_flags import Assignments, BatchSize, MaxFrames, Split, take_groups
+from ttsstream.cli.plan_flags import Assignments, BatchSize, Config, MaxFrames, Split, take_groups
 
 A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
 HEADROOM = 1.25
@@ -22,6 +22,7 @@ CURES = {
     "reading": "Requests cost CPU time. A longer sampling.run_length makes fewer, and so does a cache.",
     "decoding": "FLAC takes far longer than audio.codec=wav, and short clips longer than long ones.",
     "text": "Long texts and mixed phonemes cost the most.",
+    "resampling": "Convert the dataset at the recipe's rate, and with its f0 if that is wanted.",
     "augmentation": "Each changed utterance goes through Praat and pYIN; lower the probabilities in augment.changes.",
     "features": 'features="device" moves them to the accelerator.',
     "padding": 'features="device" leaves less to pad.',
@@ -34,6 +35,7 @@ def bench(
     batch_size: BatchSize = None,
     max_frames: MaxFrames = None,
     split: Split = "train",
+    config: Config = None,
     assignments: Assignments = None,
     cache_dir: CacheDir = None,
     target: Annotated[
@@ -67,6 +69,7 @@ def bench(
         rank=0,
         storage=console.quick_storage(cache_dir=cache_dir),
         **groups,
+        config=config,
         overrides=overrides,
     )
     data = dataset(version=version)

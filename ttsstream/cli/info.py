@@ -24,6 +24,7 @@ def info(url: Url, *, version: Version = None, as_json: AsJson = False) -> None:
 def _report(source: "PackedDataset") -> dict[str, Any]:
     import numpy as np
 
+    from ttsstream.datasets.view import View
     from ttsstream.format.columns import LABELS
 
     manifest, index = source.manifest, source.index()
@@ -48,7 +49,7 @@ def _report(source: "PackedDataset") -> dict[str, Any]:
         }
     counts, edges = np.histogram(seconds, HISTOGRAM_BINS)
     report["lengths"] = {"edges": edges.round(3).tolist(), "utterances": counts.tolist()}
-    frontend = source.frontend(manifest.recipe)  # a recipe may give the model other ids than the index has
+    frontend = View(source).frontend()  # a recipe may give the model other ids than the index has
     return report | {
         "speaker_ids": frontend.speaker_ids,
         "accent_ids": frontend.accent_ids,

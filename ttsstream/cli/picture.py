@@ -60,5 +60,5 @@ def _draw_f0(mel: Axes, times: np.ndarray, utterance: Utterance, frontend: Front
 def _caption(utterance: Utterance, frontend: Frontend) -> str:
     speaker = frontend.speaker_table.names.get(utterance["speaker_ids"], utterance["speaker_ids"])
     facts = f"{utterance.key}, {speaker}, {utterance.language}: {utterance['output_lengths']} frames, "
-    facts += f"{utterance['input_lengths']} tokens"
+    facts += f"{utterance['input_lengths'] or 'no'} tokens"
     return "\n".join([as_text(facts), *textwrap.wrap(as_text(utterance.text), LINE_LENGTH, max_lines=MAX_LINES)])

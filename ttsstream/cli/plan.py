@@ -27,6 +27,7 @@ def plan(
     epoch: flags.Epoch = 0,
     shuffle: flags.Shuffle = None,
     drop_last: flags.DropLast = False,
+    config: flags.Config = None,
     assignments: flags.Assignments = None,
     step: Annotated[
         int | None,
@@ -39,13 +40,14 @@ def plan(
 ) -> None:
     """Show an epoch's steps, padding, buckets and reads, or the utterances of one step."""
     from ttsstream.datasets.selection import Selection
+    from ttsstream.datasets.view import View
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
 
     overrides = parse_assignments(assignments or ())
     options = flags.plan_options(context.params, flags.take_groups(overrides))
     source = open_source(url, version)
-    selection = Selection(source, split, overrides)
+    selection = Selection(View(source, overrides, config), split)
     planned = selection.plan(options)
     if step is None:
         report = {"version": source.version, "filters": selection.report} | summarize(planned, epoch)

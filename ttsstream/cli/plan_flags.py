@@ -17,6 +17,9 @@ Split = Annotated[str, Option(help="train, val, test or all.")]
 Epoch = Annotated[int, Option(min=0, max=10**9)]
 Shuffle = Annotated[bool | None, Option(help="Default: only the train split.", show_default=False)]
 DropLast = Annotated[bool, Option("--drop-last", help="Leave out the short step.")]
+Config = Annotated[
+    str | None, Option(metavar="PRESET|FILE", help="The recipe to load with. Default: the one that the dataset has.")
+]
 Assignments = Annotated[
     list[str] | None,
     Option(

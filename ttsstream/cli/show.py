@@ -11,7 +11,7 @@ from ttsstream.cli.console import AsJson, Url, Version, open_source
 from ttsstream.errors import SettingsError, import_extra
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.dataset import Dataset
+    from ttsstream.datasets.view import View
     from ttsstream.features.utterance import Utterance
     from ttsstream.format.columns import Index
     from ttsstream.frontend.frontend import Frontend
@@ -40,6 +40,7 @@ def show(
     epoch: flags.Epoch = 0,
     shuffle: flags.Shuffle = None,
     drop_last: flags.DropLast = False,
+    config: flags.Config = None,
     assignments: flags.Assignments = None,
     version: Version = None,
     as_json: AsJson = False,
@@ -47,8 +48,9 @@ def show(
     """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio."""
     import_extra("matplotlib", "plot", "ttsstream show")
     from ttsstream.datasets.selection import Selection
+    from ttsstream.datasets.view import View
     from ttsstream.plan.state import Position
-    from ttsstream.recipe.load import overridden, parse_assignments
+    from ttsstream.recipe.load import parse_assignments
 
     if keys and step is not None:
         raise SettingsError("Give either keys or --step, not both.")
@@ -56,49 +58,51 @@ def show(
         raise SettingsError("The size of a batch needs the step to show. Add --step 0.")
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
-    source = open_source(url, version)
-    recipe = overridden(source.recipe, overrides)
+    view = View(open_source(url, version), overrides, config)
     if step is None:
-        records, sweep, name = _named(source, keys or []), epoch, None
+        records, sweep, name = _named(view, keys or []), epoch, None
     else:
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
-        plan = Selection(source, split, overrides).plan(options)
+        plan = Selection(view, split).plan(options)
         start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
         batch = next(plan.batches(start, rank, micro_step))
         records, sweep = batch.records[: batch.valid or 1], batch.sweep
         name = f"epoch-{start.epoch}-step-{start.step}-rank-{rank}-micro-step-{micro_step}"
     if len(records) > limit:
         console.say(f"Showing {limit} of {len(records):,} utterances; --limit changes that.")
-    frontend = source.frontend(recipe, overrides)
-    report = _save(_utterances(source, records[:limit], frontend, seed, sweep), frontend, out, name)
+    frontend = view.frontend()
+    report = _save(_utterances(view, records[:limit], frontend, seed, sweep), frontend, out, name)
     if as_json:
         console.show_json(report)
     else:
         console.show([report["picture"], *("{audio}  {text}".format_map(entry) for entry in report["utterances"])])
 
 
-def _named(source: "Dataset", keys: list[str]) -> "Index":
+def _named(view: "View", keys: list[str]) -> "Index":
     import numpy as np
 
-    index = source.index()
-    return index[np.isin(index["idx"], source.find_keys(keys, "The command") if keys else index["idx"].min())]
+    index = view.dataset.index(view.rate)
+    return index[np.isin(index["idx"], view.dataset.find_keys(keys, "The command") if keys else index["idx"].min())]
 
 
-def _utterances(source: "Dataset", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:
+def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:
     from dataclasses import replace
 
-    from ttsstream.features.example import Example
+    from ttsstream.features.example import Setup
+    from ttsstream.features.fields import Fields
+    from ttsstream.features.table import DEFAULT
     from ttsstream.features.utterance import Utterance
     from ttsstream.transforms.user_code import UserCode
 
+    on_frames = Fields(view.recipe, DEFAULT, ()).need_pitch
+    setup = Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=seed, fit=view.fit, on_frames=on_frames)
+    samples, entries = view.dataset.samples(records, view.rate), view.dataset.look_up(records["idx"].tolist(), "key")
     # The key becomes a file's name, and the catalog's is known to be a plain one.
     examples = [
-        Example(
-            replace(sample, key=entry["key"]), entry["idx"], sweep=sweep, seed=seed, frontend=frontend, user=UserCode()
-        )
-        for sample, entry in zip(source.samples(records), source.look_up(records["idx"].tolist(), "key"), strict=True)
+        setup.example(replace(sample, key=entry["key"]), entry["idx"], sweep)
+        for sample, entry in zip(samples, entries, strict=True)
     ]
     return list(map(Utterance, sorted(examples, key=lambda example: -len(example.tokens))))  # as a batch has them
 

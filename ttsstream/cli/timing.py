@@ -31,7 +31,7 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
     held: list[Any] = []
 
     def frames_of(draft: Draft) -> int:
-        return int(recipe.frames(draft.planned.records["samples"]).sum())
+        return int(recipe.frames(recipe.samples_of(draft.planned.records)).sum())
 
     def reading() -> Generator[int, None, None]:
         for draft in stream.fetch(batch for epoch in count() for batch in plan.batches(Position(epoch=epoch), 0)):
@@ -41,13 +41,13 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
 
     def prepare(draft: Draft) -> Draft:
         draft = stream.prepare(draft)
-        for example in draft.rows if recipe.f0.scale != "none" else ():
-            _ = example.pitch  # tracking it again is part of what augmentation costs
+        for example in draft.rows:  # these wait to be asked for, and are this stage's work
+            _ = example.tokens, recipe.f0.scale == "none" or example.pitch
         return draft
 
     stages: dict[str, Callable[[Draft], Any]] = {
         "decoding": stream.decode,
-        "augmentation" if recipe.augment.changes else "text": prepare,
+        "augmentation" if recipe.augment.changes else "text" if data.reader.setup().fit.rate else "resampling": prepare,
         "features": lambda draft: draft._replace(rows=[row.made() for row in stream.featurize(draft).rows]),
         "padding": stream.collate,
     }

@@ -1,8 +1,7 @@
 """The Dataset seam: one version of a dataset, opened for reading."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -16,8 +15,6 @@ from ttsstream.format.damage import NO_SHARD, Damage
 from ttsstream.format.manifest import Tables
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
-from ttsstream.frontend.build import frontend_for
-from ttsstream.frontend.frontend import Frontend, has_ipa
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.samples import Fetched
 from ttsstream.storage.settings import Storage
@@ -32,6 +29,8 @@ class Dataset(ABC):
     version: str
     storage: Storage
     recipe: Recipe  # that it was converted with
+    rates: Sequence[int]  # that its clips are stored at
+    has_text: bool
 
     @property
     @abstractmethod
@@ -47,8 +46,8 @@ class Dataset(ABC):
         """Open another version, or raise MissingFileError."""
 
     @abstractmethod
-    def index(self) -> Index:
-        """Read each utterance's length, labels and place."""
+    def index(self, rate: int | None = None) -> Index:
+        """Read each utterance's labels and place, and its samples at this rate, which is by default the recipe's."""
 
     @abstractmethod
     def catalog(self, *columns: str) -> pa.Table:
@@ -64,23 +63,20 @@ class Dataset(ABC):
         """Yield each item, in order, with its records' checked bytes. Later items' are fetched meanwhile."""
 
     @abstractmethod
-    def decode(self, record: np.void, part: memoryview | Damage) -> Sample | Damage: ...
+    def decode(self, record: np.void, part: memoryview | Damage, rate: int | None = None) -> Sample | Damage:
+        """`rate` is the one that the record counts its samples at."""
 
     @abstractmethod
     def file_of(self, record: np.void) -> str:
         """Return the URL of the file that a record's bytes lie in."""
 
-    def frontend(self, recipe: Recipe, overridden: Collection[str] = (), earlier: Frontend | None = None) -> Frontend:
-        stored = *self.voices(recipe.speakers.combine_emotion), self.lexicon(), self._phonemized(), self.recipe
-        return frontend_for(*stored, recipe, overridden, earlier)
-
-    def try_samples(self, records: Index) -> list[Sample | Damage]:
+    def try_samples(self, records: Index, rate: int | None = None) -> list[Sample | Damage]:
         [(_, fetched)] = self.fetch([records], lambda records: records)
-        return list(map(self.decode, records, fetched.parts))
+        return [self.decode(record, part, rate) for record, part in zip(records, fetched.parts, strict=True)]
 
-    def samples(self, records: Index) -> list[Sample]:
+    def samples(self, records: Index, rate: int | None = None) -> list[Sample]:
         """Read a few utterances outside an epoch."""
-        samples = self.try_samples(records)
+        samples = self.try_samples(records, rate)
         for i, sample in enumerate(samples):
             if isinstance(sample, Damage):
                 raise DataError(f"{self.describe_damage(records[i : i + 1], [sample])[0]} Restore the shard.")
@@ -123,20 +119,6 @@ class Dataset(ABC):
             + ("is lost." if cause is NO_SHARD else f"is damaged: {cause}.")
             for record, cause, entry in zip(records, causes, self.names_of(records["idx"].tolist()), strict=True)
         ]
-
-    def _phonemized(self) -> dict[str, bool]:
-        """Tell whether each language's lists were phonemes. Only samples say so: one of each corpus is read."""
-        if not has_ipa(self.tables.symbols) or (self.recipe.text.cleaner, self.recipe.text.phonemes) == (
-            "basic",
-            "none",
-        ):
-            return {}  # no list was, or it makes no difference
-        index, found = self.index(), defaultdict(set)
-        _, firsts = np.unique(index["corpus"].astype(np.int32) << 16 | index["language"], return_index=True)
-        for sample in self.try_samples(index[firsts]):
-            if isinstance(sample, Sample):
-                found[sample.details["language"]].add(bool(sample.details.get("phonemized")))
-        return {language: all(kinds) for language, kinds in sorted(found.items()) if len(kinds) == 1}
 
 
 def rows_of(catalog: pa.Table, idx: Any) -> pa.Table:

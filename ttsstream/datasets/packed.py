@@ -37,7 +37,8 @@ class PackedDataset(Dataset):
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.store, self.stored = store, manifest  # without what it leaves to other files
         self.url, self.version, self.storage = store.url, manifest.version, store.storage
-        self.recipe = manifest.recipe
+        self.recipe, self.has_text = manifest.recipe, manifest.has_text
+        self.rates = manifest.rates or (manifest.recipe.audio.sample_rate,)
         self.shards = Shards(store, [shard.name for shard in manifest.shards], manifest.index.name)
 
     @classmethod
@@ -75,9 +76,9 @@ class PackedDataset(Dataset):
     def at_version(self, version: str) -> "PackedDataset":
         return self.open(self.store, version)
 
-    def index(self) -> Index:
-        entry = self.stored.index
-        return decode_index(self._read_file(entry), self._with_speakers, self.store.url_of(entry.name))
+    def index(self, rate: int | None = None) -> Index:
+        data, url = self._read_table(self.stored.index)
+        return decode_index(data, self._with_speakers, url, rate or self.recipe.audio.sample_rate)
 
     def catalog(self, *columns: str) -> pa.Table:
         entry = self.stored.catalog
@@ -96,8 +97,8 @@ class PackedDataset(Dataset):
     ) -> Generator[tuple[Item, Fetched], None, None]:
         return read_ahead(self.shards, items, records_of)
 
-    def decode(self, record: np.void, part: memoryview | Damage) -> Sample | Damage:
-        return decode_checked(record, part, self.recipe)
+    def decode(self, record: np.void, part: memoryview | Damage, rate: int | None = None) -> Sample | Damage:
+        return decode_checked(record, part, self.recipe, rate)
 
     def file_of(self, record: np.void) -> str:
         return self.store.url_of(self.shards.names[record["shard"]])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.datasets.dataset import Dataset
+from ttsstream.datasets.view import View
 from ttsstream.errors import SettingsError
 from ttsstream.format.columns import LABELS
 from ttsstream.plan.buckets import Population
@@ -17,7 +17,6 @@ from ttsstream.plan.selection import select
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
-from ttsstream.recipe.load import overridden
 
 CHUNK = 2**18  # rows, so that looking through a large index takes little memory
 OUTSIZED = 4 * 2**30  # bytes of one batch
@@ -28,22 +27,21 @@ OUTSIZED_CURE = (
 
 
 class Selection:
-    def __init__(self, dataset: Dataset, split: str, overrides: Mapping[str, Any]) -> None:
-        self._dataset, self._split = dataset, split
-        self.recipe = overridden(dataset.recipe, overrides)
-        index = dataset.index()
-        index["tokens"] += self.recipe.text.end_tokens - dataset.recipe.text.end_tokens
-        self.index, self.report = select(index, dataset.tables, self.recipe, split, dataset.find_keys)
+    def __init__(self, view: View, split: str) -> None:
+        self._dataset, self._split, self.recipe = view.dataset, split, view.recipe
+        index, usable = view.index(), None
+        if view.plan_settings:  # conversion has made sure of this only for its own recipe
+            tokens = index["tokens"].clip(min=1) if view.knows_tokens and self.recipe.has_tokens else 1
+            usable = self.recipe.frames(self.recipe.samples_of(index)) >= tokens
+        self.index, self.report = select(index, view.dataset.tables, self.recipe, split, view.dataset.find_keys, usable)
 
     def plan(self, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
         index, recipe, multiple, tables = self.index, self.recipe, options.shapes.frame_multiple, self._dataset.tables
         if options.max_frames and (
-            too_long := self._over(
-                round_up(recipe.planned_frames(index["samples"]), multiple), options.max_frames, "frames"
-            )
+            too_long := self._over(round_up(recipe.planned_frames(index), multiple), options.max_frames, "frames")
         ):
-            samples = (options.max_frames // multiple * multiple * recipe.mel.hop_length - 1) / recipe.augment.stretch
+            samples = recipe.mel.most_samples(options.max_frames // multiple * multiple) / recipe.augment.stretch
             seconds = samples * 100 // recipe.audio.sample_rate / 100
             raise SettingsError(
                 f"max_frames is {options.max_frames:,}, but {too_long}. "
@@ -72,9 +70,9 @@ class Selection:
         size, idx, rows = 0.0, 0, 0
         for start in range(0, len(self.index), CHUNK):
             part = self.index[start : start + CHUNK]
-            frames = self.recipe.frames(part["samples"])
+            frames = self.recipe.frames(samples := self.recipe.samples_of(part))
             counts = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, frames)]
-            sizes = counts * bytes_of({"frames": frames, "tokens": part["tokens"], "samples": part["samples"]})
+            sizes = counts * bytes_of({"frames": frames, "tokens": part["tokens"], "samples": samples})
             top = sizes.argmax()
             size, idx, rows = max((size, idx, rows), (sizes[top], int(part["idx"][top]), counts[top]))
         if size <= min(limit, OUTSIZED):

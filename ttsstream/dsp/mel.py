@@ -1,7 +1,7 @@
 """The log-mel spectrogram."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,22 +9,30 @@ from numpy.typing import NDArray
 from ttsstream.dsp.spectrum import Filters, fft_plan, filtered_spectra
 from ttsstream.recipe.model import Mel
 
+Values = TypeVar("Values")
+
 
 def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
-    """Return the compressed mel spectrogram as [n_mels, 1 + samples // hop_length]. `audio * gain` is in [-1, 1].
+    """Return the compressed mel spectrogram as [n_mels, frames]. `audio * gain` is in [-1, 1].
 
-    Frames are centred and have a Hann window, as in librosa's `melspectrogram`.
+    Frames have a Hann window, and are by default centred as in librosa's `melspectrogram`.
     """
-    window, filters = _tables(sample_rate, settings)
-    audio = audio.view()
-    audio.flags.writeable = False  # as a shard's is; numba would compile the other kind again
-    reflect, plan = settings.padding == "reflect", fft_plan(settings.n_fft)
-    mel = filtered_spectra(audio, gain, settings.hop_length, reflect, window, plan, filters, settings.power)
+    mel = _filtered(audio, gain, settings, *_tables(sample_rate, settings))
     if settings.compression == "log":
         np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
     elif settings.compression == "log1p":
         np.log1p(mel, out=mel)
     return mel
+
+
+def normalized(mel: Values, settings: Mel) -> Values:
+    """Take an array or a tensor."""
+    return mel if (settings.mean, settings.std) == (0, 1) else (mel - settings.mean) / settings.std  # type: ignore[operator, return-value]
+
+
+def spectrogram(audio: NDArray[Any], settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
+    """Return [n_fft // 2 + 1, frames]: what the mel's filters are applied to."""
+    return _filtered(audio, gain, settings, *_tables(None, settings))
 
 
 def hann_window(settings: Mel) -> NDArray[np.float32]:
@@ -55,8 +63,20 @@ def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
     return np.asarray(triangles * 2 / (right - left) if settings.norm == "slaney" else triangles, np.float32)
 
 
+def _filtered(
+    audio: NDArray[Any], gain: float, mel: Mel, window: NDArray[np.float32], filters: Filters
+) -> NDArray[np.float32]:
+    audio = audio.view()
+    audio.flags.writeable = False  # as a shard's is; numba would compile the other kind again
+    reflect, plan, frames = mel.padding == "reflect", fft_plan(mel.n_fft), mel.frames(len(audio))
+    return filtered_spectra(
+        audio, gain, mel.hop_length, reflect, window, plan, filters, mel.power, mel.margin, frames, mel.epsilon
+    )
+
+
 @lru_cache(maxsize=8)
-def _tables(sample_rate: int, settings: Mel) -> tuple[NDArray[np.float32], Filters]:
-    bank = filterbank(sample_rate, settings)
+def _tables(sample_rate: int | None, settings: Mel) -> tuple[NDArray[np.float32], Filters]:
+    """Without a rate, each bin is a filter of its own."""
+    bank = filterbank(sample_rate, settings) if sample_rate else np.eye(settings.n_fft // 2 + 1, dtype=np.float32)
     first_bins = (bank > 0).argmax(axis=1)
     return hann_window(settings), Filters(bank, first_bins, first_bins + (bank > 0).sum(axis=1))

@@ -30,7 +30,8 @@ def pitch_of(audio: Waveform, recipe: Recipe) -> NDArray[np.float32]:
     most = max(1, rate // (recipe.f0.min_rate or rate))
     factor = next(k for k in range(most, 0, -1) if not (rate % k or mel.n_fft % (2 * k) or mel.hop_length % k))
     frame, hop = mel.n_fft // factor, mel.hop_length // factor
-    track = track_pitch(resampled(audio, factor, 1), rate // factor, recipe.f0, frame_length=frame, hop_length=hop)
+    centred = audio[mel.n_fft // 2 - mel.margin :]  # so that the frames' middles are the mel's
+    track = track_pitch(resampled(centred, factor, 1), rate // factor, recipe.f0, frame_length=frame, hop_length=hop)
     return fit_frames(track, recipe.frames(len(audio)))
 
 

@@ -53,18 +53,24 @@ def filtered_spectra(
     plan: FftPlan,
     filters: Filters,
     power: int,
+    margin: int,
+    frames: int,
+    epsilon: float,
 ) -> Floats:
-    """Return [filters, 1 + samples // hop]: the weighted sums of each centred frame's magnitudes to that power."""
-    size, frames = len(window), 1 + len(audio) // hop
+    """Return [filters, frames]: the weighted sums of each frame's magnitudes √(re² + im² + ε) to that power.
+
+    The first frame starts `margin` samples before the audio.
+    """
+    size = len(window)
     result = np.empty((len(filters.weights), frames), np.float32)
     columns = np.empty((min(hop, size), BLOCK_FRAMES + (size - 1) // hop), np.float32)
     work, spare = _aligned(size * LANES), _aligned(size * LANES)
     for start in range(0, frames, BLOCK_FRAMES):
-        _transpose(audio, np.float32(gain), start * hop - size // 2, hop, reflect, columns)
+        _transpose(audio, np.float32(gain), start * hop - margin, hop, reflect, columns)
         for first in range(start, min(start + BLOCK_FRAMES, frames), LANES):
             _cut_frames(columns, first - start, window, work)
             _transform(work, plan, spare)
-            _magnitudes(work, plan, filters.end_bins.max(), power, spare)
+            _magnitudes(work, plan, filters.end_bins.max(), power, np.float32(epsilon), spare)
             _apply(filters, spare, result, first)
     return result
 
@@ -166,7 +172,7 @@ def _split(work: Floats, turns: Floats, radix: int, part: int, stretches: int, s
 
 
 @kernel
-def _magnitudes(work: Floats, plan: FftPlan, bins: int, power: int, out: Floats) -> None:
+def _magnitudes(work: Floats, plan: FftPlan, bins: int, power: int, epsilon: np.float32, out: Floats) -> None:
     """Bins k and n − k hold the spectra of the even and of the odd samples, which together make the frame's."""
     n = len(plan.turns) // 2
     for k in range(bins):
@@ -175,7 +181,7 @@ def _magnitudes(work: Floats, plan: FftPlan, bins: int, power: int, out: Floats)
         even = real + mirrored_real, imaginary - mirrored_imaginary
         odd = imaginary + mirrored_imaginary, mirrored_real - real
         real, imaginary = _butterfly(even, _times(odd, _turn(plan.turns, k)))[0]
-        square = (real * real + imaginary * imaginary) * spread(0.25)
+        square = (real * real + imaginary * imaginary) * spread(0.25) + spread(epsilon)
         store(out, k * LANES, square if power == 2 else sqrt(square))
 
 

@@ -11,5 +11,10 @@ AUDIO = Feature(
     ("samples",),
     lambda batch: (batch[STORED].float() * batch[GAIN][:, None])[:, None],
     needs=(STORED, GAIN),
+    on_request=True,
 )
-FEATURES = AUDIO, Feature("audio_lengths", lambda example: len(example.audio))
+FEATURES = (
+    AUDIO,
+    Feature("audio_lengths", lambda example: len(example.audio), on_request=True),
+    Feature("segment_start", lambda example: example.start, on_request=True),
+)

@@ -16,7 +16,9 @@ class DeviceBatch:
         self.recipe = recipe
         self.real_only = real_only  # no FFT, and no complex numbers
         self.padded: dict[Axis, int] = raw["_padded"]  # the batch's length on each axis
-        self.lengths = {axis: raw[name] for axis, name in LENGTHS.items()}  # and each row's own, as [rows]
+        self.lengths: dict[Axis, Any] = {
+            axis: raw.get(name) for axis, name in LENGTHS.items()
+        }  # and each row's own, as [rows]
         self._raw = raw
         self._made: dict[Feature, Any] = {}
 

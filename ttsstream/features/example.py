@@ -1,49 +1,81 @@
 """One utterance on its way into a batch: what its features are made from, on the host."""
 
 import logging
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.dsp.pitch import pitch_of
+from ttsstream.dsp.pitch import fit_frames, pitch_of
 from ttsstream.dsp.waveform import Waveform, to_float
 from ttsstream.features.feature import Feature
 from ttsstream.features.text import token_ids
 from ttsstream.format.sample import Sample
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.fit import Fit
+from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.augment import change_speaker, draw_change
-from ttsstream.transforms.level import level_gain
+from ttsstream.transforms.segment import stretch_of
 from ttsstream.transforms.user_code import UserCode
 
 
-class Example:
-    """Making one settles its lengths: the text, and any change to the audio. Features wait to be asked for."""
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What all the examples of a stream share."""
 
+    frontend: Frontend
+    recipe: Recipe  # the frontend's, or that of its reference clips
+    user: UserCode
+    seed: int
+    fit: Fit
+    on_frames: bool  # a segment starts on one, because f0 is wanted
+
+    @cached_property
+    def of_references(self) -> "Setup":
+        return replace(self, recipe=self.recipe.of_references(), on_frames=True)
+
+    def example(self, sample: Sample, idx: int, sweep: int, reference: tuple[Sample, int] | None = None) -> "Example":
+        example = Example(sample, idx, self, (self.seed, sweep, idx))
+        if reference:
+            example.reference = Example(*reference, self.of_references, (self.seed, sweep, idx), "reference ")
+        return example
+
+
+class Example:
+    """Making one settles its audio. The text and the features wait to be asked for."""
+
+    recipe: Recipe
     sample: Sample
     key: str
     idx: int
     details: dict[str, Any]  # the sample's labels
-    tokens: NDArray[np.int64]
     audio: NDArray[Any]  # int16 as stored, or float32 where anything may have changed it
     gain: float  # brings the audio to the recipe's level, within [-1, 1]
+    start: int  # of a segment, in samples
     frames: int
     change: int | None  # the entry of `augment.changes`; None for one that failed
+    reference: "Example | None" = None
 
-    def __init__(self, sample: Sample, idx: int, *, sweep: int, seed: int, frontend: Frontend, user: UserCode) -> None:
-        self.sample, self.idx, self._draw = sample, idx, (seed, sweep, idx)
-        self.frontend, self.recipe, self.user = frontend, frontend.recipe, user
+    def __init__(self, sample: Sample, idx: int, setup: Setup, draw: tuple[int, int, int], role: str = "") -> None:
+        self.sample, self.idx, self._draw, self._role = sample, idx, draw, role
+        self.frontend, self.recipe, self.user, self.fit = setup.frontend, setup.recipe, setup.user, setup.fit
         self.key, self.details, self.columns = sample.key, sample.details, sample.columns
-        self.voice = frontend.speaker_table.voice(self.details["speaker"], self.details.get("emotion", "neutral"))
+        self.voice = self.frontend.speaker_table.voice(self.details["speaker"], self.details.get("emotion", "neutral"))
         self.made: dict[Feature, Any] = {}
-        self.tokens = token_ids(self)
 
-        self.audio, self.gain, self.change = sample.audio, level_gain(sample.audio, self.recipe.audio), 0
-        if self.recipe.augment.changes or user.changes_audio:
+        self._trains = self.details.get("split", "train") == "train"
+        options = {"trains": self._trains, "on_frames": setup.on_frames}
+        self._stretch = stretch_of(
+            sample.audio, self.details["sample_rate"], self.recipe, key=self.random_key, **options
+        )
+        self.audio, self.gain, self.start, _ = self._stretch
+        self.change = 0
+        if self.recipe.augment.changes or self.user.changes_audio or not self.fit.rate:  # all rows have one type
             audio, self.change = self._augmented(to_float(self.audio, self.gain))
-            self.audio, self.gain = user.hooked("audio", audio, self.key, self.random_key("audio hook")), 1.0
+            self.audio, self.gain = self.user.hooked("audio", audio, self.key, self.random_key("audio hook")), 1.0
         self.frames = self.recipe.frames(len(self.audio))
 
     def __getitem__(self, feature: Feature) -> Any:
@@ -53,23 +85,28 @@ class Example:
 
     def random_key(self, purpose: str) -> int:
         """Every random draw depends on its purpose, the seed, the sweep through the data and `idx` alone."""
-        return key_of(purpose, *self._draw)
+        return key_of(self._role + purpose, *self._draw)
+
+    @cached_property
+    def tokens(self) -> NDArray[np.int64]:
+        return token_ids(self) if self.recipe.has_tokens else np.empty(0, np.int64)
 
     @cached_property
     def pitch(self) -> NDArray[np.float32]:
         """[2, frames]: Hz with 0 for unvoiced, and the probability of voicing. The stored one serves if it fits."""
-        stored = self.sample
-        if self.change or self.user.hooks.track_f0 or len(self.audio) != len(stored.audio):
+        stored, (audio, gain, start, is_repeated) = self.sample.pitch, self._stretch
+        if self.change or self.user.hooks.track_f0 or len(self.audio) != len(audio):
             return pitch_of(self.audio, self.recipe)
-        if stored.pitch.shape == (2, self.frames):
-            return stored.pitch
-        return pitch_of(to_float(stored.audio, level_gain(stored.audio, self.recipe.audio)), self.recipe)
+        first, off_frame = divmod(start, self.recipe.mel.hop_length)
+        if not (self.fit.pitch and stored.size) or off_frame or is_repeated:
+            return pitch_of(to_float(audio, gain), self.recipe)
+        return stored if (first, self.frames) == (0, stored.shape[1]) else fit_frames(stored[:, first:], self.frames)
 
     def _augmented(self, audio: Waveform) -> tuple[Waveform, int | None]:
         recipe = self.recipe
-        if not recipe.augment.changes or self.details.get("split", "train") != "train":
+        if not (recipe.augment.changes and self._trains):
             return audio, 0
-        number, kind, scale = draw_change(recipe.augment, self.random_key("augment"))
+        number, kind, scale = draw_change(recipe.augment, key_of("augment", *self._draw))  # a reference gets the same
         if kind == "none":
             return audio, number
         changed = change_speaker(audio, recipe.audio.sample_rate, kind, scale, self.random_key("praat"))

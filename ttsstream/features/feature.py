@@ -26,6 +26,7 @@ class Feature:
     on_device: "Callable[[DeviceBatch], Tensor] | None" = None  # a batch's, with anything beyond a row's lengths
     needs: tuple["Feature", ...] = ()  # what the device form reads
     is_on: Callable[[Recipe], bool] = lambda recipe: True  # a batch has None for a feature that is off
+    on_request: bool = False  # the default batch lacks it
 
     def sent(self, recipe: Recipe) -> list["Feature"]:
         """Return what the host must put into a raw batch for this feature to be had on the device."""

@@ -1,11 +1,11 @@
-"""The log-mel spectrogram, as [n_mels, frames], with the recipe's noise and then the user's hook."""
+"""The log-mel spectrogram, as [n_mels, frames], with noise, then normalized, then through the user's hook."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.dsp.mel import log_mel
+from ttsstream.dsp.mel import log_mel, normalized
 from ttsstream.features.audio import AUDIO
 from ttsstream.features.example import Example
 from ttsstream.features.feature import Feature
@@ -45,9 +45,11 @@ BEFORE_HOOK = Feature("_mel", _on_host, ("frames",), _on_device, needs=(AUDIO, N
 FEATURES = (
     Feature(
         "mel",
-        lambda example: example.user.hooked("mel", example[BEFORE_HOOK], example.key, example.random_key("mel hook")),
+        lambda example: example.user.hooked(
+            "mel", normalized(example[BEFORE_HOOK], example.recipe.mel), example.key, example.random_key("mel hook")
+        ),
         ("frames",),
-        lambda batch: batch[BEFORE_HOOK],
+        lambda batch: normalized(batch[BEFORE_HOOK], batch.recipe.mel),
         needs=(BEFORE_HOOK,),
     ),
     Feature("output_lengths", lambda example: example.frames),

@@ -44,6 +44,6 @@ FEATURES = (
         ("frames", "tokens"),
         _on_device,
         needs=(SIZES,),
-        is_on=lambda recipe: recipe.prior.kind != "none",
+        is_on=lambda recipe: recipe.prior.kind != "none" and recipe.has_tokens,
     ),
 )

@@ -23,4 +23,6 @@ FEATURES = (
     Feature("speaker_ids", _speaker_id),
     Feature("accent_ids", _accent_id),
     Feature("language", lambda example: example.details["language"]),
+    # As text it stays on the host, where a layout can look at it.
+    Feature("_several_speakers", lambda example: "yes" * (example.frontend.num_speakers > 1)),
 )

@@ -1,4 +1,4 @@
-"""The text, as token ids and as written."""
+"""The text: as token ids, cleaned, and as written. A segment has none, since nothing says which words are in it."""
 
 from typing import TYPE_CHECKING
 
@@ -7,28 +7,50 @@ from numpy.typing import NDArray
 
 from ttsstream.features.feature import Feature
 from ttsstream.frontend.text.arpabet import word_pairs
+from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import split_symbols
+from ttsstream.recipe.model import Recipe
 
 if TYPE_CHECKING:
     from ttsstream.features.example import Example
 
 
 def token_ids(example: "Example") -> NDArray[np.int64]:
-    settings, details, user = example.recipe.text, example.details, example.user
-    phonemized, cleaned = details.get("phonemized", False), details["cleaned"]
-    if user.tokenizer is not None:
+    settings, details, table = example.recipe.text, example.details, example.frontend.symbol_table
+    phonemized = details.get("phonemized", False)
+    if example.user.tokenizer is not None:
         key = example.random_key("tokenizer")
-        return user.tokens(example.sample.text, details["language"], phonemized, example.key, key)
-    if settings.phoneme_share < 1 and details.get("letters"):
-        pairs = word_pairs(details["letters"], cleaned)
+        return example.user.tokens(example.sample.text, details["language"], phonemized, example.key, key)
+    cleaned, letters = example[SPELLING]
+    if settings.phoneme_share < 1 and letters:
+        pairs = word_pairs(letters, cleaned)
         draws = np.random.default_rng(example.random_key("phonemes")).random(len(pairs)) < settings.phoneme_share
         cleaned = "".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True))
     symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
-    return np.array(example.frontend.symbol_table.encode(symbols), np.int64)
+    return np.array(table.encode(symbols if example.fit.text else table.known(symbols, cleaned)), np.int64)
 
 
+def _spelling(example: "Example") -> Spelling:
+    details, lexicon = example.details, example.frontend.lexicon
+    if example.fit.text:
+        return Spelling(details["cleaned"], details.get("letters"))
+    phonemized = details.get("phonemized", False)
+    return spell(example.sample.text, example.recipe.text, details["language"], lexicon, phonemized=phonemized)
+
+
+def has_tokens(recipe: Recipe) -> bool:
+    return recipe.has_tokens
+
+
+def _is_whole(recipe: Recipe) -> bool:
+    return not recipe.segment.samples
+
+
+SPELLING = Feature("_spelling", _spelling)
 FEATURES = (
-    Feature("text", lambda example: example.tokens, ("tokens",)),
-    Feature("input_lengths", lambda example: len(example.tokens)),
-    Feature("text_raw", lambda example: example.sample.text),
+    Feature("text", lambda example: example.tokens, ("tokens",), is_on=has_tokens),
+    Feature("input_lengths", lambda example: len(example.tokens), is_on=has_tokens),
+    Feature("text_raw", lambda example: example.sample.text, is_on=_is_whole),
+    Feature("text_cleaned", lambda example: example[SPELLING].cleaned, is_on=_is_whole, on_request=True),
+    Feature("_characters", lambda example: len(example.sample.text), is_on=_is_whole),
 )

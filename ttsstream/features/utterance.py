@@ -13,7 +13,7 @@ from ttsstream.features.feature import Feature
 from ttsstream.features.table import FEATURES, PUBLIC
 from ttsstream.transforms.user_code import as_array, seeded
 
-BEING_MADE = object()
+BEING_MADE, REFERENCE = object(), "reference_"
 
 
 class FeatureError(SettingsError):
@@ -62,7 +62,7 @@ class Utterance(Mapping[str, Any]):
 
     @cached_property
     def audio(self) -> NDArray[np.float32]:
-        """float32 [samples], after levelling, augmentation and `Hooks.audio`. Full scale is 1."""
+        """float32 [samples], after the recipe's rate, level, segment and augmentation, and `Hooks.audio`."""
         return np.asarray(self["audio"][0])
 
     def __getitem__(self, name: str) -> Any:
@@ -93,6 +93,8 @@ class Utterance(Mapping[str, Any]):
             return own_value(example, name)
         if name in PUBLIC:
             return example[FEATURES[name]] if FEATURES[name].is_on(example.recipe) else None
+        if example.reference and str(name).startswith(REFERENCE):
+            return Utterance(example.reference)[name.removeprefix(REFERENCE)]
         if (array := str(name).removesuffix("_shape")) in self and array not in PUBLIC:
             return np.array(np.shape(self[array]), np.int64)
         raise UnknownKeyError(f"An utterance has no {name!r}. {suggest(str(name), self)}")

@@ -1,6 +1,6 @@
 """The index's columns, as NumPy holds them: one packed record per utterance, in the order of the shards' bytes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,11 @@ RECORD = np.dtype(
     ]
 )
 Index = NDArray[np.void]
+
+
+def samples_at(samples: Any, rate: Any, new_rate: int) -> Any:
+    """Return the length of a clip, or of an int64 array of clips, at another rate."""
+    return -(-samples * new_rate // rate)
 
 
 def follows_on_disk(records: Index) -> NDArray[np.bool_]:

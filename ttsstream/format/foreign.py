@@ -40,7 +40,9 @@ def labels_in(document: Mapping[str, Any], text_field: str | None = None) -> dic
     return labels
 
 
-def describe(fields: Mapping[str, Any], text_field: str | None = None) -> tuple[dict[str, str], dict[str, Any]]:
+def describe(
+    fields: Mapping[str, Any], text_field: str | None = None, needs_text: bool = True
+) -> tuple[dict[str, str], dict[str, Any]]:
     """Return a sample's labels and its JSON, or raise ValueError. Fields are bytes, or decoded already."""
     document: Any = next((fields[field] for field in fields_ending(fields, ("json",))), {})
     document = parse_json(document) if isinstance(document, bytes) else document
@@ -51,7 +53,7 @@ def describe(fields: Mapping[str, Any], text_field: str | None = None) -> tuple[
         labels["text"] = (
             fields[field].decode("utf-8-sig") if isinstance(fields[field], bytes) else fields[field]
         ).strip()
-    if "text" not in labels:
+    if needs_text and "text" not in labels:
         names = ", ".join(name for name in [*fields, *document] if not name.startswith("__"))
         raise ValueError(f"it has no text among {names:.200}; name the field that holds it")
-    return labels, document
+    return {"text": ""} | labels, document

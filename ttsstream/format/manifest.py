@@ -9,7 +9,7 @@ from pydantic import Field, ValidationError
 from ttsstream.errors import DataError
 from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import Extended, Id, Recipe, Section
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Extended, Id, Recipe, Section
 
 FORMAT_VERSION = 2  # the latest. A dataset has the earliest that can say what it holds
 LATEST = "manifest.json"
@@ -57,7 +57,7 @@ class Totals(Section):
 
 
 class Manifest(Extended):
-    later_keys = ("speakers", "speaker_emotions", "given")
+    later_keys = ("speakers", "speaker_emotions", "given", "rates", "has_text")
 
     format_version: int = 1
     version: str = ""
@@ -69,6 +69,8 @@ class Manifest(Extended):
     speakers: File | None = None  # these three hold their parts of `tables` and `statistics`: see speakers.py
     speaker_emotions: File | None = None
     given: File | None = None
+    rates: tuple[Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)], ...] = ()  # the clips', under `audio.own_rates`
+    has_text: bool = True
     tables: Tables
     statistics: Statistics
     totals: Totals
@@ -84,8 +86,10 @@ def version_path(version: str) -> str:
 
 
 def encode_manifest(manifest: Manifest) -> bytes:
-    """Return the file's bytes, with `version` filled in."""
+    """Return the file's bytes, with `version` and `format_version` filled in."""
     document = manifest.model_dump(mode="json")
+    if document.keys() & set(Manifest.later_keys) or not manifest.recipe.f0.track:
+        document["format_version"] = 2
     document["version"] = _version_of(document)
     return json.dumps(document, indent=1, ensure_ascii=False).encode() + b"\n"
 

@@ -16,6 +16,7 @@ from ttsstream.format.columns import MAX_SAMPLES
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)
 WAV_HEADER = 44
+NO_PITCH = np.empty((2, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ def encode_sample(sample: Sample, codec: str) -> bytes:
         "txt": sample.text.encode(),
         codec: audio.getvalue(),
     }
+    if not sample.pitch.size:
+        del members["f0.npy"]
     members |= {f"{name}.npy": _npy(array) for name, array in sorted(sample.arrays.items())}
     parts = []
     for name, content in members.items():
@@ -71,8 +74,9 @@ def decode_sample(data: memoryview) -> Sample:
         audio = np.frombuffer(members["wav"], "<i2", offset=WAV_HEADER)
     else:
         audio = soundfile.read(io.BytesIO(members["flac"]), MAX_SAMPLES, dtype="int16")[0]
-    npy = members.pop("f0.npy")
-    pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
+    npy, pitch = members.pop("f0.npy", None), NO_PITCH
+    if npy is not None:
+        pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
     arrays = {name[:-4]: read_npy(content) for name, content in members.items() if name.endswith(".npy")}
     return Sample(key, audio, pitch, str(members["txt"], "utf-8"), json.loads(str(members["json"], "utf-8")), arrays)
 

@@ -30,7 +30,7 @@ def split_off(manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
             entries[field] = entry_for(field.replace("_", "-"), data)
             files[entries[field].name] = data
     empty: dict[str, Any] = {field: ({}, ByName.of(KINDS[field], {})) for field in entries}
-    return _replaced(manifest, empty).model_copy(update={"format_version": 2, **entries}), files
+    return _replaced(manifest, empty).model_copy(update=entries), files
 
 
 def joined(manifest: Manifest, fields: Collection[str], read: Callable[[File], tuple[bytes, str]]) -> Manifest:

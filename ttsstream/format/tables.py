@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ttsstream.errors import DataError
-from ttsstream.format.columns import LABELS, MAX_SAMPLES, RECORD, SPLITS, Index
+from ttsstream.format.columns import LABELS, MAX_SAMPLES, RECORD, SPLITS, Index, samples_at
 from ttsstream.format.manifest import File, Manifest
 from ttsstream.format.sample import BLOCK
 
@@ -31,9 +31,13 @@ MAX_SAMPLE_BYTES = 2**30
 KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 
 
-def encode_table(kind: str, pieces: Iterable[pa.Table]) -> tuple[File, bytes]:
+def index_schema(own_rates: bool) -> pa.Schema:
+    return INDEX_SCHEMA.append(pa.field("sample_rate", pa.int32())) if own_rates else INDEX_SCHEMA
+
+
+def encode_table(kind: str, pieces: Iterable[pa.Table], own_rates: bool = False) -> tuple[File, bytes]:
     """Return the manifest's entry for an "index" or a "catalog", and the file's bytes."""
-    sink, schema = pa.BufferOutputStream(), INDEX_SCHEMA if kind == "index" else CATALOG_SCHEMA
+    sink, schema = pa.BufferOutputStream(), index_schema(own_rates) if kind == "index" else CATALOG_SCHEMA
     # The bytes depend on how a table is chunked, so each row group is made whole first.
     with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
         for table in pieces:
@@ -48,16 +52,23 @@ def entry_for(kind: str, data: bytes) -> File:
     return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest)
 
 
-def decode_index(data: bytes, manifest: Manifest, url: str) -> Index:
-    file = _open(data, manifest, manifest.index, INDEX_SCHEMA, url)
+def decode_index(data: bytes, manifest: Manifest, url: str, rate: int | None) -> Index:
+    """Count the samples at this rate, or without one at each clip's own."""
+    audio, schema = manifest.recipe.audio, index_schema(manifest.recipe.audio.own_rates)
+    file = _open(data, manifest, manifest.index, schema, url)
     index, start = np.empty(file.metadata.num_rows, RECORD), 0
     ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
     ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
     ends |= {"offset": 2**62, "size": MAX_SAMPLE_BYTES}
-    for batch in _batches(file, COLUMNS, url):
+    for batch in _batches(file, schema.names, url):
         part = index[start : start + len(batch)]
         columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in COLUMNS}
         _check_ranges(columns, ends, url)
+        own = batch["sample_rate"].to_numpy(zero_copy_only=False) if audio.own_rates else audio.sample_rate
+        if not np.isin(own, manifest.rates or audio.sample_rate).all():
+            raise damaged_table(url, "its column sample_rate has rates that the manifest does not list")
+        if rate and np.any(own != rate):
+            columns["samples"] = samples_at(columns["samples"].astype(np.int64), own, rate).clip(max=2**31 - 1)
         for name in COLUMNS:
             part[name] = columns[name]
         _check_order(index[max(0, start - 1) : start + len(batch)], url)

@@ -16,10 +16,11 @@ from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.symbols import PAD, end_symbols, extended, named_table
-from ttsstream.recipe.load import differences, flat
+from ttsstream.recipe.fit import AFTER_ENERGY
+from ttsstream.recipe.load import LEVEL_KEYS, differences, flat
 from ttsstream.recipe.model import Recipe
 
-# A model's weights depend on the first, which a dataset cannot change at load, and on the second, which it can.
+# A model's weights depend on the first, which must be asked for, and on the second, which a dataset takes over.
 MUST_MATCH = ("audio.sample_rate", "mel.", "text.cleaner", "text.phonemes")
 INHERITED = (
     "f0.scale",
@@ -33,6 +34,7 @@ INHERITED = (
     "text.prepend_space",
     "text.append_space",
     "text.bos_eos",
+    "text.blanks",
     "speakers.f0_stats",
     "speakers.combine",
 )
@@ -49,7 +51,8 @@ def check_compatible(earlier: Frontend, recipe: Recipe) -> None:
     if keys := [key for key in differences(recipe, earlier.recipe, MUST_MATCH) if key != "mel.noise"]:
         raise SettingsError(
             f"The frontend is of other features: {'; '.join(f'{k} was {old[k]} and is {new[k]}' for k in keys)}. "
-            f"Convert the dataset with {' '.join(f'--set {key}={old[key]}' for key in keys)}"
+            f"Load the dataset with the model's config, or with overrides={ {key: old[key] for key in keys} }, or "
+            f"convert it with {' '.join(f'--set {key}={old[key]}' for key in keys)}"
         )
 
 
@@ -105,6 +108,23 @@ def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str,
     return (
         _table("speakers.ids", voices, speakers, settings.ids, settings.map),
         _table("speakers.accent_ids", tables.languages, languages, settings.accent_ids, settings.accent_map),
+    )
+
+
+def numbered(tables: Tables, by_name: bool) -> Tables:
+    """Return the tables that a conversion would have made with `speakers.numbered` on, or off."""
+    names = sorted(tables.speakers)
+    ids = (by_name and as_numbers(names)) or {name: number for number, name in enumerate(names)}
+    return tables.model_copy(update={"speakers": ids, "speaker_stride": _end(ids)})
+
+
+def as_numbers(names: list[str]) -> dict[str, int] | None:
+    """Return the ids that the names stand for, if all are whole numbers."""
+    numbers = {name: int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 8}
+    return (
+        dict(sorted(numbers.items(), key=lambda item: item[1]))
+        if len(set(numbers.values())) == len(set(names))
+        else None
     )
 
 
@@ -217,8 +237,9 @@ def _statistics(
     if settings.stats and overridden:
         given = ByName.of(GivenStatistics, read_given_statistics(settings.stats, voices))
     else:
-        keys = differences(recipe, stored, ("mel.", "energy.", "speakers.combine") if given else ("mel.",))
-        if outdated := [key for key in keys if key != "mel.noise" and recipe.energy.kind != "none"]:
+        measured_on = ("mel.", "audio.sample_rate", *LEVEL_KEYS)
+        keys = differences(recipe, stored, (*measured_on, "energy.", "speakers.combine") if given else measured_on)
+        if outdated := [key for key in keys if key not in AFTER_ENERGY and recipe.energy.kind != "none"]:
             warnings.warn(
                 f"Overriding {', '.join(outdated)} changes the energy, so the stored statistics (speaker_energy_mean "
                 "and speaker_energy_std) no longer fit it. Convert again with these settings, or override "

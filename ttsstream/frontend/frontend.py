@@ -4,7 +4,7 @@ import base64
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, SupportsInt
+from typing import TYPE_CHECKING, Any, SupportsInt
 
 import numpy as np
 from pydantic import ValidationError
@@ -18,6 +18,9 @@ from ttsstream.frontend.text.spelling import PHONEMES, spell
 from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Extended, Recipe
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 FORMAT_VERSION = 1
 
@@ -62,7 +65,8 @@ class Frontend:
     ) -> None:
         self.recipe, self.lexicon = speakers.recipe, lexicon
         self.phonemized = phonemized  # whether a language's lists were phonemes, where that matters and they agree
-        self.symbol_table, self.speaker_table = SymbolTable(symbols, self.recipe.text), speakers
+        pad = (self.recipe.batch.pad or {}).get("text")
+        self.symbol_table, self.speaker_table = SymbolTable(symbols, self.recipe.text, pad), speakers
         self.symbols, self.num_speakers = symbols, speakers.size
         self.speaker_ids, self.accent_ids = speakers.ids, speakers.accent_ids
 
@@ -136,7 +140,7 @@ class Frontend:
             DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks.
         """
         settings, table = self.recipe.text, self.symbol_table
-        if settings.phonemes == "ipa" and language is None and len(self.accent_ids) > 1:
+        if settings.phonemes.startswith("ipa") and language is None and len(self.accent_ids) > 1:
             raise SettingsError(f"IPA depends on the language. Give one: {some(self.accent_ids)}.")
         lexicon = self.lexicon if settings.phoneme_share else None
         phonemized = self._is_phonemes(text, language) if phonemized is None else phonemized
@@ -159,6 +163,33 @@ class Frontend:
             DataError: An id is outside the table.
         """
         return self.symbol_table.decode(ids)
+
+    def mel(self, audio: "Tensor", *, for_loss: bool = False) -> "Tensor":
+        """Return the recipe's mel of any audio, as float32 [..., n_mels, frames], with gradients and on its device.
+
+        It is the batch's `mel`, without any change of level, noise or hook.
+
+        Args:
+            audio: A float tensor [..., samples] at the recipe's rate, with full scale at 1. Rows are whole, not padded.
+            for_loss: Give the batch's `mel_loss` instead, which reaches `mel.loss_fmax`.
+
+        Raises:
+            SettingsError: It is no such tensor, or is shorter than a frame.
+
+        Example:
+            >>> data = TTSDataset("data/multi", config="hifigan", layout="hifigan", batch_size=2)
+            >>> mel, audio, paths, loss_mel = next(iter(data))
+            >>> (data.frontend.mel(audio, for_loss=True) - loss_mel).abs().max().item() < 0.01
+            True
+        """
+        from ttsstream.dsp.mel_torch import mel_of_whole_rows
+
+        settings = self.recipe.mel
+        if not (hasattr(audio, "is_floating_point") and audio.is_floating_point() and audio.ndim):
+            raise SettingsError(f"mel() got {audio!r:.80}. Give a float tensor [..., samples], with full scale at 1.")
+        if not audio.numel() or settings.frames(audio.shape[-1]) < 1:
+            raise SettingsError(f"mel() got audio of the shape {list(audio.shape)}, which has no frame. Give more.")
+        return mel_of_whole_rows(audio, self.recipe.audio.sample_rate, settings.for_loss() if for_loss else settings)
 
     def f0_scaling(self, speaker: str | int | None = None) -> tuple[float, float]:
         """Return the mean and the deviation, in Hz, that `f0.scale: standard` uses for a speaker's name or id."""

@@ -7,6 +7,7 @@ from typing import Any
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ttsstream.errors import SettingsError
+from ttsstream.features.feature import Axis
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,22 @@ class Layout:
     arrange: Callable[[dict[str, Any]], Any]  # from padded features, on whichever device they are
     own_names: Collection[str] = ()  # what it calls them, which no feature of a user's may be called
     uses_tokenizers_pad: bool = False
+    sorted_by: Axis | None = "tokens"  # the longest first; else as planned
+    takes_columns: bool = True  # also those that `batch.fields` does not name
 
 
 class WholeBatch(dict[str, Any]):
     """A dict whose type tells a DataLoader that it is a whole batch already."""
+
+
+class WholeTuple(tuple[Any, ...]):
+    """Likewise."""
+
+
+def whole_tuple(batch: dict[str, Any], arranged: Collection[str], *items: Any) -> WholeTuple:
+    """Return the items. If the user has asked for more, a dict of that follows, with `keys` and `valid`."""
+    more = others(batch, [*arranged, "idx"])
+    return WholeTuple((*items, more) if more.keys() - {"keys", "valid"} else items)
 
 
 def others(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, Any]:
@@ -28,8 +41,8 @@ def others(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, A
 
 
 def plain(batch: Any) -> Any:
-    """Return a batch as the trainer gets it: a dict is no longer marked."""
-    return dict(batch) if isinstance(batch, WholeBatch) else batch
+    """Return a batch as the trainer gets it: a dict or a tuple is no longer marked."""
+    return dict(batch) if isinstance(batch, WholeBatch) else tuple(batch) if isinstance(batch, WholeTuple) else batch
 
 
 def keep_whole(kind: type) -> None:
@@ -47,3 +60,4 @@ def _only_batch(batches: list[Any], **_: Any) -> Any:
 
 
 keep_whole(WholeBatch)
+keep_whole(WholeTuple)

@@ -4,12 +4,12 @@ from typing import TypedDict
 
 from torch import Tensor
 
-from ttsstream.features.fields import DEFAULT
+from ttsstream.features.table import DEFAULT
 from ttsstream.layouts.layout import Layout, WholeBatch, others
 
 
 class Batch(TypedDict, total=False):
-    """The type of the default layout's batch, which is a plain dict. Your columns and features are further keys.
+    """The type of the default layout's batch, which is a plain dict. Columns, features and references are further keys.
 
     B is the number of rows, T of mel frames and P of tokens. Rows are sorted by their tokens, the most first, and
     padded on the right. What the recipe turns off is None, and what `batch.fields` leaves out is absent.
@@ -23,6 +23,10 @@ class Batch(TypedDict, total=False):
         attn_prior: float32 [B, T, P], how likely each frame is to belong to each token.
         text: int64 [B, P], token ids.
         audio: float32 [B, 1, samples], with full scale at 1. Only with `batch.audio` or in `batch.fields`.
+        spec: float32 [B, n_fft // 2 + 1, T], the linear spectrogram. Only in `batch.fields`, as are the next two.
+        mel_loss: float32 [B, n_mels, T], the mel up to `mel.loss_fmax`.
+        text_cleaned: The text that the ids stand for.
+        segment_start: int64 [B], a segment's first sample in its clip. Only with `segment.samples`.
         input_lengths, output_lengths, audio_lengths: int64 [B], each row's tokens, frames and samples.
         speaker_ids, accent_ids: int64 [B], the speaker and the language.
         speaker_f0_mean, speaker_f0_std: float32 [B], of log f0 or in Hz, as `speakers.f0_stats` says.
@@ -45,6 +49,10 @@ class Batch(TypedDict, total=False):
     attn_prior: Tensor | None
     text: Tensor
     audio: Tensor
+    spec: Tensor
+    mel_loss: Tensor
+    text_cleaned: list[str]
+    segment_start: Tensor
     input_lengths: Tensor
     output_lengths: Tensor
     audio_lengths: Tensor

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.layouts import fastpitch, nemo, radmmm
+from ttsstream.layouts import f5, fastpitch, hifigan, matcha, nemo, radmmm, vits, vocos
 from ttsstream.layouts.function import layout_by
 from ttsstream.layouts.layout import Layout
 
-LAYOUTS: dict[str, Layout] = {module.LAYOUT.name: module.LAYOUT for module in (radmmm, fastpitch, nemo)}
+LAYOUTS: dict[str, Layout] = {
+    module.LAYOUT.name: module.LAYOUT for module in (radmmm, fastpitch, nemo, hifigan, vocos, vits, matcha, f5)
+}
+LAYOUTS["bigvgan"] = hifigan.LAYOUT
 LayoutChoice = str | Callable[[radmmm.Batch], Any]
 
 

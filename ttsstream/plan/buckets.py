@@ -9,6 +9,7 @@ from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
 from ttsstream.plan.partition import Integers, best_edges, split_wasteful
+from ttsstream.plan.references import References
 from ttsstream.plan.sizing import Sizer
 from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
@@ -28,17 +29,19 @@ class Population:
     weights: Weights | None
     histogram: NDArray[np.float64]  # by length in frames: the utterances in an epoch
     skips: Skips | None
+    references: References | None
 
     @classmethod
     def of(cls, index: Index, recipe: Recipe, weights: Weights | None, skips: Skips | None = None) -> "Population":
         rates = weights.rates[index[weights.column]] if weights else None
-        frames = recipe.planned_frames(index["samples"])
-        return cls(index, recipe, weights, np.bincount(frames, rates).astype(np.float64), skips)
+        frames = recipe.planned_frames(index)
+        references = References(index) if recipe.reference.fields else None
+        return cls(index, recipe, weights, np.bincount(frames, rates).astype(np.float64), skips, references)
 
     @property
     def frames(self) -> Integers:
         """Computed on each use: kept, it would cost every rank four more bytes an utterance."""
-        return np.asarray(self.recipe.planned_frames(self.index["samples"]))
+        return np.asarray(self.recipe.planned_frames(self.index))
 
 
 class Buckets:

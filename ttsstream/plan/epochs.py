@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ttsstream.errors import SettingsError
 from ttsstream.format.columns import Index
 from ttsstream.plan.buckets import Buckets, Population
+from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Shape
 from ttsstream.plan.partition import Integers
 from ttsstream.plan.sizing import Sizer, Sizing, round_up
@@ -23,6 +25,11 @@ class PlannedBatch(NamedTuple):
     sweep: int  # keys the random draws; it is the epoch, unless epochs are windows
     shape: Shape | None  # the fixed shape to pad to
     skipped: int = 0  # utterances that `Skips` took out
+    references: Index | None = None  # one for each record
+
+    @property
+    def fetched(self) -> Index:
+        return self.records if self.references is None else np.concatenate([self.records, self.references])
 
 
 class Plan:
@@ -54,6 +61,10 @@ class Plan:
         """The most rows in one rank's batch, for each bucket."""
         counts = self.global_batches if self.shapes else self.global_batches.clip(max=np.cumsum(self.buckets.counts))
         return -(-counts // self.options.slots)
+
+    @cached_property
+    def most_reference_frames(self) -> int:
+        return int(self.population.recipe.of_references().planned_frames(self.population.index).max())
 
     def with_options(self, **changes: Any) -> "Plan":
         return Plan(self.population, replace(self.options, **changes))
@@ -99,11 +110,18 @@ class Plan:
         padded = round_up(self._sizer.padded(edges), self.options.shapes.frame_multiple)
         bucket = np.lexsort((edges, counts * padded))[-1]
         rows = np.flatnonzero(self.population.frames <= edges[bucket])
-        longest = rows[np.argsort(-index["samples"][rows], kind="stable")[: counts[bucket]]]
+        longest = rows[np.argsort(-self.population.recipe.samples_of(index)[rows], kind="stable")[: counts[bucket]]]
         wordiest = rows[index["tokens"][rows].argmax()]
         if wordiest not in longest[:-1] and len(longest) > 1:
             longest[-1] = wordiest
         return self._planned(np.resize(longest, counts[bucket]), len(longest), 0, edges[bucket])
+
+    def references_of(self, records: Index, sweep: int) -> Index | None:
+        references, skips = self.population.references, self.population.skips
+        if references is None:
+            return None
+        drawn = references.of(records, key_of("reference", self.options.seed, sweep))
+        return np.where(np.isin(drawn["idx"], skips.idx), records, drawn) if skips else drawn
 
     def after(self, start: Position, batches: int) -> Position:
         steps, micro_step = divmod(start.micro_step + batches, self.options.accumulation)
@@ -187,7 +205,7 @@ class Plan:
     def _planned(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
         shape = next((shape for shape in self.shapes if shape.frames >= edge), None)
         records = self.population.index[np.resize(rows, shape.utterances) if shape else rows]
-        return PlannedBatch(records, valid, sweep, shape)
+        return PlannedBatch(records, valid, sweep, shape, references=self.references_of(records, sweep))
 
     def _fixed_shapes(self) -> tuple[Shape, ...]:
         rungs, settings = self._sizer.rungs, self.options.shapes

@@ -16,8 +16,18 @@ log = logging.getLogger("ttsstream")
 KeyFinder = Callable[[Sequence[str], str], NDArray[np.int64]]
 
 
-def select(index: Index, tables: Tables, recipe: Recipe, split: str, find_keys: KeyFinder) -> tuple[Index, list[str]]:
-    """Return the selected records, and a line on what each filter removed. `find_keys` turns keys into idx values."""
+def select(
+    index: Index,
+    tables: Tables,
+    recipe: Recipe,
+    split: str,
+    find_keys: KeyFinder,
+    usable: NDArray[np.bool_] | None = None,
+) -> tuple[Index, list[str]]:
+    """Return the selected records, and a line on what each filter removed. `find_keys` turns keys into idx values.
+
+    `usable` marks the records that have enough frames under this recipe.
+    """
     if split not in (*SPLITS, "all"):
         raise SettingsError(f"split is {split!r}. {suggest(str(split), [*SPLITS, 'all'])}")
     keep = np.ones(len(index), bool) if split == "all" else index["split"] == SPLITS.index(split)
@@ -28,6 +38,12 @@ def select(index: Index, tables: Tables, recipe: Recipe, split: str, find_keys: 
             "Choose one of those, or convert again with --val or --test."
         )
     report = []
+    if usable is not None and (lost := int((keep & ~usable).sum())):
+        report.append(f"this recipe leaves {lost:,} of {keep.sum():,} utterances fewer frames than tokens, or none")
+        keep &= usable
+        if not keep.any():
+            raise SettingsError(f"In the split {split!r}, {report[0]}. Use a shorter mel.hop_length, or fewer tokens.")
+        log.warning("Leaving out what cannot be aligned: %s (split %s)", report[0], split)
     for name, passes in _filters(index, tables, recipe, find_keys, keep):
         before = int(keep.sum())
         keep &= passes

@@ -66,10 +66,14 @@ class State(Position):
     settings: dict[str, str]
 
 
-def describe_settings(split: str, recipe: Recipe, options: PlanOptions) -> dict[str, str]:
-    """Return the settings that a state is only good for, short enough to be saved in it."""
+def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths: Mapping[str, Any]) -> dict[str, str]:
+    """Return the settings that a state is only good for, short enough to be saved in it.
+
+    `lengths` are the recipe's keys that give other frames or tokens than the dataset's own recipe does.
+    """
     sampling, default = options.sampling, Sampling()
     groups = {
+        "recipe": {key.removeprefix("audio.").removeprefix("mel."): value for key, value in lengths.items()},
         "select": recipe.select.model_dump(mode="json", exclude_none=True, exclude={"skip_keys", "skip_steps"}),
         "sampling": {
             field.name: getattr(sampling, field.name)

@@ -27,8 +27,9 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
     batches, multiples = every_batch(plan, epoch), plan.options.shapes
     while step := list(islice(batches, plan.options.slots)):
         longest = 0
-        for records, valid, _, fixed, _ in step:
-            frames, ranges = plan.population.recipe.frames(records["samples"]), ranges_of(records)
+        for batch in step:
+            records, valid, fixed, recipe = batch.records, batch.valid, batch.shape, plan.population.recipe
+            frames, ranges = recipe.frames(recipe.samples_of(records)), ranges_of(batch.fetched)
             shape = fixed or Shape(
                 len(records),
                 round_up(int(frames.max()), multiples.frame_multiple),
@@ -42,7 +43,7 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
                 frames=int(frames[:valid].sum()),
                 padded=shape.utterances * shape.frames,
                 speakers=len(np.unique(records["speaker"])),
-                fetched=len(np.unique(records["idx"])),
+                fetched=len(np.unique(batch.fetched["idx"])),
                 requests=len(ranges),
                 bytes=sum(end - start for _, start, end in ranges),
             )

@@ -8,19 +8,21 @@ from typing import Any
 from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.model import MAX_RATE, Recipe
 from ttsstream.recipe.nemo import is_nemo_features, nemo_settings
 from ttsstream.utils.documents import parse_json, parse_yaml
 from ttsstream.utils.text_files import read_text
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
 # What the stored audio, f0 and text depend on.
-PITCH_KEYS = ("mel.hop_length", "f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")
+LEVEL_KEYS = ("audio.peak", "audio.rms_db")
+PITCH_KEYS = ("mel.hop_length", "mel.center", "f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")
 TEXT_KEYS = ("text.cleaner", "text.phonemes", "text.dictionary", "text.heteronyms")
-FIXED_KEYS = ("audio.", *PITCH_KEYS, *TEXT_KEYS, "speakers.numbered")
+FIXED_KEYS = ("audio.", *PITCH_KEYS, "f0.track", *TEXT_KEYS, "speakers.numbered")
+STORAGE_KEYS = ("audio.codec", "audio.trim_db", "audio.trim_margin", "audio.own_rates")  # no loader can change these
 TABLE_KEYS = ("speakers.ids", "speakers.accent_ids", "speakers.map", "speakers.accent_map")  # or a file that holds one
 FILE_KEYS = ("speakers.stats", "text.dictionary", "text.heteronyms", "text.symbols", *TABLE_KEYS)
-SYMBOL_PRESETS = ("corpus", "fastpitch")
+SYMBOL_PRESETS = ("corpus", "none", "fastpitch", "vits")
 
 
 def flat(recipe: Recipe) -> dict[str, Any]:
@@ -38,26 +40,40 @@ def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
     """Return the recipe with dotted or nested keys replaced. `origin` says, in errors, where they came from."""
     known = flat(recipe)
     sections = recipe.model_dump()
-    for key, value in dotted(changes).items():
+    changes = dotted(changes)
+    if "audio.sample_rate" in changes:  # null stands for own rates, until the converter has found the commonest
+        rate = changes["audio.sample_rate"]
+        changes = (
+            {"audio.own_rates": rate is None} | changes | {"audio.sample_rate": MAX_RATE if rate is None else rate}
+        )
+    for key, value in changes.items():
         if key not in known:
             near = [name for name in known if name.split(".")[0] == key.split(".")[0]]
             raise SettingsError(f"{origin}: {key!r} is not a recipe key. {suggest(key, near or known)}")
         section, name = key.split(".")
         if key in TABLE_KEYS and isinstance(value, str | Path):
             value = read_yaml(value)
-        sections[section][name] = value
+        sections.setdefault(section, {})[name] = value
     try:
         return Recipe.model_validate(sections)
     except ValidationError as error:
         raise SettingsError(f"{origin}: {explain(error)}.") from None
 
 
-def overridden(recipe: Recipe, overrides: Mapping[str, Any]) -> Recipe:
-    """Return a stored recipe as it is used at load, refusing changes that the stored data cannot follow."""
-    result = changed(recipe, overrides, "overrides")
-    for key in differences(recipe, result, FIXED_KEYS):
+def at_load(stored: Recipe, config: str | None, overrides: Mapping[str, Any]) -> Recipe:
+    """Return the recipe to load a dataset with: `config` in place of the stored one, and the overrides on top."""
+    chosen, own = {} if config is None else _read_config(config), flat(stored)
+    if chosen.get("audio.trim_db") is None:  # what is cut off stays so
+        chosen.pop("audio.trim_db", None)
+    storage = {key: own[key] for key in STORAGE_KEYS}
+    changes = storage | chosen | {key: own[key] for key in ("audio.codec", "audio.own_rates")} | dotted(overrides)
+    if changes.get("audio.sample_rate", 0) is None:
+        changes["audio.sample_rate"] = stored.audio.sample_rate
+    origin = f"config {config} and overrides" if config else "overrides"
+    result = changed(Recipe() if config else stored, changes, origin)
+    for key in differences(stored, result, STORAGE_KEYS):
         raise SettingsError(
-            f"overrides: {key} was fixed at {flat(recipe)[key]} when the dataset was converted. "
+            f"{origin}: {key} was fixed at {own[key]} when the dataset was converted. "
             f"Convert it again: ttsstream-shard URL --out NEW_URL --set {key}={flat(result)[key]}"
         )
     return result

@@ -15,6 +15,7 @@ NAMES = (
     "cache_hits",
     "skips",
     "failed_augmentations",
+    "self_references",
 )
 _latest = threading.local()  # a batch has no room for them, and a plain DataLoader must get nothing else
 

@@ -1,12 +1,13 @@
 """DeviceFeatures: finishes the raw batches of `features="device"` on an accelerator."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from ttsstream.dsp.mel_torch import WITH_FFT
+from ttsstream.dsp.precision_torch import in_float32
 from ttsstream.errors import SettingsError
 from ttsstream.layouts.layout import plain
 from ttsstream.runtime.reader import Reader
@@ -14,8 +15,6 @@ from ttsstream.runtime.transfer import moved
 
 if TYPE_CHECKING:
     from ttsstream.dataset import TTSDataset
-
-WITH_FFT = ("cpu", "cuda")
 
 
 class DeviceFeatures(torch.nn.Module):
@@ -60,9 +59,9 @@ class DeviceFeatures(torch.nn.Module):
         self._check(batch)
         device = batch["idx"].device if self._marker.is_cpu else self._marker.device
         real_only = device.type not in WITH_FFT if self._real_only is None else self._real_only
-        with _in_float32(device):
+        with in_float32(device):
             features = self._collator.finish(moved(dict(batch), device), real_only)
-        return plain(self._collator.layout.arrange(features))
+        return plain(self._collator.arrange(features))
 
     def _check(self, batch: Any) -> None:
         if not isinstance(batch, Mapping) or "_made_for" not in batch:
@@ -75,32 +74,10 @@ class DeviceFeatures(torch.nn.Module):
                 "This batch comes from a dataset with other features or another layout than DeviceFeatures was made "
                 "for. Make one for each dataset, after any load_state_dict."
             )
-        private = (value for name, value in batch.items() if name.startswith("_") and torch.is_tensor(value))
+        entries = [*batch.items(), *batch.get("_references", {}).items()]
+        private = (value for name, value in entries if name.startswith("_") and torch.is_tensor(value))
         for dtype in {value.dtype for value in private if value.is_floating_point()} - {torch.float32}:
             raise SettingsError(
                 f"The raw batch was cast to {dtype}, which would spoil the features. "
                 'Call DeviceFeatures before the cast, train under autocast, or use features="host".'
             )
-
-
-@contextmanager
-def _in_float32(device: torch.device) -> Iterator[None]:
-    """Suspend autocast, and the TF32 or bfloat16 that a trainer may have allowed in float32's matrix products."""
-    with ExitStack() as stack:
-        if torch.amp.is_autocast_available(device.type):
-            stack.enter_context(torch.autocast(device.type, enabled=False))
-        backends: Any = torch.backends
-        for backend in (backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(backends, "fp32_precision") else ():
-            stack.callback(_restore_precision, backend, backend.fp32_precision)
-        try:
-            stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-            torch.set_float32_matmul_precision("highest")
-        except RuntimeError:  # it was set for single backends, as torch allows from 2.9 on
-            backends.cuda.matmul.fp32_precision = backends.mkldnn.matmul.fp32_precision = "ieee"
-        yield
-
-
-def _restore_precision(backend: Any, precision: str) -> None:
-    backend.fp32_precision = "none"  # inherits it, as it may have done before
-    if backend.fp32_precision != precision:
-        backend.fp32_precision = precision

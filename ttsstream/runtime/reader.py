@@ -7,28 +7,27 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from ttsstream.datasets.dataset import Dataset
 from ttsstream.datasets.selection import Selection
+from ttsstream.datasets.view import View
 from ttsstream.errors import MissingFileError, SettingsError, StateError
-from ttsstream.features.example import Example
-from ttsstream.format.sample import Sample
-from ttsstream.frontend.build import check_compatible, inherited_settings
+from ttsstream.features.example import Setup
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import SPLIT_BUCKETS, Position, decode_state, describe_settings, encode_state, position_of
-from ttsstream.recipe.load import overridden
+from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
+from ttsstream.runtime.checks import check_request, warn_of_costs
 from ttsstream.runtime.collate import Collator
 from ttsstream.runtime.counts import note_counts
 from ttsstream.runtime.ranks import process_group, rank_and_world_size
 from ttsstream.runtime.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.runtime.stream import BatchStream
-from ttsstream.transforms.augment import praat
 from ttsstream.transforms.user_code import UserCode
 from ttsstream.utils.limits import memory_limit
 from ttsstream.utils.linux import release_freed_memory
@@ -41,6 +40,7 @@ class Request:
     """What a TTSDataset was asked for, apart from the options of its plan."""
 
     split: str
+    config: str | os.PathLike[str] | None
     overrides: dict[str, Any]
     layout: LayoutChoice
     earlier: Frontend | None
@@ -60,14 +60,18 @@ class Opened:
     dataset: Dataset
     frontend: Frontend
     plan: Plan
+    fit: Fit
     split: str
+    lengths: dict[str, Any]  # the recipe's keys that change them
 
     @cached_property
     def settings(self) -> dict[str, str]:
         """As a state records them."""
         options = self.plan.options
         is_split = options.splits_buckets or self.plan.buckets.were_split
-        return describe_settings(self.split, self.frontend.recipe, options) | (SPLIT_BUCKETS if is_split else {})
+        return describe_settings(self.split, self.frontend.recipe, options, self.lengths) | (
+            SPLIT_BUCKETS if is_split else {}
+        )
 
 
 class Reader:
@@ -101,12 +105,16 @@ class Reader:
         """User code and Praat run under seeded global generators, which other threads would be drawing from."""
         return self.request.raw and not (self.request.user.runs or self.frontend.recipe.augment.changes)
 
-    def example(self) -> partial[Example]:
-        return partial(Example, seed=self.plan.options.seed, frontend=self.frontend, user=self.request.user)
+    def setup(self) -> Setup:
+        frontend, fit, seed = self.frontend, self.shared.value.fit, self.plan.options.seed
+        on_frames = self.request.collator(frontend.recipe).fields.need_pitch
+        return Setup(
+            frontend=frontend, recipe=frontend.recipe, user=self.request.user, seed=seed, fit=fit, on_frames=on_frames
+        )
 
     def stream(self) -> BatchStream:
         collator = self.request.collator(self.frontend.recipe)
-        return BatchStream(self.dataset, self.plan, self.example(), collator, self.request.on_error)
+        return BatchStream(self.dataset, self.plan, self.setup(), collator, self.request.on_error)
 
     def set_epoch(self, epoch: int) -> None:
         self.position = Position(epoch=epoch)
@@ -197,26 +205,13 @@ class Reader:
 
 def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
     """Whatever is wrong with the request shows now, not in a worker."""
-    overrides, shapes, own_tokens = request.overrides, options.shapes, request.user.tokenizer is not None
-    if request.earlier:
-        check_compatible(request.earlier, overridden(dataset.recipe, overrides))
-    selection = Selection(dataset, request.split, inherited_settings(request.earlier) | overrides)
-    recipe = selection.recipe
-    fields = request.collator(recipe).fields
-    for sample in dataset.try_samples(selection.index[:1]) if fields.unknown else ():
-        if isinstance(sample, Sample):
-            fields.check_columns(sample.columns, sample.key)
-    if recipe.augment.changes:
-        praat()
-    tokens_vary = own_tokens or recipe.text.phoneme_share < 1 or "text.symbols" in overrides
-    if shapes.max_shapes and not shapes.max_tokens and tokens_vary:
-        raise SettingsError(
-            "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
-            "tokenizer, of mixed phonemes or of another symbol table. State it: Shapes(max_shapes=..., max_tokens=N)."
-        )
-    if shapes.max_tokens and not own_tokens:
-        selection.check_tokens(shapes.max_tokens)
-    frontend, plan = dataset.frontend(recipe, overrides, request.earlier), selection.plan(options)
-    # Neither a device's memory is known here, nor a tokenizer's counts, so those get a warning at most.
-    selection.check_memory(plan, fields.least_bytes, math.inf if request.raw or tokens_vary else memory_limit())
-    return Opened(dataset, frontend, plan, request.split)
+    has_tokenizer = request.user.tokenizer is not None
+    view = View(dataset, request.overrides, request.config, request.earlier, has_tokenizer=has_tokenizer)
+    selection, collator = Selection(view, request.split), request.collator(view.recipe)
+    counts_are_known = check_request(view, selection, collator, options.shapes, has_tokenizer)
+    frontend, plan = view.frontend(), selection.plan(options)
+    # A device's memory is not known here, so that gets a warning at most.
+    limit = memory_limit() if counts_are_known and not request.raw else math.inf
+    selection.check_memory(plan, collator.fields.least_bytes, limit)
+    warn_of_costs(view, frontend, collator, has_tokenizer)
+    return Opened(dataset, frontend, plan, view.fit, request.split, view.plan_settings)

@@ -2,17 +2,18 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 import soundfile
 
-from ttsstream.dsp.waveform import resampled, to_int16
+from ttsstream.dsp.resample import converted
+from ttsstream.dsp.waveform import to_int16
 from ttsstream.errors import DataError, SettingsError
-from ttsstream.features.example import Example
+from ttsstream.features.example import Setup
+from ttsstream.features.table import OF_TEXT
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
-from ttsstream.format.sample import Sample, read_npy
+from ttsstream.format.sample import NO_PITCH, Sample, read_npy
 from ttsstream.frontend.build import frontend_without_data
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.text.spelling import spell
@@ -20,6 +21,7 @@ from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.load import changed, configured
 from ttsstream.runtime.collate import Collator, longest
 from ttsstream.transforms.level import levelled, trimmed_span
@@ -68,7 +70,13 @@ class Stages:
             raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
         self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
         self._collator = Collator(self.frontend.recipe, layout, list(self._user.hooks.features), self._user.pad, False)
-        self._example = partial(Example, seed=seed, frontend=self.frontend, user=self._user)
+        recipe, on_frames = self.frontend.recipe, self._collator.fields.need_pitch
+        self._needs_text = recipe.has_tokens or bool(self._collator.fields.demanded & {*OF_TEXT})
+        if recipe.reference.fields:
+            raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
+        self._setup = Setup(
+            frontend=self.frontend, recipe=recipe, user=self._user, seed=seed, fit=Fit(), on_frames=on_frames
+        )
 
     def __repr__(self) -> str:
         return f"Stages({self.frontend!r}, layout={self._collator.layout.name!r})"
@@ -89,7 +97,7 @@ class Stages:
         except (ValueError, soundfile.SoundFileError) as error:
             cause = getattr(error, "error_string", error)
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: {cause}.") from None
-        example = self._example(stored, stored.details["idx"], sweep=self._epoch)
+        example = self._setup.example(stored, stored.details["idx"], self._epoch)
         if len(example.tokens) > example.frames:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
         return {"__key__": key, "frames": example.frames, "row": self._collator.row(example).made()}
@@ -101,31 +109,34 @@ class Stages:
 
     def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample:
         frontend, recipe = self.frontend, self.frontend.recipe
-        labels, document = describe(fields, self._text_field)
+        labels, document = describe(fields, self._text_field, self._needs_text)
         data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
         if not isinstance(data, bytes):
             raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
         audio, rate = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
-        audio = resampled(audio.mean(axis=1), rate, recipe.audio.sample_rate)
-        ours = isinstance(fields.get("f0.npy"), bytes) and {"cleaned", "idx", "audio"} <= document.keys()
+        audio = converted(audio.mean(axis=1), rate, recipe.audio)
+        ours = {"cleaned", "idx", "audio"} <= document.keys()
         audio = audio if ours else audio[trimmed_span(audio, recipe.audio)]
         if len(audio) < recipe.mel.n_fft or not np.isfinite(audio).all():
             raise ValueError("its audio is shorter than a window, or not finite")
         samples = to_int16(levelled(audio, recipe.audio) if np.abs(audio).max() > 1 else audio)
 
-        pitch = read_npy(fields["f0.npy"]) if ours and rate == recipe.audio.sample_rate else np.empty(0, np.float32)
+        pitch = read_npy(fields["f0.npy"]) if ours and isinstance(fields.get("f0.npy"), bytes) else NO_PITCH
+        if rate != recipe.audio.sample_rate or pitch.shape != (2, recipe.frames(len(samples))):
+            pitch = NO_PITCH
         details: dict[str, Any] = {
             "idx": key_of(key) % 2**63,
             "audio": key,
             "speaker": next(iter(frontend.speaker_ids), ""),
         }
         details |= {"language": next(iter(frontend.accent_ids), "en_US")} | labels | (document if ours else {})
+        details |= {"sample_rate": recipe.audio.sample_rate}
         if not (ours and recipe.text.phonemes == "ipa" and "{" in document["cleaned"]):  # espeak-ng is slow
             phonemized = bool(details.get("phonemized"))
             spelling = spell(labels["text"], recipe.text, details["language"], frontend.lexicon, phonemized=phonemized)
             details |= spelling._asdict()
         symbols = split_symbols(details["cleaned"], details.get("phonemized") or recipe.text.reads_braces)
-        if not (
+        if recipe.has_tokens and not (
             symbols if self._user.tokenizer is not None else frontend.symbol_table.known(symbols, details["cleaned"])
         ):
             raise ValueError("its text is empty, or has no symbol that the table knows")
@@ -135,7 +146,9 @@ class Stages:
 
 def _from_recipe(config: str, overrides: Mapping[str, Any], tokenizer: Tokenizer | None) -> Frontend:
     recipe = changed(configured(str(config)), overrides, "overrides")
-    if recipe.text.symbols == "corpus" and tokenizer is None:
+    if tokenizer is not None and recipe.text.symbols == "none":
+        recipe = changed(recipe, {"text.symbols": "corpus"}, "tokenizer")
+    if recipe.text.symbols == "corpus" and recipe.has_tokens and tokenizer is None:
         raise SettingsError(
             "A stream cannot build its symbol table. Give Stages a frontend, a tokenizer such as str.encode, "
             'or overrides={"text.symbols": "fastpitch"} or a file of symbols.'

@@ -16,12 +16,18 @@ def levelled(audio: Waveform, settings: Audio) -> Waveform:
     return audio if gain == 1 else audio * np.float32(gain)
 
 
-def level_gain(audio: NDArray[Any], settings: Audio) -> float:
+def random_peak(settings: Audio, key: int) -> float:
+    """Draw from `random_peak_db`, in hundredths of a decibel."""
+    low, high = settings.random_peak_db or (0, 0)
+    return float(10 ** (round(low + (high - low) * key / 2**64, 2) / 20))
+
+
+def level_gain(audio: NDArray[Any], settings: Audio, target: float | None = None) -> float:
     """Return the factor that brings floats or int16 to the recipe's peak, or to its RMS as far as full scale allows."""
-    wanted = settings.peak or settings.rms_db
-    if not (wanted and (peak := max(float(audio.max(initial=0)), -float(audio.min(initial=0))))):
+    target = target or settings.peak
+    if not ((target or settings.rms_db) and (peak := max(float(audio.max(initial=0)), -float(audio.min(initial=0))))):
         return FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
-    gain = (settings.peak or 1) / peak
+    gain = (target or 1) / peak
     if settings.rms_db:
         gain = min(gain, 10 ** (settings.rms_db / 20) / float(np.sqrt(np.mean(np.square(audio, dtype=np.float64)))))
     return gain

@@ -30,7 +30,9 @@ def _ffts() -> Iterator[int]:
     window, last = np.hanning(N_FFT).astype(np.float32), np.array([N_FFT // 2])
     filters = Filters(np.ones((1, N_FFT // 2 + 1), np.float32), last, last + 1)
     while True:
-        yield filtered_spectra(audio, 1.0, HOP, True, window, fft_plan(N_FFT), filters, 2).shape[1]
+        yield filtered_spectra(
+            audio, 1.0, HOP, True, window, fft_plan(N_FFT), filters, 2, N_FFT // 2, FFT_FRAMES, 0.0
+        ).shape[1]
 
 
 def _reading(setup: Setup) -> Iterator[int]:

@@ -1,8 +1,6 @@
 """Other languages: phonemized at conversion, or in the list already."""
 
 import json
-import os
-import shutil
 import subprocess
 import sys
 
@@ -11,12 +9,6 @@ import torch
 
 from tests.helpers import catalog, convert, shared, write_tone
 from ttsstream import DataError, Frontend, SettingsError, TTSDataset
-
-
-@pytest.fixture
-def espeak():
-    if not shutil.which("espeak-ng"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("espeak-ng is not installed")
 
 
 def dataset(tmp_path, texts, flags="", code=0):

@@ -135,6 +135,11 @@ def _loaders(
             return loader_of(held_out(overrides={"select.limit": STAND_INS} | plain))
 
     loader = ranks.together(lambda: training(state["version"] if state else None))
+    if settings.sampling_rate not in (None, rate := loader.dataset.frontend.recipe.audio.sample_rate):
+        raise SettingsError(
+            f"--sampling-rate is {settings.sampling_rate}, but audio.sample_rate was fixed at {rate} when the dataset "
+            f"was converted. Convert it with a recipe for that rate, or resample with --set audio.sample_rate=."
+        )
     version = ranks.gather(loader.dataset.version)[0]  # a new one may have been published while the ranks started
     loader = ranks.together(lambda: loader if loader.dataset.version == version else training(version))
     return loader, ranks.together(validating)
@@ -145,7 +150,6 @@ def _overrides(settings: Settings) -> dict[str, Any]:
     for key in CONTOURS.keys() & given.keys():
         raise SettingsError(f"--set {key}: the trainer scales f0 and energy itself. Leave that key out.")
     named = {
-        "audio.sample_rate": settings.sampling_rate,
         "text.phonemes": None if settings.phone is None else "arpabet" if settings.phone else "none",
         "text.prepend_space": settings.append_spaces,
         "text.append_space": settings.append_spaces,

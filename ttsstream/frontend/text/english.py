@@ -1,4 +1,4 @@
-"""The English cleaner, which gives what FastPitch's `english_cleaners_v2` gives."""
+"""The English cleaners, which give what FastPitch's `english_cleaners_v2` and VITS's `english_cleaners2` give."""
 
 import re
 
@@ -31,6 +31,7 @@ ABBREVIATIONS = {
     "st": "saint",
 }
 ABBREVIATION = re.compile(rf"\b({'|'.join(ABBREVIATIONS)})\.", re.IGNORECASE)
+FEWER_ABBREVIATIONS = re.compile(rf"\b({'|'.join(sorted(ABBREVIATIONS.keys() - {'etc', 'ms', 'sen'}))})\.")
 MAX_WORD = 10_000  # characters
 SIGNS = str.maketrans({"%": " percent", "&": " and ", "@": " at ", "/": " "})
 
@@ -40,6 +41,11 @@ def clean_english(text: str) -> str:
     parts = re.split(r"(\{[^{}]+\})", text)
     parts[::2] = [re.sub(r"\S+", lambda piece: _clean(piece[0]), spell_money(part)) for part in parts[::2]]
     return " ".join("".join(parts).split())
+
+
+def clean_ascii(text: str) -> str:
+    """Do what VITS and Matcha do before espeak-ng, which reads numbers itself."""
+    return FEWER_ABBREVIATIONS.sub(lambda match: ABBREVIATIONS[match[1]], anyascii(text).lower())
 
 
 def _clean(piece: str) -> str:

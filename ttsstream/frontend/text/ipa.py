@@ -18,6 +18,12 @@ def to_ipa(text: str, language: str) -> str:
     return "".join(parts)
 
 
+def to_ipa_characters(text: str, language: str) -> str:
+    """Return plain IPA without brackets, as hɐz nˈɛvɚ."""
+    phonemes = " ".join(espeak(language).phonemize([text], strip=True))
+    return " ".join(re.sub(r"[()\[\]{}]", "", phonemes).split())
+
+
 @cache
 def espeak(language: str) -> Any:
     """Return the phonemizer for a name such as de_DE, en-gb or fr."""

@@ -18,6 +18,11 @@ VOWELS = "AA AE AH AO AW AY EH ER EY IH IY OW OY UH UW"
 CONSONANTS = "B CH D DH F G HH JH K L M N NG P R S SH T TH V W Y Z ZH"
 PHONES = [*CONSONANTS.split(), *(vowel + stress for vowel in VOWELS.split() for stress in ("", *"012"))]
 FASTPITCH = (*"_-!'(),.:;? ", *sorted(ascii_letters), *(f"@{phone}" for phone in sorted(PHONES)))
+VITS_IPA = (
+    "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘"
+    "'\u0329'ᵻ"  # the apostrophe comes twice, and its second id is the one that is used
+)
+TABLES = {"fastpitch": FASTPITCH, "vits": (*'_;:,.!?¡¿—…"«»“” ', *sorted(ascii_letters), *VITS_IPA)}
 
 
 def split_symbols(cleaned: str, braces: bool) -> list[str]:
@@ -54,9 +59,9 @@ def extended(table: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:
 
 def named_table(name: str) -> tuple[str, ...] | None:
     """Return the table that `text.symbols` names, or None for one that is built from the corpus."""
-    if name in ("corpus", "fastpitch"):
-        return FASTPITCH if name == "fastpitch" else None
-    cure = "Give corpus, fastpitch, or a file with a JSON list or one symbol a line, the padding first."
+    if name in ("corpus", "none", *TABLES):
+        return TABLES.get(name)
+    cure = "Give corpus, none, fastpitch, vits, or a file with a JSON list or one symbol a line, the padding first."
     try:
         content = read_text(name)
         table = parse_json(content) if name.endswith(".json") else content.rstrip("\n").split("\n")

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
 from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.view import View
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import DataError, SettingsError, StorageError
@@ -35,7 +36,7 @@ class Export:
 
     def __init__(self, dataset: PackedDataset, out: Path, *, mels: bool) -> None:
         self.out, self.mels, self.contents = out, mels, contents_of(dataset)
-        self.frontend = dataset.frontend(dataset.manifest.recipe)
+        self.frontend = View(dataset).frontend()
         self.sources: list[dict[str, Any]] = []
         self.settings: dict[str, Any] = {}
         self.statistics = self.frontend.statistics

@@ -18,7 +18,7 @@ from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import File, Tables, speaker_emotion
 from ttsstream.format.statistics import GivenStatistics
-from ttsstream.frontend.build import id_tables, voices_of
+from ttsstream.frontend.build import as_numbers, id_tables, voices_of
 from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.ipa import espeak
@@ -194,7 +194,7 @@ def _tables(rows: list[Row], resources: Resources, old: Tables | None, keep: boo
     for table, present in names.items():
         known: dict[str, int] = getattr(old, table) if old else {}
         known = known if keep or not present.isdisjoint(known) else {}
-        if table == "speakers" and resources.recipe.speakers.numbered and (numbers := _as_numbers([*known, *present])):
+        if table == "speakers" and resources.recipe.speakers.numbered and (numbers := as_numbers([*known, *present])):
             known = numbers if not keep or known.items() <= numbers.items() else known
         first = max(known.values(), default=-1) + 1
         ids[table] = known | {name: number for number, name in enumerate(sorted(present - set(known)), first)}
@@ -207,15 +207,6 @@ def _tables(rows: list[Row], resources: Resources, old: Tables | None, keep: boo
         )
     stride = max(ids["speakers"].values(), default=-1) + 1
     return Tables(**ids, speaker_stride=stride, symbols=resources.symbols or (PAD,))
-
-
-def _as_numbers(names: list[str]) -> dict[str, int] | None:
-    numbers = {name: int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 8}
-    return (
-        dict(sorted(numbers.items(), key=lambda item: item[1]))
-        if len(set(numbers.values())) == len(set(names))
-        else None
-    )
 
 
 def _provenance(

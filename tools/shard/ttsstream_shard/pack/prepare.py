@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.datasets.tally import Sums, frame_sums
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import fit_frames, pitch_of
 from ttsstream.dsp.waveform import resampled, to_float, to_int16
@@ -25,7 +26,6 @@ from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
 from ttsstream_shard.pack.checks import clip_warnings, duration_warnings
-from ttsstream_shard.versions.statistics import Sums, frame_sums
 
 CUT_KEYS = ("audio.sample_rate", "audio.trim")
 TRACKER_KEYS = (*CUT_KEYS, "audio.peak", "audio.rms_db", "mel.n_fft", *PITCH_KEYS)
@@ -105,7 +105,7 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
     if not "".join(kept).strip():
         cause = "no symbol that text.symbols knows" if dropped else "no transcript"
         raise Unusable("empty text", f"{row.audio} has {cause}. Give it one, or remove the row.")
-    tokens = most = len(kept) + settings.end_tokens
+    tokens = most = settings.tokens(len(kept))
     if spelling.letters and settings.phoneme_share < 1:
         pairs = word_pairs(spelling.letters, spelling.cleaned)
         most += sum(max(0, len(letters) - len(symbols_of(phones)[0])) for letters, phones in pairs if letters != phones)

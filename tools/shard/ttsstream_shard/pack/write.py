@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ttsstream.datasets.tally import Sums
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import Shard
 from ttsstream.format.sample import END_OF_TAR
@@ -20,7 +21,6 @@ from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
 from ttsstream_shard.versions.job import CONTENTS, ShardSummary, encode_receipt, receipt_name
-from ttsstream_shard.versions.statistics import Sums
 
 GROUP_SIZE = 32
 SAMPLE_ROWS = 256

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from ttsstream.datasets.history import update_copy
 from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.tally import Tally
 from ttsstream.errors import DataError, MissingFileError
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import REJECTED, Amount, Manifest, Shard, Totals
@@ -27,7 +28,6 @@ from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.stored import StoredClips, contents_of
 from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.job import CONTENTS, WORK, Job, contents_in, summary_in
-from ttsstream_shard.versions.statistics import Tally
 from ttsstream_shard.versions.tables import TableBuilder
 
 LEFTOVER = re.compile(

@@ -1,0 +1,207 @@
+"""A dataset under another recipe than its conversion's."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+import webdataset
+
+from tests.helpers import convert, run, valid_keys, write_tone
+from ttsstream import SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+
+
+@pytest.fixture
+def pair(few_clips, tmp_path):
+    """The same clips, converted with the default recipe and with the given one."""
+
+    def pair(flags):
+        convert(few_clips, out=tmp_path / "default", flags="--val 0")
+        convert(few_clips, out=tmp_path / "own", flags=f"--val 0 {flags}")
+        return tmp_path / "default", tmp_path / "own"
+
+    return pair
+
+
+def said(url, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        TTSDataset(url, batch_size=2, **options)
+    return [str(warning.message) for warning in caught]
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides"),
+    [
+        ("nemo", {}),
+        ("fastpitch", {}),
+        ("radmmm", {}),
+        (None, {"mel.hop_length": 200, "text.cleaner": "lowercase"}),
+        (None, {"mel.center": False, "text.blanks": True, "audio.rms_db": -20}),
+        (None, {"text.cleaner": "english", "text.phonemes": "arpabet", "text.phoneme_share": 0.5}),
+    ],
+)
+def test_a_recipe_at_load_gives_what_a_conversion_with_it_would(pair, config, overrides):
+    flags = f"--config {config or 'default'} " + " ".join(f"--set {key}={value}" for key, value in overrides.items())
+    default, own = pair(flags)
+
+    data, expected = (
+        TTSDataset(default, config=config, overrides=overrides, batch_size=6),
+        TTSDataset(own, batch_size=6),
+    )
+    [batch], [other] = data, expected
+
+    assert data.frontend.symbols == expected.frontend.symbols and batch["keys"] == other["keys"]
+    for name, value in batch.items():
+        torch.testing.assert_close(value, other[name], atol=1e-4, rtol=1e-5) if torch.is_tensor(value) else None
+    assert not said(own, config=config, overrides=overrides)
+
+
+def test_at_another_rate_features_are_those_of_a_conversion_but_for_rounding(pair):
+    default, own = pair("--config radmmm-16k")
+    [batch], [other] = TTSDataset(default, config="radmmm-16k", batch_size=6), TTSDataset(own, batch_size=6)
+
+    assert batch["output_lengths"].equal(other["output_lengths"])
+    assert (batch["mel"] - other["mel"]).abs().median() < 0.01 and (batch["f0"] - other["f0"]).abs().mean() < 0.02
+    torch.testing.assert_close(batch["speaker_energy_mean"], other["speaker_energy_mean"], atol=0.01, rtol=0)
+
+
+def test_f0_follows_frames_that_are_not_centred(tmp_path):
+    soundfile.write(
+        tmp_path / "a.wav", 0.3 * np.sin(2 * np.pi * np.cumsum(np.geomspace(100, 600, 22050)) / 22050), 22050
+    )
+    (tmp_path / "list.txt").write_text("a.wav|a\n")
+    convert(tmp_path / "list.txt", out=tmp_path / "out")
+
+    centred, shifted = (
+        next(iter(TTSDataset(tmp_path / "out", batch_size=1, overrides={"mel.center": center})))["f0"][0]
+        for center in (True, False)
+    )
+
+    assert len(shifted) == len(centred) - 1
+    assert (shifted - centred[:-1])[5:-5].mean() == pytest.approx(np.log(6) * 128 / 22050, rel=0.15)
+
+
+def test_one_warning_names_what_is_made_afresh_and_a_command_that_ends_it(few_clips, tmp_path):
+    convert(few_clips, out=tmp_path / "old")
+    options = {"config": "fastpitch", "overrides": {"audio.sample_rate": 24000}}
+
+    [warning] = said(tmp_path / "old", **options)
+
+    for part in ("upsampled to 24,000 Hz", "f0 is tracked", "the text is cleaned", "statistics are measured"):
+        assert part in warning
+    source, *flags = warning.partition("ttsstream-shard ")[2].replace("--out NEW_URL", "").split()
+    convert(source, out=tmp_path / "new", flags=" ".join(flags))
+    assert not said(tmp_path / "new", **options)
+
+
+def test_what_is_not_wanted_is_not_warned_of(corpus):
+    assert not said(corpus.url, config="hifigan", layout="hifigan") and not said(corpus.url, config="default")
+    [warning] = said(corpus.url, config="f5", layout="f5")
+    assert "upsampled" in warning and "does not fit" not in warning
+
+
+def test_a_level_that_the_conversion_has_set_is_named(tmp_path):
+    write_tone(tmp_path / "a.wav", rate=44100)
+    (tmp_path / "list.txt").write_text("a.wav|a\n")
+    convert(tmp_path / "list.txt", out=tmp_path / "out", flags="--set audio.peak=0.9")
+
+    assert "not the recorded one" in said(tmp_path / "out", config="default")[0]
+
+
+@pytest.mark.parametrize("config", ["f5", "vits", "radmmm-16k", "nemo-44k"])
+def test_the_plans_frames_are_the_batches(corpus, config, espeak):
+    flags = "--config", config, "--max-frames", 700, "--split", "val", "--json"
+    planned = json.loads(run("ttsstream", "plan", corpus.url, *flags).stdout)
+    overrides = {"batch.fields": ["mel"], "f0.scale": "none", "energy.kind": "none", "energy.standardize": False}
+    loader = TTSLoader(TTSDataset(corpus.url, config=config, split="val", max_frames=700, overrides=overrides))
+
+    sizes = [batch["mel"].shape[0] * batch["mel"].shape[2] for batch in loader]
+
+    assert len(sizes) == planned["steps"] and max(sizes) == np.prod(planned["largest_shape"][:2]) <= 700
+    assert loader.stats()["padding"] == pytest.approx(planned["padding"])
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"audio.sample_rate": 16000},
+        {"mel.hop_length": 200},
+        {"mel.center": False},
+        {"segment.samples": 4096},
+        {"text.blanks": True},
+    ],
+)
+def test_a_state_knows_what_changes_the_plan(corpus, overrides):
+    def loader(**changes):
+        return TTSLoader(
+            TTSDataset(corpus.url, batch_size=4, overrides={"f0.scale": "none", "energy.kind": "none"} | changes)
+        )
+
+    loader(**overrides).load_state_dict(loader(**overrides).state_dict())
+    for saved, loading in ((loader(), loader(**overrides)), (loader(**overrides), loader())):
+        with pytest.raises(StateError, match="recipe was"):
+            loading.load_state_dict(saved.state_dict())
+
+
+def test_what_a_recipe_leaves_too_few_frames_is_left_out_and_counted(corpus, caplog):
+    overrides = {"mel.hop_length": 800, "text.blanks": True, "f0.scale": "none", "energy.kind": "none"}
+    batches = list(TTSDataset(corpus.url, batch_size=8, overrides=overrides))
+
+    kept = corpus.keys_where(lambda each: 2 * len(each["cleaned"]) + 1 <= 1 + each["samples"] // 800)
+    assert sorted(valid_keys(batches)) == kept
+    assert f"leaves {len(corpus.keys_where()) - len(kept)} of" in caplog.text
+
+
+def test_token_filters_and_fixed_shapes_count_by_the_new_text_path(corpus):
+    overrides = {"text.cleaner": "english", "text.phonemes": "arpabet", "select.max_tokens": 9, "batch.fields": "text"}
+    data = TTSDataset(corpus.url, batch_size=8, overrides=overrides, shapes=Shapes(max_shapes=1))
+
+    assert sorted(valid_keys(data)) == corpus.keys_where(lambda each: len(data.frontend.encode(each["cleaned"])) <= 9)
+
+
+def test_a_table_that_starts_with_a_real_symbol_is_not_padded_with_it_unnoticed(corpus, tmp_path):
+    (tmp_path / "vocab.txt").write_text("\n".join(TTSDataset(corpus.url, batch_size=1).frontend.symbols[1:]), "utf-8")
+    overrides = {"text.symbols": str(tmp_path / "vocab.txt")}
+
+    assert "starts with ' '" in said(corpus.url, overrides=overrides)[0]
+    data = TTSDataset(corpus.url, batch_size=32, overrides=overrides | {"batch.pad": {"text": -1}})
+    batch = next(iter(data))
+    assert list(map(data.frontend.decode, batch["text"])) == batch["text_raw"] and (batch["text"] == 0).any()
+
+
+def test_a_models_frontend_goes_with_its_config(corpus):
+    frontend = TTSDataset(corpus.url, config="f5", batch_size=1).frontend
+
+    assert (
+        TTSDataset(corpus.url, config="f5", batch_size=1, frontend=frontend).frontend.state_dict()
+        == frontend.state_dict()
+    )
+    with pytest.raises(SettingsError, match="the model's config"):
+        TTSDataset(corpus.url, batch_size=1, frontend=frontend)
+
+
+def test_a_recipe_without_symbols_has_tokens_only_from_a_tokenizer(corpus):
+    with pytest.raises(SettingsError, match=r"text\.symbols is none"):
+        TTSDataset(corpus.url, config="f5", layout="matcha", batch_size=1)
+    batch = next(iter(TTSDataset(corpus.url, config="f5", batch_size=1, tokenizer=str.encode)))
+    assert bytes(batch["text"][0].tolist()).decode() == batch["text_raw"][0]
+
+
+@pytest.mark.parametrize("config", ["hifigan", "f5"])
+def test_the_commands_and_stages_take_the_same_recipes(corpus, tmp_path, config):
+    shown = json.loads(run("ttsstream", "show", corpus.url, "--config", config, "--out", tmp_path, "--json").stdout)
+    timed = json.loads(run("ttsstream", "bench", corpus.url, "--config", config, "--seconds", 0.01, "--json").stdout)
+    stages, key = Stages(config), shown["utterances"][0]["key"]
+    shards = webdataset.WebDataset([f"pipe:cat {path}" for path in corpus.url.glob("shards/*.tar")], shardshuffle=False)
+
+    batch = stages.collate([stages.featurize(next(sample for sample in shards if sample["__key__"] == key))])
+
+    expected = TTSDataset(corpus.url, config=config, batch_size=1).utterance(key)
+    assert np.median(abs(batch["mel"][0].numpy() - expected["mel"])) < 0.01
+    assert soundfile.info(shown["utterances"][0]["audio"]).frames == len(expected.audio)
+    assert timed["frames_per_audio_second"] == expected.sample_rate / 256

@@ -1,0 +1,16 @@
+# What F5-TTS's F5TTS_v1_Base computes, with Vocos's mel. Its model looks the characters up itself.
+audio:
+  sample_rate: 24000
+  resampler: sinc
+mel:
+  n_mels: 100
+  fmax: null
+  scale: htk
+  norm: none
+f0: {track: false, scale: none}
+energy: {kind: none}
+prior: {kind: none}
+text: {symbols: none}
+select:
+  min_seconds: 0.3
+  max_seconds: 30

@@ -1,0 +1,15 @@
+# What HiFi-GAN's config_v1 computes.
+audio:
+  peak: 0.95
+mel:
+  center: false
+  epsilon: 1.0e-9
+f0: {track: false, scale: none}
+energy: {kind: none}
+prior: {kind: none}
+text: {symbols: none}
+segment:
+  samples: 8192
+  held_out: whole
+batch:
+  audio: true

@@ -1,0 +1,16 @@
+# What Vocos's vocos.yaml computes.
+extends: f5
+audio:
+  peak: 0.7079457843841379  # -3 dB, for the held-out splits
+  random_peak_db: [-6, -1]
+mel:
+  floor: 1.0e-7
+segment:
+  samples: 16384
+  short: repeat
+  held_out: 48384
+select:
+  min_seconds: null
+  max_seconds: null
+batch:
+  audio: true

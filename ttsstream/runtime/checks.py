@@ -1,0 +1,73 @@
+"""What a request for batches is checked for when its dataset is opened, and what it is warned of."""
+
+import warnings
+
+from ttsstream.datasets.selection import Selection
+from ttsstream.datasets.view import View
+from ttsstream.errors import SettingsError, some
+from ttsstream.features.table import OF_TEXT, OF_TOKENS
+from ttsstream.format.sample import Sample
+from ttsstream.frontend.frontend import Frontend
+from ttsstream.plan.options import Shapes
+from ttsstream.runtime.collate import Collator
+from ttsstream.transforms.augment import praat
+
+
+def check_request(view: View, selection: Selection, collator: Collator, shapes: Shapes, has_tokenizer: bool) -> bool:
+    """Return whether the index has the counts of the tokens that will come."""
+    recipe = view.recipe
+    for fields in collator.all_fields:
+        if fields.demanded & {*OF_TEXT}:
+            view.require_text("The layout or a list of fields")
+    _check_columns(view, selection, collator)
+    if recipe.augment.changes:
+        praat()
+    vary = has_tokenizer or recipe.text.phoneme_share < 1 or not view.knows_tokens or view.has_other_symbols
+    if (
+        vary
+        and shapes.max_shapes
+        and not shapes.max_tokens
+        and any(each.has_any(OF_TOKENS) for each in collator.all_fields)
+    ):
+        raise SettingsError(
+            "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
+            "tokenizer, of mixed phonemes or of another text path. State it: Shapes(max_shapes=..., max_tokens=N)."
+        )
+    if shapes.max_tokens and not has_tokenizer and view.knows_tokens and recipe.has_tokens:
+        selection.check_tokens(shapes.max_tokens)
+    return not vary
+
+
+def warn_of_costs(view: View, frontend: Frontend, collator: Collator, has_tokenizer: bool) -> None:
+    has_tokens = not has_tokenizer and any(each.has_any(OF_TOKENS) for each in collator.all_fields)
+    cleans = has_tokens or any(each.has_any(["text_cleaned"]) for each in collator.all_fields)
+    view.warn(needs_pitch=any(each.need_pitch for each in collator.all_fields), needs_spelling=cleans)
+    if has_tokens and frontend.symbol_table.starts_with_a_symbol and not (view.recipe.batch.pad or {}).get("text"):
+        warnings.warn(
+            f"The symbol table starts with {frontend.symbols[0]!r}, so that symbol and the padding are both 0. "
+            'Pad with another value, as in overrides={"batch.pad": {"text": -1}}, or put a padding symbol first.',
+            stacklevel=5,
+        )
+
+
+def _check_columns(view: View, selection: Selection, collator: Collator) -> None:
+    """Only a sample tells which columns there are."""
+    if not any(fields.unknown or fields.is_cut for fields in collator.all_fields):
+        return
+    [sample] = view.dataset.try_samples(selection.index[:1], view.rate)
+    if not isinstance(sample, Sample):
+        return
+    for fields in collator.all_fields:
+        fields.check_columns(sample.columns, sample.key)
+        if not (fields.is_cut and (arrays := list(fields.columns_of(sample.arrays)))):
+            continue
+        if fields is not collator.fields:
+            raise SettingsError(
+                f"reference.fields names {some(arrays)}, which reference.max_seconds cannot cut with the audio. "
+                "Make it null, or cut them in a feature of your own, by utterance['segment_start']."
+            )
+        warnings.warn(
+            f"The columns {some(arrays)} are of whole clips, and are not cut with the segments. `segment_start` says "
+            "where those lie. Cut them in a feature of your own, or leave them out with batch.fields.",
+            stacklevel=6,
+        )
