@@ -49,6 +49,7 @@ def lists(tmp_path_factory):
     return folder
 
 
+@pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda p: p.name
 )
@@ -131,6 +132,6 @@ def test_links_lead_somewhere():
 
 
 def test_every_recipe_key_is_described():
-    described = (ROOT / "docs/recipes.md").read_text("utf-8") + (ROOT / "docs/epochs.md").read_text("utf-8")
+    described = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("recipes", "epochs", "models"))
 
     assert [key for key in flat(Recipe()) if f"`{key.removeprefix('select.')}`" not in described] == []

@@ -125,7 +125,7 @@ class View:
         if self._lost_its_level():
             sentences.insert(0, "Clips that the conversion resampled or rounded have its level, not the recorded one.")
         if sentences:
-            warnings.warn(" ".join(sentences), stacklevel=5)
+            warnings.warn(" ".join(sentences), stacklevel=6)
 
     def _is_work(self, key: str) -> bool:
         return key.startswith(("audio.", "mel.", "f0.", "text.")) and key in differences(self.recipe, self.stored)

@@ -157,7 +157,7 @@ def _warn_of_other_settings(old: Frontend, recipe: Recipe, lexicon: bytes | None
         warnings.warn(
             f"The dataset was converted with another {', '.join(keys)} than the frontend's model learned with. "
             "Convert it with the model's settings, unless you mean to change them.",
-            stacklevel=6,
+            stacklevel=7,
         )
 
 
@@ -244,7 +244,7 @@ def _statistics(
                 f"Overriding {', '.join(outdated)} changes the energy, so the stored statistics (speaker_energy_mean "
                 "and speaker_energy_std) no longer fit it. Convert again with these settings, or override "
                 "speakers.stats too.",
-                stacklevel=6,
+                stacklevel=7,
             )
     own = measured.speaker_emotions if settings.combine_emotion else measured.speakers
     computed = measured.computed(voices, own, recipe.energy)

@@ -28,6 +28,7 @@ class Row:
     """An utterance's lengths, and a function for its values: a batch makes one row's at a time."""
 
     key: str
+    audiopath: str
     lengths: Lengths
     values: Callable[[], Values]
     valid: bool = True
@@ -48,7 +49,7 @@ class _Clips:
     def row(self, example: Example, counts_tokens: bool) -> Row:
         tokens = len(example.tokens) if counts_tokens else 0
         lengths: Lengths = {"frames": example.frames, "tokens": tokens, "samples": len(example.audio)}
-        return Row(example.key, lengths, partial(self.fields.values, example, self._features))
+        return Row(example.key, example.details["audio"], lengths, partial(self.fields.values, example, self._features))
 
     def padded(self, rows: Sequence[Row], lengths: Lengths) -> dict[str, Any]:
         values = (row.values() | {"valid": row.valid} for row in rows)

@@ -103,7 +103,7 @@ class BatchStream:
         except MemoryError as error:
             raise OutsizedBatchError(
                 f"There is no memory for a batch of {len(rows):,} rows of {padded['frames']:,} frames and "
-                f"{padded['tokens']:,} tokens, whose longest is {_key_of_longest(rows, 'frames')} ({error}). "
+                f"{padded['tokens']:,} tokens, whose longest is {_longest_one(rows, 'frames')} ({error}). "
                 + OUTSIZED_CURE
             ) from None
 
@@ -154,13 +154,13 @@ class BatchStream:
         room = shape.frames if shape else (options.max_frames or 2**62) // len(rows)
         if frames > room:
             raise SettingsError(
-                f"Hooks.audio made {_key_of_longest(rows, 'frames')} {frames:,} frames long, but its batch has room "
+                f"Hooks.audio made {_longest_one(rows, 'frames')} {frames:,} frames long, but its batch has room "
                 f"for {room:,}. Size batches by batch_size alone, or stretch clips with augment.changes, which the "
                 "plan allows for."
             )
         if shape and most["tokens"] > shape.tokens:
             raise DataError(
-                f"{_key_of_longest(rows, 'tokens')} has {most['tokens']} tokens, but Shapes.max_tokens is "
+                f"{_longest_one(rows, 'tokens')} has {most['tokens']} tokens, but Shapes.max_tokens is "
                 f"{options.shapes.max_tokens}. Raise it, or leave the utterance out with select.exclude_keys."
             )
         return self._rounded(most, shape, self._setup.recipe)
@@ -190,5 +190,6 @@ class BatchStream:
         }
 
 
-def _key_of_longest(rows: list[Row], axis: Axis) -> str:
-    return max(rows, key=lambda row: row.lengths[axis]).key
+def _longest_one(rows: list[Row], axis: Axis) -> str:
+    row = max(rows, key=lambda row: row.lengths[axis])
+    return f"{row.key} ({row.audiopath})"
