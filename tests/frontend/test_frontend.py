@@ -233,3 +233,20 @@ def test_the_caller_can_say_that_a_text_is_phonemes():
 
     assert frontend.decode(frontend.encode("Say Aː Now")) == "say a: now"
     assert frontend.decode(frontend.encode("Say Now", phonemized=True)) == "Say Now"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_prompts_and_statistics_are_read_like_any_text_file(corpus, tmp_path, encoding):
+    figures = {"default": {"f0_mean": 123, "f0_std": 1, "energy_mean": 1, "energy_std": 1}}
+    (tmp_path / "stats.json").write_text(json.dumps(figures), encoding)
+    (tmp_path / "prompts.json").write_text('[{"script": "ha", "spk_id": "alto", "language": "en_US"}]', encoding)
+    (tmp_path / "deep.json").write_text("[" * 5000 + "]" * 5000, encoding)
+
+    def frontend(name):
+        return TTSDataset(corpus.url, batch_size=1, overrides={"speakers.stats": tmp_path / name}).frontend
+
+    assert frontend("stats.json").statistics["alto"].f0_mean == 123
+    assert PromptDataset(tmp_path / "prompts.json", frontend("stats.json"))[0]["script"] == "ha"
+    for read in (lambda: frontend("deep.json"), lambda: PromptDataset(tmp_path / "deep.json", frontend("stats.json"))):
+        with pytest.raises(SettingsError, match=r"deep\.json.*nested deeper"):
+            read()

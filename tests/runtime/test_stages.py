@@ -80,3 +80,13 @@ def test_a_preset_needs_no_dataset_and_a_bad_sample_is_named_or_skipped(tmp_path
 def test_what_a_stream_cannot_know_is_asked_for(config, tokenizer, message):
     with pytest.raises(SettingsError, match=message):
         Stages(config, tokenizer=tokenizer)
+
+
+@pytest.mark.parametrize("kind", ["wav", "flac", "ogg", "aiff"])
+def test_a_cut_file_is_named(tmp_path, kind):
+    whole = write_tone(tmp_path / f"a.{kind}", 2).read_bytes()
+    stages = Stages("hifigan")
+
+    assert stages.featurize({"__key__": "whole", kind: whole})["frames"] == 32
+    with pytest.raises(DataError, match="the sample cut is unusable"):
+        stages.featurize({"__key__": "cut", kind: whole[: len(whole) * 9 // 10]})

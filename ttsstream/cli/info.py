@@ -36,6 +36,8 @@ def _report(source: "PackedDataset") -> dict[str, Any]:
         "utterances": len(index),
         "seconds": round(seconds.sum(), 3),
         "hours": round(seconds.sum() / 3600, 4),
+        "sample_rates": list(source.rates),
+        "has_text": source.has_text,
         "shards": len(manifest.shards),
         "bytes": sum(shard.bytes for shard in manifest.shards),
         **manifest.totals.model_dump(),
@@ -49,7 +51,7 @@ def _report(source: "PackedDataset") -> dict[str, Any]:
         }
     counts, edges = np.histogram(seconds, HISTOGRAM_BINS)
     report["lengths"] = {"edges": edges.round(3).tolist(), "utterances": counts.tolist()}
-    frontend = View(source).frontend()  # a recipe may give the model other ids than the index has
+    frontend = View(source).frontend(measures=False)  # a recipe may give the model other ids than the index has
     return report | {
         "speaker_ids": frontend.speaker_ids,
         "accent_ids": frontend.accent_ids,
@@ -63,6 +65,8 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"{report['url']}, version {report['version']} (format {report['format_version']})"
     yield f"  utterances  {report['utterances']:,}, {duration(report['seconds'])}"
     yield f"  shards      {report['shards']:,}, {size(report['bytes'])}"
+    rates = _first([f"{rate:,}" for rate in report["sample_rates"]])
+    yield f"  audio       {rates} Hz{', without text' * (not report['has_text'])}"
     for table in ("splits", "corpora", "speakers", "emotions", "languages"):
         largest = sorted(report[table].items(), key=lambda item: -item[1]["seconds"])
         names = [f"{name} ({entry['utterances']:,}, {duration(entry['seconds'])})" for name, entry in largest]

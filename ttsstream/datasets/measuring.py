@@ -6,7 +6,6 @@ from ttsstream.datasets.dataset import Dataset
 from ttsstream.datasets.tally import Tally, frame_sums
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import pitch_of
-from ttsstream.dsp.resample import at_recipes_rate
 from ttsstream.errors import DataError
 from ttsstream.format.columns import Index
 from ttsstream.format.sample import Sample
@@ -14,7 +13,7 @@ from ttsstream.format.statistics import Statistics
 from ttsstream.plan.hashing import hashed, key_of
 from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.level import levelled
+from ttsstream.transforms.segment import as_loaded
 
 LEAST, EACH, MOST = 1000, 4, 20_000  # utterances: in all, for each speaker, and in all again
 CHUNK = 32
@@ -37,9 +36,7 @@ def measured_afresh(dataset: Dataset, records: Index, recipe: Recipe, fit: Fit) 
                 isinstance(sample := dataset.decode(record, part, rate), Sample)
                 and recipe.frames(record["samples"]) > 0
             ):
-                audio = levelled(
-                    at_recipes_rate(sample.audio, sample.details["sample_rate"], recipe.audio), recipe.audio
-                )
+                audio = as_loaded(sample, recipe)
                 hertz = (sample.pitch if fit.pitch else pitch_of(audio, recipe))[0]
                 voice = sample.details["speaker"], sample.details.get("emotion", "neutral")
                 tally.add(voice, "train", frame_sums(hertz, log_mel(audio, rate, recipe.mel)))

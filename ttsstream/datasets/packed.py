@@ -80,6 +80,11 @@ class PackedDataset(Dataset):
         data, url = self._read_table(self.stored.index)
         return decode_index(data, self._with_speakers, url, rate or self.recipe.audio.sample_rate)
 
+    def index_as_stored(self) -> Index:
+        """Count each clip's samples at its own rate."""
+        data, url = self._read_table(self.stored.index)
+        return decode_index(data, self._with_speakers, url, None)
+
     def catalog(self, *columns: str) -> pa.Table:
         entry = self.stored.catalog
         return decode_catalog(self._read_file(entry), self.stored, self.store.url_of(entry.name), columns)

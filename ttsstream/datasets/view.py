@@ -83,11 +83,12 @@ class View:
         index["tokens"] = text.tokens(symbols)
         return index
 
-    def frontend(self) -> Frontend:
+    def frontend(self, *, measures: bool = True) -> Frontend:
+        """Unless it `measures` those that do not fit, its statistics are the stored ones."""
         dataset, recipe, stored = self.dataset, self.recipe, self.stored
         tables, statistics = dataset.voices(recipe.speakers.combine_emotion)
         known = self._earlier and voices_of(tables, recipe).keys() <= self._earlier.speaker_table.statistics.keys()
-        if self._needs_statistics() and not known:
+        if measures and self._needs_statistics() and not known:
             rows = sample_for_statistics(dataset.index(self.rate))
             statistics, stored = measured_afresh(dataset, rows, recipe, self.fit), recipe
             self._afresh.append(f"the speakers' statistics are measured at each start, on {len(rows):,} utterances")

@@ -31,6 +31,7 @@ class Fields:
         section: str = "batch",
     ) -> None:
         self._recipe, self._all_own, self._section = recipe, own, section
+        self.asker = "The layout" if recipe.batch.fields is None else f"{section}.fields"
         self.is_cut = bool(recipe.segment.samples)
         self._asked, self._takes_columns = recipe.batch.fields, takes_columns
         for name in set(own) & {*FEATURES, *(f"{name}_shape" for name in own)}:
@@ -47,9 +48,7 @@ class Fields:
         self.wanted = [feature for name, feature in FEATURES.items() if name in names]
         self.own = [name for name in own if self._asked is None or self._is_asked(name)]
         self._check_names()
-        named = dict.fromkeys(self._asked or (), f"{section}.fields") | dict.fromkeys(
-            recipe.batch.pad or (), "batch.pad"
-        )
+        named = dict.fromkeys(self._asked or (), self.asker) | dict.fromkeys(recipe.batch.pad or (), "batch.pad")
         self.unknown = {name: key for name, key in named.items() if name not in PUBLIC and not _is_of(name, own)}
 
     def on_host(self) -> list[Feature]:
@@ -99,17 +98,19 @@ class Fields:
             if _is_of(name, columns) or f"{name}_shape" in columns:
                 raise SettingsError(f"Hooks.features has {name!r}, which a stored column of {key} takes. Rename it.")
 
+    def check_tokens(self) -> None:
+        if self._recipe.text.symbols == "none" and "text" in self.demanded:
+            raise SettingsError(
+                f"{self.asker} asks for token ids, but text.symbols is none. Choose a table such as corpus, or a tokenizer."
+            )
+
     def _check_names(self) -> None:
-        recipe, who = self._recipe, "The layout" if self._asked is None else f"{self._section}.fields"
+        recipe = self._recipe
         if recipe.segment.samples and (texts := sorted(self.demanded & {*OF_TEXT})):
             cut = "segment.samples" if self._section == "batch" else "reference.max_seconds"
             raise SettingsError(
-                f"{who} asks for {some(texts)}, but {cut} cuts the audio, and nothing says which words are left. "
+                f"{self.asker} asks for {some(texts)}, but {cut} cuts the audio, and nothing says which words are left. "
                 f"Ask for no text, or make {cut} null."
-            )
-        if recipe.text.symbols == "none" and "text" in self.demanded:
-            raise SettingsError(
-                f"{who} asks for token ids, but text.symbols is none. Choose a table such as corpus, or a tokenizer."
             )
         for name in recipe.batch.pad or ():
             if name in PUBLIC and not FEATURES[name].axes:

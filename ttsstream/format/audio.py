@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from ttsstream.format.unusable import Unusable
 
 MAX_SECONDS = 600
+MAX_HOURS = 48  # of a recording that is cut into pieces
 MAX_FILE_BYTES = 2**31
 MAX_VALUES = 2**28  # samples in all channels: 1 GiB as floats, or 600 s of stereo at 192 kHz with room to spare
 MAX_PEAK = 4.0  # float files may overshoot 1; far above it they are on another scale
@@ -63,9 +64,20 @@ def header_seconds(
         return _seconds(file, name, offset, seconds)
 
 
+def header_frames(path: str) -> tuple[int, int]:
+    """Return the samples of each channel that a file of any length claims, and its rate."""
+    with _opened(path, path) as file:
+        if file.frames > MAX_HOURS * 3600 * file.samplerate:
+            raise Unusable("too long", f"{path} claims more than the limit of {MAX_HOURS} hours. Cut it first.")
+        return int(file.frames), int(file.samplerate)
+
+
 def check_limits(name: str, *, seconds: float = 0, size: int = 0, values: float = 0) -> None:
     if seconds > MAX_SECONDS or size > MAX_FILE_BYTES:
-        raise Unusable("too long", f"{name} is over the limit of {MAX_SECONDS} s or 2 GiB. Cut it into sentences.")
+        raise Unusable(
+            "too long",
+            f"{name} is over the limit of {MAX_SECONDS} s or 2 GiB. Cut it into sentences, or use --cut.",
+        )
     if values > MAX_VALUES:
         raise Unusable(
             "too long",

@@ -1,14 +1,14 @@
 """Speaker statistics as users give them in a file."""
 
-import json
 from collections.abc import Iterable
-from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.statistics import GivenStatistics, SpeakerStatistics
 from ttsstream.recipe.load import explain
+from ttsstream.utils.documents import parse_json
+from ttsstream.utils.text_files import read_text
 
 
 def read_given_statistics(path: str, speakers: Iterable[str] | None) -> dict[str, GivenStatistics]:
@@ -17,8 +17,8 @@ def read_given_statistics(path: str, speakers: Iterable[str] | None) -> dict[str
     Where the speakers are not known yet, return all entries, of which one must be `default`.
     """
     try:
-        entries = TypeAdapter(dict[str, GivenStatistics]).validate_python(json.loads(Path(path).read_bytes()))
-    except (OSError, ValueError) as error:
+        entries = TypeAdapter(dict[str, GivenStatistics]).validate_python(parse_json(read_text(path)))
+    except ValueError as error:
         raise SettingsError(
             f"speakers.stats: cannot use {path}: {explain(error) if isinstance(error, ValidationError) else error}. "
             f"It must be JSON that gives each speaker {', '.join(SpeakerStatistics.model_fields)}."

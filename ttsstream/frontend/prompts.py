@@ -1,8 +1,6 @@
 """PromptDataset: RAD-MMM's prompt files, for inference."""
 
-import json
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +11,8 @@ from ttsstream.errors import DataError, SettingsError, TTSStreamError
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.recipe.load import explain
 from ttsstream.transforms.user_code import Tokenizer, UserCode
+from ttsstream.utils.documents import parse_json
+from ttsstream.utils.text_files import read_text
 
 PARTS = ("decoder_spk_id", "duration_spk_id", "f0_spk_id", "energy_spk_id")
 
@@ -56,8 +56,8 @@ class PromptDataset(Dataset[dict[str, Any]]):
         self._path, self._frontend, self._user = os.fspath(path), frontend, UserCode(tokenizer)
         cure = 'Write a JSON list of {"script": ..., "spk_id": ..., "language": ...}.'
         try:
-            prompts = json.loads(Path(path).read_bytes())
-        except (OSError, ValueError) as error:
+            prompts = parse_json(read_text(path))
+        except ValueError as error:
             raise SettingsError(f"Cannot read the prompts in {path}: {error}. {cure}") from None
         if not isinstance(prompts, list):
             raise DataError(f"{path} holds no list. {cure}")

@@ -18,7 +18,8 @@ def check_request(view: View, selection: Selection, collator: Collator, shapes: 
     recipe = view.recipe
     for fields in collator.all_fields:
         if fields.demanded & {*OF_TEXT}:
-            view.require_text("The layout or a list of fields")
+            view.require_text(fields.asker)
+            fields.check_tokens()
     _check_columns(view, selection, collator)
     if recipe.augment.changes:
         praat()

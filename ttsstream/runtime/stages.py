@@ -1,17 +1,16 @@
 """Stages: decoding, featurizing and collating as steps of a stock WebDataset pipeline."""
 
-import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import soundfile
 
 from ttsstream.dsp.resample import converted
 from ttsstream.dsp.waveform import to_int16
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.example import Setup
 from ttsstream.features.table import OF_TEXT
+from ttsstream.format.audio import decode_audio
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
 from ttsstream.format.sample import NO_PITCH, Sample, read_npy
 from ttsstream.frontend.build import frontend_without_data
@@ -72,6 +71,7 @@ class Stages:
         self._collator = Collator(self.frontend.recipe, layout, list(self._user.hooks.features), self._user.pad, False)
         recipe, on_frames = self.frontend.recipe, self._collator.fields.need_pitch
         self._needs_text = recipe.has_tokens or bool(self._collator.fields.demanded & {*OF_TEXT})
+        self._collator.fields.check_tokens()
         if recipe.reference.fields:
             raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
         self._setup = Setup(
@@ -94,9 +94,10 @@ class Stages:
         key = str(sample.get("__key__"))
         try:
             stored = self._decode(key, sample)
-        except (ValueError, soundfile.SoundFileError) as error:
-            cause = getattr(error, "error_string", error)
-            raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: {cause}.") from None
+        except ValueError as error:
+            raise DataError(
+                f"{sample.get('__url__')}: the sample {key} is unusable: {str(error).rstrip('.')}."
+            ) from None
         example = self._setup.example(stored, stored.details["idx"], self._epoch)
         if len(example.tokens) > example.frames:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
@@ -113,12 +114,12 @@ class Stages:
         data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
         if not isinstance(data, bytes):
             raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
-        audio, rate = soundfile.read(io.BytesIO(data), dtype="float32", always_2d=True)
-        audio = converted(audio.mean(axis=1), rate, recipe.audio)
+        channels, rate, _ = decode_audio(data, key)
+        audio = converted(channels.mean(axis=1), rate, recipe.audio)
         ours = {"cleaned", "idx", "audio"} <= document.keys()
         audio = audio if ours else audio[trimmed_span(audio, recipe.audio)]
-        if len(audio) < recipe.mel.n_fft or not np.isfinite(audio).all():
-            raise ValueError("its audio is shorter than a window, or not finite")
+        if len(audio) < recipe.mel.n_fft:
+            raise ValueError("its audio is shorter than a window")
         samples = to_int16(levelled(audio, recipe.audio) if np.abs(audio).max() > 1 else audio)
 
         pitch = read_npy(fields["f0.npy"]) if ours and isinstance(fields.get("f0.npy"), bytes) else NO_PITCH

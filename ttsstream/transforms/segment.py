@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.dsp.resample import at_recipes_rate
-from ttsstream.dsp.waveform import FULL_SCALE_GAIN
+from ttsstream.dsp.waveform import FULL_SCALE_GAIN, Waveform
 from ttsstream.format.columns import samples_at
+from ttsstream.format.sample import Sample
 from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.level import level_gain, random_peak
+from ttsstream.transforms.level import level_gain, levelled, random_peak
 
 
 class Stretch(NamedTuple):
@@ -18,6 +19,11 @@ class Stretch(NamedTuple):
     gain: float  # brings it to the recipe's level
     start: int  # in the whole clip, at the recipe's rate
     is_repeated: bool
+
+
+def as_loaded(sample: Sample, recipe: Recipe) -> Waveform:
+    """Return a whole clip at the recipe's rate and level."""
+    return levelled(at_recipes_rate(sample.audio, sample.details["sample_rate"], recipe.audio), recipe.audio)
 
 
 def stretch_of(

@@ -29,7 +29,7 @@ def shard(
     ] = None,
     *,
     out: Annotated[str, _text("URL", "A folder, or a URL such as s3://bucket/name.")],
-    config: Annotated[str | None, _text("PRESET|FILE", "The recipe: default, radmmm, fastpitch, nemo or YAML.")] = None,
+    config: Annotated[str | None, _text("PRESET|FILE", "The recipe: a preset, such as nemo or vits, or YAML.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key. May be repeated.")
     ] = None,
@@ -43,6 +43,10 @@ def shard(
         bool | None, Option(help="The text is phonemes. Default: by its look.", show_default=False)
     ] = None,
     text_field: Annotated[str | None, _text("NAME", "The field of a manifest or a shard that holds the text.")] = None,
+    no_text: Annotated[bool, Option("--no-text", help="Store audio alone, for vocoders and codecs.")] = False,
+    cut: Annotated[
+        float | None, _text("SECONDS", "With --no-text: cut longer recordings into equal pieces of at most this.")
+    ] = None,
     one_per_file: Annotated[bool, Option("--one-per-file", help="Keep a manifest's first entry of each file.")] = False,
     features: Annotated[str | None, _text("DIR", "Import f0: NeMo's feature folder, or RAD-MMM's f0 cache.")] = None,
     audio_cache: Annotated[str | None, _text("LMDB", "Read the audio from RAD-MMM's cache.")] = None,
@@ -64,6 +68,7 @@ def shard(
     for wrong, message in (
         (update and overwrite, "--update keeps the other rows and --overwrite does not. Give one of them."),
         (remove and not update, "--remove changes a dataset that exists. Add --update."),
+        (cut is not None and not 1 <= cut <= 600, "--cut takes seconds, from 1 to 600."),
         (finalize and (part or dry_run), "--finalize is a run of its own. Leave --part and --dry-run out."),
         (not (sources or remove or finalize), "There is nothing to convert. Give a SOURCE, such as a file list."),
     ):
@@ -82,6 +87,7 @@ def shard(
     flags: dict[str, Any] = {"audio_root": audio_root, "columns": columns, "encoding": encoding, "corpus": corpus}
     flags |= {"speaker": speaker, "language": language, "phonemized": phonemized, "text_field": text_field}
     flags |= {"one_per_file": one_per_file, "features": features, "audio_cache": audio_cache}
+    flags |= {"no_text": no_text, "cut": cut}
     request = Request(
         sources=sources or (),
         flags=flags,

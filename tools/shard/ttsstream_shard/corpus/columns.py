@@ -13,7 +13,7 @@ from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.foreign import NAMES
 from ttsstream.frontend.text.spelling import PHONEMES
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, stem_of
-from ttsstream_shard.corpus.spec import LOCALE
+from ttsstream_shard.corpus.spec import LOCALE, NO_TEXT
 
 Columns = tuple[str, ...]
 COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "pitch", "skip")
@@ -39,7 +39,7 @@ SAMPLE_RATES = {"16000", "22050", "24000", "32000", "44100", "48000"}
 ROLES = {"I": "speaker", "N": "speaker", "F": "seconds", "E": "emotion", "L": "language", "P": "pitch", "-": "skip"}
 
 
-def parse_columns(flag: str, *, need_audio: bool = True) -> Columns:
+def parse_columns(flag: str, needed: Sequence[str] = ("audio", "text")) -> Columns:
     columns = tuple(name.strip().lower() for name in flag.split(","))
     for name in columns:
         own, _, kind = name.partition(":")
@@ -56,12 +56,13 @@ def parse_columns(flag: str, *, need_audio: bool = True) -> Columns:
                 "Give up to 20 small letters, digits and _, and no name that a batch has already."
             )
     named = [name.partition(":")[0] for name in columns if name != "skip"]
-    if (need_audio and not {"audio", "text"} <= set(columns)) or len(set(named)) < len(named):
-        raise SettingsError(f"--columns {flag}: name audio and text, and no column but skip twice.")
+    if not set(needed) <= set(columns) or len(set(named)) < len(named):
+        hint = f" {NO_TEXT}" * ("text" in needed and "text" not in columns)
+        raise SettingsError(f"--columns {flag}: name audio and text, and no column but skip twice.{hint}")
     return columns
 
 
-def from_header(fields: Sequence[str]) -> Columns | None:
+def from_header(fields: Sequence[str], needs_text: bool = True) -> Columns | None:
     names = [re.sub(r"[\W_]+", "", field.lower()) for field in fields]
     columns = ["skip"] * len(names)
     for column, known in HEADERS.items():
@@ -70,7 +71,7 @@ def from_header(fields: Sequence[str]) -> Columns | None:
             columns[found[1]] = PRINTED
         if found:
             columns[found[0]] = column
-    return tuple(columns) if {"audio", "text"} <= set(columns) else None
+    return tuple(columns) if "audio" in columns and ("text" in columns or not needs_text) else None
 
 
 def names_audio(field: str) -> bool:
@@ -114,6 +115,8 @@ def recognize(sample: list[list[str]], place: str, measure: Callable[[str], floa
             f"{place}: cannot tell {question} in {'|'.join(rows[0])!r:.200}. "
             f"Name the columns, as in {choices or '--columns audio,text,speaker'}; "
             f"the names are {', '.join(COLUMN_NAMES)}."
+            + f" {NO_TEXT} Then --columns needs no text."
+            * ("T" not in kinds)
         )
 
     if re.fullmatch("A[^P][NI-][NEI-][IF]", shape):

@@ -1,16 +1,18 @@
 """Audio files on a local disk, and the file that a listed path means."""
 
+import math
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import xxhash
 
 from ttsstream.errors import SettingsError
-from ttsstream.format.audio import check_limits, decode_audio, decode_segment, header_seconds, unreadable
+from ttsstream.format.audio import check_limits, decode_audio, decode_segment, header_frames, header_seconds, unreadable
 from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.audio import recording_of
@@ -80,6 +82,18 @@ class Files(Clips):
             segment = decode_segment(path, row.offset, row.seconds)
             return recording_of(segment, segment.channels.tobytes())
         return recording_of(decode_audio(data := self._bytes(row, path), path), data)
+
+    def pieces(self, row: Row, seconds: float) -> list[Row]:
+        try:
+            frames, rate = header_frames(self._required(row))
+        except Unusable:
+            return [row]  # to be rejected when it is read
+        first = round((row.offset or 0) * rate)
+        length = min(frames - first, round(row.seconds * rate) if row.offset is not None and row.seconds else frames)
+        if (count := math.ceil(length / int(seconds * rate))) < 2:
+            return [row]
+        cuts = [first + length * number // count for number in range(count + 1)]
+        return [replace(row, offset=start / rate, seconds=(end - start) / rate) for start, end in pairwise(cuts)]
 
     def checksum(self, row: Row) -> str:
         if row.offset is not None:

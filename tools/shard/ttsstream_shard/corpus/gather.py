@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.plan.hashing import key_of
@@ -42,7 +42,7 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
             continue
         say(f"Reading {without_secrets(list_at(spec.path))}: {source.reading}")
         first, shown = corpus.listed, False
-        for row in source.rows(corpus.notes):
+        for row in _as_asked(source.rows(corpus.notes), spec):
             if isinstance(row, Rejection):
                 corpus.rejections.append(row)
                 corpus.listed += 1
@@ -88,6 +88,20 @@ def hold_out(rows: Iterable[Row], shares: Mapping[str, float]) -> None:
         if row.split == "train" and (val or test):
             draw = key_of("split", row.key or plain_key(row)) / 2**64
             row.split = "val" if draw < val else "test" if draw >= 1 - test else "train"
+
+
+def _as_asked(rows: Iterable[Row | Rejection], spec: Spec) -> Iterator[Row | Rejection]:
+    """Apply `no_text` and `cut`."""
+    if spec.cut and not spec.no_text:
+        raise SettingsError("--cut would leave each piece with the whole recording's text. Add --no-text.")
+    for row in rows:
+        if isinstance(row, Row) and spec.no_text:
+            row.text = ""
+            if spec.cut and any(column.endswith(":npy") for column in row.origin.own_columns()):
+                raise SettingsError(f"--cut cannot cut the array columns of {row.origin.name}. Leave those out.")
+            yield from row.origin.clips.pieces(row, spec.cut) if spec.cut else [row]
+        else:
+            yield row
 
 
 def _add(row: Row, by_clip: dict[int, tuple[Row, ...]], corpus: Corpus) -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.errors import SettingsError
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.model import Recipe
 from ttsstream_shard.corpus.rejections import Rejection
@@ -34,6 +35,10 @@ class Clips(ABC):
     def seconds(self, row: "Row") -> float:
         recording = self.read(row)
         return len(recording.audio) / recording.sample_rate
+
+    def pieces(self, row: "Row", seconds: float) -> list["Row"]:
+        """Return the row as segments of at most this length."""
+        raise SettingsError(f"--cut works on audio files, and not on {row.origin.name}. Unpack it first.")
 
     def checksum(self, row: "Row") -> str:
         return self.read(row).source_checksum

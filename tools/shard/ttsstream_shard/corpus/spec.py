@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from ttsstream.recipe.model import Section
 from ttsstream_shard.corpus.lines import list_at
@@ -17,6 +17,7 @@ from ttsstream_shard.corpus.rows import Notes, Row, storable
 
 LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
 USUAL_NAMES = ("metadata", "manifest", "validated")  # every corpus of its kind calls its list so
+NO_TEXT = "For a corpus without transcripts, pass --no-text."
 PATH_KEYS = ("path", "audio_root", "features", "audio_cache")
 
 
@@ -31,6 +32,8 @@ class Spec(Section):
     encoding: str | None = None
     phonemized: bool | None = None
     text_field: str | None = None
+    no_text: bool = False
+    cut: Annotated[float, Field(ge=1, le=600)] | None = None  # seconds
     one_per_file: bool = False
     features: str | None = None
     audio_cache: str | None = None

@@ -53,7 +53,7 @@ class StoredClips(Clips):
     def read(self, row: Row) -> Recording:
         sample = self.sample(row.place)
         source = sample.details["source_bytes"], sample.details["source_checksum"]
-        return Recording(to_float(sample.audio), self.recipe.audio.sample_rate, *source, stored=(sample, self.recipe))
+        return Recording(to_float(sample.audio), sample.details["sample_rate"], *source, stored=(sample, self.recipe))
 
     def seconds(self, row: Row) -> float:
         return float(row.place[-1] / self.recipe.audio.sample_rate)
@@ -64,7 +64,7 @@ class StoredClips(Clips):
 
 def contents_of(source: PackedDataset) -> pa.Table:
     """Return the catalog, by idx, with the index's record of each sample's place and tokens."""
-    catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index()
+    catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index_as_stored()
     index = index[np.argsort(index["idx"])]
     if not np.array_equal(index["idx"], catalog["idx"]):
         raise DataError(f"{source.store.url}: the index and the catalog list different rows. Restore the dataset.")
@@ -74,7 +74,8 @@ def contents_of(source: PackedDataset) -> pa.Table:
         catalog = catalog.append_column(
             name, pa.DictionaryArray.from_arrays(values, names) if name == "shard" else values
         )
-    return catalog
+    rates = np.rint(index["samples"] / catalog["seconds"].to_numpy()).astype(np.int32)
+    return catalog.append_column("sample_rate", [rates])
 
 
 def entries_of(contents: pa.Table) -> Iterator[dict[str, Any]]:

@@ -19,7 +19,7 @@ class FastPitchList(FileList):
 
         def line(entry: dict[str, Any], sample: Sample) -> ListLine:
             cells = {"audio": entry["audio"], "pitch": f"pitch/{entry['key']}.pt", "text": entry["text"]}
-            torch.save(torch.tensor(sample.pitch[:1]), export.path(cells["pitch"]))
+            torch.save(torch.tensor(export.hertz(sample)[None]), export.path(cells["pitch"]))
             if export.mels:
                 cells["audio"] = f"mels/{entry['key']}.pt"
                 torch.save(torch.tensor(export.mel(sample)), export.path(cells["audio"]))

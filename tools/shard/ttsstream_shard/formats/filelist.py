@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, SettingsError
 from ttsstream.format.audio import header_seconds
 from ttsstream.format.sample import Sample
 from ttsstream.format.unusable import Unusable
@@ -20,7 +20,7 @@ from ttsstream_shard.corpus.lines import COMMENT, Line, Lines, OneColumn, check_
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
-from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
@@ -78,7 +78,10 @@ class _Reader:
         texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
         if not texts or not (dialect := detect(lines, texts)):
             example = storable(texts[0]) if texts else "a line over the limit"
-            raise OneColumn(f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text.")
+            raise OneColumn(
+                f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text. "
+                + ("Or check --audio-root: its lines are no files." if spec.no_text else NO_TEXT)
+            )
         if dialect.separator == "|" and 5 * sum(line.endswith((",,", ";;")) for line in texts) > len(texts):
             raise DataError(
                 f"{lines.path}: its lines end in empty cells, so a spreadsheet has split the texts at their commas or "
@@ -86,14 +89,23 @@ class _Reader:
             )
         self._dialect = dialect
         records = [(number, line) for number, line in dialect.records(sample) if any(dialect.split(line))]
-        self._start, self._header = _preamble(records, dialect)
+        self._start, self._header = _preamble(records, dialect, not spec.no_text)
+        if not (spec.no_text or spec.columns or self._header):
+            without_text = reading.from_header(dialect.split(records[0][1]) if records else (), needs_text=False)
+            if without_text and "skip" not in without_text:
+                raise SettingsError(f"{lines.path}: its header names {', '.join(without_text)}, and no text. {NO_TEXT}")
         below = [(line, dialect.split(line)) for number, line in records if number >= self._start]
         rows = [fields for line, fields in below if not COMMENT.match(line) and fields != self._header]
         rows = rows or [fields for _, fields in below if reading.names_audio(fields[0])]  # names may start with #
         if not rows:
             raise DataError(f"{lines.path} has no rows below its header or comments. Write one clip a line.")
 
-        named = reading.parse_columns(spec.columns) if spec.columns else reading.from_header(self._header)
+        needed = ("audio",) if spec.no_text else ("audio", "text")
+        named = (
+            reading.parse_columns(spec.columns, needed)
+            if spec.columns
+            else reading.from_header(self._header, not spec.no_text)
+        )
         count = len(named) if named else reading.usual_count(rows)
         whole = [fields for fields in rows if len(fields) == count] or rows[:1]
         at = named.index("audio") if named else reading.audio_column(whole)
@@ -103,8 +115,8 @@ class _Reader:
             named = part_of.columns  # a few held-out rows say less than the whole list
         self._is_guessed = not named
         self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
-        at = self.columns.index("text")
-        self._phonemized = reading.look_phonemized([fields[at] for fields in whole if at < len(fields)])
+        at = self.columns.index("text" if "text" in self.columns else "audio")
+        self._phonemized = not spec.no_text and reading.look_phonemized([row[at] for row in whole if at < len(row)])
 
     def listing(self) -> Listing:
         spec, columns = self._labels.spec, self.columns
@@ -168,7 +180,7 @@ class _Reader:
                 f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(columns)}. "
                 f"{cure}, or give --columns.",
             )
-        values = dict(zip(columns, fields, strict=True))
+        values = {"text": ""} | dict(zip(columns, fields, strict=True))
         if PRINTED in values:  # many such lists give the spoken form only where it differs
             values["text"] = values["text"] or values[PRINTED]
             if (
@@ -196,11 +208,11 @@ class _Reader:
         return None
 
 
-def _preamble(records: Sequence[Line], dialect: Dialect) -> tuple[int, list[str]]:
+def _preamble(records: Sequence[Line], dialect: Dialect, needs_text: bool) -> tuple[int, list[str]]:
     """Return the line on which the rows start, and the header if there is one."""
     rows = [(number, dialect.split(line)) for number, line in records if not COMMENT.match(line)]
     for number, line in records[:10]:
-        if reading.from_header(fields := dialect.split(line)) and not COMMENT.match(line):
+        if reading.from_header(fields := dialect.split(line), needs_text) and not COMMENT.match(line):
             earlier = [n for n, other in rows if n < number and any(map(reading.names_audio, other))]
             return min([*earlier, number + 1]), fields
 

@@ -15,7 +15,7 @@ from ttsstream_shard.corpus.lines import MAX_LINE, check_line, list_at
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, storable
-from ttsstream_shard.corpus.spec import Listing, Spec
+from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
 ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
@@ -29,10 +29,12 @@ class Folder(CorpusFormat):
 
     def read(self, context: Context) -> Listing:
         spec, folder = self.spec, os.path.abspath(self.spec.path)
-        if not any(_transcript_file(folder, name) for name in self._names):
+        if not self._names and spec.no_text:
+            raise DataError(f"{spec.path} holds no audio, and no dataset. Give the folder with the recordings.")
+        if not spec.no_text and not any(_transcript_file(folder, name) for name in self._names):
             raise DataError(
                 f"{spec.path} holds no audio with a .txt or .lab file of the same name beside it, and no dataset. "
-                "Give the path of its file list."
+                f"Give the path of its file list. {NO_TEXT}"
             )
         labels = self.labels(context, os.path.basename(folder))
         clips, tracks = clips_and_tracks(spec, Files(folder))
@@ -45,13 +47,13 @@ class Folder(CorpusFormat):
                 try:
                     if storable(name) != name:
                         raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
-                    text = _transcript(folder, name, spec.encoding)
+                    text = "" if spec.no_text else _transcript(folder, name, spec.encoding)
                 except Unusable as error:
                     yield Rejection(spec.path, number, storable(name), *error.args)
                 else:
                     yield Row(origin=origin, line=number, audio=name, text=text, **labels.of(name, {}))
 
-        reading = f"a folder of audio with transcripts beside it{labels.describe(())}"
+        reading = f"a folder of audio{' with transcripts beside it' * (not spec.no_text)}{labels.describe(())}"
         return Listing(labels=labels, reading=reading, rows=rows)
 
     def fingerprint(self) -> str:

@@ -21,7 +21,7 @@ from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at, re
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
-from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
@@ -44,7 +44,7 @@ class NemoManifest(WritableFormat):
     @staticmethod
     def write(export: Export) -> None:
         def line(entry: dict[str, Any], sample: Sample) -> ListLine:
-            features = {"pitch": sample.pitch[0], "voiced_mask": sample.pitch[0] > 0}
+            features = {"pitch": (hertz := export.hertz(sample)), "voiced_mask": hertz > 0}
             for name, values in (features | {"energy": energy(export.mel(sample), "norm")}).items():
                 np.save(export.path(f"features/{name}/wavs/{entry['key']}.npy"), values)
             record = {"audio_filepath": entry["audio"], "text": entry["text"], "duration": round(entry["seconds"], 6)}
@@ -60,10 +60,10 @@ def _listing(lines: Lines, labels: Labels) -> Listing:
     spec, sample = labels.spec, []
     for _, line in lines.sample():
         with suppress(Unusable):
-            sample.append(_entry(line, spec.text_field)[0])
+            sample.append(_entry(line, spec)[0])
     if not sample:
         try:
-            _entry(next(iter(lines))[1], spec.text_field)
+            _entry(next(iter(lines))[1], spec)
         except Unusable as error:
             raise DataError(f"{lines.path} is no NeMo manifest: {error.args[1]}") from None
     files = locate([values["audio"] for values in sample], spec)
@@ -75,7 +75,7 @@ def _listing(lines: Lines, labels: Labels) -> Listing:
         clips=clips,
         tracks=tracks,
         phonemized=phonemized if spec.phonemized is None else spec.phonemized,
-        extras=tuple(c for c in parse_columns(spec.columns, need_audio=False) if ":" in c) if spec.columns else (),
+        extras=tuple(c for c in parse_columns(spec.columns, ()) if ":" in c) if spec.columns else (),
         array_folders=(files.folder, os.path.dirname(os.path.abspath(lines.path))),
         assumed=labels.assumed(listed),
     )
@@ -87,7 +87,7 @@ def _listing(lines: Lines, labels: Labels) -> Listing:
                 continue
             values: dict[str, str] = {}
             try:
-                values, entry = _entry(line, spec.text_field)
+                values, entry = _entry(line, spec)
                 offset, seconds = _number(entry, "offset"), _number(entry, "duration", hint="offset" not in entry)
                 extras = tuple(_field(entry, name.partition(":")[0]) for name in origin.extras)
             except Unusable as error:
@@ -105,7 +105,8 @@ def _listing(lines: Lines, labels: Labels) -> Listing:
     return Listing(labels=labels, reading=how, rows=rows)
 
 
-def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str, Any]]:
+def _entry(line: str, spec: Spec) -> tuple[dict[str, str], dict[str, Any]]:
+    text_field = spec.text_field
     check_line(line)
     try:
         entry = parse_json(line)
@@ -114,8 +115,11 @@ def _entry(line: str, text_field: str | None) -> tuple[dict[str, str], dict[str,
     entry = entry if isinstance(entry, dict) else {}
     values = labels_in(entry, text_field)
     audio = next((entry[name] for name in HEADERS["audio"] if isinstance(entry.get(name), str)), "").strip()
-    if not audio or ("text" not in values and (text_field or "text") not in entry):
-        raise Unusable("malformed row", f"{line!r:.200} lacks audio_filepath or {text_field or 'text'}. {CURE}")
+    if not audio or (not spec.no_text and "text" not in values and (text_field or "text") not in entry):
+        raise Unusable(
+            "malformed row",
+            f"{line!r:.200} lacks audio_filepath or {text_field or 'text'}. {CURE}" + f". {NO_TEXT}" * bool(audio),
+        )
     values = {"text": ""} | values | {"audio": audio}
     if any(storable(value) != value for value in values.values()):
         raise Unusable("not UTF-8", f"{line!r:.200} has an escape that is no character. Correct it.")

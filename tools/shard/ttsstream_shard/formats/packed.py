@@ -19,6 +19,8 @@ class Packed(CorpusFormat):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.dataset = PackedDataset.open(Store(spec.path))
+        if not self.dataset.has_text:
+            self.spec = spec.model_copy(update={"no_text": True})
 
     @staticmethod
     def matches(spec: Spec) -> bool:

@@ -7,6 +7,7 @@ from ttsstream_shard.formats.filelist import FileList
 from ttsstream_shard.formats.folder import Folder
 from ttsstream_shard.formats.nemo import NemoManifest
 from ttsstream_shard.formats.packed import Packed
+from ttsstream_shard.formats.paths import PathList
 from ttsstream_shard.formats.tars import Tars
 
 FORMATS: dict[str, type[CorpusFormat]] = {
@@ -14,6 +15,7 @@ FORMATS: dict[str, type[CorpusFormat]] = {
     "packed": Packed,
     "folder": Folder,
     "nemo": NemoManifest,
+    "paths": PathList,
     "fastpitch": FastPitchList,
     "filelist": FileList,
 }

@@ -31,7 +31,7 @@ from ttsstream_shard.corpus.files import file_stamp
 from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, storable
-from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
 SHARD = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
@@ -160,7 +160,7 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
             try:
                 if not sounds:
                     raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
-                values = _labels({field: content for field, (_, content) in members.items()}, spec.text_field)
+                values = _labels({field: content for field, (_, content) in members.items()}, spec)
             except Unusable as error:
                 yield Rejection(origin.name, number, storable(member.name), *error.args)
                 continue
@@ -168,13 +168,13 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
             yield Row(origin=origin, line=number, place=(member.offset_data, member.size), **listed)
 
 
-def _labels(fields: dict[str, bytes], text_field: str | None) -> dict[str, str]:
+def _labels(fields: dict[str, bytes], spec: Spec) -> dict[str, str]:
     try:
-        values = describe(fields, text_field)[0]
+        values = describe(fields, spec.text_field, not spec.no_text)[0]
     except UnicodeError:
         raise Unusable("not UTF-8", "its text has bytes that are no text. Pack it again, as UTF-8.") from None
     except ValueError as error:
-        raise Unusable("malformed row", f"{error}. Check the sample, and --text-field.") from None
+        raise Unusable("malformed row", f"{error}. Check the sample, and --text-field. {NO_TEXT}") from None
     check_line(values["text"])
     return values
 

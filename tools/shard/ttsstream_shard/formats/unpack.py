@@ -18,12 +18,12 @@ from ttsstream.cli.console import progress
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.datasets.view import View
 from ttsstream.dsp.mel import log_mel
-from ttsstream.dsp.waveform import to_float
+from ttsstream.dsp.pitch import pitch_of
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.level import levelled
+from ttsstream.transforms.segment import as_loaded
 from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
 from ttsstream_shard.workers import in_order
 
@@ -36,7 +36,7 @@ class Export:
 
     def __init__(self, dataset: PackedDataset, out: Path, *, mels: bool) -> None:
         self.out, self.mels, self.contents = out, mels, contents_of(dataset)
-        self.frontend = View(dataset).frontend()
+        self.frontend = View(dataset).frontend(measures=False)
         self.sources: list[dict[str, Any]] = []
         self.settings: dict[str, Any] = {}
         self.statistics = self.frontend.statistics
@@ -69,9 +69,10 @@ class Export:
 
         def write(entry: dict[str, Any]) -> ListLine:
             sample, audio = clips.sample(place_of(entry)), f"wavs/{entry['key']}.wav"
-            soundfile.write(self.path(audio), sample.audio, self._recipe.audio.sample_rate, "PCM_16")
+            soundfile.write(self.path(audio), sample.audio, sample.details["sample_rate"], "PCM_16")
             line, settings = line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
             about = {name: entry[name] for name in ("corpus", "language", "split")}
+            about["no_text"] = None if self._dataset.has_text else True
             return line, about | {"phonemized": bool(sample.details["phonemized"])} | settings
 
         with (
@@ -92,8 +93,11 @@ class Export:
                 advance(1)
 
     def mel(self, sample: Sample) -> NDArray[np.float32]:
-        recipe = self._recipe
-        return log_mel(levelled(to_float(sample.audio), recipe.audio), recipe.audio.sample_rate, recipe.mel)
+        return log_mel(as_loaded(sample, self._recipe), self._recipe.audio.sample_rate, self._recipe.mel)
+
+    def hertz(self, sample: Sample) -> NDArray[np.float32]:
+        pitch = sample.pitch if self._recipe.f0.track else pitch_of(as_loaded(sample, self._recipe), self._recipe)
+        return np.asarray(pitch[0])
 
     def path(self, name: str) -> Path:
         """Return the place of a file to write, in a folder that exists."""

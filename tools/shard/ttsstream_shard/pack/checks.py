@@ -20,7 +20,7 @@ def recipe_warnings(recipe: Recipe) -> Iterator[str]:
     rate, most = recipe.audio.sample_rate, recipe.mel.n_fft
     if empty := int((~filterbank(rate, recipe.mel).any(axis=1)).sum()):
         yield f"{empty} mel bands are narrower than an FFT bin, and stay constant. Lower mel.n_mels or raise mel.n_fft."
-    if (lowest := rate / recipe.f0.longest_lag(rate, most)) > recipe.f0.fmin:
+    if (lowest := rate / recipe.f0.longest_lag(rate, most)) > recipe.f0.fmin and recipe.f0.track:
         yield f"f0 below {lowest:.0f} Hz does not fit into a frame, and will be tracked wrongly. Raise mel.n_fft."
 
 
@@ -35,10 +35,10 @@ def clip_warnings(audio: Waveform, hertz: NDArray[np.float32], tokens: int, reci
     if max(start, len(audio) - end) > LONG_SILENCE * rate:
         yield f"with over {LONG_SILENCE:g} s of silence at an end (--set audio.trim_db={SILENCE_DB} trims it)"
     voiced = hertz[hertz > 0]
-    if not len(voiced):
+    if recipe.f0.track and not len(voiced):
         yield "with no voiced frame"
-    elif np.mean((voiced < f0.fmin * EDGE) | (voiced > f0.fmax / EDGE)) > EDGE_SHARE:
+    elif len(voiced) and np.mean((voiced < f0.fmin * EDGE) | (voiced > f0.fmax / EDGE)) > EDGE_SHARE:
         yield "with a voice at the edge of the f0 range (widen f0.fmin or f0.fmax)"
     seconds = (end - start) / rate
-    if tokens < SLOWEST * (seconds - 1) or tokens > FASTEST * (seconds + 0.2):
+    if tokens and (tokens < SLOWEST * (seconds - 1) or tokens > FASTEST * (seconds + 0.2)):
         yield "with an implausible speaking rate, as when the text is another clip's"

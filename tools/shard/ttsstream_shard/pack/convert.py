@@ -163,8 +163,7 @@ class Conversion:
                 check_strict([result for result in some if isinstance(result, Rejection)], self.strict)
                 results += some
                 advance(len(some))
-            samples = sum(result.entry["samples"] for result in results if isinstance(result, Prepared))
-            clock.converted += samples / resources.recipe.audio.sample_rate
+            clock.converted += sum(result.seconds for result in results if isinstance(result, Prepared))
             yield pool.submit(write_shard, job.id, number, stamps[number], results, self.store, scratch)
 
     def _begin_part(self, part: Part, job: Job, resources: Resources) -> None:

@@ -46,10 +46,10 @@ def dry_run(
     timed = sample_of(usable, TIMED_ROWS)
     prepare_rows(timed[:1], resources, scratch / "trial")  # loads what the first row needs
     started = time.perf_counter()
-    samples = sum(
-        r.entry["samples"] for r in prepare_rows(timed, resources, scratch / "trial") if isinstance(r, Prepared)
+    trial = sum(
+        each.seconds for each in prepare_rows(timed, resources, scratch / "trial") if isinstance(each, Prepared)
     )
-    pace = (time.perf_counter() - started) * resources.recipe.audio.sample_rate / max(samples, 1)
+    pace = (time.perf_counter() - started) / (trial or 1)
     total = len(usable) * stored_bytes(seconds / max(len(usable), 1), resources.recipe)
     lines = [
         "Dry run: nothing was written. Faults that only decoding shows were not looked for.",
@@ -65,7 +65,7 @@ def dry_run(
 def _check(rows: list[Row], resources: Resources) -> list[float | Rejection]:
     """Return each row's seconds, or why it is unusable."""
     recipe, results = resources.recipe, list[float | Rejection]()
-    if recipe.text.phonemes == "ipa":  # too slow, and letters are about as many
+    if recipe.text.phonemes.startswith("ipa"):  # too slow, and letters are about as many
         resources = replace(resources, recipe=changed(recipe, {"text.phonemes": "none"}, "--dry-run"), symbols=None)
     for row in rows:
         try:

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import File, Tables, speaker_emotion
 from ttsstream.format.statistics import GivenStatistics
+from ttsstream.format.unusable import Unusable
 from ttsstream.frontend.build import as_numbers, id_tables, voices_of
 from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon
@@ -25,16 +28,16 @@ from ttsstream.frontend.text.ipa import espeak
 from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.selection import check_names
 from ttsstream.recipe.load import FIXED_KEYS, changed, configured, differences, flat, parse_assignments
-from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.model import MAX_RATE, Recipe, Text
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.pack.checks import recipe_warnings
-from ttsstream_shard.pack.prepare import Resources, warm_up
+from ttsstream_shard.pack.prepare import Resources, storable_rate, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
-from ttsstream_shard.pack.write import assign_shards
+from ttsstream_shard.pack.write import SAMPLE_ROWS, assign_shards, sample_of
 from ttsstream_shard.versions.job import Job
 from ttsstream_shard.versions.update import Changes, compare
 
@@ -62,12 +65,11 @@ def set_up(
     inputs = read_inputs(request.sources, request.flags, say)
     base = PackedDataset.open(store, head.version or None) if request.update else None
     earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
-    recipe = _recipe(request, inputs, earlier, base)
-    resources = _resources(recipe, earlier, keep=base is not None)
-    say("Loading the f0 tracker; its first run on a machine compiles it")
-    warm_up(recipe)
-    for warning in recipe_warnings(recipe):
-        say(f"warning: {warning}")
+    has_text = _has_text(inputs, base)
+    recipe = _recipe(request, inputs, earlier, base, has_text)
+    resources = _resources(recipe, earlier, has_text, keep=base is not None)
+    if not _lacks_rate(recipe):  # wrong settings show before the lists are read
+        _check_recipe(recipe, say)
     lists = {split: path for split, path in request.held_out.items() if isinstance(path, str)}
     held_out = [Spec.model_validate({**request.flags, "path": path, "split": split}) for split, path in lists.items()]
     corpus = gather(open_sources(inputs, held_out, scratch), say)
@@ -82,6 +84,12 @@ def set_up(
     hold_out(changes.new, shares)
     give_keys(changes.new, changes.used_keys)
     rows = changes.replaced + changes.new
+    if _lacks_rate(recipe):
+        recipe = changed(
+            recipe, {"audio.sample_rate": _commonest_rate(rows), "audio.own_rates": True}, "The commonest rate"
+        )
+        resources = replace(resources, recipe=recipe)
+        _check_recipe(recipe, say)
     _check_rows(rows, recipe)
     tables = _tables(rows, resources, earlier.manifest.tables if earlier else None, keep=base is not None)
     recipe = _without_absent_names(recipe, inputs.settings, tables, say)
@@ -103,6 +111,7 @@ def set_up(
         shards=tuple(shards),
         updates=base.manifest.version if base else None,
         removed=tuple(changes.removed),
+        has_text=has_text,
         head=head,
         rejections=tuple(corpus.rejections),
         notes=corpus.notes,
@@ -112,15 +121,54 @@ def set_up(
     return Job.model_validate(fields), resources, shards
 
 
-def _recipe(request: Request, inputs: Inputs, earlier: PackedDataset | None, base: PackedDataset | None) -> Recipe:
+def _has_text(inputs: Inputs, base: PackedDataset | None) -> bool:
+    kinds = {not source.spec.no_text: source.spec.path for source in inputs.sources} | (
+        {base.has_text: base.url} if base else {}
+    )
+    if len(kinds) > 1:
+        raise SettingsError(
+            f"{kinds[True]} is taken with its text, and {kinds[False]} without. A dataset has text in every row or in "
+            "none, so give --no-text for all of its sources or for none."
+        )
+    return next(iter(kinds), True)
+
+
+def _lacks_rate(recipe: Recipe) -> bool:
+    return recipe.audio.own_rates and recipe.audio.sample_rate == MAX_RATE
+
+
+def _commonest_rate(rows: list[Row]) -> int:
+    """Of two that are as common, the higher."""
+    counts: Counter[int] = Counter()
+    for row in sample_of(rows, SAMPLE_ROWS):
+        with suppress(Unusable):
+            counts[storable_rate(row.origin.clips.read(row).sample_rate)] += 1
+    return max(counts, key=lambda rate: (counts[rate], rate), default=MAX_RATE)
+
+
+def _check_recipe(recipe: Recipe, say: Callable[[str], None]) -> None:
+    say(f"Loading the {'f0 tracker' if recipe.f0.track else 'mel kernel'}; its first run on a machine compiles it")
+    warm_up(recipe)
+    for warning in recipe_warnings(recipe):
+        say(f"warning: {warning}")
+
+
+def _recipe(
+    request: Request, inputs: Inputs, earlier: PackedDataset | None, base: PackedDataset | None, has_text: bool
+) -> Recipe:
     config = request.config or (None if base else inputs.config)  # the sources' only suggests one
     if earlier and not config:
         recipe = changed(earlier.manifest.recipe, parse_assignments(request.assignments), "--set")
     else:
         recipe = configured(config or "default", request.assignments, inputs.settings)
+    if not has_text:
+        recipe = recipe.model_copy(update={"text": Text(symbols="none")})
+        recipe = changed(recipe, {"select.min_tokens": None, "select.max_tokens": None}, "--no-text")
     if not base:
         return recipe
     old = base.manifest.recipe
+    if _lacks_rate(recipe):
+        recipe = changed(recipe, {"audio.sample_rate": old.audio.sample_rate, "audio.own_rates": True}, "--update")
     kept = (*KEPT_BY_UPDATE, "energy.", "speakers.combine") if old.speakers.stats else KEPT_BY_UPDATE
     for key in differences(recipe, old, kept):
         raise SettingsError(
@@ -151,16 +199,16 @@ def _is_stored(keys: Iterable[str], recipe: Recipe, earlier: PackedDataset, keep
     return not differences(recipe, earlier.manifest.recipe, tuple(keys)) and (keep or gone)
 
 
-def _resources(recipe: Recipe, earlier: PackedDataset | None, keep: bool) -> Resources:
+def _resources(recipe: Recipe, earlier: PackedDataset | None, has_text: bool, keep: bool) -> Resources:
     text, lexicon = recipe.text, None
     if text.phonemes == "arpabet":
         stored = earlier and _is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
         lexicon = (earlier.lexicon() if earlier and stored else None) or build_lexicon(text)
     elif text.dictionary or text.heteronyms:
         raise SettingsError("text.dictionary and text.heteronyms are for ARPAbet. Add --set text.phonemes=arpabet.")
-    if earlier and text.symbols != "corpus" and _is_stored(["text.symbols"], recipe, earlier, keep):
-        return Resources(recipe, earlier.manifest.tables.symbols, lexicon)
-    return Resources(recipe, named_table(text.symbols), lexicon)
+    if earlier and text.symbols not in ("corpus", "none") and _is_stored(["text.symbols"], recipe, earlier, keep):
+        return Resources(recipe, earlier.manifest.tables.symbols, lexicon, has_text)
+    return Resources(recipe, named_table(text.symbols), lexicon, has_text)
 
 
 def _given_statistics(
@@ -181,7 +229,7 @@ def _check_rows(rows: list[Row], recipe: Recipe) -> None:
     if len(set(columns.values())) > 1:
         names = "; ".join(f"{origin.name} has {', '.join(sorted(own)) or 'none'}" for origin, own in columns.items())
         raise SettingsError(f"The sources differ in the columns of your own: {names}. Give all the same ones.")
-    if recipe.text.phonemes == "ipa":
+    if recipe.text.phonemes.startswith("ipa"):
         for language in {row.language for row in rows if not row.origin.phonemized}:
             espeak(language)
 

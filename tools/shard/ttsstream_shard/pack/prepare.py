@@ -1,7 +1,7 @@
 """A worker's first job: turn rows into samples, and leave their bytes in a spool file."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,24 +11,28 @@ from numpy.typing import NDArray
 from ttsstream.datasets.tally import Sums, frame_sums
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import fit_frames, pitch_of
-from ttsstream.dsp.waveform import resampled, to_float, to_int16
+from ttsstream.dsp.resample import converted
+from ttsstream.dsp.waveform import to_float, to_int16
 from ttsstream.errors import SettingsError
-from ttsstream.format.sample import Sample, checksum, encode_sample
+from ttsstream.format.columns import samples_at
+from ttsstream.format.sample import NO_PITCH, Sample, checksum, encode_sample
 from ttsstream.format.unusable import Unusable
 from ttsstream.frontend.text.arpabet import word_pairs
 from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import fitted, split_symbols
-from ttsstream.recipe.load import PITCH_KEYS, differences
-from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.load import LEVEL_KEYS, PITCH_KEYS, differences
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Recipe
 from ttsstream.transforms.level import levelled, trimmed_span
+from ttsstream.transforms.segment import as_loaded
 from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
+from ttsstream_shard.corpus.spec import NO_TEXT
 from ttsstream_shard.pack.checks import clip_warnings, duration_warnings
 
-CUT_KEYS = ("audio.sample_rate", "audio.trim")
-TRACKER_KEYS = (*CUT_KEYS, "audio.peak", "audio.rms_db", "mel.n_fft", *PITCH_KEYS)
+CUT_KEYS = ("audio.sample_rate", "audio.own_rates", "audio.trim")
+TRACKER_KEYS = (*CUT_KEYS, "audio.resampler", *LEVEL_KEYS, "mel.n_fft", "f0.track", *PITCH_KEYS)
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Resources:
     recipe: Recipe
     symbols: tuple[str, ...] | None  # None while the table is being built from the corpus
     lexicon: bytes | None
+    has_text: bool
 
 
 class Tokenized(NamedTuple):
@@ -59,6 +64,10 @@ class Prepared:
     spool: Path
     start: int
 
+    @property
+    def seconds(self) -> float:
+        return float(self.entry["samples"] / self.entry["sample_rate"])
+
 
 def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Prepared | Rejection]:
     results: list[Prepared | Rejection] = []
@@ -71,9 +80,10 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
             except Unusable as error:
                 results.append(row.rejected(*error.args))
                 continue
-            audio = levelled(to_float(sample.audio), recipe.audio)
-            notes += clip_warnings(audio, sample.pitch[0], words.tokens, recipe)
-            sums = frame_sums(sample.pitch[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))
+            audio = as_loaded(sample, recipe)
+            hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
+            notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
+            sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
             data = encode_sample(sample, recipe.audio.codec)
             entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
             entry |= {"size": len(data), "checksum": checksum(data)}
@@ -86,12 +96,15 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
 def warm_up(recipe: Recipe) -> None:
     """Compile the kernels once, before the workers would each do it, and find wrong f0 settings early."""
     silence = np.zeros(recipe.mel.n_fft, np.float32)
-    pitch_of(silence, recipe)
+    if recipe.f0.track:
+        pitch_of(silence, recipe)
     log_mel(silence, recipe.audio.sample_rate, recipe.mel)
 
 
 def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
     settings = resources.recipe.text
+    if not resources.has_text:
+        return Tokenized(Spelling("", None), 0, 0, set(), Counter())
     try:
         spelling = spell(row.text, settings, row.language, resources.lexicon, phonemized=phonemized)
     except SettingsError as error:
@@ -104,7 +117,10 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
     kept, dropped = symbols_of(spelling.cleaned)
     if not "".join(kept).strip():
         cause = "no symbol that text.symbols knows" if dropped else "no transcript"
-        raise Unusable("empty text", f"{row.audio} has {cause}. Give it one, or remove the row.")
+        raise Unusable(
+            "empty text",
+            f"{row.audio} has {cause}. Give it one, or remove the row." + f" {NO_TEXT}" * (not row.text.strip()),
+        )
     tokens = most = settings.tokens(len(kept))
     if spelling.letters and settings.phoneme_share < 1:
         pairs = word_pairs(spelling.letters, spelling.cleaned)
@@ -117,7 +133,7 @@ def check_length(row: Row, samples: int, words: Tokenized, recipe: Recipe) -> No
         raise Unusable(
             "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
         )
-    if words.most_tokens > (frames := recipe.frames(samples)):
+    if words.most_tokens > (frames := recipe.frames(samples)) and recipe.text.symbols != "none":
         raise Unusable(
             "more tokens than frames",
             f"the text has {words.most_tokens} tokens but {row.audio} has only {frames} frames, too few to align. "
@@ -138,36 +154,46 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
         texts, arrays = old.details.get("extras", {}), old.arrays
         phonemized = phonemized or old.details["phonemized"]
     words = tokenize(row, resources, phonemized)
-    audio, trimmed = _audio(recording, recipe, notes)
+    audio, rate, trimmed = _audio(recording, recipe, notes)
+    loaded = samples_at(len(audio), rate, recipe.audio.sample_rate)
     if len(audio) >= recipe.mel.n_fft and not audio.any():
         raise Unusable("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
-    check_length(row, len(audio), words, recipe)
+    check_length(row, loaded, words, recipe)
 
     labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
     details = {name: getattr(row, name) for name in labels} | {"phonemized": phonemized, "samples": len(audio)}
-    details |= {"sample_rate": recipe.audio.sample_rate, "cleaned": words.spelling.cleaned}
+    details |= {"sample_rate": rate, "cleaned": words.spelling.cleaned}
     details |= {"source_bytes": recording.source_bytes, "source_checksum": source_checksum}
     details |= {name: value for name, value in (("letters", words.spelling.letters), ("extras", texts)) if value}
-    pitch = _earlier_pitch(row, recording, recipe, recipe.frames(len(audio)), trimmed, notes)
+    sample = Sample(row.key, audio, NO_PITCH, row.text, details, arrays)
+    if not recipe.f0.track:
+        return sample, words
+    pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), trimmed, notes)
     if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
-        pitch = pitch_of(levelled(to_float(audio), recipe.audio), recipe)
-    return Sample(row.key, audio, pitch, row.text, details, arrays), words
+        pitch = pitch_of(as_loaded(sample, recipe), recipe)
+    return replace(sample, pitch=pitch), words
 
 
-def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> tuple[NDArray[np.int16], bool]:
-    """Return the samples to store, and whether an end was trimmed."""
-    rate = recipe.audio.sample_rate
-    whole = audio = resampled(recording.audio, recording.sample_rate, rate)
-    if recording.sample_rate < rate:
+def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> tuple[NDArray[np.int16], int, bool]:
+    """Return the samples to store, their rate, and whether an end was trimmed."""
+    settings = recipe.audio
+    if settings.own_rates:
+        settings = settings.model_copy(update={"sample_rate": storable_rate(recording.sample_rate)})
+    whole = audio = converted(recording.audio, recording.sample_rate, settings)
+    if recording.sample_rate < recipe.audio.sample_rate:
         notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
     if not recording.stored or differences(recipe, recording.stored[1], CUT_KEYS):
-        audio = whole[trimmed_span(whole, recipe.audio)]
+        audio = whole[trimmed_span(whole, settings)]
     # The level is set in float on each reading, so 16-bit samples are stored as they are. Others are rounded anyway.
     if not np.array_equal(to_float(to_int16(audio)), audio):
         audio = levelled(audio, recipe.audio)
     if np.abs(audio).max(initial=0) > 1 + 0.5 / 32768:
         notes.append("clipped where it went over full scale (--set audio.peak=0.95 avoids it)")
-    return to_int16(audio), len(audio) < len(whole)
+    return to_int16(audio), settings.sample_rate, len(audio) < len(whole)
+
+
+def storable_rate(rate: int) -> int:
+    return min(max(rate, MIN_RATE), MAX_RATE)
 
 
 def _earlier_pitch(

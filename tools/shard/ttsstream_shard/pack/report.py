@@ -4,9 +4,13 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
 
 from ttsstream.cli.console import duration, size
 from ttsstream.format.manifest import REJECTED
+from ttsstream.format.statistics import Measured
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.rejections import Rejection, listed
 from ttsstream_shard.corpus.rows import Notes
@@ -34,6 +38,9 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str
     yield f"  utterances  {utterances:,} ({by_split}), {duration(seconds)}"
     yield f"  speakers    {len(manifest.tables.speakers):,}"
     yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
+    if manifest.rates:
+        rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
+        yield f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
     if clock:
         elapsed = time.monotonic() - clock.started
         speed = clock.converted / elapsed
@@ -43,10 +50,10 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str
     yield from _reason_lines(rejections)
     yield from note_lines(outcome.notes)
     measured = manifest.statistics
-    unmeasured = [
-        n for n in manifest.tables.speakers if n not in measured.speakers or not measured.speakers[n].f0.count
-    ]
-    if unmeasured and not measured.given:
+    rows = measured.speakers.rows_of(manifest.tables.speakers)
+    voiced_frames = np.append(measured.speakers.array[:, Measured.columns().index("f0_count")], 0)[rows]
+    unmeasured = list(compress(manifest.tables.speakers, voiced_frames == 0))
+    if unmeasured and not measured.given and manifest.recipe.f0.track:
         yield (
             f"  warning     {len(unmeasured):,} speakers with no voiced frame in the train split get the whole "
             f"dataset's statistics, such as {unmeasured[0]}"

@@ -17,7 +17,7 @@ from ttsstream.format.columns import RECORD
 from ttsstream.format.manifest import File, Shard, Tables
 from ttsstream.format.statistics import GivenStatistics
 from ttsstream.format.tables import CATALOG_SCHEMA
-from ttsstream.recipe.model import Recipe, Section
+from ttsstream.recipe.model import Extended, Recipe, Section
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rejections import Rejection
@@ -29,11 +29,14 @@ PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.record")
 CONTENTS = pa.schema(
     [field for field in CATALOG_SCHEMA if field.name != "seconds"]
     + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
+    + [("sample_rate", pa.int32())]
 )
 
 
-class Job(Section):
+class Job(Extended):
     """All that publishing needs beside the receipts. It is known before any audio is decoded."""
+
+    later_keys = ("has_text",)
 
     id: str  # a hash of everything that decides the dataset's bytes, but the audio's content
     recipe: Recipe
@@ -45,6 +48,7 @@ class Job(Section):
     shards: tuple[int, ...]
     updates: str | None  # the version whose other rows stay
     removed: tuple[int, ...]
+    has_text: bool = True
     # These may differ from machine to machine.
     head: Head
     rejections: tuple[Rejection, ...]

@@ -10,7 +10,6 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ttsstream.datasets.history import update_copy
 from ttsstream.datasets.packed import PackedDataset
@@ -78,9 +77,9 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         raise failure(f"{cause}, so nothing was published.", rejections)
     text = {"symbols": extended(job.tables.symbols, symbols), "dropped_symbols": dict(sorted(dropped.items()))}
     tables = job.tables.model_copy(update=text)
-    builder = TableBuilder(tables, job.recipe.audio.sample_rate, job.rows)
+    builder = TableBuilder(tables, job.recipe.audio, job.rows)
     index = builder.index(contents)
-    index_file, index_bytes = encode_table("index", [index])
+    index_file, index_bytes = encode_table("index", [index], job.recipe.audio.own_rates)
     catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes))
     manifest = Manifest(
         recipe=job.recipe,
@@ -88,6 +87,8 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         index=index_file,
         catalog=catalog_file,
         lexicon=job.lexicon,
+        rates=tuple(np.unique(index["sample_rate"]).tolist()) if job.recipe.audio.own_rates else (),
+        has_text=job.has_text,
         tables=tables,
         statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
         totals=_totals(index, job, rejections),
@@ -150,11 +151,12 @@ def _contents(
 
 
 def _totals(index: pa.Table, job: Job, rejections: list[Rejection]) -> Totals:
-    splits = {}
+    splits, samples, audio = {}, index["samples"].to_numpy().astype(np.int64), job.recipe.audio
+    rates = index["sample_rate"].to_numpy() if audio.own_rates else np.array([audio.sample_rate])
     for number, split in enumerate(SPLITS):
-        if len(samples := index["samples"].filter(pc.equal(index["split"], number))):
-            seconds = round(pc.sum(samples).as_py() / job.recipe.audio.sample_rate, 3)
-            splits[split] = Amount(utterances=len(samples), seconds=seconds)
+        if count := int((own := index["split"].to_numpy() == number).sum()):
+            seconds = sum(int(samples[own & (rates == rate)].sum()) / rate for rate in np.unique(rates).tolist())
+            splits[split] = Amount(utterances=count, seconds=round(seconds, 3))
     reasons = Counter(rejection.reason for rejection in rejections)
     return Totals(rows=job.rows, splits=splits, rejected=dict(sorted(reasons.items())))
 

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from ttsstream.format.columns import LABELS, SPLITS
 from ttsstream.format.manifest import Tables
-from ttsstream.format.tables import CATALOG_SCHEMA, INDEX_SCHEMA
+from ttsstream.format.tables import CATALOG_SCHEMA, index_schema
 from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.model import Audio
 
 LEAST_SPAN, MOST_SPANS = 8192, 32
 COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
@@ -19,10 +20,11 @@ COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 class TableBuilder:
     """The catalog is sorted by dealing its rows into spans of idx, which wait compressed."""
 
-    def __init__(self, tables: Tables, sample_rate: int, rows: int) -> None:
+    def __init__(self, tables: Tables, audio: Audio, rows: int) -> None:
         self._ids = {column: getattr(tables, table) for column, table in LABELS.items()}
         self._ids["split"] = {name: number for number, name in enumerate(SPLITS)}
-        self._sample_rate, self._span = sample_rate, max(LEAST_SPAN, -(-rows // MOST_SPANS))
+        self._audio, self._schema = audio, index_schema(audio.own_rates)
+        self._span = max(LEAST_SPAN, -(-rows // MOST_SPANS))
         self._index: list[pa.Table] = []
         self._recordings: list[np.ndarray] = []
         self._spans: defaultdict[int, list[bytes]] = defaultdict(list)
@@ -30,12 +32,13 @@ class TableBuilder:
     def index(self, contents: Iterable[pa.Table]) -> pa.Table:
         """Take the utterances in the order of their bytes, and return the index."""
         for some in _joined(contents, self._span):
-            columns = {name: some[name] for name in INDEX_SCHEMA.names}
+            columns = {name: some[name] for name in self._schema.names}
             for column, ids in self._ids.items():
                 columns[column] = pc.take(pa.array(ids.values()), pc.index_in(some[column], pa.array(ids.keys())))
-            self._index.append(pa.table(columns).cast(INDEX_SCHEMA))
+            self._index.append(pa.table(columns).cast(self._schema))
             self._recordings.append(np.fromiter(map(key_of, some["source_checksum"].to_pylist()), np.uint64))
-            some = some.append_column("seconds", pc.divide(some["samples"], float(self._sample_rate)))
+            rates = some["sample_rate"].cast(pa.float64()) if self._audio.own_rates else float(self._audio.sample_rate)
+            some = some.append_column("seconds", pc.divide(some["samples"], rates))
             catalog, spans = (
                 some.select(CATALOG_SCHEMA.names).cast(CATALOG_SCHEMA),
                 some["idx"].to_numpy() // self._span,
@@ -65,7 +68,7 @@ def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
     for table in tables:
         waiting.append(table)
         if sum(map(len, waiting)) >= rows:
-            yield pa.concat_tables(waiting)
+            yield pa.concat_tables(waiting, promote_options="default")
             waiting = []
     if sum(map(len, waiting)):
-        yield pa.concat_tables(waiting)
+        yield pa.concat_tables(waiting, promote_options="default")
