@@ -18,6 +18,7 @@ from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.samples import Fetched
 from ttsstream.storage.settings import Storage
+from ttsstream.utils.terminal import as_text
 
 Item = TypeVar("Item")
 
@@ -115,7 +116,7 @@ class Dataset(ABC):
         return [
             f"{self.file_of(record)}: "
             + ("it does not exist, so " if cause is NO_SHARD else "")
-            + f"the sample {entry['key']} (from {entry['audio']}) at byte {record['offset']:,} "
+            + f"the sample {entry['key']} (from {as_text(entry['audio'])}) at byte {record['offset']:,} "
             + ("is lost." if cause is NO_SHARD else f"is damaged: {cause}.")
             for record, cause, entry in zip(records, causes, self.names_of(records["idx"].tolist()), strict=True)
         ]

@@ -101,7 +101,8 @@ class Fields:
     def check_tokens(self) -> None:
         if self._recipe.text.symbols == "none" and "text" in self.demanded:
             raise SettingsError(
-                f"{self.asker} asks for token ids, but text.symbols is none. Choose a table such as corpus, or a tokenizer."
+                f"{self.asker} asks for token ids, but text.symbols is none. "
+                "Choose a table such as corpus, or a tokenizer."
             )
 
     def _check_names(self) -> None:
@@ -109,8 +110,8 @@ class Fields:
         if recipe.segment.samples and (texts := sorted(self.demanded & {*OF_TEXT})):
             cut = "segment.samples" if self._section == "batch" else "reference.max_seconds"
             raise SettingsError(
-                f"{self.asker} asks for {some(texts)}, but {cut} cuts the audio, and nothing says which words are left. "
-                f"Ask for no text, or make {cut} null."
+                f"{self.asker} asks for {some(texts)}, but {cut} cuts the audio, and nothing says which words are "
+                f"left. Ask for no text, or make {cut} null."
             )
         for name in recipe.batch.pad or ():
             if name in PUBLIC and not FEATURES[name].axes:
