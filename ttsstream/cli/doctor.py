@@ -53,7 +53,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the store, credentials, ranged reads, latency, /dev/shm, open files, cache space and the device."""
-    from ttsstream.storage.connection import SERVER_CONNECTIONS
+    from ttsstream.storage.backends.client import Client
 
     source, index = None, None
     try:
@@ -66,7 +66,7 @@ def doctor(
         checks = [failed if n == failed.name else Check(n, "skipped", "the dataset did not open") for n in STORE_CHECKS]
     checks += [
         _shared_memory(workers, 0 if index is None else index.nbytes),
-        _open_files(workers, source.store.connection.width if source else SERVER_CONNECTIONS),
+        _open_files(workers, source.store.backend.connections if source else Client.connections),
         _cache(cache_dir, 0 if index is None else int(index["size"].sum())),
         _device(),
     ]
@@ -88,10 +88,10 @@ def _reads(source: "PackedDataset", index: "Index") -> Iterator[Check]:
     from ttsstream.storage.samples import read_run
 
     store, seconds, retries = source.store, [], 0
-    yield Check("credentials", "ok", "none are needed" if store.connection.is_local else "the store allows reading")
+    yield Check("credentials", "ok", "none are needed" if store.is_local else "the store allows reading")
     try:
         for row in np.unique(np.linspace(0, len(index) - 1, PROBES).astype(int)):
-            attempts, started = Attempts(store.storage.retry_seconds), time.perf_counter()
+            attempts, started = Attempts(store.storage), time.perf_counter()
             _, [part] = read_run(source.shards, index[row : row + 1], attempts)
             seconds.append(time.perf_counter() - started)
             retries += attempts.counts["retries"]

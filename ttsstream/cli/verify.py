@@ -60,7 +60,7 @@ def _check_shards(source: "PackedDataset", index: "Index") -> list["Findings"]:
 
     store, manifest = source.store, source.manifest
     by_shard = np.split(index, np.searchsorted(index["shard"], np.arange(1, len(manifest.shards))))
-    with progress("Verifying", len(index), "samples") as advance, Threads(store.connection.width) as threads:
+    with progress("Verifying", len(index), "samples") as advance, Threads(store.backend.connections) as threads:
         jobs = [
             threads.submit(verify_shard, source.shards, manifest, number, records, threads.stopped, advance)
             for number, records in enumerate(by_shard)

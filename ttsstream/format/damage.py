@@ -14,7 +14,7 @@ class Damage(str):
 NO_SHARD = Damage("its shard is missing")
 
 
-def split_checked(records: Index, data: bytes) -> list[memoryview | Damage]:
+def split_checked(records: Index, data: bytes | memoryview) -> list[memoryview | Damage]:
     """Cut the bytes that were read for neighbouring records into one part for each."""
     parts: list[memoryview | Damage] = []
     first = int(records["offset"][0])

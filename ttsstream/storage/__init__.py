@@ -1,1 +1,1 @@
-"""Reading and writing the files of a dataset, on any fsspec store."""
+"""Reading and writing the files of a dataset, wherever they lie."""

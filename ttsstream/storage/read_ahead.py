@@ -13,7 +13,7 @@ import numpy as np
 from ttsstream.errors import StorageError
 from ttsstream.format.columns import Index
 from ttsstream.format.damage import Damage
-from ttsstream.storage.page_cache import PageCache
+from ttsstream.format.sample import checksum
 from ttsstream.storage.samples import Fetched, Shards, fetch_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
@@ -31,16 +31,16 @@ def read_ahead(
     """Yield each item, in order, with what was fetched for its records. Closing the generator ends all requests."""
     storage, cache, parent = shards.store.storage, None, os.getppid()
     waiting: deque[tuple[Item, Index, Found, Counter[str], Reads]] = deque()
-    waiting_bytes, has_missed, pages = 0, False, PageCache(shards)
+    waiting_bytes, has_missed = 0, False
     with ExitStack() as stack:
         if storage.cache_dir is not None:
             from ttsstream.storage.cache import Cache  # late, because it needs a POSIX system
 
             cache = stack.enter_context(closing(Cache(storage.cache_dir, storage.cache_bytes)))
-        threads = stack.enter_context(Threads(shards.store.connection.width))
+        threads = stack.enter_context(Threads(shards.store.backend.connections))
         for item in items:
             records = records_of(item)
-            found, counts = _at_hand(records, cache, pages)
+            found, counts = _at_hand(shards, records, cache)
             runs = runs_of(_missing(records, found))
             reads = [(run, threads.submit(fetch_run, shards, cache, run, threads.stopped)) for run in runs]
             waiting.append((item, records, found, counts, reads))
@@ -53,18 +53,18 @@ def read_ahead(
             yield _arrived(*waiting.popleft(), parent)
 
 
-def _at_hand(records: Index, cache: "Cache | None", pages: PageCache) -> tuple[Found, Counter[str]]:
+def _at_hand(shards: Shards, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
     """Take what needs no request. With a cache, all else must pass through `fetch_run`, which fills it."""
     found: Found = {}
     counts: Counter[str] = Counter()
-    end = None
+    peek, end = shards.store.backend.peek, None
     for shard, offset, size, digest, idx in sorted(
         set(records[["shard", "offset", "size", "checksum", "idx"]].tolist())
     ):
         if cache and (data := cache.get(digest, size)):
             found[idx] = memoryview(data)
             counts["cache_hits"] += 1
-        elif not cache and (part := pages.get(shard, offset, size, digest)):
+        elif not cache and (part := peek(shards.names[shard], offset, offset + size)) and checksum(part) == digest:
             found[idx] = part
             counts["bytes"] += size
             counts["requests"] += (shard, offset) != end

@@ -1,41 +1,70 @@
-"""How long to keep trying, and how to stop."""
+"""How long to wait for an answer, how long to keep trying, and how to stop."""
 
 import random
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
-from typing import Any
+from typing import Any, TypeVar
 
+from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
+
+from ttsstream.storage.settings import Storage
+
+Result = TypeVar("Result")
 JITTER = random.SystemRandom()  # forked workers must not pause in step, nor draw from the trainer's generator
-FIRST_PAUSE, LONGEST_PAUSE = 1 / 6000, 1 / 30  # of the deadline: 0.05 s and 10 s of five minutes
+PAUSE = wait_exponential(multiplier=1 / 6000, max=1 / 30)  # of the deadline: from 0.05 s to 10 s of five minutes
+SLOWEST_RATE = 100_000  # bytes a second; a request that is slower has stalled
 
 
 class Attempts:
-    """The tries of one read or write. They end `seconds` after the first failure, or as soon as `stopped` is done."""
+    """The tries of one read or write. They end `retry_seconds` after the first failure, or once `stopped` is done."""
 
-    def __init__(self, seconds: float, stopped: Future[None] | None = None) -> None:
-        self.seconds = seconds
+    def __init__(self, storage: Storage, stopped: Future[None] | None = None) -> None:
         self.counts: Counter[str] = Counter()  # requests, retries and bytes
-        self._stopped = stopped or Future()
+        self._storage, self._stopped = storage, stopped or Future()
         self._first_failure: float | None = None
-        self._pause = seconds * FIRST_PAUSE
 
     @property
     def failing_for(self) -> float:
         return 0 if self._first_failure is None else time.monotonic() - self._first_failure
 
-    def back_off(self) -> bool:
-        """Pause after a failure, and tell whether there is time for another try."""
-        self._first_failure = self._first_failure or time.monotonic()
-        left = self.seconds - self.failing_for
-        if left <= 0:
-            return False
-        self.wait_for(Future(), min(left, self._pause * JITTER.uniform(0.5, 1)))
-        self._pause = min(2 * self._pause, self.seconds * LONGEST_PAUSE)
-        self.counts["retries"] += 1
-        return True
+    def run(self, request: Callable[[], Result], is_worth_retrying: Callable[[Exception], bool]) -> Result:
+        """Return the result of the first try that has one, or raise the last one's error."""
+        return Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, Exception) and is_worth_retrying(error)),
+            after=self._note_failure,
+            stop=lambda _: self.failing_for >= self._storage.retry_seconds,
+            wait=self._pause,
+            sleep=self._sleep,
+            reraise=True,
+        )(request)
 
-    def wait_for(self, future: Future[Any], seconds: float) -> None:
-        wait([future, self._stopped], seconds, FIRST_COMPLETED)
+    def answer_to(self, send: Callable[[], Future[Result]], size: int) -> Result:
+        """Send a request that moves about `size` bytes, and wait for it. One that is left unanswered is cancelled."""
+        # The sockets' time-outs miss a trickle. This limit grows with the wait, so that a slow link gets through.
+        limit = 2 * (self._storage.timeout_seconds + self.failing_for) + size / SLOWEST_RATE
+        request = send()
+        try:
+            self._wait_for([request], limit)
+            if not request.done():
+                raise TimeoutError(f"no whole answer came in {limit:.0f} s")
+            return request.result()
+        finally:
+            request.cancel()
+
+    def _note_failure(self, _: RetryCallState) -> None:
+        self._first_failure = self._first_failure or time.monotonic()
+
+    def _pause(self, state: RetryCallState) -> float:
+        seconds = self._storage.retry_seconds
+        return min(seconds * PAUSE(state) * JITTER.uniform(0.5, 1), seconds - self.failing_for)
+
+    def _sleep(self, seconds: float) -> None:
+        self._wait_for([], seconds)
+        self.counts["retries"] += 1
+
+    def _wait_for(self, futures: list[Future[Any]], seconds: float) -> None:
+        wait([*futures, self._stopped], seconds, FIRST_COMPLETED)
         if self._stopped.done():
             raise CancelledError

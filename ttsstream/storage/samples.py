@@ -10,6 +10,7 @@ import numpy as np
 from ttsstream.errors import MissingFileError
 from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.format.damage import NO_SHARD, Damage, split_checked
+from ttsstream.storage.backends.protocol import Bytes
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
 
@@ -35,24 +36,24 @@ def runs_of(records: Index) -> list[Index]:
     return np.split(records, np.flatnonzero(~follows_on_disk(records))[1:]) if len(records) else []
 
 
-def read_run(shards: Shards, run: Index, attempts: Attempts) -> tuple[bytes, list[memoryview | Damage]]:
+def read_run(shards: Shards, run: Index, attempts: Attempts) -> tuple[Bytes, list[memoryview | Damage]]:
     """Return the bytes of neighbouring records, and each one's part of them. Damage is reported only if it stays."""
     parts: list[memoryview | Damage] = []
 
-    def is_sound(data: bytes) -> bool:
+    def is_sound(data: Bytes) -> bool:
         parts[:] = split_checked(run, data)
         return not any(isinstance(part, Damage) for part in parts)
 
     name = shards.names[run["shard"][0]]
     start, end = int(run["offset"][0]), int(run["offset"][-1] + run["size"][-1])
     try:
-        return shards.store.read_checked(name, start, end, is_sound, attempts=attempts, canary=shards.canary), parts
+        return shards.store.read_samples(name, start, end, is_sound, attempts, shards.canary), parts
     except MissingFileError:
         return b"", [NO_SHARD] * len(run)
 
 
 def fetch_run(shards: Shards, cache: "Cache | None", run: Index, stopped: Future[None]) -> Fetched:
-    attempts = Attempts(shards.store.storage.retry_seconds, stopped)
+    attempts = Attempts(shards.store.storage, stopped)
     _, parts = read_run(shards, run, attempts)
     for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
         if cache and not isinstance(part, Damage):

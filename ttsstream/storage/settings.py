@@ -22,15 +22,36 @@ def seconds_from(variable: str, default: float) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class Storage:
-    """How each worker reads. None of it changes the batches. docs/storage.md explains each field."""
+    """How each worker reads a dataset. None of it changes the batches.
 
-    options: Mapping[str, Any] = field(default_factory=dict, repr=False)  # for fsspec; may hold credentials
-    connections: int | None = None  # requests in flight; by default 8 for a folder and 32 for a server
+    Args:
+        options: fsspec's options for the store, such as `{"endpoint_url": ..., "key": ..., "secret": ...}`. They reach
+            no repr, message or state.
+        connections: Requests in flight, at least 1. By default 8 for a folder and 32 for a server.
+        read_ahead_bytes: How far to read ahead of the batch that is being made. It is always at least one batch.
+        retry_seconds: How long a request is retried, from its first failure, before loading raises a `StorageError`.
+            By default TTSSTREAM_RETRY_SECONDS, or 300. Keep it below the time-out of the process group.
+        timeout_seconds: How long a server may stay silent before a request counts as failed, at least 0.01.
+            By default TTSSTREAM_TIMEOUT_SECONDS, or 15.
+        max_skips: The bad samples that a worker may skip in an epoch, under `on_error="skip"`.
+        cache_dir: A folder on a local disk in which all ranks and workers of a machine keep the samples that they read.
+        cache_bytes: How large that cache may grow, at least 1 MiB.
+
+    Raises:
+        SettingsError: A number is out of its range or is none, or `cache_dir` is a URL.
+
+    Example:
+        >>> storage = Storage(cache_dir="/scratch/tts", cache_bytes=50 * 10**9, retry_seconds=900)
+        >>> data = TTSDataset("s3://speech/lj", batch_size=32, storage=storage)
+    """
+
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    connections: int | None = None
     read_ahead_bytes: int = 32 * 2**20
     # Below NCCL's ten minutes, so that the error that ends a job names the store.
     retry_seconds: float = field(default_factory=lambda: seconds_from(RETRY_VARIABLE, 300))
     timeout_seconds: float = field(default_factory=lambda: seconds_from(TIMEOUT_VARIABLE, 15))
-    max_skips: int = 100  # per worker and epoch, under on_error="skip"
+    max_skips: int = 100
     cache_dir: str | os.PathLike[str] | None = None
     cache_bytes: int = 10 * 10**9
 

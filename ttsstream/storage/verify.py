@@ -53,15 +53,13 @@ def _read_through(
     shard, found, digest, length = manifest.shards[number], Findings(), hashlib.sha256(), 0
 
     def attempts() -> Attempts:
-        return Attempts(shards.store.storage.retry_seconds, stopped)
+        return Attempts(shards.store.storage, stopped)
 
     def read_up_to(end: int) -> None:
         nonlocal length
         while length < end:
             until = min(end, length + PIECE_BYTES)
-            data = shards.store.read_checked(
-                shard.name, length, until, lambda _: True, attempts=attempts(), canary=shards.canary
-            )
+            data = shards.store.read_samples(shard.name, length, until, lambda _: True, attempts(), shards.canary)
             if not data:
                 return
             digest.update(data)

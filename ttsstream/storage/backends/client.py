@@ -1,0 +1,109 @@
+"""Any fsspec store, through each process's own client. A call to an asynchronous one can be cut short."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Any, ClassVar
+
+import fsspec
+from fsspec.asyn import AsyncFileSystem
+
+from ttsstream.storage.backends.protocol import Bytes
+from ttsstream.storage.failures import Failure, classify
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.settings import Storage
+
+# By process and settings. They are kept, because a forked worker that collected one of its parent's would wait for
+# an event loop that it does not have. fsspec's own cache is emptied by a fork, and misses a change of the variables.
+_file_systems: dict[tuple[int, str], fsspec.AbstractFileSystem] = {}
+
+
+class Client:
+    """The Backend that the others build on. Each process connects on its first call."""
+
+    is_local = False
+    connections = 32  # they hide a latency of 50 ms from one busy core
+    variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
+
+    def __init__(self, url: str, storage: Storage) -> None:
+        self.url, self.storage = url, storage
+        self.connections = int(storage.connections or self.connections)
+        file_system, self.root = self.connect()
+        variables = sorted(item for item in os.environ.items() if item[0].startswith(self.variables))
+        self._token = fsspec.utils.tokenize(url, storage.options, self.connections, storage.timeout_seconds, variables)
+        _file_systems.setdefault((os.getpid(), self._token), file_system)
+
+    def read(self, name: str, start: int, end: int | None, attempts: Attempts) -> bytes:
+        attempts.counts["requests"] += 1
+        size = 0 if end is None else end - start
+        return bytes(self.call(attempts, size, "cat_file", self.path_of(name), start=start, end=end))
+
+    def read_samples(self, name: str, start: int, end: int, attempts: Attempts) -> Bytes:
+        return self.read(name, start, end, attempts)
+
+    def peek(self, name: str, start: int, end: int) -> memoryview | None:
+        return None
+
+    def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
+        if isinstance(content, Path):
+            self.call(attempts, size_of(content), "put_file", str(content), self.path_of(name), **options)
+        else:
+            self.call(attempts, size_of(content), "pipe_file", self.path_of(name), content, **options)
+
+    def create(self, name: str, content: bytes, attempts: Attempts) -> None:
+        self.write(name, content, attempts, mode="create")
+
+    def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
+        entries = self.call(attempts, 0, "ls", self.path_of(folder), detail=True)
+        return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
+
+    def remove(self, name: str, attempts: Attempts) -> None:
+        self.call(attempts, 0, "rm_file", self.path_of(name))
+
+    def classify(self, error: Exception) -> Failure:
+        return classify(error)
+
+    def cure_for(self, failure: Failure) -> str:
+        cures = {Failure.MISSING: "Create the bucket first.", Failure.DENIED: "Check the credentials and their rights."}
+        return cures.get(failure, "Check the URL and the network.")
+
+    def connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
+        """Return a new client, and its path for the URL."""
+        file_system, root = fsspec.core.url_to_fs(self.url, **self.options())
+        return file_system, root
+
+    def options(self) -> dict[str, Any]:
+        """Return the arguments of a new client."""
+        return dict(self.storage.options)
+
+    def path_of(self, name: str) -> str:
+        return f"{self.root.rstrip('/')}/{name}"  # absolute, so a later chdir does no harm
+
+    @property
+    def file_system(self) -> Any:
+        key = os.getpid(), self._token
+        return _file_systems.get(key) or _file_systems.setdefault(key, self.connect()[0])
+
+    def disconnect(self, file_system: fsspec.AbstractFileSystem) -> None:
+        """Have the next call connect anew, which reads the credentials again, unless another thread saw to it."""
+        if _file_systems.get(key := (os.getpid(), self._token)) is file_system:
+            _file_systems.pop(key, None)
+
+    def call(self, attempts: Attempts, size: int, method: str, *arguments: Any, **options: Any) -> Any:
+        """Call one of fsspec's methods, which moves about `size` bytes."""
+        file_system = self.file_system
+        if not isinstance(file_system, AsyncFileSystem) or "::" in self.url:  # a chain may only look asynchronous
+            return getattr(file_system, method)(*arguments, **options)
+        request = getattr(file_system, f"_{method}")
+        try:
+            return attempts.answer_to(
+                lambda: asyncio.run_coroutine_threadsafe(request(*arguments, **options), file_system.loop), size
+            )
+        except Exception as error:
+            if self.classify(error) is Failure.DENIED:
+                self.disconnect(file_system)
+            raise
+
+
+def size_of(content: bytes | Path) -> int:
+    return content.stat().st_size if isinstance(content, Path) else len(content)

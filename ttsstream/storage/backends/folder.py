@@ -1,0 +1,68 @@
+"""A folder on a local disk or a network file system."""
+
+import errno
+import os
+import shutil
+import uuid
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ttsstream.storage.backends.client import Client
+from ttsstream.storage.failures import Failure
+from ttsstream.storage.retries import Attempts
+from ttsstream.utils.linux import read_without_waiting
+
+MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
+
+
+class Folder(Client):
+    is_local = True
+    connections = 8
+    _can_peek = True
+
+    def read(self, name: str, start: int, end: int | None, attempts: Attempts) -> bytes:
+        if end is not None:
+            end = max(start, min(end, os.path.getsize(self.path_of(name))))  # Python allocates all that is asked for
+        return super().read(name, start, end, attempts)
+
+    def peek(self, name: str, start: int, end: int) -> memoryview | None:
+        """Copy from Linux's page cache, which is quicker than asking a thread to."""
+        if not self._can_peek:
+            return None
+        try:
+            file = os.open(self.path_of(name), os.O_RDONLY)
+            try:
+                room = np.empty(end - start, np.uint8)
+                whole = read_without_waiting(file, room, start) == len(room)
+            finally:
+                os.close(file)
+        except OSError as error:
+            self._can_peek = error.errno in MISSING_OR_SLOW  # network file systems cannot read without waiting
+            return None
+        return room.data.toreadonly() if whole else None
+
+    def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
+        target = Path(self.path_of(name))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+        try:
+            if isinstance(content, Path):
+                shutil.copyfile(content, temporary)
+            else:
+                temporary.write_bytes(content)
+            with temporary.open("rb") as file:
+                os.fsync(file.fileno())  # or a power cut could leave a manifest without its shards
+            if options.get("mode") == "create":
+                try:
+                    return os.link(temporary, target)  # fails if the target exists, where a rename would not
+                except OSError:  # also on a file system without links, which can only look first
+                    if target.exists():
+                        raise FileExistsError(target) from None
+            temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    def cure_for(self, failure: Failure) -> str:
+        return "Check the path, its permissions and the free space."
