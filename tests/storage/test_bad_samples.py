@@ -1,16 +1,19 @@
 """Damage that stays, as the loader and `ttsstream verify` see it."""
 
 import json
+import random
 import re
 import shutil
 import threading
+from collections import Counter
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 import torch
 
 from tests.fault_proxy import at_random, on_shards
-from tests.helpers import Cluster, assert_same_batches, files, manifest, run, valid_keys
+from tests.helpers import Cluster, assert_same_batches, convert, files, manifest, run, valid_keys
 from ttsstream import DataError, SettingsError, Shapes, Storage, StorageError, TTSDataset, TTSLoader
 
 
@@ -176,3 +179,68 @@ def test_a_folder_that_is_away_for_a_while_loses_nothing(copied, corpus):
 def test_an_unknown_policy_is_named(corpus):
     with pytest.raises(SettingsError, match=r"on_error is 'skipp'. Did you mean 'skip'"):
         dataset(corpus.url, "skipp")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Each pause between two tries draws its jitter once."""
+    drawn = []
+    monkeypatch.setattr(random.SystemRandom, "uniform", lambda _, low, high: drawn.append(low) or 0)
+    return drawn
+
+
+def zero_out(path):
+    path.write_bytes(bytes(path.stat().st_size))
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, zero_out, lambda path: path.write_bytes(b"")])
+def test_the_search_for_a_stand_in_does_not_pause_for_each_bad_candidate(copied, pauses, damage):
+    for shard in manifest(copied)["shards"][:-1]:
+        damage(copied / shard["name"])
+    storage = Storage(retry_seconds=300, read_ahead_bytes=0, connections=1)
+
+    batch = next(iter(TTSDataset(copied, batch_size=4, shuffle=False, on_error="skip", storage=storage)))
+
+    assert not batch["valid"].any()
+    assert len(pauses) == 5  # between the six answers about the first bad read
+
+
+def test_a_shard_that_was_missing_is_asked_for_once_a_read_and_is_used_when_it_is_back(web, copied, corpus):
+    name, data = manifest(copied)["shards"][1]["name"], dataset(web.endpoint)
+    (copied / name).unlink()
+    kept = valid_keys(data)
+    web.requests.clear()
+
+    assert valid_keys(data) == kept and len(kept) < 240
+    assert set(Counter(each.headers["Range"] for each in web.requests if name in each.path).values()) == {1}
+    shutil.copy(corpus.url / name, copied / name)
+    assert len(valid_keys(data)) == 240
+
+
+def test_known_damage_makes_no_sample_bad_that_only_suffered_on_the_way(web, copied):
+    flip(copied, *rows_of(copied)[::40])
+    web.choose = at_random(0.1, ["short", "not_found"])
+
+    assert len(valid_keys(dataset(web.endpoint, retry_seconds=30))) == 234
+
+
+@pytest.mark.parametrize("on_error", ["raise", "skip"])
+def test_a_job_whose_version_was_pruned_is_told_so(few_clips, tmp_path, caplog, on_error):
+    convert(few_clips, out=(url := tmp_path / "out"))
+    data = dataset(url, on_error, retry_seconds=30)
+    convert(few_clips, out=url, flags="--overwrite --set audio.codec=flac")
+    run("ttsstream", "prune", url, data.version)
+
+    with pytest.raises(StorageError, match=r"shards/\S+: this job's version has been pruned.*keep_version") as caught:
+        list(data)
+
+    assert "store is down" not in f"{caught.value} {caplog.text}" and "skipped" not in caplog.text
+
+
+def test_a_latest_version_that_lost_its_files_is_not_called_pruned(copied):
+    data = dataset(copied, retry_seconds=0.5)
+    shutil.rmtree(copied / "shards")
+    (copied / manifest(copied)["index"]["name"]).unlink()
+
+    with pytest.raises(StorageError, match="the store is down or the dataset was deleted"):
+        list(data)

@@ -38,11 +38,24 @@ class Answer(NamedTuple):
     code: str = ""  # the store's own name for the error
 
 
-class RangeIgnoredError(Exception):
+class FinalError(Exception):
+    """Something that no retry cures, and whose cure is the same on every store."""
+
+    cause: str
+    cure: str
+
+    def __str__(self) -> str:
+        return self.cause
+
+
+class RangeIgnoredError(FinalError):
+    cause = "the server ignores the Range header, and sends whole files"
     cure = "Serve the dataset with a server that takes ranges, such as nginx, or copy it to a folder."
 
-    def __init__(self) -> None:
-        super().__init__("the server ignores the Range header, and sends whole files")
+
+class PrunedError(FinalError):
+    cause = "this job's version has been pruned, and the dataset has another one now"
+    cure = "Go on with that one, with load_state_dict(state, keep_version=False), or restore the old one from a copy."
 
 
 def classify(error: Exception) -> Failure:

@@ -12,18 +12,19 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from ttsstream.errors import DeniedError, MissingFileError, SettingsError, StorageError
+from ttsstream.format.manifest import LATEST, is_whole
 from ttsstream.format.sample import checksum
 from ttsstream.storage.backends import open_backend
 from ttsstream.storage.backends.protocol import Bytes
-from ttsstream.storage.failures import Failure, RangeIgnoredError, cause_of, without_secrets
+from ttsstream.storage.failures import Failure, FinalError, PrunedError, RangeIgnoredError, cause_of, without_secrets
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
+from ttsstream.storage.verdicts import Verdicts, Wrong
 
 __all__ = ["Storage", "Store"]
 
 Result = TypeVar("Result")
 Data = TypeVar("Data", bound=Bytes)
-SAME_ANSWERS = 6  # wrong bytes that come this often are what the store holds, and no accident on the way
 PARQUET_MAGIC = b"PAR1"
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
 
@@ -47,6 +48,7 @@ class Store:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()
         self._next_warning = 0.0
+        self._verdicts = Verdicts()
 
     @property
     def is_local(self) -> bool:
@@ -118,24 +120,31 @@ class Store:
         attempts: Attempts,
         canary: str = "",
     ) -> Data:
-        answers: Counter[int | None] = Counter()
+        answers, canary_answers = Counter[Wrong](), Counter[Wrong]()
 
-        def is_settled(answer: int | None) -> bool:
-            if canary and not self._is_parquet(canary, attempts):
-                raise ConnectionError(f"{canary} is gone too, so the store is down or the dataset was deleted")
-            answers[answer] += 1
-            return answers[answer] >= SAME_ANSWERS or not self.storage.retry_seconds
+        def is_settled(answer: Wrong, doubt: str) -> bool:
+            """False asks again at once, and an error asks again after a pause."""
+            if canary:
+                self._check_canary(canary, canary_answers, attempts)
+            if self._stands(name, answer, answers):
+                return True
+            if self._verdicts.needs_pause(name, answers):
+                raise ConnectionError(doubt)
+            attempts.counts["retries"] += 1
+            return False
 
         def request(_: Attempts) -> Data:
-            try:
-                data = read()
-            except Exception as error:
-                if canary and self.backend.classify(error) is Failure.MISSING and not is_settled(None):
-                    raise ConnectionError("it seems to be missing") from None
-                raise
-            if is_sound(data) or is_settled(checksum(data)):
-                return data
-            raise ConnectionError("the bytes that came were damaged or cut short")
+            while True:
+                try:
+                    data = read()
+                except Exception as error:
+                    is_missing = self.backend.classify(error) is Failure.MISSING
+                    if not (canary and is_missing) or is_settled(None, "it seems to be missing"):
+                        raise
+                else:
+                    self._verdicts.note_found(name)
+                    if is_sound(data) or is_settled(checksum(data), "the bytes that came were damaged or cut short"):
+                        return data
 
         return self._retried("read", name, request, attempts)
 
@@ -154,10 +163,31 @@ class Store:
         attempts.counts["bytes"] += len(data)
         return data
 
-    def _is_parquet(self, name: str, attempts: Attempts) -> bool:
-        with suppress(FileNotFoundError, NotADirectoryError, RangeIgnoredError):
-            return self._read_once(self.backend.read, name, 0, len(PARQUET_MAGIC), attempts) == PARQUET_MAGIC
-        return False
+    def _check_canary(self, canary: str, answers: Counter[Wrong], attempts: Attempts) -> None:
+        """Raise unless it can be read. `answers` counts how often it alone was gone, as when its version is pruned."""
+        start = self._start_of(canary, len(PARQUET_MAGIC), attempts)
+        if start == PARQUET_MAGIC:
+            return
+        latest = self._start_of(LATEST, None, attempts) if start is None else None
+        if not latest or not is_whole(latest) or canary.encode() in latest:
+            raise ConnectionError(f"{canary} is gone too, so the store is down or the dataset was deleted")
+        if self._stands(canary, None, answers):
+            raise PrunedError
+        raise ConnectionError("this job's version seems to have been pruned")
+
+    def _stands(self, name: str, answer: Wrong, answers: Counter[Wrong]) -> bool:
+        return self._verdicts.is_believed(name, answer, answers) or not self.storage.retry_seconds
+
+    def _start_of(self, name: str, size: int | None, attempts: Attempts) -> bytes | None:
+        """Return None for a file that is missing, and no bytes if the server answers with some other page."""
+        try:
+            return self._read_once(self.backend.read, name, 0, size, attempts)
+        except RangeIgnoredError:
+            return b""
+        except Exception as error:
+            if self.backend.classify(error) is not Failure.MISSING:
+                raise
+            return None
 
     def _retried(
         self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None
@@ -191,7 +221,7 @@ class Store:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        cure = error.cure if isinstance(error, RangeIgnoredError) else self.backend.cure_for(failure)
+        cure = error.cure if isinstance(error, FinalError) else self.backend.cure_for(failure)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
             cure += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."

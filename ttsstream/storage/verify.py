@@ -13,7 +13,7 @@ from ttsstream.format.damage import NO_SHARD, Damage, decode_checked
 from ttsstream.format.manifest import Manifest
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.samples import Shards, read_run, runs_of
-from ttsstream.storage.store import SAME_ANSWERS
+from ttsstream.storage.verdicts import SAME_ANSWERS
 
 PIECE_BYTES = 8 * 2**20
 
