@@ -1,16 +1,23 @@
 """An HTTP proxy on loopback that makes a store misbehave, and records what is asked of it."""
 
 import asyncio
+import os
 import random
+import select
+import shutil
 import socket
+import socketserver
+import ssl
 import struct
+import subprocess
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
+import pytest
 from aiohttp import ClientError, ClientSession, TCPConnector, web
 from yarl import URL
 
@@ -32,6 +39,30 @@ class Request(NamedTuple):
     path: str
     headers: dict
     fault: str | None
+    connection: int = 0  # the client's port
+
+    @property
+    def is_signed_link(self):
+        return "X-Amz-Signature=" in self.path or "sig=" in self.path
+
+
+class Certificate(NamedTuple):
+    """For 127.0.0.1, signed by itself."""
+
+    path: Path
+    key: Path
+
+    @classmethod
+    def make(cls, folder):
+        if not shutil.which("openssl"):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)("openssl is not installed")
+        made = cls(folder / "certificate.pem", folder / "key.pem")
+        flags = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 30 -subj /CN=tests"
+        flags += " -addext subjectAltName=IP:127.0.0.1"
+        subprocess.run(
+            ["openssl", *flags.split(), "-out", made.path, "-keyout", made.key], check=True, capture_output=True
+        )
+        return made
 
 
 def at_random(share, faults=PASSING_FAULTS):
@@ -45,10 +76,16 @@ def on_shards(fault):
 
 
 class FaultProxy:
-    """Stands before a server's endpoint, or serves a folder. `choose(request)` names each request's fault, or None."""
+    """Stands before a server's endpoint, serves a folder, or lets a function answer.
 
-    def __init__(self, behind: str | Path) -> None:
+    `choose(request)` names each request's fault, or None. It may also give an answer: a status, headers and a body.
+    """
+
+    def __init__(self, behind, certificate: Certificate | None = None) -> None:
         self.behind, self.choose, self.delay = behind, lambda request: None, 0.0
+        self._tls = certificate and ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        if certificate:
+            self._tls.load_cert_chain(*certificate)
         self.requests: list[Request] = []
         self.bytes_sent = 0
 
@@ -78,21 +115,25 @@ class FaultProxy:
         server = web.Server(self._handle, handler_cancellation=True)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        self.endpoint = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024, ssl_context=self._tls).start()
+        self.endpoint = f"http{'s' * bool(self._tls)}://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _stop(self):
         await self._runner.cleanup()
         await self._client.close()
 
     async def _handle(self, incoming):
-        request = Request(incoming.method, incoming.raw_path, dict(incoming.headers), None)
+        port = incoming.transport.get_extra_info("peername")[1]
+        request = Request(incoming.method, incoming.raw_path, dict(incoming.headers), None, port)
         fault = self.choose(request)
+        fault, given = (str(fault[0]), fault) if isinstance(fault, tuple) else (fault, None)
         self.requests.append(request._replace(fault=fault))
         if "Expect" in incoming.headers:
             await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         sent = await incoming.content.read()
         await asyncio.sleep(3600 if fault == "stall" else self.delay)
+        if given:
+            return web.Response(status=given[0], headers=given[1], body=given[2])
         if fault in REFUSALS:
             status, code = REFUSALS[fault]
             return web.Response(status=status, text=f"<Error><Code>{code}</Code><Message>{code}</Message></Error>")
@@ -123,8 +164,10 @@ class FaultProxy:
         return response
 
     async def _answer(self, request, sent):
+        if callable(self.behind):
+            return self.behind(request, sent)
         if isinstance(self.behind, Path):
-            return _file(self.behind / urlsplit(request.path).path.lstrip("/"), request.headers.get("Range"))
+            return answer_with(self.behind / unquote(urlsplit(request.path).path).lstrip("/"), request)
         # The Host header stays as it is, because the signature covers it.
         url = URL(self.behind + request.path, encoded=True)
         options = {"headers": _passed_on(request.headers), "data": sent or None, "skip_auto_headers": ["Content-Type"]}
@@ -132,11 +175,37 @@ class FaultProxy:
             return answer.status, _passed_on(answer.headers), await answer.read()
 
 
-def _file(path, wanted):
+@contextmanager
+def tunnel():
+    """A forward proxy for HTTPS, to loopback only. It gives its URL, and a list of each connection's target."""
+    targets = []
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            target = self.rfile.readline().split()[1].decode()
+            while self.rfile.readline().strip():
+                pass
+            targets.append(target)
+            with socket.create_connection(("127.0.0.1", int(target.rpartition(":")[2]))) as server, suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+                other = {self.connection: server, server: self.connection}
+                while data := (end := select.select(other, [], [])[0][0]).recv(2**16):
+                    other[end].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        server.socket.listen(128)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}", targets
+        server.shutdown()
+
+
+def answer_with(path, request):
+    wanted = request.headers.get("Range") or request.headers.get("range")
     if not path.is_file():
         return 404, {}, b""
     if wanted is None:
-        return 200, {}, path.read_bytes()
+        return 200, {"Content-Length": str(path.stat().st_size)}, b"" if request.method == "HEAD" else path.read_bytes()
     first, last = wanted.removeprefix("bytes=").split("-")
     with path.open("rb") as file:
         file.seek(int(first))

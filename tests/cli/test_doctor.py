@@ -5,7 +5,7 @@ import resource
 import pytest
 
 from tests.fault_proxy import on_shards
-from tests.helpers import run
+from tests.helpers import files, run
 
 
 def checks(*arguments, code=0, **options):
@@ -29,7 +29,8 @@ def test_a_sound_setup_passes(web, tmp_path):
         ["device"],
         ["latency", "device"],
     )
-    assert len(found) == 8 and "torch 2" in found["device"]
+    assert found["read path"].startswith("ok: signed HTTP")
+    assert len(found) == 9 and "torch 2" in found["device"]
     assert len(web.shard_requests) == 16 and not (tmp_path / "new").exists()
 
 
@@ -67,3 +68,14 @@ def test_refused_credentials_do_not_stop_the_other_checks(s3, broken_torch):
 
     assert "failed   credentials" in text and "AWS_SECRET_ACCESS_KEY" in text and "not-this-one" not in text
     assert "open files" in text
+
+
+def test_a_bucket_that_refuses_signed_links_is_a_warning_that_shows_none(s3, seaweed, proxy, corpus, broken_torch):
+    seaweed.client().pipe({f"{s3}/doctor/{name}": data for name, data in files(corpus.url).items()})
+    proxy.choose = lambda request: "denied" if request.is_signed_link else None
+
+    found = checks(f"{s3}/doctor", code=1, env=broken_torch)
+
+    assert found["ranged reads"].startswith("ok") and "X-Amz" not in str(found)
+    assert found["read path"].startswith("warning: fsspec's S3FileSystem, because signed links fail")
+    assert "HTTP 403 AccessDenied" in found["read path"]

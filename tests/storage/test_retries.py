@@ -10,31 +10,10 @@ import pytest
 
 from tests import s3_server
 from tests.fault_proxy import PASSING_FAULTS, at_random, on_shards
-from tests.helpers import assert_same_batches, convert, files, run
-from ttsstream import SettingsError, Storage, StorageError, TTSDataset, TTSLoader
+from tests.helpers import assert_same_batches, convert, run
+from tests.storage.reading import QUICK, dataset, in_turn
+from ttsstream import SettingsError, Storage, StorageError, TTSLoader
 from ttsstream.storage.store import Store
-
-QUICK = {"retry_seconds": 60, "timeout_seconds": 0.5}
-
-
-@pytest.fixture(scope="module")
-def url(s3, seaweed, corpus):
-    seaweed.client().pipe({f"{s3}/faults/{name}": data for name, data in files(corpus.url).items()})
-    return f"{s3}/faults"
-
-
-@pytest.fixture(scope="module")
-def clean(corpus):
-    return list(TTSDataset(corpus.url, batch_size=8))
-
-
-def dataset(url, **storage):
-    return TTSDataset(url, batch_size=8, storage=Storage(**QUICK | storage))
-
-
-def in_turn(*faults):
-    upcoming = iter(faults)
-    return lambda request: next(upcoming, None)
 
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS)
@@ -42,7 +21,7 @@ def test_a_tenth_of_all_requests_failing_changes_no_batch(url, proxy, clean, fau
     proxy.choose = at_random(0.1, [fault])
 
     assert_same_batches(list(dataset(url)), clean)
-    assert proxy.faults[fault] >= 10
+    assert sum(request.is_signed_link for request in proxy.requests if request.fault) >= 10
 
 
 def test_all_faults_at_once_change_no_batch_in_workers(url, proxy, clean):
@@ -134,7 +113,7 @@ def test_credentials_that_expire_are_read_again(url, proxy, clean, monkeypatch, 
     def refuse_the_old_key(request):
         if proxy.faults["expired"] == 2:  # the new one comes late
             issue(s3_server.SECOND_KEY)
-        return "expired" if s3_server.KEY in request.headers["Authorization"] else None
+        return "expired" if s3_server.KEY in request.path + request.headers.get("Authorization", "") else None
 
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
@@ -145,7 +124,7 @@ def test_credentials_that_expire_are_read_again(url, proxy, clean, monkeypatch, 
     proxy.choose = refuse_the_old_key
 
     assert_same_batches(taken + list(batches), clean)
-    assert s3_server.SECOND_KEY in proxy.requests[-1].headers["Authorization"]
+    assert f"X-Amz-Credential={s3_server.SECOND_KEY}" in proxy.requests[-1].path
 
 
 def test_a_server_that_ignores_ranges_is_noticed(web, monkeypatch):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ttsstream.datasets.packed import PackedDataset
     from ttsstream.format.columns import Index
 
-STORE_CHECKS = ("store", "credentials", "ranged reads", "latency")
+STORE_CHECKS = ("store", "credentials", "ranged reads", "read path", "latency")
 PROBES = 16
 SLOW_SECONDS = 0.1
 USUAL_BATCH_BYTES, BATCHES_PER_WORKER = 30 * 10**6, 3  # 32 long utterances with their priors; one made, two waiting
@@ -52,7 +52,7 @@ def doctor(
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the store, credentials, ranged reads, latency, /dev/shm, open files, cache space and the device."""
+    """Check the store, credentials, ranged reads and their path, latency, /dev/shm, open files, cache and device."""
     from ttsstream.storage.backends.client import Client
 
     source, index = None, None
@@ -100,10 +100,13 @@ def _reads(source: "PackedDataset", index: "Index") -> Iterator[Check]:
                 raise DataError(f"{shard}: a sample is bad: {part}. Run `ttsstream verify` to find all that are.")
     except (StorageError, DataError) as error:
         yield Check("ranged reads", "failed", str(error))
-        yield Check("latency", "skipped", "the reads failed")
+        yield from (Check(name, "skipped", "the reads failed") for name in ("read path", "latency"))
         return
     flaky = f", but only after {retries:,} retries. Check the network and the store's load" if retries else ""
     yield Check("ranged reads", "warning" if retries else "ok", f"{len(seconds)} samples match their checksums{flaky}")
+    route, why = store.backend.route()
+    cure = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
+    yield Check("read path", "warning", f"{route}, because {why}. {cure}") if why else Check("read path", "ok", route)
     typical = median(seconds)
     detail = f"{typical * 1000:.1f} ms for a sample, and {max(seconds) * 1000:.1f} ms at worst"
     if typical > SLOW_SECONDS:

@@ -94,5 +94,5 @@ def answer_of(error: Exception) -> Answer:
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             return Answer(status, response.get("Error", {}).get("Code", ""))
         if isinstance(status := getattr(cause, "status", None), int):
-            return Answer(status)
+            return Answer(status, vars(cause).get("code", ""))
     return Answer()

@@ -8,10 +8,13 @@ from typing import Any, ClassVar
 import fsspec
 from fsspec.asyn import AsyncFileSystem
 
-from ttsstream.storage.backends.protocol import Bytes
+from ttsstream.storage.backends.protocol import Bytes, Route
 from ttsstream.storage.failures import Failure, classify
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
+
+UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
+NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 
 # By process and settings. They are kept, because a forked worker that collected one of its parent's would wait for
 # an event loop that it does not have. fsspec's own cache is emptied by a fork, and misses a change of the variables.
@@ -29,7 +32,7 @@ class Client:
         self.url, self.storage = url, storage
         self.connections = int(storage.connections or self.connections)
         file_system, self.root = self.connect()
-        variables = sorted(item for item in os.environ.items() if item[0].startswith(self.variables))
+        variables = sorted(item for item in os.environ.items() if item[0].upper().startswith(NETWORK + self.variables))
         self._token = fsspec.utils.tokenize(url, storage.options, self.connections, storage.timeout_seconds, variables)
         _file_systems.setdefault((os.getpid(), self._token), file_system)
 
@@ -59,6 +62,9 @@ class Client:
 
     def remove(self, name: str, attempts: Attempts) -> None:
         self.call(attempts, 0, "rm_file", self.path_of(name))
+
+    def route(self) -> Route:
+        return Route(f"fsspec's {type(self.file_system).__name__}", "this kind of store has no signed links")
 
     def classify(self, error: Exception) -> Failure:
         return classify(error)

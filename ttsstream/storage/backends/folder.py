@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ttsstream.storage.backends.client import Client
+from ttsstream.storage.backends.protocol import Route
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
 from ttsstream.utils.linux import read_without_waiting
@@ -63,6 +64,9 @@ class Folder(Client):
             temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
+
+    def route(self) -> Route:
+        return Route("the file system, since the dataset is a folder")
 
     def cure_for(self, failure: Failure) -> str:
         return "Check the path, its permissions and the free space."

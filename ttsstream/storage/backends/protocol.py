@@ -1,12 +1,19 @@
 """What a Store asks of a kind of store."""
 
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
 
 Bytes = bytes | memoryview
+
+
+class Route(NamedTuple):
+    """The way that samples take."""
+
+    name: str
+    slow_because: str | None = None
 
 
 class Backend(Protocol):
@@ -37,6 +44,9 @@ class Backend(Protocol):
         """Return the bytes of each file that is in the folder now, by its name there."""
 
     def remove(self, name: str, attempts: Attempts) -> None: ...
+
+    def route(self) -> Route:
+        """Tell how `read_samples` has been reading."""
 
     def classify(self, error: Exception) -> Failure:
         """Tell what an error of these methods means."""

@@ -1,11 +1,17 @@
 """Amazon S3, and the stores that speak its protocol."""
 
 import hashlib
+import logging
+import os
 from base64 import b64encode
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
-from ttsstream.storage.backends.client import Client, size_of
+from ttsstream.storage.backends.client import UNCACHED, size_of
+from ttsstream.storage.backends.links import Link, RefusedError, proxy_for
+from ttsstream.storage.backends.signed import VALID_SECONDS, CannotSignError, Signed
 from ttsstream.storage.failures import Failure, answer_of
 from ttsstream.storage.retries import Attempts
 
@@ -17,9 +23,42 @@ BY_CODE = {
     **dict.fromkeys(("ExpiredToken", "InvalidToken", "TokenRefreshRequired"), Failure.DENIED),
 }
 
+CLIENT_ONLY = ("client_cert", "proxies_config", "ExpectedBucketOwner", "SSECustomerKey")
 
-class S3(Client):
+# When it debugs, botocore logs each signature with all that it covers.
+_is_signing = ContextVar("is_signing", default=False)
+logging.getLogger("botocore.auth").addFilter(lambda _: not _is_signing.get())
+
+
+class S3(Signed):
     variables = ("AWS_",)
+    _region: str | None = None  # the bucket's, where it is not the configured one
+
+    def sign(self, path: str, attempts: Attempts) -> Link:
+        file_system = self.file_system
+        config, trusted = file_system.config_kwargs, _trusted_by(file_system)
+        for name in CLIENT_ONLY:
+            if config.get(name) or file_system.s3_additional_kwargs.get(name):
+                raise CannotSignError(f"Storage.options has {name}")
+        if not trusted:
+            raise CannotSignError("Storage.options turns the check of certificates off")
+        events = file_system.s3.meta.events
+        events.register("choose-signer.s3.GetObject", _keep_version_4, "ttsstream-version")
+        events.register("provide-client-params.s3.GetObject", _keep_regions_host, "ttsstream-host")
+        before = _is_signing.set(True)
+        try:
+            url = self.call(attempts, 0, "url", path, expires=VALID_SECONDS, **file_system.req_kw)
+        finally:
+            _is_signing.reset(before)
+        headers = {"x-amz-request-payer": "requester"} if file_system.req_kw else {}
+        proxy = proxy_for(url) if config.get("proxies") is None else config["proxies"].get(urlsplit(url).scheme)
+        return Link(url, headers, proxy, trusted)
+
+    def learn_from(self, refusal: Exception) -> None:
+        """botocore follows a bucket to its region for its own requests, but goes on signing links for the first."""
+        if isinstance(refusal, RefusedError) and refusal.region:
+            self._region = refusal.region
+            self.disconnect(self.file_system)
 
     def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
         if size_of(content) < LARGEST_PUT:
@@ -52,4 +91,26 @@ class S3(Client):
         config: dict[str, Any] = {"connect_timeout": timeout, "read_timeout": timeout}
         config |= {"max_pool_connections": self.connections, "retries": {"total_max_attempts": 1}}
         config |= options.get("config_kwargs", {})
-        return options | {"config_kwargs": config, "use_listings_cache": False, "skip_instance_cache": True}
+        if self._region:
+            options["client_kwargs"] = {**options.get("client_kwargs", {}), "region_name": self._region}
+        return options | {"config_kwargs": config, "cache_regions": False, **UNCACHED}
+
+
+def _trusted_by(file_system: Any) -> str | None:
+    """Return the certificates that botocore would check the server against."""
+    from botocore.httpsession import get_cert_path
+
+    session = file_system.s3 and file_system.session  # connecting makes it
+    named = (file_system.client_kwargs.get("verify"), session.get_config_variable("ca_bundle"))
+    verify = next((each for each in named if each is not None), os.environ.get("REQUESTS_CA_BUNDLE", True))
+    return os.fspath(get_cert_path(verify)) if verify else None
+
+
+def _keep_version_4(signature_version: object, **_: object) -> object:
+    """For links botocore would step down to version 2, which newer buckets and most other stores refuse."""
+    return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None
+
+
+def _keep_regions_host(context: dict[str, Any], **_: object) -> None:
+    """For links botocore would name the global host, which knows neither new buckets nor opt-in regions."""
+    context["use_global_endpoint"] = False

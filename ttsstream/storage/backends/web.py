@@ -2,11 +2,25 @@
 
 from typing import Any
 
-from ttsstream.storage.backends.client import Client
+from ttsstream.storage.backends.client import UNCACHED
+from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.signed import CannotSignError, Signed
 from ttsstream.storage.failures import RangeIgnoredError
+from ttsstream.storage.retries import Attempts
 
 
-class Web(Client):
+class Web(Signed):
+    def sign(self, path: str, attempts: Attempts) -> Link:
+        """The URL and the headers are all the signature that there is."""
+        file_system = self.file_system
+        request = file_system.kwargs
+        if others := (request.keys() - {"headers", "proxy"}) | (
+            self.storage.options.keys() & {"client_kwargs", "get_client"}
+        ):
+            raise CannotSignError(f"Storage.options has {min(others)}")
+        proxy = request["proxy"] and str(request["proxy"])
+        return Link(str(file_system.encode_url(path)), dict(request.get("headers") or {}), proxy)
+
     def options(self) -> dict[str, Any]:
         from aiohttp import ClientTimeout
 
@@ -16,7 +30,9 @@ class Web(Client):
             "headers": {"Accept-Encoding": "identity"},  # a range of a compressed answer is of no use
             "raise_for_status": _refuse_whole_file,
         }
-        return options | {"client_kwargs": client | options.get("client_kwargs", {}), "skip_instance_cache": True}
+        options["client_kwargs"] = client | options.get("client_kwargs", {})
+        proxy = options["client_kwargs"].get("proxy") or proxy_for(self.url)  # aiohttp ignores the variables
+        return {"proxy": proxy} | options | UNCACHED
 
     def path_of(self, name: str) -> str:
         folder, mark, query = self.root.partition("?")

@@ -1,0 +1,23 @@
+"""What the tests of stores share that is not a fixture."""
+
+from itertools import islice
+
+from tests.helpers import assert_same_batches
+from ttsstream import Storage, TTSDataset
+
+QUICK = {"retry_seconds": 60, "timeout_seconds": 0.5}
+
+
+def dataset(url, **storage):
+    return TTSDataset(url, batch_size=8, storage=Storage(**QUICK | storage))
+
+
+def assert_starts_right(url, clean, count=2, **storage):
+    """Read a few batches, and little more."""
+    data = dataset(url, **{"read_ahead_bytes": 0, "timeout_seconds": 15} | storage)
+    assert_same_batches(list(islice(data, count)), clean[:count])
+
+
+def in_turn(*faults):
+    upcoming = iter(faults)
+    return lambda request: next(upcoming, None)

@@ -1,0 +1,125 @@
+"""A link is all that it takes to read a file over HTTP. It is a credential, so no error here ever quotes one."""
+
+import math
+import os
+import re
+import ssl
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from http.client import responses
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import pycurl
+
+from ttsstream.storage.backends import buffers
+from ttsstream.storage.backends.transfers import transfers
+from ttsstream.storage.failures import RangeIgnoredError
+
+MOST_REDIRECTS = 5
+RECEIVE_BYTES = 2**19  # at a time; libcurl's own 16 KiB take a system call each
+# Waiting does not cure these.
+UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
+UNUSABLE = (pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_URL_MALFORMAT, pycurl.E_TOO_MANY_REDIRECTS)
+
+
+class RefusedError(Exception):
+    """The server's answer, without its text, which may repeat the request."""
+
+    def __init__(self, status: int, headers: list[bytes], body: bytes) -> None:
+        super().__init__(responses.get(status, "The request failed"))
+        self.status, self.code = status, _element("Code", body)
+        lines = (line.decode("latin-1").partition(":") for line in headers)
+        self.region = {name.lower(): value.strip() for name, _, value in lines}.get(
+            "x-amz-bucket-region", _element("Region", body)
+        )
+
+
+def _pythons_certificates() -> str | None:
+    paths = ssl.get_default_verify_paths()  # SSL_CERT_FILE and SSL_CERT_DIR, or the system's
+    return paths.cafile or paths.capath
+
+
+@dataclass(frozen=True, repr=False)
+class Link:
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    proxy: str | None = None
+    trusted: str | None = field(default_factory=_pythons_certificates)  # a file or a folder of certificates
+
+    def read(self, start: int, end: int, timeout: float) -> Future[memoryview]:
+        """Ask for those bytes. The request fails if the server stays silent for `timeout` seconds."""
+        request, buffer, headers = self._request(timeout), buffers.take(end - start), list[bytes]()
+        request.setopt(pycurl.RANGE, f"{start}-{end - 1}")
+        request.setopt(pycurl.FOLLOWLOCATION, True)  # libcurl keeps Authorization and Cookie from other hosts
+        request.setopt(pycurl.MAXFILESIZE_LARGE, len(buffer))
+        request.setopt(pycurl.WRITEFUNCTION, buffer.write)
+        request.setopt(pycurl.HEADERFUNCTION, headers.append)
+
+        def outcome(number: int, message: str) -> memoryview:
+            status, data = request.getinfo(pycurl.RESPONSE_CODE), buffers.lend(buffer)
+            if status >= 400 or (status >= 300 and not number):
+                raise RefusedError(status, headers, bytes(data))
+            _check(number, message)
+            return data
+
+        return transfers().start(request, outcome)
+
+    def redirect(self, timeout: float) -> Future[str | None]:
+        """Ask where the server sends its readers, if anywhere."""
+        request = self._request(timeout)
+        request.setopt(pycurl.NOBODY, True)
+
+        def outcome(number: int, message: str) -> Any:
+            _check(number, message)
+            if (status := request.getinfo(pycurl.RESPONSE_CODE)) >= 400:
+                raise RefusedError(status, [], b"")
+            return request.getinfo(pycurl.REDIRECT_URL)
+
+        return transfers().start(request, outcome)
+
+    def _request(self, timeout: float) -> pycurl.Curl:
+        request = pycurl.Curl()
+        option: Callable[[int, Any], None] = request.setopt
+        option(pycurl.URL, self.url)
+        option(pycurl.HTTPHEADER, [f"{name}: {value}".encode() for name, value in self.headers.items()])
+        option(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
+        option(pycurl.MAXREDIRS, MOST_REDIRECTS)
+        option(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)  # HTTP/2 would put all requests on one connection
+        option(pycurl.PROXY, self.proxy or "")
+        option(pycurl.NOPROXY, "")
+        option(pycurl.NOSIGNAL, True)
+        option(pycurl.TCP_KEEPALIVE, True)
+        option(pycurl.BUFFERSIZE, RECEIVE_BYTES)
+        option(pycurl.CONNECTTIMEOUT_MS, math.ceil(timeout * 1000))
+        option(pycurl.LOW_SPEED_LIMIT, 1)
+        option(pycurl.LOW_SPEED_TIME, math.ceil(timeout))
+        if self.trusted and self.url.startswith("https"):
+            # Never both: with a folder, libcurl would parse the file anew for each connection.
+            is_folder = os.path.isdir(self.trusted)
+            option(pycurl.CAINFO, None if is_folder else os.fsencode(self.trusted))
+            option(pycurl.CAPATH, os.fsencode(self.trusted) if is_folder else None)
+        return request
+
+
+def proxy_for(url: str) -> str | None:
+    """Return the proxy that HTTPS_PROXY, HTTP_PROXY and NO_PROXY choose, as Python's own clients read them."""
+    parts = urlsplit(url)
+    proxy = getproxies().get(parts.scheme)
+    if not proxy or proxy_bypass(parts.netloc.rpartition("@")[2]):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _check(number: int, message: str) -> None:
+    if number == pycurl.E_FILESIZE_EXCEEDED:
+        raise RangeIgnoredError
+    if number:
+        raise (ValueError if number in UNTRUSTED + UNUSABLE else ConnectionError)(message)
+
+
+def _element(name: str, body: bytes) -> str:
+    found = re.search(rf"<{name}>([\w.-]{{1,64}})</", body.decode("latin-1"))
+    return found[1] if found else ""

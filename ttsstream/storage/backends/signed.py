@@ -1,0 +1,103 @@
+"""Signed HTTP. A store's own client signs and parses each request, which costs more than an utterance's features.
+
+Here it signs once for each shard, and samples come straight from that link. Whenever a link is refused, the client
+reads instead. So whatever the client can read is read, and its word on credentials and missing files stands.
+"""
+
+import logging
+import time
+from abc import ABC, abstractmethod
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+from ttsstream.storage.backends.client import Client
+from ttsstream.storage.backends.links import Link
+from ttsstream.storage.backends.protocol import Bytes, Route
+from ttsstream.storage.failures import Failure, RangeIgnoredError, answer_of, cause_of
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.settings import Storage
+
+# The clouds' clients renew credentials five minutes or more before they expire. So those that signed a link outlive it.
+RENEW_SECONDS = 240
+VALID_SECONDS = 1200  # with room for a clock that is a quarter of an hour behind, which is what S3 allows
+MOST_REFUSALS = 3  # in a row. The first may be of old credentials, and the second of the wrong region
+
+
+class CannotSignError(Exception):
+    """Says what about the store or its options no link can carry."""
+
+
+class _Links:
+    """Those that are renewed together."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Link] = {}
+        self.renew_at = time.monotonic() + RENEW_SECONDS
+        self.detour: str | None = None  # why none is used until then
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Links, ()  # a pickle may end up in a file
+
+
+class Signed(Client, ABC):
+    def __init__(self, url: str, storage: Storage) -> None:
+        super().__init__(url, storage)
+        self._links, self._refusals, self._has_worked = _Links(), 0, False
+
+    @abstractmethod
+    def sign(self, path: str, attempts: Attempts) -> Link:
+        """Return a link that is good for VALID_SECONDS, or for as long as the credentials are."""
+
+    def learn_from(self, refusal: Exception) -> None:
+        """Prepare for better links, after the client could read what a link could not."""
+
+    def read_samples(self, name: str, start: int, end: int, attempts: Attempts) -> Bytes:
+        if time.monotonic() > self._links.renew_at:
+            self._links = _Links()
+        links = self._links
+        if links.detour:
+            return self.read(name, start, end, attempts)
+        try:
+            link = links.by_name.get(name) or links.by_name.setdefault(name, self.sign(self.path_of(name), attempts))
+            attempts.counts["requests"] += 1
+            data = attempts.answer_to(partial(link.read, start, end, self.storage.timeout_seconds), end - start)
+        except Exception as error:
+            if not self._may_be_the_links_fault(error):
+                raise
+            return self._read_instead(name, start, end, attempts, links, error)
+        self._refusals, self._has_worked = 0, True
+        return data
+
+    def route(self) -> Route:
+        if detour := self._links.detour:
+            return super().route()._replace(slow_because=detour)
+        return Route("signed HTTP, since the store takes links")
+
+    def _may_be_the_links_fault(self, error: Exception) -> bool:
+        failure = self.classify(error)
+        is_busy = failure is Failure.PASSING and answer_of(error).status
+        if is_busy or isinstance(error, CancelledError | RangeIgnoredError):
+            return False
+        return failure in (Failure.DENIED, Failure.FINAL) or not self._has_worked
+
+    def _read_instead(
+        self, name: str, start: int, end: int, attempts: Attempts, links: _Links, refusal: Exception
+    ) -> bytes:
+        try:
+            data = self.read(name, start, end, attempts)
+        except Exception as error:
+            if self.classify(error) is Failure.DENIED:
+                self._links = _Links()  # the client reads its credentials again
+            raise
+        if links is self._links and not links.detour:  # of the threads that share a refusal, the first deals with it
+            self._refusals += 1
+            if isinstance(refusal, CannotSignError):
+                links.detour = str(refusal)
+            elif self._refusals >= MOST_REFUSALS:
+                links.detour = f"signed links fail where it succeeds: {cause_of(refusal)}"
+                logging.getLogger("ttsstream.storage").info(f"Samples come through fsspec, because {links.detour}.")
+            else:
+                self.learn_from(refusal)
+                self._links = _Links()
+        return data
