@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from tests.helpers import Cluster, run
-from ttsstream import Sampling, Shapes, TTSDataset
+from ttsstream import Sampling, Shapes, Storage, TTSDataset
 
 
 def report(*arguments):
@@ -26,7 +26,8 @@ def test_info_counts_what_the_shards_hold(corpus):
 def test_plan_foretells_what_the_loaders_do(web):
     flags = ["--batch-size", 5, "--world-size", 3, "--accumulation", 2, "--seed", 4, "--set", "sampling.run_length=4"]
     planned = report("plan", web.endpoint, *flags)
-    cluster = Cluster(web.endpoint, batch_size=5, world_size=3, accumulation=2, seed=4, sampling=Sampling(run_length=4))
+    options = {"sampling": Sampling(run_length=4), "storage": Storage(hedge_share=0)}
+    cluster = Cluster(web.endpoint, batch_size=5, world_size=3, accumulation=2, seed=4, **options)
     before = web.bytes_sent
 
     batches = [batch for step in cluster.batches() for batch in step]

@@ -8,8 +8,8 @@ from ttsstream import Storage, TTSDataset
 QUICK = {"retry_seconds": 60, "timeout_seconds": 0.5}
 
 
-def dataset(url, **storage):
-    return TTSDataset(url, batch_size=8, storage=Storage(**QUICK | storage))
+def dataset(url, split="train", **storage):
+    return TTSDataset(url, split=split, batch_size=8, storage=Storage(**QUICK | storage))
 
 
 def assert_starts_right(url, clean, count=2, **storage):

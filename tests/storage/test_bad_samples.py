@@ -206,7 +206,7 @@ def test_the_search_for_a_stand_in_does_not_pause_for_each_bad_candidate(copied,
 
 
 def test_a_shard_that_was_missing_is_asked_for_once_a_read_and_is_used_when_it_is_back(web, copied, corpus):
-    name, data = manifest(copied)["shards"][1]["name"], dataset(web.endpoint)
+    name, data = manifest(copied)["shards"][1]["name"], dataset(web.endpoint, hedge_share=0)
     (copied / name).unlink()
     kept = valid_keys(data)
     web.requests.clear()

@@ -35,7 +35,9 @@ def epoch(web, cache):
     """Run a new job's first epoch, and return its batches and the bytes that it fetched from shards."""
 
     def run(workers=0, seed=0, **storage):
-        data = TTSDataset(web.endpoint, batch_size=16, seed=seed, storage=Storage(cache_dir=cache, **storage))
+        data = TTSDataset(
+            web.endpoint, batch_size=16, seed=seed, storage=Storage(cache_dir=cache, hedge_share=0, **storage)
+        )
         before = web.bytes_sent
         return list(TTSLoader(data, num_workers=workers)), web.bytes_sent - before
 
@@ -47,7 +49,8 @@ def test_ranks_and_workers_fill_one_cache_and_then_need_no_shard(web, cache, cor
         return TTSLoader(TTSDataset(url, batch_size=8, rank=rank, world_size=2, **options), num_workers=workers)
 
     ranks = [
-        loader(web.endpoint, rank, workers, storage=Storage(cache_dir=cache)) for rank, workers in enumerate([0, 2])
+        loader(web.endpoint, rank, workers, storage=Storage(cache_dir=cache, hedge_share=0))
+        for rank, workers in enumerate([0, 2])
     ]
     for _ in zip(*ranks, strict=True):  # rank 1 forks while rank 0 has the cache open
         pass

@@ -46,7 +46,7 @@ def test_the_manifest_and_the_index_are_read_again_if_they_come_damaged(web, cle
 
 
 def test_an_answer_that_trickles_is_given_up(web, clean):
-    data = dataset(web.endpoint, timeout_seconds=0.2)
+    data = dataset(web.endpoint, timeout_seconds=0.2, hedge_share=0)
     web.choose = in_turn("trickle")
 
     assert_same_batches(list(data), clean)
@@ -190,7 +190,14 @@ def test_an_upload_under_faults_gives_a_dataset_that_verifies_or_none(s3, seawee
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"connections": 0}, {"retry_seconds": "long"}, {"cache_bytes": 10}, {"cache_dir": "s3://speech/cache"}]
+    "wrong",
+    [
+        {"connections": 0},
+        {"hedge_share": -1},
+        {"retry_seconds": "long"},
+        {"cache_bytes": 10},
+        {"cache_dir": "s3://speech/cache"},
+    ],
 )
 def test_a_wrong_setting_is_named(wrong):
     with pytest.raises(SettingsError, match=f"Storage.{next(iter(wrong))} is"):

@@ -13,7 +13,7 @@ from ttsstream import Storage, TTSDataset, TTSLoader
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 2, "persistent_workers": True}])
 def test_the_figures_are_summed_over_workers(web, tmp_path, workers):
-    storage = Storage(cache_dir=tmp_path / "cache")
+    storage = Storage(cache_dir=tmp_path / "cache", hedge_share=0)
     loader, before = TTSLoader(TTSDataset(web.endpoint, batch_size=16, storage=storage), **workers), web.bytes_sent
     web.choose = at_random(0.1, ["error"])
 
@@ -30,6 +30,7 @@ def test_the_figures_are_summed_over_workers(web, tmp_path, workers):
         "bytes": web.bytes_sent - before,
         "requests": len(web.shard_requests),
         "retries": web.faults["error"],
+        "hedges": 0,
         "cache_hits": 0,
         "skips": 0,
         "failed_augmentations": 0,

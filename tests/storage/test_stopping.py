@@ -45,7 +45,7 @@ def is_gone(process):
 
 
 def test_read_ahead_is_bounded(web):
-    data = TTSDataset(web.endpoint, batch_size=4, storage=Storage(read_ahead_bytes=10**6))
+    data = TTSDataset(web.endpoint, batch_size=4, storage=Storage(read_ahead_bytes=10**6, hedge_share=0))
     before, batches = web.bytes_sent, iter(data)
 
     next(batches)

@@ -12,6 +12,7 @@ NAMES = (
     "bytes",
     "requests",
     "retries",
+    "hedges",
     "cache_hits",
     "skips",
     "failed_augmentations",

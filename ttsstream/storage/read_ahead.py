@@ -14,6 +14,7 @@ from ttsstream.errors import StorageError
 from ttsstream.format.columns import Index
 from ttsstream.format.damage import Damage
 from ttsstream.format.sample import checksum
+from ttsstream.storage.hedging import Hedging
 from ttsstream.storage.samples import Fetched, Shards, fetch_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
@@ -31,7 +32,7 @@ def read_ahead(
     """Yield each item, in order, with what was fetched for its records. Closing the generator ends all requests."""
     storage, cache, parent = shards.store.storage, None, os.getppid()
     waiting: deque[tuple[Item, Index, Found, Counter[str], Reads]] = deque()
-    waiting_bytes, has_missed = 0, False
+    waiting_bytes, has_missed, hedging = 0, False, Hedging(storage.hedge_share)
     with ExitStack() as stack:
         if storage.cache_dir is not None:
             from ttsstream.storage.cache import Cache  # late, because it needs a POSIX system
@@ -42,7 +43,7 @@ def read_ahead(
             records = records_of(item)
             found, counts = _at_hand(shards, records, cache)
             runs = runs_of(_missing(records, found))
-            reads = [(run, threads.submit(fetch_run, shards, cache, run, threads.stopped)) for run in runs]
+            reads = [(run, threads.submit(fetch_run, shards, cache, run, threads.stopped, hedging)) for run in runs]
             waiting.append((item, records, found, counts, reads))
             waiting_bytes += int(records["size"].sum())
             has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache

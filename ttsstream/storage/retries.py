@@ -3,26 +3,28 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
+from ttsstream.storage.hedging import Hedging
 from ttsstream.storage.settings import Storage
 
 Result = TypeVar("Result")
 JITTER = random.SystemRandom()  # forked workers must not pause in step, nor draw from the trainer's generator
 PAUSE = wait_exponential(multiplier=1 / 6000, max=1 / 30)  # of the deadline: from 0.05 s to 10 s of five minutes
 SLOWEST_RATE = 100_000  # bytes a second; a request that is slower has stalled
+MOST_AT_ONCE = 3  # a hedge may straggle too
 
 
 class Attempts:
     """The tries of one read or write. They end `retry_seconds` after the first failure, or once `stopped` is done."""
 
-    def __init__(self, storage: Storage, stopped: Future[None] | None = None) -> None:
-        self.counts: Counter[str] = Counter()  # requests, retries and bytes
-        self._storage, self._stopped = storage, stopped or Future()
+    def __init__(self, storage: Storage, stopped: Future[None] | None = None, hedging: Hedging | None = None) -> None:
+        self.counts: Counter[str] = Counter()  # requests, retries, hedges and bytes
+        self._storage, self._stopped, self._hedging = storage, stopped or Future(), hedging
         self._first_failure: float | None = None
 
     @property
@@ -41,17 +43,27 @@ class Attempts:
         )(request)
 
     def answer_to(self, send: Callable[[], Future[Result]], size: int) -> Result:
-        """Send a request that moves about `size` bytes, and wait for it. One that is left unanswered is cancelled."""
+        """Send a request that moves about `size` bytes, and again if it straggles. The first answer ends the others."""
+        hedging = self._hedging if size else None
         # The sockets' time-outs miss a trickle. This limit grows with the wait, so that a slow link gets through.
         limit = 2 * (self._storage.timeout_seconds + self.failing_for) + size / SLOWEST_RATE
-        request = send()
+        first = latest = time.monotonic()
+        sent = {send(): first}
         try:
-            self._wait_for([request], limit)
-            if not request.done():
-                raise TimeoutError(f"no whole answer came in {limit:.0f} s")
-            return request.result()
+            while (now := time.monotonic()) < first + limit:
+                seconds = min(first + limit - now, hedging.patience(size) if hedging else limit)
+                for request in self._wait_for(sent, seconds):
+                    answer: Result = request.result()
+                    if hedging:
+                        hedging.note(time.monotonic() - sent[request], size)
+                    return answer
+                if hedging and len(sent) < MOST_AT_ONCE and hedging.allows(time.monotonic() - latest, size):
+                    latest = sent[send()] = time.monotonic()
+                    self.counts.update(requests=1, hedges=1)
+            raise TimeoutError(f"no whole answer came in {limit:.0f} s")
         finally:
-            request.cancel()
+            for request in sent:
+                request.cancel()
 
     def _note_failure(self, _: RetryCallState) -> None:
         self._first_failure = self._first_failure or time.monotonic()
@@ -64,7 +76,9 @@ class Attempts:
         self._wait_for([], seconds)
         self.counts["retries"] += 1
 
-    def _wait_for(self, futures: list[Future[Any]], seconds: float) -> None:
-        wait([*futures, self._stopped], seconds, FIRST_COMPLETED)
+    def _wait_for(self, futures: Iterable[Future[Any]], seconds: float) -> set[Future[Any]]:
+        """Return those that are done."""
+        done, _ = wait([*futures, self._stopped], seconds, FIRST_COMPLETED)
         if self._stopped.done():
             raise CancelledError
+        return done

@@ -11,6 +11,7 @@ from ttsstream.errors import MissingFileError
 from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.format.damage import NO_SHARD, Damage, split_checked
 from ttsstream.storage.backends.protocol import Bytes
+from ttsstream.storage.hedging import Hedging
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
 
@@ -28,7 +29,7 @@ class Shards(NamedTuple):
 
 class Fetched(NamedTuple):
     parts: list[memoryview | Damage]  # one for each record
-    counts: Counter[str]  # requests, retries, bytes and cache_hits
+    counts: Counter[str]  # requests, retries, hedges, bytes and cache_hits
 
 
 def runs_of(records: Index) -> list[Index]:
@@ -52,8 +53,8 @@ def read_run(shards: Shards, run: Index, attempts: Attempts) -> tuple[Bytes, lis
         return b"", [NO_SHARD] * len(run)
 
 
-def fetch_run(shards: Shards, cache: "Cache | None", run: Index, stopped: Future[None]) -> Fetched:
-    attempts = Attempts(shards.store.storage, stopped)
+def fetch_run(shards: Shards, cache: "Cache | None", run: Index, stopped: Future[None], hedging: Hedging) -> Fetched:
+    attempts = Attempts(shards.store.storage, stopped, hedging)
     _, parts = read_run(shards, run, attempts)
     for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
         if cache and not isinstance(part, Damage):

@@ -33,6 +33,8 @@ class Storage:
             By default TTSSTREAM_RETRY_SECONDS, or 300. Keep it below the time-out of the process group.
         timeout_seconds: How long a server may stay silent before a request counts as failed, at least 0.01.
             By default TTSSTREAM_TIMEOUT_SECONDS, or 15.
+        hedge_share: The share of the requests that may be sent a second time, because they take far longer than their
+            peers. 0 sends none.
         max_skips: The bad samples that a worker may skip in an epoch, under `on_error="skip"`.
         cache_dir: A folder on a local disk in which all ranks and workers of a machine keep the samples that they read.
         cache_bytes: How large that cache may grow, at least 1 MiB.
@@ -51,13 +53,15 @@ class Storage:
     # Below NCCL's ten minutes, so that the error that ends a job names the store.
     retry_seconds: float = field(default_factory=lambda: seconds_from(RETRY_VARIABLE, 300))
     timeout_seconds: float = field(default_factory=lambda: seconds_from(TIMEOUT_VARIABLE, 15))
+    hedge_share: float = 0.05
     max_skips: int = 100
     cache_dir: str | os.PathLike[str] | None = None
     cache_bytes: int = 10 * 10**9
 
     def __post_init__(self) -> None:
         least = {"read_ahead_bytes": 0, "retry_seconds": 0, "timeout_seconds": 0.01, "max_skips": 0}
-        least |= {"cache_bytes": SMALLEST_CACHE} | ({} if self.connections is None else {"connections": 1})
+        least |= {"hedge_share": 0, "cache_bytes": SMALLEST_CACHE}
+        least |= {} if self.connections is None else {"connections": 1}
         for name, bound in least.items():
             value = getattr(self, name)
             if not isinstance(value, Real) or not bound <= float(value) < math.inf:
