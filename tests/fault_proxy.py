@@ -153,9 +153,11 @@ class FaultProxy:
         response = web.StreamResponse(status=status, headers=headers)
         with suppress(ConnectionError):
             await response.prepare(incoming)
-            for at in range(len(body)) if fault == "trickle" else ():
-                await response.write(body[at : at + 1])
+            step = {"trickle": 1, "slow": len(body) // 150 + 1}.get(fault)  # "slow" takes 1.5 s and more
+            while step and body:
+                await response.write(body[:step])
                 await asyncio.sleep(0.01)
+                body = body[step:]
             if fault == "cut":
                 await response.write(body[: len(body) // 2])
                 return _reset(incoming)

@@ -6,11 +6,14 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EHOSTUNREACH, errno.EIO, errno.ENETUNREACH, errno.ESTALE}
-# By name, because importing botocore and aiohttp would slow down every command on a local folder.
+# By name, because importing the clients would slow down every command on a local folder.
 PASSING_TYPES = {
     *("ConnectionError", "TimeoutError"),  # Python's, asyncio's and botocore's
     *("ClientConnectionError", "ClientPayloadError", "HttpProcessingError"),  # aiohttp's
     *("FlexibleChecksumError", "HTTPClientError", "IncompleteReadError", "ResponseParserError"),  # botocore's
+    *("ChecksumError", "ChunkedEncodingError", "Timeout"),  # gcsfs's, and those of requests under it
+    *("ServiceRequestError", "ServiceResponseError"),  # Azure's
+    "TransportError",  # httpx's, and that of Google's credentials
 }
 
 
@@ -66,18 +69,21 @@ def classify(error: Exception) -> Failure:
         return Failure.FINAL
     if types & PASSING_TYPES:
         return Failure.PASSING
+    if isinstance(error, FileExistsError):  # before the status, because Azure's is 409
+        return Failure.TAKEN
     if status := answer_of(error).status:
         return BY_STATUS.get(status, Failure.FINAL)
     if isinstance(error, FileNotFoundError | NotADirectoryError):
         return Failure.MISSING
-    if isinstance(error, FileExistsError):
-        return Failure.TAKEN
     return Failure.PASSING if isinstance(error, OSError) and error.errno in PASSING_ERRNOS else Failure.FINAL
 
 
 def cause_of(error: Exception) -> str:
     status, code = answer_of(error)
-    text = without_secrets(getattr(error, "message", None) or str(error)).rstrip(".") or type(error).__name__
+    message = getattr(error, "message", None)
+    text = without_secrets(message if message and isinstance(message, str) else str(error))
+    text = text.partition("\nRequestId:")[0]  # after which Azure repeats what was signed
+    text = " ".join(text.split()).rstrip(".") or type(error).__name__
     return f"{text} ({f'HTTP {status} {code}'.strip()})" if status else text
 
 
@@ -93,6 +99,10 @@ def answer_of(error: Exception) -> Answer:
         if isinstance(response := getattr(cause, "response", None), dict):
             status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
             return Answer(status, response.get("Error", {}).get("Code", ""))
-        if isinstance(status := getattr(cause, "status", None), int):
-            return Answer(status, vars(cause).get("code", ""))
+        # aiohttp's and our own, Azure's, gcsfs's, and httpx's
+        for holder, name in ((cause, "status"), (cause, "status_code"), (cause, "code"), (response, "status_code")):
+            if isinstance(status := getattr(holder, name, None), int) and 100 <= status < 600:
+                return Answer(
+                    status, "".join(getattr(cause, "error_code", None) or "")
+                )  # Azure's is an enum of strings
     return Answer()

@@ -42,8 +42,12 @@ class Attempts:
             reraise=True,
         )(request)
 
-    def answer_to(self, send: Callable[[], Future[Result]], size: int) -> Result:
-        """Send a request that moves about `size` bytes, and again if it straggles. The first answer ends the others."""
+    def answer_to(self, send: Callable[[], Future[Result]], size: int | Callable[[], int]) -> Result:
+        """Send a request that moves about `size` bytes, and again if it straggles. The first answer ends the others.
+
+        A size that takes a request of its own is a function, and is asked for only once the answer is late.
+        """
+        size, ask_size = (0, size) if callable(size) else (size, None)
         hedging = self._hedging if size else None
         # The sockets' time-outs miss a trickle. This limit grows with the wait, so that a slow link gets through.
         limit = 2 * (self._storage.timeout_seconds + self.failing_for) + size / SLOWEST_RATE
@@ -60,6 +64,8 @@ class Attempts:
                 if hedging and len(sent) < MOST_AT_ONCE and hedging.allows(time.monotonic() - latest, size):
                     latest = sent[send()] = time.monotonic()
                     self.counts.update(requests=1, hedges=1)
+                if ask_size:
+                    limit, ask_size = limit + ask_size() / SLOWEST_RATE, None
             raise TimeoutError(f"no whole answer came in {limit:.0f} s")
         finally:
             for request in sent:

@@ -55,6 +55,13 @@ class Store:
         """Whether the files lie in a folder of this machine."""
         return self.backend.is_local
 
+    def check_can_publish(self) -> None:
+        if not self.backend.can_publish:
+            raise SettingsError(
+                f"{self.url} can only be read, so no dataset can be made or changed there. "
+                "Use the folder or the bucket that it serves."
+            )
+
     def url_of(self, name: str) -> str:
         return f"{self.url.rstrip('/')}/{name}"
 

@@ -98,8 +98,9 @@ def shard(
         update=update,
         remove=remove,
     )
+    (store := Store(out)).check_can_publish()
     conversion = Conversion(
-        request=request, store=Store(out), workers=worker_count(workers), strict=strict, overwrite=overwrite
+        request=request, store=store, workers=worker_count(workers), strict=strict, overwrite=overwrite
     )
     show(conversion.finalize() if finalize else conversion.run(Part.parse(part) if part else None, dry=dry_run))
 

@@ -1,7 +1,10 @@
 """Any fsspec store, through each process's own client. A call to an asynchronous one can be cut short."""
 
 import asyncio
+import logging
 import os
+from collections.abc import Callable
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -9,7 +12,7 @@ import fsspec
 from fsspec.asyn import AsyncFileSystem
 
 from ttsstream.storage.backends.protocol import Bytes, Route
-from ttsstream.storage.failures import Failure, classify
+from ttsstream.storage.failures import Failure, answer_of, classify
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
 
@@ -24,22 +27,23 @@ _file_systems: dict[tuple[int, str], fsspec.AbstractFileSystem] = {}
 class Client:
     """The Backend that the others build on. Each process connects on its first call."""
 
-    is_local = False
+    is_local, can_publish = False, True
     connections = 32  # they hide a latency of 50 ms from one busy core
     variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
 
     def __init__(self, url: str, storage: Storage) -> None:
-        self.url, self.storage = url, storage
+        self.url, self.storage, self._has_warned = url, storage, False
         self.connections = int(storage.connections or self.connections)
         file_system, self.root = self.connect()
         variables = sorted(item for item in os.environ.items() if item[0].upper().startswith(NETWORK + self.variables))
         self._token = fsspec.utils.tokenize(url, storage.options, self.connections, storage.timeout_seconds, variables)
         _file_systems.setdefault((os.getpid(), self._token), file_system)
 
-    def read(self, name: str, start: int, end: int | None, attempts: Attempts) -> bytes:
+    def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
         attempts.counts["requests"] += 1
-        size = 0 if end is None else end - start
-        return bytes(self.call(attempts, size, "cat_file", self.path_of(name), start=start, end=end))
+        path = self.path_of(name)
+        size = (lambda: self.call(attempts, 0, "size", path) or 0) if end is None else end - start
+        return bytes(self.call(attempts, size, "cat_file", path, start=start, end=end, **options))
 
     def read_samples(self, name: str, start: int, end: int, attempts: Attempts) -> Bytes:
         return self.read(name, start, end, attempts)
@@ -54,7 +58,29 @@ class Client:
             self.call(attempts, size_of(content), "pipe_file", self.path_of(name), content, **options)
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
-        self.write(name, content, attempts, mode="create")
+        try:
+            self.write(name, content, attempts, mode="create")
+        except Exception as error:
+            if answer_of(error).status != HTTPStatus.NOT_IMPLEMENTED:  # as Backblaze B2 answers If-None-Match
+                raise
+            self.create_unguarded(name, content, attempts)
+
+    def create_unguarded(self, name: str, content: bytes, attempts: Attempts) -> None:
+        """Look first, and then write. Another writer can come between the two."""
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("ttsstream.storage").warning(
+                "This store has no conditional writes, so nothing guards against two writers at once. "
+                "Run only one conversion, update or prune of this dataset at a time."
+            )
+        try:
+            self.read(name, 0, None, attempts)
+        except Exception as error:
+            if self.classify(error) is Failure.MISSING:
+                return self.write(name, content, attempts)
+            if self.classify(error) is not Failure.PAST_THE_END:
+                raise
+        raise FileExistsError(name)
 
     def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
         entries = self.call(attempts, 0, "ls", self.path_of(folder), detail=True)
@@ -95,7 +121,9 @@ class Client:
         if _file_systems.get(key := (os.getpid(), self._token)) is file_system:
             _file_systems.pop(key, None)
 
-    def call(self, attempts: Attempts, size: int, method: str, *arguments: Any, **options: Any) -> Any:
+    def call(
+        self, attempts: Attempts, size: int | Callable[[], int], method: str, *arguments: Any, **options: Any
+    ) -> Any:
         """Call one of fsspec's methods, which moves about `size` bytes."""
         file_system = self.file_system
         if not isinstance(file_system, AsyncFileSystem) or "::" in self.url:  # a chain may only look asynchronous

@@ -23,7 +23,7 @@ class Folder(Client):
     connections = 8
     _can_peek = True
 
-    def read(self, name: str, start: int, end: int | None, attempts: Attempts) -> bytes:
+    def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
         if end is not None:
             end = max(start, min(end, os.path.getsize(self.path_of(name))))  # Python allocates all that is asked for
         return super().read(name, start, end, attempts)

@@ -30,7 +30,7 @@ class RefusedError(Exception):
 
     def __init__(self, status: int, headers: list[bytes], body: bytes) -> None:
         super().__init__(responses.get(status, "The request failed"))
-        self.status, self.code = status, _element("Code", body)
+        self.status, self.error_code = status, _element("Code", body)
         lines = (line.decode("latin-1").partition(":") for line in headers)
         self.region = {name.lower(): value.strip() for name, _, value in lines}.get(
             "x-amz-bucket-region", _element("Region", body)

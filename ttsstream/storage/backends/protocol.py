@@ -23,6 +23,7 @@ class Backend(Protocol):
     """
 
     is_local: bool
+    can_publish: bool  # whether it can list and write as a conversion needs
     connections: int  # the reads to keep in flight
 
     def read(self, name: str, start: int, end: int | None, attempts: Attempts) -> bytes:

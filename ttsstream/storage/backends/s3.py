@@ -23,6 +23,7 @@ BY_CODE = {
     **dict.fromkeys(("ExpiredToken", "InvalidToken", "TokenRefreshRequired"), Failure.DENIED),
 }
 
+CHECKSUMS = "request_checksum_calculation"  # since botocore 1.36
 CLIENT_ONLY = ("client_cert", "proxies_config", "ExpectedBucketOwner", "SSECustomerKey")
 
 # When it debugs, botocore logs each signature with all that it covers.
@@ -64,8 +65,9 @@ class S3(Signed):
         if size_of(content) < LARGEST_PUT:
             # One PUT, because any one failed part would waste all the others. Some servers check no sum but MD5.
             content = content.read_bytes() if isinstance(content, Path) else content
-            digest = b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
-            options |= {"chunksize": LARGEST_PUT, "ContentMD5": digest}
+            options |= {"chunksize": LARGEST_PUT, "ContentMD5": _md5(content)}
+        else:
+            self.file_system.s3.meta.events.register("provide-client-params.s3.UploadPart", _add_md5, "ttsstream-md5")
         super().write(name, content, attempts, **options)
 
     def classify(self, error: Exception) -> Failure:
@@ -87,13 +89,25 @@ class S3(Signed):
         return file_system, root
 
     def options(self) -> dict[str, Any]:
+        from botocore.config import Config
+
         options, timeout = super().options(), self.storage.timeout_seconds
         config: dict[str, Any] = {"connect_timeout": timeout, "read_timeout": timeout}
         config |= {"max_pool_connections": self.connections, "retries": {"total_max_attempts": 1}}
+        if CHECKSUMS in Config.OPTION_DEFAULTS and f"AWS_{CHECKSUMS.upper()}" not in os.environ:
+            config[CHECKSUMS] = "when_required"  # Cloudflare R2 refuses botocore's CRC32 beside our MD5
         config |= options.get("config_kwargs", {})
         if self._region:
             options["client_kwargs"] = {**options.get("client_kwargs", {}), "region_name": self._region}
         return options | {"config_kwargs": config, "cache_regions": False, **UNCACHED}
+
+
+def _md5(content: bytes) -> str:
+    return b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
+
+
+def _add_md5(params: dict[str, Any], **_: object) -> None:
+    params["ContentMD5"] = _md5(params["Body"])
 
 
 def _trusted_by(file_system: Any) -> str | None:

@@ -10,6 +10,8 @@ from ttsstream.storage.retries import Attempts
 
 
 class Web(Signed):
+    can_publish = False
+
     def sign(self, path: str, attempts: Attempts) -> Link:
         """The URL and the headers are all the signature that there is."""
         file_system = self.file_system
