@@ -6,7 +6,7 @@ CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-fo
 WEED := .tools/seaweedfs/bin/weed
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint bench s3-server cluster-tools
+.PHONY: demo test test-all lint bench s3-server cluster-tools azure-server
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
@@ -14,7 +14,7 @@ demo: .venv/.package
 test: .venv/.development s3-server cluster-tools
 	$(PYTEST) -m "not slow"
 
-test-all: .venv/.development s3-server cluster-tools
+test-all: .venv/.development s3-server cluster-tools azure-server
 	$(PYTEST)
 
 lint: .venv/.development
@@ -41,6 +41,12 @@ cluster-tools:
 		|| { test -n "$(CONDA)" \
 			&& $(CREATE) "$(CURDIR)/.tools/cluster" etcd kubernetes-server kubernetes-client shellcheck; } \
 		|| echo "etcd, Kubernetes and shellcheck could not be installed; that takes micromamba, mamba or conda."
+
+# Likewise for those of Azure, which are all slow ones.
+azure-server:
+	@test -x .tools/azurite/node_modules/.bin/azurite-blob || command -v azurite-blob > /dev/null \
+		|| { mkdir -p .tools/azurite && cd .tools/azurite && echo '{}' > package.json && npm install azurite@3.35.0; } \
+		|| echo "Azurite could not be installed; that takes npm."
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -19,6 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 from aiohttp import ClientError, ClientSession, TCPConnector, web
+from multidict import CIMultiDict
 from yarl import URL
 
 REFUSALS = {
@@ -37,7 +38,7 @@ OWN_HEADERS = {"connection", "expect", "transfer-encoding"}
 class Request(NamedTuple):
     method: str
     path: str
-    headers: dict
+    headers: CIMultiDict
     fault: str | None
     connection: int = 0  # the client's port
 
@@ -108,7 +109,7 @@ class FaultProxy:
 
     @property
     def shard_requests(self):
-        return [request for request in self.requests if "/shards/" in request.path]
+        return [request for request in self.requests if "/shards/" in unquote(request.path)]
 
     async def _start(self):
         self._client = ClientSession(connector=TCPConnector(limit=0), auto_decompress=False)
@@ -124,14 +125,14 @@ class FaultProxy:
 
     async def _handle(self, incoming):
         port = incoming.transport.get_extra_info("peername")[1]
-        request = Request(incoming.method, incoming.raw_path, dict(incoming.headers), None, port)
+        request = Request(incoming.method, incoming.raw_path, CIMultiDict(incoming.headers), None, port)
         fault = self.choose(request)
         fault, given = (str(fault[0]), fault) if isinstance(fault, tuple) else (fault, None)
         self.requests.append(request._replace(fault=fault))
         if "Expect" in incoming.headers:
             await incoming.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         sent = await incoming.content.read()
-        await asyncio.sleep(3600 if fault == "stall" else self.delay)
+        await asyncio.sleep(3600 if fault == "stall" else self.delay() if callable(self.delay) else self.delay)
         if given:
             return web.Response(status=given[0], headers=given[1], body=given[2])
         if fault in REFUSALS:
@@ -203,7 +204,7 @@ def tunnel():
 
 
 def answer_with(path, request):
-    wanted = request.headers.get("Range") or request.headers.get("range")
+    wanted = request.headers.get("Range")
     if not path.is_file():
         return 404, {}, b""
     if wanted is None:

@@ -21,7 +21,7 @@ SECOND_KEY = "second-key"  # with the same secret
 class Server:
     """It keeps its ports and its data over a kill."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, certificate=None):
         weed = shutil.which("weed", path=f"{ROOT / '.tools/seaweedfs/bin'}{os.pathsep}{os.environ['PATH']}")
         if weed is None:
             reason = "SeaweedFS is not installed; `make s3-server` installs it with micromamba, mamba or conda"
@@ -29,13 +29,18 @@ class Server:
         keys = [{"accessKey": key, "secretKey": SECRET} for key in (KEY, SECOND_KEY)]
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]}
         (folder / "keys.json").write_text(json.dumps({"identities": [identity]}))
-        ports = dict(zip(("master", "volume", "filer", "s3"), _free_ports(4), strict=True))
+        *usual, secure = free_ports(5)
+        ports = dict(zip(("master", "volume", "filer", "s3"), usual, strict=True))
         flags = "-ip=127.0.0.1 -s3 -s3.port.iceberg=0 -master.peers=none -master.telemetry=false "
         flags += "-master.volumeSizeLimitMB=1024 -volume.max=64 -volume.preStopSeconds=0 -volume.minFreeSpace=10MiB"
         flags += " -idleTimeout=3600 -s3.idleTimeout=3600"  # the benchmarks' streams rest between their turns
         self._command = [weed, "server", f"-dir={folder}", f"-s3.config={folder / 'keys.json'}", *flags.split()]
         self._command += [f"-{part}.port={port}" for part, port in ports.items()]
         self._command += [f"-{part}.localSocket={part}.sock" for part in ("filer", "s3")]
+        if certificate:
+            self._command += [f"-s3.cert.file={certificate.path}", f"-s3.key.file={certificate.key}"]
+            self._command += [f"-s3.port.https={secure}"]
+            self.secure_endpoint = f"https://127.0.0.1:{secure}"
         self._folder, self._port = folder, ports["s3"]
         self.endpoint = f"http://127.0.0.1:{self._port}"
 
@@ -64,8 +69,8 @@ class Server:
 
 
 @contextmanager
-def running(folder):
-    server = Server(folder)
+def running(folder, certificate=None):
+    server = Server(folder, certificate)
     server.start()
     try:
         server.wait_until_it_takes_writes()
@@ -74,7 +79,7 @@ def running(folder):
         server.kill()
 
 
-def _free_ports(count):
+def free_ports(count):
     """Each part also takes its port plus 10,000. Both stay below the range that the kernel hands to clients."""
     for _ in range(100):
         first = random.SystemRandom().randrange(12_000, 22_000)

@@ -18,6 +18,11 @@ def assert_starts_right(url, clean, count=2, **storage):
     assert_same_batches(list(islice(data, count)), clean[:count])
 
 
+def by_curl(server):
+    """Tell whether all samples came by the quick way."""
+    return {request.headers["User-Agent"].split("/")[0] for request in server.shard_requests} == {"PycURL"}
+
+
 def in_turn(*faults):
     upcoming = iter(faults)
     return lambda request: next(upcoming, None)

@@ -21,7 +21,7 @@ import pytest
 from tests import s3_server
 from tests.fault_proxy import FaultProxy, on_shards, tunnel
 from tests.helpers import assert_same_batches, run
-from tests.storage.reading import assert_starts_right, dataset
+from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError, TTSLoader
 from ttsstream.datasets.packed import PackedDataset
 from ttsstream.storage.read_ahead import read_ahead
@@ -31,11 +31,6 @@ from ttsstream.storage.store import Store
 
 def query(request, name):
     return parse_qs(urlsplit(request.path).query)[name][0]
-
-
-def by_curl(server):
-    """Tell whether all samples came by the quick way."""
-    return {request.headers["User-Agent"].split("/")[0] for request in server.shard_requests} == {"PycURL"}
 
 
 @pytest.fixture

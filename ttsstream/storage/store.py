@@ -44,6 +44,8 @@ class Store:
             )
         try:
             self.backend = open_backend(os.fspath(url), self.storage)
+        except SettingsError:
+            raise
         except (ValueError, ImportError, TypeError) as error:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()

@@ -4,8 +4,11 @@ from collections.abc import Callable
 
 from fsspec.utils import get_protocol
 
+from ttsstream.storage.backends.azure import Azure
 from ttsstream.storage.backends.client import Client
 from ttsstream.storage.backends.folder import Folder
+from ttsstream.storage.backends.gcs import GCS
+from ttsstream.storage.backends.hub import Hub
 from ttsstream.storage.backends.protocol import Backend
 from ttsstream.storage.backends.s3 import S3
 from ttsstream.storage.backends.web import Web
@@ -15,6 +18,9 @@ from ttsstream.storage.settings import Storage
 BACKENDS: dict[str, Callable[[str, Storage], Backend]] = {
     **dict.fromkeys(("file", "local"), Folder),
     **dict.fromkeys(("s3", "s3a"), S3),
+    **dict.fromkeys(("gs", "gcs"), GCS),
+    **dict.fromkeys(("az", "abfs", "abfss"), Azure),
+    "hf": Hub,
     **dict.fromkeys(("http", "https"), Web),
 }
 

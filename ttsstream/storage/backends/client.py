@@ -83,6 +83,7 @@ class Client:
         raise FileExistsError(name)
 
     def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
+        self.file_system.invalidate_cache(self.path_of(folder))  # other processes write there too
         entries = self.call(attempts, 0, "ls", self.path_of(folder), detail=True)
         return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
 

@@ -1,0 +1,53 @@
+"""A repository on the Hugging Face Hub, through huggingface_hub."""
+
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from ttsstream.errors import import_extra
+from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.signed import CannotSignError, Signed
+from ttsstream.storage.failures import Failure, answer_of
+from ttsstream.storage.retries import Attempts
+
+
+class Hub(Signed):
+    variables = ("HF_",)
+
+    def sign(self, path: str, attempts: Attempts) -> Link:
+        """The Hub redirects to a signed URL of its CDN. Asking once for each shard spares its rate limit."""
+        from huggingface_hub import hf_hub_url
+        from huggingface_hub.utils import build_hf_headers
+
+        hub = self.file_system
+        file = hub.resolve_path(path)
+        if not hasattr(file, "repo_id"):
+            raise CannotSignError("the URL names a bucket of the Hub, and no repository")
+        url = hf_hub_url(
+            file.repo_id, file.path_in_repo, repo_type=file.repo_type, revision=file.revision, endpoint=hub.endpoint
+        )
+        link = Link(url, build_hf_headers(token=hub.token), proxy_for(url))
+        target = attempts.answer_to(partial(link.redirect, self.storage.timeout_seconds), 0)
+        return Link(target, {}, proxy_for(target)) if target and urlsplit(target)[:2] != urlsplit(url)[:2] else link
+
+    def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
+        self.file_system.invalidate_cache(self.path_of(name))
+        return super().read(name, start, end, attempts, cache_type="none")  # or it reads 5 MB further
+
+    def create(self, name: str, content: bytes, attempts: Attempts) -> None:
+        self.create_unguarded(name, content, attempts)
+
+    def classify(self, error: Exception) -> Failure:
+        is_crossed_commit = answer_of(error).status == 412  # the converter's workers commit side by side
+        return Failure.PASSING if is_crossed_commit else super().classify(error)
+
+    def cure_for(self, failure: Failure) -> str:
+        cures = {
+            Failure.MISSING: "Create the repository first.",
+            Failure.DENIED: "Check the repository's name, and the token (HF_TOKEN, or `hf auth login`) and its rights.",
+        }
+        return cures.get(failure) or super().cure_for(failure)
+
+    def options(self) -> dict[str, Any]:
+        import_extra("huggingface_hub", "hf", "An hf:// URL")
+        return super().options() | {"skip_instance_cache": True}
