@@ -6,7 +6,7 @@ CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-fo
 WEED := .tools/seaweedfs/bin/weed
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint bench s3-server cluster-tools azure-server
+.PHONY: demo test test-all lint bench peers s3-server cluster-tools azure-server
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
@@ -28,6 +28,12 @@ bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.convert
+
+# The comparison's other peers, for `make bench`. They take 3 GB.
+peers:
+	$(PYTHON) -m venv .tools/peers
+	.tools/peers/bin/python -m pip install --constraint constraints.txt --requirement benchmarks/peers.txt
+	.tools/peers/bin/python -m pip install --no-deps --requirement benchmarks/peers-bare.txt
 
 # Without the server the S3 tests skip, or fail where CI is set.
 s3-server:

@@ -1,11 +1,12 @@
-"""The tests' S3 server on loopback, with a proxy before it that can delay requests."""
+"""The tests' S3 server on loopback, with and without TLS, and the servers that are slow on purpose."""
 
 import multiprocessing
 import os
+import random
 import signal
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,6 +16,8 @@ import s3fs
 
 from benchmarks.cores import OTHER_CORES, pin
 
+LATENCY, STRAGGLERS, STRAGGLING_SECONDS = 0.03, 0.01, 2  # of the slow store
+
 
 class Bucket:
     """The other end of `_serve`, which has a process of its own so that it does not take the loader's lock."""
@@ -22,7 +25,7 @@ class Bucket:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
         try:
-            self._name, self.endpoint, self.proxy_endpoint, key, secret = pipe.recv()
+            self.name, self.endpoints, certificate, key, secret = pipe.recv()
         except EOFError:
             raise SystemExit("The S3 server did not start. `make s3-server` installs it.") from None
         # No client of this process or its children may look for real credentials or a public endpoint.
@@ -32,22 +35,23 @@ class Bucket:
             AWS_ACCESS_KEY_ID=key,
             AWS_SECRET_ACCESS_KEY=secret,
             AWS_DEFAULT_REGION="us-east-1",
-            AWS_ENDPOINT_URL=self.endpoint,
+            AWS_ENDPOINT_URL=self.endpoints["S3"],
+            AWS_CA_BUNDLE=certificate,
             AWS_EC2_METADATA_DISABLED="true",
             AWS_CONFIG_FILE=os.devnull,
             AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         )
-        self._client = s3fs.S3FileSystem(endpoint_url=self.endpoint, key=key, secret=secret)
+        self._client = s3fs.S3FileSystem(endpoint_url=self.endpoints["S3"], key=key, secret=secret)
 
     def upload(self, folder: Path) -> str:
         """Return the URL of the folder's copy."""
-        url = f"s3://{self._name}/{folder.name}"
+        url = f"s3://{self.name}/{folder.name}"
         for path in filter(Path.is_file, folder.rglob("*")):
             self._client.put_file(str(path), f"{url}/{path.relative_to(folder).as_posix()}")
         return url
 
-    def presigned(self, url: str) -> str:
-        return str(self._client.url(url, expires=24 * 3600))
+    def presigned(self, key: str) -> str:
+        return str(self._client.url(f"{self.name}/{key}", expires=24 * 3600))
 
     def set_delay(self, seconds: float) -> int:
         """Delay each request to the proxy, and return the bytes that it has sent so far."""
@@ -56,12 +60,16 @@ class Bucket:
 
 
 @contextmanager
-def served() -> Iterator[Bucket]:
-    """Start the server, away from the core that is timed, and point the environment at it."""
+def served(files: Path) -> Iterator[Bucket]:
+    """Start the servers, away from the core that is timed, and point the environment at S3.
+
+    The quick and the slow store answer as S3 would, but straight from the folders in `files`. A proxy before the real
+    server would share a core with it, and the two would be slow enough to hide any latency.
+    """
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     ours, theirs = multiprocessing.Pipe()
     with tempfile.TemporaryDirectory() as folder:
-        server = multiprocessing.get_context("spawn").Process(target=_serve, args=(Path(folder), theirs))
+        server = multiprocessing.get_context("spawn").Process(target=_serve, args=(Path(folder), files, theirs))
         server.start()
         theirs.close()
         try:
@@ -72,14 +80,20 @@ def served() -> Iterator[Bucket]:
             server.join()
 
 
-def _serve(folder: Path, pipe: Connection) -> None:
+def _serve(folder: Path, files: Path, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
     os.environ["TMPDIR"] = str(folder)  # for the server's logs
     servers, proxies = import_module("tests.s3_server"), import_module("tests.fault_proxy")
-    with servers.running(folder) as server, proxies.FaultProxy(server.endpoint) as proxy:
+    certificate, draws = proxies.Certificate.make(folder), random.Random(0)
+    with ExitStack() as stack:
+        server = stack.enter_context(servers.running(folder, certificate))
+        proxy, quick, slow = (stack.enter_context(proxies.FaultProxy(each)) for each in (server.endpoint, files, files))
+        slow.delay = lambda: STRAGGLING_SECONDS if draws.random() < STRAGGLERS else LATENCY
         for process in (psutil.Process(), *psutil.Process().children()):
             pin(process, OTHER_CORES)
-        pipe.send((servers.BUCKET, server.endpoint, proxy.endpoint, servers.KEY, servers.SECRET))
+        endpoints = {"S3": server.endpoint, "S3 with TLS": server.secure_endpoint, "proxy": proxy.endpoint}
+        endpoints |= {"quick store": quick.endpoint, "slow store": slow.endpoint}
+        pipe.send((servers.BUCKET, endpoints, str(certificate.path), servers.KEY, servers.SECRET))
         while (delay := pipe.recv()) is not None:
             proxy.delay = delay
             proxy.requests.clear()

@@ -25,7 +25,7 @@ WARM_EPOCHS = 0.1  # the share of the epochs in which heaps and caches reach the
 
 
 def compare_latencies(bucket: Bucket, url: str, rounds: int) -> None:
-    storage = Storage(options={"endpoint_url": bucket.proxy_endpoint})
+    storage = Storage(options={"endpoint_url": bucket.endpoints["proxy"]})
     loader = TTSLoader(TTSDataset(url, batch_size=BATCH_SIZE, storage=storage))
     sizes = PackedDataset.open(Store(url, storage)).index()[["idx", "size"]]
     size_of, used = dict(sizes.tolist()), 0
@@ -75,7 +75,7 @@ def main(corpus: Path, quick: bool) -> None:
         return
     copies, rounds, epochs = (4, 1, 20) if quick else (COPIES, ROUNDS, EPOCHS)
     torch.set_num_threads(1)
-    with tempfile.TemporaryDirectory() as work, served() as bucket:
+    with tempfile.TemporaryDirectory() as work, served(Path(work)) as bucket:
         rows = repeated(clips, copies, Path(work, "wavs"))
         url = bucket.upload(shard(rows, Path(work, "shards"), "--shard-size", "32MB"))
         pin(psutil.Process(), OWN_CORE)

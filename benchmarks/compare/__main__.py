@@ -12,7 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.compare.effort import FULL, QUICK
+from benchmarks.compare.effort import FULL, QUICK, progress
 from benchmarks.cores import CORES
 from benchmarks.corpus import DEFAULT_FOLDER, Clip, read_clips
 
@@ -26,7 +26,11 @@ def main(corpus: Path, quick: bool, out: Path, only: list[str] | None) -> None:
     # Set before NumPy and torch are imported, here and in every child. Each process then computes on one thread.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     from benchmarks.compare import chart, report
+    from benchmarks.compare.processes import PEERS_VARIABLE, can_run
+    from benchmarks.compare.setups import PEERS
 
+    if absent := [each.name for each in PEERS if not can_run(each)]:
+        progress(f"Left out: {', '.join(absent)}. Run `make peers`, or name their Python in {PEERS_VARIABLE}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # so that the children and files are removed
     effort = QUICK if quick else FULL
     out.mkdir(parents=True, exist_ok=True)

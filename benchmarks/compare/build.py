@@ -1,5 +1,6 @@
 """Writes the same rows in each loader's own format, on disk and on S3, and the outputs that all of them must give."""
 
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,8 @@ import soundfile
 import torch
 
 from benchmarks.bucket import Bucket
-from benchmarks.compare.contenders import classic, shar, tars
-from benchmarks.compare.setups import Corpus
+from benchmarks.compare.processes import Remote, can_run
+from benchmarks.compare.setups import CLASSIC, PEERS, Corpus, Setup
 from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT, RATE, Clip, repeated, shard
 from ttsstream import Storage, TTSDataset
 from ttsstream.dsp.pitch import track_pitch
@@ -26,22 +27,26 @@ def build(clips: list[Clip], copies: int, folder: Path, bucket: Bucket) -> Corpu
         idx % len(clips): _unpadded(batch, row) for batch in data for row, idx in enumerate(batch["idx"].tolist())
     }
     torch.save(expected, folder / "expected.pt")
+    audios = [soundfile.read(path, dtype="float32")[0] for path, _ in clips]
     corpus = Corpus(
         folder=folder,
         rows=rows,
+        pitches=[track_pitch(audio, RATE, F0(), frame_length=N_FFT, hop_length=HOP) for audio in audios] * copies,
         shapes=[(len(item["f0"]), len(item["text"])) for item in expected.values()],
         symbol_ids={symbol: number for number, symbol in enumerate(data.frontend.symbols)},
         filterbank=librosa.filters.mel(sr=RATE, n_fft=N_FFT, n_mels=80, fmax=8000),
-        s3_url=url,
+        bucket=f"s3://{bucket.name}",
+        endpoints=bucket.endpoints,
         presigned={},
     )
-    audios = [soundfile.read(path, dtype="float32")[0] for path, _ in clips]
-    pitches = [track_pitch(audio, RATE, F0(), frame_length=N_FFT, hop_length=HOP) for audio in audios]
-    for write in (classic.write, tars.write, shar.write):
-        write(corpus, pitches * copies)
-    urls = {name: bucket.upload(folder / name) for name in ("tars", "shar")}
-    paths = [(path, f"{urls[name]}/{path.name}") for name in urls for path in (folder / name).glob("*.tar")]
-    return replace(corpus, presigned={path: bucket.presigned(copy) for path, copy in paths})
+    with ExitStack() as stack:
+        peers = filter(can_run, (CLASSIC, *PEERS))
+        for peer, remote in [(each, stack.enter_context(closing(Remote(Setup(each, corpus))))) for each in peers]:
+            remote.call("write")
+            if (folder / peer.module).exists():
+                bucket.upload(folder / peer.module)
+    tars = [path for name in ("tars", "shar") for path in (folder / name).glob("*.tar")]
+    return replace(corpus, presigned={path: bucket.presigned(f"{path.parent.name}/{path.name}") for path in tars})
 
 
 def _unpadded(batch: dict[str, Any], row: int) -> dict[str, torch.Tensor]:

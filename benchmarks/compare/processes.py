@@ -6,21 +6,42 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from benchmarks.compare.setups import Setup
+from benchmarks.compare.setups import OWN_ENVIRONMENT, Contender, Setup
 
-POLL_SECONDS = 0.05
+POLL_SECONDS, REST_SECONDS, MOST_SETTLING_SECONDS = 0.05, 0.1, 5
+PEERS_VARIABLE = "PEERS_PYTHON"
+# So that no peer calls its maker, and none leaves files in the home folder.
+QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "LITDATA_DISABLE_VERSION_CHECK": "1"}
+
+
+def python_for(contender: Contender) -> str:
+    own = os.environ.get(PEERS_VARIABLE, ".tools/peers/bin/python")
+    return os.path.abspath(own) if contender.module in OWN_ENVIRONMENT else sys.executable
+
+
+def can_run(contender: Contender) -> bool:
+    return os.path.exists(python_for(contender))
+
+
+def session_of(root: psutil.Process) -> Iterator[psutil.Process]:
+    """Yield every process that stems from the root, even one that has lost its parent."""
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, psutil.NoSuchProcess):
+            if os.getsid(pid) == root.pid:
+                yield psutil.Process(pid)
 
 
 def cpu_seconds(root: psutil.Process) -> float:
-    """Return the user and system time of a process and all its descendants, ended ones too, in steps of 10 ms."""
+    """Return the user and system time of all their threads, and of ended children too, in steps of 10 ms."""
     total = 0.0
-    for process in (*root.children(recursive=True), root):
+    for process in session_of(root):
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total
@@ -29,7 +50,7 @@ def cpu_seconds(root: psutil.Process) -> float:
 def memory_bytes(root: psutil.Process) -> int:
     """Return the tree's proportional set size without mapped files, whose share depends on what else is running."""
     total = 0
-    for process in (root, *root.children(recursive=True)):
+    for process in session_of(root):
         with suppress(FileNotFoundError, ProcessLookupError):
             lines = Path(f"/proc/{process.pid}/smaps_rollup").read_text().splitlines()
             total += sum(int(line.split()[1]) * 1024 for line in lines if line.startswith(("Pss_Anon", "Pss_Shmem")))
@@ -37,17 +58,19 @@ def memory_bytes(root: psutil.Process) -> int:
 
 
 class Remote:
-    """Calls the methods of a `Runner` in a process of its own."""
+    """Calls the methods of a `Runner` in a process of its own. Between calls it is stopped, since some peers poll."""
 
     def __init__(self, setup: Setup) -> None:
         self._label, self._log = setup.contender.label, setup.corpus.folder / f"{setup.contender.label}.log"
         self._pipe, theirs = multiprocessing.Pipe()
-        command = [sys.executable, "-m", "benchmarks.compare.runner", str(theirs.fileno())]
-        environment = os.environ | {"TMPDIR": str(setup.corpus.folder)}  # for what killed workers leave behind
+        command = [python_for(setup.contender), "-m", "benchmarks.compare.runner", str(theirs.fileno())]
+        scratch = str(setup.corpus.folder)  # for what killed workers leave behind
+        environment = os.environ | QUIET | {"TMPDIR": scratch, "HOME": scratch, "HF_HOME": scratch}
         with theirs, self._log.open("w") as log:
             self._process = psutil.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
+                stdout=log,
                 stderr=log,
                 env=environment,
                 pass_fds=[theirs.fileno()],
@@ -56,12 +79,17 @@ class Remote:
         self._pipe.send(setup)
 
     def call(self, *request: object) -> Any:
-        self._pipe.send(request)
+        self._ask(request)
         return self._answer()
+
+    def turn(self, seconds: float) -> dict[str, float]:
+        """The CPU time is that from one rest to the next, so that all that was fetched or made ahead is paid for."""
+        before = cpu_seconds(self._process)
+        return {**self.call("turn", seconds), "cpu_seconds": cpu_seconds(self._process) - before}
 
     def peak_memory(self, *request: object) -> int:
         """Return the most bytes that were seen during a call. Looking slows it down, so it must not be a timed one."""
-        self._pipe.send(request)
+        self._ask(request)
         peak = 0
         while not self._pipe.poll(POLL_SECONDS):
             peak = max(peak, memory_bytes(self._process))
@@ -74,13 +102,19 @@ class Remote:
         self._process.wait()
         self._pipe.close()
 
+    def _ask(self, request: tuple[object, ...]) -> None:
+        os.killpg(self._process.pid, signal.SIGCONT)
+        self._pipe.send(request)
+
     def _answer(self) -> Any:
         """Return once the workers have filled their queues too, so that they do not disturb the next contender."""
         try:
             answer = self._pipe.recv()
         except (EOFError, ConnectionError):
             raise SystemExit(f"{self._label} failed:\n{self._log.read_text()[-4000:]}") from None
-        before = -1.0
-        while before != (before := cpu_seconds(self._process)):
-            time.sleep(POLL_SECONDS)
+        before, deadline = -1.0, time.monotonic() + MOST_SETTLING_SECONDS
+        while (now := cpu_seconds(self._process)) != before and time.monotonic() < deadline:
+            before = now
+            time.sleep(REST_SECONDS)
+        os.killpg(self._process.pid, signal.SIGSTOP)
         return answer

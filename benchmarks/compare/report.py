@@ -2,38 +2,40 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import median
-from typing import Any
+from typing import Any, get_args
 
-from benchmarks.compare.pitch import LIBROSA, OURS
+from benchmarks.compare.pitch import LIBROSA
 from benchmarks.compare.setups import (
     CLASSIC,
     DEVICE,
     FFTS,
     HOST,
-    LHOTSE,
     LONG_READS,
-    STARTED,
-    WEBDATASET,
-    WHOLE_LOADERS,
+    PEERS,
+    UNHEDGED,
+    WITH_WORKERS,
     Contender,
+    Source,
 )
 from benchmarks.corpus import HOP, RATE
 
 Results = dict[str, Any]
 Row = Sequence[object]
-IDENTICAL_SHARE = 0.999
 
 
 def markdown(results: Results) -> str:
     tables = {"loaders": _loaders, "pitch": _pitch, "conversion": _conversion}
     parts = [table for part, make in tables.items() if part in results for table in make(results[part])]
-    if targets := list(_targets(results)):
-        parts.append(_table(("side by side, per core", "target", "measured", "met"), targets))
     return "\n\n".join([", ".join(f"{name}: {value}" for name, value in results["about"].items()), *parts])
 
 
-def rates(result: Results, clock: str = "cpu_seconds") -> list[float]:
-    return [turn["frames"] / turn[clock] for turn in result["turns"]]
+def rates(result: Results) -> list[float]:
+    """Return the frames a CPU-second in each round."""
+    return [turn["frames"] / turn["cpu_seconds"] for turn in result["turns"]]
+
+
+def _wall_rates(result: Results) -> list[float]:
+    return [turn["rate"] for turn in result["turns"]]
 
 
 def _ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:
@@ -60,40 +62,74 @@ def _total(result: Results, name: str) -> float:
     return float(sum(turn.get(name, 0) for turn in result["turns"]))
 
 
-def _loaders(results: Results) -> Iterator[str]:
-    sources = ("disk", "memory", "cache", "S3")
-    ordered = sorted(results.values(), key=lambda result: (result["workers"], sources.index(result["source"])))
-    header = ("loader", "from", "workers", "1,000 frames a CPU-second", "against classic", "1,000 frames a second")
+def _loaders(heats: Results) -> Iterator[str]:
+    yield _table(("side by side", "ratio"), _side_by_side(heats))
+    figures = ("1,000 frames a CPU-second", "1,000 frames a second", "padding", "peak memory")
+    for heat, columns in (("peers", ()), ("paths", ("mean read",)), ("workers", ("workers",))):
+        yield _table(("loader", "from", *columns, *figures), [_row(each, columns) for each in _ordered(heats[heat])])
     yield _table(
-        (*header, "padding", "mean read", "peak memory"),
-        [_throughput(each, rates(results[CLASSIC.label])) for each in ordered],
-    )
-    yield _table(
-        ("loader", "two workers / one, in frames a second"),
-        [(each.name, _spread(_scaling(results, each), ".2f", "×")) for each in WHOLE_LOADERS],
+        ("loader", "from", "1,000 frames a second", "hedges"),
+        [
+            (each["name"], each["source"], _thousands(_wall_rates(each)), f"{_share(each, 'hedges', 'requests'):.1%}")
+            for each in heats["stragglers"].values()
+        ],
     )
     yield _table(
         ("loader", "from", "workers", "first batch", "resume at 90%", "resumes by"),
-        [_start(results[each.label]) for each in STARTED],
+        [_start(each) for heat in heats.values() for each in _ordered(heat) if each["first_batch"]],
     )
 
 
-def _throughput(result: Results, classic: list[float]) -> Row:
-    padding, has_batches = 1 - _total(result, "frames") / _total(result, "padded_frames"), result["module"] != "limits"
+def _side_by_side(heats: Results) -> Iterator[Row]:
+    def ratio(heat: str, above: Contender, below: Contender, form: str, rates_of: Any = rates) -> str:
+        ratios = _ratios(*(rates_of(heats[heat][each.label]) for each in (above, below)))
+        return _spread(ratios, form, "" if "%" in form else "×")
+
+    source: Source
+    for source in ("disk", "S3"):
+        peers = [each.on(source) for each in PEERS if each.label in heats["peers"]]
+        best = max(peers, key=lambda each: median(rates(heats["peers"][each.label])))
+        yield (
+            f"host path / the best peer, {best.name}, both from {source}",
+            ratio("peers", HOST.on(source), best, ".2f"),
+        )
+    yield "host path / classic loader", ratio("peers", HOST, CLASSIC, ".1f")
+    yield "host path / its FFTs alone", ratio("paths", HOST, FFTS, ".0%")
+    for source in ("S3", "S3 with TLS"):
+        yield f"host path from {source}, fully shuffled / from disk", ratio("paths", HOST.on(source), HOST, ".0%")
+    yield "device path / host path, both from disk", ratio("paths", DEVICE, HOST, ".1f")
+    for source in ("S3", "S3 with TLS"):
+        name = f"device path from {source} in runs of 8 / host path from disk"
+        yield name, ratio("paths", LONG_READS.on(source), HOST, ".2f")
+    for each, note in ((HOST.on("slow store"), ""), (UNHEDGED, ", without hedges")):
+        name = f"host path from the slow store / from the quick one, by the clock{note}"
+        yield name, ratio("stragglers", each, HOST.on("quick store"), ".0%", _wall_rates)
+    for each in WITH_WORKERS[::-1]:
+        name = f"two workers / one, by the clock: {each.name}"
+        yield name, ratio("workers", each.with_workers(2), each.with_workers(1), ".2f", _wall_rates)
+
+
+def _ordered(heat: Results) -> list[Results]:
+    sources = get_args(Source)
+    return sorted(heat.values(), key=lambda each: (each["workers"], sources.index(each["source"]), median(rates(each))))
+
+
+def _share(result: Results, part: str, whole: str) -> float:
+    return _total(result, part) / (_total(result, whole) or 1)
+
+
+def _row(result: Results, columns: Sequence[str]) -> Row:
+    has_batches, read = result["module"] != "limits", _share(result, "bytes", "requests")
+    extras = {"workers": result["workers"], "mean read": f"{read / 1e6:.1f} MB" if read else ""}
     return (
-        *(result[name] for name in ("name", "source", "workers")),
+        result["name"],
+        result["source"],
+        *(extras[name] for name in columns),
         _thousands(rates(result)),
-        _spread(_ratios(rates(result), classic), ".1f", "×"),
-        _thousands(rates(result, "wall_seconds")),
-        f"{padding:.1%}" if has_batches else "",
-        _mean_read(result),
+        _thousands(_wall_rates(result)),
+        f"{1 - _share(result, 'frames', 'padded_frames'):.1%}" if has_batches else "",
         f"{result['peak_bytes'] / 1e6:,.0f} MB" if has_batches else "",
     )
-
-
-def _mean_read(result: Results) -> str:
-    requests = _total(result, "requests")
-    return f"{_total(result, 'bytes') / requests / 1e6:.1f} MB" if requests else ""
 
 
 def _start(result: Results) -> Row:
@@ -102,10 +138,6 @@ def _start(result: Results) -> Row:
         *(_spread(result[name], ".2f", " s") for name in ("first_batch", "resume")),
         result["resumes_by"] if result["resume"] else "",
     )
-
-
-def _scaling(results: Results, contender: Contender) -> list[float]:
-    return _ratios(*(rates(results[contender.with_workers(n).label], "wall_seconds") for n in (2, 1)))
 
 
 def _pitch(results: Results) -> Iterator[str]:
@@ -136,29 +168,3 @@ def _conversion(results: Results) -> Iterator[str]:
     scaling = [_spread(_ratios(results["2"][side], results["1"][side]), ".2f", "×") for side in sides]
     header = ("librosa under joblib, times real time", "ttsstream-shard", "the same, less its start")
     yield _table(("processes", *header, "ratio, with the start", "start"), [*rows, ("two / one", *scaling, "", "")])
-
-
-def _targets(results: Results) -> Iterator[Row]:
-    if loaders := results.get("loaders"):
-        host = rates(loaders[HOST.label])
-        peer = max((rates(loaders[each.label]) for each in (WEBDATASET, LHOTSE)), key=median)
-        device = min((rates(loaders[each.label]) for each in (DEVICE, DEVICE.on("cache"))), key=median)
-        long_reads = loaders[LONG_READS.label]
-        yield _target("host path / classic loader", 10, _ratios(host, rates(loaders[CLASSIC.label])))
-        yield _target("host path / the faster of webdataset and Lhotse", 3, _ratios(host, peer))
-        yield _target("host path / its FFTs alone", 0.3, _ratios(host, rates(loaders[FFTS.label])))
-        yield _target("the device path's host side / host path, the slower of disk and cache", 8, _ratios(device, host))
-        name = f"the device path's host side, from S3 in reads of {_mean_read(long_reads)} / host path from disk"
-        yield _target(name, 3, _ratios(rates(long_reads), host))
-    if pitch := results.get("pitch"):
-        share, ratios = pitch["identical_frames"] / pitch["frames"], _ratios(*map(pitch["rates"].get, (OURS, LIBROSA)))
-        yield _target(f"pYIN / librosa, with {share:.2%} of frames identical", 120, ratios, share >= IDENTICAL_SHARE)
-    if loaders:
-        yield _target("two workers / one", 1.7, _scaling(loaders, HOST))
-
-
-def _target(name: str, target: float, ratios: list[float], condition: bool = True) -> Row:
-    met = "yes" if condition and median(ratios) >= target else "no"
-    if target < 1:
-        return name, f"{target:.0%}", _spread(ratios, ".0%"), met
-    return name, f"{target}×", _spread(ratios, ".2f" if target < 5 else ".1f", "×"), met

@@ -15,13 +15,11 @@ import psutil
 import torch
 
 from benchmarks.compare.check import check
-from benchmarks.compare.processes import cpu_seconds
 from benchmarks.compare.setups import Setup
 from benchmarks.cores import OWN_CORE, pin
 from benchmarks.corpus import BATCH_SIZE
 
 RESUME_AT = 0.9
-LEAD_SECONDS = 0.1
 
 
 class Runner:
@@ -33,6 +31,10 @@ class Runner:
         self._state: Any = None
         self._loader: Any = None
         self._stream: Iterator[Any] = iter(())
+
+    def write(self) -> None:
+        if hasattr(self._module, "write"):  # or it reads webdataset's shards
+            self._module.write(self._setup.corpus)
 
     def resumes_by(self) -> str | None:
         return getattr(self._module, "RESUMES_BY", None)
@@ -59,18 +61,18 @@ class Runner:
     def turn(self, seconds: float) -> dict[str, float]:
         """Time a stretch of an endless stream, so that no epoch's start or tail counts, on any side.
 
-        What was made ahead while the process was idle is taken first, untimed. Batches are taken one from each worker.
+        What was made ahead while the process rested is taken first, and left out of the rate by the clock. Batches are
+        taken one from each worker.
         """
         is_ours = hasattr(self._loader, "stats")
-        if self._workers or is_ours:
-            self._take(LEAD_SECONDS, least=3 * self._workers)
         if is_ours:
             self._loader.stats(reset=True)
-        cpu, started = cpu_seconds(psutil.Process()), time.perf_counter()
+        lead = self._take(0, least=3 * self._workers or getattr(self._module, "BATCHES_AHEAD", 0))
+        started = time.perf_counter()
         frames, padded = self._take(seconds, least=2 * max(self._workers, 1))
-        wall, cpu = time.perf_counter() - started, cpu_seconds(psutil.Process()) - cpu
-        figures = {"frames": frames, "padded_frames": padded, "cpu_seconds": cpu, "wall_seconds": wall}
-        return figures | ({name: self._loader.stats()[name] for name in ("bytes", "requests")} if is_ours else {})
+        figures = {"frames": lead[0] + frames, "padded_frames": lead[1] + padded}
+        figures |= {name: self._loader.stats()[name] for name in ("bytes", "requests", "hedges") if is_ours}
+        return {**figures, "rate": frames / (time.perf_counter() - started)}
 
     def _take(self, seconds: float, least: int) -> tuple[int, int]:
         """Return the frames that were taken, without and with their padding."""

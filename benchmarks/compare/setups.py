@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from benchmarks.corpus import Clip
 
+Source = Literal["disk", "memory", "cache", "S3", "S3 with TLS", "quick store", "slow store"]
+OWN_ENVIRONMENT = ("dali", "lit", "mosaic", "parquet", "threaded")  # the modules that run in that of the peers
+
 
 @dataclass(frozen=True)
 class Contender:
     name: str
     module: str  # in contenders/
     variant: str = ""
-    source: Literal["disk", "S3", "cache", "memory"] = "disk"
+    source: Source = "disk"
     workers: int = 0
     run_length: int | None = None
 
@@ -27,7 +30,7 @@ class Contender:
     def on_device(self) -> bool:
         return self.variant == "device"
 
-    def on(self, source: Literal["S3", "cache"]) -> "Contender":
+    def on(self, source: Source) -> "Contender":
         return replace(self, source=source)
 
     def with_workers(self, workers: int) -> "Contender":
@@ -38,52 +41,58 @@ CLASSIC = Contender("classic loader", "classic")
 WEBDATASET = Contender("webdataset", "tars")
 UNTUNED = Contender("webdataset, untuned features", "tars", "untuned")
 LHOTSE = Contender("Lhotse Shar", "shar")
+PEERS = (
+    LHOTSE,
+    Contender("Hugging Face datasets", "parquet"),
+    Contender("Mosaic Streaming", "mosaic"),
+    Contender("LitData", "lit"),
+    Contender("SPDL", "threaded"),
+    WEBDATASET,
+    Contender("DALI on the CPU", "dali"),
+)
 HOST = Contender("ttsstream host path", "ours")
 EXACT = Contender("ttsstream host path, exact prior", "ours", "exact")
+UNHEDGED = Contender("ttsstream host path, no hedges", "ours", "unhedged", "slow store")
 DEVICE = Contender("ttsstream device path", "ours", "device")
 LONG_READS = Contender("ttsstream device path, runs of 8", "ours", "device", "S3", run_length=8)
 LONG_HOST_READS = Contender("ttsstream host path, runs of 8", "ours", source="S3", run_length=8)
 FFTS = Contender("the host path's FFTs alone", "limits", "ffts", "memory")
 READING = Contender("reading and decoding alone", "limits", "reading")
 
-WHOLE_LOADERS = (CLASSIC, WEBDATASET, LHOTSE, HOST)
-# In the order of their turns. The two sides of a target are close, so that they meet the same machine.
-CONTENDERS = (
-    UNTUNED,
-    *WHOLE_LOADERS,
-    FFTS,
-    DEVICE,
-    DEVICE.on("cache"),
-    LONG_READS,
-    DEVICE.on("S3"),
-    EXACT,
-    READING,
-    HOST.on("cache"),
-    *(each.on("S3") for each in (HOST, WEBDATASET, LHOTSE)),
-    LONG_HOST_READS,
-    LONG_READS.with_workers(1),
-    DEVICE.with_workers(1),
-    *(each.with_workers(workers) for each in WHOLE_LOADERS for workers in (1, 2)),
-)
+WITH_WORKERS = (CLASSIC, WEBDATASET, LHOTSE, HOST)
+# Those of a heat are in memory together, and take turns in this order. A ratio's two sides are in one heat, and close.
+HEATS = {
+    "peers": (CLASSIC, UNTUNED, *PEERS, HOST, HOST.on("S3"), *(each.on("S3") for each in PEERS[::-1])),
+    "paths": (
+        *(EXACT, HOST.on("cache"), LONG_HOST_READS, FFTS, HOST.on("S3 with TLS"), HOST.on("S3"), HOST),
+        *(DEVICE, LONG_READS, LONG_READS.on("S3 with TLS"), DEVICE.on("cache"), DEVICE.on("S3"), READING),
+    ),
+    "stragglers": (HOST.on("quick store"), HOST.on("slow store"), UNHEDGED),
+    "workers": (
+        *(each.with_workers(workers) for each in WITH_WORKERS for workers in (1, 2)),
+        *(each.with_workers(1) for each in (DEVICE, LONG_READS)),
+    ),
+}
 # Those whose first batch is timed. So is resuming, except with workers: Lhotse's sampler is then out of reach.
-STARTED = (
-    *WHOLE_LOADERS,
-    DEVICE,
-    *(each.on("S3") for each in (WEBDATASET, LHOTSE, HOST)),
-    *(each.with_workers(2) for each in WHOLE_LOADERS),
-)
+STARTED = {
+    "peers": (*WITH_WORKERS, *(each.on("S3") for each in (WEBDATASET, LHOTSE, HOST))),
+    "paths": (DEVICE,),
+    "workers": tuple(each.with_workers(2) for each in WITH_WORKERS),
+}
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The same rows in each loader's own format, under `folder`."""
+    """The same rows in each loader's own format: a folder for each module, under `folder` and under `bucket`."""
 
     folder: Path
     rows: list[Clip]
+    pitches: list[NDArray[np.float32]]  # [2, frames] for each row
     shapes: list[tuple[int, int]]  # frames and tokens of each distinct clip
     symbol_ids: dict[str, int]
     filterbank: NDArray[np.float32]  # librosa's, so that no peer pays for importing it
-    s3_url: str  # of ttsstream's dataset
+    bucket: str  # its URL
+    endpoints: dict[str, str]  # by source
     presigned: dict[Path, str]  # a URL for each of the peers' tars
 
 
@@ -92,10 +101,17 @@ class Setup:
     contender: Contender
     corpus: Corpus
 
+    def place(self, name: str) -> str:
+        return f"{self.corpus.folder if self.contender.source == 'disk' else self.corpus.bucket}/{name}"
+
     def tars(self, pattern: str) -> list[str]:
-        """Return the matching shards as webdataset and Lhotse take them: both advise `pipe:curl` for a server."""
+        """Return the paths or the URLs of the matching shards."""
         paths = sorted(self.corpus.folder.glob(pattern))
-        if self.contender.source == "disk":
-            return [str(path) for path in paths]
+        return [str(path) if self.contender.source == "disk" else self.corpus.presigned[path] for path in paths]
+
+    def piped_tars(self, pattern: str) -> list[str]:
+        """Likewise, as webdataset and Lhotse take them: both advise `pipe:curl` for a server."""
         # Lhotse knows a tar by the end of this string, which the shell reads as a comment.
-        return [f"pipe:curl -q -sSf --noproxy '*' '{self.corpus.presigned[path]}' # {path.name}" for path in paths]
+        return [
+            f"pipe:curl -q -sSf --noproxy '*' '{tar}' # .tar" if "://" in tar else tar for tar in self.tars(pattern)
+        ]

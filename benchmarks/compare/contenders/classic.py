@@ -37,11 +37,11 @@ class ClassicDataset(Dataset[Item]):
         padded = functional.pad(audio[None, None], (N_FFT // 2, N_FFT // 2), mode="reflect")
         real, imaginary = functional.conv1d(padded, self.basis, stride=HOP)[0].chunk(2)
         pitch = torch.load(path.with_suffix(".pt"), weights_only=True)
-        return self.features.item(idx, torch.sqrt(real**2 + imaginary**2), text, *pitch)
+        return self.features.item(idx, self.features.bank @ torch.sqrt(real**2 + imaginary**2), text, *pitch)
 
 
-def write(corpus: Corpus, pitches: list[Any]) -> None:
-    for (path, _), pitch in zip(corpus.rows, pitches, strict=True):
+def write(corpus: Corpus) -> None:
+    for (path, _), pitch in zip(corpus.rows, corpus.pitches, strict=True):
         torch.save(torch.from_numpy(pitch), path.with_suffix(".pt"))
 
 

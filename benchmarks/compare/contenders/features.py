@@ -7,9 +7,12 @@
 `untuned` keeps torch's `abs` and SciPy's `zoom`, as a pipeline that is copied from those trainers would.
 """
 
+import io
 from functools import cache
+from typing import Any
 
 import numpy as np
+import scipy.io.wavfile
 import scipy.ndimage
 import scipy.stats
 import torch
@@ -21,6 +24,8 @@ from benchmarks.corpus import HOP, N_FFT
 
 Item = dict[str, torch.Tensor]
 BUFFER = 1000  # utterances that a worker shuffles or buckets; the size in webdataset's README
+SHARDS = 8
+SHARD_BYTES, CACHE_BYTES = 2**24, 2**27  # of those that download whole shards; the corpus has 340 MB
 
 
 class Features:
@@ -32,10 +37,11 @@ class Features:
         """`audio` is in [-1, 1], and `pitch` is [2, frames]: Hz, and the probability of voicing."""
         spectrum = torch.stft(torch.from_numpy(audio), N_FFT, HOP, window=self.window, return_complex=True)
         magnitudes = spectrum.abs() if self.untuned else torch.from_numpy(np.abs(spectrum.numpy()))
-        return self.item(idx, magnitudes, text, *torch.from_numpy(pitch))
+        return self.item(idx, self.bank @ magnitudes, text, *torch.from_numpy(pitch))
 
-    def item(self, idx: int, magnitudes: torch.Tensor, text: str, hertz: torch.Tensor, p_voiced: torch.Tensor) -> Item:
-        mel, voiced = (self.bank @ magnitudes).clamp_(min=1e-5).log_(), hertz > 0
+    def item(self, idx: int, bands: torch.Tensor, text: str, hertz: torch.Tensor, p_voiced: torch.Tensor) -> Item:
+        """`bands` is the mel before its log, and is overwritten."""
+        mel, voiced = bands.clamp_(min=1e-5).log_(), hertz > 0
         return {
             "idx": torch.tensor(idx),
             "mel": mel,
@@ -56,6 +62,24 @@ class Features:
             prior = functional.interpolate(coarse[None, None], (frames, tokens), mode="bilinear", align_corners=True)
             prior = prior[0, 0]
         return prior.div_(prior.sum(dim=1, keepdim=True))
+
+
+def sample_of(corpus: Corpus, idx: int) -> dict[str, Any]:
+    """Return a row as the peers store it: only what they need, with the audio as WAV."""
+    np.save(pitch := io.BytesIO(), corpus.pitches[idx])
+    path, text = corpus.rows[idx]
+    return {"__key__": str(idx), "wav": path.read_bytes(), "txt": text.encode(), "npy": pitch.getvalue()}
+
+
+def batch_of(features: Features, samples: list[dict[str, Any]]) -> Item:
+    """SciPy decodes them, several times as fast as soundfile."""
+    items = []
+    for sample in samples:
+        audio = scipy.io.wavfile.read(io.BytesIO(sample["wav"]))[1] * np.float32(1 / 32768)
+        items.append(
+            features(int(sample["__key__"]), audio, sample["txt"].decode(), np.load(io.BytesIO(sample["npy"])))
+        )
+    return collate(items)
 
 
 def collate(items: list[Item]) -> Item:

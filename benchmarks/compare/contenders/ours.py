@@ -1,5 +1,6 @@
 """ttsstream with its default settings, but for the peers' interpolated prior."""
 
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -8,18 +9,23 @@ from benchmarks.corpus import BATCH_SIZE
 from ttsstream import Sampling, Storage, TTSDataset, TTSLoader
 
 RESUMES_BY = "the loader's state"
+BATCHES_AHEAD = 12
 ENDLESS_STEPS = 100_000  # an epoch of these is a window that walks on through the data
 
 
 def loader(setup: Setup, endless: bool) -> TTSLoader:
     contender, corpus = setup.contender, setup.corpus
+    storage = Storage(
+        options={"endpoint_url": endpoint} if (endpoint := corpus.endpoints.get(contender.source)) else {},
+        cache_dir=corpus.folder / "cache" if contender.source == "cache" else None,
+    )
     data = TTSDataset(
-        corpus.folder / "ours" if contender.source == "disk" else corpus.s3_url,
+        setup.place("ours"),
         batch_size=BATCH_SIZE,
         features="device" if contender.on_device else "host",
         overrides={} if contender.variant == "exact" else {"prior.kind": "radmmm"},
         sampling=Sampling(steps_per_epoch=ENDLESS_STEPS if endless else None, run_length=contender.run_length),
-        storage=Storage(cache_dir=corpus.folder / "cache" if contender.source == "cache" else None),
+        storage=replace(storage, hedge_share=0) if contender.variant == "unhedged" else storage,
     )
     return TTSLoader(data, num_workers=contender.workers)
 

@@ -16,12 +16,12 @@ from lhotse.shar import SharWriter
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.compare.contenders import features
-from benchmarks.compare.contenders.features import BUFFER, Features, Item, collate
+from benchmarks.compare.contenders.features import BUFFER, SHARDS, Features, Item, collate
 from benchmarks.compare.setups import Corpus, Setup
 from benchmarks.corpus import BATCH_SIZE, HOP, RATE
 
 RESUMES_BY = "the sampler's state, which replays the reading"
-SHARDS, BUCKETS = 8, 20
+BUCKETS = 20
 
 
 class CutsToBatch(Dataset[Item]):
@@ -34,11 +34,11 @@ class CutsToBatch(Dataset[Item]):
         )
 
 
-def write(corpus: Corpus, pitches: list[Any]) -> None:
+def write(corpus: Corpus) -> None:
     (corpus.folder / "shar").mkdir()
     fields, size = {"recording": "wav", "f0": "numpy"}, -(-len(corpus.rows) // SHARDS)
     with SharWriter(corpus.folder / "shar", fields, shard_size=size) as writer:
-        for idx, ((path, text), pitch) in enumerate(zip(corpus.rows, pitches, strict=True)):
+        for idx, ((path, text), pitch) in enumerate(zip(corpus.rows, corpus.pitches, strict=True)):
             cut = Recording.from_file(path, recording_id=str(idx)).to_cut()
             cut.supervisions = [SupervisionSegment(cut.id, cut.id, 0, cut.duration, text=text)]
             writer.write(cut.attach_tensor("f0", pitch))
@@ -66,7 +66,7 @@ def resumed(setup: Setup, state: Any) -> Any:
 
 
 def _sampler(setup: Setup, endless: bool) -> Any:
-    fields = {name: setup.tars(f"shar/{name}.*.tar") for name in ("recording", "f0")}
+    fields = {name: setup.piped_tars(f"shar/{name}.*.tar") for name in ("recording", "f0")}
     fields["cuts"] = sorted(map(str, setup.corpus.folder.glob("shar/cuts.*")))
     if endless:
         cuts = CutSet.from_shar(fields, shuffle_shards=True, seed="randomized").repeat(preserve_id=True)
