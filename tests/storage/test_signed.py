@@ -1,5 +1,6 @@
 """Samples that come from signed links, mostly of a real S3 server, which checks each signature."""
 
+import gc
 import json
 import logging
 import os
@@ -240,7 +241,9 @@ def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, fault
     assert signatures and "botocore" in caplog.text and not [each for each in signatures if each in shown]
 
 
-def test_bytes_that_are_still_held_are_never_written_over(web, copied):
+def test_bytes_that_are_still_held_are_never_written_over(web, copied, request):
+    gc.disable()  # a buffer must not have to wait for it
+    request.addfinalizer(gc.enable)
     source = PackedDataset.open(Store(web.endpoint, Storage(read_ahead_bytes=0)))
     index, held, places = source.index(), [], set()
 

@@ -33,14 +33,23 @@ class Attempts:
 
     def run(self, request: Callable[[], Result], is_worth_retrying: Callable[[Exception], bool]) -> Result:
         """Return the result of the first try that has one, or raise the last one's error."""
+        try:
+            return request()  # nearly all do, and are spared the cost of setting tenacity up
+        except Exception as error:
+            self._first_failure, unjudged = time.monotonic(), [error]
+
+        def attempt() -> Result:
+            if unjudged:
+                raise unjudged.pop()
+            return request()
+
         return Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, Exception) and is_worth_retrying(error)),
-            after=self._note_failure,
             stop=lambda _: self.failing_for >= self._storage.retry_seconds,
             wait=self._pause,
             sleep=self._sleep,
             reraise=True,
-        )(request)
+        )(attempt)
 
     def answer_to(self, send: Callable[[], Future[Result]], size: int | Callable[[], int]) -> Result:
         """Send a request that moves about `size` bytes, and again if it straggles. The first answer ends the others.
@@ -70,9 +79,6 @@ class Attempts:
         finally:
             for request in sent:
                 request.cancel()
-
-    def _note_failure(self, _: RetryCallState) -> None:
-        self._first_failure = self._first_failure or time.monotonic()
 
     def _pause(self, state: RetryCallState) -> float:
         seconds = self._storage.retry_seconds

@@ -129,7 +129,8 @@ class Store:
         attempts: Attempts,
         canary: str = "",
     ) -> Data:
-        answers, canary_answers = Counter[Wrong](), Counter[Wrong]()
+        answers: Counter[Wrong] = Counter()
+        canary_answers: Counter[Wrong] = Counter()
 
         def is_settled(answer: Wrong, doubt: str) -> bool:
             """False asks again at once, and an error asks again after a pause."""

@@ -45,8 +45,8 @@ class Transfers:
             self._running[request] = future, outcome
             self._multi.add_handle(request)
 
-        def end_if_cancelled(_: Future[Any]) -> None:
-            if future.cancelled():
+        def end_if_cancelled(done: Future[Any]) -> None:
+            if done.cancelled():  # naming `future` here would be a cycle, which would hold on to the buffer
                 self._ask(lambda: self._finish(request))
 
         self._ask(add)
