@@ -68,7 +68,7 @@ def served(files: Path) -> Iterator[Bucket]:
     """
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     ours, theirs = multiprocessing.Pipe()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(prefix="server", dir=files) as folder:
         server = multiprocessing.get_context("spawn").Process(target=_serve, args=(Path(folder), files, theirs))
         server.start()
         theirs.close()

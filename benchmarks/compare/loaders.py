@@ -11,9 +11,10 @@ from benchmarks.bucket import served
 from benchmarks.compare.build import build
 from benchmarks.compare.effort import Effort, progress
 from benchmarks.compare.processes import Remote, can_run
-from benchmarks.compare.setups import HEATS, STARTED, Contender, Corpus, Setup
+from benchmarks.compare.setups import HEATS, PEERS, STARTED, Contender, Corpus, Setup
 from benchmarks.corpus import Clip
 
+STORED = ("server*/*.dat", *(f"*/{name}/**/*" for name in ("wavs", "ours", "cache", *(p.module for p in PEERS))))
 STRAGGLING_TURNS = 3  # times as long as the others, so that each holds several of the slowest requests
 
 
@@ -42,8 +43,17 @@ def _heat(heat: str, contenders: Sequence[Contender], corpus: Corpus, effort: Ef
             results[each]["peak_bytes"] = remote.peak_memory("warm_up", effort.turn_seconds)
         for number in range(effort.rounds):
             progress(f"{heat}: throughput, round {number + 1} of {effort.rounds}")
+            _touch(corpus.folder.parent)
             for each in contenders[:: -1 if number % 2 else 1]:  # to and fro, so that a drift favours nobody
                 # One of two workers may be ahead at either end.
                 length = STRAGGLING_TURNS if heat == "stragglers" else max(each.workers, 1)
                 results[each]["turns"].append(remotes[each].turn(effort.turn_seconds * length))
     return {each.label: result for each, result in results.items()}
+
+
+def _touch(folder: Path) -> None:
+    """Read the corpus and the server's files through, because some systems drop pages that rest for minutes."""
+    for path in (path for pattern in STORED for path in folder.glob(pattern) if path.is_file()):
+        with path.open("rb", buffering=0) as file:
+            while file.read(2**20):
+                pass
