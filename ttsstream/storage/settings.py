@@ -27,7 +27,7 @@ class Storage:
     Args:
         options: fsspec's options for the store, such as `{"endpoint_url": ..., "key": ..., "secret": ...}`. They reach
             no repr, message or state.
-        connections: Requests in flight, at least 1. By default 8 for a folder and 32 for a server.
+        connections: Requests in flight, at least 1. By default 8 for a folder and 64 for a server.
         read_ahead_bytes: How far to read ahead of the batch that is being made. It is always at least one batch.
         retry_seconds: How long a request is retried, from its first failure, before loading raises a `StorageError`.
             By default TTSSTREAM_RETRY_SECONDS, or 300. Keep it below the time-out of the process group.
@@ -49,7 +49,7 @@ class Storage:
 
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
     connections: int | None = None
-    read_ahead_bytes: int = 32 * 2**20
+    read_ahead_bytes: int = 64 * 2**20
     # Below NCCL's ten minutes, so that the error that ends a job names the store.
     retry_seconds: float = field(default_factory=lambda: seconds_from(RETRY_VARIABLE, 300))
     timeout_seconds: float = field(default_factory=lambda: seconds_from(TIMEOUT_VARIABLE, 15))

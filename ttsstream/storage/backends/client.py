@@ -28,7 +28,7 @@ class Client:
     """The Backend that the others build on. Each process connects on its first call."""
 
     is_local, can_publish = False, True
-    connections = 32  # they hide a latency of 50 ms from one busy core
+    connections = 64  # they hide a latency of 50 ms from one busy core
     variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
 
     def __init__(self, url: str, storage: Storage) -> None:
