@@ -31,10 +31,11 @@ def test_all_faults_at_once_change_no_batch_in_workers(url, proxy, clean):
     assert proxy.faults.keys() == set(PASSING_FAULTS)
 
 
-def test_a_web_server_works_and_may_fail_too(web, clean):
+@pytest.mark.parametrize("options", [{}, {"cookies": {"a": "b"}}], ids=["signed", "fsspec"])
+def test_a_web_server_works_and_may_fail_too(web, clean, options):
     web.choose = at_random(0.04)
 
-    assert_same_batches(list(dataset(web.endpoint)), clean)
+    assert_same_batches(list(dataset(web.endpoint, options=options)), clean)
     assert web.faults.keys() == set(PASSING_FAULTS)
 
 

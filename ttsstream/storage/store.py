@@ -4,28 +4,24 @@ import logging
 import os
 import re
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from ttsstream.errors import DeniedError, MissingFileError, SettingsError, StorageError
-from ttsstream.format.manifest import LATEST, is_whole
-from ttsstream.format.sample import checksum
 from ttsstream.storage.backends import open_backend
 from ttsstream.storage.backends.protocol import Bytes
-from ttsstream.storage.failures import Failure, FinalError, PrunedError, RangeIgnoredError, cause_of, without_secrets
+from ttsstream.storage.checked import CheckedRead
+from ttsstream.storage.failures import Failure, FinalError, cause_of, without_secrets
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
-from ttsstream.storage.verdicts import Verdicts, Wrong
+from ttsstream.storage.verdicts import SAME_ANSWERS, Verdicts
 
 __all__ = ["Storage", "Store"]
 
 Result = TypeVar("Result")
-Data = TypeVar("Data", bound=Bytes)
-PARQUET_MAGIC = b"PAR1"
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
 
 
@@ -50,7 +46,7 @@ class Store:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()
         self._next_warning = 0.0
-        self._verdicts = Verdicts()
+        self._verdicts = Verdicts(SAME_ANSWERS if self.storage.retry_seconds else 1)
 
     @property
     def is_local(self) -> bool:
@@ -73,21 +69,16 @@ class Store:
 
     def read_checked(self, name: str, start: int, end: int | None, is_sound: Callable[[bytes], bool]) -> bytes:
         """Read until the bytes are sound, or have so often been the same that they must be stored like that."""
-        attempts = Attempts(self.storage)
-        return self._settled(
-            name, lambda: self._read_once(self.backend.read, name, start, end, attempts), is_sound, attempts
-        )
+        read = CheckedRead(self.backend, self._verdicts, name)
+        return self._retried("read", name, partial(read.attempt, self.backend.read, start, end, is_sound))
 
     def read_samples(
         self, name: str, start: int, end: int, is_sound: Callable[[Bytes], bool], attempts: Attempts, canary: str
     ) -> Bytes:
-        """Likewise for a stretch of a shard, by the backend's quickest way.
-
-        A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's
-        error page. So such an answer counts only while the `canary`, a Parquet file beside it, can be read.
-        """
-        read = partial(self._read_once, self.backend.read_samples, name, start, end, attempts)
-        return self._settled(name, read, is_sound, attempts, canary)
+        """Likewise for a stretch of a shard, by the quickest way. While the `canary` is gone, the store is down."""
+        read = CheckedRead(self.backend, self._verdicts, name, canary)
+        request = partial(read.attempt, self.backend.read_samples, start, end, is_sound)
+        return self._retried("read", name, request, attempts)
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Make the file appear whole or not at all. A `Path` is a finished local file to copy."""
@@ -120,84 +111,6 @@ class Store:
         """Delete a file, if it is there."""
         with suppress(MissingFileError):
             self._retried("delete", name, partial(self.backend.remove, name))
-
-    def _settled(
-        self,
-        name: str,
-        read: Callable[[], Data],
-        is_sound: Callable[[Data], bool],
-        attempts: Attempts,
-        canary: str = "",
-    ) -> Data:
-        answers: Counter[Wrong] = Counter()
-        canary_answers: Counter[Wrong] = Counter()
-
-        def is_settled(answer: Wrong, doubt: str) -> bool:
-            """False asks again at once, and an error asks again after a pause."""
-            if canary:
-                self._check_canary(canary, canary_answers, attempts)
-            if self._stands(name, answer, answers):
-                return True
-            if self._verdicts.needs_pause(name, answers):
-                raise ConnectionError(doubt)
-            attempts.counts["retries"] += 1
-            return False
-
-        def request(_: Attempts) -> Data:
-            while True:
-                try:
-                    data = read()
-                except Exception as error:
-                    is_missing = self.backend.classify(error) is Failure.MISSING
-                    if not (canary and is_missing) or is_settled(None, "it seems to be missing"):
-                        raise
-                else:
-                    self._verdicts.note_found(name)
-                    if is_sound(data) or is_settled(checksum(data), "the bytes that came were damaged or cut short"):
-                        return data
-
-        return self._retried("read", name, request, attempts)
-
-    def _read_once(self, read: Callable[..., Data], name: str, start: int, end: int | None, attempts: Attempts) -> Data:
-        nothing = cast(Data, b"")
-        if end is not None and end <= start:  # no Range header can say that
-            return nothing
-        try:
-            data = read(name, start, end, attempts)
-        except Exception as error:
-            if self.backend.classify(error) is not Failure.PAST_THE_END:
-                raise
-            return nothing
-        if end is not None and len(data) > end - start:
-            raise RangeIgnoredError
-        attempts.counts["bytes"] += len(data)
-        return data
-
-    def _check_canary(self, canary: str, answers: Counter[Wrong], attempts: Attempts) -> None:
-        """Raise unless it can be read. `answers` counts how often it alone was gone, as when its version is pruned."""
-        start = self._start_of(canary, len(PARQUET_MAGIC), attempts)
-        if start == PARQUET_MAGIC:
-            return
-        latest = self._start_of(LATEST, None, attempts) if start is None else None
-        if not latest or not is_whole(latest) or canary.encode() in latest:
-            raise ConnectionError(f"{canary} is gone too, so the store is down or the dataset was deleted")
-        if self._stands(canary, None, answers):
-            raise PrunedError
-        raise ConnectionError("this job's version seems to have been pruned")
-
-    def _stands(self, name: str, answer: Wrong, answers: Counter[Wrong]) -> bool:
-        return self._verdicts.is_believed(name, answer, answers) or not self.storage.retry_seconds
-
-    def _start_of(self, name: str, size: int | None, attempts: Attempts) -> bytes | None:
-        """Return None for a file that is missing, and no bytes if the server answers with some other page."""
-        try:
-            return self._read_once(self.backend.read, name, 0, size, attempts)
-        except RangeIgnoredError:
-            return b""
-        except Exception as error:
-            if self.backend.classify(error) is not Failure.MISSING:
-                raise
-            return None
 
     def _retried(
         self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None

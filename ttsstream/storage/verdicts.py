@@ -15,14 +15,15 @@ class Verdicts:
     a loop that looks for a good sample among many bad ones would stand still.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, needed: int) -> None:
+        self._needed = needed  # equal answers
         self._believed: dict[str, set[Wrong]] = {}
         self._streak_ends = 0.0
 
     def is_believed(self, name: str, answer: Wrong, answers: Counter[Wrong]) -> bool:
         """Add the answer to those of one read, and tell whether it stands."""
         answers[answer] += 1
-        if answers[answer] < SAME_ANSWERS and answer not in self._believed.get(name, ()):
+        if answers[answer] < self._needed and answer not in self._believed.get(name, ()):
             return False
         self._believed.setdefault(name, set()).add(answer)
         self._streak_ends = time.monotonic() + STREAK_SECONDS

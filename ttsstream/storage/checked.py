@@ -1,0 +1,97 @@
+"""Reads bytes that can be checked, and tells an accident on the way from damage, and damage from an outage."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from ttsstream.format.manifest import LATEST, is_whole
+from ttsstream.format.sample import checksum
+from ttsstream.storage.backends.protocol import Backend, Bytes
+from ttsstream.storage.failures import Failure, PrunedError, RangeIgnoredError
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.verdicts import Verdicts, Wrong
+
+Data = TypeVar("Data", bound=Bytes)
+PARQUET_MAGIC = b"PAR1"
+
+
+class CheckedRead:
+    """It keeps the wrong answers of its tries so far. A doubtful one raises a ConnectionError, which is retried.
+
+    A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's error
+    page. So with a `canary`, a Parquet file beside it, such an answer counts only while that can be read.
+    """
+
+    def __init__(self, backend: Backend, verdicts: Verdicts, name: str, canary: str | None = None) -> None:
+        self._backend, self._verdicts, self._name, self._canary = backend, verdicts, name, canary
+        self._answers: Counter[Wrong] = Counter()
+        self._canary_answers: Counter[Wrong] = Counter()
+
+    def attempt(
+        self,
+        read: Callable[..., Data],
+        start: int,
+        end: int | None,
+        is_sound: Callable[[Data], bool],
+        attempts: Attempts,
+    ) -> Data:
+        """`read` is one of the backend's two."""
+        while True:
+            try:
+                data = self._once(read, self._name, start, end, attempts)
+            except Exception as error:
+                is_missing = self._backend.classify(error) is Failure.MISSING
+                if not (self._canary and is_missing) or self._is_settled(None, attempts):
+                    raise
+            else:
+                self._verdicts.note_found(self._name)
+                if is_sound(data) or self._is_settled(checksum(data), attempts):
+                    return data
+            attempts.counts["retries"] += 1
+
+    def _is_settled(self, answer: Wrong, attempts: Attempts) -> bool:
+        """False asks again at once, and an error asks again after a pause."""
+        if self._canary:
+            self._check_canary(self._canary, attempts)
+        if self._verdicts.is_believed(self._name, answer, self._answers):
+            return True
+        if self._verdicts.needs_pause(self._name, self._answers):
+            raise ConnectionError(
+                "it seems to be missing" if answer is None else "the bytes that came were damaged or cut short"
+            )
+        return False
+
+    def _check_canary(self, canary: str, attempts: Attempts) -> None:
+        start = self._start_of(canary, len(PARQUET_MAGIC), attempts)
+        if start == PARQUET_MAGIC:
+            return
+        latest = self._start_of(LATEST, None, attempts) if start is None else None
+        if not latest or not is_whole(latest) or canary.encode() in latest:
+            raise ConnectionError(f"{canary} is gone too, so the store is down or the dataset was deleted")
+        if self._verdicts.is_believed(canary, None, self._canary_answers):
+            raise PrunedError
+        raise ConnectionError("this job's version seems to have been pruned")
+
+    def _start_of(self, name: str, size: int | None, attempts: Attempts) -> bytes | None:
+        """Return None for a file that is missing, and no bytes if the server answers with some other page."""
+        try:
+            return self._once(self._backend.read, name, 0, size, attempts)
+        except RangeIgnoredError:
+            return b""
+        except Exception as error:
+            if self._backend.classify(error) is not Failure.MISSING:
+                raise
+            return None
+
+    def _once(self, read: Callable[..., Data], name: str, start: int, end: int | None, attempts: Attempts) -> Data:
+        data = cast(Data, b"")
+        try:
+            if end is None or end > start:  # no Range header can ask for nothing
+                data = read(name, start, end, attempts)
+        except Exception as error:
+            if self._backend.classify(error) is not Failure.PAST_THE_END:
+                raise
+        if data and end is not None and len(data) > end - start:
+            raise RangeIgnoredError
+        attempts.counts["bytes"] += len(data)
+        return data
