@@ -15,7 +15,7 @@ class Effort:
     librosa_clips: int  # that librosa tracks in each round of the conversion; it is too slow for the whole corpus
 
 
-FULL = Effort(copies=34, rounds=5, turn_seconds=1.2, starts=3, conversions=3, librosa_clips=6)
+FULL = Effort(copies=34, rounds=5, turn_seconds=0.8, starts=3, conversions=3, librosa_clips=6)
 QUICK = Effort(copies=4, rounds=1, turn_seconds=0.2, starts=1, conversions=1, librosa_clips=2)
 
 

@@ -15,7 +15,7 @@ from benchmarks.compare.setups import HEATS, PEERS, STARTED, Contender, Corpus, 
 from benchmarks.corpus import Clip
 
 STORED = ("server*/*.dat", *(f"*/{name}/**/*" for name in ("wavs", "ours", "cache", *(p.module for p in PEERS))))
-STRAGGLING_TURNS = 3  # times as long as the others, so that each holds several of the slowest requests
+STRAGGLING_TURNS = 4  # times as long as the others, so that each holds several of the slowest requests
 
 
 def measure(clips: list[Clip], effort: Effort, folder: Path) -> dict[str, Any]:

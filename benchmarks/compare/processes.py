@@ -76,7 +76,7 @@ class Remote:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
             )
-        self._pipe.send(setup)
+        self._unsent: list[object] = [setup]  # sending it now would wait for its imports, and hold up the next one
 
     def call(self, *request: object) -> Any:
         self._ask(request)
@@ -104,7 +104,9 @@ class Remote:
 
     def _ask(self, request: tuple[object, ...]) -> None:
         os.killpg(self._process.pid, signal.SIGCONT)
-        self._pipe.send(request)
+        for message in (*self._unsent, request):
+            self._pipe.send(message)
+        self._unsent.clear()
 
     def _answer(self) -> Any:
         """Return once the workers have filled their queues too, so that they do not disturb the next contender."""

@@ -9,7 +9,7 @@ from benchmarks.corpus import BATCH_SIZE
 from ttsstream import Sampling, Storage, TTSDataset, TTSLoader
 
 RESUMES_BY = "the loader's state"
-BATCHES_AHEAD = 12
+BATCHES_AHEAD = 10
 ENDLESS_STEPS = 100_000  # an epoch of these is a window that walks on through the data
 
 
