@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import threading
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
@@ -22,6 +23,7 @@ NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BU
 # By process and settings. They are kept, because a forked worker that collected one of its parent's would wait for
 # an event loop that it does not have. fsspec's own cache is emptied by a fork, and misses a change of the variables.
 _file_systems: dict[tuple[int, str], fsspec.AbstractFileSystem] = {}
+_connecting: dict[tuple[int, str], threading.Lock] = {}
 
 
 class Client:
@@ -115,7 +117,8 @@ class Client:
     @property
     def file_system(self) -> Any:
         key = os.getpid(), self._token
-        return _file_systems.get(key) or _file_systems.setdefault(key, self.connect()[0])
+        with _connecting.setdefault(key, threading.Lock()):  # or each of a worker's threads would look for credentials
+            return _file_systems.get(key) or _file_systems.setdefault(key, self.connect()[0])
 
     def disconnect(self, file_system: fsspec.AbstractFileSystem) -> None:
         """Have the next call connect anew, which reads the credentials again, unless another thread saw to it."""

@@ -35,7 +35,8 @@ class Transfers:
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, KEPT_CONNECTIONS)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
-        threading.Thread(target=self._run, name="ttsstream-transfers", daemon=True).start()
+        self.thread = threading.Thread(target=self._run, name="ttsstream-transfers", daemon=True)
+        self.thread.start()
 
     def start(self, request: pycurl.Curl, outcome: Outcome) -> Future[Any]:
         """Cancelling the future ends the request."""
@@ -107,9 +108,9 @@ _busy = threading.RLock()
 def transfers() -> Transfers:
     """Return this process's."""
     global _own
-    if _own is None:
+    if not (_own and _own.thread.is_alive()):
         with _busy:
-            _own = _own or Transfers()
+            _own = _own if _own and _own.thread.is_alive() else Transfers()
     return _own
 
 
