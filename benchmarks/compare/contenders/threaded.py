@@ -20,7 +20,7 @@ from benchmarks.compare.contenders.features import prepare as prepare
 from benchmarks.compare.setups import Setup
 from benchmarks.corpus import BATCH_SIZE
 
-BATCHES_AHEAD = 4
+BATCHES_AHEAD = 7
 THREADS = 2  # one reads while the other computes
 
 
