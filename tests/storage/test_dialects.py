@@ -31,6 +31,7 @@ def test_a_store_that_takes_one_checksum_gets_the_md5_alone(s3, seaweed, certifi
     assert {tuple(checksums(request)) for request in r2.requests if request.method == "PUT"} == {("content-md5",)}
 
 
+@pytest.mark.slow
 def test_each_part_of_a_huge_file_has_its_md5(s3, proxy, monkeypatch, tmp_path):
     monkeypatch.setattr(s3_backend, "LARGEST_PUT", 2**20)
     with (tmp_path / "huge").open("wb") as file:

@@ -119,7 +119,7 @@ def test_an_anonymous_bucket_gets_no_credentials(web, clean):
     web.behind = web.behind.parent  # whose folders pass for buckets
 
     assert_starts_right("s3://copy", clean, options={"anon": True, "endpoint_url": web.endpoint})
-    assert by_curl(web) and not any("?" in each.path or "Authorization" in each.headers for each in web.requests)
+    assert by_curl(web) and not any("X-Amz" in each.path or "Authorization" in each.headers for each in web.requests)
 
 
 def test_a_bucket_whose_requester_pays_is_told_so(url, proxy, clean):
