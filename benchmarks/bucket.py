@@ -47,7 +47,10 @@ class Bucket:
         """Return the URL of the folder's copy."""
         url = f"s3://{self.name}/{folder.name}"
         for path in filter(Path.is_file, folder.rglob("*")):
-            self._client.put_file(str(path), f"{url}/{path.relative_to(folder).as_posix()}")
+            # In one PUT with a type. Or SeaweedFS takes a stretch of audio for text now and then, compresses its 8 MB,
+            # and spends 100 ms on each read of them.
+            name = f"{url}/{path.relative_to(folder).as_posix()}"
+            self._client.pipe_file(name, path.read_bytes(), chunksize=2**30, ContentType="application/x-tar")
         return url
 
     def presigned(self, key: str) -> str:
