@@ -165,7 +165,9 @@ def no_pauses(monkeypatch):
 
 
 @everywhere
-@pytest.mark.parametrize("fault", ["throttle", "too_many", "reset"])
+@pytest.mark.parametrize(
+    "fault", ["throttle", *(pytest.param(each, marks=pytest.mark.slow) for each in ("too_many", "reset"))]
+)
 def test_an_error_that_the_client_gives_up_on_is_retried(cloud, no_pauses, fault):
     store = Store(cloud.url, Storage(retry_seconds=30))
 
