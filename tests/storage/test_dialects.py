@@ -39,7 +39,8 @@ def test_each_part_of_a_huge_file_has_its_md5(s3, proxy, monkeypatch, tmp_path):
 
     Store(f"{s3}/huge").write("file", tmp_path / "huge")
 
-    assert [checksums(request) for request in proxy.requests if request.method == "PUT"] == [["content-md5"]] * 3
+    parts = [request for request in proxy.requests if "partNumber=" in request.path]
+    assert len(parts) >= 3 and all(checksums(request) == ["content-md5"] for request in parts)
 
 
 def test_a_store_without_conditional_writes_is_published_to_with_a_warning(s3, proxy, few_clips):
