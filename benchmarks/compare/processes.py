@@ -16,6 +16,7 @@ import psutil
 from benchmarks.compare.setups import OWN_ENVIRONMENT, Contender, Setup
 
 POLL_SECONDS, REST_SECONDS, MOST_SETTLING_SECONDS = 0.05, 0.1, 5
+CLOSING_SECONDS = 0.5
 PEERS_VARIABLE = "PEERS_PYTHON"
 # So that no peer calls its maker, and none leaves files in the home folder.
 QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "LITDATA_DISABLE_VERSION_CHECK": "1"}
@@ -97,8 +98,12 @@ class Remote:
         return max(peak, memory_bytes(self._process))
 
     def close(self) -> None:
+        """End it with its workers and their curls, gently first, so that Python's tracker frees the shared memory."""
         with suppress(ProcessLookupError):
-            os.killpg(self._process.pid, signal.SIGKILL)  # with its workers, and their curls
+            os.killpg(self._process.pid, signal.SIGTERM)
+            os.killpg(self._process.pid, signal.SIGCONT)
+            psutil.wait_procs(list(session_of(self._process)), timeout=CLOSING_SECONDS)
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
         self._pipe.close()
 
