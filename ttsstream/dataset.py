@@ -12,6 +12,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from ttsstream.datasets.dataset import Dataset, rows_of
 from ttsstream.datasets.table import open_dataset
 from ttsstream.errors import SettingsError, StateError, suggest
+from ttsstream.features.example import Clip
 from ttsstream.features.utterance import Utterance
 from ttsstream.format.columns import Index
 from ttsstream.format.tables import CATALOG_SCHEMA
@@ -217,8 +218,8 @@ class TTSDataset(IterableDataset[Any]):
         if (references := reader.plan.references_of(records, sweep)) is not None:
             records = np.concatenate([records, references])
         samples = reader.dataset.samples(records, self.frontend.recipe.audio.sample_rate)
-        own, *reference = zip(samples, records["idx"].tolist(), strict=True)
-        return Utterance(reader.setup().example(*own, sweep, *reference))
+        own, *reference = map(Clip, samples, records["idx"].tolist())
+        return Utterance(reader.setup().example(Clip(own.sample, own.idx, *reference), sweep))
 
     def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""

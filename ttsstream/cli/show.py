@@ -90,7 +90,7 @@ def _named(view: "View", keys: list[str]) -> "Index":
 def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:
     from dataclasses import replace
 
-    from ttsstream.features.example import Setup
+    from ttsstream.features.example import Clip, Setup
     from ttsstream.features.fields import Fields
     from ttsstream.features.table import DEFAULT
     from ttsstream.features.utterance import Utterance
@@ -101,7 +101,7 @@ def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int,
     samples, entries = view.dataset.samples(records, view.rate), view.dataset.look_up(records["idx"].tolist(), "key")
     # The key becomes a file's name, and the catalog's is known to be a plain one.
     examples = [
-        setup.example(replace(sample, key=entry["key"]), entry["idx"], sweep)
+        setup.example(Clip(replace(sample, key=entry["key"]), entry["idx"]), sweep)
         for sample, entry in zip(samples, entries, strict=True)
     ]
     return list(map(Utterance, sorted(examples, key=lambda example: -len(example.tokens))))  # as a batch has them

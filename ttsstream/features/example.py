@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,12 @@ from ttsstream.transforms.segment import stretch_of
 from ttsstream.transforms.user_code import UserCode
 
 
+class Clip(NamedTuple):
+    sample: Sample
+    idx: int
+    reference: "Clip | None" = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setup:
     """What all the examples of a stream share."""
@@ -37,10 +43,10 @@ class Setup:
     def of_references(self) -> "Setup":
         return replace(self, recipe=self.recipe.of_references(), on_frames=True)
 
-    def example(self, sample: Sample, idx: int, sweep: int, reference: tuple[Sample, int] | None = None) -> "Example":
-        example = Example(sample, idx, self, (self.seed, sweep, idx))
-        if reference:
-            example.reference = Example(*reference, self.of_references, (self.seed, sweep, idx), "reference ")
+    def example(self, clip: Clip, sweep: int) -> "Example":
+        example = Example(clip, self, (self.seed, sweep, clip.idx))
+        if clip.reference:
+            example.reference = Example(clip.reference, self.of_references, (self.seed, sweep, clip.idx), "reference ")
         return example
 
 
@@ -59,8 +65,9 @@ class Example:
     change: int | None  # the entry of `augment.changes`; None for one that failed
     reference: "Example | None" = None
 
-    def __init__(self, sample: Sample, idx: int, setup: Setup, draw: tuple[int, int, int], role: str = "") -> None:
-        self.sample, self.idx, self._draw, self._role = sample, idx, draw, role
+    def __init__(self, clip: Clip, setup: Setup, draw: tuple[int, int, int], role: str = "") -> None:
+        self.sample = sample = clip.sample
+        self.idx, self._draw, self._role = clip.idx, draw, role
         self.frontend, self.recipe, self.user, self.fit = setup.frontend, setup.recipe, setup.user, setup.fit
         self.key, self.details, self.columns = sample.key, sample.details, sample.columns
         self.voice = self.frontend.speaker_table.voice(self.details["speaker"], self.details.get("emotion", "neutral"))

@@ -33,7 +33,8 @@ def _on_device(batch: "DeviceBatch") -> "Tensor":
 def _sizes(example: Example) -> NDArray[np.int64]:
     """These hang on how float64 rounds, which a device may not have."""
     size = example.frames, len(example.tokens)
-    return np.array([*coarse_size(*size), *kept_size(*size)], np.int64)
+    kept = kept_size(*size) if example.recipe.prior.kind == "fastpitch" else size
+    return np.array([*coarse_size(*size), *kept], np.int64)
 
 
 SIZES = Feature("_prior_sizes", _sizes, is_on=lambda recipe: recipe.prior.kind != "exact")

@@ -1,7 +1,7 @@
 """Speaker statistics, as a dataset keeps them."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count, repeat
 from math import isnan
 from operator import eq
@@ -13,6 +13,8 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field, GetCoreSchemaHa
 from pydantic_core import CoreSchema, core_schema
 
 from ttsstream.recipe.model import Energy, Section
+
+RECENT = 4096
 
 
 class Figures(BaseModel):
@@ -101,6 +103,7 @@ class ByName(Mapping[str, Kind]):
     kind: type[Kind]
     rows: dict[str, int]
     array: NDArray[np.float64]
+    _recent: dict[str, Kind] = field(default_factory=dict, init=False)  # each utterance asks
 
     @classmethod
     def of(cls, kind: type[Kind], figures: Mapping[str, Kind]) -> "ByName[Kind]":
@@ -108,7 +111,11 @@ class ByName(Mapping[str, Kind]):
         return cls(kind, places(figures.keys()), array)
 
     def __getitem__(self, name: str) -> Kind:
-        return self.kind.from_row(self.array[self.rows[name]].tolist())
+        if (figures := self._recent.get(name)) is None:
+            if len(self._recent) >= RECENT:
+                self._recent.clear()
+            figures = self._recent[name] = self.kind.from_row(self.array[self.rows[name]].tolist())
+        return figures
 
     def __contains__(self, name: object) -> bool:
         return name in self.rows

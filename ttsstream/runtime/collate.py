@@ -125,7 +125,3 @@ class Collator:
                 "Leave that out with batch.fields."
             )
         return self.layout.arrange(batch | references)
-
-
-def longest(rows: Sequence[Row]) -> Lengths:
-    return {axis: max(row.lengths[axis] for row in rows) for axis in rows[0].lengths}

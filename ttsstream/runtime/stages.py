@@ -8,7 +8,7 @@ import numpy as np
 from ttsstream.dsp.resample import converted
 from ttsstream.dsp.waveform import to_int16
 from ttsstream.errors import DataError, SettingsError
-from ttsstream.features.example import Setup
+from ttsstream.features.example import Clip, Setup
 from ttsstream.features.table import OF_TEXT
 from ttsstream.format.audio import decode_audio
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
@@ -22,7 +22,8 @@ from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.load import changed, configured
-from ttsstream.runtime.collate import Collator, longest
+from ttsstream.runtime.collate import Collator
+from ttsstream.runtime.lengths import longest
 from ttsstream.transforms.level import levelled, trimmed_span
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
 
@@ -98,7 +99,7 @@ class Stages:
             raise DataError(
                 f"{sample.get('__url__')}: the sample {key} is unusable: {str(error).rstrip('.')}."
             ) from None
-        example = self._setup.example(stored, stored.details["idx"], self._epoch)
+        example = self._setup.example(Clip(stored, stored.details["idx"]), self._epoch)
         if len(example.tokens) > example.frames:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
         return {"__key__": key, "frames": example.frames, "row": self._collator.row(example).made()}
