@@ -194,7 +194,7 @@ class TTSDataset(IterableDataset[Any]):
         return rows_of(catalog, self.reader.plan.population.index["idx"])
 
     def utterance(self, key: str) -> Utterance:
-        """Read one utterance, as the epoch that `set_epoch` chose would give it.
+        """Read one utterance, with the random draws that the epoch of `set_epoch` starts with.
 
         Args:
             key: Its key, as in `batch["keys"]`, or its audio path as listed. It need not be among those selected.
@@ -214,7 +214,7 @@ class TTSDataset(IterableDataset[Any]):
         if len(found) > 1:
             keys = rows_of(catalog, found)["key"].to_pylist()
             raise SettingsError(f"{len(found):,} utterances come from {key!r}. Give a key, such as {keys[0]!r}.")
-        records, sweep = index[np.isin(index["idx"], found)], reader.position.epoch
+        records, sweep = index[np.isin(index["idx"], found)], reader.plan.sweep_of(reader.position.epoch)
         if (references := reader.plan.references_of(records, sweep)) is not None:
             records = np.concatenate([records, references])
         samples = reader.dataset.samples(records, self.frontend.recipe.audio.sample_rate)

@@ -1,6 +1,7 @@
 """A dataset under another recipe than its conversion's."""
 
 import json
+import shlex
 import warnings
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 import webdataset
 
 from tests.helpers import convert, run, valid_keys, write_tone
-from ttsstream import SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
+from ttsstream import DataError, SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
 
@@ -88,13 +89,13 @@ def test_f0_follows_frames_that_are_not_centred(tmp_path):
 
 def test_one_warning_names_what_is_made_afresh_and_a_command_that_ends_it(few_clips, tmp_path):
     convert(few_clips, out=tmp_path / "old")
-    options = {"config": "fastpitch", "overrides": {"audio.sample_rate": 24000}}
+    options = {"config": "fastpitch", "overrides": {"audio.sample_rate": 24000, "mel.fmax": None}}
 
     [warning] = said(tmp_path / "old", **options)
 
     for part in ("upsampled to 24,000 Hz", "f0 is tracked", "the text is cleaned", "statistics are measured"):
         assert part in warning
-    source, *flags = warning.partition("ttsstream-shard ")[2].replace("--out NEW_URL", "").split()
+    source, *flags = shlex.split(warning.partition("ttsstream-shard ")[2].replace("--out NEW_URL", ""))
     convert(source, out=tmp_path / "new", flags=" ".join(flags))
     assert not said(tmp_path / "new", **options)
 
@@ -202,6 +203,81 @@ def test_the_commands_and_stages_take_the_same_recipes(corpus, tmp_path, config)
     batch = stages.collate([stages.featurize(next(sample for sample in shards if sample["__key__"] == key))])
 
     expected = TTSDataset(corpus.url, config=config, batch_size=1).utterance(key)
-    assert np.median(abs(batch["mel"][0].numpy() - expected["mel"])) < 0.01
+    np.testing.assert_allclose(batch["mel"][0], expected["mel"], atol=1e-4)
     assert soundfile.info(shown["utterances"][0]["audio"]).frames == len(expected.audio)
     assert timed["frames_per_audio_second"] == expected.sample_rate / 256
+
+
+def listed(tmp_path, rows, flags="", columns="audio,text"):
+    lines = (
+        f"{write_tone(tmp_path / f'{name}.wav', hertz=100 + 20 * n)}|{rest}\n" for n, (name, rest) in enumerate(rows)
+    )
+    (tmp_path / "list.txt").write_text("".join(lines), "utf-8")
+    convert(tmp_path / "list.txt", out=tmp_path / "out", flags=f"--columns {columns} {flags}")
+    return tmp_path / "out"
+
+
+@pytest.mark.parametrize(
+    ("first", "expected"),
+    [(["bob", "zed"], {"bob": 0, "zed": 1, "anna": 2}), (["3", "7"], {"3": 3, "7": 7, "anna": 8})],
+)
+def test_an_update_moves_no_id_of_a_recipe_that_numbers_speakers(tmp_path, first, expected):
+    def ids(names, flags=""):
+        url = listed(tmp_path, [(name, f"a|{name}") for name in names], flags, "audio,text,speaker")
+        return TTSDataset(url, batch_size=1, overrides={"speakers.numbered": True}).speaker_ids
+
+    assert ids(first).items() < expected.items() and ids([*first, "anna"], "--update") == expected
+
+
+def test_a_config_that_drops_the_datasets_own_tables_says_so(tmp_path):
+    (tmp_path / "ids.json").write_text('{"list": 7}')
+    url = listed(tmp_path, [("a", "a")], f"--set speakers.ids={tmp_path}/ids.json")
+
+    assert "own 'speakers.ids'" in said(url, config="default")[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "config"), [("", "matcha"), ("--set text.symbols=none", "default"), ("", "fastpitch")]
+)
+def test_a_text_that_comes_out_too_long_or_empty_reaches_no_batch(tmp_path, flags, config, espeak):
+    bad = {"matcha": "seven and seven are fourteen", "default": "ha " * 30, "fastpitch": "\u200d#"}[config]
+    url = listed(tmp_path, [("good", "ha"), ("bad", bad)], flags)
+
+    assert [batch["text_raw"] for batch in TTSDataset(url, config=config, batch_size=2)] == [["ha"]]
+
+
+def test_a_text_that_another_table_leaves_no_symbol_is_named(tmp_path):
+    url = listed(tmp_path, [("a", "Привет")])
+
+    with pytest.raises(DataError, match="'Привет', has no symbol"):
+        next(iter(TTSDataset(url, batch_size=1, overrides={"text.symbols": "fastpitch"})))
+
+
+@pytest.mark.parametrize(
+    ("base", "change"),
+    [
+        ({"text.cleaner": "english"}, {"text.symbols": "fastpitch"}),
+        ({"mel.hop_length": 512}, {"text.bos_eos": True}),
+        ({"segment.samples": 8192, "batch.fields": ["mel"]}, {"batch.fields": ["mel", "f0"]}),
+    ],
+)
+def test_a_state_refuses_whatever_else_then_changes_its_utterances_or_segments(few_clips, tmp_path, base, change):
+    convert(few_clips, out=tmp_path / "out")
+    saved, other = (
+        TTSLoader(TTSDataset(tmp_path / "out", batch_size=4, overrides=base | each)) for each in ({}, change)
+    )
+
+    with pytest.raises(StateError, match="recipe was"):
+        other.load_state_dict(saved.state_dict())
+
+
+def test_statistics_are_measured_for_a_frontend_that_had_none_and_for_fields_that_ask(pair):
+    default, without = pair("--set f0.track=false --set f0.scale=none --set energy.kind=none")
+    earlier, [expected] = TTSDataset(without, batch_size=6).frontend, TTSDataset(default, batch_size=6)
+
+    for options in (
+        {"frontend": earlier, "overrides": {"f0.scale": "standard"}},
+        {"overrides": {"batch.fields": "speaker_f0_mean"}},
+    ):
+        [batch] = TTSDataset(without, batch_size=6, **options)
+        torch.testing.assert_close(batch["speaker_f0_mean"], expected["speaker_f0_mean"])

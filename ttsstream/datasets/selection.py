@@ -30,9 +30,13 @@ class Selection:
     def __init__(self, view: View, split: str) -> None:
         self._dataset, self._split, self.recipe = view.dataset, split, view.recipe
         index, usable = view.index(), None
-        if view.plan_settings:  # conversion has made sure of this only for its own recipe
-            tokens = index["tokens"].clip(min=1) if view.knows_tokens and self.recipe.has_tokens else 1
-            usable = self.recipe.frames(self.recipe.samples_of(index)) >= tokens
+        if view.lengths:  # conversion has made sure of this only for its own recipe
+            frames, has_tokens = self.recipe.frames(self.recipe.samples_of(index)), self.recipe.has_tokens
+            usable = (
+                (frames >= index["tokens"]) & (self.recipe.text.symbols_in(index["tokens"]) > 0)
+                if has_tokens
+                else frames > 0
+            )
         self.index, self.report = select(index, view.dataset.tables, self.recipe, split, view.dataset.find_keys, usable)
 
     def plan(self, options: PlanOptions) -> Plan:

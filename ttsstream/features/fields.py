@@ -9,7 +9,7 @@ from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.features.example import Example
 from ttsstream.features.feature import LENGTHS, Axis, Feature
 from ttsstream.features.table import DEFAULT, FEATURES, OF_PITCH, OF_TEXT, OF_TOKENS, PUBLIC
-from ttsstream.features.utterance import own_value
+from ttsstream.features.utterance import REFERENCE, own_value
 from ttsstream.recipe.model import Recipe
 
 ALWAYS = ("keys", "valid", "idx")
@@ -47,7 +47,9 @@ class Fields:
         names.update([LENGTHS[axis] for name in names for axis in FEATURES[name].axes])
         self.wanted = [feature for name, feature in FEATURES.items() if name in names]
         self.own = [name for name in own if self._asked is None or self._is_asked(name)]
-        self._check_names()
+        for name in recipe.batch.pad or ():
+            if name in PUBLIC and not FEATURES[name].axes:
+                raise SettingsError(f"batch.pad names {name!r}, which has one value a row and no padding. Remove it.")
         named = dict.fromkeys(self._asked or (), self.asker) | dict.fromkeys(recipe.batch.pad or (), "batch.pad")
         self.unknown = {name: key for name, key in named.items() if name not in PUBLIC and not _is_of(name, own)}
 
@@ -93,19 +95,14 @@ class Fields:
                 raise SettingsError(
                     f"{setting} names {name!r}, which is no key of the default batch, no column of {key} and "
                     f"none of Hooks.features. {suggest(name, [*columns, *self._all_own, *PUBLIC])}"
+                    + " reference.fields chooses a reference's, and batch.pad goes by their plain names."
+                    * name.startswith(REFERENCE)
                 )
         for name in self._all_own:
             if _is_of(name, columns) or f"{name}_shape" in columns:
                 raise SettingsError(f"Hooks.features has {name!r}, which a stored column of {key} takes. Rename it.")
 
-    def check_tokens(self) -> None:
-        if self._recipe.text.symbols == "none" and "text" in self.demanded:
-            raise SettingsError(
-                f"{self.asker} asks for token ids, but text.symbols is none. "
-                "Choose a table such as corpus, or a tokenizer."
-            )
-
-    def _check_names(self) -> None:
+    def check_text(self) -> None:
         recipe = self._recipe
         if recipe.segment.samples and (texts := sorted(self.demanded & {*OF_TEXT})):
             cut = "segment.samples" if self._section == "batch" else "reference.max_seconds"
@@ -113,9 +110,11 @@ class Fields:
                 f"{self.asker} asks for {some(texts)}, but {cut} cuts the audio, and nothing says which words are "
                 f"left. Ask for no text, or make {cut} null."
             )
-        for name in recipe.batch.pad or ():
-            if name in PUBLIC and not FEATURES[name].axes:
-                raise SettingsError(f"batch.pad names {name!r}, which has one value a row and no padding. Remove it.")
+        if recipe.text.symbols == "none" and "text" in self.demanded:
+            raise SettingsError(
+                f"{self.asker} asks for token ids, but text.symbols is none. "
+                "Choose a table such as corpus, or a tokenizer."
+            )
 
     def _is_asked(self, name: str) -> bool:
         return name in (self._asked or ()) or f"{name}_shape" in (self._asked or ())

@@ -12,3 +12,4 @@ DEFAULT = tuple(name for name in PUBLIC if not FEATURES[name].on_request)
 OF_PITCH = tuple(feature.name for feature in f0.FEATURES)
 OF_TOKENS = (*(name for name, feature in FEATURES.items() if "tokens" in feature.axes), "input_lengths")
 OF_TEXT = (*OF_TOKENS, *(feature.name for feature in text.FEATURES if feature.name in PUBLIC))
+OF_STATISTICS = {name for name in PUBLIC if name.startswith(("speaker_f0", "speaker_energy"))}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.errors import DataError
 from ttsstream.features.feature import Feature
 from ttsstream.frontend.text.arpabet import word_pairs
 from ttsstream.frontend.text.spelling import Spelling, spell
@@ -27,7 +28,12 @@ def token_ids(example: "Example") -> NDArray[np.int64]:
         draws = np.random.default_rng(example.random_key("phonemes")).random(len(pairs)) < settings.phoneme_share
         cleaned = "".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True))
     symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
-    return np.array(table.encode(symbols if example.fit.text else table.known(symbols, cleaned)), np.int64)
+    if not (ids := table.encode(symbols if example.fit.text else table.known(symbols, cleaned))):
+        raise DataError(
+            f"The text of {example.key}, {example.sample.text!r:.80}, has no symbol that text.symbols knows. "
+            "Choose another table, or leave the utterance out with select.exclude_keys."
+        )
+    return np.array(ids, np.int64)
 
 
 def _spelling(example: "Example") -> Spelling:

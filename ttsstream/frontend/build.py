@@ -82,7 +82,7 @@ def frontend_for(
         phonemized = phonemized | earlier.phonemized
         stride = old.stride if old.recipe.augment.changes else rows
         accents, symbols = _joined(old.accent_ids, accents), (*earlier.symbols, *_new(symbols[1:], earlier.symbols))
-        if not differences(recipe, old.recipe, ("energy.",)) and "speakers.stats" not in overridden:
+        if keeps_statistics(earlier, recipe, overridden):
             statistics, overall = statistics | old.statistics, old.overall
     given, speakers = speakers, _joined(kept, speakers, stride, copies, taken=rows)
     if "speakers.ids" in overridden and settings.ids and not given.items() <= speakers.items():
@@ -111,11 +111,22 @@ def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str,
     )
 
 
-def numbered(tables: Tables, by_name: bool) -> Tables:
-    """Return the tables that a conversion would have made with `speakers.numbered` on, or off."""
-    names = sorted(tables.speakers)
-    ids = (by_name and as_numbers(names)) or {name: number for number, name in enumerate(names)}
-    return tables.model_copy(update={"speakers": ids, "speaker_stride": _end(ids)})
+def numbered(tables: Tables) -> Tables:
+    """Return the ids that conversions with `speakers.numbered` would have given, so that updates move none."""
+    names = sorted(tables.speakers, key=tables.speakers.__getitem__)
+    count = next((number for number, name in enumerate(names) if not as_numbers([name])), len(names))
+    ids = as_numbers(names[:count]) if count >= tables.speaker_stride else None  # that many came at first
+    if not ids:
+        return tables
+    stride = max(ids[name] for name in names[: tables.speaker_stride]) + 1
+    return tables.model_copy(update={"speakers": _joined(ids, tables.speakers), "speaker_stride": stride})
+
+
+def keeps_statistics(earlier: Frontend | None, recipe: Recipe, overridden: Collection[str]) -> bool:
+    """A model's figures stay, unless they are of another energy, or of a dataset without f0."""
+    if not earlier or differences(recipe, earlier.recipe, ("energy.",)) or "speakers.stats" in overridden:
+        return False
+    return earlier.speaker_table.overall.f0_mean > 0 or (recipe.f0.scale == earlier.recipe.f0.scale)
 
 
 def as_numbers(names: list[str]) -> dict[str, int] | None:

@@ -22,6 +22,9 @@ class SpeakerTable:
     statistics: ByName[SpeakerStatistics]
     overall: SpeakerStatistics
 
+    def __repr__(self) -> str:
+        return f"SpeakerTable({some(self.ids)})"
+
     def voice(self, speaker: str, emotion: str) -> str:
         return speaker_emotion(speaker, emotion) if self.recipe.speakers.combine_emotion else speaker
 

@@ -22,6 +22,9 @@ class SymbolTable:
         self.starts_with_a_symbol = bool(re.fullmatch(r"[^\W_]|[\s.,!?']", symbols[0] if symbols else ""))
         self._reported: set[str] = set()
 
+    def __repr__(self) -> str:
+        return f"SymbolTable({some(self.symbols)})"
+
     def __contains__(self, symbol: object) -> bool:
         return symbol in self._ids
 

@@ -9,6 +9,8 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 from ttsstream.errors import SettingsError
 from ttsstream.features.feature import Axis
 
+LAST = ("keys", "valid")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -32,12 +34,13 @@ class WholeTuple(tuple[Any, ...]):
 def whole_tuple(batch: dict[str, Any], arranged: Collection[str], *items: Any) -> WholeTuple:
     """Return the items. If the user has asked for more, a dict of that follows, with `keys` and `valid`."""
     more = others(batch, [*arranged, "idx"])
-    return WholeTuple((*items, more) if more.keys() - {"keys", "valid"} else items)
+    return WholeTuple((*items, more) if more.keys() - LAST else items)
 
 
 def others(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, Any]:
     """Return what a layout has no place of its own for, and must pass on."""
-    return {name: value for name, value in batch.items() if name not in arranged and not name.startswith("_")}
+    names = sorted((name for name in batch if name not in arranged and name[0] != "_"), key=LAST.__contains__)
+    return {name: batch[name] for name in names}
 
 
 def plain(batch: Any) -> Any:

@@ -1,11 +1,11 @@
 """RAD-MMM's dict, which is the default."""
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from torch import Tensor
 
 from ttsstream.features.table import DEFAULT
-from ttsstream.layouts.layout import Layout, WholeBatch, others
+from ttsstream.layouts.layout import LAST, Layout, WholeBatch, others
 
 
 class Batch(TypedDict, total=False):
@@ -41,33 +41,38 @@ class Batch(TypedDict, total=False):
         >>> text, mel = next(iter(TTSDataset("data/multi", batch_size=8, layout=pair)))
     """
 
-    mel: Tensor
+    attn_prior: Tensor | None
     f0: Tensor | None
     voiced_mask: Tensor | None
     p_voiced: Tensor | None
     energy_avg: Tensor | None
-    attn_prior: Tensor | None
-    text: Tensor
-    audio: Tensor
-    spec: Tensor
-    mel_loss: Tensor
-    text_cleaned: list[str]
-    segment_start: Tensor
-    input_lengths: Tensor
-    output_lengths: Tensor
-    audio_lengths: Tensor
-    speaker_ids: Tensor
-    accent_ids: Tensor
     speaker_f0_mean: Tensor
     speaker_f0_std: Tensor
     speaker_energy_mean: Tensor
     speaker_energy_std: Tensor
+    input_lengths: Tensor
+    output_lengths: Tensor
+    speaker_ids: Tensor
+    accent_ids: Tensor
     idx: Tensor
-    valid: Tensor
-    keys: list[str]
     text_raw: list[str]
     language: list[str]
     audiopaths: list[str]
+    audio_lengths: Tensor
+    mel: Tensor
+    audio: Tensor
+    text: Tensor
+    spec: Tensor
+    mel_loss: Tensor
+    text_cleaned: list[str]
+    segment_start: Tensor
+    keys: list[str]
+    valid: Tensor
 
 
-LAYOUT = Layout("radmmm", DEFAULT, lambda batch: WholeBatch(others(batch)))
+def _arrange(batch: dict[str, Any]) -> WholeBatch:
+    known = {name: batch[name] for name in Batch.__annotations__ if name in batch and name not in LAST}
+    return WholeBatch(known | others(batch, known))
+
+
+LAYOUT = Layout("radmmm", DEFAULT, _arrange)

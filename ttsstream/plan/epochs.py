@@ -123,6 +123,10 @@ class Plan:
         drawn = references.of(records, key_of("reference", self.options.seed, sweep))
         return np.where(np.isin(drawn["idx"], skips.idx), records, drawn) if skips else drawn
 
+    def sweep_of(self, epoch: int) -> int:
+        """Return the sweep that an epoch starts in."""
+        return self._locate(Position(epoch=epoch))[0].number
+
     def after(self, start: Position, batches: int) -> Position:
         steps, micro_step = divmod(start.micro_step + batches, self.options.accumulation)
         return start.model_copy(update={"step": start.step + steps, "micro_step": micro_step})

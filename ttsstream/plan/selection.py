@@ -39,7 +39,9 @@ def select(
         )
     report = []
     if usable is not None and (lost := int((keep & ~usable).sum())):
-        report.append(f"this recipe leaves {lost:,} of {keep.sum():,} utterances fewer frames than tokens, or none")
+        report.append(
+            f"this recipe leaves {lost:,} of {keep.sum():,} utterances too few frames for their tokens, or none"
+        )
         keep &= usable
         if not keep.any():
             raise SettingsError(f"In the split {split!r}, {report[0]}. Use a shorter mel.hop_length, or fewer tokens.")

@@ -1,6 +1,6 @@
 """A place in the stream of batches, and the plain JSON that it is saved as."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Annotated, Any
 
@@ -15,7 +15,7 @@ from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
 FORMAT_VERSION = 1
-LABEL_LENGTH = 44
+LABEL_LENGTH, RECIPE_LENGTH = 44, 27  # the most that keeps any state under 1 KB
 SPLIT_BUCKETS = {"buckets": "split"}  # a setting only where it changes the order, which releases without it refuse
 Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
@@ -66,14 +66,13 @@ class State(Position):
     settings: dict[str, str]
 
 
-def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths: Mapping[str, Any]) -> dict[str, str]:
+def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths: Sequence[str]) -> dict[str, str]:
     """Return the settings that a state is only good for, short enough to be saved in it.
 
-    `lengths` are the recipe's keys that give other frames or tokens than the dataset's own recipe does.
+    `lengths` says what gives other frames or tokens than the dataset's own recipe does.
     """
     sampling, default = options.sampling, Sampling()
     groups = {
-        "recipe": {key.removeprefix("audio.").removeprefix("mel."): value for key, value in lengths.items()},
         "select": recipe.select.model_dump(mode="json", exclude_none=True, exclude={"skip_keys", "skip_steps"}),
         "sampling": {
             field.name: getattr(sampling, field.name)
@@ -83,6 +82,8 @@ def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths:
     }
     settings = {"split": split, "seed": str(options.seed)}
     settings |= {name: str(value) for name, value in (("shuffle", options.shuffle), ("drop_last", options.drop_last))}
+    if lengths:
+        settings["recipe"] = _shortened(ascii(" ".join(lengths))[1:-1].replace("\\", ""), RECIPE_LENGTH)
     if recipe.augment.stretch != 1:
         settings["the longest stretch"] = f"{recipe.augment.stretch:g}"
     settings |= {
@@ -90,10 +91,11 @@ def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths:
         for name, group in groups.items()
         if group
     }
-    return {
-        name: label if len(label) <= LABEL_LENGTH else f"{label[: LABEL_LENGTH - 11]}...{key_of(label) % 2**32:08x}"
-        for name, label in settings.items()
-    }
+    return {name: _shortened(label, LABEL_LENGTH) for name, label in settings.items()}
+
+
+def _shortened(label: str, length: int) -> str:
+    return label if len(label) <= length else f"{label[: length - 11]}...{key_of(label) % 2**32:08x}"
 
 
 def encode_state(position: Position, version: str, settings: Mapping[str, str]) -> dict[str, Any]:
@@ -120,6 +122,7 @@ def decode_state(saved: Any) -> State:
 def position_of(state: State, settings: Mapping[str, str]) -> Position:
     """Return the state's position, if it was saved under these settings."""
     differences = [
+        f"{'the rate/hop, segments or text path: ' * (name == 'recipe')}"
         f"{name} was {state.settings.get(name, 'not set')} and is now {settings.get(name, 'not set')}"
         for name in sorted(state.settings.keys() | settings.keys())
         if state.settings.get(name) != settings.get(name)

@@ -2,6 +2,7 @@
 
 import warnings
 
+from ttsstream.datasets.misfits import misfits
 from ttsstream.datasets.selection import Selection
 from ttsstream.datasets.view import View
 from ttsstream.errors import SettingsError, some
@@ -19,11 +20,13 @@ def check_request(view: View, selection: Selection, collator: Collator, shapes: 
     for fields in collator.all_fields:
         if fields.demanded & {*OF_TEXT}:
             view.require_text(fields.asker)
-            fields.check_tokens()
+            fields.check_text()
+    if recipe.reference.max_seconds and not recipe.reference.fields:
+        raise SettingsError('reference.max_seconds is set, but no reference.fields. Name some, such as ["mel"].')
     _check_columns(view, selection, collator)
     if recipe.augment.changes:
         praat()
-    vary = has_tokenizer or recipe.text.phoneme_share < 1 or not view.knows_tokens or view.has_other_symbols
+    vary = has_tokenizer or recipe.text.phoneme_share < 1 or view.has_other_symbols
     if (
         vary
         and shapes.max_shapes
@@ -32,9 +35,9 @@ def check_request(view: View, selection: Selection, collator: Collator, shapes: 
     ):
         raise SettingsError(
             "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
-            "tokenizer, of mixed phonemes or of another text path. State it: Shapes(max_shapes=..., max_tokens=N)."
+            "tokenizer, of mixed phonemes or of another symbol table. State it: Shapes(max_shapes=..., max_tokens=N)."
         )
-    if shapes.max_tokens and not has_tokenizer and view.knows_tokens and recipe.has_tokens:
+    if shapes.max_tokens and not has_tokenizer and recipe.has_tokens:
         selection.check_tokens(shapes.max_tokens)
     return not vary
 
@@ -42,7 +45,15 @@ def check_request(view: View, selection: Selection, collator: Collator, shapes: 
 def warn_of_costs(view: View, frontend: Frontend, collator: Collator, has_tokenizer: bool) -> None:
     has_tokens = not has_tokenizer and any(each.has_any(OF_TOKENS) for each in collator.all_fields)
     cleans = has_tokens or any(each.has_any(["text_cleaned"]) for each in collator.all_fields)
-    view.warn(needs_pitch=any(each.need_pitch for each in collator.all_fields), needs_spelling=cleans)
+    needs_pitch = any(each.need_pitch for each in collator.all_fields)
+    if sentences := list(misfits(view, needs_pitch=needs_pitch, needs_spelling=cleans)):
+        warnings.warn(" ".join(sentences), stacklevel=5)
+    if view.recipe.select.skip_steps and not collator.layout.takes_columns:
+        warnings.warn(
+            f"The layout {collator.layout.name!r} has no `valid`, so the trainer cannot tell a skipped step, and "
+            "trains on one other utterance there. Pass over batches of one row, or use a layout of your own.",
+            stacklevel=5,
+        )
     if has_tokens and frontend.symbol_table.starts_with_a_symbol and not (view.recipe.batch.pad or {}).get("text"):
         warnings.warn(
             f"The symbol table starts with {frontend.symbols[0]!r}, so that symbol and the padding are both 0. "

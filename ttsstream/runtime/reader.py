@@ -15,6 +15,7 @@ from ttsstream.datasets.selection import Selection
 from ttsstream.datasets.view import View
 from ttsstream.errors import MissingFileError, SettingsError, StateError
 from ttsstream.features.example import Setup
+from ttsstream.features.table import OF_STATISTICS
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.epochs import Plan
@@ -62,7 +63,7 @@ class Opened:
     plan: Plan
     fit: Fit
     split: str
-    lengths: dict[str, Any]  # the recipe's keys that change them
+    lengths: list[str]  # as `View` describes them
 
     @cached_property
     def settings(self) -> dict[str, str]:
@@ -209,9 +210,11 @@ def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
     view = View(dataset, request.overrides, request.config, request.earlier, has_tokenizer=has_tokenizer)
     selection, collator = Selection(view, request.split), request.collator(view.recipe)
     counts_are_known = check_request(view, selection, collator, options.shapes, has_tokenizer)
-    frontend, plan = view.frontend(), selection.plan(options)
+    demands_statistics = any(fields.demanded & OF_STATISTICS for fields in collator.all_fields)
+    frontend, plan = view.frontend(measures=demands_statistics or None), selection.plan(options)
     # A device's memory is not known here, so that gets a warning at most.
     limit = memory_limit() if counts_are_known and not request.raw else math.inf
     selection.check_memory(plan, collator.fields.least_bytes, limit)
     warn_of_costs(view, frontend, collator, has_tokenizer)
-    return Opened(dataset, frontend, plan, view.fit, request.split, view.plan_settings)
+    starts = ["f0"] * (collator.fields.is_cut and collator.fields.need_pitch)  # which moves segments onto frames
+    return Opened(dataset, frontend, plan, view.fit, request.split, starts + view.lengths)

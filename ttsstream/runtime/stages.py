@@ -11,6 +11,7 @@ from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.example import Clip, Setup
 from ttsstream.features.table import OF_TEXT
 from ttsstream.format.audio import decode_audio
+from ttsstream.format.columns import samples_at
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
 from ttsstream.format.sample import NO_PITCH, Sample, read_npy
 from ttsstream.frontend.build import frontend_without_data
@@ -22,6 +23,7 @@ from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.load import changed, configured
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE
 from ttsstream.runtime.collate import Collator
 from ttsstream.runtime.lengths import longest
 from ttsstream.transforms.level import levelled, trimmed_span
@@ -72,7 +74,7 @@ class Stages:
         self._collator = Collator(self.frontend.recipe, layout, list(self._user.hooks.features), self._user.pad, False)
         recipe, on_frames = self.frontend.recipe, self._collator.fields.need_pitch
         self._needs_text = recipe.has_tokens or bool(self._collator.fields.demanded & {*OF_TEXT})
-        self._collator.fields.check_tokens()
+        self._collator.fields.check_text()
         if recipe.reference.fields:
             raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
         self._setup = Setup(
@@ -116,10 +118,13 @@ class Stages:
         if not isinstance(data, bytes):
             raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
         channels, rate, _ = decode_audio(data, key)
-        audio = converted(channels.mean(axis=1), rate, recipe.audio)
+        # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
+        waits = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
+        own_rate = rate if waits and MIN_RATE <= rate <= MAX_RATE else recipe.audio.sample_rate
+        audio = converted(channels.mean(axis=1), rate, recipe.audio.model_copy(update={"sample_rate": own_rate}))
         ours = {"cleaned", "idx", "audio"} <= document.keys()
         audio = audio if ours else audio[trimmed_span(audio, recipe.audio)]
-        if len(audio) < recipe.mel.n_fft:
+        if samples_at(len(audio), own_rate, recipe.audio.sample_rate) < recipe.mel.n_fft:
             raise ValueError("its audio is shorter than a window")
         samples = to_int16(levelled(audio, recipe.audio) if np.abs(audio).max() > 1 else audio)
 
@@ -132,8 +137,9 @@ class Stages:
             "speaker": next(iter(frontend.speaker_ids), ""),
         }
         details |= {"language": next(iter(frontend.accent_ids), "en_US")} | labels | (document if ours else {})
-        details |= {"sample_rate": recipe.audio.sample_rate}
-        if not (ours and recipe.text.phonemes == "ipa" and "{" in document["cleaned"]):  # espeak-ng is slow
+        details |= {"sample_rate": own_rate}
+        has_ipa = ours and "{" in document["cleaned"] and "letters" not in document  # which ARPAbet comes with
+        if not (has_ipa and recipe.text.phonemes == "ipa"):  # espeak-ng is slow
             phonemized = bool(details.get("phonemized"))
             spelling = spell(labels["text"], recipe.text, details["language"], frontend.lexicon, phonemized=phonemized)
             details |= spelling._asdict()

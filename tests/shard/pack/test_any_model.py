@@ -153,3 +153,20 @@ def test_own_rates_survive_an_update_and_an_export_and_their_f0_is_stored(own_ra
     assert {path.stem: soundfile.info(path).samplerate for path in tmp_path.glob("exported/wavs/*")} == RATES
     assert {audio_of(sample)[1] for sample in stored_samples(tmp_path / "one").values()} == {16000}
     assert manifest(own_rates)["rates"] == [16000, 22050, 24000, 48000] and "rates" not in manifest(tmp_path / "one")
+
+
+@pytest.mark.parametrize(
+    ("seconds", "flags", "pieces"), [(4.9, "--cut 3", 2), (9.7, "--cut 5", 2), (2, "--cut 3", 1), (9.7, "", 1)]
+)
+def test_an_update_replaces_all_the_pieces_of_a_recording(tmp_path, seconds, flags, pieces):
+    write_tone(tmp_path / "wavs/long.wav", 9.7), write_tone(tmp_path / "wavs/other.wav", 4)
+    convert(tmp_path / "wavs", out=tmp_path / "out", flags="--no-text --config hifigan --cut 3")
+    (tmp_path / "wavs/other.wav").unlink()
+    write_tone(tmp_path / "wavs/long.wav", seconds)
+
+    convert(tmp_path / "wavs", out=tmp_path / "out", flags=f"--no-text --update --corpus wavs {flags}")
+
+    lengths = [row["seconds"] for row in catalog(tmp_path / "out") if row["audio"] == "long.wav"]
+    assert (
+        lengths == pytest.approx([seconds / pieces] * pieces, abs=1e-3) and len(catalog(tmp_path / "out")) == pieces + 2
+    )

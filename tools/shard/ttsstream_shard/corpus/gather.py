@@ -96,7 +96,7 @@ def _as_asked(rows: Iterable[Row | Rejection], spec: Spec) -> Iterator[Row | Rej
         raise SettingsError("--cut would leave each piece with the whole recording's text. Add --no-text.")
     for row in rows:
         if isinstance(row, Row) and spec.no_text:
-            row.text = ""
+            row.text, row.stands_for_recording = "", row.offset is None and not row.key
             if spec.cut and any(column.endswith(":npy") for column in row.origin.own_columns()):
                 raise SettingsError(f"--cut cannot cut the array columns of {row.origin.name}. Leave those out.")
             yield from row.origin.clips.pieces(row, spec.cut) if spec.cut else [row]

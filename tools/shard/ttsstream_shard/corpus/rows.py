@@ -92,6 +92,7 @@ class Row:
     offset: float | None = None  # the start of a segment
     place: Any = None  # for the origin's `clips` or `tracks`
     extras: tuple[str, ...] = ()
+    stands_for_recording: bool = False  # with any other pieces of it, so that an update leaves none of the old
     # Given once all sources are read.
     idx: int = -1
     key: str = ""

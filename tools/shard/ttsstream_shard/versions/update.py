@@ -51,6 +51,10 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
         found = in_order((pool.submit(_checksum, row) for row in candidates), 4 * READERS)
         checksums = {row.idx: checksum for row, checksum in zip(candidates, found, strict=True)}
     matches = match_rows(corpus.rows, old, checksums)
+    whole = {(stem_of(row.audio), row.corpus) for row in corpus.rows if row.stands_for_recording}
+    matched = {entry["idx"] for entry in matches.values()}
+    stale = {entry["idx"] for entry in old if (stem_of(entry["audio"]), entry["corpus"]) in whole} - matched
+    changes.removed = sorted({*changes.removed, *stale})
     stored = StoredClips(base.store, base.manifest.recipe)
     columns = columns_in(sample) if (sample := stored.first_sample(contents)) else None
 
