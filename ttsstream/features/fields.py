@@ -78,7 +78,7 @@ class Fields:
     def values(self, example: Example, features: Sequence[Feature]) -> Values:
         """Return these features of an utterance, and under `_users` its columns and the user's features."""
         self.check_columns(example.columns, example.key)
-        values = {feature.name: example[feature] for feature in features}
+        values = {each.name: example[each] if each.axes else each.on_host(example) for each in features}
         users = self.columns_of(example.columns) | {name: own_value(example, name) for name in self.own}
         example.made.clear()  # so that the next row works in the same memory, which is in the CPU's cache
         return values | {"_users": users}

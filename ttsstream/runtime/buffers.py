@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from ttsstream.utils import pool
 from ttsstream.utils.linux import memory_file
 
 with suppress(ImportError):  # it is used only on Linux
@@ -58,7 +59,7 @@ def new_buffer(count: int, dtype: np.dtype[Any]) -> tuple[torch.Tensor, NDArray[
             segment = _free_segment(_segments[dtype], count * dtype.itemsize)
             tensor = torch.from_numpy(np.empty(0, dtype)).set_(segment.lend(count * dtype.itemsize))
             return tensor, np.frombuffer(segment.memory, dtype, count)  # its pages are mapped already
-    array = np.empty(count, dtype)  # NumPy asks for huge pages, and torch does not
+    array = pool.empty(count * dtype.itemsize).view(dtype)
     return torch.from_numpy(array), array
 
 

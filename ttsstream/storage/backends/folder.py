@@ -7,12 +7,11 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ttsstream.storage.backends.client import Client
 from ttsstream.storage.backends.protocol import Route
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
+from ttsstream.utils import pool
 from ttsstream.utils.linux import read_without_waiting
 
 MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
@@ -35,7 +34,7 @@ class Folder(Client):
         try:
             file = os.open(self.path_of(name), os.O_RDONLY)
             try:
-                room = np.empty(end - start, np.uint8)
+                room = pool.empty(end - start)
                 whole = read_without_waiting(file, room, start) == len(room)
             finally:
                 os.close(file)

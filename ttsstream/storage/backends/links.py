@@ -14,9 +14,9 @@ from urllib.request import getproxies, proxy_bypass
 
 import pycurl
 
-from ttsstream.storage.backends import buffers
 from ttsstream.storage.backends.transfers import transfers
 from ttsstream.storage.failures import RangeIgnoredError
+from ttsstream.utils import pool
 
 MOST_REDIRECTS = 5
 RECEIVE_BYTES = 2**19  # at a time; libcurl's own 16 KiB take a system call each
@@ -51,7 +51,7 @@ class Link:
 
     def read(self, start: int, end: int, timeout: float) -> Future[memoryview]:
         """Ask for those bytes. The request fails if the server stays silent for `timeout` seconds."""
-        request, buffer, headers = self._request(timeout), buffers.take(end - start), list[bytes]()
+        request, buffer, headers = self._request(timeout), pool.take(end - start), list[bytes]()
         request.setopt(pycurl.RANGE, f"{start}-{end - 1}")
         request.setopt(pycurl.FOLLOWLOCATION, True)  # libcurl keeps Authorization and Cookie from other hosts
         request.setopt(pycurl.MAXFILESIZE_LARGE, len(buffer))
@@ -59,7 +59,7 @@ class Link:
         request.setopt(pycurl.HEADERFUNCTION, headers.append)
 
         def outcome(number: int, message: str) -> memoryview:
-            status, data = request.getinfo(pycurl.RESPONSE_CODE), buffers.lend(buffer)
+            status, data = request.getinfo(pycurl.RESPONSE_CODE), pool.lend(buffer, buffer.tell()).data.toreadonly()
             if status >= 400 or (status >= 300 and not number):
                 raise RefusedError(status, headers, bytes(data))
             _check(number, message)

@@ -1,0 +1,35 @@
+"""Memory for samples and batches. It is used again and again, since fresh pages cost as much as filling them."""
+
+import mmap
+import weakref
+from collections import deque
+
+import numpy as np
+from numpy.typing import NDArray
+
+SMALLEST = 2**16  # it also holds the text of a store's refusal
+KEPT_BYTES = 2**25  # of the free buffers of each size, or two if that is more: a trainer holds a batch meanwhile
+
+_free: dict[int, deque[mmap.mmap]] = {}
+
+
+def take(size: int) -> mmap.mmap:
+    """Return a buffer of at least `size` bytes that nothing else refers to, ready to be written like a file."""
+    size = max(SMALLEST, 1 << (size - 1).bit_length())  # pages that are never written cost nothing
+    try:
+        buffer = _free[size].pop()
+    except LookupError:
+        return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private, or forked workers would share it
+    buffer.seek(0)
+    return buffer
+
+
+def lend(buffer: mmap.mmap, size: int) -> NDArray[np.uint8]:
+    """Return the first bytes. The buffer is free again once this array is gone, with all views and tensors of it."""
+    loan, kept = np.frombuffer(buffer, np.uint8, size), max(2, KEPT_BYTES // len(buffer))
+    weakref.finalize(loan, _free.setdefault(len(buffer), deque(maxlen=kept)).append, buffer)
+    return loan
+
+
+def empty(size: int) -> NDArray[np.uint8]:
+    return lend(take(size), size)
