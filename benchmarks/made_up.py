@@ -13,7 +13,7 @@ from ttsstream.format.columns import RECORD, Index
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest, speaker_emotion
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.speakers import split_off
-from ttsstream.format.tables import COLUMNS, encode_table
+from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, INDEX_SCHEMA, encode_table
 from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
@@ -60,7 +60,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
             file.seek(record["offset"])
             file.write(data)
 
-    index_file, index_bytes = encode_table("index", [pa.table({name: index[name] for name in COLUMNS})])
+    index_file, index_bytes = encode_table("index", [pa.table({name: index[name] for name in COLUMNS})], INDEX_SCHEMA)
     tally, ids = Tally(), {"one": 0}
     for voice, sums in zip(
         voices, np.random.default_rng(0).uniform(1, 2, (speakers, 6, 3)) * [500, 1e5, 1e8], strict=True
@@ -74,7 +74,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
         recipe=RECIPE,
         shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
         index=index_file,
-        catalog=encode_table("catalog", [])[0],
+        catalog=encode_table("catalog", [], CATALOG_SCHEMA)[0],
         tables=Tables(**labels, speaker_stride=speakers, symbols=extended([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),

@@ -266,7 +266,7 @@ def test_the_rank_comes_from_torchruns_environment(corpus, monkeypatch):
         ({"version": "latest"}, "16 characters"),
         ({"sampling": {"by": "speaker"}}, "Give a Sampling"),
         ({"overrides": {"mel.noize": 1}}, "Did you mean 'mel.noise'"),
-        ({"overrides": {"f0.fmin": 60}}, "Convert it again: .* --set f0.fmin=60"),
+        ({"overrides": {"audio.trim_db": 40}}, "Convert it again: .* --set audio.trim_db=40"),
     ],
 )
 def test_a_wrong_argument_is_named(corpus, options, message):

@@ -10,11 +10,12 @@ import pyarrow as pa
 from torch.utils.data import IterableDataset, get_worker_info
 
 from ttsstream.datasets.dataset import Dataset, rows_of
-from ttsstream.datasets.table import open_dataset
+from ttsstream.datasets.needs import EVERYTHING
+from ttsstream.datasets.table import Storages, Urls, open_dataset
 from ttsstream.errors import SettingsError, StateError, suggest
 from ttsstream.features.example import Clip
 from ttsstream.features.utterance import Utterance
-from ttsstream.format.columns import Index
+from ttsstream.format.columns import SIDE, Index, sides_in
 from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
@@ -25,7 +26,6 @@ from ttsstream.recipe.load import dotted
 from ttsstream.runtime.ranks import rank_and_world_size
 from ttsstream.runtime.reader import Reader, Request
 from ttsstream.runtime.stream import POLICIES
-from ttsstream.storage.store import Storage
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
 
 PLACES = ("host", "device")  # where the features are made
@@ -38,8 +38,9 @@ class TTSDataset(IterableDataset[Any]):
     it to a `TTSLoader`, or to a DataLoader with `batch_size=None`. `Batch` describes what comes.
 
     Args:
-        url: The dataset's folder, or its URL, such as "s3://bucket/name".
-        version: 16 characters, as `ttsstream info` shows them. By default the latest.
+        url: The dataset's folder, or its URL, such as "s3://bucket/name". A list mixes several, and a dict from
+            names to URLs also keeps their speakers and corpora apart.
+        version: 16 characters, as `ttsstream info` shows them, and joined by + for a mix. By default the latest.
         split: "train", "val", "test" or "all".
         batch_size: Utterances for each rank and micro-step. Give this, `max_frames`, or both as caps.
         max_frames: Mel frames for each rank and micro-step, with the padding. A frame is `mel.hop_length` samples.
@@ -60,7 +61,7 @@ class TTSDataset(IterableDataset[Any]):
         on_error: What a damaged or missing sample does: "raise", or "skip" to log it and go on.
         sampling: Weights, epochs of a fixed length, and the buckets' width.
         shapes: Extra padding, for accelerators that pay for each new shape.
-        storage: Credentials, retries, read-ahead and the cache.
+        storage: Credentials, retries, read-ahead and the cache. A mix may have a list, with one for each dataset.
 
     Raises:
         SettingsError: An argument or a recipe key is wrong, the selection is empty, or an utterance fits no batch.
@@ -76,7 +77,7 @@ class TTSDataset(IterableDataset[Any]):
 
     def __init__(
         self,
-        url: str | os.PathLike[str],
+        url: Urls,
         *,
         version: str | None = None,
         split: str = "train",
@@ -98,9 +99,9 @@ class TTSDataset(IterableDataset[Any]):
         on_error: str = "raise",
         sampling: Sampling | None = None,
         shapes: Shapes | None = None,
-        storage: Storage | None = None,
+        storage: Storages = None,
     ) -> None:
-        groups = (frontend, Frontend), (hooks, Hooks), (sampling, Sampling), (shapes, Shapes), (storage, Storage)
+        groups = (frontend, Frontend), (hooks, Hooks), (sampling, Sampling), (shapes, Shapes)
         for group, kind in groups:
             if not isinstance(group, kind | None):
                 raise SettingsError(
@@ -183,7 +184,8 @@ class TTSDataset(IterableDataset[Any]):
         """The selected utterances of all ranks, as a PyArrow table in the order of `idx`. No audio is read.
 
         Its columns are `idx`, `key`, `audio` (the path as listed), `text`, `cleaned`, `split`, `corpus`, `speaker`,
-        `emotion`, `language`, `seconds`, `source_bytes` and `source_checksum`.
+        `emotion`, `language`, `seconds`, `source_bytes`, `source_checksum`, your numeric columns, and `has_NAME` for
+        each derived one.
 
         Example:
             >>> data = TTSDataset("data/multi", batch_size=8, split="val")
@@ -213,7 +215,9 @@ class TTSDataset(IterableDataset[Any]):
         found = reader.dataset.find_keys([str(key)], "utterance()", catalog)
         if len(found) > 1:
             keys = rows_of(catalog, found)["key"].to_pylist()
-            raise SettingsError(f"{len(found):,} utterances come from {key!r}. Give a key, such as {keys[0]!r}.")
+            cure = f"Give a key, such as {keys[0]!r}."
+            cure = "Put the dataset's name or place before it, as in 0:KEY." if len(set(keys)) < len(keys) else cure
+            raise SettingsError(f"{len(found):,} utterances come from {key!r}. {cure}")
         records, sweep = index[np.isin(index["idx"], found)], reader.plan.sweep_of(reader.position.epoch)
         if (references := reader.plan.references_of(records, sweep)) is not None:
             records = np.concatenate([records, references])
@@ -244,7 +248,13 @@ class TTSDataset(IterableDataset[Any]):
 
 @lru_cache(maxsize=1)  # outside the TTSDataset, whose spawned workers would each get a copy
 def _read_tables(dataset: Dataset, rate: int) -> tuple[pa.Table, Index]:
-    return dataset.catalog(*CATALOG_SCHEMA.names), dataset.index(rate)
+    catalog, index = dataset.catalog(*CATALOG_SCHEMA.names), dataset.index(rate, EVERYTHING)
+    further = {name: dataset.numbers(name, index) for name in dataset.numeric_columns}
+    having = {f"has_{name.removeprefix(SIDE)}": index[name]["size"] > 0 for name in sides_in(index) if "-" not in name}
+    for name, values in (further | having).items():
+        if name not in CATALOG_SCHEMA.names:
+            catalog = catalog.append_column(name, pa.array(values[np.argsort(index["idx"])], from_pandas=True))
+    return catalog, index
 
 
 class _Batches(Iterator[Any]):

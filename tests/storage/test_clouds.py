@@ -1,9 +1,11 @@
 """gs://, az:// and hf:// through their real clients, each behind a proxy that can fail."""
 
 import asyncio
+import gc
 import ssl
 import sys
 import time
+import weakref
 from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
 from itertools import count
@@ -13,7 +15,7 @@ from typing import NamedTuple
 import pytest
 
 from tests.fault_proxy import PASSING_FAULTS, FaultProxy, answer_with, at_random
-from tests.helpers import assert_same_batches, convert, files, run
+from tests.helpers import assert_same_batches, convert, files, manifest, run
 from tests.storage import clouds
 from tests.storage.reading import assert_starts_right, by_curl, dataset, in_turn
 from ttsstream import SettingsError, Storage, StorageError, TTSDataset, TTSLoader
@@ -23,6 +25,7 @@ from ttsstream.storage.store import Store
 AZURE = pytest.param("az", marks=pytest.mark.slow)
 everywhere = pytest.mark.parametrize("cloud", ["gs", AZURE, "hf"], indirect=True)
 names = count()
+NOWHERE = "http://127.0.0.1:9"
 
 
 class Cloud(NamedTuple):
@@ -234,8 +237,11 @@ def test_a_sas_token_opens_azure(filled, clean, monkeypatch):
 def test_an_azure_identity_sends_its_token(corpus, clean, certificate, monkeypatch):
     """Its client sends a token only over TLS."""
 
+    asked = []
+
     class Identity:
         async def get_token(self, *scopes, **options):
+            asked.append(scopes)
             return SimpleNamespace(token="sesame", expires_on=time.time() + 3600)
 
         async def close(self):
@@ -258,6 +264,7 @@ def test_an_azure_identity_sends_its_token(corpus, clean, certificate, monkeypat
         assert_starts_right("az://speech", clean, options=options | {"credential": Identity()})
 
     assert by_curl(server) and {request.headers["Authorization"] for request in server.requests} == {"Bearer sesame"}
+    assert len(asked) <= 2 < len({request.path for request in server.shard_requests})  # the client's, and the links'
 
 
 @pytest.mark.parametrize("cloud", ["hf"], indirect=True)
@@ -266,3 +273,27 @@ def test_the_hub_is_asked_once_for_each_shard_and_its_token_stays_there(filled, 
 
     assert len(filled.server.shard_requests) == len({each.path for each in filled.shard_server.requests})
     assert clouds.HUB_TOKEN not in str(filled.shard_server.requests)
+
+
+@pytest.mark.parametrize("cloud", ["hf"], indirect=True)
+def test_the_hubs_own_client_is_given_up_on_logs_no_signature_and_lists_shards_once(filled, corpus, caplog):
+    store = Store(filled.url, Storage(timeout_seconds=15))
+    name = manifest(corpus.url)["shards"][0]["name"]
+    with caplog.at_level("DEBUG"):
+        assert {store.read(name, 0, 100) for _ in range(5)} == {(corpus.url / name).read_bytes()[:100]}
+
+    assert name in caplog.text and "sesame" not in caplog.text
+    assert sum("/tree/" in request.path for request in filled.server.requests) <= 2
+    filled.server.choose = lambda request: "stall"
+    with pytest.raises(StorageError, match="no whole answer came"):
+        Store(filled.url, Storage(timeout_seconds=0.1, retry_seconds=0)).read("manifest.json", 0, 10)
+
+
+def test_a_discarded_azure_client_is_let_go():
+    backend = Store("az://speech", Storage(options={"connection_string": clouds.connection_string(NOWHERE)})).backend
+    client = weakref.ref(backend.file_system)
+
+    backend.disconnect(client())
+    gc.collect()
+
+    assert client() is None

@@ -53,3 +53,17 @@ def test_a_store_that_is_slow_for_all_is_not_asked_twice(web):
     list(loader)
 
     assert loader.stats()["hedges"] == 0 and loader.stats()["requests"] > 16
+
+
+def test_a_second_request_that_fails_leaves_the_first_to_be_answered(web, clean):
+    def refuse_the_second(request):
+        asked[place(request)] += 1
+        return (
+            {1: "slow", 2: "throttle"}.get(asked[place(request)]) if list(asked).index(place(request)) == 40 else None
+        )
+
+    loader, asked = TTSLoader(dataset(web.endpoint, hedge_share=0.5, **NO_RETRIES)), Counter()
+    web.choose = refuse_the_second
+
+    assert_same_batches(list(loader), clean)
+    assert web.faults["throttle"] == 1 and loader.stats()["retries"] == 0

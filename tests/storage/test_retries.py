@@ -203,3 +203,11 @@ def test_an_upload_under_faults_gives_a_dataset_that_verifies_or_none(s3, seawee
 def test_a_wrong_setting_is_named(wrong):
     with pytest.raises(SettingsError, match=f"Storage.{next(iter(wrong))} is"):
         Storage(**wrong)
+
+
+def test_an_error_page_that_is_larger_than_a_sample_is_retried_once_ranges_have_worked(web, clean):
+    page = 200, {"Content-Type": "text/html"}, bytes(2**20)
+    web.choose = lambda request: page if len(web.shard_requests) == 20 and not web.faults else None
+
+    assert_same_batches(list(dataset(web.endpoint, connections=1)), clean)
+    assert web.faults == {"200": 1}

@@ -24,7 +24,7 @@ from tests.fault_proxy import FaultProxy, on_shards, tunnel
 from tests.helpers import assert_same_batches, run
 from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError, TTSLoader
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.table import open_stored
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
@@ -206,9 +206,9 @@ def test_a_web_server_is_reached_through_https_proxy(copied, certificate):
 def test_an_option_that_no_link_can_carry_is_left_to_fsspec(web, options, reason):
     web.behind, on_s3 = web.behind.parent, "cookies" not in options
     place = ("s3://copy", options | {"endpoint_url": web.endpoint}) if on_s3 else (f"{web.endpoint}/copy", options)
-    source = PackedDataset.open(Store(place[0], Storage(options=place[1])))
+    source = open_stored(Store(place[0], Storage(options=place[1])))
 
-    [(_, (parts, _))] = read_ahead(source.shards, [source.index()[:2]], lambda records: records)
+    [(_, (parts, _))] = read_ahead(source.files, [source.index()[:2]], lambda records: records)
 
     assert all(isinstance(part, memoryview) for part in parts)
     assert not any("PycURL" in request.headers["User-Agent"] for request in web.requests)
@@ -244,31 +244,32 @@ def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, fault
 def test_bytes_that_are_still_held_are_never_written_over(web, copied, request):
     gc.disable()  # a buffer must not have to wait for it
     request.addfinalizer(gc.enable)
-    source = PackedDataset.open(Store(web.endpoint, Storage(read_ahead_bytes=0)))
+    source = open_stored(Store(web.endpoint, Storage(read_ahead_bytes=0)))
     index, held, places = source.index(), [], set()
 
-    for number, (record, ([part], _)) in enumerate(read_ahead(source.shards, index, np.atleast_1d)):
+    for number, (record, ([part], _)) in enumerate(read_ahead(source.files, index, np.atleast_1d)):
         tail = np.frombuffer(part[100:], np.uint8)[50:]  # as a sample's audio is a view of a view
         places.add(tail.ctypes.data)
         held += [(record, tail)] * (number % 10 == 0)
 
     assert len(held) < len(places) < len(index) / 4
     for record, tail in held:
-        shard = (copied / source.shards.names[record["shard"]]).read_bytes()
+        shard = (copied / source.files[record["shard"]].name).read_bytes()
         assert tail.tobytes() == shard[record["offset"] + 150 : record["offset"] + record["size"]]
 
 
 FORKS = """
 import os, sys
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.table import open_stored
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.store import Storage, Store
 
-source = PackedDataset.open(Store(sys.argv[1], Storage(retry_seconds=0, read_ahead_bytes=10**6)))
+source = open_stored(Store(sys.argv[1], Storage(retry_seconds=0, read_ahead_bytes=10**6)))
 index = source.index()
 
 def read(rows):
-    for _, (parts, _) in read_ahead(source.shards, rows, lambda row: index[row : row + 1]):
+    for _, (parts, _) in read_ahead(source.files, rows, lambda row: index[row : row + 1]):
         assert isinstance(parts[0], memoryview)
         yield
 

@@ -34,6 +34,7 @@ def test_the_figures_are_summed_over_workers(web, tmp_path, workers):
         "cache_hits": 0,
         "skips": 0,
         "failed_augmentations": 0,
+        "self_references": 0,
         "wait_seconds": first["wait_seconds"],
     }
     assert first["retries"] > 0

@@ -124,7 +124,7 @@ def test_the_global_batch_is_shared_among_the_ranks(given, world_size, layout, w
         ("--set f0.scale=hz", 2, "scales f0 and energy itself"),
         ("--set energy.kind=none", 2, "--no-energy"),
         ("--sampling-rate 44100", 2, "audio.sample_rate was fixed at 22050"),
-        ("--phone", 2, "--set text.phonemes=arpabet"),
+        ("--mix b=nowhere", 2, "Give each dataset a name"),
         ("--init-from nowhere.pt", 2, "There is no checkpoint at nowhere.pt"),
         ("--data nowhere", 1, "There is no dataset at nowhere"),
     ],

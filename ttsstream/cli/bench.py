@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from ttsstream.cli import console
-from ttsstream.cli.console import AsJson, CacheDir, Url, Version
+from ttsstream.cli.console import AsJson, CacheDir, Urls, Version
 from ttsstream.cli.plan_flags import Assignments, BatchSize, Config, MaxFrames, Split, take_groups
 
 A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
@@ -30,7 +30,7 @@ CURES = {
 
 
 def bench(
-    url: Url,
+    urls: Urls,
     *,
     batch_size: BatchSize = None,
     max_frames: MaxFrames = None,
@@ -61,7 +61,7 @@ def bench(
     groups["sampling"] = replace(groups["sampling"], steps_per_epoch=LONG_EPOCH)
     dataset = partial(
         TTSDataset,
-        url,
+        console.urls_in(urls),
         split=split,
         batch_size=32 if batch_size is None and max_frames is None else batch_size,
         max_frames=max_frames,

@@ -3,9 +3,11 @@
 import functools
 import json
 import logging
+import os
+import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -18,11 +20,15 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.terminal import as_text
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.dataset import Dataset
     from ttsstream.storage.settings import Storage
 
 Arguments = ParamSpec("Arguments")
 Url = Annotated[str, typer.Argument(metavar="URL", help="The dataset: a folder, or a URL such as s3://bucket/name.")]
+Urls = Annotated[
+    list[str], typer.Argument(metavar="URL...", help="A folder, or a URL such as s3://bucket/name. Several are mixed.")
+]
+NAMED = re.compile(r"([\w.-]+)=(.+)")
 Version = Annotated[str | None, typer.Option(metavar="HASH", help="The dataset's version. Default: the latest.")]
 CacheDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The job's Storage.cache_dir.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -71,11 +77,21 @@ def quick_storage(**settings: Any) -> "Storage":
     return Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE), **settings)
 
 
-def open_source(url: str, version: str | None) -> "PackedDataset":
-    from ttsstream.datasets.packed import PackedDataset
-    from ttsstream.storage.store import Store
+def urls_in(arguments: Sequence[str]) -> list[str] | dict[str, str]:
+    """Read URLs, or NAME=URL for each, as `TTSDataset` takes them."""
+    pairs = [None if os.path.exists(each) else NAMED.fullmatch(each) for each in arguments]
+    if not any(pairs):
+        return list(arguments)
+    named = {pair[1]: pair[2] for pair in pairs if pair}
+    if len(named) < len(arguments):
+        raise SettingsError("Give each dataset a name of its own, as NAME=URL, or none of them.")
+    return named
 
-    return PackedDataset.open(Store(url, quick_storage()), version)
+
+def open_source(urls: Sequence[str], version: str | None, **settings: Any) -> "Dataset":
+    from ttsstream.datasets.table import open_dataset
+
+    return open_dataset(urls_in(urls), quick_storage(**settings), version)
 
 
 @contextmanager

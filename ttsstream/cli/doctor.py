@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
-from ttsstream.cli.console import AsJson, CacheDir, Url, Version, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, CacheDir, Urls, Version, open_source, show, show_json, size
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.dataset import Dataset
     from ttsstream.format.columns import Index
 
 STORE_CHECKS = ("store", "credentials", "ranged reads", "read path", "latency")
@@ -45,7 +45,7 @@ class Check(NamedTuple):
 
 
 def doctor(
-    url: Url,
+    urls: Urls,
     *,
     workers: Annotated[int, Option(min=0, metavar="N", help="Loader workers on this machine, over all ranks.")] = 4,
     cache_dir: CacheDir = None,
@@ -55,18 +55,22 @@ def doctor(
     """Check the store, credentials, ranged reads and their path, latency, /dev/shm, open files, cache and device."""
     from ttsstream.storage.backends.client import Client
 
-    source, index = None, None
+    source, index, is_open = None, None, False
     try:
-        source = open_source(url, version)
+        source = open_source(urls, version)
         index = source.index()
-        checks = [Check("store", "ok", f"version {source.manifest.version}, {len(index):,} utterances")]
+        checks = [Check("store", "ok", f"version {source.version}, {len(index):,} utterances")]
         checks += _reads(source, index)
+        is_open = True
     except (StorageError, DataError) as error:
         failed = Check("credentials" if isinstance(error, DeniedError) else "store", "failed", str(error))
         checks = [failed if n == failed.name else Check(n, "skipped", "the dataset did not open") for n in STORE_CHECKS]
     checks += [
         _shared_memory(workers, 0 if index is None else index.nbytes),
-        _open_files(workers, source.store.backend.connections if source else Client.connections),
+        _open_files(
+            workers,
+            max(f.store.backend.connections for f in source.files) if source and is_open else Client.connections,
+        ),
         _cache(cache_dir, 0 if index is None else int(index["size"].sum())),
         _device(),
     ]
@@ -79,7 +83,7 @@ def doctor(
         raise Exit(1)
 
 
-def _reads(source: "PackedDataset", index: "Index") -> Iterator[Check]:
+def _reads(source: "Dataset", index: "Index") -> Iterator[Check]:
     """Read samples from all over the dataset, as the loader would."""
     import numpy as np
 
@@ -87,24 +91,28 @@ def _reads(source: "PackedDataset", index: "Index") -> Iterator[Check]:
     from ttsstream.storage.retries import Attempts
     from ttsstream.storage.samples import read_run
 
-    store, seconds, retries = source.store, [], 0
-    yield Check("credentials", "ok", "none are needed" if store.is_local else "the store allows reading")
+    _, stores_files = np.unique([id(file.store) for file in source.files], return_index=True)
+    rows = np.r_[np.linspace(0, len(index) - 1, PROBES), np.searchsorted(index["shard"], stores_files)].astype(int)
+    probes = [(row, source.files[index["shard"][row]]) for row in np.unique(rows[rows < len(index)])]
+    stores, seconds, retries = {file.store for _, file in probes}, [], 0
+    is_local = all(store.is_local for store in stores)
+    yield Check("credentials", "ok", "none are needed" if is_local else "the store allows reading")
     try:
-        for row in np.unique(np.linspace(0, len(index) - 1, PROBES).astype(int)):
-            attempts, started = Attempts(store.storage), time.perf_counter()
-            _, [part] = read_run(source.shards, index[row : row + 1], attempts)
+        for row, file in probes:
+            attempts, started = Attempts(source.storage), time.perf_counter()
+            _, [part] = read_run(file, index[row : row + 1], attempts)
             seconds.append(time.perf_counter() - started)
             retries += attempts.counts["retries"]
             if isinstance(part, Damage):
-                shard = store.url_of(source.manifest.shards[index["shard"][row]].name)
-                raise DataError(f"{shard}: a sample is bad: {part}. Run `ttsstream verify` to find all that are.")
+                raise DataError(f"{file.url}: a sample is bad: {part}. Run `ttsstream verify` to find all that are.")
     except (StorageError, DataError) as error:
         yield Check("ranged reads", "failed", str(error))
         yield from (Check(name, "skipped", "the reads failed") for name in ("read path", "latency"))
         return
     flaky = f", but only after {retries:,} retries. Check the network and the store's load" if retries else ""
     yield Check("ranged reads", "warning" if retries else "ok", f"{len(seconds)} samples match their checksums{flaky}")
-    route, why = store.backend.route()
+    routes = sorted({store.backend.route() for store in stores}, key=lambda route: (not route.slow_because, route.name))
+    route, why = routes[0] if routes[0].slow_because else ("; ".join(route.name for route in routes), None)
     cure = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
     yield Check("read path", "warning", f"{route}, because {why}. {cure}") if why else Check("read path", "ok", route)
     typical = median(seconds)

@@ -1,49 +1,59 @@
 """`ttsstream info`: what a dataset holds."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ttsstream.cli.console import AsJson, Url, Version, duration, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, Urls, Version, duration, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.dataset import Dataset
+    from ttsstream.format.manifest import Manifest
 
 LISTED_NAMES = 8
 HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
 
 
-def info(url: Url, *, version: Version = None, as_json: AsJson = False) -> None:
+def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> None:
     """Show a dataset's size, splits, speakers, lengths, recipe and rejected rows."""
-    report = _report(open_source(url, version))
+    report = _report(open_source(urls, version))
     if as_json:
         show_json(report)
     else:
         show(_lines(report))
 
 
-def _report(source: "PackedDataset") -> dict[str, Any]:
+def _report(source: "Dataset") -> dict[str, Any]:
     import numpy as np
 
     from ttsstream.datasets.view import View
     from ttsstream.format.columns import LABELS
 
-    manifest, index = source.manifest, source.index()
-    seconds = index["samples"] / manifest.recipe.audio.sample_rate
+    index, manifests = source.index(), [member.stored for member in source.members]
+    seconds = index["samples"] / source.recipe.audio.sample_rate
+    splits: dict[str, Counter[str]] = {}
+    for split, amount in (item for manifest in manifests for item in manifest.totals.splits.items()):
+        splits.setdefault(split, Counter()).update(amount.model_dump())
     report: dict[str, Any] = {
-        "url": source.store.url,
-        "version": manifest.version,
-        "format_version": manifest.format_version,
+        "url": source.url,
+        "version": source.version,
+        "format_version": max(manifest.format_version for manifest in manifests),
         "utterances": len(index),
         "seconds": round(seconds.sum(), 3),
         "hours": round(seconds.sum() / 3600, 4),
-        "sample_rates": list(source.rates),
-        "has_text": source.has_text,
-        "shards": len(manifest.shards),
-        "bytes": sum(shard.bytes for shard in manifest.shards),
-        **manifest.totals.model_dump(),
+        "sample_rates": sorted({rate for member in source.members for rate in member.rates}),
+        "has_text": all(manifest.has_text for manifest in manifests),
+        "shards": sum(len(manifest.shards) for manifest in manifests),
+        "bytes": sum(shard.bytes for manifest in manifests for shard in manifest.shards),
+        "in_place": list(dict.fromkeys(each.root for manifest in manifests for each in manifest.sources)),
+        "numbers": source.numeric_columns,
+        "derived": _derived(manifests),
+        "rows": sum(manifest.totals.rows for manifest in manifests),
+        "splits": splits,
+        "rejected": sum((Counter(manifest.totals.rejected) for manifest in manifests), Counter[str]()),
     }
     for column, table in LABELS.items():
-        ids = getattr(manifest.tables, table)
+        ids = getattr(source.tables, table)
         counts, sums = (np.bincount(index[column], weights, max(ids.values()) + 1) for weights in (None, seconds))
         report[table] = {
             name: {"id": number, "utterances": int(counts[number]), "seconds": round(sums[number], 3)}
@@ -56,15 +66,40 @@ def _report(source: "PackedDataset") -> dict[str, Any]:
         "speaker_ids": frontend.speaker_ids,
         "accent_ids": frontend.accent_ids,
         "symbols": frontend.symbols,
-        "dropped_symbols": manifest.tables.dropped_symbols,
-        "recipe": manifest.recipe.model_dump(mode="json"),
+        "dropped_symbols": source.tables.dropped_symbols,
+        "recipe": source.recipe.model_dump(mode="json"),
     }
+
+
+def _derived(manifests: list["Manifest"]) -> dict[str, dict[str, Any]]:
+    derived: dict[str, dict[str, Any]] = {}
+    for name, side in (item for manifest in manifests for item in manifest.sides.items()):
+        made_by = side.made_by
+        if recipe := side.recipe:
+            made_by = f"{recipe.audio.sample_rate:,} Hz, hop {recipe.mel.hop_length}"
+            made_by = (
+                made_by
+                if side.kind != "phonemes"
+                else f"cleaner {recipe.text.cleaner}, phonemes {recipe.text.phonemes}"
+            )
+        entry = derived.setdefault(name, {"kind": side.kind, "axes": side.axes, "made_by": made_by})
+        entry["utterances"] = entry.get("utterances", 0) + side.utterances
+        entry["bytes"] = entry.get("bytes", 0) + sum(shard.bytes for shard in side.shards)
+    return derived
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"{report['url']}, version {report['version']} (format {report['format_version']})"
     yield f"  utterances  {report['utterances']:,}, {duration(report['seconds'])}"
     yield f"  shards      {report['shards']:,}, {size(report['bytes'])}"
+    if report["in_place"]:
+        yield f"  in place    {_first(report['in_place'])}"
+    if report["numbers"]:
+        yield f"  numbers     {_first(report['numbers'])}"
+    for name, side in report["derived"].items():
+        kind = f"{side['axes']} axes, " * (side["kind"] == "array")
+        lacking = f"; {count:,} utterances lack it" if (count := report["utterances"] - side["utterances"]) else ""
+        yield f"  derived     {name} ({kind}{side['made_by']}), {size(side['bytes'])}{lacking}"
     rates = _first([f"{rate:,}" for rate in report["sample_rates"]])
     yield f"  audio       {rates} Hz{', without text' * (not report['has_text'])}"
     for table in ("splits", "corpora", "speakers", "emotions", "languages"):

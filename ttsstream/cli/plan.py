@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from ttsstream.cli import plan_flags as flags
-from ttsstream.cli.console import AsJson, Url, Version, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, Urls, Version, open_source, show, show_json, size
 
 if TYPE_CHECKING:
     from ttsstream.datasets.dataset import Dataset
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 def plan(
     context: Context,
-    url: Url,
+    urls: Urls,
     *,
     batch_size: flags.BatchSize = None,
     max_frames: flags.MaxFrames = None,
@@ -46,7 +46,7 @@ def plan(
 
     overrides = parse_assignments(assignments or ())
     options = flags.plan_options(context.params, flags.take_groups(overrides))
-    source = open_source(url, version)
+    source = open_source(urls, version)
     selection = Selection(View(source, overrides, config), split)
     planned = selection.plan(options)
     if step is None:

@@ -15,8 +15,10 @@ if TYPE_CHECKING:
 
 HASH = r"[0-9a-f]{16}(-r\d+)?"
 # Only a file with such a name is ever deleted, whatever a manifest says.
-TABLES = "index|catalog|speakers|speaker-emotions|given"
-OURS = re.compile(rf"shards/\d{{6,}}-{HASH}\.tar|({TABLES})-{HASH}\.parquet|lexicon-{HASH}\.gz")
+TABLES = "index|catalog|speakers|speaker-emotions|given|side|sums"
+OURS = re.compile(
+    rf"(shards/|sides/[a-z0-9_]+(-\d+)?-)\d{{6,}}-{HASH}\.tar|({TABLES})-{HASH}\.parquet|lexicon-{HASH}\.gz"
+)
 
 
 def prune(
@@ -54,7 +56,7 @@ def prune(
     deleted = f"{verb} {len(named):,} versions and {len(doomed):,} files, {size(report['bytes'])}"
     lines = [f"{deleted}. These versions remain:" if named or unused else "The versions:"]
     for version, manifest in left.items():
-        count, updates = sum(a.utterances for a in manifest.totals.splits.values()), manifest.provenance.get("updates")
+        count, updates = manifest.utterances, manifest.provenance.get("updates")
         lines.append(
             f"  {version}  {count:,} utterances"
             + f", an update of {updates}" * bool(updates)
@@ -68,17 +70,17 @@ def _plan(
     store: "Store", latest: str | None, named: list[str], unused: bool
 ) -> tuple[str, dict[str, "Manifest"], dict[str, int]]:
     """Return the latest version, the manifests that stay, and the bytes of each file that goes."""
-    from ttsstream.datasets.history import file_sizes, files_of
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.history import file_sizes
+    from ttsstream.datasets.table import open_stored
     from ttsstream.format.manifest import VERSION_PATTERN, version_path
 
     manifests = {}
     for name in sorted(store.sizes("versions")):
         with suppress(MissingFileError):  # another prune has just deleted it
             if match := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name):
-                manifests[match[1]] = PackedDataset.open(store, match[1]).stored
+                manifests[match[1]] = open_stored(store, match[1]).stored
     if not latest or latest not in manifests:  # manifest.json has it alone, or opening that says what is wrong
-        manifest = PackedDataset.open(store).stored
+        manifest = open_stored(store).stored
         latest, manifests[manifest.version] = manifest.version, manifest
     for version in named:
         if version == latest:
@@ -92,7 +94,7 @@ def _plan(
             "Finish it, or delete the folder work/ there to give it up."
         )
     left = {version: manifest for version, manifest in manifests.items() if version not in named}
-    kept = {file.name for manifest in left.values() for file in files_of(manifest)}
-    candidates = sizes.keys() if unused else {file.name for version in named for file in files_of(manifests[version])}
+    kept = {file.name for manifest in left.values() for file in manifest.files()}
+    candidates = sizes.keys() if unused else {file.name for version in named for file in manifests[version].files()}
     doomed = filter(OURS.fullmatch, sorted((candidates - kept) & sizes.keys()))
     return latest, left, {name: sizes[name] for name in doomed}

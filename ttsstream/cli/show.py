@@ -1,5 +1,7 @@
 """`ttsstream show`: what the model gets for an utterance or a batch, to look at and to listen to."""
 
+from collections import Counter
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,7 +23,8 @@ def show(
     context: Context,
     url: Url,
     keys: Annotated[
-        list[str] | None, Argument(metavar="[KEY]...", help="Keys, or audio paths as listed. Default: the first row.")
+        list[str] | None,
+        Argument(metavar="[URL]... [KEY]...", help="Datasets to mix in; keys or audio paths. Default: the first row."),
     ] = None,
     *,
     out: Annotated[Path, Option(metavar="DIR", help="Where the picture and the audio go.")] = Path("ttsstream-show"),
@@ -47,25 +50,27 @@ def show(
 ) -> None:
     """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio."""
     import_extra("matplotlib", "plot", "ttsstream show")
+    from ttsstream.datasets.needs import needs_of
     from ttsstream.datasets.selection import Selection
     from ttsstream.datasets.view import View
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import parse_assignments
 
+    urls, keys = _urls_and_keys(url, keys or [])
     if keys and step is not None:
         raise SettingsError("Give either keys or --step, not both.")
     if step is None and (batch_size or max_frames):
         raise SettingsError("The size of a batch needs the step to show. Add --step 0.")
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
-    view = View(open_source(url, version), overrides, config)
+    view = View(open_source(urls, version), overrides, config)
     if step is None:
-        records, sweep, name = _named(view, keys or []), epoch, None
+        records, sweep, name = _named(view, keys), epoch, None
     else:
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
-        plan = Selection(view, split).plan(options)
+        plan = Selection(view, split, needs_of(view.recipe)._replace(audio=True, f0=True)).plan(options)
         start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
         batch = next(plan.batches(start, rank, micro_step))
         records, sweep = batch.records[: batch.valid or 1], batch.sweep
@@ -80,10 +85,21 @@ def show(
         console.show([report["picture"], *("{audio}  {text}".format_map(entry) for entry in report["utterances"])])
 
 
+def _urls_and_keys(url: str, rest: list[str]) -> tuple[list[str], list[str]]:
+    def is_dataset(argument: str) -> bool:
+        place = named[2] if (named := console.NAMED.fullmatch(argument)) else argument
+        return "://" in place or Path(place).is_dir()
+
+    more = list(takewhile(is_dataset, rest))
+    return [url, *more], rest[len(more) :]
+
+
 def _named(view: "View", keys: list[str]) -> "Index":
     import numpy as np
 
-    index = view.dataset.index(view.rate)
+    from ttsstream.datasets.needs import EVERYTHING
+
+    index = view.dataset.index(view.rate, EVERYTHING)
     return index[np.isin(index["idx"], view.dataset.find_keys(keys, "The command") if keys else index["idx"].min())]
 
 
@@ -97,7 +113,7 @@ def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int,
     from ttsstream.transforms.user_code import UserCode
 
     on_frames = Fields(view.recipe, DEFAULT, ()).need_pitch
-    setup = Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=seed, fit=view.fit, on_frames=on_frames)
+    setup = Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=seed, on_frames=on_frames)
     samples, entries = view.dataset.samples(records, view.rate), view.dataset.look_up(records["idx"].tolist(), "key")
     # The key becomes a file's name, and the catalog's is known to be a plain one.
     examples = [
@@ -114,7 +130,12 @@ def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: 
     from ttsstream.dsp.waveform import to_int16
 
     picture = out / f"{name or utterances[0].key}.png"
-    entries = [{"key": row.key, "audio": str(out / f"{row.key}.wav"), "text": row.text} for row in utterances]
+    keys = Counter(key for key, _ in {(row.key, row["idx"]) for row in utterances})  # a mix may have one twice
+    names = [row.key + f"-{row['idx']}" * (keys[row.key] > 1) for row in utterances]
+    entries = [
+        {"key": row.key, "audio": str(out / f"{name}.wav"), "text": row.text}
+        for row, name in zip(utterances, names, strict=True)
+    ]
     try:
         out.mkdir(parents=True, exist_ok=True)
         draw(utterances, frontend, picture)

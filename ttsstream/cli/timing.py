@@ -47,7 +47,11 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
 
     stages: dict[str, Callable[[Draft], Any]] = {
         "decoding": stream.decode,
-        "augmentation" if recipe.augment.changes else "text" if data.reader.setup().fit.rate else "resampling": prepare,
+        "augmentation"
+        if recipe.augment.changes
+        else "resampling"
+        if data.reader.setup().resamples
+        else "text": prepare,
         "features": lambda draft: draft._replace(rows=[row.made() for row in stream.featurize(draft).rows]),
         "padding": stream.collate,
     }

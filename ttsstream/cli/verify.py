@@ -1,78 +1,83 @@
 """`ttsstream verify`: every byte of a dataset against its manifest and its index."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from ttsstream.cli.console import AsJson, Url, Version, progress, show, show_json, size
+from ttsstream.cli.console import AsJson, Urls, Version, progress, show, show_json, size, urls_in
 from ttsstream.errors import DataError, MissingFileError
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.stored import StoredDataset
     from ttsstream.format.columns import Index
     from ttsstream.storage.verify import Findings
 
 
 def verify(
-    url: Url,
+    urls: Urls,
     *,
     workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Shards that are read at a time.")] = 8,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
     """Read every shard, check it against the manifest and the index, and name each bad sample."""
-    from ttsstream.datasets.packed import PackedDataset
-    from ttsstream.storage.store import Storage, Store
+    from ttsstream.datasets.table import open_dataset
+    from ttsstream.storage.store import Storage
 
-    source = PackedDataset.open(Store(url, Storage(connections=workers)), version)
-    manifest, index = source.manifest, source.index()
-    other_files = dict(_check_other_files(source, index))
-    findings = dict(zip((shard.name for shard in manifest.shards), _check_shards(source, index), strict=True))
-    bad = {idx: (name, cause) for name, found in findings.items() for idx, cause in found.bad_samples.items()}
-    problems = other_files | {name: found.problem for name, found in findings.items() if found.problem}
-    report = {
-        "url": source.store.url,
-        "version": manifest.version,
-        "ok": not problems and not bad,
-        "shards": len(manifest.shards),
-        "samples": len(index),
-        "bytes": sum(shard.bytes for shard in manifest.shards),
-        "bad_files": [{"name": name, "cause": cause} for name, cause in problems.items()],
-        "bad_samples": [
-            entry | {"shard": name, "cause": cause}
-            for entry, (name, cause) in zip(source.names_of(list(bad)), bad.values(), strict=True)
-        ],
-    }
+    reports = list(map(_report, open_dataset(urls_in(urls), Storage(connections=workers), version).members))
+    ok = all(report["ok"] for report in reports)
     if as_json:
-        show_json(report)
+        show_json(reports[0] if len(reports) == 1 else {"ok": ok, "datasets": reports})
     else:
-        show(_lines(report))
-    if not report["ok"]:
+        show(line for report in reports for line in _lines(report))
+    if not ok:
         raise Exit(1)
 
 
-def _check_shards(source: "PackedDataset", index: "Index") -> list["Findings"]:
+def _report(source: "StoredDataset") -> dict[str, Any]:
+    manifest, index, sides = source.manifest, source.index(), dict[str, "Index"]()
+    other_files = dict(_check_other_files(source, index, sides))
+    findings = _check_shards(source, [index, *sides.values()])
+    bad = [(idx, name, cause) for name, found in findings for idx, cause in found.bad_samples.items()]
+    problems = [*other_files.items(), *((name, found.problem) for name, found in findings if found.problem)]
+    return {
+        "url": source.store.url,
+        "version": manifest.version,
+        "ok": not problems and not bad,
+        "shards": len(source.shards),
+        "samples": len(index),
+        "bytes": sum(shard.bytes for shard in source.shards),
+        "bad_files": [{"name": name, "cause": cause} for name, cause in problems],
+        "bad_samples": [
+            entry | {"shard": name, "cause": cause}
+            for entry, (_, name, cause) in zip(source.names_of([idx for idx, _, _ in bad]), bad, strict=True)
+        ],
+    }
+
+
+def _check_shards(source: "StoredDataset", indexes: list["Index"]) -> list[tuple[str, "Findings"]]:
+    """Return them with each shard's name, or URL if it is not ours."""
     import numpy as np
 
     from ttsstream.storage.threads import Threads
-    from ttsstream.storage.verify import verify_shard
+    from ttsstream.storage.verify import ShardCheck
 
-    store, manifest = source.store, source.manifest
-    by_shard = np.split(index, np.searchsorted(index["shard"], np.arange(1, len(manifest.shards))))
-    with progress("Verifying", len(index), "samples") as advance, Threads(store.backend.connections) as threads:
-        jobs = [
-            threads.submit(verify_shard, source.shards, manifest, number, records, threads.stopped, advance)
-            for number, records in enumerate(by_shard)
-        ]
-        return [job.result() for job in jobs]
+    parts = [part for index in indexes for part in np.split(index, np.flatnonzero(np.diff(index["shard"])) + 1)]
+    records, jobs = {int(part["shard"][0]): part for part in parts}, []
+    connections = source.store.backend.connections
+    with progress("Verifying", sum(map(len, indexes)), "samples") as advance, Threads(connections) as threads:
+        for number, (file, shard) in enumerate(zip(source.files, source.shards, strict=True)):
+            check = ShardCheck(file, shard, records.get(number, indexes[0][:0]), source.decode_part, threads.stopped)
+            jobs.append((shard.name if shard.source is None else file.url, threads.submit(check.run, advance)))
+        return [(name, job.result()) for name, job in jobs]
 
 
-def _check_other_files(source: "PackedDataset", index: "Index") -> Iterator[tuple[str, str]]:
-    """Yield each bad file's name and what is wrong with it."""
+def _check_other_files(source: "StoredDataset", index: "Index", sides: dict[str, "Index"]) -> Iterator[tuple[str, str]]:
+    """Yield each bad file's name and what is wrong with it. `sides` gets the records of those that are sound."""
     import numpy as np
 
-    from ttsstream.datasets.packed import PackedDataset
     from ttsstream.format.manifest import version_path
 
     manifest = source.manifest
@@ -81,12 +86,16 @@ def _check_other_files(source: "PackedDataset", index: "Index") -> Iterator[tupl
         if not np.array_equal(np.sort(source.catalog("idx", "key")["idx"].to_numpy()), np.sort(index["idx"])):
             raise DataError("it does not list the same utterances as the index")
 
+    def check_side(name: str) -> None:
+        sides[name] = source.side_records(name)
+
     checks: dict[str, Callable[[], object]] = {
         manifest.catalog.name: check_catalog,
-        version_path(manifest.version): lambda: PackedDataset.open(source.store, manifest.version),  # a resume needs it
+        version_path(manifest.version): lambda: source.at_version(manifest.version),  # a resume needs it
     }
-    if manifest.lexicon:
-        checks[manifest.lexicon.name] = source.lexicon
+    checks |= {manifest.lexicon.name: source.lexicon} if manifest.lexicon else {}
+    for name, side in manifest.sides.items():
+        checks[side.index.name] = partial(source.sums_in if side.kind == "statistics" else check_side, name)
     for name, check in checks.items():
         try:
             check()

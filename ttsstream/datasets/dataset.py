@@ -1,26 +1,40 @@
 """The Dataset seam: one version of a dataset, opened for reading."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any, TypeVar
+from contextlib import closing
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ttsstream.datasets.needs import AUDIO, Needs
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some
-from ttsstream.format.columns import Index
-from ttsstream.format.damage import NO_SHARD, Damage
+from ttsstream.format.columns import LABELS, SPLITS, Index, places_of
+from ttsstream.format.damage import NO_SHARD, Damage, Part
 from ttsstream.format.manifest import Tables
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.model import Recipe
-from ttsstream.storage.samples import Fetched
+from ttsstream.storage.read_ahead import read_ahead
+from ttsstream.storage.samples import Files
 from ttsstream.storage.settings import Storage
 from ttsstream.utils.terminal import as_text
 
+if TYPE_CHECKING:
+    from ttsstream.datasets.stored import StoredDataset
+
 Item = TypeVar("Item")
+Voices = tuple[Tables, Statistics]
+
+
+class Arrived(NamedTuple):
+    parts: list[list[Part]]  # for each record
+    counts: Counter[str]  # of what fetching them took
 
 
 class Dataset(ABC):
@@ -30,8 +44,17 @@ class Dataset(ABC):
     version: str
     storage: Storage
     recipe: Recipe  # that it was converted with
-    rates: Sequence[int]  # that its clips are stored at
-    has_text: bool
+    names: Sequence[str] = ()  # that the user gave its members
+    shared_speakers: Sequence[str] = ()  # that several members have
+
+    @property
+    @abstractmethod
+    def members(self) -> Sequence["StoredDataset"]:
+        """Itself, or the datasets that it joins. Each has stored work of its own, and its files come in this order."""
+
+    @property
+    @abstractmethod
+    def files(self) -> Files: ...
 
     @property
     @abstractmethod
@@ -39,48 +62,63 @@ class Dataset(ABC):
         """The names of the index's ids, and the symbols."""
 
     @abstractmethod
-    def voices(self, combine_emotion: bool) -> tuple[Tables, Statistics]:
-        """Return the tables and the statistics. Those of speakers in each emotion may be empty unless asked for."""
-
-    @abstractmethod
     def at_version(self, version: str) -> "Dataset":
         """Open another version, or raise MissingFileError."""
 
     @abstractmethod
-    def index(self, rate: int | None = None) -> Index:
-        """Read each utterance's labels and place, and its samples at this rate, which is by default the recipe's."""
+    def under(self, recipe: Recipe) -> "Dataset":
+        """Return the same, with samples that bring only the stored f0 and phonemes that fit this recipe."""
+
+    @abstractmethod
+    def index(self, rate: int | None = None, needs: Needs = AUDIO) -> Index:
+        """Read each utterance's labels and places, and its samples at this rate, which is by default the recipe's."""
+
+    @abstractmethod
+    def numbers(self, name: str, index: Index) -> NDArray[np.float32]:
+        """Read a numeric column, with a value or NaN for each record of the whole index."""
 
     @abstractmethod
     def catalog(self, *columns: str) -> pa.Table:
         """Read these columns of the table for people, which has a row for each idx."""
 
     @abstractmethod
-    def lexicon(self) -> bytes | None: ...
-
-    @abstractmethod
-    def fetch(
-        self, items: Iterable[Item], records_of: Callable[[Item], Index]
-    ) -> Generator[tuple[Item, Fetched], None, None]:
-        """Yield each item, in order, with its records' checked bytes. Later items' are fetched meanwhile."""
-
-    @abstractmethod
-    def decode(self, record: np.void, part: memoryview | Damage, rate: int | None = None) -> Sample | Damage:
+    def decode(self, record: np.void, parts: Sequence[Part], rate: int | None = None) -> Sample | Damage:
         """`rate` is the one that the record counts its samples at."""
 
-    @abstractmethod
-    def file_of(self, record: np.void) -> str:
-        """Return the URL of the file that a record's bytes lie in."""
+    def joined_index(self, indexes: Iterable[Index]) -> Index:
+        """Make one of the members' indexes."""
+        [index] = indexes
+        return index
+
+    def joined_voices(self, voices: Sequence[Voices]) -> Voices:
+        """Make one of the members' tables and statistics."""
+        return voices[0]
+
+    @property
+    def numeric_columns(self) -> list[str]:
+        return sorted({name for member in self.members for name in member.numeric_columns})
+
+    def fetch(
+        self, items: Iterable[Item], records_of: Callable[[Item], Index]
+    ) -> Generator[tuple[Item, Arrived], None, None]:
+        """Yield each item, in order, with its records' checked bytes. Later items' are fetched meanwhile."""
+        placed = ((item, places_of(records_of(item))) for item in items)
+        with closing(read_ahead(self.files, placed, lambda pair: pair[1][pair[1]["size"] > 0])) as arrivals:
+            for (item, places), (data, counts) in arrivals:
+                each = iter(data)
+                parts = [[Part(shard, at, next(each)) for shard, at, size, _ in row if size] for row in places.tolist()]
+                yield item, Arrived(parts, counts)
 
     def try_samples(self, records: Index, rate: int | None = None) -> list[Sample | Damage]:
         [(_, fetched)] = self.fetch([records], lambda records: records)
-        return [self.decode(record, part, rate) for record, part in zip(records, fetched.parts, strict=True)]
+        return [self.decode(record, parts, rate) for record, parts in zip(records, fetched.parts, strict=True)]
 
     def samples(self, records: Index, rate: int | None = None) -> list[Sample]:
         """Read a few utterances outside an epoch."""
         samples = self.try_samples(records, rate)
         for i, sample in enumerate(samples):
             if isinstance(sample, Damage):
-                raise DataError(f"{self.describe_damage(records[i : i + 1], [sample])[0]} Restore the shard.")
+                raise DataError(f"{self.describe_damage(records[i : i + 1], [sample])[0]} {self.cure_for(sample)}.")
         return [sample for sample in samples if isinstance(sample, Sample)]
 
     def look_up(self, idx: Sequence[int], *columns: str) -> list[dict[str, Any]]:
@@ -113,13 +151,32 @@ class Dataset(ABC):
 
     def describe_damage(self, records: Index, causes: Sequence[Damage]) -> list[str]:
         """Return a sentence about each of these bad samples."""
-        return [
-            f"{self.file_of(record)}: "
-            + ("it does not exist, so " if cause is NO_SHARD else "")
-            + f"the sample {entry['key']} (from {as_text(entry['audio'])}) at byte {record['offset']:,} "
-            + ("is lost." if cause is NO_SHARD else f"is damaged: {cause}.")
-            for record, cause, entry in zip(records, causes, self.names_of(records["idx"].tolist()), strict=True)
-        ]
+        sentences = []
+        for cause, entry in zip(causes, self.names_of(records["idx"].tolist()), strict=True):
+            file = self.files[cause.shard]
+            sample = f"the sample {entry['key']} (from {as_text(entry['audio'])}) at byte {cause.offset:,}"
+            if cause == NO_SHARD:
+                fate = "it does not exist" if file.canary else "the tar has vanished since it was indexed"
+                sentences.append(f"{file.url}: {fate}, so {sample} is lost.")
+            else:
+                fate = "" if file.canary else "the tar has changed since it was indexed, so "
+                sentences.append(f"{file.url}: {fate}{sample} is damaged: {cause}.")
+        return sentences
+
+    def cure_for(self, damage: Damage) -> str:
+        if self.files[damage.shard].canary:
+            return "Restore the shard"
+        return "Restore the tar or name its new place in Storage.mirrors"
+
+    def labels_of(self, record: np.void) -> dict[str, str]:
+        """Return the names of a record's split, corpus, speaker, emotion and language."""
+        return {column: names[int(record[column])] for column, names in self._names.items()}
+
+    @cached_property
+    def _names(self) -> dict[str, dict[int, str]]:
+        tables = {column: getattr(self.tables, table).items() for column, table in LABELS.items()}
+        names = {column: {number: name for name, number in table} for column, table in tables.items()}
+        return names | {"split": dict(enumerate(SPLITS))}
 
 
 def rows_of(catalog: pa.Table, idx: Any) -> pa.Table:

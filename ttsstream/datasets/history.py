@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from ttsstream.datasets.latest import HISTORY, Head, count_entries, entry_name, find_head
 from ttsstream.errors import DataError, MissingFileError, StorageError
-from ttsstream.format.manifest import FILE_FIELDS, LATEST, File, Manifest, decode_manifest, is_whole, version_path
+from ttsstream.format.manifest import LATEST, decode_manifest, is_whole, version_path
 from ttsstream.format.sample import checksum
 from ttsstream.storage.store import Store
 
@@ -70,14 +70,9 @@ def being_deleted(store: Store) -> set[str]:
     return names
 
 
-def files_of(manifest: Manifest) -> list[File]:
-    """Return every file that a version needs beside its manifest."""
-    return [*manifest.shards, *(file for field in FILE_FIELDS if (file := getattr(manifest, field)))]
-
-
 def file_sizes(store: Store) -> dict[str, int]:
     """Return the bytes of every file where a version's may lie, by name."""
-    return {name.lstrip("/"): size for folder in ("", "shards") for name, size in store.sizes(folder).items()}
+    return {name.lstrip("/"): size for folder in ("", "shards", "sides") for name, size in store.sizes(folder).items()}
 
 
 def sealed(body: bytes) -> bytes:

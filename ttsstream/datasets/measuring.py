@@ -11,7 +11,6 @@ from ttsstream.format.columns import Index
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
 from ttsstream.plan.hashing import hashed, key_of
-from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.segment import as_loaded
 
@@ -28,16 +27,16 @@ def sample_for_statistics(index: Index) -> Index:
     return np.asarray(index[np.argsort(turns, kind="stable")[:count]])
 
 
-def measured_afresh(dataset: Dataset, records: Index, recipe: Recipe, fit: Fit) -> Statistics:
+def measured_afresh(dataset: Dataset, records: Index, recipe: Recipe) -> Statistics:
     tally, rate, found = Tally(), recipe.audio.sample_rate, 0
     for chunk, fetched in dataset.fetch(np.split(records, range(CHUNK, len(records), CHUNK)), lambda chunk: chunk):
-        for record, part in zip(chunk, fetched.parts, strict=True):
+        for record, parts in zip(chunk, fetched.parts, strict=True):
             if (
-                isinstance(sample := dataset.decode(record, part, rate), Sample)
+                isinstance(sample := dataset.decode(record, parts, rate), Sample)
                 and recipe.frames(record["samples"]) > 0
             ):
                 audio = as_loaded(sample, recipe)
-                hertz = (sample.pitch if fit.pitch else pitch_of(audio, recipe))[0]
+                hertz = (sample.pitch if sample.pitch.size else pitch_of(audio, recipe))[0]
                 voice = sample.details["speaker"], sample.details.get("emotion", "neutral")
                 tally.add(voice, "train", frame_sums(hertz, log_mel(audio, rate, recipe.mel)))
                 found += 1

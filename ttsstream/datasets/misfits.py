@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ttsstream.datasets.fitting import Fitting
+from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.view import View
 from ttsstream.errors import some
 from ttsstream.format.sample import Sample
-from ttsstream.recipe.load import LEVEL_KEYS, TABLE_KEYS, differences, flat
+from ttsstream.recipe.load import LEVEL_KEYS, STORAGE_KEYS, TABLE_KEYS, at_load, differences, flat
+from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.level import level_gain
 
 SAMPLES_TRIED = 64
@@ -18,54 +21,67 @@ OF_THE_CORPUS = (*TABLE_KEYS, "select.exclude_")  # what no preset can know
 
 def misfits(view: View, *, needs_pitch: bool, needs_spelling: bool) -> Iterator[str]:
     """Yield the warning's sentences. Call it after `view.frontend()`."""
-    dataset, recipe, stored = view.dataset, view.recipe, view.stored
-    if (lowest := min(dataset.rates)) < view.rate:
-        yield f"Clips at {lowest:,} Hz are upsampled to {view.rate:,} Hz, so the top of the spectrum is empty."
-    if _has_lost_its_level(view):
-        yield "Clips that the conversion resampled or rounded have its level, not the recorded one."
-    if dropped := [
-        key for key in differences(recipe, stored, OF_THE_CORPUS) if flat(stored)[key] and key not in view.overrides
-    ]:
-        yield f"The config replaces the dataset's own {some(dropped)}; give those in overrides to keep them."
+    if shared := view.dataset.shared_speakers:
+        yield (
+            f"The speakers {some(shared)} are in several of the datasets, and each counts as one speaker. "
+            'To keep them apart, name the datasets, as in {"a": url, "b": url}.'
+        )
+    for fitting in view.fittings:
+        yield from _changes(view, fitting)
+        yield from _costs(view, fitting, needs_pitch, needs_spelling or view.recipe.has_tokens)
 
-    costs = []
-    if view.measured:
-        costs.append(f"the speakers' statistics are measured at each start, on {view.measured:,} utterances")
-    if needs_pitch and not view.fit.pitch:
+
+def _changes(view: View, fitting: Fitting) -> Iterator[str]:
+    dataset, is_first = fitting.dataset, fitting is view.fittings[0]
+    stored, whose = view.stored if is_first else dataset.recipe, f" of {dataset.url}" * (len(view.fittings) > 1)
+    if (lowest := min(dataset.rates)) < view.rate and not fitting.fit.rate:
+        yield f"Clips{whose} at {lowest:,} Hz are upsampled to {view.rate:,} Hz, so the top of the spectrum is empty."
+    if _has_lost_its_level(dataset, view.recipe):
+        yield f"Clips{whose} that the conversion resampled or rounded have its level, not the recorded one."
+    keys = differences(view.recipe, stored, OF_THE_CORPUS)
+    if dropped := [key for key in keys if flat(stored)[key] and key not in view.overrides]:
+        yield (
+            f"The {'config' if is_first else 'mix'} replaces the dataset's own {some(dropped)}{whose}; "
+            "give those in overrides to keep them."
+        )
+
+
+def _costs(view: View, fitting: Fitting, needs_pitch: bool, needs_spelling: bool) -> Iterator[str]:
+    recipe, costs, lacking = view.recipe, [], set()
+    if fitting.measured:
+        costs.append(f"the speakers' statistics are measured at each start, on {fitting.measured:,} utterances")
+        lacking.add("statistics")
+    if needs_pitch and not fitting.has_f0:
         costs.append("f0 is tracked in every epoch, which takes several times as long as all else")
-    if not view.fit.text and (needs_spelling or recipe.has_tokens):
+        lacking.add("f0")
+    if needs_spelling and not fitting.has_phonemes:
         costs.append(
             "the text is cleaned in every epoch"
             + ", and all of it at each start" * recipe.has_tokens
             + ", which is slow with espeak-ng" * recipe.text.phonemes.startswith("ipa")
         )
+        lacking.add("phonemes")
     if costs:
-        yield f"What {dataset.url} stores does not fit this recipe, so {'; '.join(costs)}."
-        yield f"To store that: {_conversion(view, needs_pitch)}"
+        yield f"What {fitting.dataset.url} stores does not fit this recipe, so {'; '.join(costs)}."
+        yield f"To store that: {_command(view, fitting.dataset, sorted(lacking))}"
 
 
-def _conversion(view: View, needs_pitch: bool) -> str:
+def _command(view: View, dataset: StoredDataset, lacking: list[str]) -> str:
+    words = ["ttsstream-shard", dataset.url, "--out", dataset.url]
+    words += [word for kind in lacking for word in ("--derive", kind)]
+    words += ["--config", view.config] if view.config else []
     values = flat(view.recipe)
-    settings = {key: values[key] for key in view.overrides if key.startswith(("audio.", "mel.", "f0.", "text."))}
-    settings |= {"f0.track": True} if needs_pitch and not view.recipe.f0.track else {}
-    words = [
-        "ttsstream-shard",
-        view.dataset.url,
-        "--out",
-        "NEW_URL",
-        *(("--config", view.config) if view.config else ()),
-    ]
-    for key, value in settings.items():
-        words += ["--set", f"{key}={value if isinstance(value, str) else json.dumps(value)}"]
+    for key in differences(view.recipe, at_load(dataset.recipe, view.config, {}), ("audio.", "mel.", "f0.", "text.")):
+        if key not in (*STORAGE_KEYS, "f0.track"):
+            words += ["--set", f"{key}={values[key] if isinstance(values[key], str) else json.dumps(values[key])}"]
     return shlex.join(words)
 
 
-def _has_lost_its_level(view: View) -> bool:
+def _has_lost_its_level(dataset: StoredDataset, recipe: Recipe) -> bool:
     """Only a clip shows whether it was levelled before it was stored, so some are looked at."""
-    audio = view.recipe.audio
-    if audio.peak or audio.rms_db or not differences(view.recipe, view.stored, LEVEL_KEYS):
+    if recipe.audio.peak or recipe.audio.rms_db or not differences(recipe, dataset.recipe, LEVEL_KEYS):
         return False
-    index = view.dataset.index()
-    samples = view.dataset.try_samples(index[np.unique(np.linspace(0, len(index) - 1, SAMPLES_TRIED).astype(int))])
-    gains = (level_gain(sample.audio, view.stored.audio) for sample in samples if isinstance(sample, Sample))
+    index = dataset.index()
+    samples = dataset.try_samples(index[np.unique(np.linspace(0, len(index) - 1, SAMPLES_TRIED).astype(int))])
+    gains = (level_gain(sample.audio, dataset.recipe.audio) for sample in samples if isinstance(sample, Sample))
     return any(abs(gain * 2**15 - 1) < 1e-3 for gain in gains)

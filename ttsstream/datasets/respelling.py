@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ttsstream.datasets.dataset import Dataset
 from ttsstream.format.columns import Index
-from ttsstream.frontend.text.spelling import spell
+from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import PAD, extended, fitted, named_table, split_symbols
 from ttsstream.recipe.model import Text
 
@@ -30,8 +30,13 @@ def respelled(
     counts, seen = np.empty(len(catalog), np.int32), set[str]()
     for number, row in enumerate(row for batch in catalog.to_batches() for row in batch.to_pylist()):
         is_phonemes = (row["corpus"], row["language"]) in phonemized
-        cleaned, letters = spell(row["text"], settings, row["language"], lexicon, phonemized=is_phonemes)
-        symbols = split_symbols(cleaned, is_phonemes or settings.reads_braces)
-        counts[number] = len(fitted(symbols, table)[0] if table else symbols)
-        seen.update(symbols, split_symbols(letters or "", True))
+        spelling = spell(row["text"], settings, row["language"], lexicon, phonemized=is_phonemes)
+        counts[number] = count_symbols(spelling, is_phonemes or settings.reads_braces, table, seen)
     return Respelled(extended([PAD], seen), catalog["idx"].to_numpy(), counts)
+
+
+def count_symbols(spelling: Spelling, braces: bool, table: Collection[str], seen: set[str]) -> int:
+    """Count those that a named table has, or without one all, and add them to those `seen`."""
+    symbols = split_symbols(spelling.cleaned, braces)
+    seen.update(symbols, split_symbols(spelling.letters or "", True))
+    return len(fitted(symbols, table)[0] if table else symbols)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.datasets.coverage import partial_columns
+from ttsstream.datasets.needs import Needs, needs_of
 from ttsstream.datasets.view import View
 from ttsstream.errors import SettingsError
-from ttsstream.format.columns import LABELS
+from ttsstream.format.columns import LABELS, SIDE, sides_in
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
@@ -27,25 +29,45 @@ OUTSIZED_CURE = (
 
 
 class Selection:
-    def __init__(self, view: View, split: str) -> None:
+    def __init__(self, view: View, split: str, needs: Needs | None = None) -> None:
+        """Without `needs`, those of the default layout."""
         self._dataset, self._split, self.recipe = view.dataset, split, view.recipe
-        index, usable = view.index(), None
-        if view.lengths:  # conversion has made sure of this only for its own recipe
+        needs = needs or needs_of(view.recipe)
+        index, usable = view.index(needs), None
+        if view.changes_lengths:  # conversion has made sure of this only for its own recipe
             frames, has_tokens = self.recipe.frames(self.recipe.samples_of(index)), self.recipe.has_tokens
             usable = (
                 (frames >= index["tokens"]) & (self.recipe.text.symbols_in(index["tokens"]) > 0)
                 if has_tokens
                 else frames > 0
             )
-        self.index, self.report = select(index, view.dataset.tables, self.recipe, split, view.dataset.find_keys, usable)
+        self.index, self.report = select(index, view.dataset, self.recipe, split, usable)
+        self.left_out = partial_columns(view.dataset, self.index, needs, view.rate)
+        for name in self.left_out:
+            if SIDE + name in sides_in(self.index) and not needs.by_hooks:
+                self.index[SIDE + name]["size"] = 0
+        if (measured := self.recipe.batch.length_of) and not (
+            "length" in (self.index.dtype.names or ()) and self.index["length"].all()
+        ):
+            raise SettingsError(
+                f"batch.length_of names {measured!r}, which is no derived array, and only those have their lengths in "
+                "an index. Derive it, if only by a function that returns a packed column."
+            )
 
     def plan(self, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
         index, recipe, multiple, tables = self.index, self.recipe, options.shapes.frame_multiple, self._dataset.tables
+        if recipe.batch.length_of and (options.shapes.max_shapes or multiple > 1):
+            raise SettingsError(
+                "Shapes pad mel frames, and batch.length_of plans by a column. Leave one of them out, and pad the "
+                "column in a layout of your own."
+            )
         if options.max_frames and (
             too_long := self._over(round_up(recipe.planned_frames(index), multiple), options.max_frames, "frames")
         ):
             samples = recipe.mel.most_samples(options.max_frames // multiple * multiple) / recipe.augment.stretch
+            if recipe.batch.length_of:
+                samples = index["samples"][index["length"] > options.max_frames].min() - 1
             seconds = samples * 100 // recipe.audio.sample_rate / 100
             raise SettingsError(
                 f"max_frames is {options.max_frames:,}, but {too_long}. "
@@ -75,7 +97,7 @@ class Selection:
         for start in range(0, len(self.index), CHUNK):
             part = self.index[start : start + CHUNK]
             frames = self.recipe.frames(samples := self.recipe.samples_of(part))
-            counts = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, frames)]
+            counts = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, self.recipe.planned_frames(part))]
             sizes = counts * bytes_of({"frames": frames, "tokens": part["tokens"], "samples": samples})
             top = sizes.argmax()
             size, idx, rows = max((size, idx, rows), (sizes[top], int(part["idx"][top]), counts[top]))

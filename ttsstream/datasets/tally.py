@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ttsstream.dsp.contours import energy
 from ttsstream.format.manifest import speaker_emotion
+from ttsstream.format.sides import SUMS_SCHEMA
 from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
@@ -33,6 +35,21 @@ class Tally:
         totals = self._train if split == "train" else self._held_out
         totals[voice] = totals.get(voice, 0) + sums
 
+    def table(self) -> pa.Table:
+        """Return the sums as a side stores them."""
+        by_split = {"train": self._train, "val": self._held_out}
+        groups = [(*voice, split, sums) for split, totals in by_split.items() for voice, sums in sorted(totals.items())]
+        rows = [dict(zip(SUMS_SCHEMA.names, [*names, *sums.ravel()], strict=True)) for *names, sums in groups]
+        return pa.Table.from_pylist(rows, SUMS_SCHEMA)
+
+    @classmethod
+    def of(cls, columns: dict[str, np.ndarray]) -> "Tally":
+        """Undo `table`."""
+        tally, sums = cls(), np.stack([columns[name] for name in SUMS_SCHEMA.names[3:]], axis=1)
+        for speaker, emotion, split, own in zip(*(columns[name] for name in SUMS_SCHEMA.names[:3]), sums, strict=True):
+            tally.add((speaker, emotion), split, own.reshape(-1, 3))
+        return tally
+
     def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
         """What an earlier version has measured stays `frozen`: a model has learned with those figures."""
         totals = self._train if self._train or frozen else self._held_out
@@ -52,6 +69,11 @@ def _grouped(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> B
     sums = np.zeros((len(rows), len(Measured.model_fields), 3))
     for name, voice in zip(names, voices, strict=True):
         sums[rows[name]] += totals[voice]
+    return moments_of(rows, sums)
+
+
+def moments_of(rows: dict[str, int], sums: NDArray[np.float64]) -> ByName[Measured]:
+    """`sums` has the Sums of each row."""
     count, total, squares = sums.transpose(2, 0, 1)
     mean = total / count.clip(min=1)
     std = np.sqrt((squares / count.clip(min=1) - mean**2).clip(min=0))

@@ -15,7 +15,6 @@ from ttsstream.features.text import token_ids
 from ttsstream.format.sample import Sample
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.augment import change_speaker, draw_change
 from ttsstream.transforms.segment import stretch_of
@@ -36,8 +35,9 @@ class Setup:
     recipe: Recipe  # the frontend's, or that of its reference clips
     user: UserCode
     seed: int
-    fit: Fit
     on_frames: bool  # a segment starts on one, because f0 is wanted
+    resamples: bool = False  # some clips are not at the recipe's rate
+    left_out: frozenset[str] = frozenset()  # the columns that only some utterances have
 
     @cached_property
     def of_references(self) -> "Setup":
@@ -68,7 +68,7 @@ class Example:
     def __init__(self, clip: Clip, setup: Setup, draw: tuple[int, int, int], role: str = "") -> None:
         self.sample = sample = clip.sample
         self.idx, self._draw, self._role = clip.idx, draw, role
-        self.frontend, self.recipe, self.user, self.fit = setup.frontend, setup.recipe, setup.user, setup.fit
+        self.frontend, self.recipe, self.user, self.left_out = setup.frontend, setup.recipe, setup.user, setup.left_out
         self.key, self.details, self.columns = sample.key, sample.details, sample.columns
         self.voice = self.frontend.speaker_table.voice(self.details["speaker"], self.details.get("emotion", "neutral"))
         self.made: dict[Feature, Any] = {}
@@ -80,7 +80,7 @@ class Example:
         )
         self.audio, self.gain, self.start, _ = self._stretch
         self.change = 0
-        if self.recipe.augment.changes or self.user.changes_audio or not self.fit.rate:  # all rows have one type
+        if self.recipe.augment.changes or self.user.changes_audio or setup.resamples:  # all rows have one type
             audio, self.change = self._augmented(to_float(self.audio, self.gain))
             self.audio, self.gain = self.user.hooked("audio", audio, self.key, self.random_key("audio hook")), 1.0
         self.frames = self.recipe.frames(len(self.audio))
@@ -100,12 +100,12 @@ class Example:
 
     @cached_property
     def pitch(self) -> NDArray[np.float32]:
-        """[2, frames]: Hz with 0 for unvoiced, and the probability of voicing. The stored one serves if it fits."""
+        """[2, frames]: Hz with 0 for unvoiced, and the probability of voicing. A sample's own fits, if it has one."""
         stored, (audio, gain, start, is_repeated) = self.sample.pitch, self._stretch
         if self.change or self.user.hooks.track_f0 or len(self.audio) != len(audio):
             return pitch_of(self.audio, self.recipe)
         first, off_frame = divmod(start, self.recipe.mel.hop_length)
-        if not (self.fit.pitch and stored.size) or off_frame or is_repeated:
+        if not stored.size or off_frame or is_repeated:
             return pitch_of(to_float(audio, gain), self.recipe)
         return stored if (first, self.frames) == (0, stored.shape[1]) else fit_frames(stored[:, first:], self.frames)
 

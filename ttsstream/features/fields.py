@@ -63,6 +63,10 @@ class Fields:
     def need_pitch(self) -> bool:
         return self.has_any([*OF_PITCH, *["energy_avg"] * self._recipe.energy.standardize])
 
+    @property
+    def takes_all_columns(self) -> bool:
+        return self._asked is None and self._takes_columns
+
     def in_raw_batch(self) -> list[Feature]:
         """Whatever the layout, a raw batch has the lengths, and by default all that only the host can make."""
         names = [LENGTHS["frames"], LENGTHS["samples"], *(DEFAULT if self._asked is None else ())]
@@ -79,7 +83,10 @@ class Fields:
         """Return these features of an utterance, and under `_users` its columns and the user's features."""
         self.check_columns(example.columns, example.key)
         values = {each.name: example[each] if each.axes else each.on_host(example) for each in features}
-        users = self.columns_of(example.columns) | {name: own_value(example, name) for name in self.own}
+        users = {
+            name: value for name, value in self.columns_of(example.columns).items() if name not in example.left_out
+        }
+        users |= {name: own_value(example, name) for name in self.own}
         example.made.clear()  # so that the next row works in the same memory, which is in the CPU's cache
         return values | {"_users": users}
 

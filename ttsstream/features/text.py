@@ -28,7 +28,7 @@ def token_ids(example: "Example") -> NDArray[np.int64]:
         draws = np.random.default_rng(example.random_key("phonemes")).random(len(pairs)) < settings.phoneme_share
         cleaned = "".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True))
     symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
-    if not (ids := table.encode(symbols if example.fit.text else table.known(symbols, cleaned))):
+    if not (ids := table.encode(symbols if "cleaned" in details else table.known(symbols, cleaned))):
         raise DataError(
             f"The text of {example.key}, {example.sample.text!r:.80}, has no symbol that text.symbols knows. "
             "Choose another table, or leave the utterance out with select.exclude_keys."
@@ -38,7 +38,7 @@ def token_ids(example: "Example") -> NDArray[np.int64]:
 
 def _spelling(example: "Example") -> Spelling:
     details, lexicon = example.details, example.frontend.lexicon
-    if example.fit.text:
+    if "cleaned" in details:  # a sample brings it only where it fits
         return Spelling(details["cleaned"], details.get("letters"))
     phonemized = details.get("phonemized", False)
     return spell(example.sample.text, example.recipe.text, details["language"], lexicon, phonemized=phonemized)

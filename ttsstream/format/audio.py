@@ -29,9 +29,13 @@ class Audio(NamedTuple):
     sample_rate: int
     peak: np.float32
 
+    @property
+    def mono(self) -> NDArray[np.float32]:
+        return self.channels[:, 0] if self.channels.shape[1] == 1 else np.asarray(self.channels.mean(axis=1))
+
 
 def decode_audio(data: bytes, name: str) -> Audio:
-    """Decode a whole file, which messages call `name`, as in `decode_audio(data, "a.flac").channels.mean(axis=1)`.
+    """Decode a whole file, which messages call `name`, as in `decode_audio(data, "a.flac").mono`.
 
     libsndfile gives what there is of a cut file without complaint, so each way to notice one is used here.
     """
@@ -90,9 +94,9 @@ def checked_audio(channels: NDArray[np.float32], sample_rate: int, name: str) ->
     """Take samples [samples, channels] that were decoded elsewhere."""
     if not channels.size:
         raise Unusable("empty audio", f"the header of {name} says that it holds no samples. {_convert(name)}")
-    if not np.isfinite(channels).all():
+    if not np.isfinite(peak := np.maximum(channels.max(), -channels.min())):
         raise Unusable("not finite", f"{name} holds NaN or infinite samples. Export it again.")
-    if (peak := np.abs(channels).max()) > MAX_PEAK:
+    if peak > MAX_PEAK:
         raise Unusable("out of range", f"{name} peaks at {peak:g}. Scale float audio to between -1 and 1.")
     return Audio(channels, sample_rate, peak)
 

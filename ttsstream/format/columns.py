@@ -1,5 +1,6 @@
 """The index's columns, as NumPy holds them: one packed record per utterance, in the order of the shards' bytes."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,42 @@ RECORD = np.dtype(
         ("checksum", "<u8"),
     ]
 )
-Index = NDArray[np.void]
+Index = NDArray[np.void]  # it may have further fields, such as a PLACE for each side that is read
+PLACE_FIELDS = ("shard", "offset", "size", "checksum")
+PLACE = np.dtype([(name, RECORD[name]) for name in PLACE_FIELDS])  # of one part; one of size 0 is not read
+SIDE = "side "  # begins the name of a side's field
+SPARED = "is_spared"  # the field that is true where the sides hold all that is wanted of an utterance
+
+
+def widened(index: Index, fields: Mapping[str, Any]) -> Index:
+    """Return the records with these further fields, by name and type. Those that are new hold zeros."""
+    own = {name: index.dtype[name] for name in index.dtype.names or ()}
+    if fields.keys() <= own.keys():
+        return index
+    result = np.zeros(len(index), list((own | dict(fields)).items()))
+    bytes_of(result)[:, : index.itemsize] = bytes_of(index)
+    return result
+
+
+def bytes_of(records: Index) -> NDArray[np.uint8]:
+    """Return a view [records, bytes]. NumPy copies that ten times as fast as it does field by field."""
+    return records.view(np.uint8).reshape(len(records), records.itemsize)
+
+
+def sides_in(records: Index) -> list[str]:
+    return [name for name in records.dtype.names or () if name.startswith(SIDE)]
+
+
+def places_of(records: Index) -> NDArray[np.void]:
+    """Return [records, parts]: the place of each whole sample, and then those of its entries in the sides."""
+    sides = sides_in(records)
+    places = np.empty((len(records), 1 + len(sides)), PLACE)
+    places[:, 0] = records[list(PLACE_FIELDS)]
+    for column, name in enumerate(sides, 1):
+        places[:, column] = records[name]
+    if sides:
+        places["size"][records[SPARED], 0] = 0
+    return places
 
 
 def samples_at(samples: Any, rate: Any, new_rate: int) -> Any:
@@ -49,10 +85,18 @@ class ByteRange(NamedTuple):
 
 
 def ranges_of(records: Index) -> list[ByteRange]:
-    """Return the fewest ranges, in order, that hold these utterances and nothing else."""
-    ordered = records[np.lexsort((records["offset"], records["shard"]))]
-    ordered = ordered[np.r_[True, ordered["idx"][1:] != ordered["idx"][:-1]]]
+    """Return the fewest ranges, in order, that hold what is read of these utterances and nothing else."""
+    places = places_of(records)
+    ordered = in_order_of_bytes(places[places["size"] > 0])
     firsts = np.flatnonzero(~follows_on_disk(ordered))
     first, last = ordered[firsts], ordered[np.r_[firsts[1:], len(ordered)] - 1]
     ends = last["offset"] + last["size"]
     return list(map(ByteRange, first["shard"].tolist(), first["offset"].tolist(), ends.tolist()))
+
+
+def in_order_of_bytes(places: Index) -> Index:
+    """Return each of them once."""
+    ordered = places[np.lexsort((places["offset"], places["shard"]))]
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = (np.diff(ordered["shard"]) != 0) | (np.diff(ordered["offset"]) != 0)
+    return ordered[is_first]

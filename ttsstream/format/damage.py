@@ -1,17 +1,32 @@
 """Checks a sample's bytes against its record in the index, for the loader and for `ttsstream verify` alike."""
 
-import numpy as np
+from typing import NamedTuple
 
-from ttsstream.format.columns import Index, samples_at
-from ttsstream.format.sample import Sample, checksum, decode_sample
-from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Recipe
+from ttsstream.format.columns import Index
+from ttsstream.format.sample import checksum
 
 
 class Damage(str):
     """Why a sample is bad."""
 
+    shard: int  # these two are known once a dataset has tried to decode it
+    offset: int
+
+    def at(self, part: "Part") -> "Damage":
+        damage = Damage(self)
+        damage.shard, damage.offset = part.shard, part.offset
+        return damage
+
 
 NO_SHARD = Damage("its shard is missing")
+
+
+class Part(NamedTuple):
+    """What was read of an utterance from one file: its whole sample, or its entry in a side."""
+
+    shard: int
+    offset: int
+    data: memoryview | Damage
 
 
 def split_checked(records: Index, data: bytes | memoryview) -> list[memoryview | Damage]:
@@ -25,29 +40,3 @@ def split_checked(records: Index, data: bytes | memoryview) -> list[memoryview |
         else:
             parts.append(part if checksum(part) == digest else Damage("its checksum does not match"))
     return parts
-
-
-def decode_checked(
-    record: np.void, part: memoryview | Damage, recipe: Recipe, rate: int | None = None
-) -> Sample | Damage:
-    """`recipe` is the stored one. The record counts samples at `rate`, which is by default that recipe's."""
-    if isinstance(part, Damage):
-        return part
-    try:
-        sample = decode_sample(part)
-        own_rate = int(sample.details["sample_rate"]) if recipe.audio.own_rates else recipe.audio.sample_rate
-    except (
-        ValueError,
-        KeyError,
-        TypeError,
-        RuntimeError,
-    ) as error:  # it has the right checksum, so it was written like that
-        return Damage(f"it cannot be decoded ({error!r:.200})")
-    if sample.details.get("sample_rate") != own_rate or not MIN_RATE <= own_rate <= MAX_RATE:
-        return Damage("its sample rate is not the dataset's")
-    stored = recipe.audio.sample_rate
-    frames = recipe.frames(samples_at(len(sample.audio), own_rate, stored)) if recipe.f0.track else 0
-    samples = samples_at(len(sample.audio), own_rate, rate or stored)
-    if sample.audio.ndim != 1 or samples != record["samples"] or sample.pitch.shape[1] != frames:
-        return Damage("its length is not the one in the index")
-    return sample

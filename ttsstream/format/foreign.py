@@ -1,10 +1,17 @@
 """A sample of anybody's WebDataset shard: where its audio, text and labels are. Nothing in it is unpickled."""
 
-from collections.abc import Mapping
-from typing import Any
+import math
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
+from ttsstream.format.sample import BLOCK
 from ttsstream.utils.documents import parse_json
 
+Member = TypeVar("Member")
+TAR_NAME = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
+PAX_PATH = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)")
 AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a", "aac")  # the last two get advice
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
 # The names that JSON gives each thing, the preferred one first.
@@ -57,3 +64,79 @@ def describe(
         names = ", ".join(name for name in [*fields, *document] if not name.startswith("__"))
         raise ValueError(f"it has no text among {names:.200}; name the field that holds it")
     return {"text": ""} | labels, document
+
+
+def columns_from(document: Mapping[str, Any], columns: Iterable[str]) -> dict[str, str | float]:
+    """Return the JSON's fields that are named as NAME:text or NAME:number, or raise ValueError."""
+    values: dict[str, str | float] = {}
+    for name, _, kind in (column.partition(":") for column in columns):
+        value = document.get(name, next((value for key, value in document.items() if key.lower() == name), None))
+        if not isinstance(value, str | int | float):
+            raise ValueError(f"its JSON has no {kind} under {name!r}")
+        values[name] = as_number(name, value) if kind == "number" else str(value)
+    return values
+
+
+def as_number(name: str, value: str | float) -> float:
+    """Return what a float32 can hold, or raise ValueError."""
+    try:
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) < 3e38:
+        raise ValueError(f"its {name} is {value!r:.80}, which is no number")
+    return number
+
+
+def field_of(name: str) -> str:
+    """Return what follows the key in a member's name. It is empty for a file that is of no sample."""
+    key, _, field = name.rpartition("/")[2].partition(".")
+    return field.lower() if key else ""
+
+
+def by_clip(sample: dict[str, Member]) -> Iterator[dict[str, Member]]:
+    """A key ends at the first dot, so book.1.wav and book.2.wav are one sample. Give each its own fields."""
+    starts = [field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS)]
+    if len(set(starts)) < 2:
+        yield sample
+        return
+    for start in dict.fromkeys(starts):
+        own = {field: member for field, member in sample.items() if start and field.startswith(start)}
+        yield own | {
+            field: member
+            for field, member in sample.items()
+            if "." not in field and not (start and field in AUDIO_FIELDS)
+        }
+
+
+def first_clip_in(data: memoryview) -> dict[str, tuple[str, memoryview]]:
+    """Return the name and the content of a clip's members in a stretch of a tar, by field, or raise ValueError.
+
+    By hand, because tarfile would take half as long as the utterance's features.
+    """
+    members, at, long_name = {}, 0, None
+    while at < len(data):
+        header = data[at : at + BLOCK].tobytes()
+        size, kind = int(header[124:136].rstrip(b"\0 ") or b"0", 8), header[156:157]
+        if size < 0:
+            raise ValueError("a member has a negative size")
+        content = data[at + BLOCK : at + BLOCK + size]
+        at += BLOCK + (0 if kind in b"123456" else size + -size % BLOCK)  # links and folders have no content
+        if kind == b"L":
+            long_name = content.tobytes().rstrip(b"\0")
+        elif kind in b"xX":
+            long_name = path[1] if (path := PAX_PATH.search(content.tobytes())) else long_name
+        elif kind not in b"gK":
+            folder = header[345:500].partition(b"\0")[0] if header[257:263] == b"ustar\0" else b""
+            listed = long_name or (folder + b"/" * bool(folder) + header[:100].partition(b"\0")[0])
+            name, long_name = listed.decode(errors="surrogateescape").encode(errors="replace").decode(), None
+            if kind in b"0\x007" and (field := field_of(name)):
+                members[field] = name, content
+    return next(by_clip(members))
+
+
+def how_to_take(tars: str) -> str:
+    return (
+        f"To stream the WebDataset shards there, index them once: ttsstream-shard {shlex.quote(tars)} --out URL "
+        "--in-place. Without --in-place their audio is copied into new shards."
+    )

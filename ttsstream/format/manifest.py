@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from typing import Annotated, Any
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from ttsstream.errors import DataError
 from ttsstream.format.statistics import Statistics
@@ -17,18 +19,61 @@ REJECTED = "rejected.jsonl"
 FILE_FIELDS = ("index", "catalog", "lexicon", "speakers", "speaker_emotions", "given")  # beside the shards
 VERSION_PATTERN = r"[0-9a-f]{16}"
 
+OWN_NAME = r"^(shards/|sides/)?[0-9a-z_-]+\.(tar|parquet|gz)$"
+COLUMN_PATTERN = r"[a-z][a-z0-9_]{0,19}"
+MAX_AXES = 8
+
 Natural = Annotated[int, Field(ge=0)]
 Ids = dict[str, Id]
 
 
 class File(Section):
-    name: str = Field(pattern=r"^(shards/)?[0-9a-z-]+\.(tar|parquet|gz)$")
+    name: str = Field(pattern=OWN_NAME)
     bytes: Natural
     sha256: str
 
 
-class Shard(File):
+class Shard(File, Extended):
+    later_keys = ("source",)
+
+    name: str
     samples: Natural
+    source: Natural | None = None  # of somebody else's tar, whose name is its path under that root
+
+    @model_validator(mode="after")
+    def _check_name(self) -> "Shard":
+        leaves_its_root = re.search(r"^/|(^|/)\.\.(/|$)|::|://|[\\\0]", self.name)
+        if leaves_its_root or (self.source is None and not re.search(OWN_NAME, self.name)):
+            raise ValueError("that is no shard's name")
+        return self
+
+
+class Source(Section):
+    """A folder of somebody's tars, and how their samples are read."""
+
+    root: str  # an absolute path, or a URL without credentials
+    text_field: str | None = None
+    columns: tuple[str, ...] = ()  # fields of the JSON, as NAME:text or NAME:number
+    phonemized: bool = False
+
+
+class Side(Extended):
+    """Work that was added to a dataset: a column, or the f0, the phonemes or the statistics of a recipe."""
+
+    later_keys = ("axes", "made_by", "recipe", "symbols")
+
+    kind: Literal["array", "text", "f0", "phonemes", "statistics"]
+    utterances: Natural  # that have an entry, or were measured
+    shards: tuple[Shard, ...]
+    index: File  # of its entries. Statistics have none, and this holds their sums
+    axes: Annotated[int, Field(ge=0, le=MAX_AXES)] = 0
+    made_by: str = ""  # the user's function
+    recipe: Recipe | None = None  # of what is no column
+    symbols: tuple[str, ...] = ()  # that the phonemes have
+
+    @property
+    def is_column(self) -> bool:
+        return self.kind in ("array", "text")
 
 
 class Tables(Section):
@@ -57,7 +102,17 @@ class Totals(Section):
 
 
 class Manifest(Extended):
-    later_keys = ("speakers", "speaker_emotions", "given", "rates", "has_text")
+    later_keys = (
+        "speakers",
+        "speaker_emotions",
+        "given",
+        "rates",
+        "has_text",
+        "numbers",
+        "sources",
+        "has_namesakes",
+        "sides",
+    )
 
     format_version: int = 1
     version: str = ""
@@ -69,12 +124,47 @@ class Manifest(Extended):
     speakers: File | None = None  # these three hold their parts of `tables` and `statistics`: see speakers.py
     speaker_emotions: File | None = None
     given: File | None = None
-    rates: tuple[Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)], ...] = ()  # the clips', under `audio.own_rates`
+    rates: tuple[Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)], ...] = ()  # the clips', where they have their own
     has_text: bool = True
+    numbers: tuple[Annotated[str, Field(pattern=f"^{COLUMN_PATTERN}$")], ...] = ()  # the columns that the index has too
+    sources: tuple[Source, ...] = ()  # of a dataset that was indexed in place
+    has_namesakes: bool = False  # among their samples
+    sides: dict[Annotated[str, Field(pattern=rf"^{COLUMN_PATTERN}(-\d+)?$")], Side] = Field(default_factory=dict)
     tables: Tables
     statistics: Statistics
     totals: Totals
     provenance: dict[str, Any]
+
+    @property
+    def utterances(self) -> int:
+        return sum(amount.utterances for amount in self.totals.splits.values())
+
+    def files(self) -> list[File]:
+        """Return every file of ours that the version needs beside its manifest. Others' tars are not among them."""
+        found: list[File] = []
+        self.with_files(lambda file: found.append(file) or file)  # type: ignore[func-returns-value]
+        return found
+
+    def with_files(self, change: Callable[[Any], Any]) -> "Manifest":
+        """Return the manifest with each of those files' entries changed."""
+
+        def changed(holder: Any, fields: tuple[str, ...]) -> Any:
+            shards = tuple(change(shard) if shard.source is None else shard for shard in holder.shards)
+            others = {field: change(file) for field in fields if (file := getattr(holder, field))}
+            return holder.model_copy(update={"shards": shards, **others})
+
+        manifest: Manifest = changed(self, FILE_FIELDS)
+        return manifest.model_copy(
+            update={"sides": {name: changed(side, ("index",)) for name, side in self.sides.items()}}
+        )
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> "Manifest":
+        allowed = range(len(self.sources)) if self.sources else [None]
+        of_sides = (shard for side in self.sides.values() for shard in side.shards)
+        if any(shard.source not in allowed for shard in self.shards) or any(s.source is not None for s in of_sides):
+            raise ValueError("a shard names a source that it cannot have")
+        return self
 
 
 def speaker_emotion(speaker: str, emotion: str) -> str:

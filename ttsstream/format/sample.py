@@ -16,6 +16,7 @@ from ttsstream.format.columns import MAX_SAMPLES
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)
 WAV_HEADER = 44
+NO_AUDIO = np.empty(0, np.int16)
 NO_PITCH = np.empty((2, 0), np.float32)
 
 
@@ -30,24 +31,28 @@ class Sample:
 
     @property
     def columns(self) -> dict[str, Any]:
-        """All of the user's own columns: texts and arrays."""
-        return {**self.details.get("extras", {}), **self.arrays}
+        """All of the user's own columns: texts and arrays, of which numbers have no axes."""
+        extras = self.details.get("extras", {}).items()
+        return {name: v if isinstance(v, str) else np.array(v, np.float32) for name, v in extras} | self.arrays
 
 
 def checksum(data: bytes | memoryview) -> int:
     return xxhash.xxh3_64_intdigest(data)
 
 
-def encode_sample(sample: Sample, codec: str) -> bytes:
-    """Return the members with their headers and padding. They hold no time or owner, so the bytes repeat."""
-    audio = io.BytesIO()
-    soundfile.write(audio, sample.audio, sample.details["sample_rate"], "PCM_16", format=codec)
+def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
+    """Return the members with their headers and padding. They hold no time or owner, so the bytes repeat.
+
+    Without a codec it is a side's entry, which has no audio.
+    """
     members = {
         "f0.npy": _npy(np.ascontiguousarray(sample.pitch, "<f4")),
         "json": json.dumps(sample.details, ensure_ascii=False, sort_keys=True).encode(),
         "txt": sample.text.encode(),
-        codec: audio.getvalue(),
     }
+    if codec:
+        soundfile.write(audio := io.BytesIO(), sample.audio, sample.details["sample_rate"], "PCM_16", format=codec)
+        members[codec] = audio.getvalue()
     if not sample.pitch.size:
         del members["f0.npy"]
     members |= {f"{name}.npy": _npy(array) for name, array in sorted(sample.arrays.items())}
@@ -70,9 +75,10 @@ def decode_sample(data: memoryview) -> Sample:
             raise ValueError("a member has a negative size")
         members[name] = data[at + BLOCK : at + BLOCK + size]
         at += BLOCK + size + -size % BLOCK
+    audio = NO_AUDIO
     if "wav" in members:
         audio = np.frombuffer(members["wav"], "<i2", offset=WAV_HEADER)
-    else:
+    elif "flac" in members:
         audio = soundfile.read(io.BytesIO(members["flac"]), MAX_SAMPLES, dtype="int16")[0]
     npy, pitch = members.pop("f0.npy", None), NO_PITCH
     if npy is not None:

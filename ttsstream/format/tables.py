@@ -24,6 +24,7 @@ CATALOG_SCHEMA = pa.schema(
         ("source_checksum", pa.string()),
     ]
 )
+NUMBER = "number_"  # begins the name of a numeric column in the index
 GROUP_ROWS = 65536
 # Limits on what a table can make its reader allocate. Honest ones stay far below them.
 MAX_EXPANSION, SMALL_TABLE = 1000, 2**26
@@ -31,13 +32,19 @@ MAX_SAMPLE_BYTES = 2**30
 KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 
 
-def index_schema(own_rates: bool) -> pa.Schema:
-    return INDEX_SCHEMA.append(pa.field("sample_rate", pa.int32())) if own_rates else INDEX_SCHEMA
+def index_schema(own_rates: bool = False, in_place: bool = False, numbers: Sequence[str] = ()) -> pa.Schema:
+    counts = ["sample_rate"] * (own_rates or in_place) + ["own_samples", "namesake"] * in_place
+    further = [(name, pa.int32()) for name in counts] + [(NUMBER + name, pa.float32()) for name in numbers]
+    return pa.schema([*INDEX_SCHEMA, *further])
 
 
-def encode_table(kind: str, pieces: Iterable[pa.Table], own_rates: bool = False) -> tuple[File, bytes]:
-    """Return the manifest's entry for an "index" or a "catalog", and the file's bytes."""
-    sink, schema = pa.BufferOutputStream(), index_schema(own_rates) if kind == "index" else CATALOG_SCHEMA
+def schema_of(manifest: Manifest) -> pa.Schema:
+    return index_schema(manifest.recipe.audio.own_rates, bool(manifest.sources), manifest.numbers)
+
+
+def encode_table(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> tuple[File, bytes]:
+    """Return the manifest's entry for a table such as the "index" or the "catalog", and the file's bytes."""
+    sink = pa.BufferOutputStream()
     # The bytes depend on how a table is chunked, so each row group is made whole first.
     with pq.ParquetWriter(sink, schema, compression="zstd") as writer:
         for table in pieces:
@@ -52,22 +59,28 @@ def entry_for(kind: str, data: bytes) -> File:
     return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest)
 
 
-def decode_index(data: bytes, manifest: Manifest, url: str, rate: int | None) -> Index:
-    """Count the samples at this rate, or without one at each clip's own."""
-    audio, schema = manifest.recipe.audio, index_schema(manifest.recipe.audio.own_rates)
+def decode_index(data: bytes, manifest: Manifest, url: str, rate: int) -> Index:
+    """Count the samples at this rate."""
+    audio, schema = manifest.recipe.audio, schema_of(manifest)
     file = _open(data, manifest, manifest.index, schema, url)
     index, start = np.empty(file.metadata.num_rows, RECORD), 0
+    # Others' clips are brought to any rate but the recipe's straight from their own.
+    from_own = bool(manifest.sources) and rate != audio.sample_rate
+    names = [*COLUMNS, *["sample_rate"] * (audio.own_rates or from_own), *["own_samples"] * from_own]
     ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
     ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
-    ends |= {"offset": 2**62, "size": MAX_SAMPLE_BYTES}
-    for batch in _batches(file, schema.names, url):
+    for batch in _batches(file, names, url):
         part = index[start : start + len(batch)]
-        columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in COLUMNS}
-        _check_ranges(columns, ends, url)
-        own = batch["sample_rate"].to_numpy(zero_copy_only=False) if audio.own_rates else audio.sample_rate
-        if not np.isin(own, manifest.rates or audio.sample_rate).all():
+        columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in names}
+        columns["samples"], own = columns.pop("own_samples", columns["samples"]), columns.pop("sample_rate", None)
+        check_ranges(columns, ends, url)
+        if (columns["size"] < columns["tokens"]).any():
+            raise damaged_table(url, "its column size has values too small for a sample and its text")
+        if own is None:
+            own = audio.sample_rate
+        elif not np.isin(own, manifest.rates or audio.sample_rate).all():
             raise damaged_table(url, "its column sample_rate has rates that the manifest does not list")
-        if rate and np.any(own != rate):
+        if np.any(own != rate):
             columns["samples"] = samples_at(columns["samples"].astype(np.int64), own, rate).clip(max=2**31 - 1)
         for name in COLUMNS:
             part[name] = columns[name]
@@ -75,6 +88,17 @@ def decode_index(data: bytes, manifest: Manifest, url: str, rate: int | None) ->
         start += len(batch)
     pa.default_memory_pool().release_unused()
     return index
+
+
+def decode_columns(data: bytes, manifest: Manifest, url: str, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Return columns of the index that its records leave out."""
+    file = _open(data, manifest, manifest.index, schema_of(manifest), url)
+    return read_columns(file, names, url)
+
+
+def read_columns(file: pq.ParquetFile, names: Sequence[str], url: str) -> dict[str, np.ndarray]:
+    table = pa.Table.from_batches(_batches(file, names, url), pa.schema(map(file.schema_arrow.field, names)))
+    return {name: table[name].to_numpy() for name in names}
 
 
 def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[str]) -> pa.Table:
@@ -120,7 +144,7 @@ def open_table(data: bytes, entry: File, schema: pa.Schema, url: str) -> pq.Parq
 def _open(data: bytes, manifest: Manifest, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
     """Open a table that has a row for each utterance."""
     file = open_table(data, entry, schema, url)
-    count = sum(amount.utterances for amount in manifest.totals.splits.values())
+    count = manifest.utterances
     if file.metadata.num_rows != count or not 0 < count <= len(data):  # a checksum alone takes eight bytes
         raise damaged_table(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {count:,}")
     return file
@@ -144,13 +168,13 @@ def _batches(file: pq.ParquetFile, columns: Sequence[str], url: str) -> Iterator
         raise damaged_table(url, "it does not have the rows that it claims")
 
 
-def _check_ranges(columns: dict[str, np.ndarray], ends: dict[str, int], url: str) -> None:
-    for name in COLUMNS:
-        if columns[name].dtype != RECORD[name] or not 0 <= columns[name].min() <= columns[name].max() < ends.get(
-            name, np.inf
-        ):
+def check_ranges(columns: dict[str, np.ndarray], ends: dict[str, int], url: str) -> None:
+    """Check some of a record's columns, each of which must stay below its end."""
+    ends = {"offset": 2**62, "size": MAX_SAMPLE_BYTES} | ends
+    for name, values in columns.items():
+        if values.dtype != RECORD[name] or not 0 <= values.min() <= values.max() < ends.get(name, np.inf):
             raise damaged_table(url, f"its column {name} has values that are missing or out of range")
-    if (columns["size"] < np.maximum(BLOCK, columns["tokens"])).any():
+    if columns["size"].min() < BLOCK:
         raise damaged_table(url, "its column size has values too small for a sample and its text")
 
 

@@ -1,7 +1,8 @@
 """Which utterances of the index take part."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,18 +14,26 @@ from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.recipe.model import Recipe, Select
 
 log = logging.getLogger("ttsstream")
-KeyFinder = Callable[[Sequence[str], str], NDArray[np.int64]]
+
+
+class Lookups(Protocol):
+    """What filters ask of a dataset beside its index."""
+
+    @property
+    def tables(self) -> Tables: ...
+
+    @property
+    def numeric_columns(self) -> list[str]: ...
+
+    def find_keys(self, names: Sequence[str], setting: str) -> NDArray[np.int64]: ...
+
+    def numbers(self, name: str, index: Index) -> NDArray[np.float32]: ...
 
 
 def select(
-    index: Index,
-    tables: Tables,
-    recipe: Recipe,
-    split: str,
-    find_keys: KeyFinder,
-    usable: NDArray[np.bool_] | None = None,
+    index: Index, dataset: Lookups, recipe: Recipe, split: str, usable: NDArray[np.bool_] | None = None
 ) -> tuple[Index, list[str]]:
-    """Return the selected records, and a line on what each filter removed. `find_keys` turns keys into idx values.
+    """Return the selected records, and a line on what each filter removed.
 
     `usable` marks the records that have enough frames under this recipe.
     """
@@ -46,7 +55,7 @@ def select(
         if not keep.any():
             raise SettingsError(f"In the split {split!r}, {report[0]}. Use a shorter mel.hop_length, or fewer tokens.")
         log.warning("Leaving out what cannot be aligned: %s (split %s)", report[0], split)
-    for name, passes in _filters(index, tables, recipe, find_keys, keep):
+    for name, passes in _filters(index, dataset, recipe, keep):
         before = int(keep.sum())
         keep &= passes
         report.append(f"select.{name} removed {before - int(keep.sum()):,} of {before:,} utterances")
@@ -81,16 +90,16 @@ def check_names(settings: Select, tables: Tables) -> None:
 
 
 def _filters(
-    index: Index, tables: Tables, recipe: Recipe, find_keys: KeyFinder, kept: NDArray[np.bool_]
+    index: Index, dataset: Lookups, recipe: Recipe, kept: NDArray[np.bool_]
 ) -> Iterator[tuple[str, NDArray[np.bool_]]]:
     """Yield each filter's name and the rows that pass it. The caller narrows `kept` as they come."""
-    settings = recipe.select
+    settings, tables = recipe.select, dataset.tables
     for column, table in (*LABELS.items(), ("idx", "keys")):
         for name in (table, f"exclude_{table}"):
             if (names := getattr(settings, name)) is None:
                 continue
             if column == "idx":
-                ids = find_keys(names, f"select.{name}")
+                ids = dataset.find_keys(names, f"select.{name}")
             else:
                 ids = np.array(ids_of(names, getattr(tables, table), column, f"select.{name}"), np.int64)
             yield name, np.isin(index[column], ids, invert=name != table)
@@ -99,6 +108,17 @@ def _filters(
             yield f"min_{unit}", index[column] / scale >= least
         if (most := getattr(settings, f"max_{unit}")) is not None:
             yield f"max_{unit}", index[column] / scale <= most
+    for name, holds in ("at_least", np.greater_equal), ("at_most", np.less_equal):
+        for column, bound in (getattr(settings, name) or {}).items():
+            if column not in (known := dataset.numeric_columns):
+                cure = suggest(column, known) if known else f"Convert with --columns {column}:number, or derive it."
+                raise SettingsError(
+                    f"select.{name} names {column!r}, which is no numeric column of the dataset. {cure}"
+                )
+            values = dataset.numbers(column, index)
+            if unknown := int((np.isnan(values) & kept).sum()):
+                log.warning(f"{unknown:,} utterances have no {column}, and so do not pass select.{name}")
+            yield f"{name}.{column}", holds(values, np.float32(np.clip(bound, -3e38, 3e38)))
     if settings.limit is not None:  # a fixed random sample: a list's first rows are often one speaker's
         rows, chosen = np.flatnonzero(kept), np.zeros(len(index), bool)
         chosen[rows[shuffled(index["idx"][rows], key_of("limit"))[: settings.limit]]] = True

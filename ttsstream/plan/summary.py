@@ -29,7 +29,8 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
         longest = 0
         for batch in step:
             records, valid, fixed, recipe = batch.records, batch.valid, batch.shape, plan.population.recipe
-            frames, ranges = recipe.frames(recipe.samples_of(records)), ranges_of(batch.fetched)
+            frames = records["length"] if recipe.batch.length_of else recipe.frames(recipe.samples_of(records))
+            ranges = ranges_of(batch.fetched)
             shape = fixed or Shape(
                 len(records),
                 round_up(int(frames.max()), multiples.frame_multiple),

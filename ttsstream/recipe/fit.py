@@ -23,3 +23,7 @@ class Fit(NamedTuple):
             text=not differences(recipe, stored, TEXT_KEYS),
             energy=not set(differences(recipe, stored, (*samples, *LEVEL_KEYS, "mel."))) - set(AFTER_ENERGY),
         )
+
+    def has(self, kind: str) -> bool:
+        """Tell it for a kind of side."""
+        return {"f0": self.pitch, "phonemes": self.text, "statistics": self.pitch and self.energy}[kind]

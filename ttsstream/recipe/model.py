@@ -47,7 +47,9 @@ class Extended(Section):
     @model_serializer(mode="wrap")
     def _without_later_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         fields = type(self).model_fields
-        unset = [key for key in self.later_keys if getattr(self, key) == fields[key].default]
+        unset = [
+            key for key in self.later_keys if getattr(self, key) == fields[key].get_default(call_default_factory=True)
+        ]
         return {key: value for key, value in dump(self).items() if key not in unset}
 
 
@@ -212,15 +214,16 @@ class Reference(Section):
 
 
 class Batch(Extended):
-    later_keys = ("fields", "pad")
+    later_keys = ("fields", "pad", "length_of")
 
     audio: bool = False
     fields: Names | None = None
     pad: dict[str, Annotated[float, Field(ge=-(2**53), le=2**53)]] | None = None
+    length_of: str | None = None  # a derived column, whose length the plan counts in place of frames
 
 
 class Select(Extended):
-    later_keys = ("skip_keys", "skip_steps")
+    later_keys = ("at_least", "at_most", "skip_keys", "skip_steps")
 
     speakers: Names | None = None
     emotions: Names | None = None
@@ -236,6 +239,8 @@ class Select(Extended):
     max_seconds: Positive | None = None
     min_tokens: Annotated[int, Field(ge=0)] | None = None
     max_tokens: Count | None = None
+    at_least: dict[str, float] | None = None
+    at_most: dict[str, float] | None = None
     limit: Count | None = None
     skip_keys: Names | None = None
     skip_steps: Names | None = None
@@ -292,7 +297,9 @@ class Recipe(Extended):
         return np.where(records["split"] == 0, *(self.kept_samples(records["samples"], each) for each in (True, False)))
 
     def planned_frames(self, records: Any) -> Any:
-        """Return the most frames that they can have once they are augmented."""
+        """Return what buckets and budgets count: the most frames that they can have once they are augmented."""
+        if self.batch.length_of:
+            return records["length"]
         samples, stretch = self.samples_of(records), self.augment.stretch
         return self.frames(samples if stretch == 1 else (samples * stretch).astype(samples.dtype) + 1)
 
@@ -323,6 +330,8 @@ class Recipe(Extended):
         for name, samples in (cuts | {"reference.max_seconds": (self.reference.max_seconds or 0) * rate}).items():
             if samples and samples < mel.n_fft:
                 raise ValueError(f"{name} gives {samples:g} samples, less than a window of {mel.n_fft}")
+        if self.batch.length_of and self.segment.samples:
+            raise ValueError("batch.length_of counts whole clips, which segment.samples cuts; make one of them null")
         if f0.statistics == "fixed" and not (f0.mean and f0.std):
             raise ValueError("f0.statistics is fixed, so f0.mean and f0.std must be given, in Hz")
         if self.text.phoneme_share < 1 and self.text.phonemes != "arpabet":

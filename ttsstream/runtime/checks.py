@@ -16,7 +16,7 @@ from ttsstream.transforms.augment import praat
 
 def check_request(view: View, selection: Selection, collator: Collator, shapes: Shapes, has_tokenizer: bool) -> bool:
     """Return whether the index has the counts of the tokens that will come."""
-    recipe = view.recipe
+    recipe, _ = view.recipe, view.dataset.files  # which refuses a place that a manifest may not name
     for fields in collator.all_fields:
         if fields.demanded & {*OF_TEXT}:
             view.require_text(fields.asker)
@@ -42,12 +42,16 @@ def check_request(view: View, selection: Selection, collator: Collator, shapes: 
     return not vary
 
 
-def warn_of_costs(view: View, frontend: Frontend, collator: Collator, has_tokenizer: bool) -> None:
+def warn_of_costs(
+    view: View, selection: Selection, frontend: Frontend, collator: Collator, has_tokenizer: bool
+) -> None:
     has_tokens = not has_tokenizer and any(each.has_any(OF_TOKENS) for each in collator.all_fields)
     cleans = has_tokens or any(each.has_any(["text_cleaned"]) for each in collator.all_fields)
     needs_pitch = any(each.need_pitch for each in collator.all_fields)
     if sentences := list(misfits(view, needs_pitch=needs_pitch, needs_spelling=cleans)):
         warnings.warn(" ".join(sentences), stacklevel=5)
+    for name, sentence in selection.left_out.items():
+        warnings.warn(f"The batches will have no {name!r}. {sentence}", stacklevel=5)
     if view.recipe.select.skip_steps and not collator.layout.takes_columns:
         warnings.warn(
             f"The layout {collator.layout.name!r} has no `valid`, so the trainer cannot tell a skipped step, and "
@@ -69,9 +73,13 @@ def _check_columns(view: View, selection: Selection, collator: Collator) -> None
     [sample] = view.dataset.try_samples(selection.index[:1], view.rate)
     if not isinstance(sample, Sample):
         return
+    derived = [name for member in view.dataset.members for name, side in member.sides.items() if side.is_column]
     for fields in collator.all_fields:
-        fields.check_columns(sample.columns, sample.key)
-        if not (fields.is_cut and (arrays := list(fields.columns_of(sample.arrays)))):
+        fields.check_columns([*sample.columns, *derived], sample.key)
+        if not (
+            fields.is_cut
+            and (arrays := [name for name, array in fields.columns_of(sample.arrays).items() if array.ndim])
+        ):
             continue
         if fields is not collator.fields:
             raise SettingsError(

@@ -24,7 +24,8 @@ def padded_lengths(rows: Sequence[Row], shape: Shape | None, plan: Plan) -> Leng
     """Refuse a row that the user's code has made longer than the plan has room for."""
     options, most = plan.options, longest(rows)
     frames = round_up(most["frames"], options.shapes.frame_multiple)
-    if frames > (room := shape.frames if shape else (options.max_frames or 2**62) // len(rows)):
+    budget = None if plan.population.recipe.batch.length_of else options.max_frames
+    if frames > (room := shape.frames if shape else (budget or 2**62) // len(rows)):
         raise SettingsError(
             f"Hooks.audio made {name_longest(rows, 'frames')} {frames:,} frames long, but its batch has room for "
             f"{room:,}. Size batches by batch_size alone, or stretch clips with augment.changes, which the plan "

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from ttsstream.datasets.dataset import Dataset
+from ttsstream.datasets.needs import needs_of
 from ttsstream.datasets.selection import Selection
 from ttsstream.datasets.view import View
 from ttsstream.errors import MissingFileError, SettingsError, StateError
@@ -21,7 +22,6 @@ from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import SPLIT_BUCKETS, Position, decode_state, describe_settings, encode_state, position_of
-from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
 from ttsstream.runtime.checks import check_request, warn_of_costs
 from ttsstream.runtime.collate import Collator
@@ -61,7 +61,8 @@ class Opened:
     dataset: Dataset
     frontend: Frontend
     plan: Plan
-    fit: Fit
+    resamples: bool
+    left_out: frozenset[str]  # the columns that only some of the utterances have
     split: str
     lengths: list[str]  # as `View` describes them
 
@@ -107,10 +108,15 @@ class Reader:
         return self.request.raw and not (self.request.user.runs or self.frontend.recipe.augment.changes)
 
     def setup(self) -> Setup:
-        frontend, fit, seed = self.frontend, self.shared.value.fit, self.plan.options.seed
-        on_frames = self.request.collator(frontend.recipe).fields.need_pitch
+        frontend, opened = self.frontend, self.shared.value
         return Setup(
-            frontend=frontend, recipe=frontend.recipe, user=self.request.user, seed=seed, fit=fit, on_frames=on_frames
+            frontend=frontend,
+            recipe=frontend.recipe,
+            user=self.request.user,
+            seed=self.plan.options.seed,
+            on_frames=self.request.collator(frontend.recipe).fields.need_pitch,
+            resamples=opened.resamples,
+            left_out=opened.left_out,
         )
 
     def stream(self) -> BatchStream:
@@ -208,13 +214,22 @@ def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
     """Whatever is wrong with the request shows now, not in a worker."""
     has_tokenizer = request.user.tokenizer is not None
     view = View(dataset, request.overrides, request.config, request.earlier, has_tokenizer=has_tokenizer)
-    selection, collator = Selection(view, request.split), request.collator(view.recipe)
+    collator = request.collator(view.recipe)
+    selection = Selection(view, request.split, needs_of(view.recipe, collator.all_fields, request.user.hooks))
     counts_are_known = check_request(view, selection, collator, options.shapes, has_tokenizer)
     demands_statistics = any(fields.demanded & OF_STATISTICS for fields in collator.all_fields)
     frontend, plan = view.frontend(measures=demands_statistics or None), selection.plan(options)
     # A device's memory is not known here, so that gets a warning at most.
     limit = memory_limit() if counts_are_known and not request.raw else math.inf
     selection.check_memory(plan, collator.fields.least_bytes, limit)
-    warn_of_costs(view, frontend, collator, has_tokenizer)
+    warn_of_costs(view, selection, frontend, collator, has_tokenizer)
     starts = ["f0"] * (collator.fields.is_cut and collator.fields.need_pitch)  # which moves segments onto frames
-    return Opened(dataset, frontend, plan, view.fit, request.split, starts + view.lengths)
+    return Opened(
+        view.dataset,
+        frontend,
+        plan,
+        view.resamples,
+        frozenset(selection.left_out),
+        request.split,
+        starts + view.lengths,
+    )

@@ -21,7 +21,6 @@ from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.load import changed, configured
 from ttsstream.recipe.model import MAX_RATE, MIN_RATE
 from ttsstream.runtime.collate import Collator
@@ -77,9 +76,7 @@ class Stages:
         self._collator.fields.check_text()
         if recipe.reference.fields:
             raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
-        self._setup = Setup(
-            frontend=self.frontend, recipe=recipe, user=self._user, seed=seed, fit=Fit(), on_frames=on_frames
-        )
+        self._setup = Setup(frontend=self.frontend, recipe=recipe, user=self._user, seed=seed, on_frames=on_frames)
 
     def __repr__(self) -> str:
         return f"Stages({self.frontend!r}, layout={self._collator.layout.name!r})"

@@ -107,8 +107,8 @@ class BatchStream:
         causes = list(damage.values())
         sentences = self._dataset.describe_damage(batch.fetched[list(damage)], causes)
         if self._on_error == "raise":
-            raise (MissingFileError if causes[0] is NO_SHARD else DataError)(
-                f"{sentences[0]} Restore the shard, leave the sample out with select.exclude_keys, "
+            raise (MissingFileError if causes[0] == NO_SHARD else DataError)(
+                f"{sentences[0]} {self._dataset.cure_for(causes[0])}, leave the sample out with select.exclude_keys, "
                 'or pass on_error="skip". `ttsstream verify` names all bad samples.'
             )
         lost = [sentence for i, sentence in zip(damage, sentences, strict=True) if i < batch.valid]
@@ -133,9 +133,9 @@ class BatchStream:
         spread = batch.records["idx"][0] + np.arange(STAND_IN_TRIES) * len(fitting) // STAND_IN_TRIES
         candidates = index[fitting[np.unique(spread % len(fitting))]]
         for record in candidates[np.argsort(candidates["shard"] == batch.records["shard"][0], kind="stable")]:
-            [(_, ([part], more))] = self._dataset.fetch([record], np.atleast_1d)
+            [(_, ([parts], more))] = self._dataset.fetch([record], np.atleast_1d)
             draft.counts.update(more)
-            if isinstance(sample := self._dataset.decode(record, part, self._rate), Sample):
+            if isinstance(sample := self._dataset.decode(record, parts, self._rate), Sample):
                 return Clip(sample, int(record["idx"]))
         raise DataError(
             f"{self._dataset.url}: a whole batch is bad, and so are the {len(candidates)} utterances that were "

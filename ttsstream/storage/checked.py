@@ -19,7 +19,8 @@ class CheckedRead:
     """It keeps the wrong answers of its tries so far. A doubtful one raises a ConnectionError, which is retried.
 
     A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's error
-    page. So with a `canary`, a Parquet file beside it, such an answer counts only while that can be read.
+    page. So with a `canary`, a Parquet file beside it, such an answer counts only while that can be read. Without
+    one, a missing file is believed at once; with an empty name, only after asking again.
     """
 
     def __init__(self, backend: Backend, verdicts: Verdicts, name: str, canary: str | None = None) -> None:
@@ -41,7 +42,7 @@ class CheckedRead:
                 data = self._once(read, self._name, start, end, attempts)
             except Exception as error:
                 is_missing = self._backend.classify(error) is Failure.MISSING
-                if not (self._canary and is_missing) or self._is_settled(None, attempts):
+                if self._canary is None or not is_missing or self._is_settled(None, attempts):
                     raise
             else:
                 self._verdicts.note_found(self._name)

@@ -8,14 +8,12 @@ from contextlib import ExitStack, closing
 from multiprocessing import parent_process
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
-
 from ttsstream.errors import StorageError
-from ttsstream.format.columns import Index
+from ttsstream.format.columns import PLACE_FIELDS, Index, in_order_of_bytes
 from ttsstream.format.damage import Damage
 from ttsstream.format.sample import checksum
 from ttsstream.storage.hedging import Hedging
-from ttsstream.storage.samples import Fetched, Shards, fetch_run, runs_of
+from ttsstream.storage.samples import Fetched, Files, fetch_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
 if TYPE_CHECKING:
@@ -23,14 +21,14 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Reads = list[tuple[Index, Future[Fetched]]]
-Found = dict[int, memoryview | Damage]  # by idx
+Found = dict[tuple[int, int], memoryview | Damage]  # by shard and offset
 
 
 def read_ahead(
-    shards: Shards, items: Iterable[Item], records_of: Callable[[Item], Index]
+    files: Files, items: Iterable[Item], records_of: Callable[[Item], Index]
 ) -> Generator[tuple[Item, Fetched], None, None]:
-    """Yield each item, in order, with what was fetched for its records. Closing the generator ends all requests."""
-    storage, cache, parent = shards.store.storage, None, os.getppid()
+    """Yield each item, in order, with what was fetched from its places. Closing the generator ends all requests."""
+    storage, cache, parent = files[0].store.storage, None, os.getppid()
     waiting: deque[tuple[Item, Index, Found, Counter[str], Reads]] = deque()
     waiting_bytes, has_missed, hedging = 0, False, Hedging(storage.hedge_share)
     with ExitStack() as stack:
@@ -38,12 +36,12 @@ def read_ahead(
             from ttsstream.storage.cache import Cache  # late, because it needs a POSIX system
 
             cache = stack.enter_context(closing(Cache(storage.cache_dir, storage.cache_bytes)))
-        threads = stack.enter_context(Threads(shards.store.backend.connections))
+        threads = stack.enter_context(Threads(max(store.backend.connections for store in {f.store for f in files})))
         for item in items:
             records = records_of(item)
-            found, counts = _at_hand(shards, records, cache)
+            found, counts = _at_hand(files, records, cache)
             runs = runs_of(_missing(records, found))
-            reads = [(run, threads.submit(fetch_run, shards, cache, run, threads.stopped, hedging)) for run in runs]
+            reads = [(run, threads.submit(fetch_run, files, cache, run, threads.stopped, hedging)) for run in runs]
             waiting.append((item, records, found, counts, reads))
             waiting_bytes += int(records["size"].sum())
             has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache
@@ -54,19 +52,18 @@ def read_ahead(
             yield _arrived(*waiting.popleft(), parent)
 
 
-def _at_hand(shards: Shards, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
+def _at_hand(files: Files, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
     """Take what needs no request. With a cache, all else must pass through `fetch_run`, which fills it."""
     found: Found = {}
     counts: Counter[str] = Counter()
-    peek, end = shards.store.backend.peek, None
-    for shard, offset, size, digest, idx in sorted(
-        set(records[["shard", "offset", "size", "checksum", "idx"]].tolist())
-    ):
+    end = None
+    for shard, offset, size, digest in sorted(set(records[list(PLACE_FIELDS)].tolist())):
+        store, name, _ = files[shard]
         if cache and (data := cache.get(digest, size)):
-            found[idx] = memoryview(data)
+            found[shard, offset] = memoryview(data)
             counts["cache_hits"] += 1
-        elif not cache and (part := peek(shards.names[shard], offset, offset + size)) and checksum(part) == digest:
-            found[idx] = part
+        elif not cache and (part := store.backend.peek(name, offset, offset + size)) and checksum(part) == digest:
+            found[shard, offset] = part
             counts["bytes"] += size
             counts["requests"] += (shard, offset) != end
             end = shard, offset + size
@@ -74,10 +71,11 @@ def _at_hand(shards: Shards, records: Index, cache: "Cache | None") -> tuple[Fou
 
 
 def _missing(records: Index, found: Found) -> Index:
-    """Return each record that was not found once, in the order of their bytes."""
-    rows = {idx: row for row, idx in enumerate(records["idx"].tolist()) if idx not in found}
-    missing = records[list(rows.values())]
-    return missing[np.lexsort((missing["offset"], missing["shard"]))]
+    return in_order_of_bytes(records[[row for row, start in enumerate(_starts(records)) if start not in found]])
+
+
+def _starts(records: Index) -> list[tuple[int, int]]:
+    return list(zip(records["shard"].tolist(), records["offset"].tolist(), strict=True))
 
 
 def _arrived(
@@ -90,6 +88,6 @@ def _arrived(
             if own_stop().done() or (parent_process() and os.getppid() != parent):
                 raise StorageError("The loop or the process that this was reading for has ended.")
             wait(awaited, timeout=1, return_when=FIRST_COMPLETED)
-        found |= dict(zip(run["idx"].tolist(), read.result().parts, strict=True))
+        found |= dict(zip(_starts(run), read.result().parts, strict=True))
         counts.update(read.result().counts)
-    return item, Fetched([found[idx] for idx in records["idx"].tolist()], counts)
+    return item, Fetched([found[start] for start in _starts(records)], counts)

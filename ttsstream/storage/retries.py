@@ -51,27 +51,33 @@ class Attempts:
             reraise=True,
         )(attempt)
 
-    def answer_to(self, send: Callable[[], Future[Result]], size: int | Callable[[], int]) -> Result:
+    def answer_to(
+        self, send: Callable[[], Future[Result]], size: int | Callable[[], int], *, hedges: bool = True
+    ) -> Result:
         """Send a request that moves about `size` bytes, and again if it straggles. The first answer ends the others.
 
         A size that takes a request of its own is a function, and is asked for only once the answer is late.
         """
         size, ask_size = (0, size) if callable(size) else (size, None)
-        hedging = self._hedging if size else None
+        hedging = self._hedging if size and hedges else None
         # The sockets' time-outs miss a trickle. This limit grows with the wait, so that a slow link gets through.
         limit = 2 * (self._storage.timeout_seconds + self.failing_for) + size / SLOWEST_RATE
         first = latest = time.monotonic()
-        sent = {send(): first}
+        sent, count = {send(): first}, 1
         try:
             while (now := time.monotonic()) < first + limit:
                 seconds = min(first + limit - now, hedging.patience(size) if hedging else limit)
                 for request in self._wait_for(sent, seconds):
+                    if request.exception() and len(sent) > 1:  # another may still be answered
+                        del sent[request]
+                        continue
                     answer: Result = request.result()
                     if hedging:
                         hedging.note(time.monotonic() - sent[request], size)
                     return answer
-                if hedging and len(sent) < MOST_AT_ONCE and hedging.allows(time.monotonic() - latest, size):
+                if hedging and count < MOST_AT_ONCE and hedging.allows(time.monotonic() - latest, size):
                     latest = sent[send()] = time.monotonic()
+                    count += 1
                     self.counts.update(requests=1, hedges=1)
                 if ask_size:
                     limit, ask_size = limit + ask_size() / SLOWEST_RATE, None

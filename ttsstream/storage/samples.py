@@ -19,16 +19,23 @@ if TYPE_CHECKING:
     from ttsstream.storage.cache import Cache
 
 
-class Shards(NamedTuple):
-    """The files that an index's records point into."""
+class Location(NamedTuple):
+    """A file that records point into."""
 
     store: Store
-    names: Sequence[str]  # by a record's `shard`
-    canary: str  # a Parquet file beside them; while it cannot be read either, the store is down
+    name: str
+    canary: str  # a Parquet file of ours beside it, if it is ours. While that cannot be read either, the store is down
+
+    @property
+    def url(self) -> str:
+        return self.store.url_of(self.name)
+
+
+Files = Sequence[Location]  # by a record's `shard`
 
 
 class Fetched(NamedTuple):
-    parts: list[memoryview | Damage]  # one for each record
+    parts: list[memoryview | Damage]  # one for each place
     counts: Counter[str]  # requests, retries, hedges, bytes and cache_hits
 
 
@@ -37,7 +44,7 @@ def runs_of(records: Index) -> list[Index]:
     return np.split(records, np.flatnonzero(~follows_on_disk(records))[1:]) if len(records) else []
 
 
-def read_run(shards: Shards, run: Index, attempts: Attempts) -> tuple[Bytes, list[memoryview | Damage]]:
+def read_run(file: Location, run: Index, attempts: Attempts) -> tuple[Bytes, list[memoryview | Damage]]:
     """Return the bytes of neighbouring records, and each one's part of them. Damage is reported only if it stays."""
     parts: list[memoryview | Damage] = []
 
@@ -45,17 +52,17 @@ def read_run(shards: Shards, run: Index, attempts: Attempts) -> tuple[Bytes, lis
         parts[:] = split_checked(run, data)
         return not any(isinstance(part, Damage) for part in parts)
 
-    name = shards.names[run["shard"][0]]
     start, end = int(run["offset"][0]), int(run["offset"][-1] + run["size"][-1])
     try:
-        return shards.store.read_samples(name, start, end, is_sound, attempts, shards.canary), parts
+        return file.store.read_samples(file.name, start, end, is_sound, attempts, file.canary), parts
     except MissingFileError:
         return b"", [NO_SHARD] * len(run)
 
 
-def fetch_run(shards: Shards, cache: "Cache | None", run: Index, stopped: Future[None], hedging: Hedging) -> Fetched:
-    attempts = Attempts(shards.store.storage, stopped, hedging)
-    _, parts = read_run(shards, run, attempts)
+def fetch_run(files: Files, cache: "Cache | None", run: Index, stopped: Future[None], hedging: Hedging) -> Fetched:
+    file = files[run["shard"][0]]
+    attempts = Attempts(file.store.storage, stopped, hedging)
+    _, parts = read_run(file, run, attempts)
     for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
         if cache and not isinstance(part, Damage):
             cache.put(digest, part)

@@ -10,6 +10,7 @@ from typing import Any
 from ttsstream.errors import SettingsError
 
 RETRY_VARIABLE, TIMEOUT_VARIABLE = "TTSSTREAM_RETRY_SECONDS", "TTSSTREAM_TIMEOUT_SECONDS"
+MIRRORS_VARIABLE = "TTSSTREAM_MIRRORS"
 SMALLEST_CACHE = 2**20
 
 
@@ -18,6 +19,13 @@ def seconds_from(variable: str, default: float) -> float:
         return float(os.environ.get(variable) or default)
     except ValueError:
         raise SettingsError(f"{variable} is {os.environ[variable]!r}. Set it to a number of seconds.") from None
+
+
+def _mirrors_from_environment() -> dict[str, str]:
+    pairs = [pair.strip().partition("=") for pair in os.environ.get(MIRRORS_VARIABLE, "").split(",") if pair.strip()]
+    if not all(old and new for old, _, new in pairs):
+        raise SettingsError(f"{MIRRORS_VARIABLE} is malformed. Set it to OLD=NEW, with commas between several.")
+    return {old: new for old, _, new in pairs}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +46,8 @@ class Storage:
         max_skips: The bad samples that a worker may skip in an epoch, under `on_error="skip"`.
         cache_dir: A folder on a local disk in which all ranks and workers of a machine keep the samples that they read.
         cache_bytes: How large that cache may grow, at least 1 MiB.
+        mirrors: For tars that were indexed in place: from the folder or URL where they lay, or one above it, to where
+            they are to be read now. By default TTSSTREAM_MIRRORS, as OLD=NEW with commas between several.
 
     Raises:
         SettingsError: A number is out of its range or is none, or `cache_dir` is a URL.
@@ -57,6 +67,7 @@ class Storage:
     max_skips: int = 100
     cache_dir: str | os.PathLike[str] | None = None
     cache_bytes: int = 10 * 10**9
+    mirrors: Mapping[str, str | os.PathLike[str]] = field(default_factory=_mirrors_from_environment, repr=False)
 
     def __post_init__(self) -> None:
         least = {"read_ahead_bytes": 0, "retry_seconds": 0, "timeout_seconds": 0.01, "max_skips": 0}
@@ -68,3 +79,5 @@ class Storage:
                 raise SettingsError(f"Storage.{name} is {value!r}. It must be a number of at least {bound:,}.")
         if not isinstance(self.cache_dir, str | os.PathLike | None) or "://" in str(self.cache_dir):
             raise SettingsError(f"Storage.cache_dir is {self.cache_dir!r}. Give a folder on a local disk.")
+        if not isinstance(self.mirrors, Mapping):
+            raise SettingsError('Storage.mirrors is no dict. Give one such as {"s3://emilia": "/mnt/emilia"}.')

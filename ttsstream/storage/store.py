@@ -10,19 +10,27 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from fsspec.utils import get_protocol
+
 from ttsstream.errors import DeniedError, MissingFileError, SettingsError, StorageError
 from ttsstream.storage.backends import open_backend
 from ttsstream.storage.backends.protocol import Bytes
 from ttsstream.storage.checked import CheckedRead
-from ttsstream.storage.failures import Failure, FinalError, cause_of, without_secrets
+from ttsstream.storage.failures import Failure, FinalError, RangeIgnoredError, cause_of, without_secrets
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
 from ttsstream.storage.verdicts import SAME_ANSWERS, Verdicts
 
-__all__ = ["Storage", "Store"]
+__all__ = ["Storage", "Store", "service_of"]
 
 Result = TypeVar("Result")
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
+
+
+def service_of(url: str) -> tuple[str, str]:
+    """Return the kind of store, and its host where the URL chooses that. Credentials are for one service."""
+    scheme, host = get_protocol(url), url.partition("://")[2].partition("/")[0]
+    return scheme, host.rpartition("@")[2] if scheme.startswith("http") or "@" in host else ""
 
 
 class Store:
@@ -33,7 +41,7 @@ class Store:
 
     def __init__(self, url: str | os.PathLike[str], storage: Storage | None = None) -> None:
         self.url = without_secrets(os.fspath(url)) if "://" in os.fspath(url) else os.fspath(url)  # to be shown
-        self.storage = storage or Storage()
+        self.storage, self.service = storage or Storage(), service_of(os.fspath(url))
         if not self.url or re.match(r"[a-z0-9]{2,}:/(?!/)", self.url):  # a Path turns s3:// into s3:/
             raise SettingsError(
                 f"{self.url!r} is no place for a dataset. Give a folder, or a string like s3://bucket/name."
@@ -45,7 +53,7 @@ class Store:
         except (ValueError, ImportError, TypeError) as error:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()
-        self._next_warning = 0.0
+        self._next_warning, self._takes_ranges = 0.0, False
         self._verdicts = Verdicts(SAME_ANSWERS if self.storage.retry_seconds else 1)
 
     @property
@@ -78,7 +86,9 @@ class Store:
         """Likewise for a stretch of a shard, by the quickest way. While the `canary` is gone, the store is down."""
         read = CheckedRead(self.backend, self._verdicts, name, canary)
         request = partial(read.attempt, self.backend.read_samples, start, end, is_sound)
-        return self._retried("read", name, request, attempts)
+        data = self._retried("read", name, request, attempts)
+        self._takes_ranges = self._takes_ranges or start > 0
+        return data
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Make the file appear whole or not at all. A `Path` is a finished local file to copy."""
@@ -123,7 +133,8 @@ class Store:
             denials += failure is Failure.DENIED
             # Credentials that did work have expired, and new ones may be on their way. Others are wrong.
             may_be_renewed = failure is Failure.DENIED and (verb in self._was_allowed or denials == 1)
-            if passes := failure is Failure.PASSING or may_be_renewed:
+            is_error_page = isinstance(error, RangeIgnoredError) and self._takes_ranges  # of a gateway
+            if passes := failure is Failure.PASSING or may_be_renewed or is_error_page:
                 self._warn_now_and_then(f"Cannot {verb} {self.url_of(name)}: {cause_of(error)}", attempts)
             return passes
 

@@ -58,6 +58,21 @@ class Threads:
             del item, future, job  # or an idle thread would hold on to its last bytes
 
 
+def in_own_thread(job: Callable[[], Result]) -> Future[Result]:
+    """Start a job that cannot be interrupted, so that its caller can at least stop waiting for it."""
+    future: Future[Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(job())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="ttsstream-call", daemon=True).start()
+    return future
+
+
 def own_stop() -> Future[None]:
     """Return the future that is done when this thread's pool is left. For other threads it never is."""
     return getattr(_own, "stopped", None) or Future()

@@ -1,6 +1,7 @@
 """The user's tokenizer and hooks, run under generators that are seeded for each utterance."""
 
 import random
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -116,18 +117,19 @@ class UserCode:
 @contextmanager
 def seeded(key: int) -> Iterator[None]:
     """Seed the global generators, and put them back: neither the trainer nor a feature around this one may notice."""
-    import torch
-
-    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    torch = sys.modules.get("torch")  # the converter has it only if the user's code does
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     random.seed(key)
     np.random.seed(divmod(key, 2**32))
-    torch.default_generator.manual_seed(key)
+    if torch:
+        torch.default_generator.manual_seed(key)
     try:
         yield
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
-        torch.set_rng_state(torch_state)
+        if torch:
+            torch.set_rng_state(torch_state)
 
 
 def as_array(result: Any) -> NDArray[Any]:

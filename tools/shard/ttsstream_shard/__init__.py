@@ -1,1 +1,5 @@
-"""The converter behind `ttsstream-shard`. The command is public; these modules are not."""
+"""The converter behind `ttsstream-shard`. The command and the names here are public; the modules are not."""
+
+from ttsstream_shard.derived.api import derive
+
+__all__ = ["derive"]

@@ -29,6 +29,17 @@ def shard(
     ] = None,
     *,
     out: Annotated[str, _text("URL", "A folder, or a URL such as s3://bucket/name.")],
+    in_place: Annotated[
+        bool, Option("--in-place", help="Index WebDataset shards where they lie, and copy no audio.")
+    ] = False,
+    derive: Annotated[
+        list[str] | None,
+        _text("NAME=HOW", "Add a column to --out, from MODULE:FUNCTION or a folder of KEY.npy; or f0, phonemes."),
+    ] = None,
+    batch_size: Annotated[
+        int | None, Option(min=1, metavar="N", help="With --derive: hand the function lists of like length.")
+    ] = None,
+    drop: Annotated[list[str] | None, _text("NAME", "Take a derived column out. May be repeated.")] = None,
     config: Annotated[str | None, _text("PRESET|FILE", "The recipe: a preset, such as nemo or vits, or YAML.")] = None,
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key. May be repeated.")
@@ -52,7 +63,9 @@ def shard(
     audio_cache: Annotated[str | None, _text("LMDB", "Read the audio from RAD-MMM's cache.")] = None,
     val: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for validation.")] = None,
     test: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for testing.")] = None,
-    workers: Annotated[int, Option(metavar="N", help="Processes; -1 means all the cores that it is allowed.")] = -1,
+    workers: Annotated[
+        int | None, _text("N", "Processes. Default: -1, which is all cores; 1 for a function of yours.")
+    ] = None,
     shard_size: Annotated[str, Option(metavar="SIZE", help="About how large a shard is.")] = "256MB",
     strict: Annotated[bool, Option("--strict", help="Fail at a bad row, and publish nothing.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check, estimate size and time, and write nothing.")] = False,
@@ -70,17 +83,27 @@ def shard(
         (remove and not update, "--remove changes a dataset that exists. Add --update."),
         (cut is not None and not 1 <= cut <= 600, "--cut takes seconds, from 1 to 600."),
         (finalize and (part or dry_run), "--finalize is a run of its own. Leave --part and --dry-run out."),
-        (not (sources or remove or finalize), "There is nothing to convert. Give a SOURCE, such as a file list."),
+        (batch_size and not derive, "--batch-size is for the function of a derived column. Add --derive."),
+        (
+            (derive or drop) and (in_place or remove or dry_run or columns or val or test),
+            "--derive and --drop change a dataset that exists, in a run of their own. Convert or update it first.",
+        ),
+        (
+            not (sources or remove or finalize or derive or drop),
+            "There is nothing to convert. Give a SOURCE, such as a file list.",
+        ),
     ):
         if wrong:
             raise SettingsError(message)
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
+    from ttsstream.recipe.load import parse_assignments
     from ttsstream.storage.store import Store
     from ttsstream_shard.corpus.gather import parse_split
+    from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.pack.convert import Conversion
     from ttsstream_shard.pack.plan import Request
-    from ttsstream_shard.versions.job import Part
+    from ttsstream_shard.versions.job import Part, part_records
     from ttsstream_shard.workers import worker_count
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the scratch folder is removed
@@ -97,12 +120,35 @@ def shard(
         shard_size=_parse_size(shard_size),
         update=update,
         remove=remove,
+        in_place=in_place,
     )
     (store := Store(out)).check_can_publish()
-    conversion = Conversion(
-        request=request, store=store, workers=worker_count(workers), strict=strict, overwrite=overwrite
+    wanted = {name: how if equals else None for name, equals, how in (each.partition("=") for each in derive or ())}
+    processes = worker_count((1 if any(wanted.values()) else -1) if workers is None else workers)
+    share = Part.parse(part) if part else None
+    derivation = Derivation(
+        store=store,
+        columns=wanted,
+        drops=drop or (),
+        config=config,
+        overrides=parse_assignments(assignments or ()),
+        batch_size=batch_size,
+        workers=processes,
+        update=update,
+        strict=strict,
     )
-    show(conversion.finalize() if finalize else conversion.run(Part.parse(part) if part else None, dry=dry_run))
+    if derive or drop or (finalize and derivation.waiting() and not part_records(store)):
+        for source in (source for source in sources or () if not _is_same(source, out)):
+            raise SettingsError(
+                f"--derive adds to the dataset at --out, and {source} is another place. Give its URL twice."
+            )
+        return show((derivation.finalize() if finalize else derivation.run(share))[1])
+    conversion = Conversion(request=request, store=store, workers=processes, strict=strict, overwrite=overwrite)
+    return show(conversion.finalize() if finalize else conversion.run(share, dry=dry_run))
+
+
+def _is_same(url: str, other: str) -> bool:
+    return url.rstrip("/") == other.rstrip("/") or os.path.realpath(url) == os.path.realpath(other)
 
 
 def _parse_size(text: str) -> int:

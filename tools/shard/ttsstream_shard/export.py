@@ -22,7 +22,7 @@ def export(
     version: Version = None,
 ) -> None:
     """Write a dataset back out as audio files with their lists, and a sources.yaml that converts them again."""
-    from ttsstream.datasets.packed import PackedDataset
+    from ttsstream.datasets.table import open_stored
     from ttsstream.storage.store import Store
     from ttsstream_shard.formats.table import writable
     from ttsstream_shard.formats.unpack import Export
@@ -33,4 +33,4 @@ def export(
         raise SettingsError("--mels writes FastPitch's mel files. Add --as fastpitch.")
     if "://" in str(out) or ":/" in str(out)[2:8]:
         raise SettingsError(f"--out {out}: an export goes to a local folder. Give its path.")
-    show(Export(PackedDataset.open(Store(url), version), out, mels=mels).run(kind.write))
+    show(Export(open_stored(Store(url), version), out, mels=mels).run(kind.write))

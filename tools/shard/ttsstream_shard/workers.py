@@ -16,6 +16,7 @@ import joblib
 from ttsstream.errors import SettingsError, TTSStreamError
 
 Result = TypeVar("Result")
+_shared: list[Any] = []
 
 
 def worker_count(requested: int) -> int:
@@ -34,12 +35,17 @@ class _ThisProcess(Executor):
 
 
 @contextmanager
-def worker_pool(workers: int) -> Iterator[Executor]:
+def worker_pool(workers: int, common: object = None) -> Iterator[Executor]:
+    """`common` is sent to each worker once, and is what `shared` returns there."""
     if workers == 1:
-        yield _ThisProcess()
+        _shared.append(common)
+        try:
+            yield _ThisProcess()
+        finally:
+            _shared.pop()
         return
     # Spawned, not forked: the parent already has s3fs's and the progress bar's threads.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=_start_worker)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (common,))
     try:
         yield pool
     except BrokenProcessPool:
@@ -62,7 +68,12 @@ def in_order(submissions: Iterable[Future[Result]], ahead: int) -> Iterator[Resu
         yield waiting.popleft().result()
 
 
-def _start_worker() -> None:
+def shared() -> Any:
+    return _shared[-1]
+
+
+def _start_worker(common: object) -> None:
+    _shared.append(common)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

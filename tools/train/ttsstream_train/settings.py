@@ -20,6 +20,7 @@ def _option(variable: str, meaning: str, *flags: str, metavar: str | None = None
 class Settings:
     data: Annotated[str, _option("DATA_URL", "The dataset: a folder, or a URL such as s3://b/lj.", metavar="URL")]
     output: Annotated[str, _option("OUTPUT_DIR", "The run's folder, which may be a URL too.", metavar="URL")]
+    mix: Annotated[list[str] | None, _option("MIX_URLS", "A further dataset. May be repeated.", metavar="URL")] = None
     model: Annotated[str, _option("MODEL", "full, or tiny, which learns on a CPU.", metavar="NAME")] = "full"
     energy: Annotated[bool, _option("ENERGY", "Predict energy as well as pitch.")] = True
     resume: Annotated[bool, _option("RESUME", "Go on from the folder's newest checkpoint, or refuse to.")] = True
@@ -108,4 +109,5 @@ class Resolved(Settings):
 
     def recorded(self) -> dict[str, Any]:
         """Return plain data for the run's folder, without any password that a URL holds."""
-        return {name: without_secrets(value) if isinstance(value, str) else value for name, value in vars(self).items()}
+        values = vars(self) | {"mix": self.mix and list(map(without_secrets, self.mix))}
+        return {name: without_secrets(value) if isinstance(value, str) else value for name, value in values.items()}

@@ -9,6 +9,7 @@ import torch
 from fsspec.utils import get_protocol
 
 from ttsstream import Frontend, SettingsError, StateError, Storage, TTSDataset, TTSLoader
+from ttsstream.cli.console import urls_in
 from ttsstream.errors import MissingFileError
 from ttsstream.recipe.load import parse_assignments
 from ttsstream.storage.store import Store
@@ -92,10 +93,11 @@ def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint
 def _loaders(
     settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
 ) -> tuple[TTSLoader, TTSLoader]:
-    overrides, is_local = _overrides(settings), get_protocol(settings.data) in ("file", "local")
+    overrides, urls = _overrides(settings), [settings.data, *(settings.mix or ())]
+    is_local = all(get_protocol(url) in ("file", "local") for url in urls)
     dataset = partial(
         TTSDataset,
-        settings.data,
+        urls_in(urls),
         batch_size=settings.batch_size,
         seed=settings.seed,
         overrides=overrides,

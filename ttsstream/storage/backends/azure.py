@@ -1,6 +1,10 @@
 """Azure Blob Storage, through adlfs."""
 
 import asyncio
+import inspect
+import os
+import weakref
+from concurrent.futures import Future, wait
 from typing import Any
 
 from ttsstream.errors import import_extra
@@ -10,6 +14,7 @@ from ttsstream.storage.backends.signed import VALID_SECONDS, Signed
 from ttsstream.storage.retries import Attempts
 
 SCOPE = "https://storage.azure.com/.default"
+CLOSING_SECONDS = 0.2  # the loop's own thread may be the one that collects a client
 
 
 class Azure(Signed):
@@ -23,13 +28,32 @@ class Azure(Signed):
         if hasattr(service.credential, "account_key"):
             url = self.call(attempts, 0, "url", path, expires=VALID_SECONDS)
         elif hasattr(service.credential, "get_token"):
-            token = attempts.answer_to(
-                lambda: asyncio.run_coroutine_threadsafe(service.credential.get_token(SCOPE), file_system.loop), 0
-            )
+
+            def ask() -> Future[Any]:  # Azure's command line takes a process of its own each time
+                return asyncio.run_coroutine_threadsafe(service.credential.get_token(SCOPE), file_system.loop)
+
+            token = self.for_all_links(lambda: attempts.answer_to(ask, 0))
             headers = {"Authorization": f"Bearer {token.token}", "x-ms-version": service.api_version}
         return Link(url, headers, proxy_for(url))
+
+    def connect(self) -> tuple[Any, str]:
+        """adlfs's own finalizers keep every client alive, and hang a forked child at its exit."""
+        file_system, root = super().connect()
+        for reference in weakref.getweakrefs(file_system):
+            if isinstance(finalizer := getattr(reference, "__callback__", None), weakref.finalize):
+                finalizer.detach()
+        if service := getattr(file_system, "service_client", None):
+            own_identity = None if "credential" in self.storage.options else file_system.credential
+            weakref.finalize(file_system, _close, os.getpid(), file_system.loop, service, own_identity)
+        return file_system, root
 
     def options(self) -> dict[str, Any]:
         import_extra("adlfs", "az", "An az:// URL")
         timeout = self.storage.timeout_seconds
         return {"connection_timeout": timeout, "read_timeout": timeout} | super().options() | UNCACHED
+
+
+def _close(process: int, loop: asyncio.AbstractEventLoop, *clients: Any) -> None:
+    closers = [client.close for client in clients if inspect.iscoroutinefunction(getattr(client, "close", None))]
+    if process == os.getpid():
+        wait([asyncio.run_coroutine_threadsafe(close(), loop) for close in closers], timeout=CLOSING_SECONDS)

@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +17,7 @@ from ttsstream.storage.backends.protocol import Bytes, Route
 from ttsstream.storage.failures import Failure, answer_of, classify
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
+from ttsstream.storage.threads import in_own_thread
 
 UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
 NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
@@ -31,6 +33,7 @@ class Client:
 
     is_local, can_publish = False, True
     connections = 64  # they hide a latency of 50 ms from one busy core
+    may_hang = False  # its client is synchronous, and has no time-outs of its own
     variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
 
     def __init__(self, url: str, storage: Storage) -> None:
@@ -131,7 +134,8 @@ class Client:
         """Call one of fsspec's methods, which moves about `size` bytes."""
         file_system = self.file_system
         if not isinstance(file_system, AsyncFileSystem) or "::" in self.url:  # a chain may only look asynchronous
-            return getattr(file_system, method)(*arguments, **options)
+            work = partial(getattr(file_system, method), *arguments, **options)
+            return attempts.answer_to(partial(in_own_thread, work), size, hedges=False) if self.may_hang else work()
         request = getattr(file_system, f"_{method}")
         try:
             return attempts.answer_to(

@@ -1,5 +1,7 @@
 """A repository on the Hugging Face Hub, through huggingface_hub."""
 
+import logging
+import re
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,7 +14,7 @@ from ttsstream.storage.retries import Attempts
 
 
 class Hub(Signed):
-    variables = ("HF_",)
+    variables, may_hang = ("HF_",), True
 
     def sign(self, path: str, attempts: Attempts) -> Link:
         """The Hub redirects to a signed URL of its CDN. Asking once for each shard spares its rate limit."""
@@ -31,7 +33,8 @@ class Hub(Signed):
         return Link(target, {}, proxy_for(target)) if target and urlsplit(target)[:2] != urlsplit(url)[:2] else link
 
     def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
-        self.file_system.invalidate_cache(self.path_of(name))
+        if not name.endswith(".tar"):  # a shard never changes, and each fresh look would list its whole folder
+            self.file_system.invalidate_cache(self.path_of(name))
         return super().read(name, start, end, attempts, cache_type="none")  # or it reads 5 MB further
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
@@ -50,4 +53,12 @@ class Hub(Signed):
 
     def options(self) -> dict[str, Any]:
         import_extra("huggingface_hub", "hf", "An hf:// URL")
+        for name in ("httpx", "httpx2", "httpcore.http11", "httpcore2.http11", "urllib3.connectionpool"):
+            logging.getLogger(name).addFilter(_hide_signatures)
         return super().options() | {"skip_instance_cache": True}
+
+
+def _hide_signatures(record: logging.LogRecord) -> bool:
+    """The Hub's HTTP library logs each URL that it is redirected to."""
+    record.msg, record.args = re.sub(r"(/[^?\s]*)\?[^\s'\"]*", r"\1", record.getMessage()), ()
+    return True

@@ -96,7 +96,7 @@ class Link:
         option(pycurl.CONNECTTIMEOUT_MS, math.ceil(timeout * 1000))
         option(pycurl.LOW_SPEED_LIMIT, 1)
         option(pycurl.LOW_SPEED_TIME, math.ceil(timeout))
-        if self.trusted and self.url.startswith("https"):
+        if self.trusted:  # also for plain HTTP, which may be redirected
             # Never both: with a folder, libcurl would parse the file anew for each connection.
             is_folder = os.path.isdir(self.trusted)
             option(pycurl.CAINFO, None if is_folder else os.fsencode(self.trusted))

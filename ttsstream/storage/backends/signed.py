@@ -5,15 +5,19 @@ reads instead. So whatever the client can read is read, and its word on credenti
 """
 
 import logging
+import os
+import threading
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ttsstream.storage.backends.client import Client
 from ttsstream.storage.backends.links import Link
 from ttsstream.storage.backends.protocol import Bytes, Route
+from ttsstream.storage.backends.transfers import is_exiting
 from ttsstream.storage.failures import Failure, RangeIgnoredError, answer_of, cause_of
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
@@ -22,6 +26,8 @@ from ttsstream.storage.settings import Storage
 RENEW_SECONDS = 240
 VALID_SECONDS = 1200  # with room for a clock that is a quarter of an hour behind, which is what S3 allows
 MOST_REFUSALS = 3  # in a row. The first may be of old credentials, and the second of the wrong region
+SIGNING_SECONDS = 1  # that a thread waits for another's link, which is less than the end of a loop waits for it
+Made = TypeVar("Made")
 
 
 class CannotSignError(Exception):
@@ -32,9 +38,23 @@ class _Links:
     """Those that are renewed together."""
 
     def __init__(self) -> None:
-        self.by_name: dict[str, Link] = {}
+        self._made: dict[str, Any] = {}
+        self._making: dict[tuple[int, str], threading.Lock] = {}  # by process, since a fork may come at any time
         self.renew_at = time.monotonic() + RENEW_SECONDS
         self.detour: str | None = None  # why none is used until then
+
+    def once(self, name: str, make: Callable[[], Made], patience: float) -> Made:
+        """Of the threads that want it, one makes it. The others wait for that, but not for ever."""
+        if name not in self._made:
+            lock = self._making.setdefault((os.getpid(), name), threading.Lock())
+            is_mine = lock.acquire(timeout=patience)
+            try:
+                if name not in self._made:
+                    self._made[name] = make()
+            finally:
+                if is_mine:
+                    lock.release()
+        return cast(Made, self._made[name])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Links, ()  # a pickle may end up in a file
@@ -49,6 +69,10 @@ class Signed(Client, ABC):
     def sign(self, path: str, attempts: Attempts) -> Link:
         """Return a link that is good for VALID_SECONDS, or for as long as the credentials are."""
 
+    def for_all_links(self, make: Callable[[], Made]) -> Made:
+        """Return what `sign` needs for every shard, such as a token. It is made anew when the links are."""
+        return self._links.once("", make, self.storage.timeout_seconds)
+
     def learn_from(self, refusal: Exception) -> None:
         """Prepare for better links, after the client could read what a link could not."""
 
@@ -56,10 +80,10 @@ class Signed(Client, ABC):
         if time.monotonic() > self._links.renew_at:
             self._links = _Links()
         links = self._links
-        if links.detour:
+        if links.detour or is_exiting():
             return self.read(name, start, end, attempts)
         try:
-            link = links.by_name.get(name) or links.by_name.setdefault(name, self.sign(self.path_of(name), attempts))
+            link = links.once(name, lambda: self.sign(self.path_of(name), attempts), SIGNING_SECONDS)
             attempts.counts["requests"] += 1
             data = attempts.answer_to(partial(link.read, start, end, self.storage.timeout_seconds), end - start)
         except Exception as error:

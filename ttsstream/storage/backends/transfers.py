@@ -103,6 +103,7 @@ class Transfers:
 _own: Transfers | None = None
 # Held while the thread is inside libcurl. A fork just then could inherit a lock of OpenSSL's, and an exit could crash.
 _busy = threading.RLock()
+_exiting = threading.Event()
 
 
 def transfers() -> Transfers:
@@ -121,7 +122,17 @@ def _leave_to_parent() -> None:
     _own, _busy = None, threading.RLock()
 
 
-atexit.register(lambda: _busy.acquire())
+def is_exiting() -> bool:
+    """Tell whether no request can be made any more, as in the last of Python's exit hooks."""
+    return _exiting.is_set()
+
+
+def _stop() -> None:
+    _exiting.set()
+    _busy.acquire()
+
+
+atexit.register(_stop)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lambda: _busy.acquire(), after_in_parent=lambda: _busy.release(), after_in_child=_leave_to_parent

@@ -8,7 +8,7 @@ from ttsstream_shard.corpus.rows import Recording
 
 
 def recording_of(audio: Audio, source: bytes) -> Recording:
-    channels, mono, notes = audio.channels, audio.channels.mean(axis=1), []
+    channels, mono, notes = audio.channels, audio.mono, []
     if 0.99 <= audio.peak <= 1:
         at_limit = np.abs(channels).max(axis=1) >= audio.peak - 2 / 32768
         notes += ["clipped in the recording"] * bool((at_limit[2:] & at_limit[1:-1] & at_limit[:-2]).any())

@@ -4,13 +4,14 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from difflib import SequenceMatcher
 
 import numpy as np
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.foreign import NAMES
+from ttsstream.format.manifest import COLUMN_PATTERN
 from ttsstream.frontend.text.spelling import PHONEMES
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, stem_of
 from ttsstream_shard.corpus.spec import LOCALE, NO_TEXT
@@ -43,23 +44,32 @@ def parse_columns(flag: str, needed: Sequence[str] = ("audio", "text")) -> Colum
     columns = tuple(name.strip().lower() for name in flag.split(","))
     for name in columns:
         own, _, kind = name.partition(":")
-        if kind not in ("text", "npy") and name not in COLUMN_NAMES:
+        if kind not in ("text", "number", "npy") and name not in COLUMN_NAMES:
             raise SettingsError(
                 f"--columns names the unknown column {name!r}. {suggest(name, COLUMN_NAMES)} "
-                "A column of your own is NAME:text or NAME:npy."
+                "A column of your own is NAME:text, NAME:number or NAME:npy."
             )
-        if kind and (
-            (RESERVED.fullmatch(own) and own != "speaker_embedding") or not re.fullmatch(r"[a-z][a-z0-9_]{0,19}", own)
-        ):
-            raise SettingsError(
-                f"--columns: {own!r} cannot name a column of your own. "
-                "Give up to 20 small letters, digits and _, and no name that a batch has already."
-            )
+        if kind:
+            check_column_name(own, "--columns")
     named = [name.partition(":")[0] for name in columns if name != "skip"]
     if not set(needed) <= set(columns) or len(set(named)) < len(named):
         hint = f" {NO_TEXT}" * ("text" in needed and "text" not in columns)
         raise SettingsError(f"--columns {flag}: name audio and text, and no column but skip twice.{hint}")
     return columns
+
+
+def own_columns(flag: str | None) -> Columns:
+    """Return those of `--columns` that are the user's own, for a source whose fields have names."""
+    return tuple(column for column in parse_columns(flag, ()) if ":" in column) if flag else ()
+
+
+def check_column_name(name: str, setting: str, taken: Collection[str] = ()) -> None:
+    is_reserved = RESERVED.fullmatch(name) and name != "speaker_embedding"
+    if is_reserved or name in taken or not re.fullmatch(COLUMN_PATTERN, name):
+        raise SettingsError(
+            f"{setting}: {name!r} cannot name a column of your own. "
+            "Give up to 20 small letters, digits and _, and no name that a batch has already."
+        )
 
 
 def from_header(fields: Sequence[str], needs_text: bool = True) -> Columns | None:

@@ -1,4 +1,4 @@
-"""The user's own columns: text, and arrays in .npy files."""
+"""The user's own columns: text, numbers, and arrays in .npy files."""
 
 import os
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 import xxhash
 from numpy.typing import NDArray
 
+from ttsstream.format.foreign import as_number
 from ttsstream.format.sample import Sample, read_npy
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.files import existing, file_stamp
@@ -15,12 +16,16 @@ from ttsstream_shard.corpus.rows import Row
 MAX_ARRAY_BYTES = 2**28
 
 
-def read_extras(row: Row) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
-    texts, arrays = {}, {}
+def read_extras(row: Row) -> tuple[dict[str, str | float], dict[str, NDArray[Any]]]:
+    """Return what a sample has in its JSON, and the arrays."""
+    texts, arrays = dict[str, str | float](), {}
     for column, value in zip(row.origin.extras, row.extras, strict=True):
         name, _, kind = column.partition(":")
-        if kind == "text":
-            texts[name] = value
+        if kind != "npy":
+            try:
+                texts[name] = as_number(name, value) if kind == "number" else value
+            except ValueError as error:
+                raise Unusable("malformed row", f"{error}. Correct it, or remove the row.") from None
             continue
         try:
             if not (path := _array_file(row, value)):
@@ -36,8 +41,12 @@ def read_extras(row: Row) -> tuple[dict[str, str], dict[str, NDArray[Any]]]:
 
 def columns_in(sample: Sample) -> frozenset[str]:
     """Return the sample's own columns as `--columns` names them."""
-    texts = [f"{name}:text" for name in sample.details.get("extras", ())]
+    texts = [column_for(name, value) for name, value in sample.details.get("extras", {}).items()]
     return frozenset([*texts, *(f"{name}:npy" for name in sample.arrays)])
+
+
+def column_for(name: str, value: str | float) -> str:
+    return f"{name}:{'text' if isinstance(value, str) else 'number'}"
 
 
 def form_of(sample: Sample) -> str:
@@ -46,7 +55,7 @@ def form_of(sample: Sample) -> str:
     return ", ".join(column + axes.get(column, "") for column in sorted(columns_in(sample))) or "none"
 
 
-def checksum_with(checksum: str, texts: dict[str, str], arrays: dict[str, NDArray[Any]]) -> str:
+def checksum_with(checksum: str, texts: dict[str, str | float], arrays: dict[str, NDArray[Any]]) -> str:
     """Fold the columns into the audio's checksum, so that an update notices a change of either."""
     if not texts and not arrays:
         return checksum

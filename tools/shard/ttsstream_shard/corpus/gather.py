@@ -1,9 +1,9 @@
 """Joins sources into one corpus: each row gets its number, its key and its split before any audio is read."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from ttsstream.datasets.keys import key_for
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.plan.hashing import key_of
 from ttsstream.storage.failures import without_secrets
@@ -13,10 +13,6 @@ from ttsstream_shard.corpus.names import named_clips
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Corpus, Row, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
-
-KEY_LENGTH = 56  # with a hash, this leaves room for long field names in the 100 bytes of a plain tar header
-# Keys decide splits, so this set must not grow.
-KEY_EXTENSIONS = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".pt")
 
 
 def parse_split(flag: str, value: str) -> str | float:
@@ -59,14 +55,7 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
 
 
 def plain_key(row: Row) -> str:
-    """Return the listed path made safe for tar and WebDataset, with a hash where much of it is lost."""
-    stem, extension = os.path.splitext(row.audio)
-    stem = stem if extension.lower() in KEY_EXTENSIONS else row.audio
-    stem += f"_{round(row.offset * 1000)}ms" if row.offset else ""
-    key = re.sub(r"[^A-Za-z0-9-]+", "_", stem).strip("_-")
-    if not key or len(key) > KEY_LENGTH or not stem.isascii():
-        return f"{key[-KEY_LENGTH:]}-{key_of(stem) % 2**32:08x}".lstrip("_-")
-    return key
+    return key_for(row.audio, row.offset)
 
 
 def give_keys(rows: Iterable[Row], used: Iterable[str] = ()) -> None:

@@ -67,7 +67,7 @@ class Origin:
     clips: Clips
     tracks: Tracks | None = None
     phonemized: bool = False
-    extras: tuple[str, ...] = ()  # the user's own columns, as NAME:text or NAME:npy
+    extras: tuple[str, ...] = ()  # the user's own columns, as NAME:text, NAME:number or NAME:npy
     stored_extras: frozenset[str] = frozenset()  # those that the clips bring along
     array_folders: tuple[str, ...] = ()
     assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones

@@ -2,80 +2,102 @@
 
 import re
 import sys
+import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.needs import AUDIO, Needs
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.table import open_stored
 from ttsstream.dsp.waveform import to_float
-from ttsstream.errors import DataError, MissingFileError
-from ttsstream.format.columns import LABELS
-from ttsstream.format.sample import Sample, checksum, decode_sample
-from ttsstream.format.tables import CATALOG_SCHEMA
-from ttsstream.recipe.model import Recipe
+from ttsstream.errors import DataError, MissingFileError, SettingsError
+from ttsstream.format.columns import LABELS, PLACE_FIELDS, places_of
+from ttsstream.format.damage import NO_SHARD, Part
+from ttsstream.format.sample import Sample
+from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, schema_of
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.samples import read_run
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
-PLACE = ("shard", "offset", "size", "checksum", "samples")
 SAMPLES_TRIED = 4
 VALID_KEY = re.compile(r"[A-Za-z0-9_-]{1,80}")
+WITH_SIDES = Needs(f0=True, all_columns=True)
+_in_this_worker: dict[str, "StoredClips"] = {}
 
 
-@dataclass(frozen=True)
 class StoredClips(Clips):
-    """A row's place is its shard's name and the rest of PLACE."""
+    """A row's place is the bytes of its record."""
 
-    store: Store
-    recipe: Recipe
+    def __init__(self, dataset: StoredDataset, dtype: np.dtype[np.void]) -> None:
+        self._dataset, self._dtype, self._token = dataset, dtype, uuid.uuid4().hex
 
-    def sample(self, place: tuple[Any, ...]) -> Sample:
-        shard, offset, size, expected, _ = place
-        data = self.store.read_checked(shard, offset, offset + size, lambda data: checksum(data) == expected)
-        with suppress(ValueError, KeyError, RuntimeError):  # as JSON that is nested too deeply gives
-            if checksum(data) == expected:
-                return decode_sample(memoryview(data))
-        raise DataError(
-            f"{self.store.url_of(shard)}: the sample at byte {offset:,} is damaged. "
-            "Restore the shard; `ttsstream verify` names all that is damaged."
+    def __reduce__(self) -> tuple[Any, ...]:  # a manifest is too large to go with every task
+        return _reopened, (self._token, self._dataset.store, self._dataset.version, self._dtype)
+
+    def sample(self, place: bytes) -> Sample:
+        dataset, records, parts = self._dataset, np.frombuffer(place, self._dtype), []
+        for own in (places := places_of(records))[places["size"] > 0]:
+            _, [data] = read_run(dataset.files[own["shard"]], np.atleast_1d(own), Attempts(dataset.storage))
+            parts.append(Part(int(own["shard"]), int(own["offset"]), data))
+        if isinstance(sample := dataset.decode(records[0], parts), Sample):
+            return sample
+        raise (MissingFileError if sample == NO_SHARD else DataError)(
+            f"{dataset.describe_damage(records, [sample])[0]} {dataset.cure_for(sample)}; "
+            "`ttsstream verify` names all that is damaged."
         )
 
     def first_sample(self, contents: pa.Table) -> Sample | None:
         """Return one that shows the user's columns, or None if the first few are all damaged."""
         for entry in entries_of(contents[:SAMPLES_TRIED]):
             with suppress(DataError, MissingFileError):  # an update may be what takes a damaged row out
-                return self.sample(place_of(entry))
+                return self.sample(entry["record"])
         return None
 
     def read(self, row: Row) -> Recording:
         sample = self.sample(row.place)
         source = sample.details["source_bytes"], sample.details["source_checksum"]
-        return Recording(to_float(sample.audio), sample.details["sample_rate"], *source, stored=(sample, self.recipe))
+        stored = sample, self._dataset.recipe
+        return Recording(to_float(sample.audio), sample.details["sample_rate"], *source, stored=stored)
 
     def seconds(self, row: Row) -> float:
-        return float(row.place[-1] / self.recipe.audio.sample_rate)
+        return float(np.frombuffer(row.place, self._dtype)["samples"][0] / self._dataset.recipe.audio.sample_rate)
 
     def identity(self, row: Row) -> str:
-        return str(row.place)
+        return str(np.frombuffer(row.place, self._dtype)[["offset", "size", "checksum"]].item())
 
 
-def contents_of(source: PackedDataset) -> pa.Table:
-    """Return the catalog, by idx, with the index's record of each sample's place and tokens."""
-    catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index_as_stored()
-    index = index[np.argsort(index["idx"])]
-    if not np.array_equal(index["idx"], catalog["idx"]):
+def _reopened(token: str, store: Store, version: str, dtype: np.dtype[np.void]) -> StoredClips:
+    if token not in _in_this_worker:
+        _in_this_worker[token] = StoredClips(open_stored(store, version), dtype)
+    return _in_this_worker[token]
+
+
+def contents_of(source: StoredDataset, needs: Needs = AUDIO) -> tuple[pa.Table, StoredClips]:
+    """Return the catalog, by idx, with the index's columns and each `record`, and what reads those."""
+    catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index(None, needs)
+    for name, side in source.sides.items():
+        if side.is_column and needs.wants(name) and side.utterances < len(index):
+            raise SettingsError(
+                f"{len(index) - side.utterances:,} utterances of {source.url} lack the column {name!r}. "
+                f"Fill it in with --update --derive, or take it out with --drop {name}."
+            )
+    order = np.argsort(index["idx"])
+    if not np.array_equal(index["idx"][order], catalog["idx"]):
         raise DataError(f"{source.store.url}: the index and the catalog list different rows. Restore the dataset.")
-    for name in (*PLACE, "tokens"):
-        values = pa.array(np.ascontiguousarray(index[name]))
-        names = pa.array([shard.name for shard in source.manifest.shards])
-        catalog = catalog.append_column(
-            name, pa.DictionaryArray.from_arrays(values, names) if name == "shard" else values
-        )
-    rates = np.rint(index["samples"] / catalog["seconds"].to_numpy()).astype(np.int32)
-    return catalog.append_column("sample_rate", [rates])
+    columns = {name: index[name] for name in (*PLACE_FIELDS, "tokens")}
+    columns["sample_rate"] = np.full(len(index), source.recipe.audio.sample_rate, np.int32)
+    columns |= source.index_columns("samples", *schema_of(source.stored).names[len(COLUMNS) :])
+    for name, values in columns.items():
+        catalog = catalog.append_column(name, [values[order]])
+    records = pa.FixedSizeBinaryArray.from_buffers(
+        pa.binary(index.itemsize), len(index), [None, pa.py_buffer(index[order].view(np.uint8))]
+    )
+    return catalog.append_column("record", records), StoredClips(source, index.dtype)
 
 
 def entries_of(contents: pa.Table) -> Iterator[dict[str, Any]]:
@@ -83,8 +105,4 @@ def entries_of(contents: pa.Table) -> Iterator[dict[str, Any]]:
         for entry in batch.to_pylist():
             if not VALID_KEY.fullmatch(entry["key"] or ""):  # it becomes a file's name
                 raise DataError(f"The catalog has the key {entry['key']!r:.100}, which is none. Restore the dataset.")
-            yield entry | {name: sys.intern(entry[name]) for name in ("shard", "split", *LABELS)}
-
-
-def place_of(entry: dict[str, Any]) -> tuple[Any, ...]:
-    return tuple(entry[name] for name in PLACE)
+            yield entry | {name: sys.intern(entry[name]) for name in ("split", *LABELS)}

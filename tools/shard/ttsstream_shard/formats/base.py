@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.stored import StoredDataset
 from ttsstream_shard.corpus.lines import list_at, sha256_of
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, corpus_name
 
@@ -26,7 +26,7 @@ class Context:
 class CorpusFormat(ABC):
     """One kind of source, and as an instance one source of that kind. Making one reads no rows yet."""
 
-    dataset: PackedDataset | None = None  # if the source brings a recipe and ids to start from
+    dataset: StoredDataset | None = None  # if the source brings a recipe and ids to start from
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

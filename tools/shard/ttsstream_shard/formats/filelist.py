@@ -92,7 +92,7 @@ class _Reader:
         self._start, self._header = _preamble(records, dialect, not spec.no_text)
         if not (spec.no_text or spec.columns or self._header):
             without_text = reading.from_header(dialect.split(records[0][1]) if records else (), needs_text=False)
-            if without_text and "skip" not in without_text:
+            if without_text and not {"skip", "text"} & {*without_text}:
                 raise SettingsError(f"{lines.path}: its header names {', '.join(without_text)}, and no text. {NO_TEXT}")
         below = [(line, dialect.split(line)) for number, line in records if number >= self._start]
         rows = [fields for line, fields in below if not COMMENT.match(line) and fields != self._header]

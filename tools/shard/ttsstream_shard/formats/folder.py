@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ttsstream.errors import DataError
+from ttsstream.format.foreign import how_to_take
 from ttsstream.format.unusable import Unusable
 from ttsstream.utils.text_files import open_text
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, existing
@@ -29,6 +30,9 @@ class Folder(CorpusFormat):
 
     def read(self, context: Context) -> Listing:
         spec, folder = self.spec, os.path.abspath(self.spec.path)
+        if not self._names and (tar := next(Path(folder).rglob("*.tar"), None)):
+            tars = os.path.join(spec.path, "*.tar" if tar.parent == Path(folder) else "**/*.tar")
+            raise DataError(f"{spec.path} holds no audio files, but tars. {how_to_take(tars)}")
         if not self._names and spec.no_text:
             raise DataError(f"{spec.path} holds no audio, and no dataset. Give the folder with the recordings.")
         if not spec.no_text and not any(_transcript_file(folder, name) for name in self._names):

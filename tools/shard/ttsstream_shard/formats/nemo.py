@@ -15,7 +15,7 @@ from ttsstream.format.foreign import labels_in
 from ttsstream.format.sample import Sample
 from ttsstream.format.unusable import Unusable
 from ttsstream.utils.documents import parse_json
-from ttsstream_shard.corpus.columns import HEADERS, look_phonemized, parse_columns
+from ttsstream_shard.corpus.columns import HEADERS, look_phonemized, own_columns
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at, read_lines
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
@@ -75,7 +75,7 @@ def _listing(lines: Lines, labels: Labels) -> Listing:
         clips=clips,
         tracks=tracks,
         phonemized=phonemized if spec.phonemized is None else spec.phonemized,
-        extras=tuple(c for c in parse_columns(spec.columns, ()) if ":" in c) if spec.columns else (),
+        extras=own_columns(spec.columns),
         array_folders=(files.folder, os.path.dirname(os.path.abspath(lines.path))),
         assumed=labels.assumed(listed),
     )

@@ -3,22 +3,23 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.table import open_stored
 from ttsstream.format.columns import LABELS
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import columns_in
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
-from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
 
 class Packed(CorpusFormat):
-    dataset: PackedDataset
+    dataset: StoredDataset
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.dataset = PackedDataset.open(Store(spec.path))
+        self.dataset = open_stored(Store(spec.path))
         if not self.dataset.has_text:
             self.spec = spec.model_copy(update={"no_text": True})
 
@@ -33,14 +34,14 @@ class Packed(CorpusFormat):
         given |= {"split": spec.split} if spec.split != "train" else {}
 
         def rows(notes: Notes) -> Iterator[Row]:
-            contents, clips = contents_of(self.dataset), StoredClips(store, manifest.recipe)
+            contents, clips = contents_of(self.dataset, WITH_SIDES)
             columns = columns_in(sample) if (sample := clips.first_sample(contents)) else frozenset()
             origin = Origin(name=store.url, clips=clips, stored_extras=columns)
             for entry in entries_of(contents):
                 kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)} | given
                 if "{" in kept["speaker"] and spec.speaker:
                     kept["speaker"] = labels.of(entry["audio"], entry)["speaker"]
-                yield Row(origin=origin, line=entry["idx"] + 1, place=place_of(entry), **kept)
+                yield Row(origin=origin, line=entry["idx"] + 1, place=entry["record"], **kept)
 
         return Listing(labels=labels, reading=f"a dataset, version {manifest.version}", rows=rows)
 

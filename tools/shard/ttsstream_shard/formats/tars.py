@@ -11,7 +11,7 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -20,13 +20,23 @@ from typing import IO, Any, cast
 import fsspec
 from braceexpand import braceexpand
 
-from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.errors import DataError, SettingsError, StorageError, TTSStreamError
 from ttsstream.format.audio import MAX_FILE_BYTES, check_limits, decode_audio, header_seconds
-from ttsstream.format.foreign import AUDIO_FIELDS, TEXT_FIELDS, describe, fields_ending
+from ttsstream.format.foreign import (
+    AUDIO_FIELDS,
+    TAR_NAME,
+    TEXT_FIELDS,
+    by_clip,
+    columns_from,
+    describe,
+    field_of,
+    fields_ending,
+)
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import cause_of, without_secrets
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.audio import recording_of
+from ttsstream_shard.corpus.columns import own_columns
 from ttsstream_shard.corpus.files import file_stamp
 from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.rejections import Rejection
@@ -34,7 +44,6 @@ from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, st
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
-SHARD = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
 MAX_TEXT_BYTES = 2**22
 MAX_HEADER_BYTES = 2**16  # of long names and PAX records, which tarfile reads whole and parses in quadratic time
 EXTENDED_HEADERS = b"xgXLK"
@@ -73,34 +82,50 @@ class Tars(CorpusFormat):
         super().__init__(spec)
         if spec.path.startswith("pipe:"):  # not shown, since a command may hold a secret in any form
             raise SettingsError("pipe: would run a shell. Give the shards' URL, such as s3://bucket/a-{0..9}.tar.")
-        self._urls = _expanded(spec.path)
+        self.urls = _expanded(spec.path)
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        return bool(SHARD.fullmatch(spec.path)) or spec.path.startswith("pipe:")
+        return bool(TAR_NAME.fullmatch(spec.path)) or spec.path.startswith("pipe:")
 
     def read(self, context: Context) -> Listing:
         labels = self.labels(context, _shared_name(without_secrets(self.spec.path)))
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
-            for secret_url in self._urls:
-                url = without_secrets(secret_url)
-                try:
-                    yield from _rows(secret_url, labels, context.scratch)
-                except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-                    cause = str(error).partition(":\n")[0]  # without tarfile's word on each compression that it tried
-                    raise DataError(f"{url} is cut short, or is no tar: {cause}. Copy it again.") from None
-                except DataError as error:
-                    raise DataError(f"{url}: {error}") from None
-                except Exception as error:  # each store has errors of its own
-                    cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
-                    raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL.") from None
+            for url in self.urls:
+                with reading_tar(url):
+                    yield from _rows(url, labels, context.scratch)
 
-        reading = f"{len(self._urls):,} WebDataset shards; where their JSON names none{labels.describe(())}"
+        reading = f"{len(self.urls):,} WebDataset shards; where their JSON names none{labels.describe(())}"
         return Listing(labels=labels, reading=reading, rows=rows)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in self._urls))).hexdigest()
+        return hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in self.urls))).hexdigest()
+
+
+@contextmanager
+def reading_tar(secret_url: str) -> Iterator[None]:
+    """Name the tar in whatever goes wrong."""
+    url = without_secrets(secret_url)
+    try:
+        yield
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        cause = str(error).partition(":\n")[0]  # without tarfile's word on each compression that it tried
+        raise DataError(f"{url} is cut short, or is no tar: {cause}. Copy it again.") from None
+    except DataError as error:
+        raise DataError(f"{url}: {error}") from None
+    except TTSStreamError:
+        raise
+    except Exception as error:  # each store has errors of its own
+        cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
+        raise StorageError(f"Cannot read the shard {url}: {cause}. Check the URL.") from None
+
+
+def columns_of(spec: Spec) -> tuple[str, ...]:
+    columns = own_columns(spec.columns)
+    for column in (column for column in columns if column.endswith(":npy")):
+        raise SettingsError(f"--columns {column}: those of tars are fields of their JSON. Add arrays with --derive.")
+    return columns
 
 
 def _shared_name(pattern: str) -> str:
@@ -114,7 +139,8 @@ def _expanded(pattern: str) -> list[str]:
     try:
         urls = list(braceexpand(pattern, escape=False))
         if "*" in pattern:
-            places = (fsspec.core.url_to_fs(url) for url in urls)
+            places = [fsspec.core.url_to_fs(url) for url in urls]
+            places[0][0].invalidate_cache()
             urls = [system.unstrip_protocol(path) for system, glob in places for path in sorted(system.glob(glob))]
     except Exception as error:  # each store has errors of its own
         raise SettingsError(f"{pattern}: {cause_of(error)}. Write a pattern such as shard-{{000..012}}.tar.") from None
@@ -123,7 +149,7 @@ def _expanded(pattern: str) -> list[str]:
     return [url.removeprefix("file://") for url in urls]
 
 
-class _Member(tarfile.TarInfo):
+class Member(tarfile.TarInfo):
     def _proc_member(self, tar: tarfile.TarFile) -> Any:  # tarfile's place for a subclass to step in
         if self.type in EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
             raise DataError(
@@ -140,43 +166,59 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
     system, path = fsspec.core.url_to_fs(url)
     with ExitStack() as stack:
         file, copy = stack.enter_context(system.open(path, "rb", block_size=BLOCK_BYTES)), None
-        tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=_Member))
+        tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=Member))
         if tar.fileobj is not file:  # it is compressed, and so cannot be read at an offset
             copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
         folder, _, name = (copy.name if copy else url).rpartition("/")
-        info = system.info(path)
-        version = file_stamp(url) + str([info.get(key) for key in ("size", "ETag", "LastModified")])
-        clips = Members(Store(folder or "."), name, version)
-        spec = labels.spec
-        origin = Origin(
-            name=without_secrets(url),
-            clips=clips,
-            phonemized=bool(spec.phonemized),
-            assumed=labels.assumed(["speaker"]),
-        )
-        for number, members in enumerate(_samples(tar, spec.text_field, copy), 1):
-            sounds = fields_ending(members, AUDIO_FIELDS)
-            member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
-            try:
-                if not sounds:
-                    raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
-                values = _labels({field: content for field, (_, content) in members.items()}, spec)
-            except Unusable as error:
-                yield Rejection(origin.name, number, storable(member.name), *error.args)
-                continue
-            listed = {"audio": storable(member.name), "text": values["text"], **labels.of(member.name, values)}
-            yield Row(origin=origin, line=number, place=(member.offset_data, member.size), **listed)
+        clips = Members(Store(folder or "."), name, size_and_stamp(url)[1])
+        yield from (row for _, row in rows_in(tar, url, clips, labels, copy))
 
 
-def _labels(fields: dict[str, bytes], spec: Spec) -> dict[str, str]:
+def size_and_stamp(url: str) -> tuple[int, str]:
+    system, path = fsspec.core.url_to_fs(url)
+    info = system.info(path)
+    return info["size"], file_stamp(url) + str([info.get(key) for key in ("size", "ETag", "LastModified")])
+
+
+def rows_in(
+    tar: tarfile.TarFile, url: str, clips: Clips, labels: Labels, copy: IO[bytes] | None = None
+) -> Iterator[tuple[Fields, Row | Rejection]]:
+    spec = labels.spec
+    origin = Origin(
+        name=without_secrets(url),
+        clips=clips,
+        phonemized=bool(spec.phonemized),
+        extras=columns_of(spec),
+        assumed=labels.assumed(["speaker"]),
+    )
+    for number, members in enumerate(_samples(tar, spec.text_field, copy), 1):
+        sounds = fields_ending(members, AUDIO_FIELDS)
+        member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
+        try:
+            if not sounds:
+                raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
+            values, extras = _labels({field: content for field, (_, content) in members.items()}, spec, origin.extras)
+        except Unusable as error:
+            yield members, Rejection(origin.name, number, storable(member.name), *error.args)
+            continue
+        listed = {"audio": storable(member.name), "text": values["text"], **labels.of(member.name, values)}
+        yield members, Row(origin=origin, line=number, place=(member.offset_data, member.size), extras=extras, **listed)
+
+
+def _labels(fields: dict[str, bytes], spec: Spec, columns: tuple[str, ...]) -> tuple[dict[str, str], tuple[str, ...]]:
     try:
-        values = describe(fields, spec.text_field, not spec.no_text)[0]
+        values, document = describe(fields, spec.text_field, not spec.no_text)
     except UnicodeError:
         raise Unusable("not UTF-8", "its text has bytes that are no text. Pack it again, as UTF-8.") from None
     except ValueError as error:
         raise Unusable("malformed row", f"{error}. Check the sample, and --text-field. {NO_TEXT}") from None
-    check_line(values["text"])
-    return values
+    try:
+        extras = tuple(map(str, columns_from(document, columns).values()))
+    except ValueError as error:
+        raise Unusable("malformed row", f"{error}. Check the sample, and --columns.") from None
+    for text in (values["text"], *extras):
+        check_line(text)
+    return values, extras
 
 
 def _samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | None) -> Iterator[Fields]:
@@ -189,11 +231,11 @@ def _samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | Non
         folder, _, name = member.name.rpartition("/")
         return f"{folder}/{name.partition('.')[0]}"
 
-    files = (member for member in tar if member.isreg() and member.name.rpartition("/")[2].find(".") > 0)
+    files = (member for member in tar if member.isreg() and field_of(member.name))
     for _, group in groupby(files, key):
         sample = {}
         for member in group:
-            field = member.name.rpartition("/")[2].partition(".")[2].lower()
+            field = field_of(member.name)
             if field in sample:
                 raise DataError(f"it holds {member.name} twice. Pack it again, with distinct names.")
             ending, content = field.rpartition(".")[2], b""
@@ -203,25 +245,10 @@ def _samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | Non
                 copy.seek(member.offset_data)
                 shutil.copyfileobj(cast(IO[bytes], tar.extractfile(member)), copy)
             sample[field] = member, content
-        yield from _by_clip(sample)
+        yield from by_clip(sample)
     stream = cast(IO[bytes], tar.fileobj)
     stream.seek(tar.offset)
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile ends silently at a cut
         raise EOFError(f"it has no end mark at byte {tar.offset:,}")
     if copy:
         stream.seek(0, os.SEEK_END)  # where the compression's checksum is
-
-
-def _by_clip(sample: Fields) -> Iterator[Fields]:
-    """A key ends at the first dot, so book.1.wav and book.2.wav are one sample. Give each its own fields."""
-    starts = [field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS)]
-    if len(set(starts)) < 2:
-        yield sample
-        return
-    for start in dict.fromkeys(starts):
-        own = {field: member for field, member in sample.items() if start and field.startswith(start)}
-        yield own | {
-            field: member
-            for field, member in sample.items()
-            if "." not in field and not (start and field in AUDIO_FIELDS)
-        }

@@ -15,7 +15,7 @@ import yaml
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.view import View
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import pitch_of
@@ -24,7 +24,8 @@ from ttsstream.format.sample import Sample
 from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.segment import as_loaded
-from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.corpus.extras import column_for
+from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
 from ttsstream_shard.workers import in_order
 
 THREADS = 8
@@ -34,8 +35,8 @@ ListLine = tuple[str, dict[str, Any]]  # an utterance's line, and the keys of `S
 class Export:
     """A dataset on its way into the folder `out`. A format may change `settings` and `statistics` for the recipe."""
 
-    def __init__(self, dataset: PackedDataset, out: Path, *, mels: bool) -> None:
-        self.out, self.mels, self.contents = out, mels, contents_of(dataset)
+    def __init__(self, dataset: StoredDataset, out: Path, *, mels: bool) -> None:
+        self.out, self.mels, (self.contents, self._clips) = out, mels, contents_of(dataset, WITH_SIDES)
         self.frontend = View(dataset).frontend(measures=False)
         self.sources: list[dict[str, Any]] = []
         self.settings: dict[str, Any] = {}
@@ -64,11 +65,10 @@ class Export:
 
         `line_of` runs in several threads. It gets the catalog's entry, with the new `audio` path and the `extras`.
         """
-        clips = StoredClips(self._dataset.store, self._recipe)
         several = [name for name in ("corpus", "language") if len(self.contents[name].unique()) > 1]
 
         def write(entry: dict[str, Any]) -> ListLine:
-            sample, audio = clips.sample(place_of(entry)), f"wavs/{entry['key']}.wav"
+            sample, audio = self._clips.sample(entry["record"]), f"wavs/{entry['key']}.wav"
             soundfile.write(self.path(audio), sample.audio, sample.details["sample_rate"], "PCM_16")
             line, settings = line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
             about = {name: entry[name] for name in ("corpus", "language", "split")}
@@ -96,7 +96,7 @@ class Export:
         return log_mel(as_loaded(sample, self._recipe), self._recipe.audio.sample_rate, self._recipe.mel)
 
     def hertz(self, sample: Sample) -> NDArray[np.float32]:
-        pitch = sample.pitch if self._recipe.f0.track else pitch_of(as_loaded(sample, self._recipe), self._recipe)
+        pitch = sample.pitch if sample.pitch.size else pitch_of(as_loaded(sample, self._recipe), self._recipe)
         return np.asarray(pitch[0])
 
     def path(self, name: str) -> Path:
@@ -105,7 +105,7 @@ class Export:
         return self.out / name
 
     def _extras(self, key: str, sample: Sample) -> dict[str, str]:
-        extras = {f"{name}:text": str(value) for name, value in sample.details.get("extras", {}).items()}
+        extras = {column_for(name, value): str(value) for name, value in sample.details.get("extras", {}).items()}
         for name, array in sample.arrays.items():
             if not re.fullmatch(r"\w+", name):
                 raise DataError(f"The sample {key} has an array named {name!r}, which is no name. Restore the dataset.")

@@ -1,27 +1,27 @@
 """A conversion from end to end: set the job up, make the shards that are not finished yet, and publish."""
 
 import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from ttsstream.cli.console import progress, say
-from ttsstream.datasets.history import read_head, update_copy
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.cli.console import say
+from ttsstream.datasets.history import file_sizes, read_head, update_copy
+from ttsstream.datasets.latest import Head
+from ttsstream.datasets.table import open_stored
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.rejections import Rejection, check_strict
-from ttsstream_shard.corpus.rows import Row
+from ttsstream_shard.corpus.rejections import check_strict
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.pack import report
-from ttsstream_shard.pack.dry_run import dry_run
-from ttsstream_shard.pack.plan import Request, set_up
-from ttsstream_shard.pack.prepare import Prepared, Resources, prepare_rows
+from ttsstream_shard.pack.in_place import Indexing
+from ttsstream_shard.pack.plan import Request, Start
+from ttsstream_shard.pack.prepare import Resources
 from ttsstream_shard.pack.scratch import scratch_folder
-from ttsstream_shard.pack.write import write_shard
+from ttsstream_shard.pack.work import Packing, Work
 from ttsstream_shard.versions.job import (
     WORK,
     Job,
@@ -29,15 +29,11 @@ from ttsstream_shard.versions.job import (
     part_records,
     receipt_name,
     record_part,
-    stamp_of,
     stored_receipt,
     summary_in,
 )
 from ttsstream_shard.versions.publish import finish, leftovers, publish
-from ttsstream_shard.workers import in_order, worker_pool
-
-MAX_ROWS_PER_TASK = 16
-TASKS_PER_WORKER = 4
+from ttsstream_shard.workers import worker_pool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,19 +52,20 @@ class Conversion:
         if exists and not part and not store.sizes(WORK):
             raise self._refusal()
         with scratch_folder() as scratch:
-            job, resources, shards = set_up(self.request, store, head, scratch, say)
+            work = self._work(head, scratch)
+            job, resources = work.job, work.resources
             if exists:  # by this very job, if it was killed while it tidied up, or a part is run twice
                 if head.job != job.id:
                     raise self._refusal()
                 return self._published_before(tidy_up=not (part or dry))
             check_strict(job.rejections, self.strict)
             if part:
-                shards = dict(list(shards.items())[part.number :: part.of])
+                work.shards = dict(list(work.shards.items())[part.number :: part.of])
             if dry:
-                return dry_run(job, resources, shards, scratch, workers=self.workers, strict=self.strict)
+                return work.dry_run(self.workers, self.strict)
             if part:
                 self._begin_part(part, job, resources)
-            receipts = self._receipts(job, resources, shards, scratch, clock)
+            receipts, clock.converted = self._receipts(work), work.converted
         if not part:
             return report.summary(
                 publish(store, job, list(receipts.values()), resources.lexicon, strict=self.strict), store, clock
@@ -96,8 +93,8 @@ class Conversion:
                 f"The parts were run with different input, settings or libraries: "
                 f"{' differ from '.join(', '.join(names) for names in groups.values())}. Run them again, all alike."
             )
-        (first, job), sizes = min(records.items()), store.sizes("shards")
-        receipts = [stored_receipt(store, job.id, number, sizes) for number in job.shards]
+        (first, job), sizes = min(records.items()), file_sizes(store)
+        receipts = [stored_receipt(store, receipt_name(job.id, number), sizes) for number in job.shards]
         missing = set(range(first.of)) - {part.number for part, record in records.items() if record.done}
         missing |= {place % first.of for place, receipt in enumerate(receipts) if receipt is None}
         if missing:
@@ -107,64 +104,35 @@ class Conversion:
         outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict)
         return report.summary(outcome, store, None)
 
-    def _receipts(
-        self, job: Job, resources: Resources, shards: dict[int, list[Row]], scratch: Path, clock: report.Clock
-    ) -> dict[int, bytes]:
-        """Return each shard's receipt, after making those that are missing or outdated. It empties `shards`."""
-        store, receipts = self.store, dict.fromkeys(shards, b"")
-        work, sizes = store.sizes(WORK), store.sizes("shards")
-        for number in [number for number in shards if receipt_name(job.id, number) in work]:
-            receipt = stored_receipt(store, job.id, number, sizes)
-            if receipt and summary_in(receipt).stamp == stamp_of(shards[number], resources.recipe):
+    def _work(self, head: Head, scratch: Path) -> Work[Any]:
+        start = Start.of(self.request, self.store, head, say)
+        in_place = bool(start.base.stored.sources) if start.base else self.request.in_place
+        if self.request.in_place and not in_place:
+            raise SettingsError(
+                f"{self.store.url} is packed, so it cannot point to tars. Leave --in-place out to copy their audio, "
+                "or index them at another --out, and mix the datasets at load."
+            )
+        return (Indexing if in_place else Packing)(self.request, start, self.store, head, scratch, say)
+
+    def _receipts(self, work: Work[Any]) -> dict[int, bytes]:
+        """Return each shard's receipt, after making those that are missing or outdated. It empties `work.shards`."""
+        store, job, shards, receipts = self.store, work.job, work.shards, dict.fromkeys(work.shards, b"")
+        found, sizes = store.sizes(WORK), file_sizes(store)
+        for number in [number for number in shards if receipt_name(job.id, number) in found]:
+            receipt = stored_receipt(store, receipt_name(job.id, number), sizes)
+            if receipt and summary_in(receipt).stamp == work.stamp(shards[number]):
                 receipts[number] = receipt
                 del shards[number]
             else:
                 say(f"Shard {number} is made again, because its audio or its stored file has changed")
         if len(shards) < len(receipts):
             say(f"Resuming: {len(receipts) - len(shards):,} of {len(receipts):,} shards are finished")
-        elif any(name.endswith(".receipt") and job.id not in name for name in work):
+        elif any(name.endswith(".receipt") and job.id not in name for name in found):
             say("The input or the settings have changed since an unfinished run, so its shards are not used")
-        numbers = list(shards)
-        with (
-            progress("Converting", sum(map(len, shards.values())), "rows") as advance,
-            worker_pool(self.workers) as pool,
-        ):
-            made = in_order(self._shards(pool, job, resources, shards, scratch, advance, clock), self.workers)
-            receipts.update(zip(numbers, made, strict=True))
+        with worker_pool(self.workers) as pool, closing(work.make(pool, self.workers, self.strict)) as made:
+            receipts.update(zip(list(shards), made, strict=True))
         shards.clear()  # publishing needs the memory
         return receipts
-
-    def _shards(
-        self,
-        pool: Executor,
-        job: Job,
-        resources: Resources,
-        shards: dict[int, list[Row]],
-        scratch: Path,
-        advance: Callable[[int], None],
-        clock: report.Clock,
-    ) -> Iterator[Future[bytes]]:
-        """All workers prepare one shard's rows at a time, so even a corpus of one shard keeps every core busy."""
-        ahead, stamps = self.workers * TASKS_PER_WORKER, {}
-        step = max(1, min(MAX_ROWS_PER_TASK, sum(map(len, shards.values())) // ahead))
-
-        def tasks() -> Iterator[Future[list[Prepared | Rejection]]]:
-            for number, rows in shards.items():
-                stamps[number] = stamp_of(rows, resources.recipe)  # before reading, so that a later change is noticed
-                for start in range(0, len(rows), step):
-                    yield pool.submit(
-                        prepare_rows, rows[start : start + step], resources, scratch / f"{number}-{start}.spool"
-                    )
-
-        prepared = in_order(tasks(), ahead)
-        for number, rows in shards.items():
-            results: list[Prepared | Rejection] = []
-            for some in islice(prepared, -(-len(rows) // step)):
-                check_strict([result for result in some if isinstance(result, Rejection)], self.strict)
-                results += some
-                advance(len(some))
-            clock.converted += sum(result.seconds for result in results if isinstance(result, Prepared))
-            yield pool.submit(write_shard, job.id, number, stamps[number], results, self.store, scratch)
 
     def _begin_part(self, part: Part, job: Job, resources: Resources) -> None:
         records = part_records(self.store)
@@ -185,7 +153,7 @@ class Conversion:
     def _published_before(self, *, tidy_up: bool) -> Iterator[str]:
         if tidy_up:
             finish(self.store, leftovers(self.store))
-        version = PackedDataset.open(self.store).manifest.version
+        version = open_stored(self.store).manifest.version
         return iter([f"Published {self.store.url}, version {version}, earlier. Nothing is left to do."])
 
     def _refusal(self) -> SettingsError:

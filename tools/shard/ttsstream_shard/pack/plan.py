@@ -2,27 +2,24 @@
 
 import hashlib
 import json
-import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import soundfile
 
 from ttsstream.datasets.latest import Head
-from ttsstream.datasets.packed import PackedDataset
-from ttsstream.errors import DataError, SettingsError, some
-from ttsstream.format.columns import LABELS, RECORD
-from ttsstream.format.manifest import File, Tables, speaker_emotion
-from ttsstream.format.statistics import GivenStatistics
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.table import open_stored
+from ttsstream.errors import SettingsError, some
+from ttsstream.format.columns import LABELS
+from ttsstream.format.manifest import File, Tables
 from ttsstream.format.unusable import Unusable
-from ttsstream.frontend.build import as_numbers, id_tables, voices_of
-from ttsstream.frontend.given_statistics import read_given_statistics
+from ttsstream.frontend.build import id_tables
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.ipa import espeak
 from ttsstream.frontend.text.symbols import PAD, named_table
@@ -30,15 +27,17 @@ from ttsstream.plan.selection import check_names
 from ttsstream.recipe.load import FIXED_KEYS, changed, configured, differences, flat, parse_assignments
 from ttsstream.recipe.model import MAX_RATE, Recipe, Text
 from ttsstream.storage.store import Store
+from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.pack.checks import recipe_warnings
-from ttsstream_shard.pack.prepare import Resources, storable_rate, warm_up
+from ttsstream_shard.pack.prepare import Resources, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
 from ttsstream_shard.pack.write import SAMPLE_ROWS, assign_shards, sample_of
 from ttsstream_shard.versions.job import Job
+from ttsstream_shard.versions.naming import given_statistics, is_stored, numbered_tables
 from ttsstream_shard.versions.update import Changes, compare
 
 LIBRARIES = ("ttsstream", "numpy", "scipy", "numba", "soxr", "pyarrow")
@@ -57,71 +56,101 @@ class Request:
     shard_size: int
     update: bool
     remove: str | None
+    in_place: bool = False
+
+
+@dataclass
+class Start:
+    """What a job begins with, whether it packs or indexes."""
+
+    inputs: Inputs
+    base: StoredDataset | None  # that it updates
+    earlier: StoredDataset | None  # that it takes a recipe and ids from
+    resources: Resources
+    held_out: list[Spec]
+    shares: dict[str, float]  # that this job holds out
+    all_shares: dict[str, float]  # that an update goes on with
+
+    @classmethod
+    def of(cls, request: Request, store: Store, head: Head, say: Callable[[str], None]) -> "Start":
+        inputs = read_inputs(request.sources, request.flags, say)
+        base = open_stored(store, head.version or None) if request.update else None
+        earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
+        has_text = _has_text(inputs, base)
+        recipe = _recipe(request, inputs, earlier, base, has_text)
+        resources = _resources(recipe, earlier, has_text, keep=base is not None)
+        if not _lacks_rate(recipe):  # wrong settings show before the lists are read
+            _check_recipe(recipe, say)
+        lists = {split: path for split, path in request.held_out.items() if isinstance(path, str)}
+        held_out = [
+            Spec.model_validate({**request.flags, "path": path, "split": split}) for split, path in lists.items()
+        ]
+        shares = {split: share for split, share in request.held_out.items() if isinstance(share, float)}
+        all_shares = (dict(earlier.manifest.provenance.get("held_out", {})) if earlier else {}) | shares
+        return cls(inputs, base, earlier, resources, held_out, all_shares if base else shares, all_shares)
+
+    def settle_rate(self, rates: Iterable[int], say: Callable[[str], None]) -> None:
+        """Under `audio.sample_rate: null`, take the commonest of these; of two that are as common, the higher."""
+        if _lacks_rate(self.resources.recipe):
+            counts = Counter(map(storable_rate, rates))
+            rate = max(counts, key=lambda rate: (counts[rate], rate), default=MAX_RATE)
+            settings = {"audio.sample_rate": rate, "audio.own_rates": True}
+            self.resources = replace(
+                self.resources, recipe=changed(self.resources.recipe, settings, "The commonest rate")
+            )
+            _check_recipe(self.resources.recipe, say)
+
+    def job(self, head: Head, corpus: Corpus, changes: Changes, contents: Iterable[object], **fields: Any) -> Job:
+        """Return it under a hash of its fields and of `contents`, which describe its shards."""
+        lexicon, base = self.resources.lexicon, self.base
+        digest = hashlib.sha256(lexicon or b"").hexdigest()
+        job = Job(
+            id="",
+            lexicon=File(name=f"lexicon-{digest[:16]}.gz", bytes=len(lexicon), sha256=digest) if lexicon else None,
+            provenance=_provenance(corpus, self.all_shares, base, changes.removals),
+            rows=corpus.listed,
+            updates=base.manifest.version if base else None,
+            removed=tuple(changes.removed),
+            has_text=self.resources.has_text,
+            head=head,
+            rejections=tuple(corpus.rejections),
+            notes=corpus.notes,
+            **fields,
+        )
+        identity = hashlib.sha256(ascii(job.model_dump(exclude={"head", "rejections", "notes"})).encode())
+        for content in contents:
+            identity.update(ascii(content).encode())
+        # A copy, because one name that is shared with the rows would keep Python from giving their memory back.
+        return Job.model_validate(json.loads(json.dumps(job.model_dump())) | {"id": identity.hexdigest()[:16]})
 
 
 def set_up(
-    request: Request, store: Store, head: Head, scratch: Path, say: Callable[[str], None]
-) -> tuple[Job, Resources, dict[int, list[Row]]]:
-    inputs = read_inputs(request.sources, request.flags, say)
-    base = PackedDataset.open(store, head.version or None) if request.update else None
-    earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
-    has_text = _has_text(inputs, base)
-    recipe = _recipe(request, inputs, earlier, base, has_text)
-    resources = _resources(recipe, earlier, has_text, keep=base is not None)
-    if not _lacks_rate(recipe):  # wrong settings show before the lists are read
-        _check_recipe(recipe, say)
-    lists = {split: path for split, path in request.held_out.items() if isinstance(path, str)}
-    held_out = [Spec.model_validate({**request.flags, "path": path, "split": split}) for split, path in lists.items()]
-    corpus = gather(open_sources(inputs, held_out, scratch), say)
-
-    shares = {split: share for split, share in request.held_out.items() if isinstance(share, float)}
+    request: Request, start: Start, head: Head, scratch: Path, say: Callable[[str], None]
+) -> tuple[Job, dict[int, list[Row]]]:
+    base, earlier = start.base, start.earlier
+    corpus = gather(open_sources(start.inputs, start.held_out, scratch), say)
     changes = Changes(new=corpus.rows)
-    inherited = dict(earlier.manifest.provenance.get("held_out", {})) if earlier else {}
     if base:
-        shares = inherited | shares
         changes = compare(corpus, base, Lines(request.remove) if request.remove else None, request.flags["corpus"])
         say(f"{len(changes.new):,} rows are new, {len(changes.replaced):,} changed, {len(changes.removed):,} to remove")
-    hold_out(changes.new, shares)
+    hold_out(changes.new, start.shares)
     give_keys(changes.new, changes.used_keys)
     rows = changes.replaced + changes.new
-    if _lacks_rate(recipe):
-        recipe = changed(
-            recipe, {"audio.sample_rate": _commonest_rate(rows), "audio.own_rates": True}, "The commonest rate"
-        )
-        resources = replace(resources, recipe=recipe)
-        _check_recipe(recipe, say)
+    start.settle_rate(_rates_of(rows), say)
+    recipe, symbols = start.resources.recipe, start.resources.symbols or (PAD,)
     _check_rows(rows, recipe)
-    tables = _tables(rows, resources, earlier.manifest.tables if earlier else None, keep=base is not None)
-    recipe = _without_absent_names(recipe, inputs.settings, tables, say)
+    tables = numbered_tables(rows, recipe, symbols, earlier.manifest.tables if earlier else None, keep=base is not None)
+    recipe = _without_absent_names(recipe, start.inputs.settings, tables, say)
     check_names(recipe.select, tables)
     id_tables(tables, recipe)
     first = 1 + max(int(shard.name[7:].partition("-")[0]) for shard in base.manifest.shards) if base else 0
     shards = assign_shards(rows, recipe, request.shard_size, first)
-
-    digest = hashlib.sha256(resources.lexicon or b"").hexdigest()
-    lexicon = File(name=f"lexicon-{digest[:16]}.gz", bytes=len(resources.lexicon or b""), sha256=digest)
-    job = Job(
-        id="",
-        recipe=recipe,
-        tables=tables,
-        given=_given_statistics(recipe, tables, earlier, keep=base is not None),
-        lexicon=lexicon if resources.lexicon else None,
-        provenance=_provenance(corpus, inherited | shares, base, changes.removals),
-        rows=corpus.listed,
-        shards=tuple(shards),
-        updates=base.manifest.version if base else None,
-        removed=tuple(changes.removed),
-        has_text=has_text,
-        head=head,
-        rejections=tuple(corpus.rejections),
-        notes=corpus.notes,
-    )
-    # A copy, because one name that is shared with the rows would keep Python from giving their memory back.
-    fields = json.loads(json.dumps(job.model_dump())) | {"id": _identify(job, shards)}
-    return Job.model_validate(fields), resources, shards
+    given = given_statistics(recipe, tables, earlier, keep=base is not None)
+    fields: dict[str, Any] = {"recipe": recipe, "tables": tables, "given": given, "shards": tuple(shards)}
+    return start.job(head, corpus, changes, _described(shards), **fields), shards
 
 
-def _has_text(inputs: Inputs, base: PackedDataset | None) -> bool:
+def _has_text(inputs: Inputs, base: StoredDataset | None) -> bool:
     kinds = {not source.spec.no_text: source.spec.path for source in inputs.sources} | (
         {base.has_text: base.url} if base else {}
     )
@@ -137,13 +166,10 @@ def _lacks_rate(recipe: Recipe) -> bool:
     return recipe.audio.own_rates and recipe.audio.sample_rate == MAX_RATE
 
 
-def _commonest_rate(rows: list[Row]) -> int:
-    """Of two that are as common, the higher."""
-    counts: Counter[int] = Counter()
+def _rates_of(rows: list[Row]) -> Iterator[int]:
     for row in sample_of(rows, SAMPLE_ROWS):
         with suppress(Unusable):
-            counts[storable_rate(row.origin.clips.read(row).sample_rate)] += 1
-    return max(counts, key=lambda rate: (counts[rate], rate), default=MAX_RATE)
+            yield row.origin.clips.read(row).sample_rate
 
 
 def _check_recipe(recipe: Recipe, say: Callable[[str], None]) -> None:
@@ -154,7 +180,7 @@ def _check_recipe(recipe: Recipe, say: Callable[[str], None]) -> None:
 
 
 def _recipe(
-    request: Request, inputs: Inputs, earlier: PackedDataset | None, base: PackedDataset | None, has_text: bool
+    request: Request, inputs: Inputs, earlier: StoredDataset | None, base: StoredDataset | None, has_text: bool
 ) -> Recipe:
     config = request.config or (None if base else inputs.config)  # the sources' only suggests one
     if earlier and not config:
@@ -192,35 +218,16 @@ def _without_absent_names(
     return recipe
 
 
-def _is_stored(keys: Iterable[str], recipe: Recipe, earlier: PackedDataset, keep: bool) -> bool:
-    """Tell whether to take from a dataset what these keys' files held. Only an update prefers that to the files."""
-    settings = flat(recipe)
-    gone = any(settings[key] and not os.path.exists(settings[key]) for key in keys)
-    return not differences(recipe, earlier.manifest.recipe, tuple(keys)) and (keep or gone)
-
-
-def _resources(recipe: Recipe, earlier: PackedDataset | None, has_text: bool, keep: bool) -> Resources:
+def _resources(recipe: Recipe, earlier: StoredDataset | None, has_text: bool, keep: bool) -> Resources:
     text, lexicon = recipe.text, None
     if text.phonemes == "arpabet":
-        stored = earlier and _is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
+        stored = earlier and is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
         lexicon = (earlier.lexicon() if earlier and stored else None) or build_lexicon(text)
     elif text.dictionary or text.heteronyms:
         raise SettingsError("text.dictionary and text.heteronyms are for ARPAbet. Add --set text.phonemes=arpabet.")
-    if earlier and text.symbols not in ("corpus", "none") and _is_stored(["text.symbols"], recipe, earlier, keep):
+    if earlier and text.symbols not in ("corpus", "none") and is_stored(["text.symbols"], recipe, earlier, keep):
         return Resources(recipe, earlier.manifest.tables.symbols, lexicon, has_text)
     return Resources(recipe, named_table(text.symbols), lexicon, has_text)
-
-
-def _given_statistics(
-    recipe: Recipe, tables: Tables, earlier: PackedDataset | None, keep: bool
-) -> dict[str, GivenStatistics] | None:
-    if not (path := recipe.speakers.stats):
-        return None
-    given = {}
-    if earlier and _is_stored(["speakers.stats"], recipe, earlier, keep):
-        given = dict(earlier.manifest.statistics.given or {})
-    voices = voices_of(tables, recipe)
-    return given | (read_given_statistics(path, new) if (new := [v for v in voices if v not in given]) else {})
 
 
 def _check_rows(rows: list[Row], recipe: Recipe) -> None:
@@ -234,31 +241,8 @@ def _check_rows(rows: list[Row], recipe: Recipe) -> None:
             espeak(language)
 
 
-def _tables(rows: list[Row], resources: Resources, old: Tables | None, keep: bool) -> Tables:
-    """Number the names of all listed rows, so that a clip that turns out to be unreadable renumbers nobody."""
-    names = {table: {getattr(row, column) for row in rows} for column, table in LABELS.items()}
-    names["speaker_emotions"] = {speaker_emotion(row.speaker, row.emotion) for row in rows}
-    ids: dict[str, Any] = {}
-    for table, present in names.items():
-        known: dict[str, int] = getattr(old, table) if old else {}
-        known = known if keep or not present.isdisjoint(known) else {}
-        if table == "speakers" and resources.recipe.speakers.numbered and (numbers := as_numbers([*known, *present])):
-            known = numbers if not keep or known.items() <= numbers.items() else known
-        first = max(known.values(), default=-1) + 1
-        ids[table] = known | {name: number for number, name in enumerate(sorted(present - set(known)), first)}
-    for column, table in LABELS.items():
-        if len(ids[table]) > min(np.iinfo(RECORD[column]).max, 2**24):
-            raise DataError(f"The lists name {len(ids[table]):,} {table}, more than an index holds. Check --columns.")
-    if old and keep:
-        return old.model_copy(
-            update=ids | {"speaker_emotion_stride": old.speaker_emotion_stride or len(old.speaker_emotions)}
-        )
-    stride = max(ids["speakers"].values(), default=-1) + 1
-    return Tables(**ids, speaker_stride=stride, symbols=resources.symbols or (PAD,))
-
-
 def _provenance(
-    corpus: Corpus, shares: dict[str, float], base: PackedDataset | None, removals: str | None
+    corpus: Corpus, shares: dict[str, float], base: StoredDataset | None, removals: str | None
 ) -> dict[str, object]:
     libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}
@@ -266,10 +250,8 @@ def _provenance(
     return provenance | {name: value for name, value in optional.items() if value}
 
 
-def _identify(job: Job, shards: Mapping[int, list[Row]]) -> str:
-    digest = hashlib.sha256(ascii(job.model_dump(exclude={"head", "rejections", "notes"})).encode())
+def _described(shards: Mapping[int, list[Row]]) -> Iterator[object]:
     for number, rows in shards.items():
         for row in rows:
             origin = row.origin.phonemized, row.origin.extras, row.origin.tracks is None
-            digest.update(ascii([number, origin, *(getattr(row, name) for name in ROW_FIELDS)]).encode())
-    return digest.hexdigest()[:16]
+            yield [number, origin, *(getattr(row, name) for name in ROW_FIELDS)]

@@ -11,19 +11,18 @@ from numpy.typing import NDArray
 from ttsstream.datasets.tally import Sums, frame_sums
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import fit_frames, pitch_of
-from ttsstream.dsp.resample import converted
-from ttsstream.dsp.waveform import to_float, to_int16
 from ttsstream.errors import SettingsError
 from ttsstream.format.columns import samples_at
 from ttsstream.format.sample import NO_PITCH, Sample, checksum, encode_sample
+from ttsstream.format.tables import NUMBER
 from ttsstream.format.unusable import Unusable
 from ttsstream.frontend.text.arpabet import word_pairs
 from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import fitted, split_symbols
 from ttsstream.recipe.load import LEVEL_KEYS, PITCH_KEYS, differences
-from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Recipe
-from ttsstream.transforms.level import levelled, trimmed_span
+from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.segment import as_loaded
+from ttsstream.transforms.storing import as_stored
 from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
@@ -61,8 +60,8 @@ class Prepared:
     sums: Sums
     form: str  # of the user's columns
     notes: list[str]
-    spool: Path
-    start: int
+    spool: Path = Path()
+    start: int = 0
 
     @property
     def seconds(self) -> float:
@@ -71,26 +70,33 @@ class Prepared:
 
 def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Prepared | Rejection]:
     results: list[Prepared | Rejection] = []
-    recipe = resources.recipe
     with spool.open("wb") as file:
         for row in rows:
-            notes: list[str] = []
             try:
-                sample, words = _sample(row, resources, notes)
+                sample, prepared = prepare(row, resources)
             except Unusable as error:
                 results.append(row.rejected(*error.args))
                 continue
-            audio = as_loaded(sample, recipe)
-            hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
-            notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
-            sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
-            data = encode_sample(sample, recipe.audio.codec)
-            entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
-            entry |= {"size": len(data), "checksum": checksum(data)}
-            where = f"{row.where} ({row.audio})"
-            results.append(Prepared(entry, where, words, sums, form_of(sample), notes, spool, file.tell()))
+            data = encode_sample(sample, resources.recipe.audio.codec)
+            prepared.entry.update(size=len(data), checksum=checksum(data))
+            results.append(replace(prepared, spool=spool, start=file.tell()))
             file.write(data)
     return results
+
+
+def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
+    """Or raise Unusable."""
+    recipe, notes = resources.recipe, list[str]()
+    sample, words = _sample(row, resources, notes)
+    audio = as_loaded(sample, recipe)
+    hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
+    notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
+    sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
+    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
+    entry |= {
+        NUMBER + name: value for name, value in sample.details.get("extras", {}).items() if not isinstance(value, str)
+    }
+    return sample, Prepared(entry, f"{row.where} ({row.audio})", words, sums, form_of(sample), notes)
 
 
 def warm_up(recipe: Recipe) -> None:
@@ -176,24 +182,14 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
 
 def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> tuple[NDArray[np.int16], int, bool]:
     """Return the samples to store, their rate, and whether an end was trimmed."""
-    settings = recipe.audio
-    if settings.own_rates:
-        settings = settings.model_copy(update={"sample_rate": storable_rate(recording.sample_rate)})
-    whole = audio = converted(recording.audio, recording.sample_rate, settings)
     if recording.sample_rate < recipe.audio.sample_rate:
         notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
-    if not recording.stored or differences(recipe, recording.stored[1], CUT_KEYS):
-        audio = whole[trimmed_span(whole, settings)]
-    # The level is set in float on each reading, so 16-bit samples are stored as they are. Others are rounded anyway.
-    if not np.array_equal(to_float(to_int16(audio)), audio):
-        audio = levelled(audio, recipe.audio)
-    if np.abs(audio).max(initial=0) > 1 + 0.5 / 32768:
+    trims = not recording.stored or bool(differences(recipe, recording.stored[1], CUT_KEYS))
+    settings = recipe.audio
+    stored = as_stored(recording.audio, recording.sample_rate, settings, at_own_rate=settings.own_rates, trims=trims)
+    if stored.was_clipped:
         notes.append("clipped where it went over full scale (--set audio.peak=0.95 avoids it)")
-    return to_int16(audio), settings.sample_rate, len(audio) < len(whole)
-
-
-def storable_rate(rate: int) -> int:
-    return min(max(rate, MIN_RATE), MAX_RATE)
+    return stored[:3]
 
 
 def _earlier_pitch(
@@ -202,7 +198,7 @@ def _earlier_pitch(
     if recording.stored:
         if keys := differences(recipe, recording.stored[1], TRACKER_KEYS):
             notes.append(f"had f0 tracked again, because {keys[0]} changed")
-        return None if keys else recording.stored[0].pitch
+        return None if keys or not recording.stored[0].pitch.size else recording.stored[0].pitch
     if row.origin.tracks is None:
         return None
     found = None if trimmed else row.origin.tracks.read(row, recipe, frames)

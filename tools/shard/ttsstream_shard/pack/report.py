@@ -38,6 +38,8 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str
     yield f"  utterances  {utterances:,} ({by_split}), {duration(seconds)}"
     yield f"  speakers    {len(manifest.tables.speakers):,}"
     yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
+    if manifest.sources:
+        yield f"  in place    {size(sum(file.bytes for file in manifest.files()))} were written beside those"
     if manifest.rates:
         rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
         yield f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"

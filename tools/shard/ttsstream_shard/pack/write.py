@@ -1,9 +1,9 @@
 """Shards: which rows each one gets, their order within it, and a worker's second job of writing one."""
 
-import hashlib
 import heapq
 import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import pyarrow as pa
 from ttsstream.datasets.tally import Sums
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import Shard
-from ttsstream.format.sample import END_OF_TAR
+from ttsstream.format.tables import NUMBER, index_schema
 from ttsstream.format.unusable import Unusable
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Recipe
@@ -21,6 +21,7 @@ from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
 from ttsstream_shard.versions.job import CONTENTS, ShardSummary, encode_receipt, receipt_name
+from ttsstream_shard.versions.sides import write_tar
 
 GROUP_SIZE = 32
 SAMPLE_ROWS = 256
@@ -56,7 +57,17 @@ def write_shard(
     """Put the shard in the store, and then its receipt, which is returned. Without a sample, nothing is stored."""
     samples = [result for result in results if isinstance(result, Prepared)]
     ordered = _arranged(samples)
-    shard = _write_tar(number, ordered, store, scratch) if samples else None
+    shard = write_tar(f"shards/{number:06d}", _spooled(ordered), store, scratch) if samples else None
+    for path in {sample.spool for sample in samples}:
+        path.unlink()
+    receipt = encode_receipt(summary_of(stamp, shard, results), contents_table(ordered))
+    if shard:
+        store.write(receipt_name(job_id, number), receipt)
+    return receipt
+
+
+def summary_of(stamp: str, shard: Shard | None, results: Sequence[Prepared | Rejection]) -> ShardSummary:
+    samples = [result for result in results if isinstance(result, Prepared)]
     notes: Notes = {}
     dropped: Counter[str] = Counter()
     sums: dict[tuple[str, str, str], Sums] = {}
@@ -68,7 +79,7 @@ def write_shard(
         dropped += sample.words.dropped
         group = sample.entry["speaker"], sample.entry["emotion"], sample.entry["split"]
         sums[group] = sums.get(group, 0) + sample.sums
-    summary = ShardSummary(
+    return ShardSummary(
         stamp=stamp,
         shard=shard,
         rejections=[result for result in results if isinstance(result, Rejection)],
@@ -78,32 +89,26 @@ def write_shard(
         dropped=dropped,
         forms={sample.form: sample.where for sample in reversed(samples)},
     )
-    receipt = encode_receipt(summary, pa.Table.from_pylist([sample.entry for sample in ordered], CONTENTS))
-    if shard:
-        store.write(receipt_name(job_id, number), receipt)
-    return receipt
 
 
-def _write_tar(number: int, samples: list[Prepared], store: Store, scratch: Path) -> Shard:
-    """Build it locally from the spool files, which it deletes."""
-    tar, digest = scratch / f"{number}.tar", hashlib.sha256()
-    with tar.open("wb") as file:
-        for sample in samples:
-            with sample.spool.open("rb") as spool:
-                spool.seek(sample.start)
-                data = spool.read(sample.entry["size"])
-            sample.entry["offset"] = file.tell()
-            file.write(data)
-            digest.update(data)
-        file.write(END_OF_TAR)
-        digest.update(END_OF_TAR)
-    for path in {sample.spool for sample in samples}:
-        path.unlink()
-    name = f"shards/{number:06d}-{digest.hexdigest()[:16]}.tar"
-    shard = Shard(name=name, bytes=tar.stat().st_size, sha256=digest.hexdigest(), samples=len(samples))
-    store.write(name, tar)
-    tar.unlink()
-    return shard
+def contents_table(samples: Sequence[Prepared], *, in_place: bool = False) -> pa.Table:
+    numbers = sorted(
+        name.removeprefix(NUMBER) for name in (samples[0].entry if samples else ()) if name.startswith(NUMBER)
+    )
+    further = [
+        field for field in index_schema(False, in_place, numbers) if field.name not in (*CONTENTS.names, "shard")
+    ]
+    return pa.Table.from_pylist([sample.entry for sample in samples], pa.schema([*CONTENTS, *further]))
+
+
+def _spooled(samples: list[Prepared]) -> Iterator[bytes]:
+    """Yield their bytes, and note where each will lie."""
+    offset = 0
+    for sample in samples:
+        with sample.spool.open("rb") as spool:
+            spool.seek(sample.start)
+            yield spool.read(sample.entry["size"])
+        sample.entry["offset"], offset = offset, offset + sample.entry["size"]
 
 
 def _arranged(samples: list[Prepared]) -> list[Prepared]:

@@ -4,13 +4,11 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
-from ttsstream.datasets.history import append, being_deleted, delete, file_sizes, files_of, read_head
+from ttsstream.datasets.history import append, being_deleted, delete, file_sizes, read_head
 from ttsstream.datasets.latest import Head, published
 from ttsstream.errors import MissingFileError, StorageError
 from ttsstream.format.manifest import (
-    FILE_FIELDS,
     File,
     Manifest,
     decode_manifest,
@@ -60,7 +58,7 @@ def _attempt(
             append(store, head, head.version, NO_JOB)
             return None
         manifest, data = _avoiding(being_deleted(store), manifest, data, head)
-    _place_files(store, dict(zip(files_of(manifest), files_of(wanted), strict=True)), contents)
+    _place_files(store, dict(zip(manifest.files(), wanted.files(), strict=True)), contents)
     if _write_manifest(store, manifest.version, data):
         drafts.setdefault(manifest.version, head.writes)
     return manifest if head.version == manifest.version or append(store, head, manifest.version, job) else None
@@ -69,17 +67,15 @@ def _attempt(
 def _avoiding(names: set[str], manifest: Manifest, data: bytes, head: Head) -> tuple[Manifest, bytes]:
     """Rename what a prune may delete at any time. No prune can come before this entry and know its number."""
 
-    def renamed(file: Any) -> Any:
-        if not file or file.name not in names:
+    def renamed(file: File) -> File:
+        if file.name not in names:
             return file
         return file.model_copy(update={"name": re.sub(r"(-r\d+)?(?=\.)", f"-r{head.writes}", file.name, count=1)})
 
-    if not names.intersection([version_path(manifest.version), *(file.name for file in files_of(manifest))]):
+    if not names.intersection([version_path(manifest.version), *(file.name for file in manifest.files())]):
         return manifest, data
-    changes = {field: renamed(getattr(manifest, field)) for field in FILE_FIELDS}
-    changes["shards"] = tuple(map(renamed, manifest.shards))
-    changes["provenance"] = manifest.provenance | {"entry": head.writes}  # which renames the manifest itself
-    return _encoded(manifest.model_copy(update=changes))
+    provenance = manifest.provenance | {"entry": head.writes}  # which renames the manifest itself
+    return _encoded(manifest.with_files(renamed).model_copy(update={"provenance": provenance}))
 
 
 def _place_files(store: Store, originals: Mapping[File, File], contents: Mapping[str, bytes]) -> None:

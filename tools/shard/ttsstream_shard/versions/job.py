@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from ttsstream.datasets.history import is_sealed, sealed
 from ttsstream.datasets.latest import Head
 from ttsstream.errors import MissingFileError, SettingsError
 from ttsstream.format.columns import RECORD
-from ttsstream.format.manifest import File, Shard, Tables
+from ttsstream.format.manifest import File, Shard, Source, Tables
 from ttsstream.format.statistics import GivenStatistics
 from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.recipe.model import Extended, Recipe, Section
@@ -36,7 +36,7 @@ CONTENTS = pa.schema(
 class Job(Extended):
     """All that publishing needs beside the receipts. It is known before any audio is decoded."""
 
-    later_keys = ("has_text",)
+    later_keys = ("has_text", "sources", "moved")
 
     id: str  # a hash of everything that decides the dataset's bytes, but the audio's content
     recipe: Recipe
@@ -49,6 +49,8 @@ class Job(Extended):
     updates: str | None  # the version whose other rows stay
     removed: tuple[int, ...]
     has_text: bool = True
+    sources: tuple[Source, ...] = ()  # of a job in place, whose `tables`, `given` and `rows` wait for its receipts
+    moved: tuple[tuple[int, int, str], ...] = ()  # the number of a tar that has, with its new source and name
     # These may differ from machine to machine.
     head: Head
     rejections: tuple[Rejection, ...]
@@ -56,17 +58,34 @@ class Job(Extended):
     done: bool = False  # in a part's record
 
 
+class Piece(Section):
+    """One shard of a side. The receipt's contents have its entries' columns, after the side's name and a space."""
+
+    shard: Shard
+    kind: str
+    axes: int
+    first: str  # an entry's key
+    symbols: list[str]
+
+
 class ShardSummary(Section):
     """What became of the rows of one shard."""
 
     stamp: str
-    shard: Shard | None  # None if all were rejected
-    rejections: list[Rejection]
-    notes: Notes
-    sums: list[tuple[str, str, str, list[list[float]]]]  # by speaker, emotion and split
-    symbols: list[str]
-    dropped: dict[str, int]
+    shard: Shard | None = None  # None if all were rejected
+    rejections: list[Rejection] = Field(default_factory=list)
+    notes: Notes = Field(default_factory=dict)
+    sums: list[tuple[str, str, str, list[list[float]]]] = Field(default_factory=list)  # by voice and split
+    symbols: list[str] = Field(default_factory=list)
+    dropped: dict[str, int] = Field(default_factory=dict)
     forms: dict[str, str] = Field(default_factory=dict)  # of the user's columns, each with a row that has it
+    pieces: dict[str, Piece] = Field(default_factory=dict)
+    listed: int = 0  # the samples of somebody's tar
+    labels: list[dict[str, str]] = Field(default_factory=list)  # each combination that those have
+
+    def is_stored(self, sizes: Mapping[str, int]) -> bool:
+        shards = [self.shard, *(piece.shard for piece in self.pieces.values())]
+        return all(sizes.get(shard.name) == shard.bytes for shard in shards if shard and shard.source is None)
 
 
 class Part(NamedTuple):
@@ -102,45 +121,44 @@ def encode_receipt(summary: ShardSummary, contents: pa.Table) -> bytes:
     """The summary is followed by Parquet with a row for each sample, in the shard's order."""
     sink = pa.BufferOutputStream()
     pq.write_table(contents, sink, compression="zstd")
-    return _record(summary, sink.getvalue().to_pybytes())
+    return record_of(summary, sink.getvalue().to_pybytes())
 
 
 def summary_in(receipt: bytes) -> ShardSummary:
-    return ShardSummary.model_validate(_head_of(receipt))
+    return ShardSummary.model_validate(head_of(receipt))
 
 
 def contents_in(receipt: bytes) -> pa.Table:
     return pq.ParquetFile(pa.BufferReader(receipt.split(b"\n", 2)[2])).read(use_threads=False)
 
 
-def stored_receipt(store: Store, job_id: str, number: int, shard_sizes: dict[str, int]) -> bytes | None:
-    """Return a shard's receipt, if both are whole."""
-    receipt = _read_sealed(store, receipt_name(job_id, number))
-    shard = summary_in(receipt).shard if receipt else None
-    return receipt if shard is None or shard_sizes.get(shard.name) == shard.bytes else None
+def stored_receipt(store: Store, name: str, sizes: Mapping[str, int]) -> bytes | None:
+    """Return a receipt, if it and its shards are whole."""
+    receipt = read_sealed(store, name)
+    return receipt if receipt and summary_in(receipt).is_stored(sizes) else None
 
 
 def part_records(store: Store) -> dict[Part, Job]:
     """A damaged record is left out, so its part counts as missing."""
     names = filter(None, map(PART_FILE.fullmatch, store.sizes(WORK)))
-    records = {Part(int(name[1]), int(name[2])): _read_sealed(store, name[0]) for name in names}
-    return {part: Job.model_validate(_head_of(data)) for part, data in records.items() if data}
+    records = {Part(int(name[1]), int(name[2])): read_sealed(store, name[0]) for name in names}
+    return {part: Job.model_validate(head_of(data)) for part, data in records.items() if data}
 
 
 def record_part(store: Store, part: Part, job: Job) -> None:
-    store.write(part.file, _record(job))
+    store.write(part.file, record_of(job))
 
 
-def _record(head: Section, rest: bytes = b"") -> bytes:
+def record_of(head: Section, rest: bytes = b"") -> bytes:
     """Return a line with a checksum, a line of JSON, and the rest."""
     return sealed(json.dumps(head.model_dump()).encode() + b"\n" + rest)  # pydantic's refuses a path that is no UTF-8
 
 
-def _head_of(data: bytes) -> Any:
+def head_of(data: bytes) -> Any:
     return json.loads(data.split(b"\n", 2)[1])
 
 
-def _read_sealed(store: Store, name: str) -> bytes | None:
+def read_sealed(store: Store, name: str) -> bytes | None:
     try:
         data = store.read_checked(name, 0, None, is_sealed)
     except MissingFileError:

@@ -12,21 +12,24 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.datasets.history import update_copy
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.table import open_stored
 from ttsstream.datasets.tally import Tally
 from ttsstream.errors import DataError, MissingFileError
 from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import REJECTED, Amount, Manifest, Shard, Totals
 from ttsstream.format.speakers import split_off
-from ttsstream.format.tables import GROUP_ROWS, encode_table
+from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS, encode_table, index_schema
 from ttsstream.frontend.text.symbols import extended
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import form_of
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, encode_rejections, failure
 from ttsstream_shard.corpus.rows import Notes, note
-from ttsstream_shard.corpus.stored import StoredClips, contents_of
+from ttsstream_shard.corpus.stored import contents_of
 from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.job import CONTENTS, WORK, Job, contents_in, summary_in
+from ttsstream_shard.versions.settling import settled
+from ttsstream_shard.versions.sides import Sides
 from ttsstream_shard.versions.tables import TableBuilder
 
 LEFTOVER = re.compile(
@@ -44,7 +47,10 @@ class Outcome:
 
 def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | None, *, strict: bool) -> Outcome:
     """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
-    base = PackedDataset.open(store, job.updates) if job.updates else None
+    base = open_stored(store, job.updates) if job.updates else None
+    old, clips = contents_of(base) if base else (CONTENTS.empty_table(), None)
+    if job.sources:
+        job, receipts = settled(job, receipts, base, old)
     rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
     symbols, dropped, forms = set[str](), Counter(job.tables.dropped_symbols), dict[str, str]()
     for summary in map(summary_in, receipts):
@@ -59,43 +65,57 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
             tally.add((speaker, emotion), split, np.array(sums))
     rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
     check_strict(rejections, strict)
-    if base and not shards and not job.removed:
+    if base and not shards and not (job.removed or job.moved):
         finish(store, leftovers(store) if receipts or job.done else [])
         return Outcome(base.manifest, rejections, notes, changed=False)
 
-    kept = _kept_rows(base, receipts, job.removed) if base else CONTENTS.empty_table()
-    if base and forms and (sample := StoredClips(base.store, base.manifest.recipe).first_sample(kept)):
+    new_idx = [contents_in(receipt)["idx"].to_numpy() for receipt in receipts] if base else []
+    gone = np.concatenate([*new_idx, np.array(job.removed, int)])
+    kept = old.filter(np.isin(old["idx"], gone, invert=True))
+    if clips and forms and not job.sources and (sample := clips.first_sample(kept)):
         forms[form_of(sample)] = f"the dataset's row {sample.key}"
     if len(forms) > 1:
         raise DataError(
             "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
             f"{'; '.join(f'{where} has {form}' for form, where in forms.items())}. Give all the same ones."
         )
-    shards, contents = _contents(receipts, shards, base, kept)
+    shards, contents = _contents(receipts, shards, _shards_of(base, job), kept)
+    del old, kept
     if not shards:
         cause = "The update would remove every row" if base else "No row is usable"
         raise failure(f"{cause}, so nothing was published.", rejections)
     text = {"symbols": extended(job.tables.symbols, symbols), "dropped_symbols": dict(sorted(dropped.items()))}
     tables = job.tables.model_copy(update=text)
-    builder = TableBuilder(tables, job.recipe.audio, job.rows)
+    numbers = base.stored.numbers if base else tuple(re.findall(r"(\w+):number", next(iter(forms))))
+    schema = index_schema(job.recipe.audio.own_rates, bool(job.sources), numbers)
+    builder = TableBuilder(tables, job.recipe.audio, schema, job.rows)
     index = builder.index(contents)
-    index_file, index_bytes = encode_table("index", [index], job.recipe.audio.own_rates)
-    catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes))
+    index_file, index_bytes = encode_table("index", [index], schema)
+    catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes), CATALOG_SCHEMA)
+    (sides := Sides(base, job.recipe)).extend(receipts, gone, {})
+    _note_lacking(sides, len(index), receipts, notes)
+    used = sorted({shard.source for shard in shards if shard.source is not None})
     manifest = Manifest(
         recipe=job.recipe,
-        shards=tuple(shards),
+        shards=tuple(
+            shard.model_copy(update={"source": used.index(shard.source or 0)}) if used else shard for shard in shards
+        ),
         index=index_file,
         catalog=catalog_file,
         lexicon=job.lexicon,
-        rates=tuple(np.unique(index["sample_rate"]).tolist()) if job.recipe.audio.own_rates else (),
+        rates=tuple(np.unique(index["sample_rate"]).tolist()) if "sample_rate" in schema.names else (),
         has_text=job.has_text,
+        numbers=numbers,
+        sources=tuple(job.sources[number] for number in used),
+        has_namesakes=bool(used) and bool(index["namesake"].to_numpy().any()),
+        sides=sides.by_name,
         tables=tables,
         statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
         totals=_totals(index, job, rejections),
         provenance=job.provenance,
     )
     stored, files = split_off(manifest)
-    files |= {index_file.name: index_bytes, catalog_file.name: catalog_bytes}
+    files |= {index_file.name: index_bytes, catalog_file.name: catalog_bytes} | sides.files
     files |= {job.lexicon.name: lexicon} if job.lexicon and lexicon else {}
     store.write(_rejections_of(job.id), encode_rejections(rejections))
     finished = leftovers(store)  # now, since runs that begin after the commit have work of their own
@@ -106,7 +126,7 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
 
 def leftovers(store: Store) -> list[str]:
     """Return the files of unfinished runs, and what killed writes left on a disk."""
-    names = [name for folder in ("", "shards", "versions", "history", WORK) for name in store.sizes(folder)]
+    names = [name for folder in ("", "shards", "sides", "versions", "history", WORK) for name in store.sizes(folder)]
     return [name.lstrip("/") for name in names if LEFTOVER.fullmatch(name)]
 
 
@@ -127,21 +147,31 @@ def _rejections_of(job: str) -> str:
     return f"{WORK}/{job}-{REJECTED}"
 
 
-def _kept_rows(base: PackedDataset, receipts: Sequence[bytes], removed: Sequence[int]) -> pa.Table:
-    gone = np.concatenate([*(contents_in(receipt)["idx"].to_numpy() for receipt in receipts), np.array(removed, int)])
-    old = contents_of(base)
-    return old.filter(np.isin(old["idx"], gone, invert=True))
+def _shards_of(base: StoredDataset | None, job: Job) -> list[Shard]:
+    shards = list(base.stored.shards) if base else []
+    for number, source, name in job.moved:
+        shards[number] = shards[number].model_copy(update={"source": source, "name": name})
+    return shards
+
+
+def _note_lacking(sides: Sides, utterances: int, receipts: Sequence[bytes], notes: Notes) -> None:
+    first = next((table["key"][0].as_py() for table in map(contents_in, receipts) if len(table)), None)
+    for name, side in sides.by_name.items():
+        if first and side.shards and side.utterances < utterances:
+            flag = f"--update --derive {name}=..." if side.is_column else f"--derive {side.kind}"
+            topic = f"rows lack {name}, as all new and changed ones do ({flag} fills it in)"
+            note(notes, topic, first, utterances - side.utterances)
 
 
 def _contents(
-    receipts: Sequence[bytes], shards: list[Shard], base: PackedDataset | None, old: pa.Table
+    receipts: Sequence[bytes], shards: list[Shard], earlier: list[Shard], old: pa.Table
 ) -> tuple[list[Shard], Iterator[pa.Table]]:
     """Return the new version's shards, and tables of their utterances in the order of their bytes."""
     kept = []
-    if base:
-        used, numbers = np.unique(old["shard"].combine_chunks().indices, return_inverse=True)
-        kept = [base.manifest.shards[number] for number in used]
-        old = old.select(CONTENTS.names).cast(CONTENTS).append_column("shard", [numbers])
+    if earlier:
+        used, numbers = np.unique(old["shard"], return_inverse=True)
+        kept = [earlier[number] for number in used]
+        old = old.drop_columns(["shard", "seconds", "record"]).append_column("shard", [numbers])
         old = old.sort_by([("shard", "ascending"), ("offset", "ascending")])
     new = enumerate(filter(len, map(contents_in, receipts)), len(kept))
     return kept + shards, chain(

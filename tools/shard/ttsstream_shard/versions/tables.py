@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ttsstream.format.columns import LABELS, SPLITS
 from ttsstream.format.manifest import Tables
-from ttsstream.format.tables import CATALOG_SCHEMA, index_schema
+from ttsstream.format.tables import CATALOG_SCHEMA
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Audio
 
@@ -20,10 +20,10 @@ COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 class TableBuilder:
     """The catalog is sorted by dealing its rows into spans of idx, which wait compressed."""
 
-    def __init__(self, tables: Tables, audio: Audio, rows: int) -> None:
+    def __init__(self, tables: Tables, audio: Audio, schema: pa.Schema, rows: int) -> None:
         self._ids = {column: getattr(tables, table) for column, table in LABELS.items()}
         self._ids["split"] = {name: number for number, name in enumerate(SPLITS)}
-        self._audio, self._schema = audio, index_schema(audio.own_rates)
+        self._audio, self._schema = audio, schema
         self._span = max(LEAST_SPAN, -(-rows // MOST_SPANS))
         self._index: list[pa.Table] = []
         self._recordings: list[np.ndarray] = []

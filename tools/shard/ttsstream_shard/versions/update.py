@@ -7,7 +7,7 @@ from functools import cache
 
 import pyarrow as pa
 
-from ttsstream.datasets.packed import PackedDataset
+from ttsstream.datasets.stored import StoredDataset
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import LABELS
 from ttsstream.format.unusable import Unusable
@@ -16,7 +16,7 @@ from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.gather import plain_key
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Origin, Row, note
-from ttsstream_shard.corpus.stored import StoredClips, contents_of, entries_of, place_of
+from ttsstream_shard.corpus.stored import contents_of, entries_of
 from ttsstream_shard.versions.matching import file_name, match_removals, match_rows
 from ttsstream_shard.workers import in_order
 
@@ -32,17 +32,13 @@ class Changes:
     used_keys: list[str] = field(default_factory=list)
 
 
-def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_name: str | None) -> Changes:
+def compare(corpus: Corpus, base: StoredDataset, removals: Lines | None, corpus_name: str | None) -> Changes:
     """Give replaced rows their old idx, key and split, and let the new ones continue the count."""
-    contents = contents_of(base)
+    contents, stored = contents_of(base)
     changes = Changes(used_keys=contents["key"].to_pylist())
     unwanted: set[str] = set()
     if removals:
-        changes.removals = f"{removals.sha256} {corpus_name or ''}".strip()
-        applied = base.manifest.provenance.get("removals") == changes.removals
-        changes.removed, unwanted = match_removals(
-            entries_of(contents), removals, corpus_name, corpus.rows, applied=applied
-        )
+        changes.removals, changes.removed, unwanted = removed_by(removals, base, contents, corpus_name, corpus.rows)
     names = {file_name(row.audio) for row in corpus.rows}
     old = [entry for entry in entries_of(contents) if file_name(entry["audio"]) in names]
     known = {file_name(entry["audio"]) for entry in old}
@@ -55,7 +51,6 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
     matched = {entry["idx"] for entry in matches.values()}
     stale = {entry["idx"] for entry in old if (stem_of(entry["audio"]), entry["corpus"]) in whole} - matched
     changes.removed = sorted({*changes.removed, *stale})
-    stored = StoredClips(base.store, base.manifest.recipe)
     columns = columns_in(sample) if (sample := stored.first_sample(contents)) else None
 
     @cache
@@ -81,7 +76,7 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
         if checksum is None:
             note(corpus.notes, "keep their stored audio, since their files are missing", row.where)
         if same_audio:
-            row.origin, row.place, row.audio = with_stored_audio(row.origin), place_of(entry), entry["audio"]
+            row.origin, row.place, row.audio = with_stored_audio(row.origin), entry["record"], entry["audio"]
             row.extras, row.seconds = (), None
         if not same_audio or any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
             changes.replaced.append(row)
@@ -96,12 +91,26 @@ def compare(corpus: Corpus, base: PackedDataset, removals: Lines | None, corpus_
     return changes
 
 
+def removed_by(
+    removals: Lines, base: StoredDataset, contents: pa.Table, corpus_name: str | None, rows: list[Row]
+) -> tuple[str, list[int], set[str]]:
+    """Return what identifies the request, the idx that it names, and the names that only `rows` have."""
+    request = f"{removals.sha256} {corpus_name or ''}".strip()
+    applied = base.manifest.provenance.get("removals") == request
+    return request, *match_removals(entries_of(contents), removals, corpus_name, rows, applied=applied)
+
+
+def only_label(contents: pa.Table, name: str) -> dict[str, str]:
+    """Return the speaker, or the language, of each corpus that has just one."""
+    pairs = contents.group_by(["corpus", name]).aggregate([]).to_pylist()
+    counts = Counter(pair["corpus"] for pair in pairs)
+    return {pair["corpus"]: pair[name] for pair in pairs if counts[pair["corpus"]] == 1}
+
+
 def _inherit_labels(rows: list[Row], contents: pa.Table) -> None:
     """New rows of a corpus that has one speaker or one language get it, if they name none."""
     for name in ("speaker", "language"):
-        pairs = contents.group_by(["corpus", name]).aggregate([]).to_pylist()
-        counts = Counter(pair["corpus"] for pair in pairs)
-        only = {pair["corpus"]: pair[name] for pair in pairs if counts[pair["corpus"]] == 1}
+        only = only_label(contents, name)
         for row in rows:
             if name in row.origin.assumed and row.corpus in only:
                 setattr(row, name, only[row.corpus])

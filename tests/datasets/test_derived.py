@@ -1,0 +1,260 @@
+"""Columns, f0, phonemes and statistics that are added to a published dataset, in side shards."""
+
+import shlex
+import warnings
+
+import numpy as np
+import pytest
+import torch
+import webdataset
+
+from tests.foreign import codes
+from tests.helpers import Cluster, assert_same_batches, catalog, convert, files, flat, manifest, run, valid_keys
+from ttsstream import DataError, DeviceFeatures, Hooks, SettingsError, StateError, Storage, TTSDataset, TTSLoader
+from ttsstream_shard import derive
+
+ONLY = {"batch.fields": ["text", "codes"]}
+
+
+def columns(url, name="codes", **options):
+    """Return each utterance's value without its padding."""
+    return {
+        key: value[tuple(map(slice, shape))].tolist()
+        for batch in TTSDataset(url, batch_size=4, split="all", **options)
+        for key, value, shape in zip(batch["keys"], batch[name], batch[f"{name}_shape"], strict=True)
+    }
+
+
+def made_by(function, url):
+    return columns(url, "made", hooks=Hooks(features={"made": function}))
+
+
+@pytest.fixture(params=["packed", "in place"])
+def either(request):
+    return request.getfixturevalue("small") if request.param == "packed" else request.getfixturevalue("own").url
+
+
+def test_a_column_has_the_functions_values_in_plain_side_shards_and_nothing_is_rewritten(either):
+    before, expected = files(either), made_by(codes, either)
+
+    convert(either, out=either, flags="--derive codes=tests.foreign:codes")
+
+    assert columns(either) == columns(either, overrides=ONLY) == expected
+    assert {name for name, data in before.items() if files(either)[name] != data} == {"manifest.json"}
+    stock = list(
+        webdataset.WebDataset([f"pipe:cat {tar}" for tar in either.glob("sides/codes-*")], shardshuffle=False).decode()
+    )
+    assert {sample["__key__"]: sample["codes.npy"].tolist() for sample in stock} == expected
+    assert {sample["codes.npy"].dtype for sample in stock} == {np.dtype("int16")}
+    assert "derived     codes (2 axes, tests.foreign:codes)" in run("ttsstream", "info", either).stdout
+    run("ttsstream", "verify", either)
+
+
+def test_text_and_codes_fetch_no_audio_and_come_in_the_order_of_any_other_fields(copied):
+    derive(copied, {"codes": codes})
+    wanted = ["text", "codes", "f0", "speaker_ids", "output_lengths"]
+    whole, with_f0 = (
+        list(TTSDataset(copied, batch_size=8)),
+        list(TTSDataset(copied, batch_size=8, overrides={"batch.fields": wanted})),
+    )
+    for shard in (copied / "shards").iterdir():
+        shard.unlink()
+
+    raw = TTSDataset(copied, batch_size=8, overrides=ONLY, features="device")
+    for batches in with_f0, list(TTSDataset(copied, batch_size=8, overrides=ONLY)), list(map(DeviceFeatures(raw), raw)):
+        assert_same_batches(batches, [{name: batch[name] for name in batches[0]} for batch in whole])
+    planned = run(
+        "ttsstream", "plan", copied, "--batch-size", 8, "--split", "all", "--set", "batch.fields=[codes]", "--json"
+    )
+    assert f'"bytes": {sum(len(data) - 1024 for data in files(copied / "sides").values())},' in planned.stdout
+
+
+def test_batches_are_bucketed_and_budgeted_by_a_columns_length(copied, corpus):
+    derive(copied, {"codes": lambda utterance: np.zeros((5 + utterance["idx"] * 37 % 200, 3), np.uint8)})
+    options = {"max_frames": 900, "overrides": ONLY | {"batch.length_of": "codes"}}
+    batches = list(TTSDataset(copied, **options))
+
+    padded, real = (
+        sum(map(count, batches))
+        for count in (lambda b: b["codes"][..., 0].numel(), lambda b: b["codes_shape"][:, 0].sum())
+    )
+    assert max(batch["codes"][..., 0].numel() for batch in batches) <= 900 and real > 0.75 * padded
+    assert sorted(valid_keys(batches)) == corpus.keys_where()
+    two = Cluster(copied, world_size=2, **options)
+    done = two.steps(3)
+    assert flat(done + Cluster(copied, world_size=3, state=two.state(), **options).steps()) == corpus.keys_where()
+    with pytest.raises(StateError, match="by codes"):
+        Cluster(copied, state=two.state(), max_frames=900)
+    with pytest.raises(SettingsError, match="'text', which is no derived array"):
+        TTSDataset(copied, batch_size=4, overrides={"batch.length_of": "text"})
+
+
+def test_a_function_can_get_lists_of_like_length(one_shard, tmp_path):
+    convert(one_shard.url, out=tmp_path, flags="--set audio.codec=wav")
+    lists = []
+
+    def on_a_model(utterances):
+        lists.append([len(each.audio) for each in utterances])
+        return torch.tensor(lists[-1])
+
+    derive(tmp_path, {"samples": on_a_model}, batch_size=32)
+
+    assert list(map(len, lists)) == [32] * 7 + [16] and flat(lists) == [n for each in lists for n in each]
+    assert columns(tmp_path, "samples") == {key: each["samples"] for key, each in one_shard.details.items()}
+    short = TTSDataset(tmp_path, batch_size=1, split="all", overrides={"select.at_most": {"samples": lists[0][-1]}})
+    assert short.num_utterances == sum(n <= lists[0][-1] for n in flat(lists))
+
+
+def test_a_failed_run_goes_on_and_parts_and_workers_give_the_same_bytes(few_clips, tmp_path):
+    urls, seen = [tmp_path / name for name in ("whole", "resumed", "parts")], []
+    for url in urls:
+        convert(few_clips, out=url, flags="--shard-size 60KB")
+
+    def failing_once(utterance):
+        seen.append(utterance.key)
+        return codes(utterance) if len(seen) != 6 else 1 / 0
+
+    with pytest.raises(SettingsError, match=r"codes failed on .*ZeroDivisionError") as failure:
+        derive(urls[1], {"codes": failing_once})
+    assert seen[-1] in str(failure.value) and "sides" not in manifest(urls[1])
+    derive(urls[1], {"codes": failing_once})
+    convert(urls[0], out=urls[0], flags="--derive codes=tests.foreign:codes --workers 2")
+    convert(urls[2], out=urls[2], flags="--derive codes=tests.foreign:codes --part 0/2")
+    assert "1/2" in convert(out=urls[2], flags="--finalize", code=1).stderr
+    derive(urls[2], {"codes": "tests.foreign:codes"}, part=(1, 2))
+    convert(out=urls[2], flags="--finalize")
+
+    assert len(seen) < 12 and files(urls[0]) == files(urls[2]) and files(urls[0] / "sides") == files(urls[1] / "sides")
+
+
+def test_what_others_publish_meanwhile_is_kept_and_costs_no_work_twice(small, few_clips):
+    seen, path = [], few_clips.read_text().partition("|")[0]
+
+    def slow(utterance):
+        seen.append(utterance.key)
+        if len(seen) == 1:
+            derive(small, {"letters": lambda other: len(other.text)})
+            few_clips.write_text(f"{path}|ha ha\n")
+            convert(few_clips, out=small, flags="--update")
+        return utterance.text.upper()
+
+    derive(small, {"loud": slow})
+
+    data = TTSDataset(small, batch_size=6, overrides={"batch.fields": ["loud", "text_raw"]})
+    assert all(batch["loud"] == [text.upper() for text in batch["text_raw"]] for batch in data) and len(seen) < 12
+    assert data.catalog["has_letters"].to_pylist() == [False] + [True] * 5
+
+
+def test_an_update_says_which_rows_lack_a_column_and_only_those_are_filled_in(small, few_clips):
+    derive(small, {"codes": codes})
+    expected, path, seen = columns(small), few_clips.read_text().partition("|")[0], []
+    few_clips.write_text(f"{path}|ha ha\n")
+    key = catalog(small)[0]["key"]
+
+    assert (
+        f"1 rows lack codes, as all new and changed ones do (--update --derive codes=... fills it in), such as {key}"
+        in convert(few_clips, out=small, flags="--update").stdout
+    )
+    with pytest.raises(
+        SettingsError, match=r"1 of the 6 selected utterances lack the column 'codes'.*--update --derive"
+    ):
+        columns(small, overrides=ONLY)
+    with pytest.warns(UserWarning, match="The batches will have no 'codes'"):
+        assert not any("codes" in batch for batch in TTSDataset(small, batch_size=1))
+    assert len(columns(small, overrides=ONLY | {"select.exclude_keys": key})) == 5
+    assert "lack the column" in convert(small, out=small.parent / "copy", code=2).stderr
+
+    derive(small, {"codes": lambda utterance: seen.append(utterance.key) or codes(utterance)}, update=True)
+    convert(small, out=small.parent / "copy")
+    assert seen == [key] and columns(small) == columns(small.parent / "copy") == expected
+
+
+def test_a_column_is_replaced_and_dropped_and_pruning_takes_only_what_no_version_needs(small):
+    before, first = files(small), derive(small, {"codes": codes})
+    expected, second = columns(small), derive(small, {"codes": lambda utterance: utterance["codes"] + 1})
+
+    assert columns(small) == {key: (np.array(value) + 1).tolist() for key, value in expected.items()}
+    assert columns(small, version=first) == expected
+    run("ttsstream", "prune", small, first)
+    run("ttsstream", "verify", small)
+    convert(small, out=small, flags="--drop codes")
+    run("ttsstream", "prune", small, second)
+    assert manifest(small)["format_version"] == 1 and "sides" not in manifest(small)
+    assert {
+        name for name in files(small).keys() - before.keys() if not name.startswith(("history", "versions"))
+    } == set()
+
+
+@pytest.mark.parametrize("form", ["dict", "folder", "npz"])
+def test_ready_made_arrays_are_attached_by_key_without_reading_audio(small, tmp_path, form):
+    arrays = {entry["key"]: np.arange(entry["idx"] + 1, dtype=np.uint8) for entry in catalog(small)[1:]}
+    (tmp_path / "folder").mkdir()
+    np.savez(tmp_path / "npz.npz", **arrays)
+    for key, array in arrays.items():
+        np.save(tmp_path / "folder" / key, array)
+    texts = {batch["keys"][0]: batch["text"].tolist() for batch in TTSDataset(small, batch_size=1)}
+    for shard in list((small / "shards").iterdir())[1:]:
+        shard.write_bytes(bytes(shard.stat().st_size))
+
+    quick = {"storage": Storage(retry_seconds=0)}
+    derive(
+        small, {"codes": {"dict": arrays, "folder": tmp_path / "folder", "npz": tmp_path / "npz.npz"}[form]}, **quick
+    )
+
+    options = {"overrides": ONLY | {"select.keys": list(arrays)}, **quick}
+    assert columns(small, **options) == {key: array.tolist() for key, array in arrays.items()}
+    assert all(
+        batch["text"].tolist() == texts[batch["keys"][0]] for batch in TTSDataset(small, batch_size=1, **options)
+    )
+
+
+@pytest.mark.parametrize("config", ["fastpitch", "nemo-44k"])
+def test_the_command_that_the_warning_names_stores_what_is_made_afresh(either, config):
+    with pytest.warns(UserWarning, match="does not fit this recipe") as caught:
+        afresh = TTSDataset(either, batch_size=4, config=config)
+    command = shlex.split(str(caught[0].message).partition("To store that: ")[2])
+
+    assert "Published" in convert(*command[1:2], out=command[3], flags=" ".join(command[4:])).stdout
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "^Clips at [^.]*upsampled[^.]*.$")
+        warnings.filterwarnings("error", ".*does not fit")
+        stored = TTSDataset(either, batch_size=4, config=config)
+
+    assert_same_batches(list(stored), list(afresh))
+    assert "Nothing has changed" in convert(either, out=either, flags=" ".join(command[4:])).stdout
+    run("ttsstream", "verify", either)
+
+
+def test_a_damaged_entry_is_named_with_its_side_shard(small):
+    derive(small, {"codes": codes})
+    tar = min((small / "sides").iterdir())
+    tar.write_bytes(b"x" + tar.read_bytes()[1:])
+    quick = {"batch_size": 2, "storage": Storage(retry_seconds=0)}
+
+    with pytest.raises(DataError, match=f"{tar.name}: the sample .* at byte 0 is damaged"):
+        list(TTSDataset(small, **quick))
+    assert len(valid_keys(TTSLoader(TTSDataset(small, on_error="skip", **quick)))) == 5
+
+
+@pytest.mark.parametrize(
+    ("wanted", "options", "words"),
+    [
+        ({"mel": codes}, {}, "'mel' cannot name a column"),
+        ({"codes": "no.such:thing"}, {}, "Cannot import no.such:thing"),
+        ({"codes": "nowhere"}, {}, "Give a function"),
+        (["codes"], {}, "Nothing says how to derive 'codes'"),
+        ({"codes": lambda utterance: {}}, {}, "got {} for"),
+        ({"codes": lambda utterance: np.zeros([1] * (utterance["idx"] % 2))}, {}, "axes for .* but . axes for"),
+        ({"codes": lambda utterances: 1}, {"batch_size": 2}, "a value for each"),
+        ({"codes": lambda utterance: 1}, {"workers": 2}, "cannot be sent to workers"),
+        ({"codes": {"other": 1}}, {}, "No utterance got a value"),
+        ((), {"drop": "codes"}, "no derived column 'codes'"),
+    ],
+)
+def test_what_cannot_be_derived_is_named_and_publishes_nothing(copied, wanted, options, words):
+    version = manifest(copied)["version"]
+
+    with pytest.raises((SettingsError, DataError), match=words):
+        derive(copied, wanted, **options)
+
+    assert manifest(copied)["version"] == version

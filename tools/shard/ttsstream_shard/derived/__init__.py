@@ -1,0 +1,1 @@
+"""Adds work to a published dataset, in side shards."""

@@ -1,0 +1,230 @@
+"""A derivation from end to end. Whatever others publish meanwhile, it goes on top of that and keeps its own work."""
+
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from ttsstream.cli.console import progress, say, size
+from ttsstream.datasets.history import file_sizes, read_head, update_copy
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.table import open_stored
+from ttsstream.datasets.tally import Tally
+from ttsstream.datasets.view import View
+from ttsstream.errors import DataError, SettingsError, StorageError, suggest
+from ttsstream.features.example import Setup
+from ttsstream.format.columns import LABELS
+from ttsstream.format.sample import Sample
+from ttsstream.frontend.text.symbols import named_table
+from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.load import changed
+from ttsstream.recipe.model import Segment
+from ttsstream.storage.store import Store
+from ttsstream.transforms.user_code import UserCode
+from ttsstream_shard.derived.makers import Function, Maker, maker_for
+from ttsstream_shard.derived.tasks import STATISTICS, Common, Order, Task, run_task, tasks_of
+from ttsstream_shard.pack.scratch import scratch_folder
+from ttsstream_shard.versions.commit import commit
+from ttsstream_shard.versions.job import WORK, Part, head_of, read_sealed, record_of, stored_receipt, summary_in
+from ttsstream_shard.versions.publish import finish
+from ttsstream_shard.versions.sides import OF_A_RECIPE, Sides
+from ttsstream_shard.workers import in_order, worker_pool
+
+# A stored value is of the whole clip, and the same in every epoch.
+WHOLE = {"audio.random_peak_db": None, "mel.noise": 0, "augment.changes": (), "batch.length_of": None}
+WHOLE |= {f"segment.{name}": value for name, value in Segment()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Derivation:
+    store: Store
+    columns: Mapping[str, Any] = field(default_factory=dict)
+    drops: Sequence[str] = ()
+    config: str | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    batch_size: int | None = None
+    workers: int = 1
+    update: bool = False
+    strict: bool = False
+
+    def run(self, part: Part | None = None) -> tuple[str, list[str]]:
+        """Return the latest version, and the summary's lines."""
+        makers = dict(maker_for(name, how, bool(self.batch_size)) for name, how in self.columns.items())
+        done: dict[str, bytes] = {}
+        while True:
+            base = open_stored(self.store, update_copy(self.store).version or None)
+            view = View(base, {**self.overrides, **WHOLE}, self.config)
+            order = self._order(view, makers, part)
+            tasks = tasks_of(order, view.dataset.members[0])
+            if part:
+                self.store.write(order.file, record_of(order))
+                tasks = [task for task in tasks if task.number % part.of == part.number]
+            self._do(tasks, view, {name: maker for name in order.made_by if (maker := makers.get(name))}, done)
+            if part:
+                return base.version, [f"Part {part.number}/{part.of} is done. When all are, run --finalize."]
+            if outcome := self._publish(order, base, [done[task.receipt] for task in tasks]):
+                return outcome
+
+    def waiting(self) -> list[Order]:
+        """Return what parts have been run for."""
+        records = (read_sealed(self.store, name) for name in self.store.sizes(WORK) if name.endswith("-derive.record"))
+        return [Order.model_validate(head_of(record)) for record in records if record]
+
+    def finalize(self) -> tuple[str, list[str]]:
+        """Publish each derivation whose parts are all done. It needs nothing but the store."""
+        version, lines, faults = "", [], []
+        for order in self.waiting():
+            try:
+                version, more = self._finalize(order)
+                lines += more
+            except DataError as error:
+                faults.append(str(error))
+        if not lines:
+            raise DataError(
+                " ".join(faults) or f"No part of a derivation waits at {self.store.url}. Run --part I/N first."
+            )
+        return version, lines + [f"  warning     {fault}" for fault in faults]
+
+    def _finalize(self, order: Order) -> tuple[str, list[str]]:
+        while True:
+            base, sizes = open_stored(self.store, update_copy(self.store).version or None), file_sizes(self.store)
+            tasks = tasks_of(order, base.under(order.recipe))
+            receipts = [stored_receipt(self.store, task.receipt, sizes) for task in tasks]
+            if missing := {task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not own}:
+                raise DataError(
+                    f"These parts of {', '.join(map(_shown, order.made_by))} are missing, unfinished, or of another "
+                    f"function or version: {', '.join(f'{n}/{order.parts}' for n in sorted(missing))}. Run them."
+                )
+            if outcome := self._publish(order, base, list(filter(None, receipts))):
+                return outcome
+
+    def _order(self, view: View, makers: Mapping[str, Maker | None], part: Part | None) -> Order:
+        [fitting], base = view.fittings, view.dataset.members[0]
+        [sample] = base.try_samples(base.index()[:1])
+        for name in {*makers, *self.drops} & (sample.columns.keys() if isinstance(sample, Sample) else set()):
+            raise SettingsError(
+                f"The column {name} lies in the samples themselves, which never change. Derive it under another name, "
+                "and leave this one out with batch.fields."
+            )
+        for name in {*self.drops} - base.sides.keys():
+            cure = suggest(name, base.sides) if base.sides else "It has none."
+            raise SettingsError(f"{base.url} has no derived column {name!r} to drop. {cure}")
+        if f"phonemes{OF_A_RECIPE}" in makers:
+            view.require_text("Deriving phonemes")
+        has_statistics = fitting.fit.has("statistics") or fitting.whole_side("statistics")
+        is_stored = {"f0": fitting.has_f0, "phonemes": fitting.has_phonemes, "statistics": has_statistics}
+        wanted = {**makers, **({STATISTICS: None} if f"f0{OF_A_RECIPE}" in makers else {})}
+        wanted = {name: maker for name, maker in wanted.items() if not ("-" in name and is_stored[_shown(name)])}
+        fills = tuple(name for name in wanted if name != STATISTICS and (self.update or "-" in name))
+        recipe = changed(view.recipe, {"f0.track": True}, "derive")
+        identities = sorted((name, maker.identity if maker else "") for name, maker in wanted.items())
+        return Order(
+            id=f"{key_of(ascii([recipe.model_dump(), identities, sorted(fills), sorted(self.drops), self.batch_size])):016x}",
+            recipe=recipe,
+            made_by={name: maker.made_by if maker else "" for name, maker in sorted(wanted.items())},
+            fills=fills,
+            drops=tuple(self.drops),
+            parts=part.of if part else 1,
+        )
+
+    def _do(self, tasks: list[Task], view: View, makers: Mapping[str, Maker], done: dict[str, bytes]) -> None:
+        """Add their receipts to those that are `done`, from the store where an earlier run has left them."""
+        found, sizes = self.store.sizes(WORK), file_sizes(self.store)
+        for task in tasks if all(maker.resumes for maker in makers.values()) else ():
+            if task.receipt in found and (receipt := stored_receipt(self.store, task.receipt, sizes)):
+                done[task.receipt] = receipt
+        left = [task for task in tasks if task.receipt not in done]
+        if len(left) < len(tasks):
+            say(f"Resuming: {len(tasks) - len(left):,} of {len(tasks):,} shards are finished")
+        if not left:
+            return
+        [fitting], catalog = view.fittings, None
+        if not (STATISTICS in left[0].wanted or any(maker.hears for maker in makers.values())):
+            catalog = view.dataset.catalog("idx", "key", "audio", "text", "cleaned", "split", *LABELS)
+        runs_code = any(isinstance(maker, Function) for maker in makers.values())
+        frontend = view.frontend(measures=None if runs_code else False)
+        with scratch_folder() as scratch:
+            common = Common(
+                dataset=fitting.dataset,
+                setup=Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=0, on_frames=True),
+                makers=makers,
+                symbols=named_table(view.recipe.text.symbols) if f"phonemes{OF_A_RECIPE}" in makers else None,
+                phonemized=fitting.phonemized if catalog else {},
+                has_stored_text=fitting.fit.text,
+                batch_size=self.batch_size,
+                scratch=scratch,
+            )
+            workers, idx = min(self.workers, len(left)), catalog["idx"].to_numpy() if catalog else np.empty(0)
+            _check_portable(makers if workers > 1 else {})
+            with (
+                progress("Deriving", sum(len(task.records) for task in left), "utterances") as advance,
+                worker_pool(workers, common) as pool,
+            ):
+                entries = (
+                    catalog.take(np.searchsorted(idx, task.records["idx"])) if catalog else None for task in left
+                )
+                made = in_order(map(pool.submit, repeat(run_task), left, entries), 2 * workers - 2)
+                for task, receipt in zip(left, made, strict=True):
+                    done[task.receipt] = receipt
+                    advance(len(task.records))
+
+    def _publish(self, order: Order, base: StoredDataset, receipts: list[bytes]) -> tuple[str, list[str]] | None:
+        """Return None if another writer has published first."""
+        sides, store = Sides(base, order.recipe), self.store
+        for name in {*order.drops, *(name for name in order.made_by if "-" not in name and name not in order.fills)}:
+            sides.by_name.pop(name, None)
+        sides.extend(receipts, np.empty(0, int), order.made_by)
+        if STATISTICS in order.made_by:
+            tally = Tally()
+            for speaker, emotion, split, sums in (each for receipt in receipts for each in summary_in(receipt).sums):
+                tally.add((speaker, emotion), split, np.array(sums))
+            sides.put_statistics(tally.table(), base.stored.utterances)
+        lines = list(self._checked(order, base, sides))
+        if sides.by_name == base.sides:
+            finish(store, [], order.id)
+            return base.version, [f"Nothing has changed: {store.url} stays at version {base.version}", *lines]
+        provenance = {name: value for name, value in base.stored.provenance.items() if name != "entry"}
+        changes = {"sides": sides.by_name, "provenance": provenance | {"updates": base.version}, "format_version": 1}
+        try:
+            version = commit(store, base.version, order.id, base.stored.model_copy(update=changes), sides.files).version
+        except StorageError:
+            if read_head(store).version == base.version:
+                raise
+            say("Another writer has published a version meanwhile. Going on from that one")
+            return None
+        finish(store, [], order.id)
+        return version, [f"Published {store.url}, version {version}", *lines]
+
+    def _checked(self, order: Order, base: StoredDataset, sides: Sides) -> Iterator[str]:
+        """Yield the summary's lines."""
+        for name in order.made_by:
+            if not (side := sides.by_name.get(key := sides.name_for(name))):
+                raise DataError(
+                    f"No utterance got a value for {name}, so nothing was published. Ready-made arrays go by the "
+                    f"keys, such as {base.catalog('key')['key'][0].as_py()}."
+                )
+            yield (
+                f"  {key:<10}  {side.utterances:,} utterances"
+                + f", {size(sum(s.bytes for s in side.shards))}" * bool(side.shards)
+            )
+            if lacking := base.stored.utterances - side.utterances:
+                if self.strict:
+                    raise DataError(f"{lacking:,} utterances got no value for {name}, so --strict published nothing.")
+                yield f"  warning     {lacking:,} utterances got no value for {name}; `TTSDataset.catalog` shows which"
+        yield from (f"  dropped     {name}" for name in order.drops)
+
+
+def _shown(name: str) -> str:
+    return name.removesuffix(OF_A_RECIPE)
+
+
+def _check_portable(makers: Mapping[str, Maker]) -> None:
+    try:
+        pickle.dumps(makers)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise SettingsError(
+            f"The function cannot be sent to workers ({error}). Define it at the top of a module, or use one worker."
+        ) from None

@@ -1,0 +1,90 @@
+"""One dataset's stored work under a recipe: what of it fits, and what is made afresh instead."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ttsstream.datasets.dataset import Voices
+from ttsstream.datasets.measuring import measured_afresh, sample_for_statistics
+from ttsstream.datasets.needs import Needs
+from ttsstream.datasets.respelling import Respelled, respelled
+from ttsstream.datasets.stored import StoredDataset
+from ttsstream.datasets.tally import Tally
+from ttsstream.format.columns import Index
+from ttsstream.format.sample import Sample
+from ttsstream.frontend.text.symbols import PAD
+from ttsstream.recipe.fit import Fit
+from ttsstream.recipe.load import PITCH_KEYS, differences
+from ttsstream.recipe.model import Recipe
+
+
+class Fitting:
+    """`dataset` is `under` the recipe, which came by a config or not. One that `follows` is a mix's later member."""
+
+    def __init__(
+        self, dataset: StoredDataset, recipe: Recipe, lexicon: bytes | None, *, by_config: bool, follows: bool
+    ) -> None:
+        self.dataset, self._recipe, self._lexicon, self._is_foreign = dataset, recipe, lexicon, by_config or follows
+        self._takes_symbols = follows and recipe.text.symbols != dataset.recipe.text.symbols
+        self.fit = Fit.of(dataset.recipe, recipe)
+        self.measured = 0  # the utterances that `voices` has measured statistics on
+        self.has_other_statistics = False  # than those of its conversion
+        self.has_f0 = (self.fit.pitch and dataset.keeps_f0) or self.whole_side("f0") is not None
+        self.has_phonemes = self.fit.text or self.whole_side("phonemes") is not None
+
+    def index(self, needs: Needs) -> Index:
+        """Return the index, with the samples at the recipe's rate and its count of tokens."""
+        index, stored = self.dataset.index(self._recipe.audio.sample_rate, needs), self.dataset.recipe.text
+        if self.respelled or stored != self._recipe.text:
+            symbols = self.respelled.counts_of(index) if self.respelled else stored.symbols_in(index["tokens"])
+            index["tokens"] = self._recipe.text.tokens(symbols)
+        return index
+
+    def voices(self, *, measures: bool, demanded: bool) -> Voices:
+        """Statistics that do not fit are replaced if the recipe has f0 or energy, or if they are `demanded`."""
+        dataset, recipe = self.dataset, self._recipe
+        tables, statistics = dataset.voices(recipe.speakers.combine_emotion)
+        if self.respelled:
+            symbols = self.respelled.symbols if recipe.text.symbols == "corpus" else (PAD,)
+            tables = tables.model_copy(update={"symbols": symbols, "dropped_symbols": {}})
+        wants_energy = demanded or recipe.energy.kind != "none"
+        if not (measures and self._lacks_statistics(demanded, wants_energy)):
+            return tables, statistics
+        self.has_other_statistics = True
+        if name := self.whole_side("statistics"):
+            return tables, Tally.of(dataset.sums_in(name)).statistics(None)
+        rows = sample_for_statistics(dataset.index(recipe.audio.sample_rate, Needs(f0=True)))
+        self.measured = len(rows)
+        return tables, measured_afresh(dataset, rows, recipe)
+
+    @cached_property
+    def respelled(self) -> Respelled | None:
+        text = self._recipe.text
+        if (self.fit.text and not self._takes_symbols) or not self._recipe.has_tokens:
+            return None
+        name = self.whole_side("phonemes")
+        if name and (side := self.dataset.sides[name]).recipe and side.recipe.text.symbols == text.symbols:
+            columns = self.dataset.side_index(name)
+            order = np.argsort(columns["idx"])
+            return Respelled(side.symbols, columns["idx"][order], columns["axis_0"][order])
+        return respelled(self.dataset, text, self._lexicon, {key for key, flag in self.phonemized.items() if flag})
+
+    @cached_property
+    def phonemized(self) -> dict[tuple[str, str], bool]:
+        """Whether each corpus and language was listed as phonemes, which only samples say."""
+        index = self.dataset.index()
+        _, firsts = np.unique(index["corpus"].astype(np.int32) << 16 | index["language"], return_index=True)
+        found = (sample.details for sample in self.dataset.try_samples(index[firsts]) if isinstance(sample, Sample))
+        return {(each.get("corpus", ""), each["language"]): bool(each.get("phonemized")) for each in found}
+
+    def _lacks_statistics(self, demanded: bool, wants_energy: bool) -> bool:
+        """An override of a mel's bands or window keeps the stored figures, with a warning of its own."""
+        recipe, stored = self._recipe, self.dataset.recipe
+        is_other = self._is_foreign or differences(recipe, stored, ("audio.", "mel.epsilon", *PITCH_KEYS))
+        has_energy = self.dataset.stored.statistics.dataset.energy_mean.count and (self.fit.energy or not is_other)
+        wants_pitch = demanded or recipe.f0.scale != "none" or recipe.energy.standardize
+        return (wants_pitch and not self.fit.pitch) or (wants_energy and not has_energy)
+
+    def whole_side(self, kind: str) -> str | None:
+        name = self.dataset.side_for(kind)
+        return name if name and self.dataset.sides[name].utterances == self.dataset.stored.utterances else None
