@@ -28,6 +28,10 @@ bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.convert
+	$(BIN)/python -m benchmarks.models
+	$(BIN)/python -m benchmarks.speakers
+	$(BIN)/python -m benchmarks.in_place
+	$(BIN)/python -m benchmarks.mix
 
 # The comparison's other peers, for `make bench`. They take 3 GB.
 peers:

@@ -14,7 +14,9 @@ from importlib.metadata import entry_points, version
 import pytest
 
 import ttsstream
+import ttsstream_shard
 from examples.synthetic_speech import write_corpus
+from tests import foreign
 from tests.helpers import BIN, ROOT, call, run
 from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
@@ -43,6 +45,7 @@ def lists(tmp_path_factory):
     (folder / "LJSpeech-1.1/metadata.csv").write_text("".join(f"{row[0][5:-4]}|{row[1]}|{row[1]}\n" for row in rows))
     entries = (json.dumps({"audio_filepath": f"LJSpeech-1.1/{row[0]}", "text": row[1]}) for row in rows)
     (folder / "train.json").write_text("\n".join(entries))
+    foreign.emilia(folder / "tars", foreign.clips(folder / "speech", 8), tars=2)
     (folder / "fixes.txt").write_text(f"{rows[0][0][5:-4]}|ha ha\n")
     (folder / "withdrawn.txt").write_text(f"{rows[1][0][5:-4]}\n")
     (folder / "prompts.json").write_text('[{"script": "ha so", "spk_id": "alto", "language": "en_US"}]')
@@ -58,7 +61,7 @@ def test_the_examples_run(page, lists, corpus, tmp_path, request, monkeypatch):
     if "s3://" in shell:
         request.getfixturevalue("s3")
     for url in ("data/lj", "data/multi"):
-        if f"--out {url}" not in shell:
+        if f"--out {url}" not in shell.replace(f"{url} --out {url}", ""):
             shutil.copytree(corpus.url, folder / url)
     for block in blocks(page, "yaml"):
         (folder / block.split()[1]).write_text(block)
@@ -76,6 +79,7 @@ def test_the_examples_run(page, lists, corpus, tmp_path, request, monkeypatch):
 
 
 PUBLIC = {name: getattr(ttsstream, name) for name in ttsstream.__all__ if name != "__version__"}
+PUBLIC |= {name: getattr(ttsstream_shard, name) for name in ttsstream_shard.__all__}
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -87,7 +91,10 @@ def test_a_public_name_explains_its_arguments_and_members_and_its_examples_run(
     shutil.copy(lists / "prompts.json", tmp_path)
     monkeypatch.chdir(tmp_path)
     members = {key: value for key, value in vars(public).items() if not key.startswith("_")}
-    is_built_by_users = inspect.isfunction(public.__init__) and name not in ("Frontend", "Utterance")
+    is_built_by_users = (inspect.isfunction(public) or inspect.isfunction(public.__init__)) and name not in (
+        "Frontend",
+        "Utterance",
+    )
     arguments = inspect.signature(public).parameters if is_built_by_users else ()
 
     results = [runner.run(test) for test in doctest.DocTestFinder().find(public, globs=dict(PUBLIC))]

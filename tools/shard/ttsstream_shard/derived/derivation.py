@@ -121,8 +121,9 @@ class Derivation:
         fills = tuple(name for name in wanted if name != STATISTICS and (self.update or "-" in name))
         recipe = changed(view.recipe, {"f0.track": True}, "derive")
         identities = sorted((name, maker.identity if maker else "") for name, maker in wanted.items())
+        facts = recipe.model_dump(), identities, sorted(fills), sorted(self.drops), self.batch_size
         return Order(
-            id=f"{key_of(ascii([recipe.model_dump(), identities, sorted(fills), sorted(self.drops), self.batch_size])):016x}",
+            id=f"{key_of(ascii(facts)):016x}",
             recipe=recipe,
             made_by={name: maker.made_by if maker else "" for name, maker in sorted(wanted.items())},
             fills=fills,
