@@ -39,10 +39,10 @@ peers:
 	.tools/peers/bin/python -m pip install --constraint constraints.txt --requirement benchmarks/peers.txt
 	.tools/peers/bin/python -m pip install --no-deps --requirement benchmarks/peers-bare.txt
 
-# Without the server the S3 tests skip, or fail where CI is set.
+# Without the server the S3 tests skip, or fail where CI is set. From 4.12 to 4.20 it can spin on a whole core.
 s3-server:
 	@test -x $(WEED) || command -v weed > /dev/null \
-		|| { test -n "$(CONDA)" && $(CREATE) "$(CURDIR)/.tools/seaweedfs" seaweedfs; } \
+		|| { test -n "$(CONDA)" && $(CREATE) "$(CURDIR)/.tools/seaweedfs" "seaweedfs<4.12|>=4.21"; } \
 		|| echo "SeaweedFS could not be installed; that takes micromamba, mamba or conda."
 
 # Likewise for the tests of k8s/ and tools/slurm/.

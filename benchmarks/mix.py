@@ -33,7 +33,7 @@ def build(folder: Path, each: int) -> dict[str, Path]:
 
 
 def main(utterances: int) -> None:
-    memory = {}
+    memory: dict[int, int] = {}
     for count in (BASELINE, utterances):
         with tempfile.TemporaryDirectory() as name:
             urls = in_new_process(build, Path(name), count // DATASETS)

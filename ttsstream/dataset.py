@@ -16,7 +16,8 @@ from ttsstream.errors import SettingsError, StateError, suggest
 from ttsstream.features.example import Clip
 from ttsstream.features.utterance import Utterance
 from ttsstream.format.columns import SIDE, Index, sides_in
-from ttsstream.format.tables import CATALOG_SCHEMA
+from ttsstream.format.sides import is_column
+from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.table import LayoutChoice
@@ -216,11 +217,14 @@ class TTSDataset(IterableDataset[Any]):
         if len(found) > 1:
             keys = rows_of(catalog, found)["key"].to_pylist()
             cure = f"Give a key, such as {keys[0]!r}."
-            cure = "Put the dataset's name or place before it, as in 0:KEY." if len(set(keys)) < len(keys) else cure
+            if len(set(keys)) < len(keys):
+                cure = f"Put its dataset's name or place before it, as in {next(iter(reader.dataset.names), 0)}:KEY."
             raise SettingsError(f"{len(found):,} utterances come from {key!r}. {cure}")
         records, sweep = index[np.isin(index["idx"], found)], reader.plan.sweep_of(reader.position.epoch)
-        if (references := reader.plan.references_of(records, sweep)) is not None:
-            records = np.concatenate([records, references])
+        as_planned = np.zeros(1, reader.plan.population.index.dtype)  # which may have fewer sides
+        as_planned[list(COLUMNS)] = records[list(COLUMNS)]
+        if (references := reader.plan.references_of(as_planned, sweep)) is not None:
+            records = np.concatenate([records, index[index["idx"] == references["idx"]]])
         samples = reader.dataset.samples(records, self.frontend.recipe.audio.sample_rate)
         own, *reference = map(Clip, samples, records["idx"].tolist())
         return Utterance(reader.setup().example(Clip(own.sample, own.idx, *reference), sweep))
@@ -250,7 +254,7 @@ class TTSDataset(IterableDataset[Any]):
 def _read_tables(dataset: Dataset, rate: int) -> tuple[pa.Table, Index]:
     catalog, index = dataset.catalog(*CATALOG_SCHEMA.names), dataset.index(rate, EVERYTHING)
     further = {name: dataset.numbers(name, index) for name in dataset.numeric_columns}
-    having = {f"has_{name.removeprefix(SIDE)}": index[name]["size"] > 0 for name in sides_in(index) if "-" not in name}
+    having = {f"has_{name.removeprefix(SIDE)}": index[name]["size"] > 0 for name in sides_in(index) if is_column(name)}
     for name, values in (further | having).items():
         if name not in CATALOG_SCHEMA.names:
             catalog = catalog.append_column(name, pa.array(values[np.argsort(index["idx"])], from_pandas=True))

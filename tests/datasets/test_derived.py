@@ -1,7 +1,9 @@
 """Columns, f0, phonemes and statistics that are added to a published dataset, in side shards."""
 
 import shlex
+import shutil
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -245,7 +247,8 @@ def test_a_damaged_entry_is_named_with_its_side_shard(small):
         (["codes"], {}, "Nothing says how to derive 'codes'"),
         ({"codes": lambda utterance: {}}, {}, "got {} for"),
         ({"codes": lambda utterance: np.zeros([1] * (utterance["idx"] % 2))}, {}, "axes for .* but . axes for"),
-        ({"codes": lambda utterances: 1}, {"batch_size": 2}, "a value for each"),
+        ({"codes": lambda utterance: "\ud800"}, {}, "Give a number, a text"),
+        ({"codes": lambda utterances: torch.tensor(1)}, {"batch_size": 2}, "a value for each"),
         ({"codes": lambda utterance: 1}, {"workers": 2}, "cannot be sent to workers"),
         ({"codes": {"other": 1}}, {}, "No utterance got a value"),
         ((), {"drop": "codes"}, "no derived column 'codes'"),
@@ -258,3 +261,95 @@ def test_what_cannot_be_derived_is_named_and_publishes_nothing(copied, wanted, o
         derive(copied, wanted, **options)
 
     assert manifest(copied)["version"] == version
+
+
+def always(value, utterance):
+    return value
+
+
+def test_only_the_latest_parts_of_a_column_are_published(small):
+    for factor, name in (1, "c"), (2, "c"), (5, "d"):
+        for part in (0, 2), (1, 2):
+            derive(small, {name: partial(always, factor)}, part=part)
+    derive(small, ["c"], finalize=True)
+    assert set(columns(small, "c").values()) == {2} and list(manifest(small)["sides"]) == ["c"]
+
+    derive(small, {"d": partial(always, 3)})
+    with pytest.raises(DataError, match="No part of a derivation waits"):
+        derive(small, finalize=True)
+    assert set(columns(small, "d").values()) == {3}
+
+
+@pytest.mark.parametrize("change", ["an argument", "a column that it reads"])
+def test_a_resumed_run_keeps_nothing_that_is_outdated(small, change):
+    seen = []
+
+    def failing_once(factor, utterance):
+        seen.append(utterance.key)
+        return factor * utterance["base"] if len(seen) != 6 else 1 / 0
+
+    derive(small, {"base": lambda _: 1})
+    with pytest.raises(SettingsError):
+        derive(small, {"made": partial(failing_once, 1)})
+    derive(small, {"base": lambda _: 1 if change == "an argument" else 2})
+    derive(small, {"made": partial(failing_once, 2 if change == "an argument" else 1)})
+
+    assert set(columns(small, "made").values()) == {2}
+
+
+@pytest.mark.filterwarnings("ignore:.*upsampled")
+def test_what_an_update_outdates_is_filled_in_under_its_own_recipe(small, few_clips):
+    rate = {"rate": lambda utterance: utterance.sample_rate}
+    derive(small, rate | {"f0": None}, overrides={"audio.sample_rate": 16000})
+    few_clips.write_text(f"{few_clips.read_text().partition('|')[0]}|ha ha\n")
+    said = convert(few_clips, out=small, flags="--update").stdout
+    assert "(--derive f0-1 fills it in)" in said and "statistics-1" not in manifest(small)["sides"]
+
+    with pytest.raises(SettingsError, match=r"rate was derived with .*audio.sample_rate=16000"):
+        derive(small, rate, update=True, config="vocos")
+    derive(small, rate, update=True)
+    convert(small, out=small, flags="--derive f0-1")
+
+    assert set(columns(small, "rate", overrides={"audio.sample_rate": 16000}).values()) == {16000}
+    assert {name: side["utterances"] for name, side in manifest(small)["sides"].items()} == dict.fromkeys(
+        ["f0-1", "rate", "statistics-1"], 6
+    )
+
+
+def test_a_lost_side_shard_can_be_derived_again(small):
+    derive(small, {"codes": codes})
+    expected = columns(small)
+    min((small / "sides").iterdir()).unlink()
+
+    derive(small, {"codes": codes}, storage=Storage(retry_seconds=0))
+
+    assert columns(small) == expected
+
+
+def test_an_array_never_goes_to_a_namesake_and_equal_lengths_are_still_lengths(emilia, tmp_path):
+    first = emilia.tars / "EN-B000000.tar"
+    convert(first, shutil.copy(first, tmp_path / "again.tar"), out=tmp_path / "data", flags="--in-place --config f5")
+    keys = list(emilia.documents)[:12]
+
+    derive(tmp_path / "data", {"codes": dict.fromkeys(keys, np.zeros((100, 4), np.int16))})
+
+    overrides = {
+        "batch.fields": ["codes"],
+        "reference.fields": ["codes"],
+        "batch.length_of": "codes",
+        "select.keys": keys,
+    }
+    data = TTSDataset(tmp_path / "data", max_frames=200, overrides=overrides)
+    assert manifest(tmp_path / "data")["sides"]["codes"]["utterances"] == 12 and len(data) == 6
+
+
+def test_one_utterance_has_every_column_and_its_reference_whatever_batches_have(small):
+    derive(small, {"codes": codes})
+    data = TTSDataset(small, batch_size=6, overrides={"batch.fields": ["mel"], "reference.fields": ["mel"]})
+    batch = next(iter(data))
+
+    utterance = data.utterance(batch["keys"][0])
+
+    assert utterance["reference_keys"] == batch["reference_keys"][0] and np.array_equal(
+        utterance["codes"], codes(utterance)
+    )

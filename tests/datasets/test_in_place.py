@@ -270,3 +270,16 @@ def test_a_bad_sample_is_a_rejected_row(speech, tmp_path):
     reasons = ["cut short", "missing audio", "malformed row", "malformed row", "tangled"]
     assert [entry["reason"] for entry in rejected(tmp_path / "data")] == reasons
     assert sorted(valid_keys(TTSDataset(tmp_path / "data", batch_size=2))) == ["a", "f_mic1", "g_1", "g_2"]
+
+
+def test_removed_rows_stay_out_when_their_tar_is_indexed_again_and_a_copy_changes_nothing(own, speech, tmp_path):
+    first, second, *_ = own.documents
+    for key, count in (first, 12), (second, 14):
+        (tmp_path / "out.txt").write_text(key)
+        keys = foreign.emilia(own.tars, speech[:count], tars=1).keys()
+        convert(own.tars / "*.tar", out=own.url, flags=f"--update --remove {tmp_path / 'out.txt'}")
+
+    assert {entry["key"] for entry in catalog(own.url)} == {*own.documents, *keys} - {first, second}
+    copy = shutil.copytree(own.tars, tmp_path / "copy")
+    said = convert(own.tars / "*.tar", copy / "*.tar", out=own.url, flags=f"--update --val {own.tars}/*1.tar").stdout
+    assert "Nothing has changed" in said and "their rows keep their splits" in said

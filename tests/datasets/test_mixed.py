@@ -86,18 +86,16 @@ def test_equal_keys_stay_two_utterances_with_draws_of_their_own(emilia):
     )
 
 
-def test_weights_filters_and_references_work_across_them(corpus, emilia):
+def test_weights_filters_and_references_work_across_them(corpus, emilia, caplog):
     urls = {"big": corpus.url, "small": emilia.url}
     weighted = TTSDataset(urls, batch_size=8, sampling=Sampling(by="corpus", weights={"small": 2}))
-    scored = TTSDataset(
-        urls, batch_size=8, overrides={"select.at_least": {"dnsmos": 3.5}, "reference.fields": ["speaker_ids"]}
-    )
+    overrides = {"select.at_least": {"dnsmos": 3.5}, "reference.fields": ["speaker_ids"]}
+    scored = list(TTSDataset(urls, batch_size=8, overrides=overrides))
 
     assert Counter(valid_keys(weighted)) == dict.fromkeys(corpus.keys_where(), 1) | dict.fromkeys(emilia.documents, 2)
-    assert sorted(valid_keys(scored := list(scored))) == [
-        key for key, each in emilia.documents.items() if each["dnsmos"] >= 3.5
-    ]
-    assert all(batch["reference_speaker_ids"].equal(batch["speaker_ids"]) and "dnsmos" in batch for batch in scored)
+    good = [key for key, each in emilia.documents.items() if each["dnsmos"] >= 3.5]
+    assert sorted(valid_keys(scored)) == sorted([*good, *corpus.keys_where()]) and "does not apply to" in caplog.text
+    assert all(batch["reference_speaker_ids"].equal(batch["speaker_ids"]) for batch in scored)
 
 
 def test_a_state_pins_every_version_and_resumes_on_other_ranks(small, own):
@@ -161,3 +159,14 @@ def test_the_commands_take_several_urls(emilia, other, tmp_path):
     run("ttsstream", "bench", *named, "--seconds", 0.01, "--batch-size", 2)
     run("ttsstream", "show", *named, key, "--out", tmp_path)
     assert len(list(tmp_path.glob("*.wav"))) == 2
+
+
+def test_columns_are_known_without_the_first_tar_and_must_be_alike(own, emilia, small):
+    (own.tars / "EN-B000000.tar").unlink()
+    options = {"batch_size": 8, "on_error": "skip", "storage": Storage(retry_seconds=0)}
+    batches = list(TTSDataset([own.url, emilia.url], **options))
+    assert len(valid_keys(batches)) == 60 and all("dnsmos" in batch for batch in batches)
+
+    derive(small, {"dnsmos": lambda utterance: "good"})
+    with pytest.raises(SettingsError, match=f"'dnsmos' has 0 axes in {emilia.url} but text in {small}"):
+        TTSDataset([emilia.url, small], **options)

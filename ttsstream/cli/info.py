@@ -75,7 +75,7 @@ def _derived(manifests: list["Manifest"]) -> dict[str, dict[str, Any]]:
     derived: dict[str, dict[str, Any]] = {}
     for name, side in (item for manifest in manifests for item in manifest.sides.items()):
         made_by = side.made_by
-        if recipe := side.recipe:
+        if (recipe := side.recipe) and not side.is_column:
             made_by = f"{recipe.audio.sample_rate:,} Hz, hop {recipe.mel.hop_length}"
             made_by = (
                 made_by

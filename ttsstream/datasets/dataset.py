@@ -46,6 +46,7 @@ class Dataset(ABC):
     recipe: Recipe  # that it was converted with
     names: Sequence[str] = ()  # that the user gave its members
     shared_speakers: Sequence[str] = ()  # that several members have
+    shared_corpora: Sequence[str] = ()
 
     @property
     @abstractmethod
@@ -74,8 +75,8 @@ class Dataset(ABC):
         """Read each utterance's labels and places, and its samples at this rate, which is by default the recipe's."""
 
     @abstractmethod
-    def numbers(self, name: str, index: Index) -> NDArray[np.float32]:
-        """Read a numeric column, with a value or NaN for each record of the whole index."""
+    def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
+        """Read a value or NaN for each record of the whole index. A member without the column gives `elsewhere`."""
 
     @abstractmethod
     def catalog(self, *columns: str) -> pa.Table:
@@ -93,6 +94,9 @@ class Dataset(ABC):
     def joined_voices(self, voices: Sequence[Voices]) -> Voices:
         """Make one of the members' tables and statistics."""
         return voices[0]
+
+    def without_numbers(self, name: str) -> list[str]:
+        return [member.url for member in self.members if name not in member.numeric_columns]
 
     @property
     def numeric_columns(self) -> list[str]:

@@ -29,6 +29,10 @@ MONO_PCM = b"WAVEfmt \x10\0\0\0\x01\0\x01\0"
 class InPlaceDataset(StoredDataset):
     keeps_f0 = False
 
+    def known_columns(self) -> dict[str, str]:
+        columns = (column.partition(":") for column in self.stored.sources[0].columns)
+        return {name: "text" if kind == "text" else "0 axes" for name, _, kind in columns}
+
     def location_of(self, shard: Shard) -> Location:
         if shard.source is None:
             return super().location_of(shard)

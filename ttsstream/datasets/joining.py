@@ -41,8 +41,8 @@ class Naming:
         return pa.array([self.of(LABELS[column], name) for name in names.to_pylist()]).take(pc.index_in(own, names))
 
 
-def shared_speakers(members: Sequence[Tables]) -> list[str]:
-    return [name for name, count in Counter(name for each in members for name in each.speakers).items() if count > 1]
+def shared_names(tables: Sequence[Mapping[str, int]]) -> list[str]:
+    return [name for name, count in Counter(name for each in tables for name in each).items() if count > 1]
 
 
 def joined_tables(members: Sequence[Tables], namings: Sequence[Naming]) -> Tables:

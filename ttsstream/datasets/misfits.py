@@ -16,7 +16,7 @@ from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.level import level_gain
 
 SAMPLES_TRIED = 64
-OF_THE_CORPUS = (*TABLE_KEYS, "select.exclude_")  # what no preset can know
+OF_THE_CORPUS = (*TABLE_KEYS, "select.exclude_", "select.at_")  # what no preset can know
 
 
 def misfits(view: View, *, needs_pitch: bool, needs_spelling: bool) -> Iterator[str]:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ttsstream.datasets.dataset import Dataset, Voices
-from ttsstream.datasets.joining import Naming, joined_recipe, joined_statistics, joined_tables, shared_speakers
+from ttsstream.datasets.joining import Naming, joined_recipe, joined_statistics, joined_tables, shared_names
 from ttsstream.datasets.needs import AUDIO, Needs
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.errors import MissingFileError, SettingsError
@@ -42,7 +42,8 @@ class MixedDataset(Dataset):
         if self._first_idx[-1] >= 2**31:
             raise SettingsError(f"The datasets list {self._first_idx[-1]:,} rows, over the limit of 2**31. Mix fewer.")
         self.recipe = joined_recipe(members, self._namings)
-        self.shared_speakers = [] if names else shared_speakers([member.tables for member in members])
+        self.shared_speakers = [] if names else shared_names([member.tables.speakers for member in members])
+        self.shared_corpora = [] if names else shared_names([member.tables.corpora for member in members])
 
     @property
     def members(self) -> Sequence[StoredDataset]:
@@ -86,11 +87,11 @@ class MixedDataset(Dataset):
         tables, statistics = zip(*voices, strict=True)
         return joined_tables(tables, self._namings), joined_statistics(statistics, self._namings)
 
-    def numbers(self, name: str, index: Index) -> NDArray[np.float32]:
+    def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
         numbers = []
         for number, member in enumerate(self._members):
             idx = index["idx"][self._first_row[number] : self._first_row[number + 1]] - self._first_idx[number]
-            numbers.append(member.numbers(name, idx.view([("idx", idx.dtype)])))
+            numbers.append(member.numbers(name, idx.view([("idx", idx.dtype)]), elsewhere))
         return np.concatenate(numbers)
 
     def catalog(self, *columns: str) -> pa.Table:
@@ -105,9 +106,8 @@ class MixedDataset(Dataset):
         """NAME:KEY means that of one dataset, by its name or its place in the list."""
         found, rest = [], set(names)
         for number, member in enumerate(self._members):
-            start = f"{self.names[number] if self.names else number}:"
-            if own := [name for name in names if name.startswith(start)]:
-                keys = [name.removeprefix(start) for name in own]
+            if own := [name for name in names if name.startswith(f"{self.names[number] if self.names else number}:")]:
+                keys = [name.partition(":")[2] for name in own]
                 found.append(member.find_keys(keys, setting) + self._first_idx[number])
                 rest -= set(own)
         return np.concatenate(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ttsstream.datasets.coverage import partial_columns
 from ttsstream.datasets.needs import Needs, needs_of
 from ttsstream.datasets.view import View
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import LABELS, SIDE, sides_in
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
@@ -72,6 +72,11 @@ class Selection:
             raise SettingsError(
                 f"max_frames is {options.max_frames:,}, but {too_long}. "
                 f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
+            )
+        if options.sampling.by == "corpus" and (shared := self._dataset.shared_corpora):
+            logging.getLogger("ttsstream").warning(
+                f"Several datasets have the corpora {some(shared)}, and Sampling takes each for one. To keep them "
+                'apart, name the datasets, as in {"a": url, "b": url}.'
             )
         weights = Weights.of(options.sampling, index, tables)
         plan = Plan(Population.of(index, recipe, weights, self._skips()), options)

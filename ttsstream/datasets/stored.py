@@ -18,7 +18,16 @@ from ttsstream.format.columns import PLACE, PLACE_FIELDS, SIDE, SPARED, Index, s
 from ttsstream.format.damage import Damage, Part
 from ttsstream.format.manifest import VERSION_PATTERN, File, Manifest, Shard, Tables
 from ttsstream.format.sample import NO_PITCH, Sample, decode_sample
-from ttsstream.format.sides import decode_side, decode_sums, lengths_in, with_entry, without_spelling
+from ttsstream.format.sides import (
+    F0,
+    PHONEMES,
+    decode_side,
+    decode_sums,
+    kind_of,
+    lengths_in,
+    with_entry,
+    without_spelling,
+)
 from ttsstream.format.speakers import joined
 from ttsstream.format.tables import NUMBER, decode_catalog, decode_columns, decode_index, is_intact
 from ttsstream.recipe.fit import Fit
@@ -46,6 +55,10 @@ class StoredDataset(Dataset):
     @abstractmethod
     def decode_whole(self, record: np.void, part: Part, data: memoryview, rate: int) -> Sample | Damage:
         """Decode a whole sample, whose checksum is right. It may raise one of UNDECODABLE."""
+
+    def known_columns(self) -> dict[str, str] | None:
+        """Return the forms of the columns that lie in its samples, unless only a sample can tell."""
+        return None
 
     def location_of(self, shard: Shard) -> Location:
         return Location(self.store, shard.name, self.stored.index.name)
@@ -101,9 +114,8 @@ class StoredDataset(Dataset):
     def index(self, rate: int | None = None, needs: Needs = AUDIO) -> Index:
         index = self._records(rate or self.recipe.audio.sample_rate)
         sides = {name: name for name, side in self.sides.items() if side.is_column and needs.wants(name)}
-        sides |= {
-            f"{kind}-": name for kind in ("f0", "phonemes") if getattr(needs, kind) and (name := self.side_for(kind))
-        }
+        for role, is_needed in (F0, needs.f0), (PHONEMES, needs.phonemes):
+            sides |= {role: name} if is_needed and (name := self.side_for(kind_of(role))) else {}
         return self._with_sides(index, sides, needs) if sides else index
 
     def index_columns(self, *names: str) -> dict[str, np.ndarray]:
@@ -135,9 +147,9 @@ class StoredDataset(Dataset):
         spread[idx] = values
         return np.asarray(spread.take(index["idx"], mode="clip"))
 
-    def numbers(self, name: str, index: Index) -> NDArray[np.float32]:
+    def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
         if name not in self.numeric_columns:
-            return np.full(len(index), np.nan, np.float32)
+            return np.full(len(index), elsewhere, np.float32)
         if name not in self.sides:
             return self.index_columns(NUMBER + name)[NUMBER + name]
         columns = self.side_index(name)
@@ -203,7 +215,7 @@ class StoredDataset(Dataset):
         return decode_index(data, self._with_speakers, url, rate)
 
     def _with_sides(self, index: Index, sides: dict[str, str], needs: Needs) -> Index:
-        """`sides` has their names by what they are wanted as: a column's name, or their kind and a dash."""
+        """`sides` has their names by what they are wanted as: a column's name, F0 or PHONEMES."""
         measured = self._wanted.batch.length_of
         fields = {SPARED: np.bool_} | {SIDE + role: PLACE for role in sides}
         index = widened(index, fields | ({"length": np.int32} if measured in sides else {}))
@@ -214,7 +226,8 @@ class StoredDataset(Dataset):
                 index[SIDE + role][field] = self.by_row(index, columns["idx"], columns[field])
             if role == measured and self.sides[name].axes:
                 index["length"] = self.by_row(index, columns["idx"], lengths_in(columns).clip(min=1))
-        required = {*needs.columns, *["f0-"] * needs.f0} or sides.keys()
+        # A sample is spared where its entries hold all that is needed. For the text alone, the phonemes' entry will do.
+        required = {*needs.columns, *[F0] * needs.f0} or sides.keys()
         if not (needs.audio or needs.all_columns) and required <= sides.keys():
             index[SPARED] = np.logical_and.reduce([index[SIDE + role]["size"] > 0 for role in required])
         return index

@@ -68,7 +68,7 @@ class Side(Extended):
     index: File  # of its entries. Statistics have none, and this holds their sums
     axes: Annotated[int, Field(ge=0, le=MAX_AXES)] = 0
     made_by: str = ""  # the user's function
-    recipe: Recipe | None = None  # of what is no column
+    recipe: Recipe | None = None  # that it was made under
     symbols: tuple[str, ...] = ()  # that the phonemes have
 
     @property

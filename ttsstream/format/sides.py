@@ -16,10 +16,20 @@ from ttsstream.format.tables import check_ranges, damaged_table, open_table, rea
 
 REPEATED = ("audio", "split", "corpus", "speaker", "emotion", "language", "phonemized", "cleaned", "letters")
 SPELLING = ("cleaned", "letters")
+F0, PHONEMES, STATISTICS = "f0-0", "phonemes-0", "statistics-0"  # the side that fits a recipe, whatever its number
 SUMS_SCHEMA = pa.schema(
     [(name, pa.string()) for name in ("speaker", "emotion", "split")]
     + [(f"{name}_{total}", pa.float64()) for name in Measured.model_fields for total in ("count", "sum", "squares")]
 )
+
+
+def is_column(name: str) -> bool:
+    """Any other side is named by its kind and a number, such as f0-1."""
+    return "-" not in name
+
+
+def kind_of(name: str) -> str:
+    return name.partition("-")[0]
 
 
 def side_schema(axes: int) -> pa.Schema:
@@ -41,9 +51,9 @@ def decode_side(data: bytes, manifest: Manifest, side: Side, url: str) -> dict[s
 
 
 def lengths_in(columns: Mapping[str, np.ndarray]) -> NDArray[np.int32]:
-    """Return each entry's size on the axis that varies the most, which is time; of two such, the later."""
+    """Return each entry's size on the axis that varies the most, which is time; of two such, the longer."""
     axes = [values for name, values in columns.items() if name.startswith("axis_")]
-    return np.asarray(max(reversed(axes), key=np.ptp))
+    return np.asarray(max(axes, key=lambda sizes: (np.ptp(sizes), sizes.max())))
 
 
 def decode_sums(data: bytes, side: Side, url: str) -> dict[str, np.ndarray]:

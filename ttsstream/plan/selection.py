@@ -27,7 +27,9 @@ class Lookups(Protocol):
 
     def find_keys(self, names: Sequence[str], setting: str) -> NDArray[np.int64]: ...
 
-    def numbers(self, name: str, index: Index) -> NDArray[np.float32]: ...
+    def numbers(self, name: str, index: Index, elsewhere: float) -> NDArray[np.float32]: ...
+
+    def without_numbers(self, name: str) -> list[str]: ...
 
 
 def select(
@@ -115,10 +117,13 @@ def _filters(
                 raise SettingsError(
                     f"select.{name} names {column!r}, which is no numeric column of the dataset. {cure}"
                 )
-            values = dataset.numbers(column, index)
+            limit = np.float32(np.clip(bound, -3e38, 3e38))  # as the values are stored, so that an equal one passes
+            values = dataset.numbers(column, index, elsewhere=float(limit))
+            if others := dataset.without_numbers(column):
+                log.warning(f"select.{name} does not apply to {some(others)}, which has no {column}")
             if unknown := int((np.isnan(values) & kept).sum()):
                 log.warning(f"{unknown:,} utterances have no {column}, and so do not pass select.{name}")
-            yield f"{name}.{column}", holds(values, np.float32(np.clip(bound, -3e38, 3e38)))
+            yield f"{name}.{column}", holds(values, limit)
     if settings.limit is not None:  # a fixed random sample: a list's first rows are often one speaker's
         rows, chosen = np.flatnonzero(kept), np.zeros(len(index), bool)
         chosen[rows[shuffled(index["idx"][rows], key_of("limit"))[: settings.limit]]] = True

@@ -14,23 +14,24 @@ from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
 from ttsstream.datasets.tally import Tally
 from ttsstream.datasets.view import View
-from ttsstream.errors import DataError, SettingsError, StorageError, suggest
+from ttsstream.errors import DataError, SettingsError, StorageError, some, suggest
 from ttsstream.features.example import Setup
 from ttsstream.format.columns import LABELS
 from ttsstream.format.sample import Sample
+from ttsstream.format.sides import F0, PHONEMES, STATISTICS, is_column, kind_of
 from ttsstream.frontend.text.symbols import named_table
 from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.load import changed
-from ttsstream.recipe.model import Segment
+from ttsstream.recipe.load import STORAGE_KEYS, changed, differences, flat
+from ttsstream.recipe.model import Recipe, Segment
 from ttsstream.storage.store import Store
 from ttsstream.transforms.user_code import UserCode
-from ttsstream_shard.derived.makers import Function, Maker, maker_for
-from ttsstream_shard.derived.tasks import STATISTICS, Common, Order, Task, run_task, tasks_of
+from ttsstream_shard.derived.makers import OWN, Function, Maker, maker_for
+from ttsstream_shard.derived.tasks import Common, Order, Task, run_task, tasks_of
 from ttsstream_shard.pack.scratch import scratch_folder
 from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.job import WORK, Part, head_of, read_sealed, record_of, stored_receipt, summary_in
 from ttsstream_shard.versions.publish import finish
-from ttsstream_shard.versions.sides import OF_A_RECIPE, Sides
+from ttsstream_shard.versions.sides import Sides
 from ttsstream_shard.workers import in_order, worker_pool
 
 # A stored value is of the whole clip, and the same in every epoch.
@@ -56,10 +57,11 @@ class Derivation:
         done: dict[str, bytes] = {}
         while True:
             base = open_stored(self.store, update_copy(self.store).version or None)
-            view = View(base, {**self.overrides, **WHOLE}, self.config)
+            view = self._view(base)
             order = self._order(view, makers, part)
             tasks = tasks_of(order, view.dataset.members[0])
             if part:
+                self._supersede(order)
                 self.store.write(order.file, record_of(order))
                 tasks = [task for task in tasks if task.number % part.of == part.number]
             self._do(tasks, view, {name: maker for name in order.made_by if (maker := makers.get(name))}, done)
@@ -76,7 +78,8 @@ class Derivation:
     def finalize(self) -> tuple[str, list[str]]:
         """Publish each derivation whose parts are all done. It needs nothing but the store."""
         version, lines, faults = "", [], []
-        for order in self.waiting():
+        named = set(filter(is_column, self.columns)) - OWN.keys()
+        for order in (order for order in self.waiting() if not named or named & order.columns):
             try:
                 version, more = self._finalize(order)
                 lines += more
@@ -93,32 +96,61 @@ class Derivation:
             base, sizes = open_stored(self.store, update_copy(self.store).version or None), file_sizes(self.store)
             tasks = tasks_of(order, base.under(order.recipe))
             receipts = [stored_receipt(self.store, task.receipt, sizes) for task in tasks]
-            if missing := {task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not own}:
+            if missing := {
+                task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not task.is_done_by(own)
+            }:
                 raise DataError(
-                    f"These parts of {', '.join(map(_shown, order.made_by))} are missing, unfinished, or of another "
+                    f"These parts of {', '.join(map(kind_of, order.made_by))} are missing, unfinished, or of another "
                     f"function or version: {', '.join(f'{n}/{order.parts}' for n in sorted(missing))}. Run them."
                 )
             if outcome := self._publish(order, base, list(filter(None, receipts))):
                 return outcome
 
+    def _view(self, base: StoredDataset) -> View:
+        """What is filled in comes under the recipe that its other rows had, and no other."""
+        filled = {name: base.sides.get(name) for name in self.columns if self.update or not is_column(name)}
+        if unknown := [name for name, side in filled.items() if not (side or is_column(name))]:
+            raise SettingsError(f"{base.url} has no side {unknown[0]!r} to fill in. {suggest(unknown[0], base.sides)}")
+        recipes = {name: side.recipe for name, side in filled.items() if side and side.recipe}
+        overrides = self.overrides
+        if recipes and not (self.config or overrides):
+            overrides = _settings(next(iter(recipes.values())), base.recipe)
+        view = View(base, {**overrides, **WHOLE}, self.config)
+        for name, recipe in recipes.items():
+            if settings := _settings(recipe, view.recipe):
+                raise SettingsError(
+                    f"{name} was derived with {some(f'{key}={value}' for key, value in settings.items())}. Fill it in "
+                    "by itself and without --config or --set, or leave --update out to replace it."
+                )
+        return view
+
+    def _supersede(self, order: Order) -> None:
+        """Give up the parts of any other derivation of these columns, which a later --finalize would publish."""
+        for other in self.waiting():
+            if other.id != order.id and other.columns & order.columns:
+                say(f"The waiting parts of {some(other.columns)} were of another function or recipe, and are given up")
+                finish(self.store, [], other.id)
+
     def _order(self, view: View, makers: Mapping[str, Maker | None], part: Part | None) -> Order:
         [fitting], base = view.fittings, view.dataset.members[0]
-        [sample] = base.try_samples(base.index()[:1])
-        for name in {*makers, *self.drops} & (sample.columns.keys() if isinstance(sample, Sample) else set()):
+        if (packed := base.known_columns()) is None:
+            [sample] = base.try_samples(base.index()[:1])
+            packed = sample.columns if isinstance(sample, Sample) else {}
+        if taken := {*makers, *self.drops} & packed.keys():
             raise SettingsError(
-                f"The column {name} lies in the samples themselves, which never change. Derive it under another name, "
-                "and leave this one out with batch.fields."
+                f"The column {min(taken)} lies in the samples themselves, which never change. Derive it under another "
+                "name, and leave this one out with batch.fields."
             )
-        for name in {*self.drops} - base.sides.keys():
-            cure = suggest(name, base.sides) if base.sides else "It has none."
-            raise SettingsError(f"{base.url} has no derived column {name!r} to drop. {cure}")
-        if f"phonemes{OF_A_RECIPE}" in makers:
+        if unknown := {*self.drops} - base.sides.keys():
+            cure = suggest(min(unknown), base.sides) if base.sides else "It has none."
+            raise SettingsError(f"{base.url} has no derived column {min(unknown)!r} to drop. {cure}")
+        if PHONEMES in makers:
             view.require_text("Deriving phonemes")
         has_statistics = fitting.fit.has("statistics") or fitting.whole_side("statistics")
-        is_stored = {"f0": fitting.has_f0, "phonemes": fitting.has_phonemes, "statistics": has_statistics}
-        wanted = {**makers, **({STATISTICS: None} if f"f0{OF_A_RECIPE}" in makers else {})}
-        wanted = {name: maker for name, maker in wanted.items() if not ("-" in name and is_stored[_shown(name)])}
-        fills = tuple(name for name in wanted if name != STATISTICS and (self.update or "-" in name))
+        is_stored = {F0: fitting.has_f0, PHONEMES: fitting.has_phonemes, STATISTICS: has_statistics}
+        names = [*makers, *[STATISTICS] * (F0 in makers)]
+        wanted = {name: makers.get(name) for name in names if not is_stored.get(name)}
+        fills = tuple(name for name in wanted if name in (F0, PHONEMES) or (self.update and is_column(name)))
         recipe = changed(view.recipe, {"f0.track": True}, "derive")
         identities = sorted((name, maker.identity if maker else "") for name, maker in wanted.items())
         facts = recipe.model_dump(), identities, sorted(fills), sorted(self.drops), self.batch_size
@@ -137,11 +169,13 @@ class Derivation:
         for task in tasks if all(maker.resumes for maker in makers.values()) else ():
             if task.receipt in found and (receipt := stored_receipt(self.store, task.receipt, sizes)):
                 done[task.receipt] = receipt
-        left = [task for task in tasks if task.receipt not in done]
+        left = [task for task in tasks if not task.is_done_by(done.get(task.receipt))]
         if len(left) < len(tasks):
             say(f"Resuming: {len(tasks) - len(left):,} of {len(tasks):,} shards are finished")
         if not left:
             return
+        for maker in makers.values():
+            maker.look_at(view.dataset)
         [fitting], catalog = view.fittings, None
         if not (STATISTICS in left[0].wanted or any(maker.hears for maker in makers.values())):
             catalog = view.dataset.catalog("idx", "key", "audio", "text", "cleaned", "split", *LABELS)
@@ -152,7 +186,7 @@ class Derivation:
                 dataset=fitting.dataset,
                 setup=Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=0, on_frames=True),
                 makers=makers,
-                symbols=named_table(view.recipe.text.symbols) if f"phonemes{OF_A_RECIPE}" in makers else None,
+                symbols=named_table(view.recipe.text.symbols) if PHONEMES in makers else None,
                 phonemized=fitting.phonemized if catalog else {},
                 has_stored_text=fitting.fit.text,
                 batch_size=self.batch_size,
@@ -175,7 +209,7 @@ class Derivation:
     def _publish(self, order: Order, base: StoredDataset, receipts: list[bytes]) -> tuple[str, list[str]] | None:
         """Return None if another writer has published first."""
         sides, store = Sides(base, order.recipe), self.store
-        for name in {*order.drops, *(name for name in order.made_by if "-" not in name and name not in order.fills)}:
+        for name in {*order.drops, *(name for name in order.made_by if is_column(name) and name not in order.fills)}:
             sides.by_name.pop(name, None)
         sides.extend(receipts, np.empty(0, int), order.made_by)
         if STATISTICS in order.made_by:
@@ -184,6 +218,7 @@ class Derivation:
                 tally.add((speaker, emotion), split, np.array(sums))
             sides.put_statistics(tally.table(), base.stored.utterances)
         lines = list(self._checked(order, base, sides))
+        self._supersede(order)
         if sides.by_name == base.sides:
             finish(store, [], order.id)
             return base.version, [f"Nothing has changed: {store.url} stays at version {base.version}", *lines]
@@ -211,6 +246,8 @@ class Derivation:
                 f"  {key:<10}  {side.utterances:,} utterances"
                 + f", {size(sum(s.bytes for s in side.shards))}" * bool(side.shards)
             )
+            if name in order.fills and (old := base.sides.get(key)) and old.made_by != side.made_by:
+                yield f"  warning     the other rows of {name} were made by {old.made_by}"
             if lacking := base.stored.utterances - side.utterances:
                 if self.strict:
                     raise DataError(f"{lacking:,} utterances got no value for {name}, so --strict published nothing.")
@@ -218,8 +255,10 @@ class Derivation:
         yield from (f"  dropped     {name}" for name in order.drops)
 
 
-def _shown(name: str) -> str:
-    return name.removesuffix(OF_A_RECIPE)
+def _settings(recipe: Recipe, other: Recipe) -> dict[str, Any]:
+    """Return what gives an utterance of the other recipe the features that it has under this one."""
+    keys = differences(recipe, other, ("audio.", "mel.", "f0.", "energy.", "prior.", "text."))
+    return {key: flat(recipe)[key] for key in keys if key not in (*STORAGE_KEYS, *WHOLE, "f0.track")}
 
 
 def _check_portable(makers: Mapping[str, Maker]) -> None:

@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from ttsstream.datasets.dataset import Dataset
 from ttsstream.errors import DataError, SettingsError, suggest
 from ttsstream.features.example import Example
 from ttsstream.features.table import PUBLIC
@@ -22,13 +24,15 @@ from ttsstream.features.text import SPELLING
 from ttsstream.features.utterance import Utterance
 from ttsstream.format.manifest import MAX_AXES
 from ttsstream.format.sample import read_npy
+from ttsstream.format.sides import F0, PHONEMES, STATISTICS, kind_of
 from ttsstream.plan.hashing import key_of
 from ttsstream.transforms.user_code import as_array, seeded
 from ttsstream_shard.corpus.columns import check_column_name
 from ttsstream_shard.corpus.extras import MAX_ARRAY_BYTES
-from ttsstream_shard.versions.sides import OF_A_RECIPE
+from ttsstream_shard.corpus.rows import storable
 
-OWN = ("f0", "phonemes", "statistics")
+OWN = {"f0": F0, "phonemes": PHONEMES, "statistics": STATISTICS}
+PLAIN = str | int | float | None
 
 
 class Maker(ABC):
@@ -39,6 +43,9 @@ class Maker(ABC):
     @property
     def identity(self) -> str:
         return self.made_by
+
+    def look_at(self, dataset: Dataset) -> None:  # noqa: B027
+        """Learn what it needs to know of all rows, before it gets any."""
 
     @abstractmethod
     def values(self, examples: Sequence[Example]) -> list[Any]:
@@ -73,13 +80,17 @@ class Function(Maker):
         function, code = self._inner(), ""
         with suppress(OSError, TypeError):  # as at a prompt
             code = inspect.getsource(function if inspect.isroutine(function) else type(function))
-        return f"{self.made_by} {key_of(ascii(code)):x}"
+        given = self.function
+        bound = [*enumerate(given.args), *given.keywords.items()] if isinstance(given, partial) else []
+        settings = [(name, value) for name, value in bound if isinstance(value, PLAIN)]
+        return f"{self.made_by} {key_of(ascii([code, settings])):x}"
 
     def values(self, examples: Sequence[Example]) -> list[Any]:
         if not self.takes_lists:
             return [checked(self.name, self._call(Utterance(each), each), each.key) for each in examples]
         results = self._call(list(map(Utterance, examples)), examples[0])
-        if not hasattr(results, "__len__") or isinstance(results, str | Mapping) or len(results) != len(examples):
+        is_list = isinstance(results, list | tuple) or getattr(results, "ndim", 0) > 0
+        if not is_list or len(results) != len(examples):
             raise SettingsError(
                 f"The function for {self.name} got {len(examples)} utterances, and returned {results!r:.80}. "
                 "It must return a list with a value for each, without padding."
@@ -112,12 +123,17 @@ class Attached(Maker):
     def __post_init__(self) -> None:
         self.made_by = self.arrays.name if isinstance(self.arrays, Path) else "attached arrays"
 
+    def look_at(self, dataset: Dataset) -> None:
+        stems = Counter(os.path.splitext(path)[0] for path in dataset.catalog("audio")["audio"].to_pylist())
+        self._shared = {stem for stem, count in stems.items() if count > 1}
+
     def values(self, examples: Sequence[Example]) -> list[Any]:
         return [checked(self.name, self._find(each), each.key) for each in examples]
 
     def _find(self, example: Example) -> Any:
-        """Go by its key, or else by its audio's path."""
-        names = example.key, example.details["audio"], os.path.splitext(example.details["audio"])[0]
+        """Go by its key, or else by its audio's path, if no other row has that."""
+        stem = os.path.splitext(example.details["audio"])[0]
+        names = [example.key, *(() if stem in self._shared else (example.details["audio"], stem))]
         if not isinstance(self.arrays, Path):
             return next((self.arrays[name] for name in names if name in self.arrays), None)
         root: Any = self.arrays if self.arrays.is_dir() else _archive(self.arrays, self.arrays.stat().st_mtime_ns)
@@ -135,11 +151,11 @@ class Attached(Maker):
 def maker_for(name: str, how: Any, takes_lists: bool) -> tuple[str, Maker | None]:
     """Return the side's name, and its maker. Statistics have none."""
     if how is None:
-        if name not in OWN:
+        if kind_of(name) not in OWN:
             raise SettingsError(
                 f"Nothing says how to derive {name!r}. Give {name}=MODULE:FUNCTION. {suggest(name, OWN)}"
             )
-        return name + OF_A_RECIPE, {"f0": Pitch(), "phonemes": Phonemes()}.get(name)
+        return OWN[kind_of(name)], {"f0": Pitch(), "phonemes": Phonemes()}.get(kind_of(name))
     check_column_name(name, "derive", PUBLIC)
     if isinstance(how, str | os.PathLike) and os.path.exists(how):
         return name, Attached(name, Path(how).resolve())
@@ -155,7 +171,7 @@ def maker_for(name: str, how: Any, takes_lists: bool) -> tuple[str, Maker | None
 
 def checked(name: str, result: Any, key: str) -> Any:
     """Return what is stored: integers keep their type, and floats take at most four bytes."""
-    if result is None or isinstance(result, str):
+    if result is None or (isinstance(result, str) and storable(result) == result):
         return result
     array = as_array(result)
     if array.dtype.kind not in "biuf" or array.ndim > MAX_AXES or array.nbytes > MAX_ARRAY_BYTES:

@@ -1,6 +1,6 @@
 """A task for each of the dataset's shards, and a worker's job of doing one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,17 +16,16 @@ from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import DataError
 from ttsstream.features.example import Clip, Example, Setup
-from ttsstream.format.columns import LABELS, Index
+from ttsstream.format.columns import LABELS, SIDE, Index, sides_in
 from ttsstream.format.damage import Damage
 from ttsstream.format.sample import NO_PITCH, Sample
-from ttsstream.format.sides import without_spelling
+from ttsstream.format.sides import STATISTICS, is_column, without_spelling
 from ttsstream.recipe.model import Recipe, Section
 from ttsstream_shard.derived.makers import Maker
-from ttsstream_shard.versions.job import WORK, Piece, ShardSummary, encode_receipt
-from ttsstream_shard.versions.sides import OF_A_RECIPE, Sides, SideWriter
+from ttsstream_shard.versions.job import WORK, Piece, ShardSummary, encode_receipt, summary_in
+from ttsstream_shard.versions.sides import Sides, SideWriter
 from ttsstream_shard.workers import shared
 
-STATISTICS = f"statistics{OF_A_RECIPE}"
 CHUNK = 32
 
 
@@ -41,6 +40,10 @@ class Order(Section):
     parts: int
 
     @property
+    def columns(self) -> set[str]:
+        return set(filter(is_column, [*self.made_by, *self.drops]))
+
+    @property
     def file(self) -> str:
         return f"{WORK}/{self.id}-derive.record"
 
@@ -50,6 +53,26 @@ class Task(NamedTuple):
     records: Index
     wanted: dict[str, np.ndarray]  # for each side, the records that it lacks
     receipt: str
+
+    def stamp(self, read: Iterable[str]) -> str:
+        """Describe the derived columns that the functions have read, which may be replaced before the run ends."""
+        names = sorted(name for name in read if SIDE + name in sides_in(self.records))
+        entries = b"".join(self.records[SIDE + name]["checksum"].tobytes() for name in names)
+        return " ".join([*names, xxhash.xxh3_64_hexdigest(entries)])
+
+    def is_done_by(self, receipt: bytes | None) -> bool:
+        stamp = summary_in(receipt).stamp if receipt else ""
+        return stamp == self.stamp(stamp.split()[:-1])
+
+
+class _Watched(dict[str, Any]):
+    def __init__(self, columns: dict[str, Any], read: set[str]) -> None:
+        super().__init__(columns)
+        self._read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self._read.add(name)
+        return super().__getitem__(name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,11 +109,13 @@ def run_task(task: Task, entries: pa.Table | None) -> bytes:
     common: Common = shared()
     recipe, store = common.setup.recipe, common.dataset.store
     writers = {name: SideWriter(name, common.scratch, recipe.text, common.symbols) for name in common.makers}
-    sums: dict[tuple[str, str, str], Sums] = {}
+    sums, read = dict[tuple[str, str, str], Sums](), set[str]()
     for samples in _read(common, task, entries):
         examples = {
             row: common.setup.example(Clip(each, int(task.records["idx"][row])), 0) for row, each in samples.items()
         }
+        for example in examples.values():
+            example.columns = _Watched(example.columns, read)
         for name, maker in common.makers.items():
             own = {row: example for row, example in examples.items() if task.wanted[name][row]}
             for (row, example), value in zip(own.items(), maker.values([*own.values()]) if own else (), strict=True):
@@ -103,19 +128,17 @@ def run_task(task: Task, entries: pa.Table | None) -> bytes:
     for writer in writers.values():
         piece, contents = writer.finish(task.number, contents, store)
         pieces |= piece
-    summary = ShardSummary(stamp="", pieces=pieces, sums=[(*group, total.tolist()) for group, total in sums.items()])
+    summary = ShardSummary(
+        stamp=task.stamp(read), pieces=pieces, sums=[(*group, total.tolist()) for group, total in sums.items()]
+    )
     store.write(task.receipt, receipt := encode_receipt(summary, contents))
     return receipt
 
 
 def _read(common: Common, task: Task, entries: pa.Table | None) -> Iterator[dict[int, Sample]]:
     """Yield the samples by their rows, a list at a time."""
-    dataset, records, size, rate = (
-        common.dataset,
-        task.records,
-        common.batch_size,
-        common.setup.recipe.audio.sample_rate,
-    )
+    dataset, records, size = common.dataset, task.records, common.batch_size
+    rate = common.setup.recipe.audio.sample_rate
     if entries is not None:
         yield from ({row: _unheard(entry, common)} for row, entry in enumerate(entries.to_pylist()))
         return
@@ -123,7 +146,8 @@ def _read(common: Common, task: Task, entries: pa.Table | None) -> Iterator[dict
     chunks = np.split(rows, range(size or CHUNK, len(rows), size or CHUNK))
     for chunk, fetched in dataset.fetch(chunks, records.__getitem__):
         samples = {}
-        for row, parts in zip(chunk.tolist(), fetched.parts, strict=True):
+        for row, (whole, *sides) in zip(chunk.tolist(), fetched.parts, strict=True):
+            parts = [whole, *(part for part in sides if not isinstance(part.data, Damage))]  # so one can be made again
             if isinstance(sample := dataset.decode(records[row], parts, rate), Damage):
                 raise DataError(
                     f"{dataset.describe_damage(records[row : row + 1], [sample])[0]} {dataset.cure_for(sample)}, or "

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ from ttsstream.cli.console import say
 from ttsstream.datasets.history import file_sizes, read_head, update_copy
 from ttsstream.datasets.latest import Head
 from ttsstream.datasets.table import open_stored
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError, MissingFileError, SettingsError
+from ttsstream.format.sides import is_column
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.rejections import check_strict
 from ttsstream_shard.corpus.spec import Spec
@@ -106,6 +107,10 @@ class Conversion:
 
     def _work(self, head: Head, scratch: Path) -> Work[Any]:
         start = Start.of(self.request, self.store, head, say)
+        with suppress(DataError, MissingFileError):  # a damaged dataset can be overwritten too
+            if self.overwrite and head.version and (sides := open_stored(self.store, head.version).sides):
+                for name in filter(is_column, sides):
+                    say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
         in_place = bool(start.base.stored.sources) if start.base else self.request.in_place
         if self.request.in_place and not in_place:
             raise SettingsError(

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from ttsstream.storage.store import Store
 from ttsstream.storage.trust import REMOTE
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
-from ttsstream_shard.corpus.rows import Corpus, storable
+from ttsstream_shard.corpus.rows import Corpus, Notes, note, storable
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.stored import contents_of
 from ttsstream_shard.formats.base import Context
@@ -60,14 +61,7 @@ class Indexing(Work[Tar]):
         moved: list[tuple[int, int, str]] = []
         if base and old:
             corpus.listed = base.stored.totals.rows
-            if request.remove:
-                changes.removals, changes.removed, _ = removed_by(
-                    Lines(request.remove), base, old, request.flags["corpus"], []
-                )
-            tars, changed, moved = _compared(tars, sources, base)
-            stale = old["idx"].filter(np.isin(old["shard"], changed)).to_pylist()
-            changes.removed = sorted({*changes.removed, *stale})
-            say(f"{len(tars) - len(changed):,} tars are new, {len(changed):,} changed, {len(moved):,} moved")
+            tars, moved = _updated(request, base, old, tars, sources, changes, corpus.notes, say)
         if not store.is_local and (local := [each.root for each in sources if not REMOTE.match(each.root)]):
             say(f"warning: a remote dataset reads no local file unasked, so set {MIRRORS_VARIABLE}={local[0]}=PLACE")
         tried = (
@@ -185,33 +179,64 @@ def _continued(labels: Labels, old: pa.Table | None) -> Labels:
     return Labels(spec, labels.corpus)
 
 
-def _compared(
-    tars: Sequence[Tar], sources: list[Source], base: StoredDataset
-) -> tuple[list[Tar], list[int], list[tuple[int, int, str]]]:
-    """Return the tars to read, the numbers of the dataset's that have changed, and those that have moved.
+def _updated(
+    request: Request,
+    base: StoredDataset,
+    old: pa.Table,
+    tars: list[Tar],
+    sources: list[Source],
+    changes: Changes,
+    notes: Notes,
+    say: Callable[[str], None],
+) -> tuple[list[Tar], list[tuple[int, int, str]]]:
+    """Return the tars to read and those that have moved, and put what goes into `changes`."""
+    urls = [f"{sources[shard.source or 0].root.rstrip('/')}/{shard.name}" for shard in base.stored.shards]
+    removed = {url: set(clips) for url, clips in base.stored.provenance.get("removed", {}).items()}
+    if request.remove:
+        changes.removals, changes.removed, _ = removed_by(Lines(request.remove), base, old, request.flags["corpus"], [])
+        for entry in old.select(["shard", "audio"]).filter(np.isin(old["idx"], changes.removed)).to_pylist():
+            removed.setdefault(urls[entry["shard"]], set()).add(entry["audio"])
+    wanted, changed, moved = [], [], []
+    for tar, number in _known(tars, urls, base):
+        url = without_secrets(tar.url)
+        if number is None or tar.size != base.stored.shards[number].bytes:
+            wanted.append(replace(tar, removed=frozenset(removed.get(url, ()))))
+            changed += [] if number is None else [number]
+        elif url != urls[number]:
+            source = sources[base.stored.shards[number].source or 0].model_copy(
+                update={"root": sources[tar.source].root}
+            )
+            sources += [source] * (source not in sources)
+            moved.append((number, sources.index(source), tar.name))
+            removed[url] = removed.pop(urls[number], set())
+        elif tar.labels.spec.split != "train":
+            note(notes, f"tars listed for {tar.labels.spec.split} are known, and their rows keep their splits", url)
+    changes.removed = sorted({*changes.removed, *old["idx"].filter(np.isin(old["shard"], changed)).to_pylist()})
+    if remembered := {url: sorted(clips) for url, clips in sorted(removed.items()) if clips}:
+        changes.provenance["removed"] = remembered
+    say(f"{len(wanted) - len(changed):,} tars are new, {len(changed):,} changed, {len(moved):,} moved")
+    return wanted, moved
 
-    A known tar is not read. One of the same name and size in another place is known if two of its samples are.
+
+def _known(tars: Sequence[Tar], urls: list[str], base: StoredDataset) -> Iterator[tuple[Tar, int | None]]:
+    """Yield each with its number in the dataset, whose tars lie at `urls`, but no copy of one that is listed too.
+
+    A tar in a known place is not read. One of a known name and size elsewhere is known if two of its samples are.
     """
-    shards, by_name = base.stored.shards, dict[tuple[str, int], list[int]]()
-    by_url = {(sources[shard.source or 0].root.rstrip("/") + "/" + shard.name): n for n, shard in enumerate(shards)}
-    for number, shard in enumerate(shards):
+    by_url, by_name = {url: number for number, url in enumerate(urls)}, dict[tuple[str, int], list[int]]()
+    for number, shard in enumerate(base.stored.shards):
         by_name.setdefault((os.path.basename(shard.name), shard.bytes), []).append(number)
-    index, wanted, changed, moved = base.index(), [], [], []
-    bounds = np.searchsorted(index["shard"], np.arange(len(shards) + 1))
+    index, taken = base.index(), {by_url.get(without_secrets(tar.url)) for tar in tars} - {None}
+    bounds = np.searchsorted(index["shard"], np.arange(len(urls) + 1))
 
     def holds(tar: Tar, number: int) -> bool:
         places = index[[bounds[number], bounds[number + 1] - 1]][["offset", "size", "checksum"]].tolist()
         return all(checksum(Store(tar.root).read(tar.name, at, at + count)) == digest for at, count, digest in places)
 
     for tar in tars:
-        if (known := by_url.get(without_secrets(tar.url))) is not None:
-            if shards[known].bytes != tar.size:
-                wanted.append(tar)
-                changed.append(known)
-        elif twins := [n for n in by_name.get((os.path.basename(tar.name), tar.size), ()) if holds(tar, n)]:
-            source = sources[shards[twins[0]].source or 0].model_copy(update={"root": sources[tar.source].root})
-            sources += [source] * (source not in sources)
-            moved.append((twins[0], sources.index(source), tar.name))
-        else:
-            wanted.append(tar)
-    return wanted, changed, moved
+        if (known := by_url.get(without_secrets(tar.url))) is None:
+            known = next((n for n in by_name.get((os.path.basename(tar.name), tar.size), ()) if holds(tar, n)), None)
+            if known in taken:
+                continue
+            taken |= {known} - {None}
+        yield tar, known

@@ -18,6 +18,7 @@ from ttsstream.format.columns import LABELS
 from ttsstream.format.foreign import first_clip_in
 from ttsstream.format.manifest import Shard
 from ttsstream.format.sample import BLOCK, Sample, checksum
+from ttsstream.format.sides import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
 from ttsstream.format.unusable import Unusable
 from ttsstream.plan.sizing import round_up
@@ -34,7 +35,7 @@ from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
 from ttsstream_shard.pack.prepare import Prepared, Resources, prepare
 from ttsstream_shard.pack.write import contents_table, summary_of
 from ttsstream_shard.versions.job import Piece, encode_receipt, receipt_name
-from ttsstream_shard.versions.sides import OF_A_RECIPE, SideWriter
+from ttsstream_shard.versions.sides import SideWriter
 
 STEP = 4 * 2**20  # bytes that one request brings
 COMPRESSIONS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -49,6 +50,7 @@ class Tar:
     size: int
     stamp: str
     labels: Labels
+    removed: frozenset[str] = frozenset()  # the clips that stay out, however often it is indexed
 
     @property
     def url(self) -> str:
@@ -117,7 +119,7 @@ class Reading:
     def __init__(self, tar: Tar, resources: Resources, shares: Mapping[str, float]) -> None:
         self._tar, self._resources, self._shares = tar, resources, shares
         self.labels: dict[tuple[str, ...], None] = {}
-        self.sha256, self.reached = "", 0
+        self.sha256, self.reached, self.listed = "", 0, 0
 
     def rows(self) -> Iterator[tuple[Row, dict[str, int]] | Rejection]:
         """Yield each sample with its audio decoded, and its place."""
@@ -129,9 +131,10 @@ class Reading:
                 for members, row in rows_in(tar, self._tar.url, _Decoded(), self._tar.labels):
                     start = min(member.offset for member, _ in members.values())
                     end = max(member.offset_data + round_up(member.size, BLOCK) for member, _ in members.values())
-                    yield self._decoded(row, members, stream, start, end) if isinstance(row, Row) else row
+                    if row.audio not in self._tar.removed:
+                        yield self._decoded(row, members, stream, start, end) if isinstance(row, Row) else row
                     stream.release(end)
-                    self.reached = max(self.reached, end)
+                    self.reached, self.listed = max(self.reached, end), row.line
             stream.span(self._tar.size, self._tar.size)
             self.sha256 = stream.digest.hexdigest()
 
@@ -180,8 +183,8 @@ def index_tar(
 ) -> bytes:
     """Put its side shards in the store, and then its receipt, which is returned."""
     recipe, reading = resources.recipe, Reading(tar, resources, shares)
-    kinds = ["f0"] * recipe.f0.track + ["phonemes"] * recipe.text.phonemes.startswith("ipa")  # the rest is quick
-    writers = {kind: SideWriter(kind + OF_A_RECIPE, scratch, recipe.text, resources.symbols) for kind in kinds}
+    names = [F0] * recipe.f0.track + [PHONEMES] * recipe.text.phonemes.startswith("ipa")  # the rest is quick
+    writers = {name: SideWriter(name, scratch, recipe.text, resources.symbols) for name in names}
     results, samples = list[Prepared | Rejection](), list[Prepared]()
     with closing(reading.samples()) as found:
         for result in found:
@@ -189,8 +192,8 @@ def index_tar(
                 results.append(result)
                 continue
             sample, prepared = result
-            for kind, writer in writers.items():
-                writer.add(len(samples), sample, sample.pitch if kind == "f0" else prepared.words.spelling)
+            for name, writer in writers.items():
+                writer.add(len(samples), sample, sample.pitch if name == F0 else prepared.words.spelling)
             results.append(prepared)
             samples.append(prepared)
     contents, pieces = contents_table(samples, in_place=True), dict[str, Piece]()
@@ -200,6 +203,6 @@ def index_tar(
     shard = Shard(name=tar.name, bytes=tar.size, sha256=reading.sha256, samples=len(samples), source=tar.source)
     labels = [dict(zip(LABELS, names, strict=True)) for names in reading.labels]
     summary = summary_of(tar.stamp, shard if samples else None, results)
-    summary = summary.model_copy(update={"pieces": pieces, "listed": len(results), "labels": labels})
+    summary = summary.model_copy(update={"pieces": pieces, "listed": reading.listed, "labels": labels})
     store.write(receipt_name(job_id, number), receipt := encode_receipt(summary, contents))
     return receipt

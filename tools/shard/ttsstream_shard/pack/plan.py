@@ -107,7 +107,7 @@ class Start:
         job = Job(
             id="",
             lexicon=File(name=f"lexicon-{digest[:16]}.gz", bytes=len(lexicon), sha256=digest) if lexicon else None,
-            provenance=_provenance(corpus, self.all_shares, base, changes.removals),
+            provenance=_provenance(corpus, self.all_shares, base, changes.removals) | changes.provenance,
             rows=corpus.listed,
             updates=base.manifest.version if base else None,
             removed=tuple(changes.removed),

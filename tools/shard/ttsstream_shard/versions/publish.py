@@ -92,8 +92,7 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     index = builder.index(contents)
     index_file, index_bytes = encode_table("index", [index], schema)
     catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes), CATALOG_SCHEMA)
-    (sides := Sides(base, job.recipe)).extend(receipts, gone, {})
-    _note_lacking(sides, len(index), receipts, notes)
+    sides = _sides_of(job, base, receipts, gone, notes)
     used = sorted({shard.source for shard in shards if shard.source is not None})
     manifest = Manifest(
         recipe=job.recipe,
@@ -154,13 +153,25 @@ def _shards_of(base: StoredDataset | None, job: Job) -> list[Shard]:
     return shards
 
 
-def _note_lacking(sides: Sides, utterances: int, receipts: Sequence[bytes], notes: Notes) -> None:
+def _sides_of(job: Job, base: StoredDataset | None, receipts: Sequence[bytes], gone: np.ndarray, notes: Notes) -> Sides:
+    """Return those that the base has, without what the job outdates, and with what it has made."""
+    (sides := Sides(base, job.recipe)).extend(receipts, gone, {})
     first = next((table["key"][0].as_py() for table in map(contents_in, receipts) if len(table)), None)
-    for name, side in sides.by_name.items():
-        if first and side.shards and side.utterances < utterances:
-            flag = f"--update --derive {name}=..." if side.is_column else f"--derive {side.kind}"
-            topic = f"rows lack {name}, as all new and changed ones do ({flag} fills it in)"
-            note(notes, topic, first, utterances - side.utterances)
+    summaries = (
+        [(each.shard.samples, [*each.pieces]) for each in map(summary_in, receipts) if each.shard] if base else []
+    )
+    added, made = (
+        sum(count for count, _ in summaries),
+        {sides.name_for(name) for _, names in summaries for name in names},
+    )
+    for name, side in (base.sides if base and len(gone) else {}).items():
+        if side.kind == "statistics":
+            del sides.by_name[name]
+            note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
+        elif first and name not in made:
+            flag = f"--update --derive {name}=..." if side.is_column else f"--derive {name}"
+            note(notes, f"rows lack {name}, as all new and changed ones do ({flag} fills it in)", first, added)
+    return sides
 
 
 def _contents(

@@ -15,14 +15,12 @@ from ttsstream.datasets.stored import StoredDataset
 from ttsstream.errors import DataError
 from ttsstream.format.manifest import Shard, Side
 from ttsstream.format.sample import END_OF_TAR, Sample, checksum, encode_sample
-from ttsstream.format.sides import entry_of, side_schema
+from ttsstream.format.sides import STATISTICS, entry_of, is_column, kind_of, side_schema
 from ttsstream.format.tables import encode_table
 from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.recipe.model import Recipe, Text
 from ttsstream.storage.store import Store
 from ttsstream_shard.versions.job import Piece, contents_in, summary_in
-
-OF_A_RECIPE = "-0"  # follows the kind in the name of a side that is no column, until it is published with a number
 
 
 def write_tar(stem: str, samples: Iterable[bytes], store: Store, scratch: Path) -> Shard:
@@ -53,8 +51,8 @@ class SideWriter:
 
     def add(self, row: int, sample: Sample, value: Any) -> None:
         kind, shape = "text" if isinstance(value, str) else "array", getattr(value, "shape", ())
-        if self._name.endswith(OF_A_RECIPE):
-            kind, shape = self._name.removesuffix(OF_A_RECIPE), ()
+        if not is_column(self._name):
+            kind, shape = kind_of(self._name), ()
         if kind == "phonemes":
             braces = bool(sample.details.get("phonemized")) or self._text.reads_braces
             shape = (count_symbols(value, braces, self._table, self._symbols),)
@@ -71,7 +69,7 @@ class SideWriter:
         with self._spool:
             if not self._entries:
                 return {}, contents
-            stem = f"sides/{self._name.removesuffix(OF_A_RECIPE)}-{number:06d}"
+            stem = f"sides/{kind_of(self._name)}-{number:06d}"
             shard = write_tar(stem, self._in_order(), store, self._scratch)
         [((kind, axes), first)] = self._forms.items()
         for field in list(side_schema(axes))[2:]:
@@ -97,9 +95,10 @@ class Sides:
         self.by_name, self.files = dict(base.sides if base else {}), dict[str, bytes]()
 
     def name_for(self, provisional: str) -> str:
-        kind = provisional.removesuffix(OF_A_RECIPE)
-        if kind == provisional:
+        """Give F0, PHONEMES or STATISTICS the number of the side that fits the recipe, or else a new one."""
+        if is_column(provisional):
             return provisional
+        kind = kind_of(provisional)
         free = (name for n in count(1) if (name := f"{kind}-{n}") not in (self._base.sides if self._base else ()))
         return (self._base and self._base.side_for(kind)) or next(free)
 
@@ -118,7 +117,7 @@ class Sides:
         entry, data = encode_table("sums", [sums], sums.schema)
         self.files[entry.name] = data
         side = Side(kind="statistics", utterances=utterances, shards=(), index=entry, recipe=self._recipe)
-        self.by_name[self.name_for(f"statistics{OF_A_RECIPE}")] = side
+        self.by_name[self.name_for(STATISTICS)] = side
 
     def _rebuild(self, name: str, new: list[tuple[Piece, pa.Table]], gone: np.ndarray, made_by: str) -> None:
         old, shards, tables = self.by_name.pop(name, None), list[Shard](), list[pa.Table]()
@@ -143,7 +142,7 @@ class Sides:
             self.by_name[name] = Side.model_validate(
                 {"kind": kind, "axes": axes, "utterances": sum(map(len, tables)), "shards": shards, "index": entry}
                 | {"made_by": made_by or (old.made_by if old else ""), "symbols": symbols * (kind == "phonemes")}
-                | {"recipe": old.recipe if old else self._recipe if "-" in name else None}
+                | {"recipe": old.recipe if old else self._recipe}
             )
 
 

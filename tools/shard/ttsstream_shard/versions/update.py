@@ -29,6 +29,7 @@ class Changes:
     new: list[Row] = field(default_factory=list)
     removed: list[int] = field(default_factory=list)
     removals: str | None = None  # what asked for that
+    provenance: dict[str, object] = field(default_factory=dict)  # what later updates must know
     used_keys: list[str] = field(default_factory=list)
 
 
