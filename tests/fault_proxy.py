@@ -11,8 +11,10 @@ import ssl
 import struct
 import subprocess
 import threading
+from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager, suppress
+from hashlib import md5
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -142,8 +144,11 @@ class FaultProxy:
             return _reset(incoming)
         if fault == "ignore_range":
             request.headers.pop("Range", None)
+        sent = _flipped(sent) if fault == "flip" else sent
+        if request.headers.get("Content-MD5") not in (None, b64encode(md5(sent).digest()).decode()):
+            return web.Response(status=400, text="<Error><Code>BadDigest</Code></Error>")  # not every SeaweedFS checks
         try:
-            status, headers, body = await self._answer(request, _flipped(sent) if fault == "flip" else sent)
+            status, headers, body = await self._answer(request, sent)
         except ClientError:  # the server is down
             return _reset(incoming)
         if fault == "lost_answer":

@@ -29,6 +29,7 @@ def test_a_small_target_needs_one_worker_or_only_the_thread(corpus):
     assert 'give each rank num_workers=1, or 0 with features="device"' in said
 
 
+@pytest.mark.slow
 def test_a_slow_store_is_named_as_the_limit(web):
     web.delay = 0.3
 

@@ -52,6 +52,7 @@ def test_each_trouble_is_named_with_its_cure(web, tmp_path, broken_torch):
     assert found["device"].startswith("failed: OSError: the driver is too old")
 
 
+@pytest.mark.slow
 def test_a_slow_and_flaky_store_is_a_warning(web, broken_torch):
     web.delay, web.choose = 0.11, lambda request: "throttle" if len(web.requests) == 5 else None
 

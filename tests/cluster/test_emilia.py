@@ -32,7 +32,7 @@ def mix(s3, tmp_path_factory):
     for url in urls:
         derive(url, {"codes": foreign.codes})
     yield urls, sorted(key for key, score in scores.items() if score >= 3.2)
-    stored = store.cat(f"{s3}/emilia/EN", recursive=True)
+    stored = store.cat(f"{s3}/emilia/EN/*")
     assert {name.rpartition("/")[2]: data for name, data in stored.items()} == files(folder / "tars")
 
 

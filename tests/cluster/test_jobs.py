@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import pytest
 import yaml
 
 from examples.synthetic_speech import write_corpus
@@ -13,6 +14,7 @@ from tests.train.runs import column, record, train
 from ttsstream import TTSDataset
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_preempted_pod_and_a_lost_node(s3, start, tmp_path):
     site = shutil.copytree(ROOT / "k8s", tmp_path / "k8s") / "site/kustomization.yaml"
     site.write_text(site.read_text().replace("s3://my-bucket", f"{s3}/jobs"))

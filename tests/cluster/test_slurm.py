@@ -42,6 +42,7 @@ def sbatch(start, tmp_path):
     return lambda *arguments, **variables: start([ROOT / "tools/slurm/train.sbatch", *arguments], job | variables)
 
 
+@pytest.mark.slow
 def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_process_would(sbatch, corpus, tmp_path):
     (tmp_path / "modules.sh").write_text("export MODEL=tiny\n")
     name = f"run {os.getpid()}"  # and so a port of its own

@@ -107,7 +107,9 @@ def test_a_function_can_get_lists_of_like_length(one_shard, tmp_path):
     assert short.num_utterances == sum(n <= lists[0][-1] for n in flat(lists))
 
 
-def test_a_failed_run_goes_on_and_parts_and_workers_give_the_same_bytes(few_clips, tmp_path):
+@pytest.mark.slow_after(1)
+@pytest.mark.parametrize("workers", ["", "--workers 2"])
+def test_a_failed_run_goes_on_and_parts_and_workers_give_the_same_bytes(few_clips, tmp_path, workers):
     urls, seen = [tmp_path / name for name in ("whole", "resumed", "parts")], []
     for url in urls:
         convert(few_clips, out=url, flags="--shard-size 60KB")
@@ -120,7 +122,7 @@ def test_a_failed_run_goes_on_and_parts_and_workers_give_the_same_bytes(few_clip
         derive(urls[1], {"codes": failing_once})
     assert seen[-1] in str(failure.value) and "sides" not in manifest(urls[1])
     derive(urls[1], {"codes": failing_once})
-    convert(urls[0], out=urls[0], flags="--derive codes=tests.foreign:codes --workers 2")
+    convert(urls[0], out=urls[0], flags=f"--derive codes=tests.foreign:codes {workers}")
     convert(urls[2], out=urls[2], flags="--derive codes=tests.foreign:codes --part 0/2")
     assert "1/2" in convert(out=urls[2], flags="--finalize", code=1).stderr
     derive(urls[2], {"codes": "tests.foreign:codes"}, part=(1, 2))
@@ -210,6 +212,7 @@ def test_ready_made_arrays_are_attached_by_key_without_reading_audio(small, tmp_
     )
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("config", ["fastpitch", "nemo-44k"])
 def test_the_command_that_the_warning_names_stores_what_is_made_afresh(either, config):
     with pytest.warns(UserWarning, match="does not fit this recipe") as caught:

@@ -105,6 +105,7 @@ def test_a_loader_reads_the_emotions_table_only_if_it_combines_them(write):
     assert "speaker-emotions-" in run("ttsstream", "verify", url, code=1).output
 
 
+@pytest.mark.slow
 def test_thousands_of_speakers_leave_the_manifest_small(tmp_path):
     index = made_up_index(np.full(20_000, 0.1))
     publish_made_up(tmp_path, index, range(19_990, 20_000), speakers=20_000)

@@ -15,6 +15,7 @@ def with_a_draw(batch: Batch):
     return {"keys": batch["keys"], "draw": torch.rand(())}
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "multiprocessing_context": "spawn"}])
 def test_a_function_of_the_default_dict_is_a_layout(corpus, workers):
     loader = TTSLoader(TTSDataset(corpus.url, split="val", batch_size=8, layout=pair), **workers)

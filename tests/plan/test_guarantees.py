@@ -81,6 +81,7 @@ def test_an_epoch_holds_each_utterance_once_in_equal_steps(corpora, seed):
         assert all(batch["f0"].numel() <= layout.get("max_frames", 9999) for batch in batches)
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("seed", CASES)
 def test_the_layout_does_not_change_the_global_batches(corpora, seed):
     case = Case(100 + seed, corpora, **varied_sampling(seed))

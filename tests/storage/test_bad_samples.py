@@ -53,6 +53,7 @@ def delete(url, rows):
     return rows
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("damage", "error", "cause"),
     [(flip_a_byte, DataError, "SHA-256"), (cut_short, DataError, "cut short"), (delete, StorageError, "missing")],

@@ -106,6 +106,7 @@ def inflate_sizes(data):
     return re.sub(rb"(?s)\x00\x00(\x01\x00.\x00[0-9a-f]{16}-)", lambda match: b"\x00\x01" + match[1], data)
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     "damage", [lambda data: data[: len(data) // 2], lambda data: b"x" * len(data), scramble_pages, inflate_sizes]
 )

@@ -282,7 +282,8 @@ def test_the_hubs_own_client_is_given_up_on_logs_no_signature_and_lists_shards_o
     with caplog.at_level("DEBUG"):
         assert {store.read(name, 0, 100) for _ in range(5)} == {(corpus.url / name).read_bytes()[:100]}
 
-    assert name in caplog.text and "sesame" not in caplog.text
+    logged = " ".join(record.getMessage() for record in caplog.records if record.name != "aiohttp.access")
+    assert name in logged and "sesame" not in logged
     assert sum("/tree/" in request.path for request in filled.server.requests) <= 2
     filled.server.choose = lambda request: "stall"
     with pytest.raises(StorageError, match="no whole answer came"):

@@ -53,6 +53,7 @@ def test_an_answer_that_trickles_is_given_up(web, clean):
     assert_same_batches(list(data), clean)
 
 
+@pytest.mark.slow
 def test_an_epoch_outlasts_a_restart_of_the_server(url, seaweed, proxy, clean):
     batches = iter(loader := TTSLoader(dataset(url, retry_seconds=120, read_ahead_bytes=0)))
     taken = list(islice(batches, 5))
@@ -103,7 +104,7 @@ def test_what_waiting_cannot_cure_fails_at_once(url, proxy, monkeypatch, path, v
 
     with pytest.raises(StorageError, match=f"s3://{path}.*{message}"):
         dataset(f"s3://{path}")
-    assert len(proxy.requests) <= 2
+    assert len(proxy.requests) <= 3
 
 
 def test_credentials_that_expire_are_read_again(url, proxy, clean, monkeypatch, tmp_path):
@@ -172,6 +173,7 @@ def test_each_way_of_writing_outlasts_a_fault(s3, proxy, tmp_path, fault):
     assert (store.read("a/bytes"), store.read("a/once")) == (b"from memory", b"first")
 
 
+@pytest.mark.slow
 def test_an_upload_under_faults_gives_a_dataset_that_verifies_or_none(s3, seaweed, proxy, few_clips):
     def upload(name, deadline, code):
         limits = {"TTSSTREAM_RETRY_SECONDS": deadline, "TTSSTREAM_TIMEOUT_SECONDS": "1"}

@@ -215,6 +215,7 @@ def test_an_option_that_no_link_can_carry_is_left_to_fsspec(web, options, reason
     assert reason in source.store.backend.route().slow_because
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("fault", ["error", "denied", "reset", "stall", "echo"])
 def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, fault):
     def echo(request):
@@ -281,6 +282,7 @@ for step, _ in enumerate(read(range(240))):
 """
 
 
+@pytest.mark.slow
 def test_a_fork_in_the_midst_of_requests_harms_neither_side(url, secure, certificate):
     environment = os.environ | {"AWS_CA_BUNDLE": str(certificate.path)}
 

@@ -94,6 +94,7 @@ def test_an_error_ends_the_threads_even_while_it_is_kept(corpus):
     assert holds_no_more_than(before)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_killed_worker_is_an_error_that_ends_the_others_and_the_loader_goes_on(corpus, tmp_path, persistent):
     def die_once(mel):
@@ -128,6 +129,7 @@ time.sleep(3600) if sys.argv[2] == "0" else list(batches)
 """
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("workers", "stop"), [(0, "Ctrl-C"), (2, "Ctrl-C"), (2, "a kill of the trainer")])
 def test_a_job_that_is_stopped_during_an_outage_leaves_nothing(web, workers, stop):
     command, pipe = [sys.executable, "-c", JOB, web.endpoint, str(workers)], subprocess.PIPE

@@ -98,7 +98,7 @@ def test_without_tracking_no_f0_is_stored_and_a_recipe_that_wants_it_gets_the_sa
         patch.setattr("ttsstream.dsp.pitch.track_pitch", None)
         convert(few_clips, out=tmp_path / "without", flags="--set f0.track=false")
 
-    with pytest.warns(UserWarning, match=r"f0 is tracked in every epoch.*--set f0\.track=true"):
+    with pytest.warns(UserWarning, match=r"f0 is tracked in every epoch.*--derive f0"):
         [batch] = TTSDataset(tmp_path / "without", batch_size=6)
 
     [expected] = TTSDataset(tmp_path / "with", batch_size=6)

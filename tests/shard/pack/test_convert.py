@@ -66,6 +66,7 @@ def test_shards_have_about_the_size_asked_for(corpus):
     assert np.mean([shard["bytes"] for shard in manifest(corpus.url)["shards"]]) == pytest.approx(1e6, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_default_number_of_workers_respects_affinity(few_clips, tmp_path):
     one_core = {min(os.sched_getaffinity(0))}
@@ -130,6 +131,7 @@ def test_strict_fails_and_publishes_nothing(few_clips, tmp_path, row):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_run_without_a_usable_row_fails_publishes_nothing_and_loses_no_row(tmp_path):
     (tmp_path / "list.txt").write_text("".join(f"{number}.wav|Some text.\n" for number in range(30)))
 
@@ -237,6 +239,7 @@ def test_an_unwritable_target_is_one_message(few_clips, tmp_path):
     assert "Check the path" in convert(few_clips, out=few_clips / "out", code=1).stderr
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("victim", "how"), [("worker", signal.SIGKILL), ("parent", signal.SIGKILL), ("parent", signal.SIGTERM)]
 )

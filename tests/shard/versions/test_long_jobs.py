@@ -79,6 +79,7 @@ def test_after_a_stop_at_any_write_the_same_command_ends_with_the_same_bytes(sou
         assert len(written) <= len(manifest(tmp_path / "counted")["shards"]) - finished
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_goes_on_from_its_finished_shards_on_s3(s3, corpus):
     url, flags = f"{s3}/killed", "--val 0.1 --test 0.05 --shard-size 1MB"
     command = [BIN / "ttsstream-shard", *corpus.sources, "--out", url, *flags.split(), "--workers", "1"]
@@ -119,6 +120,7 @@ def test_a_change_since_the_kill_is_noticed(source, tmp_path, monkeypatch, chang
     assert not [*tmp_path.glob("out/work/*"), *tmp_path.glob("out/shards/.*")]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("parts", [["2/3", "0/3", "1/3", "1/3"], ["1/2", "2/2"], [f"{i}/9" for i in range(9)]])
 def test_parts_and_finalize_equal_one_run_on_s3(s3, source, unbroken, parts):
     url = f"{s3}/parts-{len(parts)}"
@@ -148,6 +150,7 @@ def test_finalize_refuses_parts_that_differ_and_a_list_that_changed(source, tmp_
     assert not (tmp_path / "out/manifest.json").exists()
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("moment", ["shards/", "history/"])
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_of_two_writers_the_later_fails_and_loses_nobodys_rows(
@@ -165,6 +168,7 @@ def test_of_two_writers_the_later_fails_and_loses_nobodys_rows(
     assert "utterances  8" in convert(tmp_path / "second.txt", out=url, flags="--update").stdout
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_and_the_run_can_go_on(source, unbroken, tmp_path):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))

@@ -212,6 +212,7 @@ def at_random(race, seed):
     race.end()
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("scenario", SCENARIOS)
 @pytest.mark.parametrize(
     ("kind", "seeds"),
@@ -228,6 +229,7 @@ def test_no_schedule_loses_a_published_row_or_breaks_a_kept_version(race, scenar
         at_random(race(kind, commands, history=seed % 4 < 3), f"{scenario} {seed}")
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("fault", [None, "die after", *map(slow, ("die", "fail", "fail after"))])
 @pytest.mark.parametrize("kind", ["commits", slow("commands")])
 @pytest.mark.parametrize("commands", ["+a +b prune", "=old prune +b", "prune =old +b"])
