@@ -5,13 +5,14 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
+from ttsstream.format.containers import Container, demuxer_for, open_container
 from ttsstream.format.unusable import Unusable
 
 MAX_SECONDS = 600
@@ -22,6 +23,26 @@ MAX_PEAK = 4.0  # float files may overshoot 1; far above it they are on another 
 PIPE_PLACEHOLDER = 0x7FFF0000  # a WAV written to a pipe claims at least this many bytes
 UNKNOWN_LENGTH = 2**62
 SEGMENT_SLACK = 0.05  # seconds that a segment may reach past the end, as rounded durations do
+LOSSY_SLACK = 5 * 1152  # encoders count their own delay and padding in different ways, by a few of MP3's frames
+BLOCK = 2**18  # samples
+
+
+class Header(NamedTuple):
+    """What a file claims."""
+
+    frames: int
+    sample_rate: int
+    channels: int
+    is_sequential: bool  # a place in it is only reached by going through all before it
+
+    def seconds(self, name: str, offset: float | None = None, seconds: float | None = None) -> float:
+        """Return the length of the file or of its segment, and check the limits before any memory is spent on it."""
+        length = self.frames / self.sample_rate
+        if offset is not None:
+            _check_end(length, name, offset, seconds)
+            length = min(seconds or length, length - offset)
+        check_limits(name, seconds=length, values=length * self.sample_rate * self.channels)
+        return length
 
 
 class Audio(NamedTuple):
@@ -40,40 +61,59 @@ def decode_audio(data: bytes, name: str) -> Audio:
     libsndfile gives what there is of a cut file without complaint, so each way to notice one is used here.
     """
     stream = io.BytesIO(data)
-    with _opened(stream, name) as file:
-        _seconds(file, name)
-        channels = _read(file, file.frames, name)
-        if len(channels) < 0.98 * file.frames or _is_cut(data, file):
+    with _opened(stream, name) as (file, header):
+        header.seconds(name)
+        is_container = isinstance(file, Container)
+        channels = _read(file, header.frames + LOSSY_SLACK * is_container, name)
+        missing = header.frames - len(channels)
+        if missing > max(0.02 * header.frames, LOSSY_SLACK * header.is_sequential) or _is_cut(data, file):
             raise Unusable("cut short", f"{name} holds less audio than it should. Copy it again. {_convert(name)}")
+        if is_container and len(_read(file, 1, name)):
+            raise unreadable(name, "it holds more audio than its header says")
         if file.format == "MP3" and len(data) - stream.tell() > max(1024, len(data) / 50):
             raise unreadable(name, "only its start can be decoded, as happens to an MP3 without a Xing header")
-        return checked_audio(channels, file.samplerate, name)
+        return checked_audio(channels, header.sample_rate, name)
 
 
-def decode_segment(path: str, offset: float, seconds: float | None) -> Audio:
+def decode_segment(source: str | BinaryIO, name: str, offset: float, seconds: float | None) -> Audio:
     """Decode `seconds` of a file from `offset` seconds on, or all that follows. The file may be of any length."""
-    with _opened(path, path) as file:
-        rate, wanted = file.samplerate, _seconds(file, path, offset, seconds)
-        file.seek(round(offset * rate))
-        channels = _read(file, round(wanted * rate), path)
-    _check_end(offset + len(channels) / rate, path, offset, wanted)
-    return checked_audio(channels, rate, path)
+    with _opened(source, name) as (file, header):
+        rate, wanted = header.sample_rate, header.seconds(name, offset, seconds)
+        first = round(offset * rate)
+        if isinstance(file, Container):  # FFmpeg's seeks are not exact
+            for done in range(0, first, BLOCK):
+                file.read(min(BLOCK, first - done))
+            run_up = 0
+        else:
+            run_up = min(first, rate // 2) * header.is_sequential  # an MP3's frames draw on those before them
+            file.seek(first - run_up)
+        channels = _read(file, run_up + round(wanted * rate), name)[run_up:]
+    _check_end(offset + len(channels) / rate, name, offset, wanted)
+    return checked_audio(channels, rate, name)
 
 
-def header_seconds(
-    source: str | BinaryIO, name: str, offset: float | None = None, seconds: float | None = None
-) -> float:
-    """Return the length that a file or its segment claims, and check the limits before any memory is spent on it."""
-    with _opened(source, name) as file:
-        return _seconds(file, name, offset, seconds)
+def write_decoded(source: str | BinaryIO, name: str, target: str) -> None:
+    """Write a recording as floats, in which a segment is quick to reach. Of a damaged one, write the sound start."""
+    with (
+        _opened(source, name) as (file, header),
+        soundfile.SoundFile(target, "w", header.sample_rate, header.channels, "FLOAT", format="W64") as copy,
+        suppress(ValueError, soundfile.SoundFileError),
+    ):
+        if not isinstance(file, Container):
+            file.seekable = lambda: False  # or soundfile seeks after each block, which disturbs the MP3 decoder
+        while copy.frames < header.frames and len(block := _read(file, BLOCK, name)):
+            copy.buffer_write(np.ascontiguousarray(block), "float32")
 
 
-def header_frames(path: str) -> tuple[int, int]:
-    """Return the samples of each channel that a file of any length claims, and its rate."""
-    with _opened(path, path) as file:
-        if file.frames > MAX_HOURS * 3600 * file.samplerate:
-            raise Unusable("too long", f"{path} claims more than the limit of {MAX_HOURS} hours. Cut it first.")
-        return int(file.frames), int(file.samplerate)
+def read_header(source: str | BinaryIO, name: str) -> Header:
+    """Return what a file claims, as in `read_header("a.flac", "a.flac").frames`."""
+    with _opened(source, name) as (_, header):
+        return header
+
+
+def header_seconds(source: str | BinaryIO, name: str) -> float:
+    """Return the length that a file claims, within the limits of a clip."""
+    return read_header(source, name).seconds(name)
 
 
 def check_limits(name: str, *, seconds: float = 0, size: int = 0, values: float = 0) -> None:
@@ -111,15 +151,6 @@ def _convert(name: str) -> str:
     return f"If it plays to its end, convert it: ffmpeg -i {shlex.quote(name)} {shlex.quote(name + '.wav')}"
 
 
-def _seconds(file: soundfile.SoundFile, name: str, offset: float | None = None, seconds: float | None = None) -> float:
-    length = float(file.frames / file.samplerate)
-    if offset is not None:
-        _check_end(length, name, offset, seconds)
-        length = min(seconds or length, length - offset)
-    check_limits(name, seconds=length, values=length * file.samplerate * file.channels)
-    return length
-
-
 def _check_end(whole: float, name: str, offset: float, seconds: float | None) -> None:
     if offset >= whole or offset + (seconds or 0) > whole + SEGMENT_SLACK:
         raise Unusable(
@@ -129,8 +160,10 @@ def _check_end(whole: float, name: str, offset: float, seconds: float | None) ->
         )
 
 
-def _read(file: soundfile.SoundFile, frames: int, name: str) -> NDArray[np.float32]:
+def _read(file: soundfile.SoundFile | Container, frames: int, name: str) -> NDArray[np.float32]:
     try:
+        if isinstance(file, Container):
+            return file.read(frames)
         return np.asarray(file.read(frames, dtype="float32", always_2d=True))
     except MemoryError:  # the room is taken on the header's word
         raise Unusable(
@@ -139,17 +172,46 @@ def _read(file: soundfile.SoundFile, frames: int, name: str) -> NDArray[np.float
 
 
 @contextmanager
-def _opened(source: str | BinaryIO, name: str) -> Iterator[soundfile.SoundFile]:
+def _opened(source: str | BinaryIO, name: str) -> Iterator[tuple[soundfile.SoundFile | Container, Header]]:
+    if not isinstance(source, str):
+        source.seek(0)
     try:
-        with soundfile.SoundFile(os.fsencode(source) if isinstance(source, str) else source) as file:
+        file = soundfile.SoundFile(os.fsencode(source) if isinstance(source, str) else source)
+    except (soundfile.SoundFileError, TypeError) as error:  # TypeError: a .raw file, which has no header
+        with _opened_container(source, name, error) as opened:
+            yield opened
+        return
+    try:
+        with file:
             if file.frames >= UNKNOWN_LENGTH:
                 raise unreadable(name, "its length is unknown, so it was cut short or written through a pipe")
-            yield file
-    except (soundfile.SoundFileError, TypeError) as error:  # TypeError: a .raw file, which has no header
+            yield file, Header(file.frames, file.samplerate, file.channels, file.format == "MP3")
+    except soundfile.SoundFileError as error:
         raise unreadable(name, error) from None
 
 
-def _is_cut(data: bytes, file: soundfile.SoundFile) -> bool:
+@contextmanager
+def _opened_container(source: str | BinaryIO, name: str, refusal: Exception) -> Iterator[tuple[Container, Header]]:
+    try:
+        with open(source, "rb") if isinstance(source, str) else nullcontext(source) as stream:
+            if not (demuxer := demuxer_for(stream)):
+                raise unreadable(name, refusal)
+            with open_container(stream, demuxer) as file:
+                if seconds := file.claimed_seconds():
+                    yield file, Header(round(seconds * file.samplerate), file.samplerate, file.channels, True)
+                    return
+                seconds = file.counted_seconds()
+            with open_container(stream, demuxer) as file:
+                yield file, Header(round(seconds * file.samplerate), file.samplerate, file.channels, True)
+    except Unusable:
+        raise
+    except (ValueError, OSError) as error:
+        raise unreadable(name, error) from None
+
+
+def _is_cut(data: bytes, file: soundfile.SoundFile | Container) -> bool:
+    if isinstance(file, Container):
+        return False
     if file.format == "OGG":
         return not _ends_its_stream(data)
     if file.format == "NIST":

@@ -12,7 +12,7 @@ from ttsstream.utils.documents import parse_json
 Member = TypeVar("Member")
 TAR_NAME = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
 PAX_PATH = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)")
-AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a", "aac")  # the last two get advice
+AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a", "aac", "webm")
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
 # The names that JSON gives each thing, the preferred one first.
 NAMES = {
@@ -27,7 +27,7 @@ NAMES = {
         "txt",
     ),
     "speaker": ("speaker", "speaker_id", "speaker_name", "spk", "spk_id", "client_id", "voice"),
-    "emotion": ("emotion",),
+    "emotion": ("emotion", "emotion_name"),
     "language": ("language", "lang", "locale"),
 }
 

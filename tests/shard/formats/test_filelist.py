@@ -244,11 +244,11 @@ def test_the_language_comes_from_the_flag_or_the_lists_name(tmp_path, name, give
         ("", "no rows"),
         ("audio|text\n", "no rows below its header"),
         ("a|Well, no.|Well, no.\nb|Yes.|Yes.,,", "a spreadsheet has split"),
-        ("a.wav text", r"has no \|"),
+        ("a.wav", r"has no \|"),
         (b"PK\3\4" + bytes(range(256)), "not UTF-8 text"),
         (bytes(5000), "not UTF-8 text"),
         ("a.wav|Grüße\nb.wav|Café".encode("cp1252"), r"list.txt:1: 2 lines are not UTF-8.*--encoding"),
-        ('[\n{"audio_filepath": "a.wav",\n"text": "x"}]', "each entry on one line"),
+        ('[\n{"audio_filepath": "a.wav",\n"text": "x"}', "each entry on one line"),
     ],
 )
 def test_a_file_that_is_no_list_is_refused(tmp_path, content, message):

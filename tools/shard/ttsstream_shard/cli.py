@@ -24,7 +24,7 @@ def shard(
         list[str] | None,
         Argument(
             metavar="SOURCE...",
-            help="File lists, NeMo manifests, folders, WebDataset shards, datasets, or YAML files that name them.",
+            help="Paths, patterns or URLs of lists, folders, Parquet, tars or datasets; or YAML that names them.",
         ),
     ] = None,
     *,
@@ -53,7 +53,7 @@ def shard(
     phonemized: Annotated[
         bool | None, Option(help="The text is phonemes. Default: by its look.", show_default=False)
     ] = None,
-    text_field: Annotated[str | None, _text("NAME", "The field of a manifest or a shard that holds the text.")] = None,
+    text_field: Annotated[str | None, _text("NAME", "The field or named column that holds the text.")] = None,
     no_text: Annotated[bool, Option("--no-text", help="Store audio alone, for vocoders and codecs.")] = False,
     cut: Annotated[
         float | None, _text("SECONDS", "With --no-text: cut longer recordings into equal pieces of at most this.")

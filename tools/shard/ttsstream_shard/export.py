@@ -17,7 +17,9 @@ def export(
     url: Url,
     *,
     out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
-    form: Annotated[str, Option("--as", metavar="FORM", help="filelist, fastpitch or nemo.")] = "filelist",
+    form: Annotated[
+        str, Option("--as", metavar="FORM", help="filelist, fastpitch, nemo, lhotse or parquet.")
+    ] = "filelist",
     mels: Annotated[bool, Option("--mels", help="With --as fastpitch: write the mels too.")] = False,
     version: Version = None,
 ) -> None:

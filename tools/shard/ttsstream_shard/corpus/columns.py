@@ -4,8 +4,10 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from difflib import SequenceMatcher
+from itertools import pairwise
 
 import numpy as np
 
@@ -13,19 +15,26 @@ from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.foreign import NAMES
 from ttsstream.format.manifest import COLUMN_PATTERN
 from ttsstream.frontend.text.spelling import PHONEMES
-from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, stem_of
-from ttsstream_shard.corpus.spec import LOCALE, NO_TEXT
+from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, locate, stem_of
+from ttsstream_shard.corpus.spec import LOCALE, NO_TEXT, Spec
+from ttsstream_shard.corpus.times import CLOCK, seconds_in
 
 Columns = tuple[str, ...]
-COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "pitch", "skip")
+COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "start", "end", "pitch", "skip")
+ALIASES = {"offset": "start", "duration": "seconds"}
 PRINTED = "printed text"  # LJSpeech has it before the text as spoken
 FIVE_COLUMNS: Columns = ("audio", "text", "speaker", "emotion", "seconds")
+TIME_ENDINGS = ("", "_time", "_s", "_sec", "_secs", "_seconds")
 HEADERS = NAMES | {  # each column's names, the preferred one first
     "audio": (*(f"{a}{b}" for a in ("audio", "wav") for b in ("_filepath", "_file", "_path", "_filename", "")),
               "path", "file_path", "filepath", "file_name", "filename", "file", "clip", "id", "utt_id", "name"),
     "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur"),
     "pitch": ("pitch", "pitch_path"),
+    "start": ("offset", *(f"{a}{b}" for a in ("start", "begin") for b in TIME_ENDINGS), "offset_s", "segment_start"),
+    "end": (*(f"{a}{b}" for a in ("end", "stop") for b in TIME_ENDINGS), "segment_end"),
 }  # fmt: skip
+ID_NAMES = ("id", "utt_id", "name")  # they mean the audio only if no other column does
+AUDIO_NAME = re.compile("(audio|wav|wave|sound|clip|recording)(file)?(name|path|id|url)?")
 # A batch has these already, in one layout or another.
 RESERVED = re.compile(
     "mel|text.*|f0|idx|keys|valid|language|audio.*|speaker.*|accent_ids|pitch|energy.*|.*voiced.*|attn_prior|len_x|"
@@ -35,13 +44,19 @@ NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 SENTENCE = re.compile(r"(\S+\s+){3}.*|(?=.*\s).{40,}|.*[.!?。！？]|.*[,，、].*|[\u3040-\u9fff]{6,}", re.DOTALL)
 SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
 EMOTION = re.compile("(?i)neutral|other|happy|sad|angry|calm|excited|amused|fear(ful)?|disgust(ed)?|surprised?|sleepy")
+LANGUAGE = re.compile(
+    "(?i)(ar|bg|bn|ca|cs|cy|da|de|el|en|es|fa|fi|fr|he|hi|hr|hu|id|it|ja|jp|ko|kr|ms|nb|nl|no|pl|pt|ro|ru|sk|sv|sw|ta|te|th|"
+    "tr|uk|ur|vi|zh|cn|yue|cmn|wuu|nan|hak|eng|deu|fra|spa|jpn|kor|rus|zho|"
+    "english|chinese|mandarin|cantonese|japanese|korean|german|french|spanish|russian)([-_][a-z]{2,4})?"
+)
+PLACEHOLDER = re.compile(r"(?i)[\W_]+|none|null|nan|n/?a")
 SAMPLE_RATES = {"16000", "22050", "24000", "32000", "44100", "48000"}
 # By the kinds of the columns beside the audio and the text: Integer, Fraction, Name, Emotion, Locale, Pitch file.
 ROLES = {"I": "speaker", "N": "speaker", "F": "seconds", "E": "emotion", "L": "language", "P": "pitch", "-": "skip"}
 
 
 def parse_columns(flag: str, needed: Sequence[str] = ("audio", "text")) -> Columns:
-    columns = tuple(name.strip().lower() for name in flag.split(","))
+    columns = tuple(ALIASES.get(name, name) for name in map(str.strip, flag.lower().split(",")))
     for name in columns:
         own, _, kind = name.partition(":")
         if kind not in ("text", "number", "npy") and name not in COLUMN_NAMES:
@@ -55,6 +70,8 @@ def parse_columns(flag: str, needed: Sequence[str] = ("audio", "text")) -> Colum
     if not set(needed) <= set(columns) or len(set(named)) < len(named):
         hint = f" {NO_TEXT}" * ("text" in needed and "text" not in columns)
         raise SettingsError(f"--columns {flag}: name audio and text, and no column but skip twice.{hint}")
+    if needed and "end" in columns and "start" not in columns:
+        raise SettingsError(f"--columns {flag}: a segment with an end needs a start. Name that column too.")
     return columns
 
 
@@ -72,16 +89,36 @@ def check_column_name(name: str, setting: str, taken: Collection[str] = ()) -> N
         )
 
 
-def from_header(fields: Sequence[str], needs_text: bool = True) -> Columns | None:
-    names = [re.sub(r"[\W_]+", "", field.lower()) for field in fields]
+def from_header(fields: Sequence[str], needs_text: bool = True, text_field: str | None = None) -> Columns | None:
+    names = list(map(bare, fields))
     columns = ["skip"] * len(names)
-    for column, known in HEADERS.items():
-        found = [names.index(bare) for name in known if (bare := name.replace("_", "")) in names]
+    wanted = {"text": (bare(text_field),)} if text_field and bare(text_field) in names else {}
+    for column, known in (HEADERS | wanted).items():
+        found = [names.index(short) for name in known if (short := name.replace("_", "")) in names]
+        if column == "audio":
+            found += [at for at, name in enumerate(names) if AUDIO_NAME.fullmatch(name)]
         if column == "text" and found[1:] and "normalized" in names[found[0]]:
             columns[found[1]] = PRINTED
         if found:
             columns[found[0]] = column
+    if "start" not in columns or not {"end", "seconds"} & {*columns}:  # half of a segment says nothing
+        columns = ["skip" if column in ("start", "end") else column for column in columns]
     return tuple(columns) if "audio" in columns and ("text" in columns or not needs_text) else None
+
+
+def bare(name: str) -> str:
+    """Return a column's name without its letter case and its punctuation."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def audio_beside_id(ids: Sequence[str], others: Mapping[str, Sequence[str]], spec: Spec) -> str | None:
+    """Return the column that names the clips, if the ids are not those files' own names."""
+    for key, values in others.items():
+        if mostly(list(map(names_audio, values))) or AUDIO_NAME.fullmatch(bare(key)):
+            names = [os.path.basename(stem_of(value)) for value in values]
+            if names != [os.path.basename(stem_of(each)) for each in ids] or not locate(ids, spec).fits:
+                return key
+    return None
 
 
 def names_audio(field: str) -> bool:
@@ -110,25 +147,35 @@ def audio_column(rows: Sequence[Sequence[str]]) -> int:
 
 def recognize(sample: list[list[str]], place: str, measure: Callable[[str], float | None]) -> Columns:
     """Accept a reading only if the content bears it out: a wrong guess would train on speaker names as text."""
+    with suppress(SettingsError):
+        return _reading(sample, place, measure, _kind)
+    return _reading(sample, place, measure, _kind_by_repeats)
+
+
+def _reading(
+    sample: list[list[str]], place: str, measure: Callable[[str], float | None], kind_of: Callable[[Sequence[str]], str]
+) -> Columns:
     width = max(2, *(i + 1 for fields in sample for i, field in enumerate(fields) if field))
     sample = [fields[:width] for fields in sample]  # without a spreadsheet's empty columns
     count = usual_count(sample)
     rows = [fields for fields in sample if len(fields) == count]
     values, audio = list(zip(*rows, strict=True)), audio_column(rows)
-    kinds = ["A" if i == audio else _kind(column) for i, column in enumerate(values)]
+    kinds = ["A" if i == audio else kind_of(column) for i, column in enumerate(values)]
     kinds = ["-" if i < audio and _numbers_rows(values[i], values[audio]) else kind for i, kind in enumerate(kinds)]
     shape = "".join(kinds)
 
     def ask(question: str, *readings: Columns) -> SettingsError:
-        choices = " or ".join(f"--columns {','.join(reading)}" for reading in readings)
+        choices = " or ".join(f"--columns {','.join(reading)}" for reading in readings or _likely(kinds, values))
         return SettingsError(
             f"{place}: cannot tell {question} in {'|'.join(rows[0])!r:.200}. "
-            f"Name the columns, as in {choices or '--columns audio,text,speaker'}; "
+            f"Name the columns, as in {choices}; "
             f"the names are {', '.join(COLUMN_NAMES)}."
             + f" {NO_TEXT} Then --columns needs no text."
             * ("T" not in kinds)
         )
 
+    if sum(all(CLOCK.fullmatch(value.replace(",", ".")) for value in column) for column in values) > 1:
+        raise ask("what the times are")
     if re.fullmatch("A[^P][NI-][NEI-][IF]", shape):
         return FIVE_COLUMNS
     if audio == 0 and count in (2, 3, 4) and _holds_text_twice(sample, count):
@@ -184,6 +231,42 @@ def _kind(values: Sequence[str]) -> str:
     ):
         return "T" if are(lambda value: "/" in value) else "L"  # a path is no speaker, so this leads to a question
     return "L" if are(LOCALE.fullmatch) else "E" if are(EMOTION.fullmatch) else "N"
+
+
+def _kind_by_repeats(values: Sequence[str]) -> str:
+    """Where the look of single values leaves doubt: labels repeat and texts do not, in any script."""
+    filled, kind = [value for value in values if value], _kind(values)
+    if len(set(filled)) == 1 and PLACEHOLDER.fullmatch(filled[0]):
+        return "-"
+    if kind == "N" and all(map(LANGUAGE.fullmatch, filled)):
+        return "L"
+    if kind == "T" and _repeats(filled) and not any(re.search(r"[\s/,.!?，。、！？]", value) for value in filled):
+        return "N"
+    unspaced = [len(value) >= 8 and (not value.isascii() or re.search("[.!?]\\W", value)) for value in filled]
+    return "T" if kind == "N" and len(filled) > 2 and not _repeats(filled) and mostly(unspaced) else kind
+
+
+def _likely(kinds: Sequence[str], values: Sequence[Sequence[str]]) -> list[Columns]:
+    """Return whole readings of a list for the user to choose from, one for each column that may be the text."""
+    wordy = [at for at, kind in enumerate(kinds) if kind in "TN2"]
+    wordy.sort(key=lambda at: -sum(map(len, set(values[at]))))
+    times = [at for at, column in enumerate(values) if kinds[at] != "A" and None not in map(seconds_in, column)]
+    spans = [
+        (start, end)
+        for start, end in pairwise(times)
+        if "I" not in kinds[start] + kinds[end]
+        and all((seconds_in(a) or 0) < (seconds_in(b) or 0) for a, b in zip(values[start], values[end], strict=True))
+    ]
+    fixed = {kinds.index("A"): "audio"} | dict(zip(spans[0] if spans else (), ("start", "end"), strict=False))
+    readings = []
+    for text in [at for at in wordy if at not in fixed][:2] or [-1]:
+        columns: list[str] = []
+        for at, kind in enumerate(kinds):
+            is_label = kind == "T" and _repeats(values[at])
+            role = "text" if at == text else fixed.get(at) or ROLES.get("N" if is_label else kind, "skip")
+            columns.append("skip" if role in columns else role)
+        readings.append(tuple(columns))
+    return readings
 
 
 def _numbers_rows(values: Sequence[str], paths: Sequence[str]) -> bool:

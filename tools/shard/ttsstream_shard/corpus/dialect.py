@@ -99,21 +99,19 @@ def _regular(sample: Sequence[str], mark: str) -> bool:
 
 
 def _is_quoted(lines: Lines, sample: Sequence[str], mark: str) -> bool:
-    """Between bars a quote mark is text, unless even the paths are quoted. Between tabs it is text if it can be."""
+    """Between bars or tabs a quote mark is text, unless the paths are quoted, or each one stands as CSV needs it."""
     as_csv = Dialect(mark, quoted=True)
     firsts = [as_csv.raw(line) for line in sample]
     if all(len(fields) > 1 and re.fullmatch(QUOTED, fields[0]) for fields in firsts[len(firsts) // 2 :]):
         return True
-    if mark == "|":
-        return False
-    with_quotes = (
-        field for _, line in as_csv.records(lines) if '"' in line for field in as_csv.raw(line) if '"' in field
-    )
-    needed = [
-        re.fullmatch(QUOTED, field) and bool(re.search('[",\t\n]', field[1:-1]))
-        for field in islice(with_quotes, 10_000)
-    ]
-    return bool(needed) and all(needed)
+    records = (as_csv.raw(line) for _, line in as_csv.records(lines) if '"' in line)
+    with_quotes = ((field, len(fields)) for fields in records for field in fields if '"' in field)
+    cause, doubled = re.compile('["|\n]' if mark == "|" else '[",\t\n]'), False
+    for field, count in islice(with_quotes, 10_000):
+        if not (re.fullmatch(QUOTED, field) and cause.search(field[1:-1])) or (mark == "|" and count == 1):
+            return False
+        doubled = doubled or mark != "|" or '"' in field[1:-1]
+    return doubled
 
 
 def _unquoted(field: str) -> str:

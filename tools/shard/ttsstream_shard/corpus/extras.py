@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ttsstream.format.foreign import as_number
 from ttsstream.format.sample import Sample, read_npy
 from ttsstream.format.unusable import Unusable
-from ttsstream_shard.corpus.files import existing, file_stamp
+from ttsstream_shard.corpus.files import existing
+from ttsstream_shard.corpus.places import file_stamp
 from ttsstream_shard.corpus.rows import Row
 
 MAX_ARRAY_BYTES = 2**28

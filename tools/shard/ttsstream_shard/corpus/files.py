@@ -1,23 +1,22 @@
-"""Audio files on a local disk, and the file that a listed path means."""
+"""Audio files on a disk or at a URL, and the file that a listed path means."""
 
-import math
 import os
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
-
-import xxhash
+from typing import BinaryIO
 
 from ttsstream.errors import SettingsError
-from ttsstream.format.audio import check_limits, decode_audio, decode_segment, header_frames, header_seconds, unreadable
+from ttsstream.format.audio import check_limits, header_seconds, unreadable
 from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream.format.unusable import Unusable
-from ttsstream_shard.corpus.audio import recording_of
+from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.rows import Clips, Recording, Row
+from ttsstream_shard.corpus.places import absolute, file_stamp, is_file, is_folder, is_url, is_web, read_url, size_of
+from ttsstream_shard.corpus.recordings import Recordings
+from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.spec import Spec
 
 AUDIO_EXTENSIONS = tuple(f".{field}" for field in AUDIO_FIELDS)
@@ -25,9 +24,13 @@ AUDIO_EXTENSIONS = tuple(f".{field}" for field in AUDIO_FIELDS)
 MEL_FILE = re.compile(r"^(?!.{4097})(|.*/)mels?/(.*)\.(?:pt|npy)")
 
 
+def audio_path(listed: str) -> str:
+    return MEL_FILE.sub(r"\1wavs/\2", listed.replace("\\", "/"))
+
+
 def stem_of(listed: str) -> str:
     """Return a listed path in one spelling, without its audio extension."""
-    path = unicodedata.normalize("NFC", MEL_FILE.sub(r"\1wavs/\2", listed.replace("\\", "/")))
+    path = unicodedata.normalize("NFC", audio_path(listed))
     stem, extension = os.path.splitext(path)
     return os.path.normpath(stem if extension.lower() in AUDIO_EXTENSIONS else path)
 
@@ -38,96 +41,104 @@ def existing(path: str, endings: Sequence[str] = ()) -> str | None:
     if not path.isascii():  # the folder and the name may have come from different systems
         folder, name = os.path.split(path)
         forms |= dict.fromkeys(os.path.join(folder, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
-    return next((form + end for end in ("", *endings) for form in forms if os.path.isfile(form + end)), None)
-
-
-def file_stamp(path: str | None) -> str:
-    try:
-        status = os.stat(path or "")
-    except (OSError, ValueError):
-        return "missing"
-    return f"{os.path.normpath(path or '')} {status.st_size} {status.st_mtime_ns}"
+    return next((form + end for end in ("", *endings) for form in forms if is_file(form + end)), None)
 
 
 @dataclass(frozen=True)
-class Files(Clips):
+class Files(Recordings):
     folder: str
     prefix: str = ""  # of the listed paths, which the folder replaces
+    root: str | None = None  # under which a clip is sought by its name
+    fits: bool = True  # most listed paths lead to files as they are
 
     def __str__(self) -> str:
-        return self.folder + (f" in place of {self.prefix}" if self.prefix else "")
+        where = f" in place of {self.prefix}" if self.prefix else "" if self.fits else " or below"
+        return without_secrets(self.folder) + where
 
     def path(self, listed: str) -> str:
-        return os.path.join(self.folder, listed.replace("\\", "/").removeprefix(self.prefix))
+        """A list at a URL leads to no other store, and to no local file."""
+        listed = listed.replace("\\", "/").removeprefix(self.prefix)
+        if not is_url(self.folder):
+            return os.path.join(self.folder, listed)
+        inside = os.path.normpath("/" + listed.removeprefix(f"{self.folder}/"))
+        return f"{self.folder}/{inside.lstrip('/').replace('::', ':')}"  # fsspec chains stores with ::
 
     def find(self, listed: str) -> str | None:
-        endings = (*AUDIO_EXTENSIONS, ".WAV")
-        return existing(self.path(MEL_FILE.sub(r"\1wavs/\2", listed.replace("\\", "/"))), endings)
+        return existing(self.path(audio_path(listed)), (*AUDIO_EXTENSIONS, ".WAV"))
 
     def identity(self, row: Row) -> str:
-        return f"{stem_of(self.path(row.audio))} {row.offset} {row.offset is None or row.seconds}"
+        segment = f"{row.offset} {row.offset is None or row.seconds} {row.channel}"
+        return f"{stem_of(row.file or self.path(row.audio))} {segment}"
 
     def stamp(self, row: Row) -> str:
-        return file_stamp(self.find(row.audio))
+        return file_stamp(row.file or self.find(row.audio))
 
     def seconds(self, row: Row) -> float:
         path = self._required(row)
         if row.offset is None:
-            check_limits(path, size=os.path.getsize(path))
-        return header_seconds(path, path, row.offset, row.seconds)
+            check_limits(path, size=size_of(path))
+        return self.header(row).seconds(path, row.offset, row.seconds)
 
-    def read(self, row: Row) -> Recording:
-        path = self._required(row)
-        if row.offset is not None:
-            segment = decode_segment(path, row.offset, row.seconds)
-            return recording_of(segment, segment.channels.tobytes())
-        return recording_of(decode_audio(data := self._bytes(row, path), path), data)
-
-    def pieces(self, row: Row, seconds: float) -> list[Row]:
+    def encoded(self, row: Row) -> tuple[bytes, str]:
         try:
-            frames, rate = header_frames(self._required(row))
-        except Unusable:
-            return [row]  # to be rejected when it is read
-        first = round((row.offset or 0) * rate)
-        length = min(frames - first, round(row.seconds * rate) if row.offset is not None and row.seconds else frames)
-        if (count := math.ceil(length / int(seconds * rate))) < 2:
-            return [row]
-        cuts = [first + length * number // count for number in range(count + 1)]
-        return [replace(row, offset=start / rate, seconds=(end - start) / rate) for start, end in pairwise(cuts)]
-
-    def checksum(self, row: Row) -> str:
-        if row.offset is not None:
-            return super().checksum(row)
-        return xxhash.xxh3_64_hexdigest(self._bytes(row, self._required(row)))
-
-    def _bytes(self, row: Row, path: str) -> bytes:
-        try:
-            self.seconds(row)
-            return Path(path).read_bytes()
+            if is_url(path := self._required(row)):
+                check_limits(path, size=size_of(path))
+                return read_url(path), path
+            check_limits(path, size=size_of(path), seconds=header_seconds(path, path))
+            return Path(path).read_bytes(), path
         except OSError as error:
             raise unreadable(path, error) from None
 
+    def seekable(self, row: Row) -> tuple[str | BinaryIO, str]:
+        if not is_url(path := self._required(row)):
+            return path, path
+        check_limits(path, size=size_of(path))
+        copy = row.offset is not None and self.copy_of(path, lambda target: Path(target).write_bytes(read_url(path)))
+        return (copy, path) if copy else super().seekable(row)
+
     def _required(self, row: Row) -> str:
-        if path := self.find(row.audio):
+        if path := (row.file if is_file(row.file) else None) if row.file else self.find(row.audio):
             return path
         cure = "Correct the path, or give --audio-root."
-        raise Unusable("missing audio", f"there is no file {self.path(row.audio)}. {cure}")
+        raise Unusable("missing audio", f"there is no file {row.file or self.path(row.audio)}. {cure}")
 
 
-def locate(listed: Sequence[str], spec: Spec, hint: Files | None = None) -> Files:
-    """Choose one folder for a whole list from a sample of it, so that a missing clip is never taken from elsewhere."""
+def locate(
+    listed: Sequence[str],
+    spec: Spec,
+    scratch: Path | None = None,
+    hint: Files | None = None,
+    *,
+    home: str | None = None,
+    or_above: bool = False,
+) -> Files:
+    """Choose one folder for a whole list from a sample of it, so that a missing clip is never taken from elsewhere.
+
+    `home` is where a list of this kind has its audio, by default the list's own folder. One that is kept in a recipe's
+    data/NAME has it `or_above` that.
+    """
     audio_root = spec.audio_root
-    if audio_root and not spec.audio_cache and not os.path.isdir(audio_root):
+    if audio_root and not (spec.audio_cache or is_folder(audio_root) or is_web(audio_root)):
         raise SettingsError(f"--audio-root {audio_root} is not a folder. Give the one that the listed paths start in.")
-    root = os.path.abspath(audio_root or os.path.dirname(list_at(spec.path)))
+    root = absolute(audio_root or home or os.path.dirname(list_at(spec.path)))
     folders = [root, os.path.join(root, "wavs"), os.path.join(root, "clips")]
-    folders += [] if audio_root else [os.getcwd(), os.path.dirname(root)]
+    folders += [] if audio_root else [os.getcwd()] * (not is_url(root)) + [os.path.dirname(root)]
+    above = or_above and not audio_root
+    folders += [os.path.dirname(os.path.dirname(root))] * above
+    nowhere = Files(
+        root,
+        root=os.path.dirname(root) if above and root.count("/") > 3 else root,
+        fits=False,
+        scratch=str(scratch) if scratch else None,
+    )
+    listed = listed[:: 1 + len(listed) // 3] if is_web(root) else listed  # where each try is a request
     for prefix in _shared_prefixes(listed) if audio_root else [""]:
-        choices = [Files(folder, prefix) for folder in folders] + ([hint] if hint else [])
+        choices = [replace(nowhere, folder=folder, prefix=prefix, fits=True) for folder in folders]
+        choices += [hint] if hint else []
         found = [sum(bool(files.find(path)) for path in listed) for files in choices]
         if any(found):
-            return choices[found.index(max(found))]
-    return Files(root)
+            return replace(choices[found.index(max(found))], fits=2 * max(found) > len(listed))
+    return nowhere
 
 
 def _shared_prefixes(listed: Sequence[str]) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Joins sources into one corpus: each row gets its number, its key and its split before any audio is read."""
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from ttsstream.cli.console import LOG_INTERVAL
 from ttsstream.datasets.keys import key_for
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.plan.hashing import key_of
@@ -11,7 +13,7 @@ from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines, list_at
 from ttsstream_shard.corpus.names import named_clips
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Corpus, Row, note, storable
+from ttsstream_shard.corpus.rows import Corpus, Notes, Row, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
 
 
@@ -37,7 +39,7 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
             _hold_out_named(corpus, source, spec.split)
             continue
         say(f"Reading {without_secrets(list_at(spec.path))}: {source.reading}")
-        first, shown = corpus.listed, False
+        first, kept, shown, said = corpus.listed, len(corpus.rows), False, time.monotonic()
         for row in _as_asked(source.rows(corpus.notes), spec):
             if isinstance(row, Rejection):
                 corpus.rejections.append(row)
@@ -48,14 +50,18 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
                 shown = True
             if row.key:  # from a dataset, whose gaps stay
                 corpus.listed = first + row.idx
-            else:
+            elif spec.split != "train":
                 row.split = spec.split
             _add(row, by_clip, corpus)
+            if time.monotonic() - said > LOG_INTERVAL:
+                said = time.monotonic()
+                say(f"Reading: {corpus.listed - first:,} rows")
+        _note_one_speaker(corpus.rows[kept:], corpus.notes)
     return corpus
 
 
 def plain_key(row: Row) -> str:
-    return key_for(row.audio, row.offset)
+    return key_for(row.audio, None if row.has_id else row.offset)
 
 
 def give_keys(rows: Iterable[Row], used: Iterable[str] = ()) -> None:
@@ -91,6 +97,15 @@ def _as_asked(rows: Iterable[Row | Rejection], spec: Spec) -> Iterator[Row | Rej
             yield from row.origin.clips.pieces(row, spec.cut) if spec.cut else [row]
         else:
             yield row
+
+
+def _note_one_speaker(rows: list[Row], notes: Notes) -> None:
+    if not rows or "speaker" not in rows[0].origin.assumed or any(row.speaker != rows[0].speaker for row in rows):
+        return
+    folders = {os.path.dirname(row.file or row.audio.replace("\\", "/")) for row in rows if row.split == rows[0].split}
+    if len(folders) > 1:
+        topic = "folders of clips have one speaker (name it with --speaker, or them with '{folder}' or '{top}')"
+        note(notes, topic, f"{without_secrets(min(folders)) or '.'} in {rows[0].origin.name}", len(folders))
 
 
 def _add(row: Row, by_clip: dict[int, tuple[Row, ...]], corpus: Corpus) -> None:

@@ -1,20 +1,26 @@
 """A text file's lines, however it was saved, read as a stream."""
 
+import gzip
 import hashlib
 import os
 import re
+import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import islice
+from typing import BinaryIO, cast
 
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError, SettingsError, TTSStreamError
 from ttsstream.format.unusable import Unusable
+from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.text_files import open_text
+from ttsstream_shard.corpus.places import is_file, is_web, open_list
 from ttsstream_shard.corpus.rows import storable
 
 MAX_LINE = 100_000
 SAMPLE_LINES = 200
 GIVE_ENCODING = "Save the list as UTF-8, or name its encoding, as in --encoding cp1252."
 COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
+LIST_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|list|jsonl?|scp|done\.data|parquet)(\.gz)?")
 Line = tuple[int, str]
 
 
@@ -25,8 +31,9 @@ class OneColumn(DataError):
 class Lines:
     """A list that has been checked to be text. It iterates as `read_lines` does, any number of times."""
 
-    def __init__(self, path: str, encoding: str | None = None) -> None:
-        self.path, self._encoding = path, encoding
+    def __init__(self, path: str, encoding: str | None = None, limit: int = MAX_LINE) -> None:
+        self._source, self._encoding, self._limit = path, encoding, limit
+        self.path = path = without_secrets(path)
         self.count, garbled = 0, []
         for number, line in self:
             self.count += 1
@@ -37,38 +44,51 @@ class Lines:
             raise DataError(f"{path}:{garbled[0]}: {len(garbled):,} lines are not UTF-8. {GIVE_ENCODING}")
 
     def __iter__(self) -> Iterator[Line]:
-        return read_lines(self.path, self._encoding)
+        return read_lines(self._source, self._encoding, self._limit)
 
     @property
     def sha256(self) -> str:
-        return sha256_of(self.path)
+        return sha256_of(self._source)
 
     def sample(self) -> list[Line]:
         """Return the first lines, and some from all over the file."""
         step = 1 + self.count // SAMPLE_LINES
-        return [each for i, each in enumerate(self) if (i < 20 or not i % step) and len(each[1]) <= MAX_LINE]
+        return [each for i, each in enumerate(self) if (i < 20 or not i % step) and len(each[1]) <= self._limit]
 
 
 def list_at(path: str) -> str:
     """Return the list that a path means: LJSpeech's folder stands for its metadata.csv."""
-    return str(usual) if os.path.exists(usual := Path(path, "metadata.csv")) else path
+    usual = os.path.join(path, "metadata.csv")
+    return usual if not is_web(path) and is_file(usual) else path
 
 
-def read_lines(path: str, encoding: str | None) -> Iterator[Line]:
+def first_lines(path: str, encoding: str | None, count: int = 20, limit: int = MAX_LINE) -> list[str]:
+    """Return those that are no comments, for a format to know its own. There are none in what is no text."""
+    try:
+        lines = read_lines(list_at(path), encoding, limit)
+        return list(islice((line for _, line in lines if not COMMENT.match(line)), count))
+    except TTSStreamError:
+        return []
+
+
+def read_lines(path: str, encoding: str | None, limit: int = MAX_LINE) -> Iterator[Line]:
     """Yield the lines that are not blank, numbered as an editor shows them. Bad bytes become surrogates."""
     try:
-        with open(path, "rb") as binary:
-            start = binary.peek()[:4096]
+        with open_list(path) as stored:
+            binary = cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if path.lower().endswith(".gz") else stored
+            start, _ = binary.read(4096), binary.seek(0)
             file = open_text(binary, encoding, rows=True)
             text = start.decode(file.encoding, "replace")
             if text.count("\0") > len(text) // 20 or start.startswith((b"PK\3\4", b"\x1f\x8b")):
                 raise DataError(f"{path} is not UTF-8 text. Give a file list, saved as UTF-8 text or CSV.")
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 2), ""), 1):
+            for number, line in enumerate(iter(lambda: file.readline(limit + 2), ""), 1):
                 rest = line
                 while rest and not rest.endswith("\n"):  # over the limit: skip it without holding it
                     rest = file.readline(MAX_LINE)
                 if line.strip("\ufeff\x1a \t\n"):  # files that were joined have a mark in the middle
                     yield number, line.rstrip("\n").lstrip("\ufeff")
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise DataError(f"{path} is cut short or damaged: {error}. Copy it again.") from None
     except OSError as error:
         raise SettingsError(
             f"Cannot read the list {path}: {error.strerror or error}. Give a file list's path."
@@ -79,14 +99,14 @@ def read_lines(path: str, encoding: str | None) -> Iterator[Line]:
 
 def sha256_of(path: str) -> str:
     digest = hashlib.sha256()
-    with open(path, "rb") as file:
+    with open_list(path) as file:
         while block := file.read(2**20):
             digest.update(block)
     return digest.hexdigest()
 
 
-def check_line(line: str) -> None:
-    if len(line) > MAX_LINE:
-        raise Unusable("malformed row", f"it is longer than the limit of {MAX_LINE:,} characters. Split it.")
+def check_line(line: str, limit: int = MAX_LINE) -> None:
+    if len(line) > limit:
+        raise Unusable("malformed row", f"it is longer than the limit of {limit:,} characters. Split it.")
     if storable(line) != line:
         raise Unusable("not UTF-8", f"{storable(line)!r:.200} has bytes that are no text. {GIVE_ENCODING}")

@@ -17,8 +17,9 @@ from ttsstream.format.sample import read_npy
 from ttsstream.format.unusable import Unusable
 from ttsstream.recipe.model import Recipe
 from ttsstream_shard.corpus.audio import recording_of
-from ttsstream_shard.corpus.files import Files, existing, file_stamp
+from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.lines import list_at
+from ttsstream_shard.corpus.places import file_stamp
 from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.corpus.tensors import load_arrays

@@ -1,15 +1,17 @@
 """A corpus as rows: what a source says of each clip, and where its audio is."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, some
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.model import Recipe
+from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.rejections import Rejection
 
 
@@ -72,6 +74,10 @@ class Origin:
     array_folders: tuple[str, ...] = ()
     assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones
 
+    def listed(self) -> frozenset[str]:
+        """Return the labels that its rows or the user give."""
+        return frozenset({"speaker", "language"}) - self.assumed
+
     def own_columns(self) -> frozenset[str]:
         """Return the user's columns that each row's sample will have."""
         return frozenset(self.extras) | self.stored_extras
@@ -90,6 +96,9 @@ class Row:
     split: str = "train"
     seconds: float | None = None  # as listed: only a hint, unless the row is a segment
     offset: float | None = None  # the start of a segment
+    file: str | None = None  # if `audio` does not lead to it
+    has_id: bool = False  # `audio` names this very utterance, so that its key needs no offset
+    channel: int | None = None  # by default all are mixed
     place: Any = None  # for the origin's `clips` or `tracks`
     extras: tuple[str, ...] = ()
     stands_for_recording: bool = False  # with any other pieces of it, so that an update leaves none of the old
@@ -102,7 +111,7 @@ class Row:
         return f"{self.origin.name}:{self.line}"
 
     def rejected(self, reason: str, detail: str) -> Rejection:
-        return Rejection(self.origin.name, self.line, self.audio, reason, detail)
+        return Rejection(self.origin.name, self.line, self.audio, reason, without_secrets(detail))
 
 
 Notes = dict[str, tuple[int, str]]  # what the user should know of rows that were kept: how many, and the first
@@ -111,6 +120,12 @@ Notes = dict[str, tuple[int, str]]  # what the user should know of rows that wer
 def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
     earlier, first = notes.get(topic, (0, place))
     notes[topic] = (earlier + count, first)
+
+
+def note_unused(notes: Notes, columns: Sequence[str], source: str) -> None:
+    if columns:
+        topic = "named columns were not used (--columns keeps one as NAME:text or NAME:number)"
+        note(notes, topic, f"{some(map(storable, columns))} in {source}", len(columns))
 
 
 @dataclass

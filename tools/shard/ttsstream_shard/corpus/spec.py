@@ -45,6 +45,7 @@ class Labels:
     def __init__(self, spec: Spec, name: str, part_of: "Labels | None" = None) -> None:
         self.spec, stem = spec, Path(list_at(spec.path)).stem
         self.corpus: str = storable(spec.corpus or (part_of.corpus if part_of else name))
+        self.used: set[str] = set()  # those of --speaker and --language that some row got
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
 
@@ -56,6 +57,10 @@ class Labels:
             parts["speaker"] = listed.get("speaker") or self.corpus
             speaker = re.sub(r"\{(\w+)\}", lambda part: parts.get(part[1], part[0]), self.spec.speaker)
         labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
+        if not listed.get("speaker") or speaker != listed["speaker"]:
+            self.used.add("speaker")
+        if not listed.get("language"):
+            self.used.add("language")
         labels["language"] = listed.get("language") or self.language
         return {name: sys.intern(storable(value)) for name, value in labels.items()}
 

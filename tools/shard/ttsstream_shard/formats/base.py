@@ -1,17 +1,27 @@
 """What a format has to provide."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from ttsstream.datasets.stored import StoredDataset
+from ttsstream_shard.corpus.columns import look_phonemized
+from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import list_at, sha256_of
+from ttsstream_shard.corpus.precomputed import clips_and_tracks
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, corpus_name
 
 if TYPE_CHECKING:
     from ttsstream_shard.formats.unpack import Export
+
+FOR_LISTS = frozenset({"audio_root", "encoding", "phonemized", "features", "audio_cache"})
+OPTIONAL = FOR_LISTS | {"columns", "text_field", "one_per_file"}  # the keys of `Spec` that not every format has use for
 
 
 @dataclass(frozen=True)
@@ -21,12 +31,14 @@ class Context:
     scratch: Path  # a folder that lasts as long
     paths: Sequence[str] = ()  # of all train sources, to tell namesakes apart
     part_of: Listing | None = None  # the source that a held-out one belongs to
+    labels: Labels | None = None  # of the source whose split this is
 
 
 class CorpusFormat(ABC):
     """One kind of source, and as an instance one source of that kind. Making one reads no rows yet."""
 
     dataset: StoredDataset | None = None  # if the source brings a recipe and ids to start from
+    settings: ClassVar[frozenset[str]] = FOR_LISTS  # those of `OPTIONAL` that it makes use of
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
@@ -35,6 +47,11 @@ class CorpusFormat(ABC):
     @abstractmethod
     def matches(spec: Spec) -> bool:
         """Tell quickly whether `spec.path` is of this kind. The formats before it in the table have said no."""
+
+    @staticmethod
+    def takes_all(paths: Sequence[str]) -> bool:
+        """Tell whether what a pattern stands for is one source of this kind. Otherwise each path is a source."""
+        return False
 
     @abstractmethod
     def read(self, context: Context) -> Listing:
@@ -47,7 +64,25 @@ class CorpusFormat(ABC):
     def labels(self, context: Context, corpus: str | None = None) -> Labels:
         """Return what fills in the labels that rows leave out. By default the corpus is named after the file."""
         name = corpus_name(self.spec.path, context.paths) if corpus is None else corpus
-        return Labels(self.spec, name, context.part_of.labels if context.part_of else None)
+        return context.labels or Labels(self.spec, name, context.part_of.labels if context.part_of else None)
+
+    def origin(
+        self, name: str, labels: Labels, files: Files, sample: Sequence[Mapping[str, str]], extras: tuple[str, ...] = ()
+    ) -> tuple[Origin, str]:
+        """Return what the rows of a list share, and words for its reading. `sample` is some rows' texts and labels."""
+        spec, listed = self.spec, {label for values in sample for label in values}
+        clips, tracks = clips_and_tracks(spec, files, pitch_column="pitch" in listed)
+        phonemized = look_phonemized([values.get("text", "") for values in sample])
+        origin = Origin(
+            name=name,
+            clips=clips,
+            tracks=tracks,
+            phonemized=phonemized if spec.phonemized is None else spec.phonemized,
+            extras=extras,
+            array_folders=(files.folder, os.path.dirname(os.path.abspath(name))),
+            assumed=labels.assumed(listed),
+        )
+        return origin, f"audio in {files}{labels.describe(listed)}" + ", phonemized" * origin.phonemized
 
 
 class WritableFormat(CorpusFormat):
@@ -59,3 +94,18 @@ class WritableFormat(CorpusFormat):
     @abstractmethod
     def write(export: "Export") -> None:
         """Write every utterance under `export.out`, and add what converts them again to `export.sources`."""
+
+
+def joined(parts: Sequence[tuple[str, Listing]], labels: Labels) -> Listing:
+    """Return one source for several files, each with its split."""
+
+    def rows(notes: Notes) -> Iterator[Row | Rejection]:
+        for split, part in parts:
+            for row in part.rows(notes):
+                if isinstance(row, Row) and split != "train":
+                    row.split = split
+                yield row
+
+    counts = ", ".join(f"{count:,} for {split}" for split, count in Counter(split for split, _ in parts).items())
+    files = f"; files: {counts}" * (len(parts) > 1 or parts[0][0] != "train")
+    return Listing(labels=labels, reading=parts[0][1].reading + files, rows=rows)

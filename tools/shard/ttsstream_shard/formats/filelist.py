@@ -1,6 +1,5 @@
 """File lists: a row per line, with bars, tabs, semicolons or commas between its columns."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,15 +12,18 @@ from ttsstream.format.audio import header_seconds
 from ttsstream.format.sample import Sample
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus import columns as reading
+from ttsstream_shard.corpus import spreadsheets
 from ttsstream_shard.corpus.columns import FIVE_COLUMNS, NUMBER, PRINTED, SENTENCE, mostly
 from ttsstream_shard.corpus.dialect import NAMES, Dialect, detect
+from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import Files, locate
 from ttsstream_shard.corpus.lines import COMMENT, Line, Lines, OneColumn, check_line, list_at
-from ttsstream_shard.corpus.precomputed import clips_and_tracks
+from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
+from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.formats.base import Context, WritableFormat
+from ttsstream_shard.corpus.times import span_of
+from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
 AS_NEMO = "Export with --as nemo."
@@ -30,13 +32,19 @@ CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
 class FileList(WritableFormat):
+    settings = FOR_LISTS | {"columns", "text_field"}
+
     @staticmethod
     def matches(spec: Spec) -> bool:
         return False  # it has no mark of its own, and gets what no other format claims
 
     def read(self, context: Context) -> Listing:
         lines, whole = Lines(list_at(self.spec.path), self.spec.encoding), context.part_of and context.part_of.layout
-        return _Reader(lines, self.labels(context), whole if isinstance(whole, _Reader) else None).listing()
+        labels = self.labels(context)
+        reader = _Reader(lines, labels, context, whole if isinstance(whole, _Reader) else None)
+        origin, where = self.origin(lines.path, labels, reader.files, reader.sample, reader.extras)
+        rows = rows_of(reader.entries, origin, labels, reader.files)
+        return Listing(labels=labels, reading=f"{reader}, {where}", rows=rows, layout=reader)
 
     @staticmethod
     def write(export: Export) -> None:
@@ -72,9 +80,12 @@ def bar_separated(entry: dict[str, Any], cells: dict[str, str]) -> ListLine:
 class _Reader:
     """One list, with the reading that a sample of its rows suggests."""
 
-    def __init__(self, lines: Lines, labels: Labels, part_of: "_Reader | None") -> None:
-        self._lines, self._labels, spec = lines, labels, labels.spec
-        sample = lines.sample()
+    def __init__(self, lines: Lines, labels: Labels, context: Context, part_of: "_Reader | None") -> None:
+        self._lines, spec, sample = lines, labels.spec, lines.sample()
+        indented = [line.startswith("\t") for _, line in sample[:20]]
+        self._has_second_lines = len(indented) > 1 and all(each == at % 2 for at, each in enumerate(indented))
+        if self._has_second_lines:  # as a pronunciation under each text
+            sample = [(number, line) for number, line in sample if not line.startswith("\t")]
         texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
         if not texts or not (dialect := detect(lines, texts)):
             example = storable(texts[0]) if texts else "a line over the limit"
@@ -82,14 +93,10 @@ class _Reader:
                 f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text. "
                 + ("Or check --audio-root: its lines are no files." if spec.no_text else NO_TEXT)
             )
-        if dialect.separator == "|" and 5 * sum(line.endswith((",,", ";;")) for line in texts) > len(texts):
-            raise DataError(
-                f"{lines.path}: its lines end in empty cells, so a spreadsheet has split the texts at their commas or "
-                "semicolons. Use the original list, or open it with | as the separator."
-            )
+        spreadsheets.check_lines(lines.path, texts, dialect.separator, trusted=bool(spec.columns))
         self._dialect = dialect
         records = [(number, line) for number, line in dialect.records(sample) if any(dialect.split(line))]
-        self._start, self._header = _preamble(records, dialect, not spec.no_text)
+        self._start, self._header = _preamble(records, dialect, spec)
         if not (spec.no_text or spec.columns or self._header):
             without_text = reading.from_header(dialect.split(records[0][1]) if records else (), needs_text=False)
             if without_text and not {"skip", "text"} & {*without_text}:
@@ -101,67 +108,68 @@ class _Reader:
             raise DataError(f"{lines.path} has no rows below its header or comments. Write one clip a line.")
 
         needed = ("audio",) if spec.no_text else ("audio", "text")
-        named = (
-            reading.parse_columns(spec.columns, needed)
-            if spec.columns
-            else reading.from_header(self._header, not spec.no_text)
-        )
+        named = reading.parse_columns(spec.columns, needed) if spec.columns else self._headed(rows, spec)
         count = len(named) if named else reading.usual_count(rows)
         whole = [fields for fields in rows if len(fields) == count] or rows[:1]
         at = named.index("audio") if named else reading.audio_column(whole)
         listed = [fields[at] for fields in whole if at < len(fields)]
-        self.files: Files = locate(listed, spec, part_of.files if part_of else None)
+        self.files: Files = locate(listed, spec, context.scratch, part_of.files if part_of else None)
         if not named and part_of and len(part_of.columns) == count and part_of.columns.index("audio") == at:
             named = part_of.columns  # a few held-out rows say less than the whole list
         self._is_guessed = not named
         self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
-        at = self.columns.index("text" if "text" in self.columns else "audio")
-        self._phonemized = not spec.no_text and reading.look_phonemized([row[at] for row in whole if at < len(row)])
+        self.extras = tuple(name for name in self.columns if ":" in name)
+        self.sample = [dict.fromkeys(self.columns, "") | dict(zip(self.columns, row, strict=False)) for row in whole]
+        self._has_text = not spec.no_text
+        if self._has_text:
+            trusted = bool(spec.columns or spec.phonemized)
+            spreadsheets.check_texts(lines.path, [values["text"] for values in self.sample], trusted=trusted)
+        skipped = zip(self._header, () if spec.columns else self.columns, strict=False)
+        self._unused = [name for name, column in skipped if name and column == "skip"]
 
-    def listing(self) -> Listing:
-        spec, columns = self._labels.spec, self.columns
-        clips, tracks = clips_and_tracks(spec, self.files, pitch_column="pitch" in columns)
-        origin = Origin(
-            name=self._lines.path,
-            clips=clips,
-            tracks=tracks,
-            phonemized=self._phonemized if spec.phonemized is None else spec.phonemized,
-            extras=tuple(name for name in columns if ":" in name),
-            array_folders=(self.files.folder, os.path.dirname(os.path.abspath(self._lines.path))),
-            assumed=self._labels.assumed(columns),
-        )
+    def __str__(self) -> str:
         separator = self._dialect.separator
-        how = f"rows of {'|'.join(columns)}" + (f" between {NAMES[separator]}" if separator != "|" else "")
-        how += f", audio in {self.files}{self._labels.describe(columns)}" + ", phonemized" * origin.phonemized
-        return Listing(labels=self._labels, reading=how, rows=lambda notes: self._rows(origin, notes), layout=self)
+        return f"rows of {'|'.join(self.columns)}" + (f" between {NAMES[separator]}" if separator != "|" else "")
 
-    def _rows(self, origin: Origin, notes: Notes) -> Iterator[Row | Rejection]:
+    def _headed(self, rows: list[list[str]], spec: Spec) -> reading.Columns | None:
+        header = self._header
+        if not (columns := reading.from_header(header, not spec.no_text, spec.text_field)):
+            return None
+        at = columns.index("audio")
+        if reading.bare(header[at]) in map(reading.bare, reading.ID_NAMES):
+            cells = [[row[i] for row in rows if len(row) == len(header)] for i in range(len(header))]
+            others = {header[i]: cells[i] for i, column in enumerate(columns) if column == "skip"}
+            if (name := reading.audio_beside_id(cells[at], others, spec)) is not None:
+                roles = {at: "skip", header.index(name): "audio"}
+                return tuple(roles.get(i, column) for i, column in enumerate(columns))
+        return columns
+
+    def entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
+        path = self._lines.path
+        note_unused(notes, self._unused, path)
         for number, line in self._dialect.records(self._lines):
             fields = self._dialect.split(line, len(self.columns))
             if not any(fields):
                 continue
+            if self._has_second_lines and line.startswith("\t"):
+                note(notes, "indented second lines were skipped", f"{path}:{number}")
+                continue
             is_aside = number < self._start or fields == self._header or COMMENT.match(line)
-            if is_aside and not self.files.find(fields[0]):
-                note(notes, "header, title or comment lines were skipped", f"{origin.name}:{number}")
+            if is_aside and not self.files.find(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0]):
+                note(notes, "header, title or comment lines were skipped", f"{path}:{number}")
                 continue
             try:
                 check_line(line)
                 values = self._values(line, fields)
+                span = span_of(*map(values.get, ("start", "end", "seconds")))
             except Unusable as error:
-                yield Rejection(origin.name, number, storable(fields[0][:1000]), *error.args)
+                yield Rejection(path, number, storable(fields[0][:1000]), *error.args)
                 continue
-            if CSV_QUOTED.fullmatch(values["text"]):
-                note(notes, "texts look quoted as CSV, and keep those quote marks", f"{origin.name}:{number}")
-            seconds = values.get("seconds", "")
-            yield Row(
-                origin=origin,
-                line=number,
-                audio=values["audio"],
-                text=values["text"],
-                seconds=float(seconds.replace(",", ".")) if NUMBER.fullmatch(seconds) else None,
-                place=values.get("pitch"),
-                extras=tuple(values[name] for name in origin.extras),
-                **self._labels.of(values["audio"], values),
+            if CSV_QUOTED.fullmatch(values["text"]) and not self._dialect.quoted:
+                note(notes, "texts look quoted as CSV, and keep those quote marks", f"{path}:{number}")
+            extras = tuple(values[name] for name in self.extras)
+            yield Entry(
+                number, values["audio"], values, span, may_be_cut=True, place=values.get("pitch"), extras=extras
             )
 
     def _values(self, line: str, fields: list[str]) -> dict[str, str]:
@@ -198,21 +206,26 @@ class _Reader:
                 raise Unusable("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
         if self._is_guessed and " " in (speaker := values.get("speaker", "")) and SENTENCE.fullmatch(speaker):
             raise Unusable("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
-        if not NO_DURATION.fullmatch(seconds := values.get("seconds", "")) and not NUMBER.fullmatch(seconds):
+        labels = (values.get(name, "") for name in ("audio", "speaker", "emotion", "language"))
+        spreadsheets.check_cells(values["text"] * self._has_text, labels)
+        seconds = "" if self._header else values.get("seconds", "")  # without a header it may show shifted columns
+        if not any(pattern.fullmatch(seconds) for pattern in (NUMBER, NO_DURATION, spreadsheets.ERROR_VALUE)):
             raise Unusable("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
         return values
 
     def _measure(self, listed: str) -> float | None:
         with suppress(Unusable):
-            return header_seconds(path, path) if (path := self.files.find(listed)) else None
+            return header_seconds(path, path) if (path := self.files.find(listed)) and not is_url(path) else None
         return None
 
 
-def _preamble(records: Sequence[Line], dialect: Dialect, needs_text: bool) -> tuple[int, list[str]]:
+def _preamble(records: Sequence[Line], dialect: Dialect, spec: Spec) -> tuple[int, list[str]]:
     """Return the line on which the rows start, and the header if there is one."""
     rows = [(number, dialect.split(line)) for number, line in records if not COMMENT.match(line)]
     for number, line in records[:10]:
-        if reading.from_header(fields := dialect.split(line), needs_text) and not COMMENT.match(line):
+        if reading.from_header(fields := dialect.split(line), not spec.no_text, spec.text_field) and not COMMENT.match(
+            line
+        ):
             earlier = [n for n, other in rows if n < number and any(map(reading.names_audio, other))]
             return min([*earlier, number + 1]), fields
 

@@ -1,100 +1,135 @@
-"""A folder of audio files, each with its transcript in a file beside it."""
+"""A folder of audio files with their transcripts, or a pattern that picks some of its clips."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from pathlib import Path
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, some
 from ttsstream.format.foreign import how_to_take
 from ttsstream.format.unusable import Unusable
-from ttsstream.utils.text_files import open_text
-from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, existing
-from ttsstream_shard.corpus.lines import MAX_LINE, check_line, list_at
+from ttsstream.storage.failures import without_secrets
+from ttsstream_shard.corpus.entries import reader_of
+from ttsstream_shard.corpus.files import Files
+from ttsstream_shard.corpus.lines import LIST_NAME, list_at
+from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, is_url, names_in, walk
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Origin, Row, storable
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat
+from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, beside, is_audio
+from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat
 
-ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
-TIMED = re.compile(r"\s*[\d.]+\s+[\d.]+\s")
+NO_LIST = re.compile(r"(?i)(.*/)?(readme|licen[cs]e|copying)[^/]*")
+TEXT_FOLDER = re.compile(r"(?i)te?xts?|transcript(ion)?s?|labs?|labels?")
 
 
 class Folder(CorpusFormat):
+    settings = FOR_LISTS - {"audio_root"}
+
     @staticmethod
     def matches(spec: Spec) -> bool:
-        return os.path.isdir(list_at(spec.path))
+        """Its clips have their transcripts beside them, whatever lists it may hold too."""
+        if not is_folder(list_at(spec.path)):
+            return False
+        return any(any(map(is_audio, names) if spec.no_text else beside(names)) for _, names in walk(spec.path))
+
+    @staticmethod
+    def takes_all(paths: Sequence[str]) -> bool:
+        return all(map(is_audio, paths))
 
     def read(self, context: Context) -> Listing:
-        spec, folder = self.spec, os.path.abspath(self.spec.path)
-        if not self._names and (tar := next(Path(folder).rglob("*.tar"), None)):
-            tars = os.path.join(spec.path, "*.tar" if tar.parent == Path(folder) else "**/*.tar")
-            raise DataError(f"{spec.path} holds no audio files, but tars. {how_to_take(tars)}")
-        if not self._names and spec.no_text:
-            raise DataError(f"{spec.path} holds no audio, and no dataset. Give the folder with the recordings.")
-        if not spec.no_text and not any(_transcript_file(folder, name) for name in self._names):
-            raise DataError(
-                f"{spec.path} holds no audio with a .txt or .lab file of the same name beside it, and no dataset. "
-                f"Give the path of its file list. {NO_TEXT}"
-            )
-        labels = self.labels(context, os.path.basename(folder))
-        clips, tracks = clips_and_tracks(spec, Files(folder))
+        spec, folder, names = self.spec, self._root, self._names
+        transcripts = None if spec.no_text else Transcripts(folder, self._tree, names, spec.encoding)
+        if transcripts is not None and not transcripts:
+            transcripts = Transcripts(folder, self._tree | dict(self._texts_beside()), names, spec.encoding)
+        if not names or not (transcripts or spec.no_text):
+            raise self._refusal()
+        labels = self.labels(context, os.path.basename(without_secrets(folder)))
+        clips, tracks = clips_and_tracks(spec, Files(folder, scratch=str(context.scratch)))
+        listed = reader_of(f"{folder}/{names[0]}", labels)
         origin = Origin(
-            name=spec.path, clips=clips, tracks=tracks, phonemized=bool(spec.phonemized), assumed=labels.assumed(())
+            name=without_secrets(spec.path),
+            clips=clips,
+            tracks=tracks,
+            phonemized=bool(spec.phonemized),
+            assumed=labels.assumed(listed),
         )
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
-            for number, name in enumerate(self._names, 1):
+            last = None
+            for number, name in enumerate(names, 1):
+                take, last = last, MICROPHONE.sub("", os.path.splitext(name)[0])
+                if transcripts and take == last and transcripts.is_shared_by_microphones(name):
+                    note(notes, "clips of a further microphone were left out (a pattern can pick them)", name)
+                    continue
                 try:
                     if storable(name) != name:
                         raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
-                    text = "" if spec.no_text else _transcript(folder, name, spec.encoding)
+                    text = transcripts.text(name) if transcripts else ""
                 except Unusable as error:
-                    yield Rejection(spec.path, number, storable(name), *error.args)
-                else:
-                    yield Row(origin=origin, line=number, audio=name, text=text, **labels.of(name, {}))
+                    yield Rejection(origin.name, number, storable(name), *error.args)
+                    continue
+                own = labels.of(name, reader_of(f"{folder}/{name}", labels))
+                file = f"{folder}/{name}" if is_url(folder) else None
+                yield Row(origin=origin, line=number, audio=name, file=file, text=text, **own)
 
-        reading = f"a folder of audio{' with transcripts beside it' * (not spec.no_text)}{labels.describe(())}"
-        return Listing(labels=labels, reading=reading, rows=rows)
+        reading = f"a folder of audio{' with transcripts' * (not spec.no_text)}{labels.describe(listed)}"
+        return Listing(labels=labels, reading=reading + ", speakers by their folders" * bool(listed), rows=rows)
 
     def fingerprint(self) -> str:
         return hashlib.sha256(os.fsencode("\n".join(self._names))).hexdigest()
 
     @cached_property
+    def _root(self) -> str:
+        path = self.spec.path
+        return absolute(os.path.dirname(re.split(r"[*?\[{]", path)[0]) if is_pattern(path) else path)
+
+    @cached_property
+    def _tree(self) -> dict[str, list[str]]:
+        return dict(walk(self._root))
+
+    @cached_property
     def _names(self) -> list[str]:
-        return sorted(_audio_files(os.path.abspath(self.spec.path)))
+        if is_pattern(self.spec.path):
+            paths = (
+                absolute(path).removeprefix(self._root.removeprefix("file://") + "/")
+                for path in expanded(self.spec.path)
+            )
+            return sorted(path for path in paths if not os.path.basename(path).startswith("."))
+        return sorted(folder + name for folder, names in self._tree.items() for name in names if is_audio(name))
+
+    def _texts_beside(self) -> Iterator[tuple[str, list[str]]]:
+        parent = os.path.dirname(self._root)
+        for name in filter(TEXT_FOLDER.fullmatch, names_in(parent)[0] if self._names else ()):
+            yield from ((f"../{name}/{folder}", names) for folder, names in walk(f"{parent}/{name}"))
+
+    def _refusal(self) -> DataError:
+        path, files = self.spec.path, [folder + name for folder, names in self._tree.items() for name in names]
+        if not self._names and (tar := next((name for name in files if name.endswith(".tar")), None)):
+            tars = os.path.join(path, "**/*.tar" if "/" in tar else "*.tar")
+            return DataError(f"{path} holds no audio files, but tars. {how_to_take(tars)}")
+        if self.spec.no_text:
+            return DataError(f"{path} holds no audio, and no dataset. Give the folder with the recordings.")
+        lists = sorted(filter(LIST_NAME.fullmatch, files), key=lambda name: (name.count("/"), name))
+        lists = [name for name in lists if not NO_LIST.fullmatch(name)]
+        example = f"ttsstream-shard {shlex.quote(os.path.join(path, lists[0]))}" if lists else ""
+        return DataError(
+            f"{path} holds no audio with a .txt or .lab file of the same name, and no dataset. "
+            + (
+                f"It has the lists {some(lists)}: give those, as in {example}."
+                if lists
+                else "Give the path of its list."
+            )
+            + f" {NO_TEXT}"
+        )
 
 
-def _audio_files(folder: str) -> Iterator[str]:
-    def refuse(error: OSError) -> None:
-        raise DataError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+class AnyFolder(Folder):
+    """One whose transcripts lie apart from the clips. It is what is left of folders, and so explains the others."""
 
-    seen = set()
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        seen.add(os.path.realpath(parent))
-        folders[:] = sorted(f for f in folders if f[0] != "." and os.path.realpath(f"{parent}/{f}") not in seen)
-        for name in names:
-            if name.lower().endswith(AUDIO_EXTENSIONS) and not name.startswith("."):  # macOS leaves ._NAME.wav
-                yield Path(parent, name).relative_to(folder).as_posix()
-
-
-def _transcript_file(folder: str, name: str) -> str | None:
-    stems = os.path.splitext(name)[0], name
-    return next(filter(None, (existing(f"{folder}/{stem}{end}") for stem in stems for end in ENDINGS)), None)
-
-
-def _transcript(folder: str, name: str, encoding: str | None) -> str:
-    if not (path := _transcript_file(folder, name)):
-        raise Unusable("empty text", f"{name} has no .txt or .lab file beside it. Add one, or move the clip.")
-    try:
-        with open(path, "rb") as file:
-            lines = open_text(file, encoding).read(4 * MAX_LINE).lstrip("\ufeff").strip().splitlines()
-    except (OSError, UnicodeError) as error:
-        raise Unusable("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
-    check_line(text := " ".join(line.strip() for line in lines if line.strip()))
-    if re.match(r"0(\.0*)?\s+[\d.]+\s", text) or (len(lines) > 1 and all(TIMED.match(line) for line in lines)):
-        raise Unusable("malformed row", f"{path} holds timed labels, not a transcript. Put the text into a .txt file.")
-    return text
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return is_folder(list_at(spec.path))

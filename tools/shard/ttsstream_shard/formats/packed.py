@@ -6,8 +6,11 @@ from pathlib import Path
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
 from ttsstream.format.columns import LABELS
+from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import columns_in
+from ttsstream_shard.corpus.lines import LIST_NAME
+from ttsstream_shard.corpus.places import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
@@ -16,6 +19,7 @@ from ttsstream_shard.formats.base import Context, CorpusFormat
 
 class Packed(CorpusFormat):
     dataset: StoredDataset
+    settings = frozenset()
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -25,12 +29,18 @@ class Packed(CorpusFormat):
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        return "://" in spec.path or all(Path(spec.path, name).exists() for name in ("manifest.json", "versions"))
+        """A URL at which nothing can be seen is taken for one, whose errors say why."""
+        if "://" not in spec.path:
+            return all(Path(spec.path, name).exists() for name in ("manifest.json", "versions"))
+        if is_folder(spec.path):
+            return "versions" in names_in(spec.path)[0]
+        return not LIST_NAME.fullmatch(without_secrets(spec.path)) and (is_web(spec.path) or not is_file(spec.path))
 
     def read(self, context: Context) -> Listing:
         spec, store, manifest = self.spec, self.dataset.store, self.dataset.manifest
         labels = Labels(spec, next(iter(manifest.tables.corpora)))
         given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
+        labels.used |= set(given)
         given |= {"split": spec.split} if spec.split != "train" else {}
 
         def rows(notes: Notes) -> Iterator[Row]:

@@ -1,15 +1,16 @@
 """A list of audio paths alone, one a line, for a corpus without text."""
 
+import re
 from collections.abc import Iterator
 
 from ttsstream.errors import TTSStreamError
 from ttsstream.format.unusable import Unusable
-from ttsstream_shard.corpus.columns import from_header, mostly
-from ttsstream_shard.corpus.files import Files, locate
+from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
+from ttsstream_shard.corpus.entries import Entry, rows_of
+from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at
-from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
+from ttsstream_shard.corpus.rows import Notes, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
@@ -19,16 +20,16 @@ class PathList(CorpusFormat):
     def matches(spec: Spec) -> bool:
         """Its whole lines are files, whatever commas their names have."""
         try:
-            return spec.no_text and mostly(list(map(_files(spec).find, _sample(spec))))
+            return spec.no_text and _are_paths(_sample(spec), spec)
         except TTSStreamError:  # it is no text, which a later format may expect
             return False
 
     def read(self, context: Context) -> Listing:
-        spec, labels, files = self.spec, self.labels(context), _files(self.spec)
-        lines, (clips, tracks) = Lines(list_at(spec.path), spec.encoding), clips_and_tracks(spec, files)
-        origin = Origin(name=lines.path, clips=clips, tracks=tracks, assumed=labels.assumed(()))
+        spec, labels, files = self.spec, self.labels(context), locate(_sample(self.spec), self.spec, context.scratch)
+        lines = Lines(list_at(spec.path), spec.encoding)
+        origin, where = self.origin(lines.path, labels, files, ())
 
-        def rows(notes: Notes) -> Iterator[Row | Rejection]:
+        def entries(notes: Notes) -> Iterator[Entry | Rejection]:
             for number, line in lines:
                 path = _unquoted(line)
                 if (COMMENT.match(path) or from_header([path], needs_text=False)) and not files.find(path):
@@ -39,9 +40,9 @@ class PathList(CorpusFormat):
                 except Unusable as error:
                     yield Rejection(origin.name, number, storable(path[:1000]), *error.args)
                 else:
-                    yield Row(origin=origin, line=number, audio=path, text="", **labels.of(path, {}))
+                    yield Entry(number, path, {})
 
-        return Listing(labels=labels, reading=f"a list of paths, audio in {files}{labels.describe(())}", rows=rows)
+        return Listing(labels=labels, reading=f"a list of paths, {where}", rows=rows_of(entries, origin, labels, files))
 
 
 def _sample(spec: Spec) -> list[str]:
@@ -49,8 +50,9 @@ def _sample(spec: Spec) -> list[str]:
     return [_unquoted(line) for _, line in lines if not COMMENT.match(line)]
 
 
-def _files(spec: Spec) -> Files:
-    return locate(_sample(spec), spec)
+def _are_paths(sample: list[str], spec: Spec) -> bool:
+    plain = [names_audio(line) and not re.search(r"[|\t,; ]", line) for line in sample]  # they may be found by name
+    return (spec.split == "train" and mostly(plain)) or mostly(list(map(locate(sample, spec).find, sample)))
 
 
 def _unquoted(line: str) -> str:

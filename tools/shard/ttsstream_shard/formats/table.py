@@ -1,21 +1,33 @@
 """The built-in formats. A source is of the first that matches it."""
 
+from ttsstream_shard.corpus.places import expanded, is_pattern
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import CorpusFormat, WritableFormat
 from ttsstream_shard.formats.fastpitch import FastPitchList
 from ttsstream_shard.formats.filelist import FileList
-from ttsstream_shard.formats.folder import Folder
+from ttsstream_shard.formats.folder import AnyFolder, Folder
+from ttsstream_shard.formats.kaldi import Kaldi
+from ttsstream_shard.formats.lhotse import Lhotse
 from ttsstream_shard.formats.nemo import NemoManifest
 from ttsstream_shard.formats.packed import Packed
+from ttsstream_shard.formats.parquet import Parquet
 from ttsstream_shard.formats.paths import PathList
+from ttsstream_shard.formats.prompts import Prompts
+from ttsstream_shard.formats.split_folders import SplitFolders
 from ttsstream_shard.formats.tars import Tars
 
 FORMATS: dict[str, type[CorpusFormat]] = {
     "tars": Tars,
     "packed": Packed,
     "folder": Folder,
+    "kaldi": Kaldi,
+    "lhotse": Lhotse,
+    "split folders": SplitFolders,
+    "parquet": Parquet,
+    "any folder": AnyFolder,
     "nemo": NemoManifest,
     "paths": PathList,
+    "id and text": Prompts,
     "fastpitch": FastPitchList,
     "filelist": FileList,
 }
@@ -24,6 +36,16 @@ FORMATS: dict[str, type[CorpusFormat]] = {
 def source_for(spec: Spec) -> CorpusFormat:
     """What no format claims is taken for a file list, whose errors say what is wrong with it."""
     return next((kind for kind in FORMATS.values() if kind.matches(spec)), FileList)(spec)
+
+
+def sources_for(spec: Spec) -> list[CorpusFormat]:
+    """A pattern stands for the files of one source, or else for a source each, as if a shell had expanded it."""
+    if not is_pattern(spec.path) or Tars.matches(spec):
+        return [source_for(spec)]
+    paths = expanded(spec.path)
+    if kind := next((kind for kind in FORMATS.values() if kind.takes_all(paths)), None):
+        return [kind(spec)]
+    return [source_for(spec.model_copy(update={"path": path})) for path in paths]
 
 
 def writable() -> dict[str, type[WritableFormat]]:

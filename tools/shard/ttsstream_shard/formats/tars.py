@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 import fsspec
-from braceexpand import braceexpand
 
 from ttsstream.errors import DataError, SettingsError, StorageError, TTSStreamError
 from ttsstream.format.audio import MAX_FILE_BYTES, check_limits, decode_audio, header_seconds
@@ -37,8 +36,8 @@ from ttsstream.storage.failures import cause_of, without_secrets
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.columns import own_columns
-from ttsstream_shard.corpus.files import file_stamp
 from ttsstream_shard.corpus.lines import check_line
+from ttsstream_shard.corpus.places import expanded, file_stamp, is_url
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
@@ -78,11 +77,13 @@ class Members(Clips):
 
 
 class Tars(CorpusFormat):
+    settings = frozenset({"columns", "text_field", "phonemized"})
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         if spec.path.startswith("pipe:"):  # not shown, since a command may hold a secret in any form
             raise SettingsError("pipe: would run a shell. Give the shards' URL, such as s3://bucket/a-{0..9}.tar.")
-        self.urls = _expanded(spec.path)
+        self.urls = expanded(spec.path, "shard")
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -135,20 +136,6 @@ def _shared_name(pattern: str) -> str:
     return folder if stem.lower() in ("", "shard", "shards", "data", "train") else stem
 
 
-def _expanded(pattern: str) -> list[str]:
-    try:
-        urls = list(braceexpand(pattern, escape=False))
-        if "*" in pattern:
-            places = [fsspec.core.url_to_fs(url) for url in urls]
-            places[0][0].invalidate_cache()
-            urls = [system.unstrip_protocol(path) for system, glob in places for path in sorted(system.glob(glob))]
-    except Exception as error:  # each store has errors of its own
-        raise SettingsError(f"{pattern}: {cause_of(error)}. Write a pattern such as shard-{{000..012}}.tar.") from None
-    if not urls:
-        raise SettingsError(f"No shard matches {pattern}. Check the pattern.")
-    return [url.removeprefix("file://") for url in urls]
-
-
 class Member(tarfile.TarInfo):
     def _proc_member(self, tar: tarfile.TarFile) -> Any:  # tarfile's place for a subclass to step in
         if self.type in EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
@@ -177,7 +164,9 @@ def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
 def size_and_stamp(url: str) -> tuple[int, str]:
     system, path = fsspec.core.url_to_fs(url)
     info = system.info(path)
-    return info["size"], file_stamp(url) + str([info.get(key) for key in ("size", "ETag", "LastModified")])
+    return info["size"], file_stamp(None if is_url(url) else url) + str(
+        [info.get(key) for key in ("size", "ETag", "LastModified")]
+    )
 
 
 def rows_in(

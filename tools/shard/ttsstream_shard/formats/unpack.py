@@ -3,11 +3,11 @@
 import gzip
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 import numpy as np
 import soundfile
@@ -29,6 +29,7 @@ from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
 from ttsstream_shard.workers import in_order
 
 THREADS = 8
+Made = TypeVar("Made")
 ListLine = tuple[str, dict[str, Any]]  # an utterance's line, and the keys of `Spec` that read its list
 
 
@@ -60,6 +61,25 @@ class Export:
         yield from (f"  {each['path']}" for each in self.sources)
         yield f"To convert them again: ttsstream-shard {out / 'sources.yaml'} --out URL"
 
+    def each(
+        self, make: Callable[[dict[str, Any], Sample], Made]
+    ) -> Generator[tuple[Made, dict[str, Any]], None, None]:
+        """Yield what is made of each entry of the catalog, in several threads, and the keys of `Spec` that fit it."""
+
+        def task(entry: dict[str, Any]) -> tuple[Made, dict[str, Any]]:
+            sample = self._clips.sample(entry["record"])
+            about = {name: entry[name] for name in ("corpus", "language", "split")}
+            about["no_text"] = None if self._dataset.has_text else True
+            return make(entry, sample), about | {"phonemized": bool(sample.details["phonemized"])}
+
+        with ThreadPoolExecutor(THREADS) as pool, progress("Writing", len(self.contents), "utterances") as advance:
+            for result in in_order((pool.submit(task, entry) for entry in entries_of(self.contents)), 4 * THREADS):
+                yield result
+                advance(1)
+
+    def add_source(self, name: str, about: dict[str, Any]) -> None:
+        self.sources.append({"path": name} | {key: value for key, value in about.items() if value is not None})
+
     def write_lists(self, extension: str, line_of: Callable[[dict[str, Any], Sample], ListLine]) -> None:
         """Write the audio, the user's arrays, and a list for each split, corpus and language.
 
@@ -67,30 +87,21 @@ class Export:
         """
         several = [name for name in ("corpus", "language") if len(self.contents[name].unique()) > 1]
 
-        def write(entry: dict[str, Any]) -> ListLine:
-            sample, audio = self._clips.sample(entry["record"]), f"wavs/{entry['key']}.wav"
+        def write(entry: dict[str, Any], sample: Sample) -> ListLine:
+            audio = f"wavs/{entry['key']}.wav"
             soundfile.write(self.path(audio), sample.audio, sample.details["sample_rate"], "PCM_16")
-            line, settings = line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
-            about = {name: entry[name] for name in ("corpus", "language", "split")}
-            about["no_text"] = None if self._dataset.has_text else True
-            return line, about | {"phonemized": bool(sample.details["phonemized"])} | settings
+            return line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
 
-        with (
-            ExitStack() as stack,
-            ThreadPoolExecutor(THREADS) as pool,
-            progress("Writing", len(self.contents), "utterances") as advance,
-        ):
+        with ExitStack() as stack:
             lists: dict[tuple[Any, ...], TextIO] = {}
-            tasks = (pool.submit(write, entry) for entry in entries_of(self.contents))
-            for line, about in in_order(tasks, 4 * THREADS):
-                if (group := tuple(about.values())) not in lists:
+            for (line, settings), about in stack.enter_context(closing(self.each(write))):
+                if (group := tuple((about := about | settings).values())) not in lists:
                     stem = re.sub(r"[^\w-]", "_", "-".join(about[name][:50] for name in (*several, "split")))
                     name = f"{stem}.{extension}"
                     name = f"{len(lists)}-{name}" if self.path(name).exists() else name
                     lists[group] = stack.enter_context(self.path(name).open("w", encoding="utf-8", newline="\n"))
-                    self.sources.append({"path": name} | {k: v for k, v in about.items() if v is not None})
+                    self.add_source(name, about)
                 lists[group].write(line + "\n")
-                advance(1)
 
     def mel(self, sample: Sample) -> NDArray[np.float32]:
         return log_mel(as_loaded(sample, self._recipe), self._recipe.audio.sample_rate, self._recipe.mel)

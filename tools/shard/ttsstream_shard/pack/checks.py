@@ -1,6 +1,7 @@
 """What is legal but probably not meant, in a recipe or in a clip."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,15 @@ def recipe_warnings(recipe: Recipe) -> Iterator[str]:
         yield f"{empty} mel bands are narrower than an FFT bin, and stay constant. Lower mel.n_mels or raise mel.n_fft."
     if (lowest := rate / recipe.f0.longest_lag(rate, most)) > recipe.f0.fmin and recipe.f0.track:
         yield f"f0 below {lowest:.0f} Hz does not fit into a frame, and will be tracked wrongly. Raise mel.n_fft."
+
+
+def like_languages(languages: Iterable[str], recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Yield pairs such as en and en_US, or de-DE and de_DE. Two regions of a language are meant as two."""
+    accents = {(recipe.speakers.accent_map or {}).get(name, name) for name in languages}
+    spelled = sorted((name.lower().replace("-", "_").split("_"), name) for name in accents)
+    for (parts, name), (longer, other) in pairwise(spelled):
+        if longer[: len(parts)] == parts:
+            yield name, other
 
 
 def duration_warnings(row: Row, seconds: float) -> Iterator[str]:

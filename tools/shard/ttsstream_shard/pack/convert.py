@@ -67,9 +67,8 @@ class Conversion:
                 self._begin_part(part, job, resources)
             receipts, clock.converted = self._receipts(work), work.converted
         if not part:
-            return report.summary(
-                publish(store, job, list(receipts.values()), resources.lexicon, strict=self.strict), store, clock
-            )
+            outcome = publish(store, job, list(receipts.values()), resources.lexicon, strict=self.strict)
+            return report.summary(outcome, store, clock, receipts.values())
         for number, receipt in receipts.items():
             if summary_in(receipt).shard is None:
                 store.write(receipt_name(job.id, number), receipt)
@@ -102,7 +101,7 @@ class Conversion:
             raise DataError(f"These parts are missing or unfinished, so nothing was published: {names}. Run them.")
         self._check_same_lists(job)
         outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict)
-        return report.summary(outcome, store, None)
+        return report.summary(outcome, store, None, filter(None, receipts))
 
     def _work(self, head: Head, scratch: Path) -> Work[Any]:
         start = Start.of(self.request, self.store, head, say)

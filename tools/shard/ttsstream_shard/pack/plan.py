@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,9 +30,10 @@ from ttsstream.storage.store import Store
 from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.corpus.rows import Corpus, Row
+from ttsstream_shard.corpus.rows import Corpus, Row, note
 from ttsstream_shard.corpus.spec import Spec
-from ttsstream_shard.pack.checks import recipe_warnings
+from ttsstream_shard.formats.base import CorpusFormat
+from ttsstream_shard.pack.checks import like_languages, recipe_warnings
 from ttsstream_shard.pack.prepare import Resources, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
 from ttsstream_shard.pack.write import SAMPLE_ROWS, assign_shards, sample_of
@@ -57,6 +58,8 @@ class Request:
     update: bool
     remove: str | None
     in_place: bool = False
+    opened: Sequence[CorpusFormat] = ()  # sources that have no path
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # as `assignments`, but not from text
 
 
 @dataclass
@@ -74,6 +77,7 @@ class Start:
     @classmethod
     def of(cls, request: Request, store: Store, head: Head, say: Callable[[str], None]) -> "Start":
         inputs = read_inputs(request.sources, request.flags, say)
+        inputs.sources += request.opened
         base = open_stored(store, head.version or None) if request.update else None
         earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
         has_text = _has_text(inputs, base)
@@ -129,6 +133,9 @@ def set_up(
 ) -> tuple[Job, dict[int, list[Row]]]:
     base, earlier = start.base, start.earlier
     corpus = gather(open_sources(start.inputs, start.held_out, scratch), say)
+    if unused := start.inputs.unused(request.flags):
+        note(corpus.notes, "flags were used by no source", ", ".join(unused), len(unused))
+    start.inputs.opened.clear()
     changes = Changes(new=corpus.rows)
     if base:
         changes = compare(corpus, base, Lines(request.remove) if request.remove else None, request.flags["corpus"])
@@ -141,6 +148,9 @@ def set_up(
     _check_rows(rows, recipe)
     tables = numbered_tables(rows, recipe, symbols, earlier.manifest.tables if earlier else None, keep=base is not None)
     recipe = _without_absent_names(recipe, start.inputs.settings, tables, say)
+    for name, other in like_languages(tables.languages, recipe):
+        topic = "languages are spelled in two ways, and count as two accents (speakers.accent_map joins them)"
+        note(corpus.notes, topic, f"{name} and {other}")
     check_names(recipe.select, tables)
     id_tables(tables, recipe)
     first = 1 + max(int(shard.name[7:].partition("-")[0]) for shard in base.manifest.shards) if base else 0
@@ -187,6 +197,8 @@ def _recipe(
         recipe = changed(earlier.manifest.recipe, parse_assignments(request.assignments), "--set")
     else:
         recipe = configured(config or "default", request.assignments, inputs.settings)
+    if request.overrides:
+        recipe = changed(recipe, request.overrides, "overrides")
     if not has_text:
         recipe = recipe.model_copy(update={"text": Text(symbols="none")})
         recipe = changed(recipe, {"select.min_tokens": None, "select.max_tokens": None}, "--no-text")

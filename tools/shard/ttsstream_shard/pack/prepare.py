@@ -1,5 +1,6 @@
 """A worker's first job: turn rows into samples, and leave their bytes in a spool file."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -60,6 +61,7 @@ class Prepared:
     sums: Sums
     form: str  # of the user's columns
     notes: list[str]
+    level: int  # RMS of the stored samples, in dB below full scale
     spool: Path = Path()
     start: int = 0
 
@@ -96,7 +98,9 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     entry |= {
         NUMBER + name: value for name, value in sample.details.get("extras", {}).items() if not isinstance(value, str)
     }
-    return sample, Prepared(entry, f"{row.where} ({row.audio})", words, sums, form_of(sample), notes)
+    return sample, Prepared(
+        entry, f"{row.where} ({row.audio})", words, sums, form_of(sample), notes, _level(sample.audio)
+    )
 
 
 def warm_up(recipe: Recipe) -> None:
@@ -145,6 +149,11 @@ def check_length(row: Row, samples: int, words: Tokenized, recipe: Recipe) -> No
             f"the text has {words.most_tokens} tokens but {row.audio} has only {frames} frames, too few to align. "
             "Check that the transcript belongs to this clip.",
         )
+
+
+def _level(samples: NDArray[np.int16]) -> int:
+    power = float(np.square(samples, dtype=np.float32).mean()) / 32768**2
+    return round(10 * math.log10(max(power, 1e-12)))
 
 
 def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized]:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -14,7 +14,10 @@ from ttsstream.format.statistics import Measured
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.rejections import Rejection, listed
 from ttsstream_shard.corpus.rows import Notes
+from ttsstream_shard.versions.job import summary_in
 from ttsstream_shard.versions.publish import Outcome
+
+WIDE_LEVELS = 15  # dB
 
 
 @dataclass
@@ -24,7 +27,7 @@ class Clock:
     converted: float = 0  # seconds of audio, in this run
 
 
-def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str]:
+def summary(outcome: Outcome, store: Store, clock: Clock | None, receipts: Iterable[bytes]) -> Iterator[str]:
     manifest, rejections = outcome.manifest, outcome.rejections
     if not outcome.changed:
         yield f"Nothing has changed: {store.url} stays at version {manifest.version}"
@@ -43,6 +46,7 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str
     if manifest.rates:
         rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
         yield f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
+    yield from _level_lines(receipts)
     if clock:
         elapsed = time.monotonic() - clock.started
         speed = clock.converted / elapsed
@@ -65,6 +69,18 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None) -> Iterator[str
 def note_lines(notes: Notes) -> Iterator[str]:
     for topic, (count, first) in sorted(notes.items()):
         yield f"  warning     {count:,} {topic}, such as {first}"
+
+
+def _level_lines(receipts: Iterable[bytes]) -> Iterator[str]:
+    counts: Counter[int] = Counter()
+    for receipt in receipts:
+        counts.update(summary_in(receipt).levels)
+    if levels := sorted(counts):
+        below = np.cumsum([counts[level] for level in levels])
+        low, middle, high = (levels[np.searchsorted(below, share * below[-1])] for share in (0.05, 0.5, 0.95))
+        cure = " (--set audio.rms_db=-23 evens them out)" * (high - low > WIDE_LEVELS)
+        spread = f"nine clips in ten from {low} to {high}, all from {levels[0]} to {levels[-1]}"
+        yield f"  levels      {middle} dBFS RMS; {spread}{cure}"
 
 
 def _reason_lines(rejections: Sequence[Rejection]) -> Iterator[str]:

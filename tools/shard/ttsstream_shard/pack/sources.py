@@ -11,9 +11,10 @@ from pydantic import ValidationError
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.recipe.load import PRESETS, explain, read_yaml
 from ttsstream_shard.corpus.lines import Lines, OneColumn, list_at
-from ttsstream_shard.corpus.spec import PATH_KEYS, Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat
-from ttsstream_shard.formats.table import source_for
+from ttsstream_shard.corpus.places import forget_stores
+from ttsstream_shard.corpus.spec import PATH_KEYS, Labels, Listing, Spec
+from ttsstream_shard.formats.base import OPTIONAL, Context, CorpusFormat
+from ttsstream_shard.formats.table import sources_for
 from ttsstream_shard.pack import radmmm_yaml
 
 
@@ -22,11 +23,24 @@ class Inputs:
     sources: list[CorpusFormat] = field(default_factory=list)
     config: str | None = None  # the recipe that the sources suggest
     settings: dict[str, Any] = field(default_factory=dict)  # and the keys that they set
+    opened: list[tuple[CorpusFormat, Labels]] = field(default_factory=list)
+
+    def unused(self, flags: Mapping[str, Any]) -> list[str]:
+        """Return the flags that no source has made use of, once all are read."""
+        given = [key for key in (*sorted(OPTIONAL), "speaker", "language") if flags.get(key) not in (None, False)]
+        used = {
+            key
+            for source, labels in self.opened
+            for key in source.settings | labels.used
+            if getattr(source.spec, key) == flags.get(key)
+        }
+        return [f"--{key.replace('_', '-')}" for key in given if key not in used]
 
 
 def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callable[[str], None]) -> Inputs:
     """`flags` apply to every source that does not say otherwise."""
     inputs = Inputs()
+    forget_stores()
     for argument in arguments:
         entries: list[dict[str, Any]] = [{"path": argument}]
         if argument.lower().endswith((".yaml", ".yml")):
@@ -38,7 +52,7 @@ def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callabl
                 entries = _listed_sources(argument, document, inputs)
         for entry in entries:
             given = {key: value for key, value in entry.items() if value is not None}
-            inputs.sources.append(source_for(_spec(argument, dict(flags) | given)))
+            inputs.sources += sources_for(spec_of(argument, dict(flags) | given))
     return inputs
 
 
@@ -55,14 +69,16 @@ def open_sources(
     for source in inputs.sources:
         if source.spec.split == "train":
             train.append(source.read(Context(scratch, paths)))
+            inputs.opened.append((source, train[-1].labels))
             yield source.spec, source.fingerprint(), train[-1]
         else:
             waiting.append((source, max(0, len(train) - 1)))
-    for source, owner in [*waiting, *((source_for(spec), 0) for spec in held_out)]:
+    for source, owner in [*waiting, *((source, 0) for spec in held_out for source in sources_for(spec))]:
         try:
             content: Listing | Lines = source.read(Context(scratch, part_of=train[owner] if train else None))
         except OneColumn:
             content = Lines(list_at(source.spec.path), source.spec.encoding)
+        inputs.opened += [(source, content.labels)] if isinstance(content, Listing) else []
         yield source.spec, source.fingerprint(), content
 
 
@@ -83,7 +99,7 @@ def _listed_sources(path: str, document: Any, inputs: Inputs) -> list[dict[str, 
     return [{key: beside(value) if key in PATH_KEYS else value for key, value in entry.items()} for entry in entries]
 
 
-def _spec(origin: str, entry: dict[str, Any]) -> Spec:
+def spec_of(origin: str, entry: dict[str, Any]) -> Spec:
     for key in entry.keys() - Spec.model_fields.keys():
         raise SettingsError(f"{origin}: a source has no key {key!r}. {suggest(str(key), Spec.model_fields)}")
     if not entry.get("path"):

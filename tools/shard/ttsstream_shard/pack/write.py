@@ -87,6 +87,7 @@ def summary_of(stamp: str, shard: Shard | None, results: Sequence[Prepared | Rej
         sums=[(*group, total.tolist()) for group, total in sums.items()],
         symbols=sorted({symbol for sample in samples for symbol in sample.words.kept}),
         dropped=dropped,
+        levels=Counter(sample.level for sample in samples),
         forms={sample.form: sample.where for sample in reversed(samples)},
     )
 

@@ -78,6 +78,7 @@ class ShardSummary(Section):
     sums: list[tuple[str, str, str, list[list[float]]]] = Field(default_factory=list)  # by voice and split
     symbols: list[str] = Field(default_factory=list)
     dropped: dict[str, int] = Field(default_factory=dict)
+    levels: dict[int, int] = Field(default_factory=dict)  # how many clips have each, in whole dB
     forms: dict[str, str] = Field(default_factory=dict)  # of the user's columns, each with a row that has it
     pieces: dict[str, Piece] = Field(default_factory=dict)
     listed: int = 0  # the samples of somebody's tar

@@ -1,0 +1,132 @@
+"""Clips that are encoded audio, whole or in segments, wherever their bytes lie."""
+
+import fcntl
+import io
+import math
+import os
+import shutil
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import BinaryIO
+
+import xxhash
+
+from ttsstream.format.audio import (
+    MAX_HOURS,
+    Audio,
+    Header,
+    check_limits,
+    checked_audio,
+    decode_audio,
+    decode_segment,
+    read_header,
+    write_decoded,
+)
+from ttsstream.format.unusable import Unusable
+from ttsstream_shard.corpus.audio import recording_of
+from ttsstream_shard.corpus.rows import Clips, Recording, Row
+
+SHORT_RECORDING = 30  # seconds, which are gone through more quickly than they are copied
+KEPT_FREE = 2**32  # bytes of the temporary folder, for the shards
+REMEMBERED_HEADERS = 4096
+_headers: dict[str, Header] = {}  # of recordings with segments, by stamp
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recordings(Clips):
+    scratch: str | None = None
+
+    @abstractmethod
+    def encoded(self, row: Row) -> tuple[bytes, str]:
+        """Return the bytes of the row's whole file, and its name for messages."""
+
+    def seekable(self, row: Row) -> tuple[str | BinaryIO, str]:
+        """Return a local path or an open file, and that name."""
+        data, name = self.encoded(row)
+        return io.BytesIO(data), name
+
+    def header(self, row: Row) -> Header:
+        """That of a long MP3 or M4A takes a while to read, so it is remembered."""
+        if (stamp := self.stamp(row)) not in _headers:
+            if len(_headers) >= REMEMBERED_HEADERS:
+                _headers.clear()
+            _headers[stamp] = header = read_header(*self.seekable(row))
+            return header
+        return _headers.get(stamp) or self.header(row)  # another thread may have cleared them
+
+    def seconds(self, row: Row) -> float:
+        return self.header(row).seconds(row.audio, row.offset, row.seconds)
+
+    def read(self, row: Row) -> Recording:
+        if row.offset is not None:
+            segment = _channel_of(self._segment(row, row.offset), row)
+            return recording_of(segment, segment.channels.tobytes())
+        data, name = self.encoded(row)
+        return recording_of(_channel_of(decode_audio(data, name), row), data)
+
+    def checksum(self, row: Row) -> str:
+        return super().checksum(row) if row.offset is not None else xxhash.xxh3_64_hexdigest(self.encoded(row)[0])
+
+    def pieces(self, row: Row, seconds: float) -> list[Row]:
+        try:
+            frames, rate, *_ = self.header(row)
+        except Unusable:
+            return [row]  # to be rejected when it is read
+        first = round((row.offset or 0) * rate)
+        length = min(frames - first, round(row.seconds * rate) if row.offset is not None and row.seconds else frames)
+        if frames > MAX_HOURS * 3600 * rate or (count := math.ceil(length / int(seconds * rate))) < 2:
+            return [row]
+        cuts = pairwise(first + length * number // count for number in range(count + 1))
+        return [replace(row, offset=start / rate, seconds=(end - start) / rate, has_id=False) for start, end in cuts]
+
+    def copy_of(self, what: str, write: Callable[[str], object], size: int = 0) -> str | None:
+        """Return a file that the first worker to need it writes, or None if there is no room for `size` bytes."""
+        if self.scratch is None:
+            return None
+        if not os.path.exists(path := f"{self.scratch}/{xxhash.xxh3_128_hexdigest(ascii(what).encode())}.copy"):
+            with open(f"{path}.lock", "wb") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not os.path.exists(path):
+                    if shutil.disk_usage(self.scratch).free < size + KEPT_FREE:
+                        return None
+                    write(f"{path}.new")
+                    os.rename(f"{path}.new", path)
+        return path
+
+    def _segment(self, row: Row, offset: float) -> Audio:
+        """Segments come in any order and to any worker, so a recording without quick seeks is decoded beforehand."""
+        header, (source, name) = self.header(row), self.seekable(row)
+        header.seconds(name, offset, row.seconds)
+        copy = None
+        if header.is_sequential and SHORT_RECORDING < header.frames / header.sample_rate <= MAX_HOURS * 3600:
+            size = 4 * header.frames * header.channels
+            copy = self.copy_of(f"decoded {self.stamp(row)}", lambda path: write_decoded(source, name, path), size)
+        return decode_segment(copy or source, name, offset, row.seconds)
+
+
+def _channel_of(audio: Audio, row: Row) -> Audio:
+    if row.channel is None:
+        return audio
+    if row.channel >= audio.channels.shape[1]:
+        raise Unusable("malformed row", f"{row.audio} has no channel {row.channel}. Correct the row.")
+    return checked_audio(audio.channels[:, row.channel, None], audio.sample_rate, row.audio)
+
+
+@dataclass(frozen=True)
+class Stretches(Recordings):
+    """Encoded files inside a larger one. A row's place is its file's start, its size, and what changes with it."""
+
+    read_range: Callable[[int, int], bytes]
+
+    def encoded(self, row: Row) -> tuple[bytes, str]:
+        start, size, _ = row.place
+        check_limits(row.audio, size=size)
+        return self.read_range(start, start + size), row.audio
+
+    def identity(self, row: Row) -> str:
+        return f"{row.audio} {self.stamp(row)} {row.offset} {row.offset is None or row.seconds}"
+
+    def stamp(self, row: Row) -> str:
+        return str(row.place)

@@ -1,0 +1,112 @@
+"""Rows whose fields have names, as in JSON, Parquet or a dict: which field is what."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ttsstream.errors import some
+from ttsstream.format.foreign import NAMES, labels_in
+from ttsstream.format.unusable import Unusable
+from ttsstream_shard.corpus.columns import AUDIO_NAME, HEADERS, ID_NAMES, audio_beside_id, bare, own_columns
+from ttsstream_shard.corpus.entries import Entry
+from ttsstream_shard.corpus.lines import check_line
+from ttsstream_shard.corpus.rows import storable
+from ttsstream_shard.corpus.spec import NO_TEXT, Spec
+from ttsstream_shard.corpus.times import span_of
+
+Record = Mapping[str, Any]
+KNOWN = {bare(name): name for names in HEADERS.values() for name in names}
+
+
+class Fields:
+    """Reads the records of one source. A record may lack what another has."""
+
+    def __init__(self, spec: Spec, sample: Sequence[Record] = ()) -> None:
+        self.extras, self._spec = own_columns(spec.columns), spec
+        self._audio: tuple[str, ...] = HEADERS["audio"]
+        self._seen: dict[tuple[str, ...], None] = {}  # each set of names, in the order in which they came
+        sample = [spelled(record) for record in sample]
+        listed = [{name: path for name, value in each.items() if (path := path_in(value))} for each in sample]
+        first = next((name for name in self._audio for each in sample[:1] if isinstance(each.get(name), str)), None)
+        if listed and first in (None, *ID_NAMES):
+            columns = {name: [each.get(name, "") for each in listed] for name in listed[0]}
+            ids = columns.pop(first, []) if first else []
+            others = {name: values for name, values in columns.items() if name not in NAMES["text"]}
+            self._audio = (*filter(None, [audio_beside_id(ids, others, spec) or first]), *self._audio)
+
+    def path(self, record: Record) -> str:
+        return next(filter(None, (path_in(record.get(name)) for name in self._audio)), "")
+
+    def values(self, record: Record) -> dict[str, str]:
+        """Return the text and the labels."""
+        field = self._spec.text_field and KNOWN.get(bare(self._spec.text_field), self._spec.text_field)
+        values = labels_in(record, field if self._spec.text_field not in record else self._spec.text_field)
+        if not self._spec.no_text and "text" not in values and not {*([field] if field else NAMES["text"])} & {*record}:
+            raise Unusable(
+                "malformed row",
+                f"it lacks {field or 'text'} among {some(record)}. Name that field with --text-field. {NO_TEXT}",
+            )
+        for value in values.values():
+            check_line(value)
+        return values
+
+    def entry(self, line: int, record: Record, audio: str) -> Entry:
+        """Take a record that is `spelled`, or raise Unusable."""
+        self._seen[tuple(record)] = None
+        check_line(audio)
+        start, end, duration = (_first(record, HEADERS[column]) for column in ("start", "end", "seconds"))
+        is_nemos = record.get("offset") is not None  # whose segment may run to the file's end
+        if not is_nemos and (start is None or (end is None and duration is None)):
+            start = end = None
+        extras = tuple(_own(record, column.partition(":")[0]) for column in self.extras)
+        values, span = self.values(record), span_of(start, end, duration)
+        return Entry(line, audio, values, span, may_be_cut=not is_nemos, extras=extras)
+
+    def unused(self, names: Iterable[str] | None = None, used: Iterable[str] = ()) -> list[str]:
+        """Return those of these names, or of the entries' so far, that nothing is taken from."""
+        present = dict.fromkeys(name for each in self._seen for name in each) if names is None else dict.fromkeys(names)
+        taken = {*used, *(column.partition(":")[0] for column in self.extras), self._spec.text_field or ""}
+        roles = HEADERS | {"audio": self._audio, "pitch": ()} | ({"text": ()} if self._spec.text_field else {})
+        short = set(map(bare, present))
+        if "offset" not in short and not all(short & {*map(bare, each)} for each in _SEGMENT):
+            roles |= {"start": (), "end": ()}
+        for role in roles.values():
+            taken.update([name for name in role if bare(name) in short][:1])
+        return [name for name in present if bare(name) not in map(bare, taken)]
+
+
+_SEGMENT = HEADERS["start"], HEADERS["end"] + HEADERS["seconds"]
+
+
+def spelled(record: Record) -> Record:
+    """Return it with the names that we know in our spelling: `FileName` is `file_name`."""
+    others = _other_spellings(tuple(record))
+    return {others.get(name, name): value for name, value in record.items()} if others else record
+
+
+def path_in(value: Any) -> str:
+    """Hugging Face wraps a path in an object."""
+    value = value.get("path") if isinstance(value, dict) else value
+    return value.strip() if isinstance(value, str) else ""
+
+
+@lru_cache(256)
+def names_sound(name: str) -> bool:
+    return bool(AUDIO_NAME.fullmatch(bare(name)))
+
+
+@lru_cache(64)
+def _other_spellings(names: tuple[Any, ...]) -> dict[Any, str]:
+    ours = {name: KNOWN.get(bare(str(name)), str(name)) for name in names if name not in KNOWN.values()}
+    return {name: known for name, known in ours.items() if known not in names}
+
+
+def _first(record: Record, names: Sequence[str]) -> Any:
+    return next((record[name] for name in names if record.get(name) is not None), None)
+
+
+def _own(record: Record, name: str) -> str:
+    if (key := name if name in record else next((key for key in record if bare(key) == bare(name)), None)) is None:
+        raise Unusable("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
+    return storable(value if isinstance(value := record[key], str) else json.dumps(value, default=str))

@@ -1,0 +1,45 @@
+"""The splits that corpora give by the names of their folders and files, in Hugging Face's words."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from ttsstream.format.columns import SPLITS
+from ttsstream.storage.failures import without_secrets
+from ttsstream_shard.corpus.places import absolute, is_folder, is_pattern
+from ttsstream_shard.corpus.spec import Spec
+
+WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["val", "valid", "validation", "dev"], "val")
+WORDS |= dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
+# What names a part of a corpus, and not the corpus.
+PART = re.compile(rf"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|{'|'.join(WORDS)}")
+
+
+def split_named(name: str) -> str | None:
+    """Return the split that a word of a name stands for, as in dev-clean or train-00000-of-00002.parquet."""
+    return next(filter(None, map(WORDS.get, re.split(r"[^a-z]+", name.lower()))), None)
+
+
+def by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
+    """Return each file with the split that it or its folder is named after, unless the user has given one."""
+
+    def split_of(path: str) -> str:
+        *_, folder, name = ["", *absolute(path).split("/")]
+        named = split_named(name) or WORDS.get(re.split(r"[-_.]", folder.lower())[0] if is_shared else folder.lower())
+        return spec.split if "split" in spec.model_fields_set else named or "train"
+
+    is_shared = len({os.path.dirname(path) for path in paths}) > 1  # dev-clean/ beside train-clean/, but no test_run/
+    return sorted(((split_of(path), path) for path in paths), key=lambda pair: SPLITS.index(pair[0]))
+
+
+def corpus_of(path: str) -> str:
+    """Return the last name in a path that says more than which part of a corpus it is."""
+    names = absolute(without_secrets(path)).split("/")
+    if not is_folder(path):
+        names[-1] = names[-1].partition(".")[0]
+    for name in reversed([name for name in names if not is_pattern(name)]):
+        words = re.split(r"[-_]", name)
+        own = [word for word in words if not PART.fullmatch(word) and not word.isdigit()]
+        if own and words[0].lower() not in WORDS:
+            return own[0] if any(map(PART.fullmatch, words)) or "of" in own else name
+    return "corpus"

@@ -1,0 +1,43 @@
+"""Where a segment lies in its recording."""
+
+import math
+import re
+from typing import Any
+
+from ttsstream.format.unusable import Unusable
+
+CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:\.\d+)?)")
+Span = tuple[float | None, float | None]  # an offset and seconds
+
+
+def seconds_in(value: Any) -> float | None:
+    """Read seconds, with a decimal point or comma, or h:mm:ss.fff. Return None for anything else."""
+    if hasattr(value, "total_seconds"):
+        return seconds_in(value.total_seconds())
+    text = value.strip().replace(",", ".") if isinstance(value, str) else value
+    if isinstance(text, str) and (clock := CLOCK.fullmatch(text)):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    try:
+        return number if 0 <= (number := float(text)) < math.inf else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
+    """Without a start or an end the row is a whole file, and its duration only a hint."""
+    if start in (None, "") and end in (None, ""):
+        return None, seconds_in(duration)
+    offset = _required("start", start)
+    if end in (None, ""):
+        return offset, None if duration in (None, "") else _required("duration", duration)
+    if (seconds := round(_required("end", end) - offset, 9)) <= 0:
+        raise Unusable("malformed row", f"its end, {end!r:.80}, is not after its start, {start!r:.80}. Correct them.")
+    return offset, seconds
+
+
+def _required(name: str, value: Any) -> float:
+    if (seconds := seconds_in(value)) is None:
+        raise Unusable(
+            "malformed row", f"its {name}, {value!r:.80}, is no number of seconds or h:mm:ss.fff. Correct it."
+        )
+    return seconds

@@ -1,0 +1,76 @@
+"""The rows that `convert` is given: any iterable of dicts, which is gone through once."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from ttsstream.errors import DataError, TTSStreamError
+from ttsstream.format.unusable import Unusable
+from ttsstream_shard.corpus.embedded import USED, Embedded
+from ttsstream_shard.corpus.files import locate
+from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Notes, Row, note_unused
+from ttsstream_shard.corpus.spec import Listing, Spec
+from ttsstream_shard.formats.base import Context, CorpusFormat
+
+SAMPLE_ROWS = 16
+
+
+class Rows(CorpusFormat):
+    settings = frozenset({"audio_root", "phonemized", "columns", "text_field"})
+
+    def __init__(self, spec: Spec, rows: Iterable[Any]) -> None:
+        super().__init__(spec)
+        self._rows = rows
+
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return False  # no path leads to it
+
+    def read(self, context: Context) -> Listing:
+        spec, records = self.spec, self._records()
+        sample = list(islice(records, SAMPLE_ROWS))
+        fields, labels, values = Fields(spec), self.labels(context, spec.path), []
+        for record in sample:
+            with suppress(Unusable):
+                values.append(fields.values(record))
+        files = locate([], spec, context.scratch, home=os.getcwd())
+        origin, _ = self.origin(spec.path, labels, files, values, fields.extras)
+
+        def rows(notes: Notes) -> Iterator[Row | Rejection]:
+            embedded = Embedded(fields, labels, files, context.scratch)
+            origins = embedded.origins(origin)
+            for number, record in enumerate(chain(sample, records), 1):
+                yield embedded.row(number, record, origins, notes)
+            sounds = [name for record in sample[:1] for name in record if names_sound(name)]
+            note_unused(notes, fields.unused(used=[*USED, *sounds[:1], "id"]), spec.path)
+
+        return Listing(labels=labels, reading=f"dicts{labels.describe(origin.listed())}", rows=rows)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256().hexdigest()  # nothing is known of them before they are read
+
+    def _records(self) -> Iterator[Record]:
+        number = 1
+        try:
+            for row in self._rows:
+                if not isinstance(row, Mapping):
+                    raise DataError(f"Row {number} is a {type(row).__name__}. Give dicts, with audio and text.")
+                yield spelled({name: _plain(value) for name, value in row.items()})
+                number += 1
+        except TTSStreamError:
+            raise
+        except Exception as error:  # the user's code, or a library's
+            raise DataError(f"The rows failed at row {number}, so nothing was published: {error!r:.300}") from error
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if getattr(value, "shape", None) == ():  # a number of NumPy's or torch's
+        value = value.item()
+    return None if isinstance(value, float) and value != value else value  # pandas has NaN for an empty cell

@@ -1,0 +1,62 @@
+"""A folder with a list under its usual name, or with one in a folder for each split, as Hugging Face's and MLS."""
+
+import hashlib
+import os
+from dataclasses import replace
+
+from ttsstream.format.columns import SPLITS
+from ttsstream.storage.failures import without_secrets
+from ttsstream_shard.corpus.places import absolute, is_folder, names_in
+from ttsstream_shard.corpus.spec import Listing, Spec
+from ttsstream_shard.corpus.splits import WORDS, split_named
+from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat, joined
+from ttsstream_shard.formats.filelist import FileList
+from ttsstream_shard.formats.kaldi import Kaldi
+from ttsstream_shard.formats.nemo import NemoManifest
+from ttsstream_shard.formats.parquet import Parquet
+from ttsstream_shard.formats.prompts import Prompts
+
+USUAL = ("metadata.csv", "metadata.jsonl", "metadata.json", "metadata.parquet", "transcripts.txt", "content.txt")
+KINDS: tuple[type[CorpusFormat], ...] = (Kaldi, Parquet, NemoManifest, Prompts)
+
+
+class SplitFolders(CorpusFormat):
+    settings = FOR_LISTS | {"columns", "text_field"}
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        found, self._others = _lists_in(spec.path)
+        specs = [spec.model_copy(update={"path": path, "split": "train"}) for _, path in found]
+        self._splits = [spec.split if "split" in spec.model_fields_set else split for split, _ in found]
+        self._parts = [next((kind for kind in KINDS if kind.matches(each)), FileList)(each) for each in specs]
+
+    @staticmethod
+    def matches(spec: Spec) -> bool:
+        return is_folder(spec.path) and bool(_lists_in(spec.path)[0])
+
+    def read(self, context: Context) -> Listing:
+        labels = self.labels(context, os.path.basename(absolute(without_secrets(self.spec.path))))
+        listings = [part.read(Context(context.scratch, labels=labels)) for part in self._parts]
+        listing = joined(list(zip(self._splits, listings, strict=True)), labels)
+        left_out = f"; left out, as they name no split: {', '.join(self._others)}" * bool(self._others)
+        return replace(listing, reading=listing.reading + left_out)
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256("".join(part.fingerprint() for part in self._parts).encode()).hexdigest()
+
+
+def _list_in(folder: str) -> str | None:
+    names = {name.lower(): name for name in names_in(folder)[1]}
+    return next((os.path.join(folder, names[name]) for name in (*USUAL, "wav.scp") if name in names), None)
+
+
+def _lists_in(root: str) -> tuple[list[tuple[str, str]], list[str]]:
+    """Return the lists with their splits, and the folders that have a list but are no split."""
+    if own := _list_in(root):
+        return [("train", own)], []
+    folders = names_in(root)[0]
+    if "data" in folders and not any(name.lower() in WORDS for name in folders):
+        return _lists_in(os.path.join(root, "data"))
+    lists = {name: path for name in folders if (path := _list_in(os.path.join(root, name)))}
+    named = [(split, path) for name, path in lists.items() if (split := split_named(name))]
+    return sorted(named, key=lambda pair: SPLITS.index(pair[0])), [name for name in lists if not split_named(name)]

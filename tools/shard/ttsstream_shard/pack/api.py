@@ -1,0 +1,133 @@
+"""`ttsstream_shard.convert`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ttsstream.errors import SettingsError
+
+if TYPE_CHECKING:
+    from ttsstream.storage.settings import Storage
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What `convert` has published. It prints as the command's summary does.
+
+    Example:
+        >>> Summary("3f2a", 98, 512.0, {"missing audio": 2}).rejected
+        {'missing audio': 2}
+    """
+
+    version: str
+    utterances: int
+    seconds: float
+    rejected: dict[str, int]  # by reason
+    lines: tuple[str, ...] = field(default=(), repr=False)
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
+
+
+def convert(
+    rows: Iterable[Mapping[str, Any]],
+    out: str | os.PathLike[str],
+    *,
+    config: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    workers: int = 1,
+    corpus: str | None = None,
+    speaker: str | None = None,
+    language: str | None = None,
+    audio_root: str | os.PathLike[str] | None = None,
+    text_field: str | None = None,
+    phonemized: bool | None = None,
+    columns: str | Iterable[str] | None = None,
+    no_text: bool = False,
+    cut: float | None = None,
+    val: float = 0,
+    test: float = 0,
+    shard_size: int = 256_000_000,
+    strict: bool = False,
+    overwrite: bool = False,
+    update: bool = False,
+    storage: "Storage | None" = None,
+) -> Summary:
+    """Publish a dataset from any iterable of dicts, and return its summary. Progress goes to stderr.
+
+    Args:
+        rows: Each has `audio`: a path, encoded bytes, an array with the row's `sample_rate`, or a cell of a Hugging
+            Face dataset. It has `text`, and may have `speaker`, `emotion`, `language`, `split`, `start` and `end`, and
+            an `id` to make its key from. The names that a manifest may use are known too.
+        out: A folder, or a URL such as s3://bucket/name.
+        config, overrides: The recipe: a preset or a YAML file, and the keys to change in it.
+        workers: Processes, or -1 for all cores. With several, a script needs `if __name__ == "__main__":`.
+        columns: Fields of your own to keep, such as `["dnsmos:number", "codes:npy"]`.
+        val, test: The fractions to hold out.
+        shard_size: In bytes.
+        storage: Credentials and retries for `out`.
+        corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut, strict, overwrite, update: As
+            the flags of `ttsstream-shard`. The corpus is called "rows" by default.
+
+    Raises:
+        SettingsError: An argument is wrong, or `out` holds a dataset already.
+        DataError: No row is usable, the iterable fails, or a row is bad under `strict`.
+        StorageError: `out` cannot be written.
+
+    Example:
+        >>> import numpy as np
+        >>> from ttsstream_shard import convert
+        >>> tone = 0.1 * np.sin(np.arange(22050) / 20)
+        >>> convert([{"audio": tone, "sample_rate": 22050, "text": "Ah."}], "data/tone").utterances
+        1
+    """
+    from ttsstream.datasets.table import open_stored
+    from ttsstream.plan.options import whole_number
+    from ttsstream.recipe.load import dotted
+    from ttsstream.storage.store import Store
+    from ttsstream_shard.formats.iterable import Rows
+    from ttsstream_shard.pack.convert import Conversion
+    from ttsstream_shard.pack.plan import Request
+    from ttsstream_shard.pack.sources import spec_of
+    from ttsstream_shard.workers import worker_count
+
+    for wrong, message in (
+        (isinstance(rows, str | os.PathLike), "rows is a path. Give that to the command ttsstream-shard."),
+        (isinstance(rows, Mapping), "rows is one dict. Give an iterable of them, such as one split of a dataset."),
+        (not hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"), "rows must be an iterable of dicts."),
+        (update and overwrite, "update keeps the other rows and overwrite does not. Give one of them."),
+        (
+            not all(isinstance(x, int | float) and 0 <= x < 1 for x in (val, test)),
+            "val and test are fractions below 1.",
+        ),
+    ):
+        if wrong:
+            raise SettingsError(message)
+    flags: dict[str, Any] = {"corpus": corpus, "speaker": speaker, "language": language, "text_field": text_field}
+    flags |= {
+        "phonemized": phonemized,
+        "no_text": no_text,
+        "cut": cut,
+        "audio_root": audio_root and os.fspath(audio_root),
+    }
+    flags["columns"] = columns if columns is None or isinstance(columns, str) else list(columns)
+    request = Request(
+        sources=(),
+        opened=[Rows(spec_of("convert", flags | {"path": "rows"}), rows)],
+        flags=flags,
+        config=None if config is None else os.fspath(config),
+        assignments=(),
+        overrides=dotted(overrides or {}),
+        held_out={split: float(share) for split, share in (("val", val), ("test", test)) if share},
+        shard_size=whole_number("shard_size", shard_size),
+        update=update,
+        remove=None,
+    )
+    (store := Store(out, storage)).check_can_publish()
+    processes = worker_count(workers if workers == -1 else whole_number("workers", workers))
+    conversion = Conversion(request=request, store=store, workers=processes, strict=strict, overwrite=overwrite)
+    lines, manifest = tuple(conversion.run(None, dry=False)), open_stored(store).manifest
+    splits = manifest.totals.splits.values()
+    utterances, seconds = sum(each.utterances for each in splits), sum(each.seconds for each in splits)
+    return Summary(manifest.version, utterances, seconds, dict(manifest.totals.rejected), lines)
