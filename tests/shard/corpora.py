@@ -1,13 +1,14 @@
 """Small corpora whose clips are told apart by their lengths."""
 
 import io
+from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from tests.helpers import catalog, convert, write_tone
 
-QUICK = "--set f0.track=false"
+OUT, QUICK = Path("out"), "--set f0.track=false"
 RATE = 22050
 TEXTS = ["One, two.", "Grüß dich!", 'He said "no".', "Is it so?"]
 
@@ -40,7 +41,7 @@ def write_files(folder, files):
     return folder
 
 
-def rows_in(url, *columns):
+def rows_in(*columns, url=OUT):
     """Return each row's clip, with these columns."""
     return [(round((entry["seconds"] - 0.8) * 20), *(entry[name] for name in columns)) for entry in catalog(url)]
 

@@ -42,7 +42,7 @@ class Transcripts:
         self._root, self._encoding = root, encoding
         self._files = {folder + clip: [folder + text] for folder, names in tree.items() for clip, text in beside(names)}
         self._lines = {} if self._files else dict(self._shared(tree))
-        self._files = self._files or ({} if self._lines else _apart(tree, clips))
+        self._files = self._files or ({} if self._lines else _apart(os.path.basename(root), tree, clips))
         self._files = {clip: self._files[clip] for clip in clips if clip in self._files}
         self._contents = {path: self._bytes(path) for paths in self._files.values() for path in paths[:1]}
         self._is_legacy = self._settle_encoding()
@@ -119,7 +119,7 @@ def _is_unicode(data: bytes) -> bool:
         return True  # it has a byte order mark, and is rejected by itself
 
 
-def _apart(tree: Tree, clips: Iterable[str]) -> dict[str, list[str]]:
+def _apart(root: str, tree: Tree, clips: Iterable[str]) -> dict[str, list[str]]:
     """Pair clips with the files of a like tree of folders, as txt/p1/a.txt with wav/p1/a.wav, or by a unique name."""
     texts = defaultdict(list)
     for folder, names in tree.items():
@@ -128,18 +128,26 @@ def _apart(tree: Tree, clips: Iterable[str]) -> dict[str, list[str]]:
                 texts[_folded(name[: -len(end)])].append((ENDINGS.index(end), folder, name))
     stems = {clip: MICROPHONE.sub("", _folded(os.path.splitext(os.path.basename(clip))[0])) for clip in clips}
     folders = Counter(stem for stem, _ in {(stem, os.path.dirname(clip)) for clip, stem in stems.items()})
-    paired = {}
+    paired, with_audio = {}, {os.path.basename(os.path.dirname(clip)) for clip in stems}
+
+    def parts(folder: str) -> list[str]:
+        return os.path.normpath(f"{root}/{folder}").split("/")
+
     for clip, stem in stems.items():
-        own = clip.split("/")[:-1]
-        fitting = [each for each in texts.get(stem, ()) if _is_twin(own, each[1].split("/")[:-1])]
-        if fitting := fitting or (texts.get(stem, []) if folders[stem] == len(texts.get(stem, ())) == 1 else []):
+        namesakes, own = texts.get(stem, []), parts(os.path.dirname(clip))
+        fitting = [each for each in namesakes if _is_twin(own, parts(each[1]))]
+        if not fitting and folders[stem] == len(namesakes) == 1 and parts(namesakes[0][1])[-1] not in with_audio:
+            fitting = namesakes
+        if fitting:
             paired[clip] = [folder + name for rank, folder, name in fitting if rank == min(fitting)[0]]
     return paired
 
 
-def _is_twin(folders: Sequence[str], others: Sequence[str]) -> bool:
-    """They differ in one name, or by one more."""
-    return len(set(folders) - set(others)) <= 1 and len(set(others) - set(folders)) <= 1 and len(others) >= len(folders)
+def _is_twin(folders: list[str], others: list[str]) -> bool:
+    """The others have one name in place of one of these, or beside them."""
+    return any(
+        others[:at] + others[at + 1 :] in (folders, folders[:at] + folders[at + 1 :]) for at in range(len(others))
+    )
 
 
 def _composed(name: str) -> str:

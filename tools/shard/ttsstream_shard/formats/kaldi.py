@@ -72,7 +72,7 @@ class Kaldi(CorpusFormat):
                 name, rest = _pair(line)
                 if COMMENT.match(line) and name not in (segments or recordings):
                     continue
-                count += 1
+                count += name in (segments or recordings)
                 try:
                     check_line(line)
                     yield entry(number, name, rest)

@@ -151,10 +151,14 @@ def _manifests(spec: Spec) -> list[str]:
         paths = [os.path.join(spec.path, name) for name in names_in(spec.path)[1]]
     kinds = {path: _kind_of(path) for path in paths}
     for wanted in ("cuts", "supervisions"):
-        if found := [path for path, kind in kinds.items() if kind == wanted]:
-            return found
+        if wanted in kinds.values():  # with any that are too damaged to tell, so that they are named
+            return [path for path in paths if kinds[path] == wanted or (not kinds[path] and _is_named(path, wanted))]
     recordings = [path for path, kind in kinds.items() if kind]
     return [other if is_file(other := _beside(path, "recordings", "supervisions")) else path for path in recordings]
+
+
+def _is_named(path: str, kind: str) -> bool:
+    return bool(MANIFEST.fullmatch(path)) and kind in os.path.basename(path)
 
 
 def _beside(path: str, kind: str, other: str) -> str:

@@ -1,0 +1,62 @@
+"""Kaldi's data folders, and the lines of ids and texts that they share with other corpora."""
+
+import pytest
+
+from tests.helpers import rejected, write_tone
+from tests.shard.corpora import OUT, TEXTS, rows_in, take, write_files
+
+SAVED = {
+    "windows": lambda lines: ("\r\n".join(lines) + "\r\n\r\n").encode("utf-8-sig"),
+    "utf-16 with blank rows": lambda lines: ("\n \n" + " \n\n".join(lines)).encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_segments_are_cut_and_keep_their_ids_however_the_files_were_saved(here, way):
+    write_tone(here / "recipe/audio/My Talk.flac", 4)
+    tables = {
+        "wav.scp": ["talk audio/My Talk.flac"],
+        "segments": ["b talk 1 1.85", "a\ttalk  0 0.8", "c talk 3.1 -1"],
+        "Text.txt": [f"{name} {text}" for name, text in zip("abc", TEXTS, strict=False)],
+        "utt2spk": ["c ben", "a ana", "b ana"],
+    }
+    write_files(here / "recipe/data/train", {name: SAVED[way](lines) for name, lines in tables.items()})
+
+    take("recipe/data/train", flags="--strict")
+
+    assert rows_in("key", "text", "speaker", "corpus") == [
+        (number, key, TEXTS[number], speaker, "recipe")
+        for number, (key, speaker) in enumerate([("a", "ana"), ("b", "ana"), ("c", "ben")])
+    ]
+
+
+def test_a_command_is_never_run_and_what_does_not_join_is_named(here):
+    scp = "a a.wav\nb touch ran |\nd a.wav\nd other.wav\nspare a.wav\nmore a.wav\n"
+    write_files(here, {"a.wav": 0, "k/wav.scp": scp, "k/text": "a One.\nb Two.\nc Three.\nd Four.\n"})
+
+    summary = take("k/wav.scp").stdout
+
+    assert rows_in("text") == [(0, "One.")] and not (here / "ran").exists()
+    causes = ["is a command", "no line for 'c'", "several lines for 'd'"]
+    assert all(cause in row["detail"] for cause, row in zip(causes, rejected(OUT), strict=True))
+    assert "2 utterances have no line in text" in summary
+
+
+@pytest.mark.parametrize("way", SAVED)
+@pytest.mark.parametrize("form", ["{} {}", "{}:{}", '( {} "{}" )'])
+def test_lines_of_an_id_and_a_text_read_the_same_however_they_were_saved(here, form, way):
+    texts = [text.replace('"', '\\"') if "(" in form else text for text in TEXTS]
+    lines = ["My corpus", *(form.format(f"U{number}", text) for number, text in enumerate(texts))]
+    write_files(here, {"list": SAVED[way](lines)} | {f"raw/u{number}.WAV": number for number in range(4)})
+
+    take("list", flags="--strict")
+
+    assert rows_in("text") == list(enumerate(TEXTS))
+
+
+def test_names_with_spaces_before_a_comma_stay_a_file_list(here):
+    write_files(here, {"list.csv": "01 intro,Hello there.\n02 end,Bye now.\n", "01 intro.wav": 0, "02 end.wav": 1})
+
+    take("list.csv")
+
+    assert rows_in("text") == [(0, "Hello there."), (1, "Bye now.")]
