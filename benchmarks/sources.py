@@ -96,12 +96,12 @@ def long_recording(folder: Path, hours: float, count: int, kind: str) -> Sources
     return {"list": folder / "list.txt", "segments": folder / "segments.txt"}
 
 
-def compare(title: str, sources: Sources, hours: float, workers: int) -> None:
+def compare(title: str, sources: Sources, hours: float, flags: list[object]) -> None:
     print(title, flush=True)
     plain = 0.0
     for name, source in sources.items():
         before, out = resource.getrusage(resource.RUSAGE_CHILDREN), sources["list"].parent / "out"
-        seconds, peak = measure(source, "--out", out, "--workers", workers, "--strict")
+        seconds, peak = measure(source, "--out", out, "--strict", *flags)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu, plain = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, plain or seconds
         shutil.rmtree(out)
@@ -111,23 +111,25 @@ def compare(title: str, sources: Sources, hours: float, workers: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=10_000, help="0 leaves this comparison out")
+    parser.add_argument("--rows", type=int, default=5000, help="0 leaves this comparison out")
     parser.add_argument("--seconds", type=float, default=0.25, help="of each of those rows")
-    parser.add_argument("--hours", type=float, default=1, help="of the recording; 0 leaves it out")
-    parser.add_argument("--segments", type=int, default=500)
+    parser.add_argument("--hours", type=float, default=0.5, help="of the recording; 0 leaves it out")
+    parser.add_argument("--segments", type=int, default=250)
     parser.add_argument("--kinds", nargs="+", default=["flac", "mp3"], help="of the recording")
     parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--set", action="append", default=[], help="such as f0.track=false")
     given = parser.parse_args()
+    flags = ["--workers", given.workers, *(f"--set={each}" for each in given.set)]
     with tempfile.TemporaryDirectory() as name:  # compiles the kernels
         measure(many_rows(Path(name), 1, 1)["list"], "--out", Path(name, "out"), "--workers", 1)
     if given.rows:
         with tempfile.TemporaryDirectory() as name:
             sources, hours = many_rows(Path(name), given.rows, given.seconds), given.rows * given.seconds / 3600
-            compare(f"{given.rows:,} rows of {given.seconds:g} s", sources, hours, given.workers)
+            compare(f"{given.rows:,} rows of {given.seconds:g} s", sources, hours, flags)
     for kind in given.kinds if given.hours else ():
         with tempfile.TemporaryDirectory() as name:
             sources = long_recording(Path(name), given.hours, given.segments, kind)
-            compare(f"{given.hours:g} h of {kind} in {given.segments:,} segments", sources, given.hours, given.workers)
+            compare(f"{given.hours:g} h of {kind} in {given.segments:,} segments", sources, given.hours, flags)
 
 
 if __name__ == "__main__":

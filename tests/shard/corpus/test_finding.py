@@ -33,6 +33,15 @@ def test_a_missing_clip_never_gets_a_namesake(here, start):
     assert [row["line"] for row in rejected(OUT)] == [4, 5, 6]
 
 
+def test_many_speakers_may_number_their_clips_alike(here):
+    write_files(here, {f"s{n}/wav/1.wav": n for n in range(20)})
+    write_files(here, {"list.txt": "".join(f"/old{n}/s{n}/wav/1.wav|It is text.\n" for n in (3, 19, 20))})
+
+    take("list.txt")
+
+    assert rows_in() == [(3,), (19,)]
+
+
 def test_a_folder_names_the_lists_further_down(here):
     write_files(here, {"c/README.txt": "Hello", "c/lists/en/all.tsv": "a\tOne.", "c/wavs/a.wav": 0})
 

@@ -57,7 +57,7 @@ def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str
         **labels.of(found or entry.audio, {**reader_of(file if found else None, labels), **entry.values}),
     )
     if entry.may_be_cut and _is_cut_already(row):
-        row.offset = None
+        row.offset = row.seconds = None
         note(notes, "files are as long as their listed segments, and were taken whole", row.where)
     return row
 
@@ -94,21 +94,22 @@ def rows_of(
             is_needed = found or entry.id or is_url(files.folder)
             known = (file or files.path(entry.audio)) if is_needed else None
             row = row_of(entry, origin, labels, notes, known, found or "")
-            if found and files.fits:
-                note(notes, "clips are not where the others are, and were found by name", f"{row.where} ({found})")
+            if found:
+                note(notes, "clips were found by their names", f"{row.where} ({found})")
             yield row
 
     return rows
 
 
 def _is_cut_already(row: Row) -> bool:
-    clips = row.origin.clips
-    with suppress(Unusable):
-        if isinstance(clips, Recordings) and row.offset is not None and row.seconds:
-            frames, rate, *_ = clips.header(row)
-            excess, is_outside = (
-                abs(frames / rate - row.seconds),
-                row.offset + row.seconds > frames / rate + SEGMENT_SLACK,
-            )
-            return excess <= max(0.25, 0.1 * row.seconds) if is_outside else row.offset == 0 and excess <= SEGMENT_SLACK
-    return False
+    """Such times are often in milliseconds or samples."""
+    if not (isinstance(clips := row.origin.clips, Recordings) and row.offset is not None and row.seconds):
+        return False
+    try:
+        frames, rate, *_ = clips.header(row)
+    except Unusable:
+        return False
+    length = frames / rate
+    if row.offset + row.seconds <= length + SEGMENT_SLACK:
+        return row.offset == 0 and length - row.seconds <= SEGMENT_SLACK
+    return any(abs(row.seconds / unit - length) <= max(0.25, 0.1 * length) for unit in (1, 1000, rate))

@@ -127,7 +127,7 @@ def locate(
     folders += [os.path.dirname(os.path.dirname(root))] * above
     nowhere = Files(
         root,
-        root=os.path.dirname(root) if above and root.count("/") > 3 else root,
+        root=os.path.dirname(root) if above else root,
         fits=False,
         scratch=str(scratch) if scratch else None,
     )

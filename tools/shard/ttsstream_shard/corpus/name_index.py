@@ -12,6 +12,7 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, audio_path
 from ttsstream_shard.corpus.places import is_folder, walk
 
+FEW = 16
 MAX_OTHER_FILES = 500_000  # the root is then somebody's home, and no corpus
 FOREIGN = re.compile(r"[/\\~]|\w+:")  # an absolute path, which may be another machine's
 Fit = tuple[int, int, int]  # shared folders, whether they are all of one path's, and whether the letter case agrees
@@ -23,6 +24,7 @@ class NameIndex:
     def __init__(self, root: str, files: Files, listed: Iterable[str]) -> None:
         self._root, self._files = root, files
         self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
+        self._by_tail: dict[str, defaultdict[tuple[str, ...], list[str]]] = {}  # for stems that many files have
         self._folders: set[str] = set()  # their own names
         others = 0
         for folder, names in walk(root, forgiving=True):
@@ -77,7 +79,7 @@ class NameIndex:
         is_strict = self._files.fits and (not folders or is_folder(os.path.dirname(self._files.path(listed))))
         may_be_renamed = (is_foreign or not self._files.fits) and not self._folders.intersection(folders[-1:])
         fits: defaultdict[Fit, list[str]] = defaultdict(list)
-        for file in self._by_stem.get(stem, ()):
+        for file in self._nearest(stem, meant if is_strict else folders):
             own, _, own_extension = _parts(f"{self._root}/{file}")
             shared = len(os.path.commonprefix([folders[::-1], own[::-1]]))  # noqa: RUF071
             is_tail = shared >= len(folders) or (shared >= file.count("/") and (shared or may_be_renamed))
@@ -86,6 +88,19 @@ class NameIndex:
             ):
                 fits[shared, bool(is_tail), name in f"/{file}"].append(file)
         return max(fits.items(), default=((0, 0, 0), []))
+
+    def _nearest(self, stem: str, folders: list[str]) -> list[str]:
+        """Thousands of speakers may each have a 0001.wav. Return a few of those that share the most folders."""
+        if len(files := self._by_stem.get(stem, [])) <= FEW:
+            return files
+        if stem not in self._by_tail:
+            self._by_tail[stem] = tails = defaultdict(list)
+            for file in files:
+                own = _parts(file)[0]
+                for at in range(len(own) + 1):
+                    tails[tuple(own[at:])].append(file)
+        found = (self._by_tail[stem].get(tuple(folders[at:])) for at in range(len(folders) + 1))
+        return next(filter(None, found))[:FEW]
 
 
 def _folded(name: str) -> str:

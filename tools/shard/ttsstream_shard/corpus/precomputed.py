@@ -144,6 +144,8 @@ class AudioCache(Clips):
         return file_stamp(os.path.join(self.path, "data.mdb")) + self.files.stamp(row)
 
     def read(self, row: Row) -> Recording:
+        if row.offset is not None:
+            return self.files.read(row)
         key = self.as_written.path(row.audio)
         data, name = _get(self.path, key) or _get(self.path, self.files.path(row.audio)), f"{key} in {self.path}"
         if data is None:

@@ -49,12 +49,11 @@ class Recordings(Clips):
 
     def header(self, row: Row) -> Header:
         """That of a long MP3 or M4A takes a while to read, so it is remembered."""
-        if (stamp := self.stamp(row)) not in _headers:
+        if (header := _headers.get(stamp := self.stamp(row))) is None:
             if len(_headers) >= REMEMBERED_HEADERS:
                 _headers.clear()
             _headers[stamp] = header = read_header(*self.seekable(row))
-            return header
-        return _headers.get(stamp) or self.header(row)  # another thread may have cleared them
+        return header
 
     def seconds(self, row: Row) -> float:
         return self.header(row).seconds(row.audio, row.offset, row.seconds)

@@ -13,6 +13,7 @@ from ttsstream_shard.corpus.entries import Entry
 from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
+from ttsstream_shard.corpus.spreadsheets import check_cells
 from ttsstream_shard.corpus.times import span_of
 
 Record = Mapping[str, Any]
@@ -24,6 +25,7 @@ class Fields:
 
     def __init__(self, spec: Spec, sample: Sequence[Record] = ()) -> None:
         self.extras, self._spec = own_columns(spec.columns), spec
+        self._keeps_times = any(column.partition(":")[0] in HEADERS["start"] for column in self.extras)
         self._audio: tuple[str, ...] = HEADERS["audio"]
         self._seen: dict[tuple[str, ...], None] = {}  # each set of names, in the order in which they came
         sample = [spelled(record) for record in sample]
@@ -49,15 +51,19 @@ class Fields:
             )
         for value in values.values():
             check_line(value)
+        check_cells("" if self._spec.no_text else values.get("text", ""))
         return values
 
     def entry(self, line: int, record: Record, audio: str) -> Entry:
         """Take a record that is `spelled`, or raise Unusable."""
         self._seen[tuple(record)] = None
         check_line(audio)
-        start, end, duration = (_first(record, HEADERS[column]) for column in ("start", "end", "seconds"))
-        is_nemos = record.get("offset") is not None  # whose segment may run to the file's end
-        if not is_nemos and (start is None or (end is None and duration is None)):
+        wrapped = next((record[name] for name in self._audio if isinstance(record.get(name), dict)), {})
+        times = {**wrapped, **record} if wrapped else record  # they may stand beside the path
+        start, end, duration = (_first(times, HEADERS[column]) for column in ("start", "end", "seconds"))
+        is_nemos = times.get("offset") is not None  # whose segment may run to the file's end
+        is_half = (end is None and duration is None) or times.keys().isdisjoint(HEADERS["start"])
+        if not is_nemos and (is_half or self._keeps_times):
             start = end = None
         extras = tuple(_own(record, column.partition(":")[0]) for column in self.extras)
         values, span = self.values(record), span_of(start, end, duration)

@@ -45,7 +45,7 @@ class Labels:
     def __init__(self, spec: Spec, name: str, part_of: "Labels | None" = None) -> None:
         self.spec, stem = spec, Path(list_at(spec.path)).stem
         self.corpus: str = storable(spec.corpus or (part_of.corpus if part_of else name))
-        self.used: set[str] = set()  # those of --speaker and --language that some row got
+        self.used: set[str] = set()  # keys of `spec` that only some rows or lists need, once one has
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
 

@@ -21,14 +21,14 @@ def split_named(name: str) -> str | None:
 
 
 def by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
-    """Return each file with the split that it or its folder is named after, unless the user has given one."""
+    """Return each file with the split that it, or a numbered file's folder, is named after, or the user's."""
 
     def split_of(path: str) -> str:
         *_, folder, name = ["", *absolute(path).split("/")]
-        named = split_named(name) or WORDS.get(re.split(r"[-_.]", folder.lower())[0] if is_shared else folder.lower())
+        is_numbered = all(map(PART.fullmatch, re.split(r"[\W\d_]+", name.partition(".")[0])))
+        named = split_named(name) or (WORDS.get(re.split(r"[-.]", folder.lower())[0]) if is_numbered else None)
         return spec.split if "split" in spec.model_fields_set else named or "train"
 
-    is_shared = len({os.path.dirname(path) for path in paths}) > 1  # dev-clean/ beside train-clean/, but no test_run/
     return sorted(((split_of(path), path) for path in paths), key=lambda pair: SPLITS.index(pair[0]))
 
 

@@ -14,7 +14,7 @@ AS_IT_IS = "If the list is right as it is, give --columns."
 
 def check_lines(path: str, lines: Sequence[str], separator: str, *, trusted: bool) -> None:
     """Refuse a list that was cut at a mark other than its separator. One that is `trusted` may only look so."""
-    marks = [mark for mark in ",;" if separator not in ",;" and not trusted and _is_stray(mark, lines, separator)]
+    marks = [mark for mark in ",;" if mark != separator and not trusted and _is_stray(mark, lines, separator)]
     if marks or (separator == "|" and 5 * sum(line.endswith((",,", ";;")) for line in lines) > len(lines)):
         raise DataError(
             f"{path}: its lines have stray commas or semicolons, so a spreadsheet has split the texts there or joined "
@@ -51,7 +51,7 @@ def _is_stray(mark: str, lines: Sequence[str], separator: str) -> bool:
     ending = [line for line in map(str.rstrip, lines) if line.endswith(mark)]
     after_stop = sum(bool(re.search(r"[.!?。！？]\"?.$", line)) for line in ending)
     counts = {re.sub(rf'(?:^|(?<={mark}))"(?:[^"]|"")*"', "", line).count(mark) for line in lines}
-    leading = sum(f"{separator}{mark}" in line for line in lines)
+    leading = sum(f"{separator}{mark}" in line for line in lines) if separator else 0
     return (
         leading > max(1, len(lines) / 2)
         or after_stop > max(1, len(lines) / 5)

@@ -32,7 +32,7 @@ CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
 class FileList(WritableFormat):
-    settings = FOR_LISTS | {"columns", "text_field"}
+    settings = FOR_LISTS | {"columns"}
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -120,6 +120,8 @@ class _Reader:
         self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
         self.extras = tuple(name for name in self.columns if ":" in name)
         self.sample = [dict.fromkeys(self.columns, "") | dict(zip(self.columns, row, strict=False)) for row in whole]
+        if not spec.columns and spec.text_field and reading.bare(spec.text_field) in map(reading.bare, self._header):
+            labels.used.add("text_field")
         self._has_text = not spec.no_text
         if self._has_text:
             trusted = bool(spec.columns or spec.phonemized)

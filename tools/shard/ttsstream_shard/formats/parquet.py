@@ -124,7 +124,7 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
     """Name the file in whatever goes wrong. Its footer is checked before any of it is unpacked."""
     name = without_secrets(path)
     try:
-        source = fsspec.open(path, "rb").open() if is_url(path) else pa.OSFile(path)
+        source = fsspec.core.url_to_fs(path)[0].open(path, "rb", block_size=2**23) if is_url(path) else pa.OSFile(path)
     except Exception as error:  # each store has errors of its own
         cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
         raise StorageError(f"Cannot read {name}: {cause}. Check the path.") from None
@@ -146,6 +146,8 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
                 f"{name} is cut short or damaged, or is no Parquet: {str(error).strip()[:200].rstrip('.')}. Copy it "
                 "again; a clone of a repository needs `git lfs pull`."
             ) from None
+        except Exception as error:
+            raise StorageError(f"Cannot read {name}: {cause_of(error)}. Run the command again.") from None
 
 
 def _batches(file: pq.ParquetFile, columns: list[str] | None, most: int = BATCH_ROWS) -> Iterator[list[Record]]:

@@ -34,7 +34,7 @@ class Prompts(CorpusFormat):
         form = _form_of(first_lines(spec.path, spec.encoding, 50), spec) or FESTVOX
         texts = [line.strip() for _, line in lines.sample()]
         sample = [(found[1], _text(found, form)) for found in map(FORMS[form].fullmatch, texts) if found]
-        spreadsheets.check_lines(lines.path, texts, " ", trusted=bool(spec.columns))
+        spreadsheets.check_lines(lines.path, texts, "", trusted=bool(spec.columns))
         spreadsheets.check_texts(
             lines.path, [text for _, text in sample], trusted=bool(spec.columns or spec.phonemized)
         )

@@ -111,7 +111,7 @@ def convert(
         "cut": cut,
         "audio_root": audio_root and os.fspath(audio_root),
     }
-    flags["columns"] = columns if columns is None or isinstance(columns, str) else list(columns)
+    flags["columns"] = columns if columns is None or isinstance(columns, str) else ",".join(columns) or None
     request = Request(
         sources=(),
         opened=[Rows(spec_of("convert", flags | {"path": "rows"}), rows)],
