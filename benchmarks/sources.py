@@ -33,8 +33,8 @@ def clips(seconds: float) -> list[tuple[NDArray[np.float32], str]]:
 def many_rows(folder: Path, count: int, seconds: float) -> Sources:
     sounds, data = clips(seconds), []
     for number, (audio, _) in enumerate(sounds):
-        soundfile.write(path := folder / f"{number}.wav", audio, RATE)
-        data.append(path.read_bytes())
+        soundfile.write(clip := folder / f"{number}.wav", audio, RATE)
+        data.append(clip.read_bytes())
 
     def rows(start: int, end: int) -> Iterator[tuple[int, str, str, str]]:
         for row in range(start, min(end, count)):

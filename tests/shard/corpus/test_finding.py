@@ -23,14 +23,14 @@ def test_a_name_that_fits_two_files_is_never_guessed(here):
 
 @pytest.mark.parametrize("start", ["", "/home/old/", "C:\\Data\\"])
 def test_a_missing_clip_never_gets_a_namesake(here, start):
-    listed = ["ana/1.wav", "ana/2.wav", "ben/3.wav", "ben/1.wav", "ana/4.wav", "gone/2.wav"]
+    listed = ["ana/1.wav", "ana/2.wav", "ben/3.wav", "ben/1.wav", "ana/4.wav", "gone/2.wav", "gone/4.wav"]
     write_files(here, {"ana/1.wav": 0, "ana/2.wav": 1, "ben/3.wav": 2, "ben/4.wav": 3})
     write_files(here, {"list.txt": "".join(f"{start}{path}|It is text.\n" for path in listed)})
 
     take("list.txt")
 
     assert rows_in() == [(0,), (1,), (2,)]
-    assert [row["line"] for row in rejected(OUT)] == [4, 5, 6]
+    assert [row["line"] for row in rejected(OUT)] == [4, 5, 6, 7]
 
 
 def test_many_speakers_may_number_their_clips_alike(here):
@@ -139,6 +139,15 @@ def test_a_source_may_be_a_url(here, source):
 
     assert rows_in("text") == [(0, "It is one."), (1, "It is two.")]
     assert [row["reason"] for row in rejected(OUT)] == ["missing audio"] * source.startswith("l")
+
+
+def test_a_list_at_the_top_of_a_store_reaches_no_local_file(here):
+    clip, store = write_files(here, {"a.wav": 0}).absolute() / "a.wav", fsspec.filesystem("memory")
+    store.pipe("/top/list.txt", f"{clip}|It is local.\n../..{clip}|So is this.".encode())
+    try:
+        assert "2 missing audio" in take("memory://top/list.txt", code=1).stderr
+    finally:
+        store.rm("/top", recursive=True)
 
 
 @pytest.mark.slow

@@ -14,7 +14,17 @@ from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.places import absolute, file_stamp, is_file, is_folder, is_url, is_web, read_url, size_of
+from ttsstream_shard.corpus.places import (
+    absolute,
+    file_stamp,
+    is_file,
+    is_folder,
+    is_url,
+    is_web,
+    parent_of,
+    read_url,
+    size_of,
+)
 from ttsstream_shard.corpus.recordings import Recordings
 from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.spec import Spec
@@ -122,19 +132,19 @@ def locate(
         raise SettingsError(f"--audio-root {audio_root} is not a folder. Give the one that the listed paths start in.")
     root = absolute(audio_root or home or os.path.dirname(list_at(spec.path)))
     folders = [root, os.path.join(root, "wavs"), os.path.join(root, "clips")]
-    folders += [] if audio_root else [os.getcwd()] * (not is_url(root)) + [os.path.dirname(root)]
+    folders += [] if audio_root else [os.getcwd()] * (not is_url(root)) + [parent_of(root)]
     above = or_above and not audio_root
-    folders += [os.path.dirname(os.path.dirname(root))] * above
+    folders += [parent_of(parent_of(root))] * above
     nowhere = Files(
         root,
-        root=os.path.dirname(root) if above else root,
+        root=parent_of(root) if above else root,
         fits=False,
         scratch=str(scratch) if scratch else None,
     )
     listed = listed[:: 1 + len(listed) // 3] if is_web(root) else listed  # where each try is a request
     for prefix in _shared_prefixes(listed) if audio_root else [""]:
         choices = [replace(nowhere, folder=folder, prefix=prefix, fits=True) for folder in folders]
-        choices += [hint] if hint else []
+        choices += [hint] if hint and is_url(hint.folder) == is_url(root) else []
         found = [sum(bool(files.find(path)) for path in listed) for files in choices]
         if any(found):
             return replace(choices[found.index(max(found))], fits=2 * max(found) > len(listed))

@@ -39,7 +39,9 @@ class NameIndex:
                 self._by_stem.clear()
                 break
         self._claims: dict[str, tuple[Fit, str | None]] = {}  # each file's best fit, and whose it is alone
-        for path in listed if self._by_stem else ():
+        paths = list(dict.fromkeys(listed if self._by_stem else ()))
+        self._listed_folders = {tuple(_parts(path)[0]) for path in paths}
+        for path in paths:
             direct = files.find(path)
             fit, fitting = ((2**31, 0, 0), [direct.removeprefix(f"{root}/")]) if direct else self._best(path)
             for file in fitting if len(fitting) == 1 else ():
@@ -82,6 +84,9 @@ class NameIndex:
         for file in self._nearest(stem, meant if is_strict else folders):
             own, _, own_extension = _parts(f"{self._root}/{file}")
             shared = len(os.path.commonprefix([folders[::-1], own[::-1]]))  # noqa: RUF071
+            swapped = (*folders[: -shared - 1], *own[-shared - 1 :])
+            if shared < len(folders) and swapped in self._listed_folders:
+                continue  # the list knows that folder too, as another speaker's
             is_tail = shared >= len(folders) or (shared >= file.count("/") and (shared or may_be_renamed))
             if extension in ("", own_extension) and (
                 own == meant if is_strict else is_tail or shared or may_be_renamed
@@ -94,7 +99,7 @@ class NameIndex:
         if len(files := self._by_stem.get(stem, [])) <= FEW:
             return files
         if stem not in self._by_tail:
-            self._by_tail[stem] = tails = defaultdict(list)
+            tails = self._by_tail.setdefault(stem, defaultdict(list))
             for file in files:
                 own = _parts(file)[0]
                 for at in range(len(own) + 1):

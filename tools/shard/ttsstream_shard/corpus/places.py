@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import fsspec
 from braceexpand import braceexpand
 
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.format.audio import MAX_FILE_BYTES
 from ttsstream.storage.failures import cause_of, without_secrets
 from ttsstream.storage.store import Store
@@ -29,6 +29,12 @@ def is_web(path: str) -> bool:
 
 def absolute(path: str) -> str:
     return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def parent_of(folder: str) -> str:
+    """The top of a store is its own parent."""
+    parent = os.path.dirname(folder)
+    return folder if is_url(folder) and not is_url(parent) else parent
 
 
 def is_file(path: str) -> bool:
@@ -82,7 +88,7 @@ def walk(root: str, *, forgiving: bool = False) -> Iterator[tuple[str, list[str]
 
 def read_url(url: str, most: int | None = None) -> bytes:
     folder, _, name = url.rpartition("/")
-    return Store(folder).read(name, 0 if most else None, most)
+    return _store(folder).read(name, 0 if most else None, most)
 
 
 def open_list(path: str) -> BinaryIO:
@@ -113,8 +119,13 @@ def expanded(pattern: str, what: str = "file") -> list[str]:
 
 def forget_stores() -> None:
     """Let the next conversion in this process see what has changed."""
-    for remembered in (_listing, _on_the_web, _fetched):
+    for remembered in (_listing, _on_the_web, _fetched, _store):
         remembered.cache_clear()
+
+
+@lru_cache(64)
+def _store(folder: str) -> Store:
+    return Store(folder)
 
 
 def _details(url: str) -> dict[str, Any]:
@@ -124,13 +135,15 @@ def _details(url: str) -> dict[str, Any]:
 
 @cache
 def _listing(folder: str) -> dict[str, dict[str, Any]]:
-    """It is empty where there is nothing or listing fails: reading then gives the cause."""
+    """It is empty where there is nothing, or nothing that we may see: reading then gives the cause."""
     try:
         system, path = fsspec.core.url_to_fs(folder)
         system.invalidate_cache(path)
         entries = {each["name"].strip("/"): each for each in ([] if is_web(folder) else system.ls(path, detail=True))}
-    except Exception:  # each store has errors of its own
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return {}
+    except Exception as error:  # each store has errors of its own
+        raise StorageError(f"Cannot list {without_secrets(folder)}: {cause_of(error)}. Check the URL.") from None
     return {name.rpartition("/")[2]: each for name, each in entries.items() if name != path.strip("/")}
 
 

@@ -58,7 +58,7 @@ class Fields:
         """Take a record that is `spelled`, or raise Unusable."""
         self._seen[tuple(record)] = None
         check_line(audio)
-        wrapped = next((record[name] for name in self._audio if isinstance(record.get(name), dict)), {})
+        wrapped: Record = next((record[name] for name in self._audio if isinstance(record.get(name), dict)), {})
         times = {**wrapped, **record} if wrapped else record  # they may stand beside the path
         start, end, duration = (_first(times, HEADERS[column]) for column in ("start", "end", "seconds"))
         is_nemos = times.get("offset") is not None  # whose segment may run to the file's end

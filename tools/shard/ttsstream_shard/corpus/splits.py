@@ -1,8 +1,8 @@
 """The splits that corpora give by the names of their folders and files, in Hugging Face's words."""
 
-import os
 import re
 from collections.abc import Sequence
+from itertools import dropwhile, takewhile
 
 from ttsstream.format.columns import SPLITS
 from ttsstream.storage.failures import without_secrets
@@ -12,7 +12,9 @@ from ttsstream_shard.corpus.spec import Spec
 WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["val", "valid", "validation", "dev"], "val")
 WORDS |= dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
 # What names a part of a corpus, and not the corpus.
-PART = re.compile(rf"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|{'|'.join(WORDS)}")
+PART = re.compile(
+    rf"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|of|\d{{5,}}|{'|'.join(WORDS)}"
+)
 
 
 def split_named(name: str) -> str | None:
@@ -39,7 +41,7 @@ def corpus_of(path: str) -> str:
         names[-1] = names[-1].partition(".")[0]
     for name in reversed([name for name in names if not is_pattern(name)]):
         words = re.split(r"[-_]", name)
-        own = [word for word in words if not PART.fullmatch(word) and not word.isdigit()]
-        if own and words[0].lower() not in WORDS:
-            return own[0] if any(map(PART.fullmatch, words)) or "of" in own else name
+        own = list(takewhile(lambda word: not PART.fullmatch(word), dropwhile(PART.fullmatch, words)))
+        if own and words[0].lower() not in WORDS and not name.isdigit():
+            return name if own == words else "_".join(own)
     return "corpus"

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from ttsstream.errors import DataError, some
@@ -14,7 +15,7 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.entries import reader_of
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import LIST_NAME, list_at
-from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, is_url, names_in, walk
+from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, is_url, names_in, parent_of, walk
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
@@ -102,9 +103,10 @@ class Folder(CorpusFormat):
         return sorted(folder + name for folder, names in self._tree.items() for name in names if is_audio(name))
 
     def _texts_beside(self) -> Iterator[tuple[str, list[str]]]:
-        parent = os.path.dirname(self._root)
-        for name in filter(TEXT_FOLDER.fullmatch, names_in(parent)[0] if self._names else ()):
-            yield from ((f"../{name}/{folder}", names) for folder, names in walk(f"{parent}/{name}"))
+        parent = parent_of(self._root)
+        with suppress(OSError):
+            for name in filter(TEXT_FOLDER.fullmatch, names_in(parent)[0] if self._names else ()):
+                yield from ((f"../{name}/{folder}", names) for folder, names in walk(f"{parent}/{name}"))
 
     def _refusal(self) -> DataError:
         path, files = self.spec.path, [folder + name for folder, names in self._tree.items() for name in names]

@@ -1,10 +1,12 @@
 """One of our own datasets as a source, whose audio, f0, keys and splits are kept."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
+from ttsstream.errors import StorageError
 from ttsstream.format.columns import LABELS
 from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
@@ -32,9 +34,13 @@ class Packed(CorpusFormat):
         """A URL at which nothing can be seen is taken for one, whose errors say why."""
         if "://" not in spec.path:
             return all(Path(spec.path, name).exists() for name in ("manifest.json", "versions"))
-        if is_folder(spec.path):
-            return "versions" in names_in(spec.path)[0]
-        return not LIST_NAME.fullmatch(without_secrets(spec.path)) and (is_web(spec.path) or not is_file(spec.path))
+        if LIST_NAME.fullmatch(without_secrets(spec.path)):
+            return False
+        with suppress(StorageError):
+            if is_folder(spec.path):
+                return "versions" in names_in(spec.path)[0]
+            return is_web(spec.path) or not is_file(spec.path)
+        return True
 
     def read(self, context: Context) -> Listing:
         spec, store, manifest = self.spec, self.dataset.store, self.dataset.manifest

@@ -10,7 +10,7 @@ from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, first_lines, list_at
-from ttsstream_shard.corpus.places import absolute, is_folder
+from ttsstream_shard.corpus.places import absolute, is_folder, parent_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
@@ -40,7 +40,7 @@ class Prompts(CorpusFormat):
         )
         home = os.path.dirname(absolute(list_at(spec.path)))
         is_voice = os.path.basename(home) == "etc"  # Festvox keeps its prompts there, beside wav/
-        home = os.path.dirname(home) if is_voice else home
+        home = parent_of(home) if is_voice else home
         is_usual = is_voice or os.path.basename(lines.path).lower() == "text"
         labels = self.labels(context, os.path.basename(home) if is_usual else None)
         home = f"{home}/wav" if is_voice and is_folder(f"{home}/wav") else home
