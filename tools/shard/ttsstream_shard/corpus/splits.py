@@ -13,7 +13,7 @@ WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["val", "v
 WORDS |= dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
 # What names a part of a corpus, and not the corpus.
 PART = re.compile(
-    rf"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|of|\d{{5,}}|{'|'.join(WORDS)}"
+    r"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|of|\d{5,}|" + "|".join(WORDS)
 )
 
 
