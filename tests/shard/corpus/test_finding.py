@@ -91,8 +91,11 @@ def test_texts_may_end_in_commas_and_ask_twice(here):
     assert rows_in("text") == list(enumerate(texts))
 
 
-def test_ids_that_are_their_files_names_keep_giving_the_keys(here):
-    write_files(here, {"list.csv": "id,audio_name,text\na1,wavs/a1.wav,One.\n", "wavs/a1.wav": 0})
+@pytest.mark.parametrize("other", ["audio_name,wavs/a1.wav", "audio_id,x7", "reference,wavs/b.wav", "was,old.mp3"])
+def test_ids_that_are_their_files_names_keep_giving_the_keys(here, other):
+    write_files(
+        here, {"list.csv": "id,{},text\na1,{},One.\n".format(*other.split(",")), "wavs/a1.wav": 0, "wavs/b.wav": 1}
+    )
 
     take("list.csv")
 

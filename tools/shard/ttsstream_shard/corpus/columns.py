@@ -34,6 +34,7 @@ HEADERS = NAMES | {  # each column's names, the preferred one first
     "end": (*(f"{a}{b}" for a in ("end", "stop") for b in TIME_ENDINGS), "segment_end"),
 }  # fmt: skip
 ID_NAMES = ("id", "utt_id", "name")  # they mean the audio only if no other column does
+OTHER_AUDIO = re.compile("(?i)ref|prompt|source|orig|parent")  # than the row's own
 AUDIO_NAME = re.compile("(audio|wav|wave|sound|clip|recording)(file)?(name|path|id|url)?")
 # A batch has these already, in one layout or another.
 RESERVED = re.compile(
@@ -46,7 +47,7 @@ SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
 EMOTION = re.compile("(?i)neutral|other|happy|sad|angry|calm|excited|amused|fear(ful)?|disgust(ed)?|surprised?|sleepy")
 LANGUAGE = re.compile(
     "(?i)(ar|bg|bn|ca|cs|cy|da|de|el|en|es|fa|fi|fr|he|hi|hr|hu|id|it|ja|jp|ko|kr|ms|nb|nl|no|pl|pt|ro|ru|sk|sv|sw|ta|te|th|"
-    "tr|uk|ur|vi|zh|cn|yue|cmn|wuu|nan|hak|eng|deu|fra|spa|jpn|kor|rus|zho|"
+    "tr|uk|ur|vi|zh|cn|fil|yue|cmn|wuu|nan|hak|eng|deu|fra|spa|jpn|kor|rus|zho|"
     "english|chinese|mandarin|cantonese|japanese|korean|german|french|spanish|russian)([-_][a-z]{2,4})?"
 )
 PLACEHOLDER = re.compile(r"(?i)[\W_]+|none|null|nan|n/?a")
@@ -113,11 +114,15 @@ def bare(name: str) -> str:
 
 def audio_beside_id(ids: Sequence[str], others: Mapping[str, Sequence[str]], spec: Spec) -> str | None:
     """Return the column that names the clips, if the ids are not those files' own names."""
+    own, ids_fit = [os.path.basename(stem_of(each)) for each in ids], bool(ids) and locate(ids, spec).fits
     for key, values in others.items():
-        if mostly(list(map(names_audio, values))) or AUDIO_NAME.fullmatch(bare(key)):
-            names = [os.path.basename(stem_of(value)) for value in values]
-            if names != [os.path.basename(stem_of(each)) for each in ids] or not locate(ids, spec).fits:
-                return key
+        if not (mostly(list(map(names_audio, values))) or AUDIO_NAME.fullmatch(bare(key))):
+            continue
+        names = [os.path.basename(stem_of(value)) for value in values]
+        if not ids_fit:
+            return key
+        if names != own and not OTHER_AUDIO.search(key) and any(locate(each, spec).fits for each in (values, names)):
+            return key
     return None
 
 
