@@ -24,13 +24,14 @@ COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "s
 ALIASES = {"offset": "start", "duration": "seconds"}
 PRINTED = "printed text"  # LJSpeech has it before the text as spoken
 FIVE_COLUMNS: Columns = ("audio", "text", "speaker", "emotion", "seconds")
-TIME_ENDINGS = ("", "_time", "_s", "_sec", "_secs", "_seconds")
+TIME_ENDINGS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_ms", "_time_ms")
 HEADERS = NAMES | {  # each column's names, the preferred one first
     "audio": (*(f"{a}{b}" for a in ("audio", "wav") for b in ("_filepath", "_file", "_path", "_filename", "")),
               "path", "file_path", "filepath", "file_name", "filename", "file", "clip", "id", "utt_id", "name"),
-    "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur"),
+    "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur", "duration_ms"),
     "pitch": ("pitch", "pitch_path"),
-    "start": ("offset", *(f"{a}{b}" for a in ("start", "begin") for b in TIME_ENDINGS), "offset_s", "segment_start"),
+    "start": ("offset", *(f"{a}{b}" for a in ("start", "begin") for b in TIME_ENDINGS), "offset_s", "offset_ms",
+              "segment_start"),
     "end": (*(f"{a}{b}" for a in ("end", "stop") for b in TIME_ENDINGS), "segment_end"),
 }  # fmt: skip
 ID_NAMES = ("id", "utt_id", "name")  # they mean the audio only if no other column does

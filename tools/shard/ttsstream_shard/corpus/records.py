@@ -14,7 +14,7 @@ from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
 from ttsstream_shard.corpus.spreadsheets import check_cells
-from ttsstream_shard.corpus.times import span_of
+from ttsstream_shard.corpus.times import in_its_unit, span_of
 
 Record = Mapping[str, Any]
 KNOWN = {bare(name): name for names in HEADERS.values() for name in names}
@@ -109,7 +109,7 @@ def _other_spellings(names: tuple[Any, ...]) -> dict[Any, str]:
 
 
 def _first(record: Record, names: Sequence[str]) -> Any:
-    return next((record[name] for name in names if record.get(name) is not None), None)
+    return next((in_its_unit(name, record[name]) for name in names if record.get(name) is not None), None)
 
 
 def _own(record: Record, name: str) -> str:

@@ -23,6 +23,12 @@ def seconds_in(value: Any) -> float | None:
         return None
 
 
+def in_its_unit(name: str, value: Any) -> Any:
+    """Return the value of a column such as start_ms in seconds, and any other as it is."""
+    is_ms = name.lower().rstrip(")] ").endswith("ms")
+    return number / 1000 if is_ms and (number := seconds_in(value)) is not None else value
+
+
 def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
     """Without a start or an end the row is a whole file, and its duration only a hint."""
     if start in (None, "") and end in (None, ""):

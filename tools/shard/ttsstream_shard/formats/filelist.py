@@ -22,7 +22,7 @@ from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.corpus.times import span_of
+from ttsstream_shard.corpus.times import in_its_unit, span_of
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
@@ -147,7 +147,7 @@ class _Reader:
         return columns
 
     def entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
-        path = self._lines.path
+        path, named = self._lines.path, dict(zip(self.columns, self._header, strict=False))
         note_unused(notes, self._unused, path)
         for number, line in self._dialect.records(self._lines):
             fields = self._dialect.split(line, len(self.columns))
@@ -163,7 +163,7 @@ class _Reader:
             try:
                 check_line(line)
                 values = self._values(line, fields)
-                span = span_of(*map(values.get, ("start", "end", "seconds")))
+                span = span_of(*(in_its_unit(named.get(at, ""), values.get(at)) for at in ("start", "end", "seconds")))
             except Unusable as error:
                 yield Rejection(path, number, storable(fields[0][:1000]), *error.args)
                 continue
