@@ -1,0 +1,47 @@
+"""The splits that corpora give by the names of their folders and files, in Hugging Face's words."""
+
+import re
+from collections.abc import Sequence
+from itertools import dropwhile, takewhile
+
+from ttsstream.format.columns import SPLITS
+from ttsstream.storage.failures import without_secrets
+from ttsstream_shard.corpus.places import absolute, is_folder, is_pattern
+from ttsstream_shard.corpus.spec import Spec
+
+WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["val", "valid", "validation", "dev"], "val")
+WORDS |= dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
+# What names a part of a corpus, and not the corpus.
+PART = re.compile(
+    r"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|of|\d{5,}|" + "|".join(WORDS)
+)
+
+
+def split_named(name: str) -> str | None:
+    """Return the split that a word of a name stands for, as in dev-clean or train-00000-of-00002.parquet."""
+    return next(filter(None, map(WORDS.get, re.split(r"[^a-z]+", name.lower()))), None)
+
+
+def by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
+    """Return each file with the split that it, or a numbered file's folder, is named after, or the user's."""
+
+    def split_of(path: str) -> str:
+        *_, folder, name = ["", *absolute(path).split("/")]
+        is_numbered = all(map(PART.fullmatch, re.split(r"[\W\d_]+", name.partition(".")[0])))
+        named = split_named(name) or (WORDS.get(re.split(r"[-.]", folder.lower())[0]) if is_numbered else None)
+        return spec.split if "split" in spec.model_fields_set else named or "train"
+
+    return sorted(((split_of(path), path) for path in paths), key=lambda pair: SPLITS.index(pair[0]))
+
+
+def corpus_of(path: str) -> str:
+    """Return the last name in a path that says more than which part of a corpus it is."""
+    names = absolute(without_secrets(path)).split("/")
+    if not is_folder(path):
+        names[-1] = names[-1].partition(".")[0]
+    for name in reversed([name for name in names if not is_pattern(name)]):
+        words = re.split(r"[-_]", name)
+        own = list(takewhile(lambda word: not PART.fullmatch(word), dropwhile(PART.fullmatch, words)))
+        if own and words[0].lower() not in WORDS and not name.isdigit():
+            return name if own == words else "_".join(own)
+    return "corpus"
