@@ -42,6 +42,7 @@ def options(site, few_clips, tmp_path):
     return {"cwd": tmp_path, "env": environment | {"TMPDIR": str(tmp_path / "scratch")}}
 
 
+@pytest.mark.slow
 def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(site, options, few_clips, tmp_path):
     call(site / "bin/ttsstream-shard", few_clips, "--out", "out", "--config", "radmmm", **options)
     assert "utterances  6" in call(site / "bin/ttsstream", "info", "out", **options)

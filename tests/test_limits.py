@@ -114,6 +114,7 @@ def test_an_endless_word_in_any_column_takes_no_time_to_recognize(capped, few_cl
     assert len(catalog(tmp_path / "out")) == 6
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("content", [*NESTED.values(), *ALIASES.values()], ids=[*NESTED, *ALIASES])
 def test_yaml_that_is_too_deep_or_unfolds_too_far_is_refused_wherever_it_is_read(capped, corpus, tmp_path, content):
     is_flow, path = content[0] != "a", tmp_path / "file.yaml"

@@ -64,6 +64,7 @@ def varied_sampling(seed):
     return [{}, {}, weighted, {"steps_per_epoch": 5}, weighted | {"steps_per_epoch": 9}][seed % 5]
 
 
+@pytest.mark.slow_after(8)
 @pytest.mark.parametrize("seed", CASES)
 def test_an_epoch_holds_each_utterance_once_in_equal_steps(corpora, seed):
     case = Case(seed, corpora)
@@ -92,6 +93,7 @@ def test_the_layout_does_not_change_the_global_batches(corpora, seed):
         assert one.steps() == other.steps()
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("seed", CASES)
 def test_resumes_with_the_same_global_batch_go_on_identically(corpora, seed):
     case = Case(200 + seed, corpora, **varied_sampling(seed))
@@ -112,6 +114,7 @@ def test_resumes_with_the_same_global_batch_go_on_identically(corpora, seed):
     assert seen == [step for epoch in epochs for step in epoch]
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("seed", CASES)
 def test_resumes_with_other_global_batches_finish_the_epoch_exactly_once(corpora, seed):
     weights = {"bass": 3} if seed % 3 == 0 else {}
@@ -134,6 +137,7 @@ def test_resumes_with_other_global_batches_finish_the_epoch_exactly_once(corpora
     assert cluster.steps() == fresh.steps()
 
 
+@pytest.mark.slow_after(5)
 @pytest.mark.parametrize("seed", range(20))
 def test_windows_walk_on_through_the_data_over_changes_of_global_batch(corpora, seed):
     case = Case(400 + seed, corpora, steps_per_epoch=4)
@@ -148,6 +152,7 @@ def test_windows_walk_on_through_the_data_over_changes_of_global_batch(corpora, 
         state = cluster.state()
 
 
+@pytest.mark.slow_after(6)
 @pytest.mark.parametrize("seed", range(20))
 def test_drop_last_gives_whole_steps_and_the_same_number_in_each_epoch(corpora, seed):
     case = Case(500 + seed, corpora)

@@ -16,6 +16,7 @@ def by_group(corpus, keys, column):
     return Counter(corpus.details[key][column] for key in keys)
 
 
+@pytest.mark.slow_after(3)
 @pytest.mark.parametrize(("by", "name"), [("speaker", "soprano"), ("language", "de_DE"), ("corpus", "en_US")])
 @pytest.mark.parametrize("run_length", [1, 2])
 def test_a_whole_weight_repeats_a_group_exactly_and_never_in_one_batch(corpus, by, name, run_length):

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+import pytest
 from tests.helpers import Cluster, flat, valid_keys
 from ttsstream import DataError, SettingsError, Shapes, TTSDataset
 
@@ -24,6 +25,7 @@ def test_padding_to_multiples_adds_only_zeros(corpus):
         assert torch.equal(batch["output_lengths"], expected["output_lengths"])
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("most", [1, 3, 64])
 def test_fixed_shapes_are_few_known_beforehand_and_alike_on_all_ranks(corpus, size, most):
