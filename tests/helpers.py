@@ -34,7 +34,7 @@ def shared(relative):
 
 def run(command, *arguments, code=0, **options):
     """Run one of the installed commands as a user would, and check its exit code."""
-    if command == "ttsstream" and not options:  # test_install.py and the README's examples start the real one
+    if command == "ttsstream" and not options:  # test_install.py starts the real one
         return call(main_cli.app, *arguments, code=code)
     done = subprocess.run(
         [BIN / command, *map(str, arguments)], capture_output=True, encoding="utf-8", timeout=300, **options

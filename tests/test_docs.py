@@ -23,7 +23,7 @@ from ttsstream.recipe.model import Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/test_drop_in.py
-OWN_PROCESS = ("README.md", "trainers.md")  # the others run in this one, which saves minutes
+OWN_PROCESS = ("trainers.md",)  # the others run in this one, which saves minutes
 QUICKER = {"ttsstream-shard": ("--workers", 1), "bench": ("--seconds", 0.05)}
 SCRIPTS = entry_points(group="console_scripts")
 

@@ -29,6 +29,7 @@ def epochs(corpus):
     return [data.set_epoch(epoch) or list(data) for epoch in range(3)]
 
 
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_plain_dataloader_follows_set_epoch(corpus, epochs, start_method, persistent):

@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import Cluster, assert_same_batches, flat, valid_keys
 from ttsstream import Sampling, SettingsError, Shapes, TTSDataset
 
-CASES = [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 15)) for seed in range(40)]
+CASES = range(40)
 
 
 class Case:

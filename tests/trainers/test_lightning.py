@@ -23,6 +23,7 @@ def epochs(corpus):
     return [cluster.steps() for _ in range(3)]
 
 
+@pytest.mark.slow_after(4)
 @pytest.mark.parametrize("workers", [0, 2])
 @pytest.mark.parametrize("epochs_done", [0.4, 1, 1.5])
 @pytest.mark.parametrize("validates", [False, True])

@@ -15,7 +15,8 @@ def to_float(audio: NDArray[Any], gain: float = FULL_SCALE_GAIN) -> Waveform:
 
 
 def to_int16(audio: Waveform) -> NDArray[np.int16]:
-    return np.asarray(np.rint(audio * 32768).clip(-32768, 32767), np.int16)
+    scaled = audio * 32768
+    return np.asarray(np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled), np.int16)
 
 
 def resampled(audio: Waveform, old_rate: float, new_rate: float) -> Waveform:

@@ -14,7 +14,7 @@ from ttsstream.plan.sizing import Sizing
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
-FORMAT_VERSION = 2  # the latest, which only a mix's state needs
+FORMAT_VERSION = 1
 LABEL_LENGTH, RECIPE_LENGTH = 44, 27  # the most that keeps any state under 1 KB
 SPLIT_BUCKETS = {"buckets": "split"}  # a setting only where it changes the order, which releases without it refuse
 Natural = Annotated[int, Field(ge=0, lt=2**48)]
@@ -100,7 +100,7 @@ def _shortened(label: str, length: int) -> str:
 
 def encode_state(position: Position, version: str, settings: Mapping[str, str]) -> dict[str, Any]:
     saved = position.model_dump(mode="json", exclude_none=True)
-    return {"format_version": 2 if "+" in version else 1, "version": version, "settings": dict(settings), **saved}
+    return {"format_version": FORMAT_VERSION, "version": version, "settings": dict(settings), **saved}
 
 
 def decode_state(saved: Any) -> State:

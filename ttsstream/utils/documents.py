@@ -17,7 +17,8 @@ def parse_json(text: str | bytes, **options: Any) -> Any:
         document = json.loads(text, **options)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
-    level = [document]
+    brackets: Any = "[{" if isinstance(text, str) else b"[{"
+    level = [document] * (sum(map(text.count, brackets)) > MAX_DEPTH)  # fewer cannot be too deep
     for _ in range(MAX_DEPTH + 1):
         if not (containers := [each for each in level if isinstance(each, dict | list)]):
             return document
