@@ -24,19 +24,21 @@ COLUMN_NAMES = ("audio", "text", "speaker", "emotion", "language", "seconds", "s
 ALIASES = {"offset": "start", "duration": "seconds"}
 PRINTED = "printed text"  # LJSpeech has it before the text as spoken
 FIVE_COLUMNS: Columns = ("audio", "text", "speaker", "emotion", "seconds")
-TIME_ENDINGS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_ms", "_time_ms")
+TIME_ENDINGS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_ms", "_time_ms", "_ts", "_timestamp")
+TIME_BEGINNINGS = ("segment_", "seg_", "time_", "t_")
 HEADERS = NAMES | {  # each column's names, the preferred one first
     "audio": (*(f"{a}{b}" for a in ("audio", "wav") for b in ("_filepath", "_file", "_path", "_filename", "")),
               "path", "file_path", "filepath", "file_name", "filename", "file", "clip", "id", "utt_id", "name"),
     "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur", "duration_ms"),
     "pitch": ("pitch", "pitch_path"),
     "start": ("offset", *(f"{a}{b}" for a in ("start", "begin") for b in TIME_ENDINGS), "offset_s", "offset_ms",
-              "segment_start"),
-    "end": (*(f"{a}{b}" for a in ("end", "stop") for b in TIME_ENDINGS), "segment_end"),
+              *(f"{a}start" for a in TIME_BEGINNINGS)),
+    "end": (*(f"{a}{b}" for a in ("end", "stop") for b in TIME_ENDINGS), *(f"{a}end" for a in TIME_BEGINNINGS)),
 }  # fmt: skip
 ID_NAMES = ("id", "utt_id", "name")  # they mean the audio only if no other column does
 OTHER_AUDIO = re.compile("(?i)ref|prompt|source|orig|parent")  # than the row's own
 AUDIO_NAME = re.compile("(audio|wav|wave|sound|clip|recording)(file)?(name|path|id|url)?")
+FILE_NAME = re.compile("(f|base)name|(file|utt|utterance)(name|id|stem)?|stem")  # it may as well be something else
 # A batch has these already, in one layout or another.
 RESERVED = re.compile(
     "mel|text.*|f0|idx|keys|valid|language|audio.*|speaker.*|accent_ids|pitch|energy.*|.*voiced.*|attn_prior|len_x|"
@@ -117,12 +119,15 @@ def audio_beside_id(ids: Sequence[str], others: Mapping[str, Sequence[str]], spe
     """Return the column that names the clips, if the ids are not those files' own names."""
     own, ids_fit = [os.path.basename(stem_of(each)) for each in ids], bool(ids) and locate(ids, spec).fits
     for key, values in others.items():
-        if not (mostly(list(map(names_audio, values))) or AUDIO_NAME.fullmatch(bare(key))):
+        is_plain = mostly(list(map(names_audio, values))) or AUDIO_NAME.fullmatch(bare(key))
+        is_borne_out = FILE_NAME.fullmatch(bare(key)) and not _repeats(values) and locate(values, spec).fits
+        if not (is_plain or is_borne_out):
             continue
         names = [os.path.basename(stem_of(value)) for value in values]
         if not ids_fit:
             return key
-        if names != own and not OTHER_AUDIO.search(key) and any(locate(each, spec).fits for each in (values, names)):
+        is_other = OTHER_AUDIO.search(key) or _repeats(values)  # such as the recording that the clips were cut from
+        if names != own and not is_other and any(locate(each, spec).fits for each in (values, names)):
             return key
     return None
 

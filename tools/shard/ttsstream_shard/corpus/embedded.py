@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from ttsstream.format.audio import check_limits
 from ttsstream.format.unusable import Unusable
+from ttsstream_shard.corpus.columns import OTHER_AUDIO, names_audio
 from ttsstream_shard.corpus.entries import row_of
 from ttsstream_shard.corpus.files import Files
-from ttsstream_shard.corpus.records import Fields, Record, names_sound
+from ttsstream_shard.corpus.records import Fields, Record, names_sound, path_in, split_in
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, storable
 from ttsstream_shard.corpus.spec import Labels
-from ttsstream_shard.corpus.splits import split_named
 from ttsstream_shard.corpus.spool import Spool
 
 RATE_NAMES = ("sample_rate", "sampling_rate", "sr")
@@ -53,10 +53,7 @@ class Embedded:
         sound = sound_in(record)
         name = self._fields.path(record) or ("" if record.get("id") is None else str(record["id"]))
         entry = self._fields.entry(line, record, name)
-        if split := record.get("split"):
-            if not (named := split_named(str(split))):
-                raise Unusable("malformed row", f"its split, {split!r:.80}, is not train, val or test. Correct it.")
-            entry.split = named
+        entry.split = split_in(record)
         if sound is None:
             if not name:
                 raise Unusable("missing audio", f"it has no audio. {AUDIO_IS}")
@@ -76,7 +73,15 @@ class Embedded:
 
 def sound_in(record: Record) -> Any:
     """Return the audio that a record brings along, or None."""
-    return next((value for name, value in record.items() if names_sound(name) and _is_sound(value)), None)
+    return record[name] if (name := sound_field(record)) else None
+
+
+def sound_field(record: Record) -> str | None:
+    """Of several the one named audio counts, and where no name tells, one that holds an audio file with its path."""
+    if any(map(names_sound, record)):
+        return next((name for name in ("audio", *record) if names_sound(name) and _is_sound(record.get(name))), None)
+    wrapped = (name for name, value in record.items() if _is_sound(value) and names_audio(path_in(value)))
+    return next((name for name in wrapped if not OTHER_AUDIO.search(name)), None)
 
 
 def _is_sound(value: Any) -> bool:

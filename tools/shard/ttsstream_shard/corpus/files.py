@@ -77,7 +77,8 @@ class Files(Recordings):
         return existing(self.path(audio_path(listed)), (*AUDIO_EXTENSIONS, ".WAV"))
 
     def identity(self, row: Row) -> str:
-        segment = f"{row.offset} {row.offset is None or row.seconds} {row.channel}"
+        offset = row.offset and round(row.offset, 3)  # a sum of times differs in its last digits
+        segment = f"{offset} {row.offset is None or row.seconds} {row.channel}"
         return f"{stem_of(row.file or self.path(row.audio))} {segment}"
 
     def stamp(self, row: Row) -> str:

@@ -108,5 +108,7 @@ def sha256_of(path: str) -> str:
 def check_line(line: str, limit: int = MAX_LINE) -> None:
     if len(line) > limit:
         raise Unusable("malformed row", f"it is longer than the limit of {limit:,} characters. Split it.")
+    if "\0" in line:  # no encoding would help
+        raise Unusable("not UTF-8", f"{line!r:.200} has a NUL character, which is no text. Take it out.")
     if storable(line) != line:
         raise Unusable("not UTF-8", f"{storable(line)!r:.200} has bytes that are no text. {GIVE_ENCODING}")

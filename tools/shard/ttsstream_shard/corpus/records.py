@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ttsstream.errors import some
+from ttsstream.errors import DataError, some
 from ttsstream.format.foreign import NAMES, labels_in
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.columns import AUDIO_NAME, HEADERS, ID_NAMES, audio_beside_id, bare, own_columns
@@ -13,8 +13,9 @@ from ttsstream_shard.corpus.entries import Entry
 from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
+from ttsstream_shard.corpus.splits import split_named
 from ttsstream_shard.corpus.spreadsheets import check_cells
-from ttsstream_shard.corpus.times import in_its_unit, span_of
+from ttsstream_shard.corpus.times import in_its_unit, span_of, unread_times
 
 Record = Mapping[str, Any]
 KNOWN = {bare(name): name for names in HEADERS.values() for name in names}
@@ -29,8 +30,10 @@ class Fields:
         self._audio: tuple[str, ...] = HEADERS["audio"]
         self._seen: dict[tuple[str, ...], None] = {}  # each set of names, in the order in which they came
         sample = [spelled(record) for record in sample]
+        self._has_segments = any(all(_first(each, names) is not None for names in _SEGMENT) for each in sample)
         listed = [{name: path for name, value in each.items() if (path := path_in(value))} for each in sample]
-        first = next((name for name in self._audio for each in sample[:1] if isinstance(each.get(name), str)), None)
+        named = [name for each in sample[:1] for name in each if isinstance(each[name], str) or path_in(each[name])]
+        first = next((name for name in self._audio if name in named), None)
         if listed and first in (None, *ID_NAMES):
             columns = {name: [each.get(name, "") for each in listed] for name in listed[0]}
             ids = columns.pop(first, []) if first else []
@@ -63,11 +66,24 @@ class Fields:
         start, end, duration = (_first(times, HEADERS[column]) for column in ("start", "end", "seconds"))
         is_nemos = times.get("offset") is not None  # whose segment may run to the file's end
         is_half = (end is None and duration is None) or times.keys().isdisjoint(HEADERS["start"])
+        is_half = is_half and not self._has_segments  # among segments it is never the whole recording
         if not is_nemos and (is_half or self._keeps_times):
             start = end = None
         extras = tuple(_own(record, column.partition(":")[0]) for column in self.extras)
         values, span = self.values(record), span_of(start, end, duration)
         return Entry(line, audio, values, span, may_be_cut=not is_nemos, extras=extras)
+
+    def check_whole_files(self, sample: Sequence[Record], place: str) -> None:
+        """Refuse segments whose times have names that we do not know, since each would get its whole recording."""
+        sample = [record for record in map(spelled, sample) if self.path(record)]
+        clips = [(self.path(record), labels_in(record, self._spec.text_field).get("text", "")) for record in sample]
+        unused = self.unused(name for record in sample for name in record)
+        if not self._has_segments and (times := unread_times(clips, sample, unused)):
+            raise DataError(
+                f"{place}: rows share a file, and seem to be its segments by {', '.join(times)}. Name the times start "
+                f"and end, in seconds. For the whole file in each row, remove them, or give --columns "
+                f"{','.join(f'{name.lower()}:number' for name in times)}."
+            )
 
     def unused(self, names: Iterable[str] | None = None, used: Iterable[str] = ()) -> list[str]:
         """Return those of these names, or of the entries' so far, that nothing is taken from."""
@@ -89,6 +105,13 @@ def spelled(record: Record) -> Record:
     """Return it with the names that we know in our spelling: `FileName` is `file_name`."""
     others = _other_spellings(tuple(record))
     return {others.get(name, name): value for name, value in record.items()} if others else record
+
+
+def split_in(record: Record) -> str:
+    """Or raise Unusable."""
+    if not (split := split_named(str(value := record.get("split") or "train"))):
+        raise Unusable("malformed row", f"its split, {value!r:.80}, is not train, val or test. Correct it.")
+    return split
 
 
 def path_in(value: Any) -> str:

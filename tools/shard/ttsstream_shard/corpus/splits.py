@@ -11,6 +11,7 @@ from ttsstream_shard.corpus.spec import Spec
 
 WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["val", "valid", "validation", "dev"], "val")
 WORDS |= dict.fromkeys(["test", "testing", "eval", "evaluation"], "test")
+WITHOUT = re.compile(rf"(?<![a-z])tr(ain)?[\W\d_]+(no|without|wo)[\W_]?({'|'.join(WORDS)})(?![a-z])")
 # What names a part of a corpus, and not the corpus.
 PART = re.compile(
     r"(?i)|data|default|manifests?|metadata|shar|cuts|recordings|supervisions|part|of|\d{5,}|" + "|".join(WORDS)
@@ -18,17 +19,23 @@ PART = re.compile(
 
 
 def split_named(name: str) -> str | None:
-    """Return the split that a word of a name stands for, as in dev-clean or train-00000-of-00002.parquet."""
-    return next(filter(None, map(WORDS.get, re.split(r"[^a-z]+", name.lower()))), None)
+    """Return the split that a word of a name stands for, as in dev-clean or train-00000-of-00002.parquet.
+
+    The last one counts, since a corpus's name comes first. What is without a split, as tr_no_dev, is for training.
+    """
+    words = re.split(r"[^a-z]+", WITHOUT.sub("train", name.lower()))
+    return next(filter(None, map(WORDS.get, reversed(words))), None)
 
 
 def by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
-    """Return each file with the split that it, or a numbered file's folder, is named after, or the user's."""
+    """Return each file with the split that it, or its folder, is named after, or the user's."""
+    are_apart = len({absolute(path).rpartition("/")[0] for path in paths}) > 1
 
     def split_of(path: str) -> str:
         *_, folder, name = ["", *absolute(path).split("/")]
         is_numbered = all(map(PART.fullmatch, re.split(r"[\W\d_]+", name.partition(".")[0])))
-        named = split_named(name) or (WORDS.get(re.split(r"[-.]", folder.lower())[0]) if is_numbered else None)
+        alone = WORDS.get(re.split(r"[-.]", folder.lower())[0]) if is_numbered else None  # my_test may be any folder
+        named = split_named(name) or (split_named(folder) if are_apart else alone)
         return spec.split if "split" in spec.model_fields_set else named or "train"
 
     return sorted(((split_of(path), path) for path in paths), key=lambda pair: SPLITS.index(pair[0]))

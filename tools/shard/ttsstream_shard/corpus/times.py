@@ -2,11 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ttsstream.format.unusable import Unusable
 
 CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:\.\d+)?)")
+TIME_NAME = re.compile(r"(?i)start|begin|end|stop|onset|offset|time|^(from|to|in|out|t\d|[tx]_?m(in|ax))(\b|_)")
+TO_THE_END = re.compile(r"-1([.,]0*)?")  # as Kaldi writes it
 Span = tuple[float | None, float | None]  # an offset and seconds
 
 
@@ -34,11 +37,25 @@ def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
     if start in (None, "") and end in (None, ""):
         return None, seconds_in(duration)
     offset = _required("start", start)
+    if TO_THE_END.fullmatch(str(end)):
+        return offset or None, None
     if end in (None, ""):
         return offset, None if duration in (None, "") else _required("duration", duration)
     if (seconds := round(_required("end", end) - offset, 9)) <= 0:
         raise Unusable("malformed row", f"its end, {end!r:.80}, is not after its start, {start!r:.80}. Correct them.")
     return offset, seconds
+
+
+def unread_times(
+    clips: Sequence[tuple[str, str]], records: Sequence[Mapping[str, Any]], unused: Iterable[str]
+) -> list[str]:
+    """Return the unused fields that seem to be times, if most of these pairs of a file and a text share their files."""
+    clips, records = clips[:20], records[:20]  # the rest of a sample is spread over the list
+    files = {audio for audio, _ in clips}
+    if 2 * len(set(clips)) < 3 * len(files):
+        return []
+    values = {name: [seconds_in(each.get(name)) for each in records] for name in unused if TIME_NAME.search(name)}
+    return [name for name, times in values.items() if len(set(times) - {None}) > len(files)]
 
 
 def _required(name: str, value: Any) -> float:

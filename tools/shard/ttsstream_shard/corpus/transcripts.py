@@ -133,10 +133,16 @@ def _apart(root: str, tree: Tree, clips: Iterable[str]) -> dict[str, list[str]]:
     def parts(folder: str) -> list[str]:
         return os.path.normpath(f"{root}/{folder}").split("/")
 
+    twins = {
+        clip: [each for each in texts.get(stem, []) if _is_twin(parts(os.path.dirname(clip)), parts(each[1]))]
+        for clip, stem in stems.items()
+    }
+    with_twin = {os.path.dirname(clip) for clip, fitting in twins.items() if fitting}
     for clip, stem in stems.items():
-        namesakes, own = texts.get(stem, []), parts(os.path.dirname(clip))
-        fitting = [each for each in namesakes if _is_twin(own, parts(each[1]))]
-        if not fitting and folders[stem] == len(namesakes) == 1 and parts(namesakes[0][1])[-1] not in with_audio:
+        namesakes, fitting = texts.get(stem, []), twins[clip]
+        # Where a folder's transcripts lie in its twin, a namesake elsewhere is another speaker's.
+        is_unique = os.path.dirname(clip) not in with_twin and folders[stem] == len(namesakes) == 1
+        if is_unique and parts(namesakes[0][1])[-1] not in with_audio:
             fitting = namesakes
         if fitting:
             paired[clip] = [folder + name for rank, folder, name in fitting if rank == min(fitting)[0]]

@@ -103,7 +103,7 @@ def joined(parts: Sequence[tuple[str, Listing]], labels: Labels) -> Listing:
     def rows(notes: Notes) -> Iterator[Row | Rejection]:
         for split, part in parts:
             for row in part.rows(notes):
-                if isinstance(row, Row) and split != "train":
+                if isinstance(row, Row) and row.split == "train":
                     row.split = split
                 yield row
 

@@ -22,7 +22,7 @@ from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.corpus.times import in_its_unit, span_of
+from ttsstream_shard.corpus.times import in_its_unit, span_of, unread_times
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
@@ -41,7 +41,7 @@ class FileList(WritableFormat):
     def read(self, context: Context) -> Listing:
         lines, whole = Lines(list_at(self.spec.path), self.spec.encoding), context.part_of and context.part_of.layout
         labels = self.labels(context)
-        reader = _Reader(lines, labels, context, whole if isinstance(whole, _Reader) else None)
+        reader = _Reader(lines, self.spec, labels, context, whole if isinstance(whole, _Reader) else None)
         origin, where = self.origin(lines.path, labels, reader.files, reader.sample, reader.extras)
         rows = rows_of(reader.entries, origin, labels, reader.files)
         return Listing(labels=labels, reading=f"{reader}, {where}", rows=rows, layout=reader)
@@ -80,8 +80,8 @@ def bar_separated(entry: dict[str, Any], cells: dict[str, str]) -> ListLine:
 class _Reader:
     """One list, with the reading that a sample of its rows suggests."""
 
-    def __init__(self, lines: Lines, labels: Labels, context: Context, part_of: "_Reader | None") -> None:
-        self._lines, spec, sample = lines, labels.spec, lines.sample()
+    def __init__(self, lines: Lines, spec: Spec, labels: Labels, context: Context, part_of: "_Reader | None") -> None:
+        self._lines, sample = lines, lines.sample()
         indented = [line.startswith("\t") for _, line in sample[:20]]
         self._has_second_lines = len(indented) > 1 and all(each == at % 2 for at, each in enumerate(indented))
         if self._has_second_lines:  # as a pronunciation under each text
@@ -128,10 +128,24 @@ class _Reader:
             spreadsheets.check_texts(lines.path, [values["text"] for values in self.sample], trusted=trusted)
         skipped = zip(self._header, () if spec.columns else self.columns, strict=False)
         self._unused = [name for name, column in skipped if name and column == "skip"]
+        if self._has_text and "start" not in self.columns:
+            self._check_whole_files(whole)
 
     def __str__(self) -> str:
         separator = self._dialect.separator
         return f"rows of {'|'.join(self.columns)}" + (f" between {NAMES[separator]}" if separator != "|" else "")
+
+    def _check_whole_files(self, rows: list[list[str]]) -> None:
+        cells = [dict(zip(self._header, row, strict=False)) for row in rows]
+        pairs = [(values["audio"], values["text"]) for values in self.sample]
+        if times := unread_times(pairs, cells, self._unused):
+            columns = ["skip" if column == PRINTED else column for column in self.columns]
+            roles = dict(zip(map(self._header.index, times), ("start", "end"), strict=False))
+            raise SettingsError(
+                f"{self._lines.path}: rows share a file, and seem to be its segments by {', '.join(times)}. If those "
+                f"are seconds, give --columns {','.join(roles.get(at, name) for at, name in enumerate(columns))}; "
+                f"convert any other unit first. For the whole file in each row, give --columns {','.join(columns)}."
+            )
 
     def _headed(self, rows: list[list[str]], spec: Spec) -> reading.Columns | None:
         header = self._header

@@ -23,6 +23,7 @@ from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, beside, is_audio
 from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat
 
+CONTAINER = re.compile(r"(?i)\.(m4a|aac|webm)$")  # people keep these beside what they converted them to
 NO_LIST = re.compile(r"(?i)(.*/)?(readme|licen[cs]e|copying)[^/]*")
 TEXT_FOLDER = re.compile(r"(?i)te?xts?|transcript(ion)?s?|labs?|labels?")
 
@@ -100,7 +101,9 @@ class Folder(CorpusFormat):
                 for path in expanded(self.spec.path)
             )
             return sorted(path for path in paths if not os.path.basename(path).startswith("."))
-        return sorted(folder + name for folder, names in self._tree.items() for name in names if is_audio(name))
+        clips = [folder + name for folder, names in self._tree.items() for name in names if is_audio(name)]
+        converted = {os.path.splitext(clip)[0] for clip in clips if not CONTAINER.search(clip)}
+        return sorted(clip for clip in clips if not (CONTAINER.search(clip) and CONTAINER.sub("", clip) in converted))
 
     def _texts_beside(self) -> Iterator[tuple[str, list[str]]]:
         parent = parent_of(self._root)

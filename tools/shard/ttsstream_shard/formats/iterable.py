@@ -9,7 +9,7 @@ from typing import Any
 
 from ttsstream.errors import DataError, TTSStreamError
 from ttsstream.format.unusable import Unusable
-from ttsstream_shard.corpus.embedded import USED, Embedded
+from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled
 from ttsstream_shard.corpus.rejections import Rejection
@@ -34,10 +34,11 @@ class Rows(CorpusFormat):
     def read(self, context: Context) -> Listing:
         spec, records = self.spec, self._records()
         sample = list(islice(records, SAMPLE_ROWS))
-        fields, labels, values = Fields(spec), self.labels(context, spec.path), []
+        fields, labels, values = Fields(spec, sample), self.labels(context, spec.path), []
         for record in sample:
             with suppress(Unusable):
                 values.append(fields.values(record))
+        fields.check_whole_files([record for record in sample if not sound_field(record)], spec.path)
         files = locate([], spec, context.scratch, home=os.getcwd())
         origin, _ = self.origin(spec.path, labels, files, values, fields.extras)
 
@@ -46,7 +47,8 @@ class Rows(CorpusFormat):
             origins = embedded.origins(origin)
             for number, record in enumerate(chain(sample, records), 1):
                 yield embedded.row(number, record, origins, notes)
-            sounds = [name for record in sample[:1] for name in record if names_sound(name)]
+            sounds = [name for record in sample if (name := sound_field(record))]
+            sounds += [name for record in sample[:1] for name in record if names_sound(name)]
             note_unused(notes, fields.unused(used=[*USED, *sounds[:1], "id"]), spec.path)
 
         return Listing(labels=labels, reading=f"dicts{labels.describe(origin.listed())}", rows=rows)

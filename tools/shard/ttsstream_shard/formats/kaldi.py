@@ -11,6 +11,7 @@ from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
+from ttsstream_shard.corpus.json_lines import MAX_ENTRY
 from ttsstream_shard.corpus.lines import COMMENT, SAMPLE_LINES, Lines, check_line, sha256_of
 from ttsstream_shard.corpus.places import absolute, is_file, is_folder, names_in
 from ttsstream_shard.corpus.rejections import Rejection
@@ -21,7 +22,7 @@ from ttsstream_shard.corpus.times import span_of
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
 LABELS = {"utt2spk": "speaker", "utt2lang": "language", "utt2emo": "emotion"}
-TABLES = ("wav.scp", "text", "segments", *LABELS)
+TABLES = ("wav.scp", "text", "segments", *LABELS, "spk2utt")
 TWICE = "\n"  # stands for the values of an id that has several
 
 
@@ -48,6 +49,8 @@ class Kaldi(CorpusFormat):
             raise DataError(f"{without_secrets(paths['wav.scp'])}: {_command(next(iter(recordings.values()), ''))}")
         segments = self._table("segments") if "segments" in paths else None
         tables = {label: self._table(name, repeats=True) for name, label in LABELS.items() if name in paths}
+        if "speaker" not in tables and "spk2utt" in paths:
+            tables["speaker"] = self._speakers()
         labels = self.labels(context, corpus_of(self._folder))
         listed = list(islice(recordings.values(), 0, None, 1 + len(recordings) // SAMPLE_LINES))
         files = locate(listed, spec, context.scratch, home=absolute(self._folder), or_above=True)
@@ -60,7 +63,7 @@ class Kaldi(CorpusFormat):
                 recording, *times = _value(segments, name, "segments").split()
                 if len(times) != 2:
                     raise Unusable("malformed row", f"the segment {name} needs a recording, a start and an end.")
-                span = span_of(times[0], None if times[1] in ("-1", "-1.0") else times[1])
+                span = span_of(*times)
             if _is_command(path := _value(recordings, recording, "wav.scp")):
                 raise Unusable("unreadable audio", _command(path))
             values = {label: _value(tables[label], name, file) for file, label in LABELS.items() if label in tables}
@@ -88,6 +91,15 @@ class Kaldi(CorpusFormat):
 
     def fingerprint(self) -> str:
         return hashlib.sha256("".join(map(sha256_of, self._paths.values())).encode()).hexdigest()
+
+    def _speakers(self) -> dict[str, str]:
+        """Return what utt2spk would say. A line here has all of a speaker's utterances."""
+        table: dict[str, str] = {}
+        for _, line in Lines(self._paths["spk2utt"], self.spec.encoding, MAX_ENTRY):
+            speaker, names = _pair(line)
+            for name in () if speaker in ("#", "//") else names.split():
+                table[name] = speaker if table.get(name, speaker) == speaker else TWICE
+        return table
 
     def _table(self, name: str, *, repeats: bool = False) -> dict[str, str]:
         table: dict[str, str] = {}

@@ -45,6 +45,7 @@ class NemoManifest(WritableFormat):
                 _entry(*next(iter(records), (1, Unusable("", f"it has no entries. {CURE}"))), fields)
             except Unusable as error:
                 raise DataError(f"{records.path} is no NeMo manifest: {error}") from None
+        fields.check_whole_files(objects, records.path)
         files = locate([entry.audio for entry in sample], spec, context.scratch)
         origin, where = self.origin(records.path, labels, files, [entry.values for entry in sample], fields.extras)
 

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import fsspec
@@ -17,11 +18,11 @@ from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import cause_of, without_secrets
 from ttsstream.utils.documents import parse_json
 from ttsstream_shard.corpus.columns import HEADERS, bare
-from ttsstream_shard.corpus.embedded import USED, Embedded, sound_in
+from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, is_url, size_of, walk
-from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled
+from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled, split_in
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused, storable
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
@@ -73,7 +74,9 @@ class Parquet(WritableFormat):
         with _opened(path) as file:
             names, sample = file.schema_arrow.names, list(next(_batches(file, None, 16), []))
         fields = Fields(spec, sample)
-        sounds = [column for column in names if names_sound(column)]
+        own = {name: column for column in names for name in spelled({column: None})}
+        brought = [own.get(name, name) for name in map(sound_field, sample) if name]
+        sounds = brought or [column for column in names if names_sound(column)]
         unused = fields.unused(names, [*USED, *sounds[:1], "id"])
         columns = [column for column in names if column not in unused or bare(column) in map(bare, HEADERS["text"])]
         if sample and not (sounds or fields.path(sample[0])):
@@ -82,8 +85,8 @@ class Parquet(WritableFormat):
         for record in sample:
             with suppress(Unusable):
                 values.append(fields.values(record))
-        brings_audio = any(sound_in(record) is not None for record in sample)
-        listed = [] if brings_audio else list(map(fields.path, sample))
+        fields.check_whole_files([] if brought else sample, name)
+        listed = [] if brought else list(map(fields.path, sample))
         files = locate(listed, spec, context.scratch, home=os.path.dirname(absolute(path)))
         origin, where = self.origin(name, labels, files, values, fields.extras)
 
@@ -95,7 +98,7 @@ class Parquet(WritableFormat):
         def entries(notes: Notes) -> Iterator[Entry | Rejection]:
             for number, record in records(notes):
                 try:
-                    yield fields.entry(number, record, fields.path(record))
+                    yield replace(fields.entry(number, record, fields.path(record)), split=split_in(record))
                 except Unusable as error:
                     yield Rejection(name, number, storable(fields.path(record)), *error.args)
 
@@ -105,7 +108,7 @@ class Parquet(WritableFormat):
             for number, record in records(notes):
                 yield embedded.row(number, record, origins, notes)
 
-        if not brings_audio:
+        if not brought:
             return Listing(labels=labels, reading=f"Parquet, {where}", rows=rows_of(entries, origin, labels, files))
         return Listing(labels=labels, reading=f"Parquet with its audio{labels.describe(origin.listed())}", rows=rows)
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from ttsstream.errors import DataError
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus import spreadsheets
 from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
@@ -21,6 +22,7 @@ FORMS = {
     "ID:text": re.compile(r'([^\s:：|,;"]{2,}|\d) ?[:：](?![\\/])(.*)'),
     "id text": re.compile(r'([^\s|,;"]+)(?:\s(?! *[|,;=])(.*))?'),
 }
+TIMED = re.compile(r"(\d+[.:][\d.:]+\s+){2}")
 FESTVOX = next(iter(FORMS))
 
 
@@ -38,6 +40,11 @@ class Prompts(CorpusFormat):
         spreadsheets.check_texts(
             lines.path, [text for _, text in sample], trusted=bool(spec.columns or spec.phonemized)
         )
+        if mostly([TIMED.match(text) for _, text in sample]):
+            raise DataError(
+                f"{lines.path}: its texts start with times, as in {sample[0][1]!r:.80}. "
+                "Put a | between the columns, and the line audio|start|end|text above them."
+            )
         home = os.path.dirname(absolute(list_at(spec.path)))
         is_voice = os.path.basename(home) == "etc"  # Festvox keeps its prompts there, beside wav/
         home = parent_of(home) if is_voice else home

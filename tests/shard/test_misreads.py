@@ -1,0 +1,174 @@
+"""Sources that could be taken for something else without a word."""
+
+import io
+import json
+import tarfile
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.helpers import rejected
+from tests.shard.corpora import OUT, encoded, rows_in, take, write_files
+from ttsstream_shard import convert
+
+
+def parquet(*rows):
+    pq.write_table(pa.Table.from_pylist(rows), file := io.BytesIO())
+    return file.getvalue()
+
+
+def cell(number):
+    return {"bytes": encoded(number), "path": f"{number}.wav"}
+
+
+def lines(*records):
+    return "\n".join(json.dumps({"audio": "a.wav"} | record) for record in records)
+
+
+def test_a_split_has_only_the_clips_of_its_own_folder(here):
+    table = "file_name,text\n0.wav,Zero.\n1.wav,One."
+    files = {"train/metadata.csv": table, "test/metadata.csv": table, "train/0.wav": 0, "train/1.wav": 1}
+    write_files(here / "ds", files | {"test/0.wav": 2})
+
+    take("ds")
+
+    assert sorted(rows_in("split")) == [(0, "train"), (1, "train"), (2, "test")]
+    assert [row["reason"] for row in rejected(OUT)] == ["missing audio"]
+
+
+def test_half_a_segment_among_whole_ones_is_never_the_whole_recording(here):
+    times = [{"start": None, "end": 1}, {"end": 1}, {"t_start": 0.1, "t_end": 0.9}, {"start": 0.9, "end": None}]
+    write_files(here, {"a.wav": 20, "list.json": lines(*(each | {"text": "Hi."} for each in times))})
+
+    take("list.json")
+
+    assert sorted(rows_in()) == [(0,), (2,)]
+    assert [row["line"] for row in rejected(OUT) if "its start, None" in row["detail"]] == [1, 2]
+
+
+def test_times_under_unknown_names_are_asked_about(here):
+    records = lines({"start_sample": 0, "text": "One."}, {"start_sample": 9000, "text": "Two."})
+    write_files(here, {"a.wav": 20, "list.csv": "audio,from,to,text\na.wav,0,0.8,One.\na.wav,0.9,1.8,Two."})
+    write_files(here, {"list.json": records, "ids.txt": "a.wav 0.0 0.8 One."})
+
+    assert "--columns start_sample:number" in take("list.json", code=1).stderr
+    assert "start with times" in take("ids.txt", code=1).stderr
+    assert "--columns audio,start,end,text" in take("list.csv", code=2).stderr
+    take("list.csv", flags="--columns audio,start,end,text")
+
+    assert sorted(rows_in("text")) == [(0, "One."), (2, "Two.")]
+
+
+@pytest.mark.parametrize("name", ["fname", "file_id", "utt_id"])
+def test_a_row_number_is_not_the_clip_beside_a_column_of_file_names(here, name):
+    write_files(here, {"0.wav": 0, "1.wav": 1, "list.csv": f"id,{name},text\n0,1,One.\n1,0,Zero."})
+
+    take("list.csv")
+
+    assert sorted(rows_in("text")) == [(0, "Zero."), (1, "One.")]
+
+
+@pytest.mark.parametrize(
+    "row", [{"audio_id": "x", "audio": cell(1)}, {"wav": cell(0), "audio": cell(1)}, {"speech": cell(1)}]
+)
+def test_parquet_gives_the_column_that_holds_the_audio(here, row):
+    write_files(here, {"a.parquet": parquet(row | {"text": "One."})})
+
+    take("a.parquet")
+
+    assert rows_in() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("partial-train/0000", "partial-dev/0000", "clean_test/0000"),
+        ("train.clean/talks-0", "dev.clean/talks-0", "test.clean/talks-0"),
+        ("dev_talks-train-0", "dev_talks-valid-0", "dev_talks-test-0"),
+        ("tr_no_dev", "nb_no_dev", "eval1"),
+    ],
+)
+def test_the_split_in_a_name(here, names):
+    write_files(here, {f"ds/{name}.parquet": parquet({"audio": cell(i), "text": "A."}) for i, name in enumerate(names)})
+
+    take("ds")
+
+    assert sorted(rows_in("split")) == [(0, "train"), (1, "val"), (2, "test")]
+
+
+def test_parquet_of_paths_has_its_column_of_splits_too(here):
+    rows = [{"audio": f"{i}.wav", "text": "A.", "split": split} for i, split in enumerate(["train", "dev"])]
+    write_files(here, {"0.wav": 0, "1.wav": 1, "a.parquet": parquet(*rows)})
+
+    take("a.parquet")
+
+    assert sorted(rows_in("split")) == [(0, "train"), (1, "val")]
+
+
+def test_kaldi_with_spk2utt_alone_has_its_speakers(here):
+    files = {"wav.scp": "r a.wav", "text": "u One.\nv Two.", "segments": "u r 0 0.8\nv r 0.9 -1.00"}
+    write_files(here / "ds", files | {"a.wav": 20, "spk2utt": "ana u\nben v"})
+
+    take("ds")
+
+    assert sorted(rows_in("speaker")) == [(0, "ana"), (2, "ben")]
+
+
+def test_a_clip_without_a_transcript_does_not_get_another_speakers(here):
+    write_files(here / "ds", {"wav/p1/a.wav": 0, "wav/p1/b.wav": 1, "txt/p1/a.txt": "One.", "txt/p2/b.txt": "Other."})
+
+    take("ds")
+
+    assert rows_in("text") == [(0, "One.")]
+
+
+def test_a_nul_in_a_tars_text_is_named(here):
+    with tarfile.open("a.tar", "w") as tar:
+        for name in write_files(here / "in", {"a.wav": 0, "a.json": '{"text": "One\\u0000."}'}).iterdir():
+            tar.add(name, name.name)
+
+    message = take("a.tar", code=1).stderr
+
+    assert "NUL" in message and "--encoding" not in message
+
+
+def test_ids_stay_the_clips_beside_the_recording_that_they_were_cut_from(here):
+    table = "id,recording,text\na0,talk.wav,Zero.\na1,talk.wav,One."
+    write_files(here, {"a0.wav": 0, "a1.wav": 1, "talk.wav": 9, "list.csv": table})
+
+    take("list.csv")
+
+    assert sorted(rows_in("text")) == [(0, "Zero."), (1, "One.")]
+
+
+def test_a_wrapped_path_is_preferred_to_an_id(here):
+    write_files(here, {"0.wav": 0, "1.wav": 1, "a.json": '{"audio_id": "0", "audio": {"path": "1.wav"}, "text": "A."}'})
+
+    take("a.json")
+
+    assert rows_in() == [(1,)]
+
+
+def test_an_original_beside_its_wav_is_no_second_clip(here):
+    write_files(here / "ds", {"a.wav": 0, "a.M4A": b"original", "a.txt": "One."})
+
+    take("ds", flags="--strict")
+
+    assert rows_in() == [(0,)]
+
+
+def test_a_segment_listed_twice_with_a_rounding_error_is_one_row(here):
+    records = [{"offset": offset, "duration": 0.8, "text": "A."} for offset in (0.3, 0.1 + 0.2)]
+    write_files(here, {"a.wav": 20, "a.json": lines(*records)})
+
+    take("a.json")
+
+    assert rows_in() == [(0,)]
+
+
+def test_from_python_too_an_end_needs_its_start(here):
+    write_files(here, {"a.wav": 20})
+    rows = [{"audio": "a.wav", "text": "A.", **times} for times in ({"end": 1}, {"start": 0.1, "end": 0.9})]
+
+    assert convert(rows, OUT, overrides={"f0.track": False}).rejected == {"malformed row": 1}
