@@ -40,6 +40,7 @@ def write_container(path, audio, rate=24000, **options):
         "audio,Start,End,text\na.wav,0.2,1.0,One.\na.wav,2,2.9,Two.",
         "file;start_time;end_time;text\na.wav;0:00:00,200;00:01;One.\na.wav;0:00:02.000;2,9;Two.",
         "audio|Start (ms)|end_ms|text\na.wav|200|1000|One.\na.wav|2000|2900|Two.",
+        "audio,start_seconds,duration_seconds,text\na.wav,0.2,0.8,One.\na.wav,2,0.9,Two.",
         "path\toffset\tduration\ttext\na.wav\t0.2\t0.8\tOne.\na.wav\t2\t0.9\tTwo.",
         '{"audio": {"path": "a.wav", "start_time": 0.2, "end_time": 1}, "text": "One."}\n'
         '{"Audio": "a.wav", "Start": 2, "Duration": 0.9, "Text": "Two."}',

@@ -29,7 +29,8 @@ TIME_BEGINNINGS = ("segment_", "seg_", "time_", "t_")
 HEADERS = NAMES | {  # each column's names, the preferred one first
     "audio": (*(f"{a}{b}" for a in ("audio", "wav") for b in ("_filepath", "_file", "_path", "_filename", "")),
               "path", "file_path", "filepath", "file_name", "filename", "file", "clip", "id", "utt_id", "name"),
-    "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur", "duration_ms"),
+    "seconds": ("seconds", "duration", "duration_s", "duration_sec", "length", "dur", "duration_ms",
+                "duration_secs", "duration_seconds", "length_s", "length_sec", "length_seconds", "length_ms"),
     "pitch": ("pitch", "pitch_path"),
     "start": ("offset", *(f"{a}{b}" for a in ("start", "begin") for b in TIME_ENDINGS), "offset_s", "offset_ms",
               *(f"{a}start" for a in TIME_BEGINNINGS)),
