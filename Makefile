@@ -62,7 +62,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.package: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) ".[plot]"
+	$(INSTALL) ".[librosa,plot]"
 	touch $@
 
 .venv/.development: pyproject.toml constraints.txt | $(BIN)/python

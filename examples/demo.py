@@ -1,6 +1,5 @@
-"""Synthesizes a corpus, shards it, streams an epoch, and trains on it."""
+"""Synthesizes a corpus, shards it, streams an epoch, trains on it, and speaks: python -m examples.demo."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +12,10 @@ from examples.synthetic_speech import write_corpus
 from ttsstream import TTSDataset, TTSLoader
 
 
-def main(clips: int = 400, steps: int = 60) -> None:
+TEXT = "hafo kisu tase fiko"  # in the made-up corpus's syllables
+
+
+def main(clips: int = 400, steps: int = 300, out: Path = Path("build/demo")) -> None:
     with tempfile.TemporaryDirectory() as folder:
         print(f"1. Synthesizing {clips} speech-like clips", flush=True)
         file_list, url = write_corpus(Path(folder, "demo.txt"), clips), Path(folder, "shards")
@@ -35,9 +37,12 @@ def main(clips: int = 400, steps: int = 60) -> None:
         print(f"{rate:,.0f} mel frames a second in one process, {real_time:,.0f}x real time")
 
         print(f"\n4. Training a tiny FastPitch for {steps} steps, in two processes", flush=True)
-        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # two processes would need two GPUs
-        flags = f"--model tiny --processes 2 --workers 1 --steps {steps}"
+        flags = f"--model tiny --device cpu --processes 2 --workers 0 --steps {steps}"
         run("ttsstream-train", "--data", url, "--output", Path(folder, "run"), *flags.split())
+
+        print(f'\n5. Drawing a clip of the corpus, and speaking "{TEXT}"', flush=True)
+        run("ttsstream", "show", url, "--out", out)
+        run("ttsstream-say", Path(folder, "run"), TEXT, "--speaker", "alto", "--out", out / "spoken.wav")
 
 
 def run(command: str, *arguments: str | Path) -> None:
@@ -45,4 +50,4 @@ def run(command: str, *arguments: str | Path) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*(kind(argument) for kind, argument in zip((int, int, Path), sys.argv[1:], strict=False)))

@@ -34,6 +34,7 @@ def pytest_configure():
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
         TTSSTREAM_RETRY_SECONDS="60",  # the pauses between tries shrink with it
+        TENSORBOARD="false",  # or every run would wait for Griffin-Lim
     )
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # the tests' processes share the cores
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+import soundfile
 
 from tests.helpers import ROOT
 
@@ -77,7 +78,8 @@ def test_the_images_entrypoint_finds_every_kernel_compiled(site, options, few_cl
     assert [name for name in kernels if not any(image.glob(f"kernels/*/*.{name}-*.nbc"))] == []
 
 
-def test_the_demo_runs():
-    said = call(sys.executable, "-m", "examples.demo", 40, 2, cwd=ROOT)
+def test_the_demo_ends_with_a_sound_and_a_picture(tmp_path):
+    said = call(sys.executable, "-m", "examples.demo", 40, 2, tmp_path, cwd=ROOT)
 
+    assert soundfile.info(tmp_path / "spoken.wav").frames and len(list(tmp_path.glob("*.png"))) == 1
     assert "38 utterances in 3 batches" in said and "on 2 x cpu" in said and "Finished after step 2." in said

@@ -135,7 +135,7 @@ class TTSLoader(DataLoader[Any]):
         if not options.get("in_order", True):
             raise SettingsError("TTSLoader counts batches in their planned order. Leave in_order=False out.")
         self._device = None if device is None else usable(device)
-        options.setdefault("pin_memory", bool(self._device and streams_of(self._device)))
+        options = pinning(self._device, options.get("pin_memory", True)) | options
         options["collate_fn"] = options.get("collate_fn") or plain
         # With a generator of its own, starting an iteration does not draw from the trainer's.
         self._own_generator = torch.Generator()

@@ -2,6 +2,7 @@ import io
 import json
 import os
 
+import librosa
 import numpy as np
 import pytest
 import soundfile
@@ -61,3 +62,20 @@ def test_names_and_transcripts_stay_text(tmp_path):
 )
 def test_wrong_usage_exits_with_2(corpus, tmp_path, arguments, message):
     assert message in run("ttsstream", "show", corpus.url, *arguments.split(), code=2, cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize("config", ["default", "hifigan", "matcha", "nemo", "vocos"])
+def test_a_mels_sound_has_that_mel_under_any_recipe(corpus, tmp_path, config):
+    changes = {"text.symbols": "none", "text.phonemes": "none", "text.blanks": "false", "audio.sample_rate": 22050}
+    flags = [part for key, value in changes.items() for part in ("--set", f"{key}={value}")]
+    flags += ["--config", config, "--vocoder", "griffin-lim", "--out", tmp_path, "--json"]
+
+    [entry] = json.loads(run("ttsstream", "show", corpus.url, *flags).stdout)["utterances"]
+
+    clip, sound = (soundfile.read(entry[name], dtype="float32")[0] for name in ("audio", "mel_audio"))
+    assert abs(len(sound) - len(clip)) <= 256 and not np.allclose(sound[:2000], clip[:2000], atol=1e-3)
+    true, heard = (
+        librosa.feature.melspectrogram(y=each[: min(len(clip), len(sound))], n_fft=1024, n_mels=40, fmax=7500, power=1)
+        for each in (clip, sound)
+    )
+    assert np.linalg.norm(heard - true) < 0.15 * np.linalg.norm(true)

@@ -85,10 +85,13 @@ def test_a_dataset_equals_torchaudios_mel_and_takes_its_transforms_as_hooks(few_
         pytest.skip(f"torchaudio does not import: {error}")
     changes = "scale=htk power=2 norm=none compression=none fmax=null win_length=800 n_mels=100"
     convert(few_clips, out=tmp_path / "out", flags=" ".join(f"--set mel.{change}" for change in changes.split()))
-    hooks = Hooks(audio=transforms.Vol(0.5), mel=transforms.FrequencyMasking(30))
+    mfcc = transforms.MFCC(22050, 13, melkwargs={"n_fft": 1024, "n_mels": 40})
+    features = {"mfcc": lambda utterance: mfcc(torch.from_numpy(utterance.audio))}
+    hooks = Hooks(audio=transforms.Vol(0.5), mel=transforms.FrequencyMasking(30), features=features)
 
     for batch in TTSDataset(tmp_path / "out", batch_size=1, overrides={"batch.audio": True}, hooks=hooks):
         expected = transforms.MelSpectrogram(22050, 1024, 800, 256, n_mels=100)(batch["audio"][0])
         kept = batch["mel"][0].any(dim=1)
         assert kept.sum() >= 70
+        np.testing.assert_allclose(batch["mfcc"][0], mfcc(batch["audio"][0, 0]), atol=1e-3)
         np.testing.assert_allclose(batch["mel"][0, kept], expected[0, kept], rtol=1e-3, atol=1e-6 * expected.max())

@@ -107,6 +107,14 @@ def test_the_next_copy_starts_before_a_batch_is_handed_out(corpus, calls):
     assert all(tensor.is_meta and tensor.kept_for is torch.meta.current_stream(None) for tensor in tensors)
 
 
+@pytest.mark.parametrize(("release", "named"), [("2.1.0", "meta"), ("2.4.0a0+07cecf4", "meta"), ("2.10.0", "")])
+def test_an_older_torch_is_told_which_device_to_pin_memory_for(corpus, calls, monkeypatch, release, named):
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)(release))
+
+    assert TTSLoader(raw(corpus.url), device="meta").pin_memory_device == named
+    assert not TTSLoader(raw(corpus.url), device="meta", pin_memory=False).pin_memory_device
+
+
 def test_an_error_comes_in_its_own_batchs_turn(copied, calls):
     def taken(**options):
         loader = TTSLoader(raw(copied, shuffle=False, storage=Storage(retry_seconds=0)), **options)

@@ -124,6 +124,9 @@ def test_the_global_batch_is_shared_among_the_ranks(given, world_size, layout, w
         ("--set f0.scale=hz", 2, "scales f0 and energy itself"),
         ("--set energy.kind=none", 2, "--no-energy"),
         ("--sampling-rate 44100", 2, "audio.sample_rate was fixed at 22050"),
+        ("--device gpu", 2, "Choose from 'auto', 'npu', 'cuda', 'cpu'"),
+        ("--max-frames 900 --global-batch 8", 2, "leave --global-batch out"),
+        ("--set sampling.temprature=2", 2, "Did you mean 'temperature'"),
         ("--mix b=nowhere", 2, "Give each dataset a name"),
         ("--init-from nowhere.pt", 2, "There is no checkpoint at nowhere.pt"),
         ("--data nowhere", 1, "There is no dataset at nowhere"),
@@ -134,7 +137,7 @@ def test_a_mistake_is_named_before_anything_is_written(corpus, tmp_path, flags, 
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("module", ["ttsstream_train", "ttsstream_train.synthesize"])
+@pytest.mark.parametrize("module", ["ttsstream_train", "ttsstream_train.say", "ttsstream_train.synthesize"])
 def test_help_needs_no_torch(module):
     imported = run("python", "-X", "importtime", "-m", module, "--help").stderr
 

@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 from ttsstream.cli import console
 from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source
+from ttsstream.cli.vocoders import CHOICES, Vocoder
 from ttsstream.errors import SettingsError, import_extra
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ def show(
     rank: Annotated[int, Option(min=0, help="Whose batch of the step.")] = 0,
     micro_step: Annotated[int, Option(min=0, help="Which of that rank's batches.")] = 0,
     limit: Annotated[int, Option(min=1, max=128, help="The most utterances to show.")] = 16,
+    vocoder: Annotated[
+        str | None, Option(metavar="NAME", help=f"Also save each mel's sound, as KEY.mel.wav, through {CHOICES}")
+    ] = None,
     batch_size: flags.BatchSize = None,
     max_frames: flags.MaxFrames = None,
     world_size: flags.WorldSize = 1,
@@ -64,6 +68,7 @@ def show(
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
     view = View(open_source(urls, version), overrides, config)
+    voice = None if vocoder is None else Vocoder(vocoder, view.recipe)
     if step is None:
         records, sweep, name = _named(view, keys), epoch, None
     else:
@@ -78,11 +83,12 @@ def show(
     if len(records) > limit:
         console.say(f"Showing {limit} of {len(records):,} utterances; --limit changes that.")
     frontend = view.frontend()
-    report = _save(_utterances(view, records[:limit], frontend, seed, sweep), frontend, out, name)
+    report = _save(_utterances(view, records[:limit], frontend, seed, sweep), frontend, out, name, voice)
     if as_json:
         console.show_json(report)
     else:
-        console.show([report["picture"], *("{audio}  {text}".format_map(entry) for entry in report["utterances"])])
+        line = "{audio}  {mel_audio}  {text}" if voice else "{audio}  {text}"
+        console.show([report["picture"], *map(line.format_map, report["utterances"])])
 
 
 def _urls_and_keys(url: str, rest: list[str]) -> tuple[list[str], list[str]]:
@@ -123,7 +129,7 @@ def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int,
     return list(map(Utterance, sorted(examples, key=lambda example: -len(example.tokens))))  # as a batch has them
 
 
-def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: str | None) -> dict[str, Any]:
+def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: str | None, vocoder: Vocoder | None) -> dict[str, Any]:
     import soundfile
 
     from ttsstream.cli.picture import draw
@@ -134,6 +140,7 @@ def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: 
     names = [row.key + f"-{row['idx']}" * (keys[row.key] > 1) for row in utterances]
     entries = [
         {"key": row.key, "audio": str(out / f"{name}.wav"), "text": row.text}
+        | ({"mel_audio": str(out / f"{name}.mel.wav")} if vocoder else {})
         for row, name in zip(utterances, names, strict=True)
     ]
     try:
@@ -141,6 +148,8 @@ def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: 
         draw(utterances, frontend, picture)
         for row, entry in zip(utterances, entries, strict=True):
             soundfile.write(entry["audio"], to_int16(row.audio), row.sample_rate)
+            if vocoder:
+                Path(entry["mel_audio"]).write_bytes(vocoder.wav(row["mel"]))
     except (OSError, soundfile.SoundFileError) as error:
         raise SettingsError(f"Cannot write to {out}: {error}. Give another --out.") from None
     return {"picture": str(picture), "utterances": entries}

@@ -32,6 +32,14 @@ def usable(device: torch.device | str | int) -> torch.device:
     return torch.device(device)
 
 
+def pinning(device: torch.device | None, wanted: bool) -> dict[str, Any]:
+    """Return a DataLoader's options for batches that go to that device."""
+    if not (device and wanted and streams_of(device)):
+        return {}
+    must_be_named = device.type != "cuda" and torch.__version__ < "2.7"  # until then, torch pins for CUDA by default
+    return {"pin_memory": True} | ({"pin_memory_device": device.type} if must_be_named else {})
+
+
 def made_current(device: torch.device | None) -> AbstractContextManager[Any]:
     """A DataLoader's thread pins memory for the device that is current when it starts."""
     return backend.device(device) if device and (backend := streams_of(device)) else nullcontext()

@@ -1,6 +1,8 @@
 """The user's tokenizer and hooks, run under generators that are seeded for each utterance."""
 
+import os
 import random
+from pkgutil import resolve_name
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -141,3 +143,18 @@ def as_array(result: Any) -> NDArray[Any]:
         return np.asarray(result)
     except ValueError:
         return np.empty(0, object)
+
+
+def imported(name: str, argument: str) -> Any:
+    """Return the function that a flag names as MODULE:FUNCTION. `argument` says what it is to take."""
+    sys.path += [os.getcwd()] * (os.getcwd() not in sys.path)  # as `python -m` has it
+    try:
+        function = resolve_name(name)
+    except Exception as error:  # importing runs the user's code
+        raise SettingsError(
+            f"Cannot import {name}: {type(error).__name__}: {error}. "
+            "Give MODULE:FUNCTION, of a module that is installed or in this folder."
+        ) from None
+    if not callable(function):
+        raise SettingsError(f"{name} is no function. Give one that takes {argument}.")
+    return function

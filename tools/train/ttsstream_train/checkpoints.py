@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ttsstream import DataError, Frontend, SettingsError
+from ttsstream import DataError, Frontend, SettingsError, StorageError
 from ttsstream.errors import MissingFileError
 from ttsstream.storage.store import Store
 from ttsstream_train.folder import RECORD, remove_unfinished, store_and_name
@@ -29,6 +29,7 @@ class Checkpoint:
     moments: dict[str, torch.Tensor]  # the optimizer's
     loader: dict[str, Any]
     frontend: dict[str, Any]
+    scaler: dict[str, Any] | None = None  # float16's
 
     def encode(self) -> bytes:
         buffer = io.BytesIO()
@@ -43,7 +44,7 @@ class Checkpoint:
                 raise ValueError("a checksum does not match")
             saved = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
             if saved["format_version"] <= FORMAT_VERSION:
-                return cls(**{field.name: saved[field.name] for field in fields(cls)})
+                return cls(**{field.name: saved[field.name] for field in fields(cls) if field.name in saved})
         except Exception as error:  # wrong bytes can raise nearly anything
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
             raise DataError(f"{url} is damaged, or no checkpoint of ttsstream-train ({cause:.80}).") from None
@@ -68,13 +69,16 @@ def new_model(size: Size, frontend: Frontend, *, energy: bool) -> FastPitch:
     return FastPitch(size, symbols=symbols, speakers=frontend.num_speakers, n_mels=n_mels, energy=energy)
 
 
-def save(run: Store, checkpoint: Checkpoint, keep: int) -> None:
+def save(run: Store, checkpoint: Checkpoint, keep: int, warn: Callable[[str], None]) -> None:
     remove_unfinished(run, "checkpoints", r"step-\d+\.pt")  # first, since the disk may be full of them
     remove_unfinished(run, "", re.escape(RECORD))
     run.write(f"checkpoints/step-{checkpoint.step:08d}.pt", checkpoint.encode())
     # One with a later step was passed over as damaged, and must not push a sound one out.
-    for name in [name for step, name in _newest_first(run) if step <= checkpoint.step][keep:]:
-        run.remove(name)
+    try:
+        for name in [name for step, name in _newest_first(run) if step <= checkpoint.step][keep:]:
+            run.remove(name)
+    except StorageError as error:
+        warn(f"Older checkpoints stay, since they cannot be deleted. {error}")
 
 
 def read_newest(run: Store, warn: Callable[[str], None]) -> bytes:
@@ -99,6 +103,13 @@ def read_given(url: str, warn: Callable[[str], None]) -> bytes:
     if not content:
         raise SettingsError(f"There is no checkpoint at {url}. Give a run's folder, or a .pt file in its checkpoints/.")
     return content
+
+
+def trained(url: str, warn: Callable[[str], None]) -> tuple[FastPitch, Frontend]:
+    """Return the model that a user named, ready to speak."""
+    saved = Checkpoint.decode(read_given(url, warn))
+    frontend = Frontend.from_state_dict(saved.frontend)
+    return saved.model(frontend).eval(), frontend
 
 
 def _read(store: Store, name: str) -> bytes:

@@ -16,7 +16,11 @@ from ttsstream_train.signals import stop_request
 def main(**flags: Any) -> None:
     """Train FastPitch on a ttsstream dataset. Run the same command again to resume.
 
-    Exit codes: 0 finished, 1 failed, 2 wrong settings, 75 interrupted.
+    A flag wins over its variable. The variables of NVIDIA's FastPitch scripts mean the same here, and a switch's is
+    true or false.
+
+    Exit codes: 0 finished; 1 bad data, a store or a device that failed, a loss that is not finite, or a crash; 2 a
+    wrong setting, so that running it again will not help; 75 a signal, or a peer that was lost or never came.
     """
     with stop_request() as signalled:  # outside the report, since torchrun signals all ranks when one has failed
         try:

@@ -39,47 +39,61 @@ def read_record(run: Store) -> dict[str, Any]:
         return {}
 
 
-class Log:
-    """JSON Lines. A bucket cannot append, so there the whole log is sent again from time to time."""
+class GrowingFile:
+    """A bucket cannot append, so there the whole file is sent again from time to time."""
 
-    def __init__(self, url: str, step: int) -> None:
+    def __init__(self, url: str, content: bytes = b"") -> None:
         self._store, self._name = store_and_name(url)
         self._path = None if "://" in url else Path(url).expanduser()
-        self._lines: list[bytes] = []
-        remove_unfinished(self._store, "", re.escape(self._name))
-        with suppress(MissingFileError):
-            # The steps after the checkpoint will be taken again, and a killed run may have left half a line.
-            for line in self._store.read(self._name).splitlines(keepends=True):
-                with suppress(ValueError, TypeError, KeyError):
-                    if line.endswith(b"\n") and parse_json(line)["step"] <= step:
-                        self._lines.append(line)
+        self.resent = bytearray(content)  # what each upload holds
         self._send()
 
-    def add(self, row: Mapping[str, Any]) -> None:
-        line = json.dumps({name: _shortened(value) for name, value in row.items()}).encode() + b"\n"
+    def write(self, content: bytes) -> None:
         if self._path:
             try:
                 with self._path.open("ab") as file:
-                    file.write(line)
+                    file.write(content)
             except OSError as error:
                 raise StorageError(f"Cannot write {self._path}: {error.strerror}. Check the free space.") from None
         else:
-            self._lines.append(line)
+            self.resent += content
             if time.monotonic() > self._sent + UPLOAD_SECONDS:
                 self.flush()
 
-    def flush(self) -> None:
+    def flush(self) -> bool:
+        """Return whether the store has all of it."""
         try:
             if not self._path:
                 self._send()
         except StorageError as error:  # the next try sends it all
             say(f"warning: {error}")
+            return False
+        return True
 
     def _send(self) -> None:
         try:
-            self._store.write(self._name, b"".join(self._lines))
+            self._store.write(self._name, bytes(self.resent))
         finally:
             self._sent = time.monotonic()
+
+
+class Log(GrowingFile):
+    """JSON Lines."""
+
+    def __init__(self, url: str, step: int) -> None:
+        store, name = store_and_name(url)
+        remove_unfinished(store, "", re.escape(name))
+        kept = []
+        with suppress(MissingFileError):
+            # The steps after the checkpoint will be taken again, and a killed run may have left half a line.
+            for line in store.read(name).splitlines(keepends=True):
+                with suppress(ValueError, TypeError, KeyError):
+                    if line.endswith(b"\n") and parse_json(line)["step"] <= step:
+                        kept.append(line)
+        super().__init__(url, b"".join(kept))
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        self.write(json.dumps({name: _shortened(value) for name, value in row.items()}).encode() + b"\n")
 
 
 def _shortened(value: Any) -> Any:

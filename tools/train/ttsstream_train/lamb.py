@@ -18,6 +18,7 @@ class Lamb:
 
     def __init__(self, parameters: Iterable[tuple[str, Tensor]]) -> None:
         self._parameters = dict(parameters)
+        self.param_groups = [{"params": list(self._parameters.values())}]  # where a GradScaler looks
         self.moments = {name: tensor.new_zeros(2, *tensor.shape) for name, tensor in self._parameters.items()}
 
     def restore(self, moments: Mapping[str, Tensor]) -> None:

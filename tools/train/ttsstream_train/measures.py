@@ -4,9 +4,13 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+from ttsstream_train.model.fastpitch import FastPitch
 
 
 @dataclass
@@ -38,3 +42,20 @@ class Measures:
     def digest(self) -> str:
         """The same for the same utterances, however the ranks shared them."""
         return hashlib.sha256("\n".join(sorted(self.keys)).encode()).hexdigest()[:16]
+
+
+class Example(NamedTuple):
+    """One utterance of a validation, to look at and to listen to."""
+
+    key: str
+    alignment: NDArray[np.float32]  # [frames, tokens]
+    true_mel: NDArray[np.float32]  # [n_mels, frames]
+    spoken_mel: NDArray[np.float32]  # from the text alone
+
+    @classmethod
+    def of(cls, batch: Mapping[str, Any], alignments: torch.Tensor, model: FastPitch) -> "Example":
+        """Take the batch's first row."""
+        frames, tokens = batch["output_lengths"][0], batch["input_lengths"][0]
+        spoken = model.synthesize(batch["text"][0, :tokens], int(batch["speaker_ids"][0]))
+        tensors = alignments[0, :frames, :tokens], batch["mel"][0, :, :frames], spoken
+        return cls(batch["keys"][0], *(tensor.float().cpu().numpy() for tensor in tensors))

@@ -1,4 +1,4 @@
-"""The two models, with the training settings that suit each."""
+"""The models, with the training settings that suit each."""
 
 from dataclasses import dataclass
 
@@ -28,6 +28,13 @@ PRESETS = {
         global_batch=256,
         epochs=1000,
         warmup_steps=1000,
+    ),
+    "small": Preset(
+        size=Size(width=128, layers=3, attention_width=32, predictor_width=128, dropout=0.0),
+        batch_size=4,
+        global_batch=None,
+        epochs=1000,
+        warmup_steps=100,
     ),
     "tiny": Preset(
         size=Size(width=48, layers=1, attention_width=16, predictor_width=32, dropout=0.0),

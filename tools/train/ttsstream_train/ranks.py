@@ -1,7 +1,5 @@
 """This process's device, and how the ranks stay in agreement."""
 
-import importlib
-import importlib.util
 import json
 import os
 import resource
@@ -18,6 +16,7 @@ from torch import distributed
 from ttsstream import DataError, SettingsError
 from ttsstream.cli import console
 from ttsstream.errors import TTSStreamError, message_of
+from ttsstream_train.devices import take_device
 from ttsstream_train.exits import InterruptedRunError
 
 BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
@@ -77,11 +76,6 @@ class Ranks:
         distributed.broadcast(tensor, 0)
         return tensor.cpu().numpy().tobytes()
 
-    def has_bfloat16(self) -> bool:
-        if self.device.type == "cuda":
-            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-        return self.device.type == "cpu" or bool(getattr(torch, self.device.type).is_bf16_supported())
-
     def peak_memory(self) -> dict[str, int]:
         """Return this process's peaks in bytes, without its loader's workers."""
         host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -93,9 +87,9 @@ class Ranks:
 
 
 @contextmanager
-def joined_ranks() -> Iterator[Ranks]:
+def joined_ranks(kind: str) -> Iterator[Ranks]:
     """Take a device, and join the process group that torchrun describes, if any."""
-    device = _device(int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    device = take_device(kind, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Ranks(device, 0, 1)
         return
@@ -122,20 +116,3 @@ def noticing_lost_peers() -> Iterator[None]:
         if not lost:
             raise
         raise InterruptedRunError(f"Lost touch with another rank: {str(error).splitlines()[0]}") from None
-
-
-def _device(local_rank: int, local_ranks: int) -> torch.device:
-    if importlib.util.find_spec("torch_npu"):
-        importlib.import_module("torch_npu")  # this adds torch.npu
-    for kind in ("npu", "cuda"):
-        devices = getattr(torch, kind, None)
-        if devices and devices.is_available():
-            if local_ranks > devices.device_count():
-                raise SettingsError(
-                    f"This node has {devices.device_count()} {kind} devices for {local_ranks} ranks. Lower --processes."
-                )
-            devices.set_device(local_rank)
-            if kind == "npu":
-                devices.set_compile_mode(jit_compile=False)  # or each new batch shape would be compiled
-            return torch.device(kind, local_rank)
-    return torch.device("cpu")

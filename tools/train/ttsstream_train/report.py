@@ -11,8 +11,9 @@ from ttsstream import SettingsError, TTSDataset
 from ttsstream.cli.console import say
 from ttsstream.errors import import_extra
 from ttsstream.storage.store import Store
+from ttsstream_train.events import Events, wanted
 from ttsstream_train.folder import RECORD, Log, read_record
-from ttsstream_train.measures import Measures
+from ttsstream_train.measures import Example, Measures
 from ttsstream_train.provenance import provenance
 from ttsstream_train.settings import Resolved
 
@@ -22,6 +23,7 @@ PROGRESS_SECONDS = 10
 class Report:
     def __init__(self, settings: Resolved, data: TTSDataset, step: int) -> None:
         self.store = Store(settings.output)
+        self.events = Events(settings.output, step, data.frontend) if wanted(settings.tensorboard) else None
         self.log = Log(settings.log_file or f"{settings.output.rstrip('/')}/log.jsonl", step)
         self._draws, self._next_progress = True, 0.0
         before = read_record(self.store)
@@ -41,15 +43,16 @@ class Report:
         }
         self._write_record({"exit_code": None})
         steps = len(data) // settings.accumulation
+        size = settings.global_batch or f"up to {settings.max_frames:,} frames a batch"
         say(
             f"Training the {settings.model} model on {settings.world_size} x {settings.device}; "
-            f"an epoch has {data.num_utterances:,} utterances in {steps:,} steps of {settings.global_batch}"
+            f"an epoch has {data.num_utterances:,} utterances in {steps:,} steps of {size}"
         )
 
     def step(self, row: dict[str, Any], measures: Measures, seconds: float, waited: float) -> None:
         row = row | measures.means() | {"utterances": len(measures.keys), "keys_digest": measures.digest()}
         row |= {"frames_per_second": measures.sums.get("frames", 0) / seconds, "data_wait": waited / seconds}
-        self.log.add(row)
+        self._add(row | {"seconds": seconds})
         if measures.keys and time.monotonic() >= self._next_progress:
             self._next_progress = time.monotonic() + PROGRESS_SECONDS
             say(
@@ -57,22 +60,33 @@ class Report:
                 f"{row['frames_per_second']:,.0f} frames a second, {row['data_wait']:.0%} waiting for data"
             )
 
-    def validation(self, step: int, measures: Measures, key: str, alignment: Any) -> None:
-        """`alignment` is the utterance's, as an array of [frames, tokens]."""
+    def validation(self, step: int, measures: Measures, example: Example) -> None:
         means = measures.means()
-        self.log.add({"step": step} | {f"val_{name}": mean for name, mean in means.items()})
+        self._add({"step": step} | {f"val_{name}": mean for name, mean in means.items()})
         say(f"step {step:,}: validation mel loss {means['mel_loss']:.3f}, alignment focus {means['focus']:.2f}")
+        if self.events:
+            self.events.example(step, example)
         try:
             if self._draws:
-                picture = _picture(alignment, f"{key} at step {step}, without the prior")
+                picture = _picture(example.alignment, f"{example.key} at step {step}, without the prior")
                 self.store.write(f"alignments/step-{step:08d}.png", picture)
         except SettingsError as error:
             say(f"warning: {error}")
             self._draws = False
 
-    def end(self, outcome: Mapping[str, Any]) -> None:
+    def flush(self) -> None:
         self.log.flush()
+        if self.events:
+            self.events.flush()
+
+    def end(self, outcome: Mapping[str, Any]) -> None:
+        self.flush()
         self._write_record({**outcome, "ended": _now()})
+
+    def _add(self, row: Mapping[str, Any]) -> None:
+        self.log.add(row)
+        if self.events:
+            self.events.add(row)
 
     def _write_record(self, outcome: Mapping[str, Any]) -> None:
         self.store.write(RECORD, json.dumps({**outcome, **self._record}, indent=1).encode() + b"\n")

@@ -11,6 +11,8 @@ from ttsstream.errors import SettingsError, suggest
 from ttsstream.storage.failures import without_secrets
 from ttsstream_train.presets import PRESETS
 
+DEVICES = ("auto", "npu", "cuda", "cpu")
+
 
 def _option(variable: str, meaning: str, *flags: str, metavar: str | None = None, least: int | None = None) -> Any:
     return Option(*flags, envvar=variable, help=meaning, metavar=metavar if least is None else "N", min=least)
@@ -20,41 +22,79 @@ def _option(variable: str, meaning: str, *flags: str, metavar: str | None = None
 class Settings:
     data: Annotated[str, _option("DATA_URL", "The dataset: a folder, or a URL such as s3://b/lj.", metavar="URL")]
     output: Annotated[str, _option("OUTPUT_DIR", "The run's folder, which may be a URL too.", metavar="URL")]
-    mix: Annotated[list[str] | None, _option("MIX_URLS", "A further dataset. May be repeated.", metavar="URL")] = None
-    model: Annotated[str, _option("MODEL", "full, or tiny, which learns on a CPU.", metavar="NAME")] = "full"
+    mix: Annotated[
+        list[str] | None,
+        _option("MIX_URLS", "A further dataset. Repeatable. Each, and --data, may be NAME=URL.", metavar="URL"),
+    ] = None
+    model: Annotated[
+        str, _option("MODEL", "full (48 million parameters), small (3 million) or tiny (0.2 million).", metavar="NAME")
+    ] = "full"
     energy: Annotated[bool, _option("ENERGY", "Predict energy as well as pitch.")] = True
     resume: Annotated[bool, _option("RESUME", "Go on from the folder's newest checkpoint, or refuse to.")] = True
     init_from: Annotated[str | None, _option("INIT_FROM", "Fine-tune this checkpoint or run.", metavar="URL")] = None
 
+    device: Annotated[
+        str, _option("DEVICE_TYPE", "Insist on npu, cuda or cpu. auto takes the first that works.", metavar="KIND")
+    ] = "auto"
     processes: Annotated[int | None, _option("NUM_GPUS", "Start this many ranks with torchrun.", least=1)] = None
-    batch_size: Annotated[int | None, _option("BATCH_SIZE", "Utterances per rank and micro-step.", least=1)] = None
+    batch_size: Annotated[
+        int | None, _option("BATCH_SIZE", "Utterances per rank and micro-step. Default: up to 32, or else 4.", least=1)
+    ] = None
+    max_frames: Annotated[
+        int | None, _option("MAX_FRAMES", "Padded mel frames per rank and micro-step, for no fixed size.", least=1)
+    ] = None
     accumulation: Annotated[int | None, _option("GRAD_ACCUMULATION", "Micro-steps per step.", least=1)] = None
-    global_batch: Annotated[int | None, _option("GLOBAL_BATCH", "Utterances per step, in all.", least=1)] = None
+    global_batch: Annotated[
+        int | None, _option("GLOBAL_BATCH", "Utterances per step, in all. Default: 256 for the full model.", least=1)
+    ] = None
 
-    epochs: Annotated[int | None, _option("EPOCHS", "Stop after this many epochs.", least=1)] = None
-    steps: Annotated[int | None, _option("STEPS", "Stop after this many steps.", least=1)] = None
+    epochs: Annotated[
+        int | None, _option("EPOCHS", "Stop after so many. Default without --steps: 1,000; 100 for tiny.", least=1)
+    ] = None
+    steps: Annotated[int | None, _option("STEPS", "Stop after so many, if that comes first.", least=1)] = None
     learning_rate: Annotated[float, _option("LEARNING_RATE", "Divided by the step's square root.", metavar="X")] = 0.1
-    warmup_steps: Annotated[int | None, _option("WARMUP_STEPS", "The learning rate's warm-up.", least=0)] = None
+    warmup_steps: Annotated[
+        int | None, _option("WARMUP_STEPS", "The rate's linear rise. Default: 1,000, 100 or 20, by model.", least=0)
+    ] = None
     kl_loss_warmup: Annotated[int, _option("KL_LOSS_WARMUP", "The binarization loss's, in epochs.", least=0)] = 100
     kl_loss_warmup_steps: Annotated[int | None, _option("KL_LOSS_WARMUP_STEPS", "Or in steps.", least=0)] = None
-    amp: Annotated[bool | None, _option("AMP", "Compute in bfloat16. Default: on accelerators that can.")] = None
+    amp: Annotated[
+        bool | None, _option("AMP", "Use bfloat16, or where there is none scaled float16. Default: on accelerators.")
+    ] = None
+    compile: Annotated[
+        bool, _option("COMPILE", "torch.compile the encoder and the decoder. It goes well with shapes.max_shapes.")
+    ] = False
     seed: Annotated[int, _option("SEED", "For the weights, the batches and dropout.", least=0)] = 0
 
-    epochs_per_checkpoint: Annotated[int, _option("EPOCHS_PER_CHECKPOINT", "Validate and save.", least=1)] = 10
+    epochs_per_checkpoint: Annotated[
+        int, _option("EPOCHS_PER_CHECKPOINT", "Validate and save this often, and at the end.", least=1)
+    ] = 10
     steps_per_checkpoint: Annotated[int | None, _option("STEPS_PER_CHECKPOINT", "And by steps.", least=1)] = None
     keep_checkpoints: Annotated[int, _option("KEEP_CHECKPOINTS", "Delete all but this many.", least=2)] = 5
     log_file: Annotated[str | None, _option("LOG_FILE", "Default: log.jsonl in the folder.", metavar="URL")] = None
+    tensorboard: Annotated[
+        bool | None, _option("TENSORBOARD", "Write TensorBoard's events. Default: if that extra is installed.")
+    ] = None
 
     device_features: Annotated[
         bool | None, _option("DEVICE_FEATURES", "Make the features on the device. Default: on accelerators.")
     ] = None
-    workers: Annotated[int | None, _option("NUM_WORKERS", "Loader processes per rank.", least=0)] = None
+    workers: Annotated[
+        int | None,
+        _option("NUM_WORKERS", "Per rank. Default: 2; 0 for device features from a folder, unaugmented.", least=0),
+    ] = None
     cache_dir: Annotated[str | None, _option("CACHE_DIR", "Keep samples on this local disk.", metavar="DIR")] = None
     cache_gb: Annotated[int, _option("CACHE_GB", "The most that it holds.", least=1)] = 10
     assignments: Annotated[
-        list[str] | None, _option("RECIPE_OVERRIDES", "Change a recipe key. Repeatable.", "--set", metavar="KEY=VALUE")
+        list[str] | None,
+        _option(
+            "RECIPE_OVERRIDES",
+            "Change a recipe key, sampling.* or shapes.*. Repeatable; the variable takes several, apart by spaces.",
+            "--set",
+            metavar="KEY=VALUE",
+        ),
     ] = None
-    phone: Annotated[bool | None, _option("PHONE", "Insist on ARPAbet, or on letters.")] = None
+    phone: Annotated[bool | None, _option("PHONE", "Use ARPAbet, or letters. Default: the recipe's.")] = None
     sampling_rate: Annotated[int | None, _option("SAMPLING_RATE", "Insist on this sample rate.", least=1)] = None
     append_spaces: Annotated[bool | None, _option("APPEND_SPACES", "Put a space at both ends of each text.")] = None
 
@@ -63,9 +103,19 @@ class Settings:
             raise SettingsError(f"--model {self.model}: there is no such model. {suggest(self.model, PRESETS)}")
         if not 0 < self.learning_rate < math.inf:
             raise SettingsError(f"--learning-rate {self.learning_rate}: give a number above 0, such as 0.1.")
+        if self.device not in DEVICES:
+            raise SettingsError(f"--device {self.device}: there is no such kind. {suggest(self.device, DEVICES)}")
+        if self.max_frames and self.global_batch:
+            raise SettingsError("--max-frames fills each batch to a budget, so leave --global-batch out.")
 
     def resolved(self, world_size: int, warn: Callable[[str], None]) -> "Resolved":
         """Fill in what was left to the preset, and share the global batch among the ranks."""
+        warmup_steps = PRESETS[self.model].warmup_steps if self.warmup_steps is None else self.warmup_steps
+        found: dict[str, Any] = {"epochs": self._last_epoch, "warmup_steps": warmup_steps, "world_size": world_size}
+        found |= {"accumulation": self.accumulation or 1} if self.max_frames else self._batch(world_size, warn)
+        return Resolved(**vars(self) | found)
+
+    def _batch(self, world_size: int, warn: Callable[[str], None]) -> dict[str, int]:
         preset = PRESETS[self.model]
         wanted, size = self.global_batch or preset.global_batch, self.batch_size or preset.batch_size
         accumulation = self.accumulation or 1
@@ -84,10 +134,7 @@ class Settings:
                 f"The global batch is {reached} (batch size {size} x {world_size} ranks x accumulation "
                 f"{accumulation}), not {wanted}. Choose factors that make {wanted}, or pass --global-batch {reached}."
             )
-        warmup_steps = preset.warmup_steps if self.warmup_steps is None else self.warmup_steps
-        found: dict[str, Any] = {"batch_size": size, "accumulation": accumulation, "global_batch": reached}
-        found |= {"epochs": self._last_epoch, "warmup_steps": warmup_steps, "world_size": world_size}
-        return Resolved(**vars(self) | found)
+        return {"batch_size": size, "accumulation": accumulation, "global_batch": reached}
 
     def ends_at(self, step: int, epoch: int) -> bool:
         """Whether the run is over once that many steps and whole epochs are done."""
@@ -100,12 +147,9 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class Resolved(Settings):
-    batch_size: int
     accumulation: int
-    global_batch: int
     warmup_steps: int
     world_size: int
-    device: str = "cpu"
 
     def recorded(self) -> dict[str, Any]:
         """Return plain data for the run's folder, without any password that a URL holds."""

@@ -1,6 +1,8 @@
 """Builds a run's parts: afresh, from given weights, or from its newest checkpoint."""
 
+import resource
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,11 +12,13 @@ from fsspec.utils import get_protocol
 
 from ttsstream import Frontend, SettingsError, StateError, Storage, TTSDataset, TTSLoader
 from ttsstream.cli.console import urls_in
+from ttsstream.cli.plan_flags import take_groups
 from ttsstream.errors import MissingFileError
 from ttsstream.recipe.load import parse_assignments
 from ttsstream.storage.store import Store
 from ttsstream_train import checkpoints
 from ttsstream_train.checkpoints import Checkpoint
+from ttsstream_train.devices import Precision
 from ttsstream_train.lamb import Lamb
 from ttsstream_train.model.fastpitch import FastPitch
 from ttsstream_train.presets import PRESETS
@@ -26,6 +30,7 @@ from ttsstream_train.signals import shielded_workers
 CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
 STAND_INS = 32  # utterances
 WORKERS = 2
+OPEN_FILES = 65_536
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Parts:
     settings: Resolved
     model: FastPitch
     optimizer: Lamb
+    precision: Precision
     loader: TTSLoader
     validation: TTSLoader
     step: int
@@ -40,8 +46,10 @@ class Parts:
 
 def build(given: Settings, ranks: Ranks) -> Parts:
     settings = given.resolved(ranks.world_size, ranks.warn)
-    on_device = ranks.device.type != "cpu" if given.device_features is None else given.device_features
-    settings = replace(settings, device=ranks.device.type, amp=_use_amp(given.amp, ranks), device_features=on_device)
+    accelerated = ranks.device.type != "cpu"
+    amp, on_device = (accelerated if flag is None else flag for flag in (given.amp, given.device_features))
+    settings = replace(settings, device=ranks.device.type, amp=amp, device_features=on_device)
+    _allow_more_open_files()
     resumed, saved = _find_checkpoint(settings, ranks)
     frontend = Frontend.from_state_dict(saved.frontend) if saved else None
     loader, validation = _loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
@@ -53,8 +61,11 @@ def build(given: Settings, ranks: Ranks) -> Parts:
         raise SettingsError("The dataset's energy.kind is none. Pass --no-energy, or --set energy.kind=norm.")
     model = saved.model(frontend) if saved else checkpoints.new_model(size, frontend, energy=settings.energy)
     optimizer = Lamb(model.to(ranks.device).named_parameters())
+    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None)
+    for part in (model.encoder, model.decoder) if settings.compile else ():
+        part.forward = torch.compile(part.forward)  # type: ignore[method-assign]  # so the weights keep their names
     if not (saved and resumed):
-        return Parts(settings, model, optimizer, loader, validation, step=0)
+        return Parts(settings, model, optimizer, precision, loader, validation, step=0)
     optimizer.restore(saved.moments)
     ranks.say(f"Resuming after step {saved.step:,}, in epoch {loader.epoch}")
     now = settings.recorded()
@@ -62,13 +73,15 @@ def build(given: Settings, ranks: Ranks) -> Parts:
         f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was
     ]:
         ranks.warn(f"These settings changed since the checkpoint: {'; '.join(changes)}.")
-    return Parts(settings, model, optimizer, loader, validation, saved.step)
+    return Parts(settings, model, optimizer, precision, loader, validation, saved.step)
 
 
-def _use_amp(wanted: bool | None, ranks: Ranks) -> bool:
-    if wanted and not ranks.has_bfloat16():
-        ranks.warn("This device has no bfloat16, so it computes in float32.")
-    return (ranks.device.type != "cpu" if wanted is None else wanted) and ranks.has_bfloat16()
+def _allow_more_open_files() -> None:
+    """Connections and shared batches take one each, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        if 0 <= soft < OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES) if hard >= 0 else OPEN_FILES, hard))
 
 
 def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint | None]:
@@ -94,14 +107,17 @@ def _loaders(
     settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
 ) -> tuple[TTSLoader, TTSLoader]:
     overrides, urls = _overrides(settings), [settings.data, *(settings.mix or ())]
+    groups = take_groups(overrides)
     is_local = all(get_protocol(url) in ("file", "local") for url in urls)
     dataset = partial(
         TTSDataset,
         urls_in(urls),
         batch_size=settings.batch_size,
+        max_frames=settings.max_frames,
         seed=settings.seed,
         overrides=overrides,
         frontend=frontend,
+        **groups,
         features="device" if settings.device_features else "host",
         storage=Storage(cache_dir=settings.cache_dir, cache_bytes=settings.cache_gb * 10**9),
     )
@@ -128,13 +144,14 @@ def _loaders(
             ) from None
 
     def validating() -> TTSLoader:
-        held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False)
+        held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False, sampling=None)
         plain: dict[str, Any] = overrides | {"augment.changes": [], "mel.noise": 0, "select.skip_steps": None}
         try:
-            return loader_of(held_out(split="val", overrides=plain))
-        except SettingsError:
+            held_out(split="val", overrides=plain, batch_size=1, max_frames=None, shapes=None)
+        except SettingsError:  # in batches of one, only an empty split is refused
             ranks.warn(f"The val split is empty, so up to {STAND_INS} training utterances stand in for it.")
             return loader_of(held_out(overrides={"select.limit": STAND_INS} | plain))
+        return loader_of(held_out(split="val", overrides=plain))
 
     loader = ranks.together(lambda: training(state["version"] if state else None))
     if settings.sampling_rate not in (None, rate := loader.dataset.frontend.recipe.audio.sample_rate):

@@ -20,19 +20,17 @@ def synthesize(
 ) -> None:
     """Write each prompt's mel, as float32 [n_mels, frames], to a .npy file with the prompt's number."""
     import numpy as np
-    import torch
 
-    from ttsstream import Frontend, PromptDataset
+    from ttsstream import PromptDataset
     from ttsstream.storage.store import Store
-    from ttsstream_train.checkpoints import Checkpoint, read_given
+    from ttsstream_train.checkpoints import trained
 
-    saved = Checkpoint.decode(read_given(checkpoint, lambda message: say(f"warning: {message}")))
-    frontend, store = Frontend.from_state_dict(saved.frontend), Store(out)
-    model, items = saved.model(frontend).eval(), PromptDataset(prompts, frontend)
+    model, frontend = trained(checkpoint, lambda message: say(f"warning: {message}"))
+    store, items = Store(out), PromptDataset(prompts, frontend)
     for number in range(len(items)):
         item, name = items[number], f"{number:04d}.npy"
-        speakers = {part: int(item[f"{part}_spk_id"]) for part in ("decoder", "duration", "f0", "energy")}
-        mel = model.synthesize(torch.as_tensor(item["text_encoded"]), speakers)
+        speakers = {part: int(item[f"{part}_spk_id"]) for part in ("duration", "f0", "energy")}
+        mel = model.synthesize(item["text_encoded"], item["decoder_spk_id"], speakers)
         np.save(file := io.BytesIO(), mel.contiguous().numpy())
         store.write(name, file.getvalue())
         show([f"{store.url_of(name)}  {mel.shape[1]} frames  {item['script']}"])

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from itertools import islice
 from typing import Any
@@ -17,7 +17,7 @@ from ttsstream.errors import some
 from ttsstream_train import checkpoints
 from ttsstream_train.exits import DONE, InterruptedRunError, exit_code
 from ttsstream_train.lamb import scheduled_rate
-from ttsstream_train.measures import Measures
+from ttsstream_train.measures import Example, Measures
 from ttsstream_train.model.fastpitch import total_loss
 from ttsstream_train.ranks import Ranks, joined_ranks, noticing_lost_peers
 from ttsstream_train.report import Report
@@ -30,7 +30,7 @@ Batch = dict[str, Any]
 
 
 def train(settings: Settings, signalled: Callable[[], bool]) -> None:
-    with joined_ranks() as ranks:
+    with joined_ranks(settings.device) as ranks:
         trainer = Trainer(build(settings, ranks), ranks, signalled)
         try:
             with noticing_lost_peers():
@@ -47,7 +47,7 @@ class Trainer:
         self.settings, self.model, self.optimizer = parts.settings, parts.model, parts.optimizer
         self.loader, self.validation, self.step = parts.loader, parts.validation, parts.step
         self.finish = DeviceFeatures(self.loader.dataset) if self.settings.device_features else torch.nn.Identity()
-        self.ranks, self.signalled = ranks, signalled
+        self.ranks, self.signalled, self.precision = ranks, signalled, parts.precision
         self.parallel = DistributedDataParallel(self.model) if ranks.world_size > 1 else None
         self.stopping = False  # unlike `signalled`, the same on all ranks
         self.bad_steps = 0  # in a row
@@ -88,15 +88,17 @@ class Trainer:
         settings, measures, kl_weight = self.settings, Measures(), self.kl_weight()
         draw = f"dropout/{settings.seed}/{self.step}/{self.ranks.rank}"
         torch.manual_seed(xxh3_64_intdigest(draw.encode()))  # so a resume needs no state
+        share = self.share_of_a_rank(micro_batches)
         for number, batch in enumerate(map(self.finish, micro_batches), 1):
             with self.parallel.no_sync() if self.parallel and number < len(micro_batches) else nullcontext():
-                with self.precision():
+                with self.precision.autocast():
                     losses = (self.parallel or self.model)(batch).losses
                 loss = total_loss(losses, kl_weight)
                 # DDP averages over ranks. So each utterance counts the same, on any layout and in a short step.
-                ((loss * batch["valid"]).sum() / (settings.batch_size * settings.accumulation)).backward()
+                self.precision.backward((loss * batch["valid"]).sum() / share)
             measures.count(batch, {"loss": loss} | losses)
 
+        overflowed = self.precision.unscale(self.optimizer)
         norm = float(torch.nn.utils.clip_grad_norm_(self.model.parameters(), CLIP_NORM))
         measures = self.agree(measures)
         rate = scheduled_rate(settings.learning_rate, self.step, settings.warmup_steps)
@@ -105,11 +107,20 @@ class Trainer:
         elif math.isfinite(norm) and not measures.non_finite:
             self.optimizer.step(rate, self.step)
             self.bad_steps = 0
+        elif overflowed and not measures.non_finite:
+            self.ranks.say(f"Step {self.step:,} is skipped, to lower float16's loss scale.")
         else:
             self.bad_steps += 1
             self.ranks.warn(f"Step {self.step:,} is skipped: it is not finite for {_blamed(measures)}.")
         self.model.zero_grad()
         return measures, {"learning_rate": rate, "kl_weight": kl_weight, "gradient_norm": norm}
+
+    def share_of_a_rank(self, micro_batches: list[Batch]) -> float:
+        """Return the utterances of a whole step, over the ranks. Under a budget of frames each step has its own."""
+        if self.settings.global_batch:
+            return self.settings.global_batch / self.ranks.world_size
+        counts = self.ranks.gather(sum(int(batch["valid"].sum()) for batch in micro_batches))
+        return max(sum(counts), 1) / self.ranks.world_size
 
     @torch.no_grad()
     def validate(self) -> None:
@@ -118,21 +129,20 @@ class Trainer:
         self.model.eval()
         while not self.stopping and (batch := self.ranks.together(lambda: next(batches, None))):
             batch, own = self.finish(batch), Measures()
-            with self.precision():
+            with self.precision.autocast():
                 result = self.model(batch)
             own.count(batch, result.losses | {"focus": result.focus})
             measures.add(self.agree(own))
-            if not example:
-                frames, tokens = batch["output_lengths"][0], batch["input_lengths"][0]
-                example = batch["keys"][0], result.alignment[0, :frames, :tokens].cpu().numpy()
+            if self.report and not example:
+                example = Example.of(batch, result.alignment, self.model)
         self.model.train()
         if measures.non_finite:
             raise self.non_finite_error("in the validation after", measures)
-        if example and not self.stopping:
-            self.on_rank_0(lambda report: report.validation(self.step, measures, *example))
+        if not self.stopping:
+            self.on_rank_0(lambda report: report.validation(self.step, measures, example) if example else None)
 
     def save(self, report: Report) -> None:
-        report.log.flush()  # first, so that the log never ends before a checkpoint
+        report.flush()  # first, so that the log never ends before a checkpoint
         checkpoint = checkpoints.Checkpoint(
             step=self.step,
             settings=self.settings.recorded(),
@@ -141,8 +151,9 @@ class Trainer:
             moments={name: tensor.cpu() for name, tensor in self.optimizer.moments.items()},
             loader=self.loader.state_dict(),
             frontend=self.loader.dataset.frontend.state_dict(),
+            scaler=self.precision.state_dict(),
         )
-        checkpoints.save(report.store, checkpoint, self.settings.keep_checkpoints)
+        checkpoints.save(report.store, checkpoint, self.settings.keep_checkpoints, self.ranks.warn)
 
     def agree(self, own: Measures) -> Measures:
         """Return the total over all ranks, and learn whether any of them has had a signal."""
@@ -170,9 +181,6 @@ class Trainer:
         if steps is None:
             steps = self.settings.kl_loss_warmup * len(self.loader) // self.settings.accumulation
         return min(1.0, self.step / max(steps, 1))
-
-    def precision(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.ranks.device.type, torch.bfloat16) if self.settings.amp else nullcontext()
 
     def outcome(self, code: int, message: str) -> dict[str, Any]:
         position = {"step": self.step, "epoch": self.loader.epoch}

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ from ttsstream.format.manifest import MAX_AXES
 from ttsstream.format.sample import read_npy
 from ttsstream.format.sides import F0, PHONEMES, STATISTICS, kind_of
 from ttsstream.plan.hashing import key_of
-from ttsstream.transforms.user_code import as_array, seeded
+from ttsstream.transforms.user_code import as_array, imported, seeded
 from ttsstream_shard.corpus.columns import check_column_name
 from ttsstream_shard.corpus.extras import MAX_ARRAY_BYTES
 from ttsstream_shard.corpus.rows import storable
@@ -98,11 +97,11 @@ class Function(Maker):
         return [checked(self.name, result, each.key) for result, each in zip(results, examples, strict=True)]
 
     def _inner(self) -> Any:
-        function = _imported(self.function) if isinstance(self.function, str) else self.function
+        function = imported(self.function, "an Utterance") if isinstance(self.function, str) else self.function
         return function.func if isinstance(function, partial) else function
 
     def _call(self, argument: Any, first: Example) -> Any:
-        function = _imported(self.function) if isinstance(self.function, str) else self.function
+        function = imported(self.function, "an Utterance") if isinstance(self.function, str) else self.function
         try:
             with seeded(first.random_key(f"column {self.name}")):
                 return function(argument)
@@ -180,20 +179,6 @@ def checked(name: str, result: Any, key: str) -> Any:
             f"real numbers with up to {MAX_AXES} axes and 256 MiB."
         )
     return np.array(array, np.float32 if array.dtype.kind == "f" and array.itemsize > 4 else array.dtype, order="C")
-
-
-def _imported(name: str) -> Any:
-    sys.path += [os.getcwd()] * (os.getcwd() not in sys.path)  # as `python -m` has it
-    try:
-        function = resolve_name(name)
-    except Exception as error:  # importing runs the user's code
-        raise SettingsError(
-            f"Cannot import {name}: {type(error).__name__}: {error}. "
-            "Give MODULE:FUNCTION, of a module that is installed or in this folder."
-        ) from None
-    if not callable(function):
-        raise SettingsError(f"{name} is no function. Give one that takes an Utterance.")
-    return function
 
 
 @cache

@@ -65,13 +65,14 @@ class FastPitch(nn.Module):
         return Result(losses, alignment, _mean(alignment.gather(2, path), frame_mask))
 
     @torch.no_grad()
-    def synthesize(self, text: Tensor, speakers: Mapping[str, int]) -> Tensor:
-        """Return the mel [n_mels, frames] of `text` [tokens]. Each predictor and the `decoder` have a speaker."""
+    def synthesize(self, text: Tensor, speaker: int, others: Mapping[str, int] | None = None) -> Tensor:
+        """Return the mel [n_mels, frames] of `text` [tokens]. `others` gives a predictor another speaker."""
+        speakers = dict.fromkeys(["decoder", *self.predictors], speaker) | dict(others or {})
         token_mask = torch.ones(1, len(text), 1, dtype=torch.bool, device=text.device)
         encoded = self.encoder(self.symbols(text[None]), token_mask)
         voiced = {part: encoded + self.speakers.weight[speaker] for part, speaker in speakers.items()}
         predicted = {name: predictor(voiced[name], token_mask) for name, predictor in self.predictors.items()}
-        durations = predicted["duration"].flatten().expm1().round().clamp(1, LONGEST_TOKEN)
+        durations = predicted["duration"].flatten().nan_to_num().expm1().round().clamp(1, LONGEST_TOKEN)
         path = torch.repeat_interleave(durations.long())[None, :, None]
         return self._decode(voiced["decoder"], predicted, token_mask, path, path >= 0)[0].mT
 
