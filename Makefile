@@ -6,7 +6,7 @@ CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-fo
 WEED := .tools/seaweedfs/bin/weed
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint bench peers s3-server cluster-tools azure-server
+.PHONY: demo test test-all lint docs bench peers s3-server cluster-tools azure-server
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
@@ -23,6 +23,10 @@ lint: .venv/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/.development
+	$(BIN)/python -m tools.docs.reference
+	$(BIN)/mkdocs build
+
 bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.scale
@@ -32,6 +36,7 @@ bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.speakers
 	$(BIN)/python -m benchmarks.in_place
 	$(BIN)/python -m benchmarks.mix
+	$(BIN)/python -m benchmarks.sources
 
 # The comparison's other peers, for `make bench`. They take 3 GB.
 peers:

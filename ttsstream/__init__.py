@@ -1,6 +1,9 @@
 """A streaming data loader for text-to-speech training. The names in `__all__` are the whole public interface.
 
-Start at `TTSDataset` and `TTSLoader`. The examples read "data/multi", a dataset that `ttsstream-shard` has written.
+Start at `TTSDataset` and `TTSLoader`. The examples read "data/multi". In a clone, these commands make it:
+
+    python -m examples.corpus data/corpus
+    ttsstream-shard data/corpus/en_US.txt data/corpus/de_DE.txt --out data/multi --val 0.1
 """
 
 from importlib import import_module

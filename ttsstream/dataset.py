@@ -47,8 +47,8 @@ class TTSDataset(IterableDataset[Any]):
         max_frames: Mel frames for each rank and micro-step, with the padding. A frame is `mel.hop_length` samples.
         accumulation: Micro-steps in an optimizer step. Those of a step have like lengths.
         seed: Keys the order and every random draw, with the epoch. Give all ranks the same.
-        shuffle: By default only the train split is shuffled.
-        drop_last: Leave out enough utterances for every step to be whole. Else one step may be short.
+        shuffle: By default only the train split is. Else buckets come from the longest down, each in the list's order.
+        drop_last: Leave out enough utterances, of all lengths and others in each epoch, for every step to be whole.
         rank: By default from torch.distributed, even if that starts later; else from torchrun's environment; else 0.
         world_size: Likewise; else 1.
         config: A preset such as "hifigan", or a recipe's YAML file, in place of the recipe that the dataset has.
@@ -56,7 +56,9 @@ class TTSDataset(IterableDataset[Any]):
         layout: The form of a batch: "radmmm" (a `Batch`), "fastpitch", "nemo", "hifigan", "vocos", "vits",
             "matcha", "f5", or any function of a `Batch`.
         frontend: An earlier dataset's or a model's, whose ids and scalings are kept.
-        tokenizer: Your own text path: a callable from text to integer ids, or an object with RAD-MMM's `encode_text`.
+        tokenizer: Your own text path: a callable from text to integer ids, or an object with RAD-MMM's
+            `encode_text(text, language=, is_phonemized=)`. It gets the text as written, adds its own spaces, BOS and
+            EOS, and runs as `Hooks` do. Token filters and `frontend` know only our own tokens.
         hooks: Your own transforms and features.
         features: Where the mel, energy and prior are made: "host", or "device" for raw batches and `DeviceFeatures`.
         on_error: What a damaged or missing sample does: "raise", or "skip" to log it and go on.

@@ -98,6 +98,18 @@ def _warn(message: str) -> None:
 class TTSLoader(DataLoader[Any]):
     """A DataLoader over a TTSDataset that moves from epoch to epoch by itself, and resumes on any layout.
 
+    It moves to the next epoch as it hands out the last batch. If you leave a loop early and iterate again, the epoch
+    starts over from where that loop began, with a warning unless it is unshuffled or you took a single batch.
+
+    Leaving a loop, an error or Ctrl-C ends the loop's requests, threads and workers; persistent workers stay after a
+    `break`. The DataLoader gives a worker that waits for a store five seconds. A worker that dies is a `RuntimeError`
+    in the trainer, after which the loader can be iterated again.
+
+    A worker sends batches in shared memory, and uses that again once nothing refers to it, so a batch that you keep
+    never changes. Once half of the process's file descriptors are in use, batches are copied as they arrive. On Linux
+    most of it lies outside `/dev/shm`. What a `collate_fn` makes goes through `/dev/shm`, as do your own columns and
+    the index for spawned workers, so a container's default of 64 MB can be too little.
+
     Args:
         dataset: It plans the batches, so their size and order are set there.
         num_workers: Processes that make batches. The batches and their order do not depend on it.
@@ -157,7 +169,10 @@ class TTSLoader(DataLoader[Any]):
         return self._progress.reached.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch, counted from 0. Setting the current epoch keeps a restored position."""
+        """Go to the start of an epoch, counted from 0. Setting the current epoch keeps a restored position.
+
+        Setting another one then warns: take the epoch from `epoch`, not from a count of your own.
+        """
         self._progress.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
@@ -184,8 +199,17 @@ class TTSLoader(DataLoader[Any]):
     def stats(self, *, reset: bool = False) -> dict[str, float]:
         """Return sums over the batches that this rank's loader has handed out, and with `reset` start them anew.
 
-        Among them are `batches`, `utterances`, `frames`, `bytes`, `requests`, `retries` and `skips`; `padding`, as a
-        share of the frames; and `wait_seconds`, for which the trainer waited. docs/loading.md explains each.
+        Keys:
+            batches, utterances, frames: Fillers are not counted as utterances or frames, nor is what was only
+                prefetched.
+            padding: The share of the batches' frames that is padding or fillers.
+            bytes, requests: What was read from the store for samples, with all retries and hedges.
+            retries, hedges: Tries that were repeated, and second requests for stragglers.
+            cache_hits: Samples that came from the cache.
+            skips: Bad samples and skipped utterances that were left out.
+            failed_augmentations: Utterances that came unchanged.
+            self_references: Utterances that are their own reference clip.
+            wait_seconds: The time that the trainer spent waiting for batches, with the start of the workers.
         """
         figures = summary(self._totals, self._wait_seconds)
         if reset:

@@ -48,7 +48,12 @@ def bench(
 ) -> None:
     """Time each stage and the whole loader on this machine, name the slowest, and suggest a number of workers.
 
-    Batches hold 32 utterances unless a size is given. The default target is one A100 that trains FastPitch.
+    Batches hold 32 utterances unless a size is given. The default target is one A100 that trains FastPitch. The run
+    fills the cache, and leaves out your tokenizer and hooks. A folder that was read lately comes from memory, and so
+    looks faster than its disk.
+
+    The suggestion leaves a quarter to spare, and assumes that workers add up, which ends where the cores or the network
+    do. It is 0 for the device path if its thread would take under 15% of a core.
     """
     from joblib import cpu_count
 

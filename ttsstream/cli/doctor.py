@@ -52,7 +52,16 @@ def doctor(
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the store, credentials, ranged reads and their path, latency, /dev/shm, open files, cache and device."""
+    """Check the store, credentials, ranged reads and their path, latency, /dev/shm, open files, cache and device.
+
+    It fails if the manifest or the index cannot be read; credentials are missing or refused; one of 16 samples from all
+    over the dataset is bad; the server ignores Range; /dev/shm or the cache cannot be written; or torch fails to load
+    or to compute.
+
+    It warns, with the exit code 0, if reads needed retries; samples come through fsspec and not from signed links; a
+    sample typically takes over 100 ms; /dev/shm has less than the index and 90 MB a worker; the limit of open files is
+    too low; the cache's disk is too small for the dataset; or torch finds no accelerator.
+    """
     from ttsstream.storage.backends.client import Client
 
     source, index, is_open = None, None, False

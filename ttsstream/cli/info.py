@@ -15,7 +15,11 @@ HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
 
 
 def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> None:
-    """Show a dataset's size, splits, speakers, lengths, recipe and rejected rows."""
+    """Show a dataset's size, splits, speakers, lengths, recipe and rejected rows.
+
+    It also lists the corpora, emotions and languages, the ids that a model gets, and the derived columns. It reads no
+    audio.
+    """
     report = _report(open_source(urls, version))
     if as_json:
         show_json(report)

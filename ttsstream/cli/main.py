@@ -15,7 +15,14 @@ from ttsstream.cli.prune import prune
 from ttsstream.cli.show import show
 from ttsstream.cli.verify import verify
 
-app = command_line("Look inside a dataset that ttsstream-shard wrote, and look after it.")
+app = command_line(
+    """Look inside a dataset that ttsstream-shard wrote, and look after it.
+
+    Like the converter, it exits with 0 when all is well, 1 for bad data, a failing store or a failed check, and 2 for
+    wrong usage. It prints no user or password of a URL, and spells out control characters in names and texts. info,
+    show, bench and doctor give up on a store after 10 seconds, unless TTSSTREAM_RETRY_SECONDS says otherwise.
+    """
+)
 COMMANDS: tuple[Callable[..., None], ...] = info, plan, verify, show, bench, doctor, prune
 for command in COMMANDS:
     app.command()(reporting_errors(command))

@@ -23,7 +23,7 @@ def plan(
     world_size: flags.WorldSize = 1,
     accumulation: flags.Accumulation = 1,
     split: flags.Split = "train",
-    seed: int = 0,
+    seed: flags.Seed = 0,
     epoch: flags.Epoch = 0,
     shuffle: flags.Shuffle = None,
     drop_last: flags.DropLast = False,
@@ -32,13 +32,18 @@ def plan(
     step: Annotated[
         int | None,
         Option(
-            min=0, max=10**12, help="List this optimizer step's utterances, counted from 0 at the start of --epoch."
+            min=0, max=10**12, help="List this optimizer step's utterances by rank, from 0 at the start of --epoch and on through later "
+"ones."
         ),
     ] = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show an epoch's steps, padding, buckets and reads, or the utterances of one step."""
+    """Show an epoch's steps, padding, buckets and reads, or the utterances of one step.
+
+    Give it the job's own options. It reads no audio. It plans an unbroken run, so it does not know the rest of an epoch
+    in which the global batch changed, and its token counts are the index's.
+    """
     from ttsstream.datasets.selection import Selection
     from ttsstream.datasets.view import View
     from ttsstream.plan.summary import every_batch, summarize

@@ -14,7 +14,8 @@ MaxFrames = Annotated[int | None, Option(help="Padded mel frames per rank and mi
 WorldSize = Annotated[int, Option(help="The number of ranks.")]
 Accumulation = Annotated[int, Option(help="Micro-steps per optimizer step.")]
 Split = Annotated[str, Option(help="train, val, test or all.")]
-Epoch = Annotated[int, Option(min=0, max=10**9)]
+Epoch = Annotated[int, Option(min=0, max=10**9, help="Counted from 0.")]
+Seed = Annotated[int, Option(help="The job's.")]
 Shuffle = Annotated[bool | None, Option(help="Default: only the train split.", show_default=False)]
 DropLast = Annotated[bool, Option("--drop-last", help="Leave out the short step.")]
 Config = Annotated[

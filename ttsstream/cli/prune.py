@@ -31,7 +31,12 @@ def prune(
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete versions that no job uses any more, and the files that only they use."""
+    """Delete versions that no job uses any more, and the files that only they use.
+
+    It refuses the latest, cannot know which versions jobs still need, and never deletes a file that is not named like
+    ours. It needs the right to write under history/. --unused refuses while work/ holds an unfinished conversion; it
+    can still take a shard that has no receipt yet, and that conversion then fails and says so.
+    """
     from ttsstream.datasets.history import delete, read_head, update_copy
     from ttsstream.datasets.latest import published
     from ttsstream.format.manifest import version_path

@@ -43,7 +43,7 @@ def show(
     world_size: flags.WorldSize = 1,
     accumulation: flags.Accumulation = 1,
     split: flags.Split = "train",
-    seed: int = 0,
+    seed: flags.Seed = 0,
     epoch: flags.Epoch = 0,
     shuffle: flags.Shuffle = None,
     drop_last: flags.DropLast = False,
@@ -52,7 +52,11 @@ def show(
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio."""
+    """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio.
+
+    It needs the extra `plot`. The recipe's segments, noise and augmentation are drawn as in that step; your own
+    tokenizer and hooks are not run.
+    """
     import_extra("matplotlib", "plot", "ttsstream show")
     from ttsstream.datasets.needs import needs_of
     from ttsstream.datasets.selection import Selection

@@ -22,7 +22,12 @@ def verify(
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Read every shard, check it against the manifest and the index, and name each bad sample."""
+    """Read every shard, check it against the manifest and the index, and name each bad sample.
+
+    A shard must have the manifest's size and SHA-256. A sample must have the index's checksum and length, and must
+    decode. The catalog, any lexicon and the version's own manifest are checked too. Bytes that suffer on the way are
+    read again, so what it names is damage in the store.
+    """
     from ttsstream.datasets.table import open_dataset
     from ttsstream.storage.store import Storage
 

@@ -134,7 +134,8 @@ class Frontend:
             text: As written. Phonemes may stand in braces.
             language: Such as "de_DE". Only IPA needs it, and only where there are several.
             phonemized: Whether the text is phonemes already, and so is not cleaned. By default, as the language's
-                lists were at conversion.
+                lists were at conversion. The text's own signs decide only if those differ, or were phonemes under a
+                recipe that can phonemize.
 
         Raises:
             DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks.

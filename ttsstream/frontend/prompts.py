@@ -48,7 +48,7 @@ class PromptDataset(Dataset[dict[str, Any]]):
 
     Example:
         >>> frontend = TTSDataset("data/multi", batch_size=8).frontend
-        >>> frontend.decode(PromptDataset("prompts.json", frontend)[0]["text_encoded"])
+        >>> frontend.decode(PromptDataset("data/corpus/prompts.json", frontend)[0]["text_encoded"])
         'ha so'
     """
 

@@ -12,7 +12,9 @@ class Batch(TypedDict, total=False):
     """The type of the default layout's batch, which is a plain dict. Columns, features and references are further keys.
 
     B is the number of rows, T of mel frames and P of tokens. Rows are sorted by their tokens, the most first, and
-    padded on the right. What the recipe turns off is None, and what `batch.fields` leaves out is absent.
+    padded on the right. What the recipe turns off is None, and what `batch.fields` leaves out is absent. Audio is
+    padded to its longest row, or with `Shapes` to the most that gives T frames. Tensors of one type share a buffer, so
+    clone a small one that you keep for long.
 
     Attributes:
         mel: float32 [B, n_mels, T], the log-mel spectrogram.
@@ -31,7 +33,7 @@ class Batch(TypedDict, total=False):
         speaker_ids, accent_ids: int64 [B], the speaker and the language.
         speaker_f0_mean, speaker_f0_std: float32 [B], of log f0 or in Hz, as `speakers.f0_stats` says.
         speaker_energy_mean, speaker_energy_std: float32 [B].
-        idx: int64 [B], the row in the converter's input.
+        idx: int64 [B], the row in the converter's input, from 0; rejected rows leave gaps.
         valid: bool [B], False for a filler, which only keeps ranks or shapes equal.
         keys, text_raw, language, audiopaths: The sample's key, and the text, language and path as listed.
 

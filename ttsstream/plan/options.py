@@ -44,6 +44,15 @@ def _number(name: str, value: Any, passes: Callable[[float], bool], advice: str)
 class Sampling:
     """How often utterances come, and with which others. The default gives each exactly once an epoch.
 
+    Whole weights alone are exact. Fractions are drawn anew in each epoch, without bias; to keep `len()` fixed, each
+    bucket's largest group may get one extra utterance. A temperature keeps the epoch's size, and weights multiply its
+    result.
+
+    An utterance's repeats are spread over the epoch, and its bucket widens to two batches for each repeat, so that no
+    batch holds it twice. A high rate therefore costs padding, and a warning is logged once it is over an eighth of the
+    steps. Repeats can meet if it is over half of the steps, or in the rest of an epoch that resumes with a larger
+    global batch.
+
     Args:
         by: "speaker", "language", "corpus" or "emotion": the groups that the next two apply to.
         weights: How often each utterance of a named group comes in an epoch, from above 0 to 10,000; else once.
@@ -97,8 +106,10 @@ class Shapes:
     Args:
         frame_multiple: Pad the mel frames to a multiple of this.
         token_multiple: Pad the tokens to a multiple of this.
-        max_shapes: Pad every batch to one of at most this many shapes, up to 64. `TTSDataset.batch_shapes` lists them.
-        max_tokens: The text's length in those shapes. By default the longest that can come; a tokenizer needs it.
+        max_shapes: Pad every batch to one of at most this many shapes, up to 64, which are chosen for the least
+            padding. `TTSDataset.batch_shapes` lists them. A short batch is filled up with fillers.
+        max_tokens: The text's length in those shapes. By default the longest that can come; a tokenizer needs it,
+            and a longer text is then an error.
 
     Raises:
         SettingsError: A value is no positive whole number, or `max_tokens` comes without `max_shapes`.

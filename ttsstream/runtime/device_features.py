@@ -20,6 +20,18 @@ if TYPE_CHECKING:
 class DeviceFeatures(torch.nn.Module):
     """Turns a raw batch into the batch that `features="host"` gives. It has no weights, and never waits for its device.
 
+    Each utterance has its own edge padding, and zeros beyond its length. Only rounding differs, and the values of
+    `mel.noise`, which still follow from the seed, the epoch and the utterance. On speech the log-mel agrees within 5e-3
+    and the prior within 2e-6; a pure tone's empty bands differ more.
+
+    It is a `torch.nn.Module` with an empty state, so it may be part of a model without changing its checkpoints. It
+    computes in float32, even under autocast, after `half()`, or where TF32 is allowed. A batch that it must copy from
+    unpinned memory can hold it up, and so can cuFFT's plan for each new shape.
+
+    A raw batch is a dict in any layout, with the default layout's text, lengths, ids, lists, `valid`, your own columns
+    and features, and `audio` as int16 [B, samples]; under `batch.fields`, only what those need. Pass entries that start
+    with `_` on as they are. After resampling, augmentation or `Hooks.audio` the audio travels as float32.
+
     Args:
         data: A `TTSDataset(..., features="device")`. Others with the same features and layout are served too.
         real_only: Avoid FFTs and complex numbers. By default it is on for all devices but CPUs and CUDA's.

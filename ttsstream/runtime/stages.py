@@ -34,6 +34,14 @@ class Stages:
 
     Leave `.decode()` out. The guarantees of a TTSDataset's epoch do not hold here.
 
+    Text and labels are found as in a conversion. f0 is tracked where it is wanted but not stored; our own shards' is
+    used whenever its rate and length fit, whichever pYIN made it. An item has `frames` to bucket by. There are no
+    reference clips.
+
+    Give a dataset's frontend for that dataset's shards. A stream cannot build tables, so without a frontend it needs a
+    `text.symbols` or a tokenizer, and `speakers.stats` if the recipe standardizes. Without `speakers.ids` every speaker
+    is 0.
+
     Args:
         config: A dataset's or a model's frontend, a preset's name, or a recipe's YAML file.
         overrides: Recipe keys to change, unless `config` is a frontend.

@@ -29,17 +29,19 @@ Tokenizer = Callable[[str], Any] | TextProcessor
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Your own code, which runs on each utterance in the loader.
+    """Your own code, which runs in the loader on each utterance of whatever split.
 
     While it runs, the global generators of Python, NumPy and torch are seeded by the seed, the epoch and the utterance.
     Spawned workers need callables that can be pickled, so no lambdas.
 
     Args:
         audio: From a float32 tensor [samples], after levelling and augmentation, to a tensor or an array [samples].
+            A clip that then outgrows `max_frames` or a fixed shape is an error.
         mel: From a float32 tensor [n_mels, frames], after noise and energy, to the same shape. Only on the host path.
         track_f0: Track f0 again after `audio`, which has changed the pitch. A change of length always does that.
         features: For each name, a function from an `Utterance` to an array, a tensor, a number or a text. The batch
-            gets `NAME`, as float32, int64 or bool and padded on every axis, and `NAME_shape` [rows, axes].
+            gets `NAME`, as float32, int64 or bool and padded on every axis, and `NAME_shape` [rows, axes]. They run on
+            the host on either path, so one that asks for the mel makes the host compute it.
 
     Raises:
         SettingsError: One of them is no callable. Later, when one returns something else or a feature fails.

@@ -23,7 +23,14 @@ def export(
     mels: Annotated[bool, Option("--mels", help="With --as fastpitch: write the mels too.")] = False,
     version: Version = None,
 ) -> None:
-    """Write a dataset back out as audio files with their lists, and a sources.yaml that converts them again."""
+    """Write a dataset back out as 16-bit WAV files with a list for each split, corpus and language, or as Parquet.
+
+    sources.yaml and recipe.yaml convert the folder again to the same features. Only p_voiced differs, under fastpitch
+    and nemo. Keys get the prefix wavs_ or mels_, except under lhotse and parquet.
+
+    A filelist has five columns, and a line break in a text becomes a space. A list cannot hold a bar, or a speaker or
+    emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.
+    """
     from ttsstream.datasets.table import open_stored
     from ttsstream.storage.store import Store
     from ttsstream_shard.formats.table import writable

@@ -1,3 +1,4 @@
+# FastPitch at 44,100 Hz, with the FFT, the hop and the window doubled.
 extends: fastpitch
 audio:
   sample_rate: 44100

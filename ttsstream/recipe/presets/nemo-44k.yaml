@@ -1,3 +1,4 @@
+# NeMo at 44,100 Hz, with the FFT, the hop and the window doubled.
 extends: nemo
 audio:
   sample_rate: 44100

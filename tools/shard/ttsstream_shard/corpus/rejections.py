@@ -12,6 +12,32 @@ SHOWN = 10
 
 
 class Rejection(NamedTuple):
+    """A row that cannot be used.
+
+    `rejected.jsonl` has its `list`, `line`, `audio`, `reason`, and a `detail` with the cure.
+
+    Reasons:
+        malformed row: The wrong number of columns, as from a separator in the text; no audio or speaker; times that are
+            none; a spreadsheet's error; a line, a word or JSON over its limit.
+        not UTF-8: The line is in another encoding. If more than one line in 20 is, the whole list is refused.
+        repeated row: An earlier row has the same clip, text, speaker and emotion.
+        empty text: There is no transcript, or the symbol table has none of its symbols.
+        missing audio, empty audio: No file, or one without samples.
+        ambiguous audio: The name fits two files, or two rows' paths fit one.
+        unreadable audio: The decoder refuses it or reads only a part, or it needs the extra `av`. The detail gives the
+            ffmpeg line.
+        cut short: The file holds less than its header says, or ends before its segment does. A WAV with a placeholder
+            for its length is fine, and so is an MP3 that claims up to five frames too many.
+        not finite, out of range: Float samples that are NaN, infinite or above 4.
+        digital silence: Every sample is zero.
+        too short, too long: Less than one FFT window; over a limit, by the header alone.
+        more tokens than frames: Such a text cannot be aligned, and makes the aligner's loss infinite.
+        unusable pitch file, unusable array: An imported track that is more than a frame off or not in Hz; an `npy`
+            column's file that cannot be used.
+        tangled: In place, a clip that shares members with an earlier one, such as a second microphone. Each sample
+            needs a stretch of the tar to itself; a conversion takes it.
+    """
+
     list_path: str
     line: int
     audio: str

@@ -118,6 +118,29 @@ Notes = dict[str, tuple[int, str]]  # what the user should know of rows that wer
 
 
 def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
+    """Count something odd about a row that is kept. The summary gives each warning's count and an example.
+
+    Warnings:
+        clipped: Three samples in a row lie at full scale, or resampling or float input goes over it. Samples never
+            wrap.
+        upsampled: The source's rate is below the recipe's.
+        channels that cancel: The mix has less than a quarter of the level that one channel alone would give it.
+        silence at an end: Over 1 s that is 40 dB below the loudest part.
+        no voiced frame, the edge of the f0 range: The latter if a quarter of the voiced frames lie within two semitones
+            of a bound.
+        an implausible speaking rate: Under about 2.5 or over 35 symbols a second.
+        a listed duration that is far off: By over 10% and 0.25 s.
+        a text that looks quoted as CSV: Between bars its doubled quote marks stay, if other rows have bare ones. Save
+            the list with commas or tabs to have them read.
+        a dropped symbol: `text.symbols` lacks it; each is counted by itself.
+        a column or a flag that was not used: A header or a record names a field that nothing is taken from, or no
+            source has a use for a flag.
+        clips found by their names: They are not where the list says, so check the example.
+        one speaker in several folders: Nobody named the speaker, and the clips' folders may be speakers.
+        a language in two spellings: `en` beside `en_US` makes two accents, unless `speakers.accent_map` joins them.
+        one clip in two splits, or listed again: By its path, or by its file's checksum.
+    """
+
     earlier, first = notes.get(topic, (0, place))
     notes[topic] = (earlier + count, first)
 

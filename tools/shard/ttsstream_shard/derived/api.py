@@ -28,6 +28,10 @@ def derive(
 
     No shard is rewritten. After a failure or a kill, the same call goes on from the shards that were finished.
 
+    An array has up to 8 axes and 256 MiB. Integers are stored in their own type, and floats in at most four bytes.
+    Ready-made arrays are matched by key, or else by the audio's path as listed, with or without its extension, if no
+    other row has that.
+
     Args:
         url: The dataset's folder or URL.
         columns: For each name, a function from an `Utterance` to an array, a tensor, a number, a text or None. Or

@@ -10,6 +10,12 @@ from ttsstream_shard.formats.unpack import Export, ListLine
 
 
 class FastPitchList(FileList):
+    """FastPitch's list of audio, pitch file and text, where `mels/a.pt` means `wavs/a.wav`.
+
+    An export has `pitch/`, and with `--mels` also `mels/`. Speakers become their ids, which `speaker_ids.json` names.
+    Emotions, and the filters on either, are left out.
+    """
+
     has_mels = True
 
     @staticmethod

@@ -32,6 +32,28 @@ CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
 class FileList(WritableFormat):
+    """A clip on each line. The columns come from `--columns`, else from a header, else from their content.
+
+    Content tells Tacotron 2's audio and text; LJSpeech's id, printed text and spoken text; RAD-MMM's audio, text,
+    speaker, emotion and seconds; and audio and text with a speaker, emotion, language or duration in any order.
+    LJSpeech's spoken text is stored, or the printed one where that is empty. Under a header, `normalized_text` is
+    preferred and then `text`, and an `id` means the audio only if no other column names files. Where two readings fit,
+    the converter asks, and prints the likely `--columns`: when a whole number matches the clips' lengths, when no
+    column looks like sentences, or when two do.
+
+    As saved:
+        separator: A bar, tab, semicolon or comma. A row with one too many is rejected, never cut. In a list without
+            spaces after its commas, a comma before a space is text.
+        quote marks: CSV's, between commas and semicolons. Between bars or tabs, only if the paths are quoted too or the
+            whole file bears it out.
+        other lines: Blank ones, a title, a header, comments after `#` or `//`, and an indented second line under each
+            row are skipped.
+        paths: May have backslashes, composed or decomposed accents, and no extension.
+        durations: Only hints, with a decimal point or comma. The audio is measured.
+        a spreadsheet's damage: Stray commas or semicolons, or letters turned to `?`, refuse the list; `--columns`
+            overrules a mere suspicion. A cell such as `#NAME?` rejects its row.
+    """
+
     settings = FOR_LISTS | {"columns"}
 
     @staticmethod

@@ -29,6 +29,15 @@ TEXT_FOLDER = re.compile(r"(?i)te?xts?|transcript(ion)?s?|labs?|labels?")
 
 
 class Folder(CorpusFormat):
+    """Clips in a folder and below, with their transcripts.
+
+    A transcript is a `.normalized.txt`, `.txt` or `.lab` file of the same name beside the clip, a line of a
+    `.trans.txt` in its folder, or a file in a like tree of folders, as `txt/` beside `wav/`. Of `NAME_mic1` and
+    `NAME_mic2` with one transcript, the first is taken, and an M4A, AAC or WebM beside a clip of the same name is left
+    out. Files named `READER/BOOK/READER_BOOK_NUMBER`, all in digits, have their speakers. A rejected row's line is its
+    place among the sorted files.
+    """
+
     settings = FOR_LISTS - {"audio_root"}
 
     @staticmethod
@@ -133,7 +142,7 @@ class Folder(CorpusFormat):
 
 
 class AnyFolder(Folder):
-    """One whose transcripts lie apart from the clips. It is what is left of folders, and so explains the others."""
+    """Any other folder is read like one of clips. If it holds lists instead, the error names them."""
 
     @staticmethod
     def matches(spec: Spec) -> bool:

@@ -27,6 +27,13 @@ TWICE = "\n"  # stands for the values of an id that has several
 
 
 class Kaldi(CorpusFormat):
+    """A Kaldi data folder, with `wav.scp` and `text`.
+
+    `segments`, `utt2spk` or `spk2utt`, `utt2lang` and `utt2emo` are used where they exist, and the utterances' ids
+    become the keys. Paths may also start at the recipe's folder, two levels up. A command in `wav.scp` is never run,
+    and rejects its rows.
+    """
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._folder = spec.path if is_folder(spec.path) else os.path.dirname(spec.path) or "."

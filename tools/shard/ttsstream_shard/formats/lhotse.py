@@ -42,6 +42,15 @@ SAVE_AUDIO = "Write such cuts out first, with Lhotse's save_audios or to_shar."
 
 
 class Lhotse(WritableFormat):
+    """Lhotse's cuts, recordings with supervisions, or Shar: a manifest, a folder or a pattern.
+
+    Recordings find their supervisions beside them under a like name, and the other way round. Each supervision is a
+    row, with its id, its channel and its custom fields. Splits come from the files' names. A cut that is mixed, padded,
+    changed on loading or made by a command is rejected.
+
+    An export is cuts for `CutSet.from_file`, with absolute paths. The emotion and your own columns are custom fields.
+    """
+
     settings = FOR_LISTS | {"columns", "text_field"}
 
     def __init__(self, spec: Spec) -> None:

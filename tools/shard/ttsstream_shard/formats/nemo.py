@@ -24,6 +24,15 @@ from ttsstream_shard.formats.unpack import Export, ListLine
 
 
 class NemoManifest(WritableFormat):
+    """JSON Lines, as in NeMo's manifests, or one array of objects.
+
+    The audio is under `audio_filepath` or any name that a header may have, as a path or as `{"path": ...}`.
+    `normalized_text` is preferred to `text`, and `speaker`, `emotion` and `language` are used. A rejected row's line is
+    its place in an array.
+
+    An export has manifests, and `features/` with `pitch`, `voiced_mask` and `energy`.
+    """
+
     settings = OPTIONAL
 
     @staticmethod

@@ -20,6 +20,12 @@ from ttsstream_shard.formats.base import Context, CorpusFormat
 
 
 class Packed(CorpusFormat):
+    """One of our datasets. Its audio, f0, keys, ids and splits are kept, and the original files are not needed.
+
+    Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
+    changes that it depends on.
+    """
+
     dataset: StoredDataset
     settings = frozenset()
 

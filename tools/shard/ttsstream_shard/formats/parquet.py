@@ -36,6 +36,16 @@ MAX_ROW_BYTES, MAX_GROWTH = 2**31, 1000  # of a row group's rows on average; and
 
 
 class Parquet(WritableFormat):
+    """Hugging Face's Parquet: a file, a pattern or a folder.
+
+    The column `audio` holds encoded files, arrays with their rate, or paths, and the others are named as in JSON. A
+    `ClassLabel` gives its names. Unless a YAML file gives the split, it comes from a column `split`, or from a word in
+    the file's name or its folder's. The folder counts if the file is only numbered or the files lie in several. A key
+    comes from the audio's path, else from `id`, else from the audio's checksum.
+
+    An export has no `wavs/`, but `data/SPLIT-N.parquet` of about 500 MB each, for `datasets.load_dataset(DIR)`.
+    """
+
     settings = FOR_LISTS - {"encoding"} | {"columns", "text_field"}
 
     def __init__(self, spec: Spec) -> None:

@@ -16,6 +16,8 @@ from ttsstream_shard.formats.base import Context, CorpusFormat
 
 
 class PathList(CorpusFormat):
+    """Audio paths alone, one a line, with `--no-text`."""
+
     @staticmethod
     def matches(spec: Spec) -> bool:
         """Its whole lines are files, whatever commas their names have."""

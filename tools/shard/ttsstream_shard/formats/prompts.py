@@ -27,6 +27,8 @@ FESTVOX = next(iter(FORMS))
 
 
 class Prompts(CorpusFormat):
+    """Lines of `id text`, `ID:text` or Festvox's `( id "text" )`. A list in `etc/` has its audio beside that."""
+
     @staticmethod
     def matches(spec: Spec) -> bool:
         return _form_of(first_lines(spec.path, spec.encoding, 50), spec) is not None

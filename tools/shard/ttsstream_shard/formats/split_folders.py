@@ -21,6 +21,12 @@ KINDS: tuple[type[CorpusFormat], ...] = (Kaldi, Parquet, NemoManifest, Prompts)
 
 
 class SplitFolders(CorpusFormat):
+    """A folder with a `metadata.csv`, `.jsonl`, `.json` or `.parquet`, a `transcripts.txt` or a `content.txt`.
+
+    Or such a list, or a `wav.scp`, in each of `train/`, `dev/` and `test/`, also under `data/`, which give the splits.
+    `validation`, `valid`, `val` and `eval` are known too, and `tr_no_dev` is for training.
+    """
+
     settings = FOR_LISTS | {"columns", "text_field"}
 
     def __init__(self, spec: Spec) -> None:

@@ -77,6 +77,14 @@ class Members(Clips):
 
 
 class Tars(CorpusFormat):
+    """WebDataset shards: a path or a URL with a brace pattern or `*`, in quotes. `pipe:` is refused.
+
+    The text comes from a `.txt` in UTF-8, or from a JSON field such as `text` or `transcript`; JSON may also give the
+    speaker, emotion and language. Other members are never decoded, and each audio member of a sample becomes a row. A
+    shard that is cut short stops the run. The audio of shards in gzip, bzip2 or xz is first unpacked into `TMPDIR`,
+    since those cannot be read at an offset.
+    """
+
     settings = frozenset({"columns", "text_field", "phonemized"})
 
     def __init__(self, spec: Spec) -> None:

@@ -56,10 +56,13 @@ def convert(
 ) -> Summary:
     """Publish a dataset from any iterable of dicts, and return its summary. Progress goes to stderr.
 
+    The summary has `version`, `utterances`, `seconds` and `rejected` (counts by reason), and prints as the command's.
+
     Args:
         rows: Each has `audio`: a path, encoded bytes, an array with the row's `sample_rate`, or a cell of a Hugging
             Face dataset. It has `text`, and may have `speaker`, `emotion`, `language`, `split`, `start` and `end`, and
-            an `id` to make its key from. The names that a manifest may use are known too.
+            an `id` to make its key from. The names that a manifest may use are known too. An array or a tensor holds
+            floats, int16 or int32.
         out: A folder, or a URL such as s3://bucket/name.
         config, overrides: The recipe: a preset or a YAML file, and the keys to change in it.
         workers: Processes, or -1 for all cores. With several, a script needs `if __name__ == "__main__":`.

@@ -1,0 +1,160 @@
+"""Writes docs/reference/ from the code's docstrings, flags and presets: python -m tools.docs.reference."""
+
+import inspect
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from importlib.resources import files
+from pathlib import Path
+from textwrap import dedent
+from typing import Any
+
+import typer
+
+import ttsstream
+import ttsstream_shard
+from ttsstream.cli import main
+from ttsstream.recipe.model import Recipe
+from ttsstream_shard import cli, export
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import note
+from ttsstream_shard.formats.table import FORMATS
+from ttsstream_train import cli as train
+from ttsstream_train import say, synthesize
+
+FOLDER = Path(__file__).parents[2] / "docs/reference"
+NOTICE = "<!-- `make docs` writes this page from the code. Change it there. -->"
+COMMANDS = {
+    "ttsstream-shard": cli.app,
+    "ttsstream-export": export.app,
+    "ttsstream": main.app,
+    "ttsstream-train": train.app,
+    "ttsstream-say": say.app,
+    "python -m ttsstream_train.synthesize": synthesize.app,
+}
+
+
+def pages() -> dict[str, str]:
+    """Return each file's content. The functions below yield blocks of Markdown."""
+    made = {"python.md": python(), "recipe.md": recipe(), "commands.md": commands(), "sources.md": sources()}
+    return {name: "\n\n".join([NOTICE, *blocks]) + "\n" for name, blocks in made.items()}
+
+
+def python() -> Iterator[str]:
+    yield "# Classes and functions"
+    *_, start, setup = (inspect.getdoc(ttsstream) or "").split("\n\n")
+    yield from (start, f"```sh\n{dedent(setup)}\n```")
+    for package in (ttsstream, ttsstream_shard):
+        public = {name: getattr(package, name) for name in package.__all__ if not name.startswith("_")}
+        for name in sorted(public, key=lambda name: (name.endswith("Error"), not name.startswith("TTS"), name)):
+            yield f"## {name}"
+            yield f"```text\n{package.__name__}.{name}{signature(public[name])}\n```"
+            yield from described(public[name])
+            for key, member in vars(public[name]).items():
+                if not key.startswith("_") and isinstance(member, property | cached_property | classmethod | type(note)):
+                    yield f"### `{name}.{key}{signature(getattr(public[name], key))}`"
+                    yield from described(getattr(public[name], key))
+
+
+def recipe() -> Iterator[str]:
+    yield "# Recipe keys"
+    for name, section in Recipe():
+        yield f"## {name}"
+        for title, body in sections(type(section)):
+            yield body if not title else table(["key", "default", "meaning"], settings(name, section, body))
+    yield "## Presets"
+    yield "Each sets these keys, on top of the defaults or of the preset that it `extends`."
+    for preset in sorted(files("ttsstream.recipe").joinpath("presets").iterdir(), key=lambda file: file.name[:-5]):
+        yield from (f"### {preset.name[:-5]}", f"```yaml\n{preset.read_text('utf-8')}```")
+
+
+def settings(name: str, section: Any, body: str) -> Iterator[list[str]]:
+    for keys, meaning in entries(body):
+        defaults = dict.fromkeys(json.dumps(getattr(section, key)).strip('"') for key in keys)
+        yield [code(f"{name}.{key}" for key in keys), ", ".join(defaults), meaning]
+
+
+def commands() -> Iterator[str]:
+    yield "# Commands"
+    for name, app in COMMANDS.items():
+        yield from command(name, typer.main.get_command(app))
+
+
+def command(name: str, found: Any) -> Iterator[str]:
+    yield from (f"## {name}", escaped(inspect.cleandoc(found.help)))
+    rows = []
+    for each in found.params:
+        flags = each.opts + each.secondary_opts if each.param_type_name == "option" else []
+        default = "" if each.default is None or (each.default is False and not each.secondary_opts) else each.default
+        spelled = " ".join(filter(None, [", ".join(flags), each.metavar]))
+        rows.append([code([spelled]), code([each.envvar] if each.envvar else []), str(default), escaped(each.help)])
+    columns = [column for column in zip(["flag", "variable", "default", "meaning"], *rows, strict=True) if any(column[1:])]
+    header, *filled = zip(*columns, strict=True)
+    yield table(header, filled)
+    for key, part in getattr(found, "commands", {}).items():
+        yield from command(f"{name} {key}", part)
+
+
+def sources() -> Iterator[str]:
+    yield "# Sources"
+    yield "A source is of the first of these kinds that fits it."
+    for name, kind in FORMATS.items():
+        yield f"## {name}"
+        yield from described(kind)
+    for title, told in ("Rejected rows", Rejection), ("Warnings", note):
+        yield f"## {title}"
+        yield from list(described(told))[1:]  # the first line is about the code
+
+
+def signature(thing: Any) -> str:
+    """Without the types, which the descriptions give in words. Empty for what users do not call."""
+    if not (inspect.isroutine(thing) or "\nArgs:" in (inspect.getdoc(thing) or "")) or isinstance(thing, cached_property):
+        return ""
+    parameters = [each for each in inspect.signature(thing).parameters.values() if each.name != "self"]
+    plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return str(plain).replace("<factory>", "...")
+
+
+def described(thing: Any) -> Iterator[str]:
+    for title, body in sections(thing):
+        if title == "Example":
+            yield f"```pycon\n{body}\n```"
+        elif title:
+            spelled = ", ".join if title in ("As saved", "Reasons", "Warnings") else code
+            yield table([title.lower(), ""], ([spelled(names), meaning] for names, meaning in entries(body)))
+        else:
+            yield body
+
+
+def sections(thing: Any) -> Iterator[tuple[str, str]]:
+    """Yield the title and the body of each part of a docstring in Google's style. Prose has no title."""
+    for block in re.split(r"\n\n(?=\S)", inspect.getdoc(thing) or ""):
+        titled = re.fullmatch(r"([\w ]+):\n( .*)", block, re.DOTALL)
+        yield (titled[1], dedent(titled[2])) if titled else ("", block)
+
+
+def entries(body: str) -> Iterator[tuple[list[str], str]]:
+    for entry in re.split(r"\n(?=\S)", body):
+        names, _, meaning = " ".join(entry.split()).partition(": ")
+        yield names.split(", "), meaning
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def code(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names).replace("|", "` or `")
+
+
+def escaped(text: str) -> str:
+    """A command's help is plain text."""
+    return text.replace("*", "\\*")
+
+
+if __name__ == "__main__":
+    FOLDER.mkdir(exist_ok=True)
+    for file, content in pages().items():
+        (FOLDER / file).write_text(content, "utf-8")
