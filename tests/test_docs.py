@@ -1,8 +1,7 @@
-"""Runs each page's examples in order, in a folder that has made-up versions of the corpora that they name."""
+"""Runs each page's examples in order, in an empty folder."""
 
 import doctest
 import inspect
-import json
 import os
 import re
 import shlex
@@ -10,72 +9,82 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import entry_points, version
+from itertools import groupby
+from pathlib import Path
 
 import pytest
 
+import examples.corpus
 import ttsstream
 import ttsstream_shard
-from examples.synthetic_speech import write_corpus
-from tests import foreign
 from tests.helpers import BIN, ROOT, call, run
+from tools.docs import reference
 from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/test_drop_in.py
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/
 OWN_PROCESS = ("trainers.md",)  # the others run in this one, which saves minutes
-QUICKER = {"ttsstream-shard": ("--workers", 1), "bench": ("--seconds", 0.05)}
+QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--steps 2 --workers 0", "bench": "--seconds 0.05"}
 SCRIPTS = entry_points(group="console_scripts")
+OURS = ("ttsstream", "python -m examples.corpus ")
+SET_UP = ("make ", "pip ", ". .venv")  # which is what runs these tests, and what test_install.py covers
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+def blocks(page):
+    return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
-def commands(page):
-    # make and pip are what runs these tests, and what test_install.py covers.
-    return [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("ttsstream")]
+def run_elsewhere(*command):
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.fixture(scope="module")
-def lists(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("docs")
-    for name in ("lists/en_US.txt", "lists/de_DE.txt", "LJSpeech-1.1/LJ.txt"):
-        rows = [line.split("|") for line in write_corpus(folder / name, 60, syllables=(2, 9)).read_text().splitlines()]
-    (folder / "LJSpeech-1.1/metadata.csv").write_text("".join(f"{row[0][5:-4]}|{row[1]}|{row[1]}\n" for row in rows))
-    entries = (json.dumps({"audio_filepath": f"LJSpeech-1.1/{row[0]}", "text": row[1]}) for row in rows)
-    (folder / "train.json").write_text("\n".join(entries))
-    foreign.emilia(folder / "tars", foreign.clips(folder / "speech", 8), tars=2)
-    (folder / "fixes.txt").write_text(f"{rows[0][0][5:-4]}|ha ha\n")
-    (folder / "withdrawn.txt").write_text(f"{rows[1][0][5:-4]}\n")
-    (folder / "prompts.json").write_text('[{"script": "ha so", "spk_id": "alto", "language": "en_US"}]')
-    return folder
+def run_shell(block):
+    lines = [line for line in block.splitlines() if not line.startswith(SET_UP)]
+    for are_ours, group in groupby(lines, lambda line: line.startswith(OURS)):
+        if not are_ours:
+            run_elsewhere("sh", "-ec", "\n".join(group))
+            continue
+        for name, *arguments in (shlex.split(line, comments=True) for line in group):
+            if name == "python":
+                examples.corpus.main(Path(arguments[-1]))
+            else:
+                call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], "")).split())
 
 
 @pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda p: p.name
+    "page", [page for page in PAGES if blocks(page) and page.parent.name != "reference"], ids=lambda page: page.name
 )
-def test_the_examples_run(page, lists, corpus, tmp_path, request, monkeypatch):
-    folder, shell = shutil.copytree(lists, tmp_path / "home"), "\n".join(commands(page))
-    if "s3://" in shell:
-        request.getfixturevalue("s3")
-    for url in ("data/lj", "data/multi"):
-        if f"--out {url}" not in shell.replace(f"{url} --out {url}", ""):
-            shutil.copytree(corpus.url, folder / url)
-    for block in blocks(page, "yaml"):
-        (folder / block.split()[1]).write_text(block)
-    monkeypatch.chdir(folder)
-    program = "" if page.name in DROP_INS else "\n".join(blocks(page, "python"))
-    if page.name in OWN_PROCESS:
-        environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-        for command in ["sh", "-ec", shell], [sys.executable, "-c", program]:
-            done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-            assert done.returncode == 0, done.stdout + done.stderr
-        return
-    for name, *arguments in (shlex.split(line, comments=True) for line in commands(page)):
-        call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], ())))
-    exec(program, {})
+def test_the_examples_run(page, tmp_path, request, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, program = {}, ""
+    for language, block in blocks(page):
+        for sign, fixture in ("s3://", "s3"), ("espeak-ng", "espeak"):
+            if sign in block:
+                request.getfixturevalue(fixture)
+        if language == "sh":
+            run_shell(block)
+        elif language == "yaml":
+            Path(block.split()[1]).parent.mkdir(exist_ok=True)
+            Path(block.split()[1]).write_text(block)
+        elif page.name in OWN_PROCESS:
+            program += block
+        elif page.name not in DROP_INS:
+            exec(block, names)
+    if program:
+        run_elsewhere(sys.executable, "-c", program)
+
+
+@pytest.fixture(scope="module")
+def prepared(tmp_path_factory):
+    """What the reference's first lines make."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder := tmp_path_factory.mktemp("reference"))
+        run_shell(blocks(reference.FOLDER / "python.md")[0][1])
+    return folder
 
 
 PUBLIC = {name: getattr(ttsstream, name) for name in ttsstream.__all__ if name != "__version__"}
@@ -83,12 +92,9 @@ PUBLIC |= {name: getattr(ttsstream_shard, name) for name in ttsstream_shard.__al
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_a_public_name_explains_its_arguments_and_members_and_its_examples_run(
-    name, lists, corpus, tmp_path, monkeypatch
-):
+def test_a_public_name_explains_its_arguments_and_members_and_its_examples_run(name, prepared, tmp_path, monkeypatch):
     public, runner = PUBLIC[name], doctest.DocTestRunner(optionflags=doctest.ELLIPSIS)
-    shutil.copytree(corpus.url, tmp_path / "data/multi")
-    shutil.copy(lists / "prompts.json", tmp_path)
+    shutil.copytree(prepared / "data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
     members = {key: value for key, value in vars(public).items() if not key.startswith("_")}
     is_built_by_users = (inspect.isfunction(public) or inspect.isfunction(public.__init__)) and name not in (
@@ -108,7 +114,7 @@ def test_a_public_name_explains_its_arguments_and_members_and_its_examples_run(
     )
 
 
-def test_objects_say_what_they_are(corpus, lists):
+def test_objects_say_what_they_are(corpus, prepared):
     data = ttsstream.TTSDataset(corpus.url, batch_size=8, features="device")
     key = corpus.keys_where()[0]
     shown = {
@@ -118,7 +124,7 @@ def test_objects_say_what_they_are(corpus, lists):
         data.utterance(key): [key, corpus.details[key]["speaker"]],
         ttsstream.DeviceFeatures(data): ["'mel'", "layout='radmmm'"],
         ttsstream.Stages(data.frontend, layout="nemo"): [repr(data.frontend), "'nemo'"],
-        ttsstream.PromptDataset(lists / "prompts.json", data.frontend): ["prompts.json", "prompts=1"],
+        ttsstream.PromptDataset(prepared / "data/corpus/prompts.json", data.frontend): ["prompts.json", "prompts=1"],
     }
 
     assert [(thing, part) for thing, parts in shown.items() for part in parts if part not in repr(thing)] == []
@@ -129,8 +135,8 @@ def test_the_package_and_its_command_tell_their_version():
     assert ttsstream.__version__ == version("ttsstream")
 
 
-def test_links_lead_somewhere():
-    for page in PAGES:
+def test_the_readmes_links_lead_somewhere():
+    for page in PAGES[:1]:  # MkDocs checks the others
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             headings = re.findall(r"^#+ (.*)", (page.parent / path if path else page).read_text("utf-8"), re.MULTILINE)
             assert not anchor or anchor in [
@@ -138,7 +144,18 @@ def test_links_lead_somewhere():
             ], (page, anchor)
 
 
-def test_every_recipe_key_is_described():
-    described = "".join((ROOT / f"docs/{page}.md").read_text("utf-8") for page in ("recipes", "epochs", "models"))
+def test_the_reference_is_what_the_code_says():
+    written = {page.name: page.read_text("utf-8") for page in reference.FOLDER.iterdir()}
 
-    assert [key for key in flat(Recipe()) if f"`{key.removeprefix('select.')}`" not in described] == []
+    assert [name for name, page in reference.pages().items() if written.pop(name) != page] == [], "run `make docs`"
+    assert not written
+
+
+def test_every_recipe_key_is_described():
+    assert [key for key in flat(Recipe()) if f"`{key}`" not in reference.pages()["recipe.md"]] == []
+
+
+def test_the_site_builds_without_a_warning(tmp_path):
+    run("mkdocs", "build", "--strict", "--site-dir", tmp_path, cwd=ROOT)
+
+    assert "plan.svg" in (tmp_path / "plan/index.html").read_text("utf-8")

@@ -1,4 +1,4 @@
-"""The steps that publishing and pruning share. docs/versions.md has the protocol, and why it loses nothing."""
+"""The steps that publishing and pruning share. docs/format.md has the protocol, and why it loses nothing."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Which version of a dataset is the latest. docs/versions.md has the protocol.
+"""Which version of a dataset is the latest. docs/format.md has the protocol.
 
 The history decides. manifest.json is only a copy, which a slow writer can set back, and leave so if it dies.
 """

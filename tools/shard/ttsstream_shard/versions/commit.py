@@ -1,4 +1,4 @@
-"""Makes a manifest the latest version, whatever other writers and prunes do. docs/versions.md has the protocol."""
+"""Makes a manifest the latest version, whatever other writers and prunes do. docs/format.md has the protocol."""
 
 import re
 from collections.abc import Mapping
