@@ -56,7 +56,9 @@ def learn(data: Path, name: str, seed: int, steps: int) -> Curve:
     rows = list(map(json.loads, (run / "log.jsonl").read_text().splitlines()))
     rows[0]["seconds"] = 0  # the first step loads the kernels
     clock = accumulate(row.get("seconds", 0) for row in rows)
-    points = [(row["step"], at, row["val_mel_loss"]) for row, at in zip(rows, clock, strict=True) if "val_mel_loss" in row]
+    points = [
+        (row["step"], at, row["val_mel_loss"]) for row, at in zip(rows, clock, strict=True) if "val_mel_loss" in row
+    ]
     return Curve(*map(list, zip(*points, strict=True)))
 
 

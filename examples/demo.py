@@ -11,7 +11,6 @@ import torch
 from examples.synthetic_speech import write_corpus
 from ttsstream import TTSDataset, TTSLoader
 
-
 TEXT = "hafo kisu tase fiko"  # in the made-up corpus's syllables
 
 

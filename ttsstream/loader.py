@@ -19,7 +19,7 @@ from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position, decode_state
 from ttsstream.runtime.counts import summary, with_counts
 from ttsstream.runtime.reader import Reader
-from ttsstream.runtime.transfer import copied_ahead, joining, made_current, streams_of, usable
+from ttsstream.runtime.transfer import copied_ahead, joining, made_current, pinning, usable
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2

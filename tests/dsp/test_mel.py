@@ -2,6 +2,7 @@ import librosa
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from examples.synthetic_speech import speak
 from tests import oracles

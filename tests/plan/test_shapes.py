@@ -1,7 +1,6 @@
 import pytest
 import torch
 
-import pytest
 from tests.helpers import Cluster, flat, valid_keys
 from ttsstream import DataError, SettingsError, Shapes, TTSDataset
 

@@ -41,7 +41,9 @@ def test_without_bfloat16_it_scales_float16_and_resumes_with_that_scale(corpus, 
         train(corpus.url, tmp_path / "parts", f"{flags} --amp --steps {steps}")
 
     norms, saved = column(tmp_path / "whole", "gradient_norm"), load(tmp_path / "whole", 12)
-    assert 0 < norms.count(None) == said.count("to lower float16's loss scale") == 16 - math.log2(saved["scaler"]["scale"])
+    assert (
+        0 < norms.count(None) == said.count("to lower float16's loss scale") == 16 - math.log2(saved["scaler"]["scale"])
+    )
     assert norms[-1] == pytest.approx(column(tmp_path / "plain", "gradient_norm")[-1], rel=0.1)
     torch.testing.assert_close(load(tmp_path / "parts", 12)["weights"], saved["weights"], rtol=0, atol=0)
 

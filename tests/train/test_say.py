@@ -134,7 +134,9 @@ def test_events_reach_a_bucket_in_files_of_a_bounded_size(corpus, s3, tmp_path, 
     monkeypatch.setattr(events, "FILE_BYTES", 1000)
     train(corpus.url, f"{s3}/events", "--steps 5 --tensorboard")
 
-    fsspec.filesystem("s3", skip_instance_cache=True).get(f"{s3}/events/tensorboard/", f"{tmp_path}/copy/", recursive=True)
+    fsspec.filesystem("s3", skip_instance_cache=True).get(
+        f"{s3}/events/tensorboard/", f"{tmp_path}/copy/", recursive=True
+    )
 
     shown = read_events(tmp_path / "copy")
     assert [each.step for each in shown.Scalars("train/loss")] == [1, 2, 3, 4, 5] and shown.Audio("audio/spoken")

@@ -4,7 +4,6 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from textwrap import dedent
@@ -52,7 +51,7 @@ def python() -> Iterator[str]:
             yield f"```text\n{package.__name__}.{name}{signature(public[name])}\n```"
             yield from described(public[name])
             for key, member in vars(public[name]).items():
-                if not key.startswith("_") and isinstance(member, property | cached_property | classmethod | type(note)):
+                if not key.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
                     yield f"### `{name}.{key}{signature(getattr(public[name], key))}`"
                     yield from described(getattr(public[name], key))
 
@@ -89,7 +88,9 @@ def command(name: str, found: Any) -> Iterator[str]:
         default = "" if each.default is None or (each.default is False and not each.secondary_opts) else each.default
         spelled = " ".join(filter(None, [", ".join(flags), each.metavar]))
         rows.append([code([spelled]), code([each.envvar] if each.envvar else []), str(default), escaped(each.help)])
-    columns = [column for column in zip(["flag", "variable", "default", "meaning"], *rows, strict=True) if any(column[1:])]
+    columns = [
+        column for column in zip(["flag", "variable", "default", "meaning"], *rows, strict=True) if any(column[1:])
+    ]
     header, *filled = zip(*columns, strict=True)
     yield table(header, filled)
     for key, part in getattr(found, "commands", {}).items():
@@ -109,7 +110,7 @@ def sources() -> Iterator[str]:
 
 def signature(thing: Any) -> str:
     """Without the types, which the descriptions give in words. Empty for what users do not call."""
-    if not (inspect.isroutine(thing) or "\nArgs:" in (inspect.getdoc(thing) or "")) or isinstance(thing, cached_property):
+    if not (callable(thing) and (inspect.isroutine(thing) or "\nArgs:" in (inspect.getdoc(thing) or ""))):
         return ""
     parameters = [each for each in inspect.signature(thing).parameters.values() if each.name != "self"]
     plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])

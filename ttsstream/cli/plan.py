@@ -32,8 +32,10 @@ def plan(
     step: Annotated[
         int | None,
         Option(
-            min=0, max=10**12, help="List this optimizer step's utterances by rank, from 0 at the start of --epoch and on through later "
-"ones."
+            min=0,
+            max=10**12,
+            help="List this optimizer step's utterances by rank, from 0 at the start of --epoch and on through later "
+            "ones.",
         ),
     ] = None,
     version: Version = None,

@@ -133,7 +133,9 @@ def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int,
     return list(map(Utterance, sorted(examples, key=lambda example: -len(example.tokens))))  # as a batch has them
 
 
-def _save(utterances: list["Utterance"], frontend: "Frontend", out: Path, name: str | None, vocoder: Vocoder | None) -> dict[str, Any]:
+def _save(
+    utterances: list["Utterance"], frontend: "Frontend", out: Path, name: str | None, vocoder: Vocoder | None
+) -> dict[str, Any]:
     import soundfile
 
     from ttsstream.cli.picture import draw

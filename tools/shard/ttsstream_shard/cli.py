@@ -39,56 +39,139 @@ def shard(
     batch_size: Annotated[
         int | None, Option(min=1, metavar="N", help="With --derive: hand the function lists of like length.")
     ] = None,
-    drop: Annotated[list[str] | None, _text("NAME", "Take a derived column out; pruning the older versions frees its space. May be repeated.")] = None,
-    config: Annotated[str | None, _text("PRESET|FILE", "The recipe: a preset such as nemo or vits, a YAML file that extends one, or NeMo's feature YAML.")] = None,
+    drop: Annotated[
+        list[str] | None,
+        _text("NAME", "Take a derived column out; pruning the older versions frees its space. May be repeated."),
+    ] = None,
+    config: Annotated[
+        str | None,
+        _text(
+            "PRESET|FILE",
+            "The recipe: a preset such as nemo or vits, a YAML file that extends one, or NeMo's feature YAML.",
+        ),
+    ] = None,
     assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a recipe key. A list is [a, b], a table {a: 1}, and no value null. May be repeated.")
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a recipe key. A list is [a, b], a table {a: 1}, and no value null. May be repeated.",
+        ),
     ] = None,
     audio_root: Annotated[str | None, _text("DIR", "Where the listed paths start. Default: beside each list.")] = None,
-    columns: Annotated[str | None, _text("NAMES", "A list's columns in order, from audio, text, speaker, emotion, language, seconds, start, end, pitch "
-"and skip. NAME:text, NAME:number and NAME:npy are columns of your own, and name fields of JSON too.")] = None,
+    columns: Annotated[
+        str | None,
+        _text(
+            "NAMES",
+            "A list's columns in order, from audio, text, speaker, emotion, language, seconds, start, end, pitch "
+            "and skip. NAME:text, NAME:number and NAME:npy are columns of your own, and name fields of JSON too.",
+        ),
+    ] = None,
     encoding: Annotated[str | None, _text("NAME", "Of text that is not Unicode, such as cp1252, gbk or cp932.")] = None,
-    corpus: Annotated[str | None, _text("NAME", "Default: the list's name; its folder's for metadata, manifest and validated; both for lists of one "
-"name in several folders.")] = None,
-    speaker: Annotated[str | None, _text("NAME", "Of rows that name none; by default the corpus. With {folder} (the clip's), {top} (the first of its "
-"path), {corpus} or {speaker} in it, it names every row's.")] = None,
-    language: Annotated[str | None, _text("NAME", "Of rows that name none. Default: the list's name if it is like de_DE, else en_US.")] = None,
+    corpus: Annotated[
+        str | None,
+        _text(
+            "NAME",
+            "Default: the list's name; its folder's for metadata, manifest and validated; both for lists of one "
+            "name in several folders.",
+        ),
+    ] = None,
+    speaker: Annotated[
+        str | None,
+        _text(
+            "NAME",
+            "Of rows that name none; by default the corpus. With {folder} (the clip's), {top} (the first of its "
+            "path), {corpus} or {speaker} in it, it names every row's.",
+        ),
+    ] = None,
+    language: Annotated[
+        str | None, _text("NAME", "Of rows that name none. Default: the list's name if it is like de_DE, else en_US.")
+    ] = None,
     phonemized: Annotated[
-        bool | None, Option(help="The text is phonemes. Default: if most rows have IPA's own signs, or are all in braces.", show_default=False)
+        bool | None,
+        Option(
+            help="The text is phonemes. Default: if most rows have IPA's own signs, or are all in braces.",
+            show_default=False,
+        ),
     ] = None,
     text_field: Annotated[str | None, _text("NAME", "The field or named column that holds the text.")] = None,
     no_text: Annotated[bool, Option("--no-text", help="Store audio alone, for vocoders and codecs.")] = False,
     cut: Annotated[
-        float | None, _text("SECONDS", "With --no-text: cut each longer file into equal pieces of at most this, wherever the cuts fall. Not "
-"for shards. An update replaces all pieces of a file; a held-out fraction takes pieces, and a list "
-"whole files.")
+        float | None,
+        _text(
+            "SECONDS",
+            "With --no-text: cut each longer file into equal pieces of at most this, wherever the cuts fall. Not "
+            "for shards. An update replaces all pieces of a file; a held-out fraction takes pieces, and a list "
+            "whole files.",
+        ),
     ] = None,
     one_per_file: Annotated[bool, Option("--one-per-file", help="Keep a manifest's first entry of each file.")] = False,
-    features: Annotated[str | None, _text("DIR", "Import f0: NeMo's feature folder, with pitch/ and voiced_mask/, or RAD-MMM's f0 cache, a folder or "
-"LMDB, of which only entries of the recipe's settings are used.")] = None,
-    audio_cache: Annotated[str | None, _text("LMDB", "Read the audio from RAD-MMM's cache, with --audio-root as that trainer wrote it.")] = None,
+    features: Annotated[
+        str | None,
+        _text(
+            "DIR",
+            "Import f0: NeMo's feature folder, with pitch/ and voiced_mask/, or RAD-MMM's f0 cache, a folder or "
+            "LMDB, of which only entries of the recipe's settings are used.",
+        ),
+    ] = None,
+    audio_cache: Annotated[
+        str | None, _text("LMDB", "Read the audio from RAD-MMM's cache, with --audio-root as that trainer wrote it.")
+    ] = None,
     val: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for validation.")] = None,
     test: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for testing.")] = None,
     workers: Annotated[
-        int | None, _text("N", "Processes. Default: -1, every core that CPU affinity and the container's quota allow; 1 for a "
-"function of yours, so that a model is loaded once.")
+        int | None,
+        _text(
+            "N",
+            "Processes. Default: -1, every core that CPU affinity and the container's quota allow; 1 for a "
+            "function of yours, so that a model is loaded once.",
+        ),
     ] = None,
     shard_size: Annotated[str, Option(metavar="SIZE", help="The mean size of a shard.")] = "256MB",
-    strict: Annotated[bool, Option("--strict", help="Fail at a bad row, or at an utterance that gets no derived value, and publish nothing.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Check every row's text and audio header, time 16 rows (in place: 64), estimate size and time, and "
-"write nothing.")] = False,
+    strict: Annotated[
+        bool,
+        Option(
+            "--strict", help="Fail at a bad row, or at an utterance that gets no derived value, and publish nothing."
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool,
+        Option(
+            "--dry-run",
+            help="Check every row's text and audio header, time 16 rows (in place: 64), estimate size and time, and "
+            "write nothing.",
+        ),
+    ] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Publish a new version where a dataset exists.")] = False,
     update: Annotated[
-        bool, Option("--update", help="Add new rows and replace changed ones, as a new version. With --derive: keep the values that a "
-"column has, and derive the others under the same recipe.")
+        bool,
+        Option(
+            "--update",
+            help="Add new rows and replace changed ones, as a new version. With --derive: keep the values that a "
+            "column has, and derive the others under the same recipe.",
+        ),
     ] = False,
-    remove: Annotated[str | None, _text("LIST", "With --update: keys or paths to take out, one a line, or whole rows of a list or a manifest. A name "
-"that the dataset lacks is an error, and so is one in several corpora, unless the row or --corpus "
-"settles it.")] = None,
-    part: Annotated[str | None, _text("I/N", "Make every Nth shard, for --finalize. I runs from 0 to N-1, or from 1 to N.")] = None,
-    finalize: Annotated[bool, Option("--finalize", help="Publish what the parts have made, with their settings, or name those that are missing or had other "
-"input and exit with 1. Give it their --update or --overwrite too, so that it does not take the old "
-"version for theirs.")] = False,
+    remove: Annotated[
+        str | None,
+        _text(
+            "LIST",
+            "With --update: keys or paths to take out, one a line, or whole rows of a list or a manifest. A name "
+            "that the dataset lacks is an error, and so is one in several corpora, unless the row or --corpus "
+            "settles it.",
+        ),
+    ] = None,
+    part: Annotated[
+        str | None, _text("I/N", "Make every Nth shard, for --finalize. I runs from 0 to N-1, or from 1 to N.")
+    ] = None,
+    finalize: Annotated[
+        bool,
+        Option(
+            "--finalize",
+            help="Publish what the parts have made, with their settings, or name those that are missing or had other "
+            "input and exit with 1. Give it their --update or --overwrite too, so that it does not take the old "
+            "version for theirs.",
+        ),
+    ] = False,
 ) -> None:
     """Pack audio, text, speakers and f0 into WebDataset shards that ttsstream streams.
 

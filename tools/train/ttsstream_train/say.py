@@ -16,7 +16,9 @@ app = command_line()
 @app.command()
 @reporting_errors
 def speak(
-    run: Annotated[str, Argument(metavar="RUN", help="A run's folder or URL, for its newest checkpoint, or a .pt file.")],
+    run: Annotated[
+        str, Argument(metavar="RUN", help="A run's folder or URL, for its newest checkpoint, or a .pt file.")
+    ],
     text: Annotated[str, Argument(metavar="TEXT", help=f"A sentence, of up to {MAX_CHARACTERS:,} characters.")],
     *,
     out: Annotated[str, Option(metavar="URL", help="The WAV file to write.")] = "speech.wav",

@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import sys
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
