@@ -2,6 +2,7 @@
 
 import math
 import resource
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,6 +36,7 @@ def test_without_bfloat16_it_scales_float16_and_resumes_with_that_scale(corpus, 
     flags = "--device cpu --set select.limit=8 --set select.max_seconds=0.6 --batch-size 2 --warmup-steps 1000"
     train(corpus.url, tmp_path / "plain", f"{flags} --steps 12")
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(torch.amp, "GradScaler", partial(torch.amp.GradScaler, init_scale=2.0**22))  # far too high
 
     said = train(corpus.url, tmp_path / "whole", f"{flags} --amp --steps 12")
     for steps in (6, 12):
@@ -42,7 +44,7 @@ def test_without_bfloat16_it_scales_float16_and_resumes_with_that_scale(corpus, 
 
     norms, saved = column(tmp_path / "whole", "gradient_norm"), load(tmp_path / "whole", 12)
     assert (
-        0 < norms.count(None) == said.count("to lower float16's loss scale") == 16 - math.log2(saved["scaler"]["scale"])
+        0 < norms.count(None) == said.count("to lower float16's loss scale") == 22 - math.log2(saved["scaler"]["scale"])
     )
     assert norms[-1] == pytest.approx(column(tmp_path / "plain", "gradient_norm")[-1], rel=0.1)
     torch.testing.assert_close(load(tmp_path / "parts", 12)["weights"], saved["weights"], rtol=0, atol=0)
