@@ -152,7 +152,9 @@ def test_the_reference_is_what_the_code_says():
 
 
 def test_every_recipe_key_is_described():
-    assert [key for key in flat(Recipe()) if f"`{key}`" not in reference.pages()["recipe.md"]] == []
+    page = (reference.FOLDER / "recipe.md").read_text("utf-8")
+
+    assert [key for key in flat(Recipe()) if f"`{key}`" not in page] == []
 
 
 def test_the_site_builds_without_a_warning(tmp_path):

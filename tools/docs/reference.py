@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from pathlib import Path
-from textwrap import dedent
+from textwrap import dedent, fill
 from typing import Any
 
 import typer
@@ -48,10 +48,11 @@ def python() -> Iterator[str]:
         public = {name: getattr(package, name) for name in package.__all__ if not name.startswith("_")}
         for name in sorted(public, key=lambda name: (name.endswith("Error"), not name.startswith("TTS"), name)):
             yield f"## {name}"
-            yield f"```text\n{package.__name__}.{name}{signature(public[name])}\n```"
+            call = fill(f"{package.__name__}.{name}{signature(public[name])}", 100, subsequent_indent="    ")
+            yield f"```text\n{call}\n```"
             yield from described(public[name])
             for key, member in vars(public[name]).items():
-                if not key.startswith("_") and (inspect.isroutine(member) or isinstance(member, property)):
+                if key[0] != "_" and (inspect.isroutine(member) or isinstance(member, property)) and member.__doc__:
                     yield f"### `{name}.{key}{signature(getattr(public[name], key))}`"
                     yield from described(getattr(public[name], key))
 
@@ -70,8 +71,8 @@ def recipe() -> Iterator[str]:
 
 def settings(name: str, section: Any, body: str) -> Iterator[list[str]]:
     for keys, meaning in entries(body):
-        defaults = dict.fromkeys(json.dumps(getattr(section, key)).strip('"') for key in keys)
-        yield [code(f"{name}.{key}" for key in keys), ", ".join(defaults), meaning]
+        defaults = [json.dumps(getattr(section, key)).strip('"') for key in keys]
+        yield [code(f"{name}.{key}" for key in keys), ", ".join(defaults if len(set(defaults)) > 1 else defaults[:1]), meaning]
 
 
 def commands() -> Iterator[str]:
@@ -123,7 +124,7 @@ def described(thing: Any) -> Iterator[str]:
             yield f"```pycon\n{body}\n```"
         elif title:
             spelled = ", ".join if title in ("As saved", "Reasons", "Warnings") else code
-            yield table([title.lower(), ""], ([spelled(names), meaning] for names, meaning in entries(body)))
+            yield table([title.lower(), "meaning"], ([spelled(names), meaning] for names, meaning in entries(body)))
         else:
             yield body
 

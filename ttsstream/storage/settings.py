@@ -53,8 +53,8 @@ class Storage:
         SettingsError: A number is out of its range or is none, or `cache_dir` is a URL.
 
     Example:
-        >>> storage = Storage(cache_dir="/scratch/tts", cache_bytes=50 * 10**9, retry_seconds=900)
-        >>> data = TTSDataset("s3://speech/lj", batch_size=32, storage=storage)
+        >>> storage = Storage(cache_dir="data/cache", cache_bytes=50 * 10**9, retry_seconds=900)
+        >>> data = TTSDataset("data/multi", batch_size=32, storage=storage)
     """
 
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
