@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import lmdb
@@ -121,10 +120,10 @@ def test_a_damaged_file_is_replaced(epoch, cache, clean, damage):
 
 
 @pytest.mark.parametrize("remove", [shutil.rmtree, lambda cache: os.truncate(cache / DATA, 5000)])
-def test_it_can_be_deleted_or_cut_during_an_epoch(web, cache, clean, remove):
+def test_it_can_be_deleted_or_cut_during_an_epoch(web, epoch, cache, clean, remove):
+    epoch()  # then no thread is reading: no program survives a cut between its check and its read
     batches = iter(TTSDataset(web.endpoint, batch_size=16, storage=Storage(cache_dir=cache, read_ahead_bytes=0)))
     first = next(batches)
-    time.sleep(0.5)  # lets the read-ahead finish: no program survives a cut between its check and its read
     remove(cache)
 
     assert_same_batches([first, *batches], clean)

@@ -101,12 +101,12 @@ def test_the_full_model_has_fastpitchs_size_and_every_weight_learns(corpus):
 
 
 def test_the_tiny_model_learns_real_speech(ljspeech, tmp_path):
-    """A short form of the run in docs/training.md, on the shortest clips."""
+    """A short form of benchmarks/speech.py, on the shortest clips."""
     train(ljspeech.url, tmp_path, "--steps 120 --batch-size 2 --epochs-per-checkpoint 999 --set select.max_seconds=5")
 
     [validation] = rows(tmp_path, "val_mel_loss")
     clips = TTSDataset(ljspeech.url, batch_size=1, overrides={"select.max_seconds": 5})
     mel = torch.cat([batch["mel"][0] for batch in clips], dim=1)
-    assert validation["val_mel_loss"] < column(tmp_path, "mel_loss")[0] / 2
+    assert column(tmp_path, "mel_loss")[0] < mel.var(dim=1).mean() * 1.5  # it starts at the mean spectrum
     assert validation["val_mel_loss"] < mel.var(dim=1).mean() * 0.75  # what the mean spectrum would score
     assert validation["val_focus"] > 0.4  # chance is one over the tokens, about 0.02

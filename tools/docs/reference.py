@@ -72,7 +72,11 @@ def recipe() -> Iterator[str]:
 def settings(name: str, section: Any, body: str) -> Iterator[list[str]]:
     for keys, meaning in entries(body):
         defaults = [json.dumps(getattr(section, key)).strip('"') for key in keys]
-        yield [code(f"{name}.{key}" for key in keys), ", ".join(defaults if len(set(defaults)) > 1 else defaults[:1]), meaning]
+        yield [
+            code(f"{name}.{key}" for key in keys),
+            ", ".join(defaults if len(set(defaults)) > 1 else defaults[:1]),
+            meaning,
+        ]
 
 
 def commands() -> Iterator[str]:

@@ -30,11 +30,11 @@ PRESETS = {
         warmup_steps=1000,
     ),
     "small": Preset(
-        size=Size(width=128, layers=3, attention_width=32, predictor_width=128, dropout=0.0),
+        size=Size(width=128, layers=2, attention_width=32, predictor_width=128, dropout=0.0),
         batch_size=4,
         global_batch=None,
         epochs=1000,
-        warmup_steps=100,
+        warmup_steps=300,
     ),
     "tiny": Preset(
         size=Size(width=48, layers=1, attention_width=16, predictor_width=32, dropout=0.0),

@@ -27,7 +27,7 @@ class Settings:
         _option("MIX_URLS", "A further dataset. Repeatable. Each, and --data, may be NAME=URL.", metavar="URL"),
     ] = None
     model: Annotated[
-        str, _option("MODEL", "full (48 million parameters), small (3 million) or tiny (0.2 million).", metavar="NAME")
+        str, _option("MODEL", "full (48 million parameters), small (2 million) or tiny (0.2 million).", metavar="NAME")
     ] = "full"
     energy: Annotated[bool, _option("ENERGY", "Predict energy as well as pitch.")] = True
     resume: Annotated[bool, _option("RESUME", "Go on from the folder's newest checkpoint, or refuse to.")] = True
@@ -54,7 +54,7 @@ class Settings:
     steps: Annotated[int | None, _option("STEPS", "Stop after so many, if that comes first.", least=1)] = None
     learning_rate: Annotated[float, _option("LEARNING_RATE", "Divided by the step's square root.", metavar="X")] = 0.1
     warmup_steps: Annotated[
-        int | None, _option("WARMUP_STEPS", "The rate's linear rise. Default: 1,000, 100 or 20, by model.", least=0)
+        int | None, _option("WARMUP_STEPS", "The rate's linear rise. Default: 1,000, 300 or 20, by model.", least=0)
     ] = None
     kl_loss_warmup: Annotated[int, _option("KL_LOSS_WARMUP", "The binarization loss's, in epochs.", least=0)] = 100
     kl_loss_warmup_steps: Annotated[int | None, _option("KL_LOSS_WARMUP_STEPS", "Or in steps.", least=0)] = None

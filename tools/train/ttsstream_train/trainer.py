@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import asdict
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -88,6 +88,8 @@ class Trainer:
         settings, measures, kl_weight = self.settings, Measures(), self.kl_weight()
         draw = f"dropout/{settings.seed}/{self.step}/{self.ranks.rank}"
         torch.manual_seed(xxh3_64_intdigest(draw.encode()))  # so a resume needs no state
+        if self.step == 1 and not settings.init_from:
+            self.start_at_the_mean_spectrum(micro_batches)
         share = self.share_of_a_rank(micro_batches)
         for number, batch in enumerate(map(self.finish, micro_batches), 1):
             with self.parallel.no_sync() if self.parallel and number < len(micro_batches) else nullcontext():
@@ -114,6 +116,17 @@ class Trainer:
             self.ranks.warn(f"Step {self.step:,} is skipped: it is not finite for {_blamed(measures)}.")
         self.model.zero_grad()
         return measures, {"learning_rate": rate, "kl_weight": kl_weight, "gradient_norm": norm}
+
+    @torch.no_grad()
+    def start_at_the_mean_spectrum(self, micro_batches: list[Batch]) -> None:
+        """Layers that must first learn that constant come to ignore their input, and may never recover."""
+        mels = [
+            (batch["mel"][batch["valid"]], batch["output_lengths"][batch["valid"]])
+            for batch in map(self.finish, micro_batches)
+        ]
+        own = [(mel.sum((0, 2)).tolist(), int(frames.sum())) for mel, frames in mels]  # the padding is 0
+        sums, frames = zip(*chain(*self.ranks.gather(own)), strict=True)
+        self.model.to_mel.bias.copy_(torch.tensor(sums).sum(0) / max(sum(frames), 1))
 
     def share_of_a_rank(self, micro_batches: list[Batch]) -> float:
         """Return the utterances of a whole step, over the ranks. Under a budget of frames each step has its own."""
