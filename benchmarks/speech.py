@@ -28,7 +28,7 @@ RECOGNIZER, ITS_RATE = "openai/whisper-base", 16000
 
 
 def main(
-    folders: Annotated[list[Path] | None, typer.Argument()] = None, steps: int = 4000, out: Path = Path("build/speech")
+    folders: Annotated[list[Path] | None, typer.Argument()] = None, steps: int = 2000, out: Path = Path("build/speech")
 ) -> None:
     dataset(folders or FOLDERS, out / "data")
     train(out / "data", out / "run", steps, "--steps-per-checkpoint", "500")
