@@ -8,14 +8,20 @@ RUN python3 -m pip wheel --no-cache-dir --no-deps --wheel-dir /wheel /source
 
 FROM ${BASE_IMAGE}
 USER root
-ARG EXTRAS=plot
+ARG EXTRAS=librosa,plot,tensorboard
+RUN case ",${EXTRAS}," in *,phonemes,*) \
+        apt-get update && apt-get install --yes --no-install-recommends espeak-ng && rm -r /var/lib/apt/lists/* ;; \
+    esac
 # For a base without torch: PyTorch's index of CPU builds saves several GB.
 ARG PIP_EXTRA_INDEX_URL
-COPY --from=wheel /wheel /opt/ttsstream
-# The base's torch matches its drivers, so pip may not replace it.
-RUN python3 -m pip list --format=freeze | sed -n '/^torch/Ip' > /opt/ttsstream/kept.txt \
-    && PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir --constraint /opt/ttsstream/kept.txt \
-        "$(echo /opt/ttsstream/*.whl)[${EXTRAS}]"
+# /dev/null leaves the versions to pip, for a base that is too old for the pinned ones.
+ARG CONSTRAINTS=constraints.txt
+COPY --from=wheel /wheel/ /source/constraints.txt /opt/ttsstream/
+# The base's torch matches its drivers and its NumPy, so their versions come first, and a name's first line wins.
+RUN cd /opt/ttsstream \
+    && python3 -m pip list --format=freeze | sed -En '/^(torch|numpy==)/Ip' > kept.txt \
+    && awk -F == '!seen[tolower($1)]++' kept.txt "${CONSTRAINTS}" > pins.txt \
+    && PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir --constraint pins.txt "$(echo ./*.whl)[${EXTRAS}]"
 COPY --from=wheel /source/k8s/image/ /source/examples/synthetic_speech.py /opt/ttsstream/
 # A build has no Ascend driver for torch to load.
 RUN TORCH_DEVICE_BACKEND_AUTOLOAD=0 NUMBA_CACHE_DIR=/opt/ttsstream/kernels python3 /opt/ttsstream/warm_up.py \
