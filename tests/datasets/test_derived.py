@@ -123,7 +123,7 @@ def test_a_failed_run_goes_on_and_parts_and_workers_give_the_same_bytes(few_clip
     assert seen[-1] in str(failure.value) and "sides" not in manifest(urls[1])
     derive(urls[1], {"codes": failing_once})
     convert(urls[0], out=urls[0], flags=f"--derive codes=tests.foreign:codes {workers}")
-    convert(urls[2], out=urls[2], flags="--derive codes=tests.foreign:codes --part 0/2")
+    convert(urls[2], out=urls[2], flags="--derive codes=tests.foreign:codes --part 0/2 --finalize")
     assert "1/2" in convert(out=urls[2], flags="--finalize", code=1).stderr
     derive(urls[2], {"codes": "tests.foreign:codes"}, part=(1, 2))
     convert(out=urls[2], flags="--finalize")

@@ -137,6 +137,18 @@ def test_parts_and_finalize_equal_one_run_on_s3(s3, source, unbroken, parts):
     assert stored(url) == unbroken
 
 
+def test_of_parts_that_also_finalize_the_last_publishes(source, unbroken, tmp_path):
+    def part(number, out=tmp_path / "out", flags=FLAGS, code=0):
+        return convert(source, out=out, flags=f"{flags} --part {number}/2 --finalize", code=code)
+
+    assert "Another part will publish" in part(1).stdout and not (tmp_path / "out/manifest.json").exists()
+    assert "2 of 18 rows" in part(0).stdout
+    assert "Nothing is left to do" in part(1).stdout and files(tmp_path / "out") == unbroken
+
+    part(0, tmp_path / "other")
+    assert "0/2 differ from 1/2" in part(1, tmp_path / "other", f"{FLAGS} --set audio.codec=flac", code=1).stderr
+
+
 def test_finalize_refuses_parts_that_differ_and_a_list_that_changed(source, tmp_path):
     copy, flags = shutil.copy(source, tmp_path), f"{FLAGS} --audio-root {source.parent}"
     assert "all parts are missing" in convert(out=tmp_path / "out", flags="--finalize", code=1).stderr

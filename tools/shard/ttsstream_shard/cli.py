@@ -169,7 +169,8 @@ def shard(
             "--finalize",
             help="Publish what the parts have made, with their settings, or name those that are missing or had other "
             "input and exit with 1. Give it their --update or --overwrite too, so that it does not take the old "
-            "version for theirs.",
+            "version for theirs. With --part: make that part first, and exit with 0 if others are missing, so that "
+            "the last to finish publishes.",
         ),
     ] = False,
 ) -> None:
@@ -186,14 +187,14 @@ def shard(
         (update and overwrite, "--update keeps the other rows and --overwrite does not. Give one of them."),
         (remove and not update, "--remove changes a dataset that exists. Add --update."),
         (cut is not None and not 1 <= cut <= 600, "--cut takes seconds, from 1 to 600."),
-        (finalize and (part or dry_run), "--finalize is a run of its own. Leave --part and --dry-run out."),
+        (finalize and dry_run, "--finalize publishes, and --dry-run writes nothing. Give one of them."),
         (batch_size and not derive, "--batch-size is for the function of a derived column. Add --derive."),
         (
             (derive or drop) and (in_place or remove or dry_run or columns or val or test),
             "--derive and --drop change a dataset that exists, in a run of their own. Convert or update it first.",
         ),
         (
-            not (sources or remove or finalize or derive or drop),
+            not (sources or remove or (finalize and not part) or derive or drop),
             "There is nothing to convert. Give a SOURCE, such as a file list.",
         ),
     ):
@@ -207,7 +208,7 @@ def shard(
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.pack.convert import Conversion
     from ttsstream_shard.pack.plan import Request
-    from ttsstream_shard.versions.job import Part, part_records
+    from ttsstream_shard.versions.job import Part, PartsMissingError, part_records
     from ttsstream_shard.workers import worker_count
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the scratch folder is removed
@@ -241,14 +242,22 @@ def shard(
         update=update,
         strict=strict,
     )
-    if derive or drop or (finalize and derivation.waiting() and not part_records(store)):
+    conversion = Conversion(request=request, store=store, workers=processes, strict=strict, overwrite=overwrite)
+    derives = derive or drop or (finalize and not share and derivation.waiting() and not part_records(store))
+    if derives:
         for source in (source for source in sources or () if not _is_same(source, out)):
             raise SettingsError(
                 f"--derive adds to the dataset at --out, and {source} is another place. Give its URL twice."
             )
-        return show((derivation.finalize() if finalize else derivation.run(share))[1])
-    conversion = Conversion(request=request, store=store, workers=processes, strict=strict, overwrite=overwrite)
-    return show(conversion.finalize() if finalize else conversion.run(share, dry=dry_run))
+    if share or not finalize:
+        show(derivation.run(share)[1] if derives else conversion.run(share, dry=dry_run))
+    try:
+        if finalize:
+            show(derivation.finalize()[1] if derives else conversion.finalize())
+    except PartsMissingError:
+        if not share:
+            raise
+        show(["Another part will publish: the last to finish."])
 
 
 def _is_same(url: str, other: str) -> bool:

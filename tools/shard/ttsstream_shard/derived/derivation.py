@@ -29,7 +29,16 @@ from ttsstream_shard.derived.makers import OWN, Function, Maker, maker_for
 from ttsstream_shard.derived.tasks import Common, Order, Task, run_task, tasks_of
 from ttsstream_shard.pack.scratch import scratch_folder
 from ttsstream_shard.versions.commit import commit
-from ttsstream_shard.versions.job import WORK, Part, head_of, read_sealed, record_of, stored_receipt, summary_in
+from ttsstream_shard.versions.job import (
+    WORK,
+    Part,
+    PartsMissingError,
+    head_of,
+    read_sealed,
+    record_of,
+    stored_receipt,
+    summary_in,
+)
 from ttsstream_shard.versions.publish import finish
 from ttsstream_shard.versions.sides import Sides
 from ttsstream_shard.workers import in_order, worker_pool
@@ -84,10 +93,11 @@ class Derivation:
                 version, more = self._finalize(order)
                 lines += more
             except DataError as error:
-                faults.append(str(error))
+                faults.append(error)
         if not lines:
-            raise DataError(
-                " ".join(faults) or f"No part of a derivation waits at {self.store.url}. Run --part I/N first."
+            raise (PartsMissingError if all(isinstance(fault, PartsMissingError) for fault in faults) else DataError)(
+                " ".join(map(str, faults))
+                or f"No part of a derivation waits at {self.store.url}. Run --part I/N first."
             )
         return version, lines + [f"  warning     {fault}" for fault in faults]
 
@@ -99,7 +109,7 @@ class Derivation:
             if missing := {
                 task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not task.is_done_by(own)
             }:
-                raise DataError(
+                raise PartsMissingError(
                     f"These parts of {', '.join(map(kind_of, order.made_by))} are missing, unfinished, or of another "
                     f"function or version: {', '.join(f'{n}/{order.parts}' for n in sorted(missing))}. Run them."
                 )

@@ -27,6 +27,7 @@ from ttsstream_shard.versions.job import (
     WORK,
     Job,
     Part,
+    PartsMissingError,
     part_records,
     receipt_name,
     record_part,
@@ -82,7 +83,7 @@ class Conversion:
         """Publish what the parts have written. It needs nothing but the store."""
         store, head, records = self.store, update_copy(self.store), part_records(self.store)
         if not records and (head.version is None or self.overwrite or self.request.update):
-            raise DataError(f"No part is waiting at {store.url}: all parts are missing. Run --part I/N first.")
+            raise PartsMissingError(f"No part is waiting at {store.url}: all parts are missing. Run --part I/N first.")
         if all(job.id == head.job and job.head.version != head.version for job in records.values()):
             return self._published_before(tidy_up=bool(records))
         groups: dict[tuple[str, int, str | None], list[str]] = {}
@@ -99,7 +100,9 @@ class Conversion:
         missing |= {place % first.of for place, receipt in enumerate(receipts) if receipt is None}
         if missing:
             names = ", ".join(f"{n}/{first.of}" + f" (or {first.of}/{first.of})" * (n == 0) for n in sorted(missing))
-            raise DataError(f"These parts are missing or unfinished, so nothing was published: {names}. Run them.")
+            raise PartsMissingError(
+                f"These parts are missing or unfinished, so nothing was published: {names}. Run them."
+            )
         self._check_same_lists(job)
         outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict)
         return report.summary(outcome, store, None, filter(None, receipts))

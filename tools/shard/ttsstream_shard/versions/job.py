@@ -12,7 +12,7 @@ from pydantic import Field
 
 from ttsstream.datasets.history import is_sealed, sealed
 from ttsstream.datasets.latest import Head
-from ttsstream.errors import MissingFileError, SettingsError
+from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.columns import RECORD
 from ttsstream.format.manifest import File, Shard, Source, Tables
 from ttsstream.format.statistics import GivenStatistics
@@ -87,6 +87,10 @@ class ShardSummary(Section):
     def is_stored(self, sizes: Mapping[str, int]) -> bool:
         shards = [self.shard, *(piece.shard for piece in self.pieces.values())]
         return all(sizes.get(shard.name) == shard.bytes for shard in shards if shard and shard.source is None)
+
+
+class PartsMissingError(DataError):
+    """Nothing can be published until more parts have run."""
 
 
 class Part(NamedTuple):
