@@ -1,8 +1,6 @@
-"""Runs a rendered container as a local process, with the arguments and the environment that a kubelet would give it."""
+"""Processes that stand in for a cluster's nodes."""
 
-import base64
 import os
-import re
 import subprocess
 import time
 from contextlib import suppress
@@ -11,15 +9,21 @@ import psutil
 
 from tests.helpers import BIN
 
-INDEX = "metadata.annotations['batch.kubernetes.io/job-completion-index']"
-
 
 def outside():
     """What the image would bring, and what keeps the process on this machine's CPU and loopback."""
     kept = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "NUMBA", "AWS_"))}
     del kept["AWS_ACCESS_KEY_ID"], kept["AWS_SECRET_ACCESS_KEY"]
     path = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-    return kept | {"PATH": path, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    return kept | {"PATH": path, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "", "DEVICE_TYPE": "cpu"}
+
+
+def scripted_ranks(folder, script):
+    """Return the variables under which each rank runs this Python, with its `rank`, before the trainer."""
+    folder.mkdir()
+    lines = ["import os, signal, time", "if 'LOCAL_RANK' in os.environ:", "rank = int(os.environ['RANK'])"]
+    (folder / "sitecustomize.py").write_text(lines[0] + "\n" + "\n    ".join([*lines[1:], *script.splitlines()]))
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 class Node(subprocess.Popen):
@@ -47,29 +51,3 @@ class Node(subprocess.Popen):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             self.wait()
-
-
-def container_of(objects, pod, index, folder, local):
-    """Return its command and its environment. `local` replaces the cluster's names; other mounts go under `folder`."""
-    sources = {(each["kind"], each["metadata"]["name"]): each.get("data") for each in objects}
-    [container], environment = pod["containers"], {}
-    local = {mount["mountPath"]: folder / mount["name"] for mount in container["volumeMounts"]} | local
-
-    def localized(text):
-        return re.sub(rf"(?<![^ ])({'|'.join(map(re.escape, local))})\b", lambda name: str(local[name[0]]), text)
-
-    def expanded(text):
-        return re.sub(r"\$\$|\$\((\w+)\)", lambda m: environment.get(m[1], m[0]) if m[1] else "$", localized(text))
-
-    for source in container["envFrom"]:
-        if "secretRef" in source:
-            secret = sources["Secret", source["secretRef"]["name"]]
-            environment |= {name: base64.b64decode(value).decode() for name, value in secret.items()}
-        else:
-            settings = sources["ConfigMap", source["configMapRef"]["name"]]
-            environment |= {name: localized(value) for name, value in settings.items()}
-    for variable in container["env"]:
-        field = variable.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
-        environment[variable["name"]] = {INDEX: str(index)}[field] if field else expanded(variable["value"])
-    command = [expanded(argument) for argument in container["args"]]
-    return command, outside() | environment | {"JOB_COMPLETION_INDEX": str(index)}

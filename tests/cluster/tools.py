@@ -1,11 +1,14 @@
-"""The programs from conda-forge, and a real Kubernetes API server on loopback. No kubelet ever runs."""
+"""The programs from conda-forge, and Kubernetes' real API server and Job controller on loopback."""
 
+import json
 import os
 import shutil
 import socket
+import ssl
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 import pytest
 import yaml
@@ -37,30 +40,74 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
+def until(condition, explain=str):
+    """Return its first true value."""
+    deadline = time.monotonic() + 240
+    while not (value := condition()):
+        assert time.monotonic() < deadline, explain()
+        time.sleep(0.1)
+    return value
+
+
+class Api:
+    def __init__(self, folder, port):
+        self.folder, self.url = folder, f"https://127.0.0.1:{port}"
+
+    def kubectl(self, *arguments, **options):
+        access = f"--kubeconfig={self.folder / 'kubeconfig'}", f"--cache-dir={self.folder / 'cache'}"
+        return kubectl(*access, *arguments, **options)
+
+    def __call__(self, path, method="GET", body=None):
+        """A request, without the start of a kubectl."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        headers = {"Authorization": "Bearer test-token", "Content-Type": kind}
+        trust = ssl.create_default_context(cafile=self.folder / "apiserver.crt")
+        request = Request(self.url + path, body and json.dumps(body).encode(), headers, method=method)
+        with build_opener(ProxyHandler({}), HTTPSHandler(context=trust)).open(request, timeout=60) as answer:
+            return json.load(answer)
+
+
 @contextmanager
-def api_server(folder):
-    """Yield a kubectl that talks to it."""
+def control_plane(folder):
     client, peer, port = free_ports(3)
-    client, peer = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"
+    client, peer, api = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}", Api(folder, port)
     (folder / "tokens").write_text("test-token,tester,1,system:masters\n")
-    subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True, capture_output=True)
-    flags = {
-        "etcd": f"--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} "
-        f"--listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}",
-        "kube-apiserver": f"--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
-        f"--secure-port={port} --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens "
-        "--service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer=test "
-        "--service-cluster-ip-range=10.0.0.0/24",
+    access = {
+        "clusters": [{"name": "test", "cluster": {"server": api.url, "certificate-authority": "apiserver.crt"}}],
+        "users": [{"name": "test", "user": {"token": "test-token"}}],
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
     }
-    access = [f"--server=https://127.0.0.1:{port}", "--token=test-token", f"--cache-dir={folder / 'cache'}"]
-    access += [f"--certificate-authority={folder / 'apiserver.crt'}"]
+    (folder / "kubeconfig").write_text(yaml.safe_dump(access | {"current-context": "test"}))
+    subprocess.run(["openssl", "genrsa", "-out", folder / "key", "2048"], check=True, capture_output=True)
     with ExitStack() as stack:
         log = stack.enter_context((folder / "log").open("w"))
-        for name, arguments in flags.items():
-            server = subprocess.Popen([program(name), *arguments.split()], stdout=log, stderr=log, cwd=folder)
+
+        def start(name, flags):
+            server = subprocess.Popen([program(name), *flags.split()], stdout=log, stderr=log, cwd=folder)
             stack.callback(stack.enter_context(server).kill)
+            return server
+
+        start(
+            "etcd",
+            f"--data-dir=etcd --unsafe-no-fsync --listen-client-urls={client} --advertise-client-urls={client} "
+            f"--listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}",
+        )
+        server = start(
+            "kube-apiserver",
+            f"--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
+            f"--secure-port={port} --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens "
+            "--service-account-key-file=key --service-account-signing-key-file=key --service-account-issuer=test "
+            "--service-cluster-ip-range=10.0.0.0/24 --default-unreachable-toleration-seconds=1 "
+            "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+        )
         deadline = time.monotonic() + 90
-        while kubectl(*access, "get", "--raw=/readyz").returncode:
+        while api.kubectl("get", "--raw=/readyz").returncode:
             assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()[-3000:]
             time.sleep(0.3)
-        yield lambda *arguments, **options: kubectl(*access, *arguments, **options)
+        start(
+            "kube-controller-manager",
+            "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --flex-volume-plugin-dir=. "
+            "--node-monitor-grace-period=24h --controllers=job-controller,garbage-collector-controller,"
+            "node-lifecycle-controller,taint-eviction-controller,pod-garbage-collector-controller",
+        )
+        yield api

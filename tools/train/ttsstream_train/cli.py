@@ -6,9 +6,9 @@ from typing import Any
 
 import typer
 
-from ttsstream.cli.console import command_line, say
-from ttsstream.errors import TTSStreamError, message_of
-from ttsstream_train.exits import RUN_AGAIN, exit_code
+from ttsstream.cli.console import command_line
+from ttsstream.errors import TTSStreamError
+from ttsstream_train.exits import exit_code, tell
 from ttsstream_train.settings import Settings
 from ttsstream_train.signals import stop_request
 
@@ -21,6 +21,10 @@ def main(**flags: Any) -> None:
 
     Exit codes: 0 finished; 1 bad data, a store or a device that failed, a loss that is not finite, or a crash; 2 a
     wrong setting, so that running it again will not help; 75 a signal, or a peer that was lost or never came.
+
+    With TTSSTREAM_RESTARTS=N, a node that had no signal itself starts its ranks again instead of exiting with 75, up to
+    N times without a new checkpoint. If a rank is then aborted once more, that counts as a crash. Nodes must meet at
+    PET_MASTER_ADDR for this.
     """
     with stop_request() as signalled:  # outside the report, since torchrun signals all ranks when one has failed
         try:
@@ -28,19 +32,13 @@ def main(**flags: Any) -> None:
             if "LOCAL_RANK" not in os.environ and (settings.processes or "PET_NNODES" in os.environ):
                 from ttsstream_train.launch import launch
 
-                raise typer.Exit(launch(settings))
+                raise typer.Exit(launch(settings, signalled))
             from ttsstream_train.trainer import train
 
             train(settings, signalled)
         except TTSStreamError as error:
-            code = exit_code(error)
-            if os.environ.get("LOCAL_RANK", "0") == "0":  # the node's other ranks have the same to say
-                say(
-                    f"{error} Run the same command again to resume."
-                    if code == RUN_AGAIN
-                    else f"error: {message_of(error)}"
-                )
-            raise typer.Exit(code) from None
+            speaks = os.environ.get("LOCAL_RANK", "0") == "0"  # the node's other ranks have the same to say
+            raise typer.Exit(tell(error) if speaks else exit_code(error)) from None
 
 
 # The flags are the fields of Settings.

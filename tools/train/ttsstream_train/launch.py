@@ -1,63 +1,70 @@
-"""Starts this node's ranks with torchrun, and gives the exit code that torchrun hides."""
+"""Watches over this node's torchrun, and starts it again where that helps.
 
-import logging
+torchrun gets a process of its own, because it waits for its peers in C++, where no handler of a signal runs.
+"""
+
 import os
 import signal
+import subprocess
 import sys
+import time
+from collections.abc import Callable
 
 from ttsstream.cli.console import say
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, TTSStreamError
 from ttsstream.storage.store import Store
-from ttsstream_train.exits import DONE, FAILED, RUN_AGAIN, WRONG_SETTINGS
+from ttsstream_train.exits import ABORTED, DONE, RUN_AGAIN, meaning
 from ttsstream_train.folder import read_record
 from ttsstream_train.settings import Settings
-from ttsstream_train.signals import STOP_SIGNALS
+
+RESTARTS = "TTSSTREAM_RESTARTS"
 
 
-def launch(settings: Settings) -> int:
+def launch(settings: Settings, signalled: Callable[[], bool]) -> int:
     """The ranks get this process's arguments and environment, and torchrun reads its own PET_ variables."""
-    for number in (signal.SIGTERM, signal.SIGINT):  # until torchrun takes over
-        signal.signal(number, lambda *_: sys.exit(RUN_AGAIN))
-    signal.signal(signal.SIGUSR1, lambda *_: signal.raise_signal(signal.SIGTERM))
-    nodes = os.environ.get("PET_NNODES", "1")
-    if not nodes.isdecimal() or int(nodes) < 1:
-        raise SettingsError(f"PET_NNODES is {nodes!r}. Set it to the number of nodes.")
-    has_peers = int(nodes) > 1
-    if has_peers and settings.resume and _is_finished(settings):  # the peers have gone, and will not be started again
-        say(f"The run in {settings.output} is finished already.")
-        return DONE
-
-    from torch.distributed import run as torchrun
-    from torch.distributed.elastic.multiprocessing.api import SignalException
-    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
-
-    from ttsstream_train.ranks import noticing_lost_peers
-
-    for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
-        logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)  # they call every stop a failure
+    for number in (signal.SIGHUP, signal.SIGQUIT):  # or torchrun would outlive this process
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
+    has_peers = _number("PET_NNODES", 1, "the number of nodes") > 1
+    restarts = _number(RESTARTS, 0, "how often the ranks may start again without a new checkpoint")
     flags = [] if has_peers else ["--standalone", "--local-addr=127.0.0.1"]
     flags += [f"--nproc-per-node={settings.processes}"] if settings.processes else []
-    try:
-        with noticing_lost_peers():
-            torchrun.run(torchrun.parse_args([*flags, "--module", "--", "ttsstream_train", *sys.argv[1:]]))
-    except SignalException:
-        return RUN_AGAIN
-    except ChildFailedError as error:
-        codes = {_meaning(rank, failure.exitcode, has_peers) for rank, failure in error.failures.items()}
-        return next(code for code in (WRONG_SETTINGS, FAILED, RUN_AGAIN) if code in codes)  # causes before effects
-    return DONE
+    in_vain, saved = 0, None
+    while True:
+        if has_peers and settings.resume and _is_finished(settings):  # the peers have gone, and will not come again
+            say(f"The run in {settings.output} is finished already.")
+            return DONE
+        code = _torchrun([*flags, "--module", "--", "ttsstream_train", *sys.argv[1:]], signalled)
+        if code not in (RUN_AGAIN, ABORTED):
+            return code
+        if signalled() or not restarts:
+            return RUN_AGAIN
+        before, saved = saved, {name for name in Store(settings.output).sizes("checkpoints") if name.endswith(".pt")}
+        in_vain = in_vain + 1 if saved == before else 1
+        if in_vain > restarts and code == ABORTED:
+            raise TTSStreamError(
+                f"A rank was aborted again after {restarts} restarts without a new checkpoint, so this counts as a "
+                "crash and not as a lost peer. Look for the cause above."
+            )
+        if in_vain > restarts:
+            return RUN_AGAIN
+        say(f"Starting this node's ranks again ({in_vain} of {restarts}).")
 
 
-def _meaning(rank: int, code: int, has_peers: bool) -> int:
-    if code in (WRONG_SETTINGS, RUN_AGAIN):
-        return code
-    if code >= 0:
-        return FAILED
-    if -code in STOP_SIGNALS:  # before it could listen, or after
-        return RUN_AGAIN
-    hint = " That mostly means that memory ran out." if -code == signal.SIGKILL else ""
-    say(f"error: Rank {rank} was ended by {signal.Signals(-code).name}.{hint}")
-    return RUN_AGAIN if has_peers and -code == signal.SIGABRT else FAILED  # NCCL aborts a rank whose peer is gone
+def _torchrun(arguments: list[str], signalled: Callable[[], bool]) -> int:
+    with subprocess.Popen([sys.executable, "-m", "ttsstream_train.agent", *arguments]) as agent:
+        try:
+            while agent.poll() is None and not signalled():
+                time.sleep(0.05)
+        finally:
+            agent.terminate()
+    return agent.returncode if agent.returncode >= 0 else meaning("torchrun", agent.returncode, has_peers=False)
+
+
+def _number(variable: str, least: int, purpose: str) -> int:
+    text = os.environ.get(variable, str(least))
+    if not text.isdecimal() or int(text) < least:
+        raise SettingsError(f"{variable} is {text!r}. Set it to {purpose}.")
+    return int(text)
 
 
 def _is_finished(settings: Settings) -> bool:

@@ -4,11 +4,13 @@ import json
 import os
 import resource
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeVar
+from itertools import count
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
@@ -18,9 +20,14 @@ from ttsstream.cli import console
 from ttsstream.errors import TTSStreamError, message_of
 from ttsstream_train.devices import take_device
 from ttsstream_train.exits import InterruptedRunError
+from ttsstream_train.launch import RESTARTS
+from ttsstream_train.signals import stopping_at_once
 
 BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
 SILENCE = timedelta(minutes=10)  # after which a peer counts as lost
+MET = "ttsstream/met"  # in the first node's store, once all ranks have joined there
+LOST = ("gloo/transport", "ncclRemoteError", "HCCL_E_REMOTE")  # in plain RuntimeErrors
+STORE_LOST = ("Socket Timeout", "Connection reset", "Broken pipe", "Timed out")  # likewise, before torch 2.2
 Value = TypeVar("Value")
 
 
@@ -94,14 +101,46 @@ def joined_ranks(kind: str) -> Iterator[Ranks]:
         yield Ranks(device, 0, 1)
         return
     with noticing_lost_peers():
-        distributed.init_process_group(BACKENDS[device.type], timeout=SILENCE)
         try:
-            yield Ranks(device, distributed.get_rank(), distributed.get_world_size())
+            with stopping_at_once(), meeting():
+                distributed.init_process_group(BACKENDS[device.type], timeout=SILENCE)
+                ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
+                ranks.gather(None)  # an accelerator's group waits for its peers only now
+            if ranks.leads and int(os.environ.get(RESTARTS, 0)):
+                _store(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])).add(MET, 1)
+            yield ranks
         except BaseException:
-            if device.type == "cpu":  # an accelerator's group would wait for peers that are stuck or gone
+            # An accelerator's group would wait for peers that are stuck or gone.
+            if device.type == "cpu" and distributed.is_initialized():
                 distributed.destroy_process_group()
             raise
         distributed.destroy_process_group()
+
+
+def wait_for_a_new_meeting(address: str, port: int) -> None:
+    """The first node may still be running its earlier ranks, whose store would give new ones stale addresses."""
+    for seconds in count():
+        if not _store(address, port).add(MET, 0):
+            return
+        if seconds % 60 == 0:
+            console.say(f"Waiting for {address} to give up its earlier ranks.")
+        time.sleep(1)
+
+
+def _store(address: str, port: int) -> Any:
+    return distributed.TCPStore(address, port, timeout=SILENCE)  # type: ignore[attr-defined]
+
+
+@contextmanager
+def meeting() -> Iterator[None]:
+    """While nodes look for each other, any fault of a connection is about them."""
+    try:
+        with noticing_lost_peers():
+            yield
+    except (RuntimeError, TimeoutError) as error:
+        if isinstance(error, TimeoutError) or any(sign in str(error) for sign in STORE_LOST):
+            raise _lost(error) from None
+        raise
 
 
 @contextmanager
@@ -109,10 +148,16 @@ def noticing_lost_peers() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        # gloo raises a plain RuntimeError that names its source file.
-        lost = isinstance(error, distributed.DistNetworkError | distributed.DistStoreError) or any(
-            sign in str(error) for sign in ("gloo/transport", "ncclRemoteError")
-        )
-        if not lost:
-            raise
-        raise InterruptedRunError(f"Lost touch with another rank: {str(error).splitlines()[0]}") from None
+        if "address already in use" in str(error).lower():
+            raise SettingsError(
+                "The port where the nodes meet is taken on the first one. Set PET_MASTER_PORT to a free port on all. "
+                + str(error).splitlines()[0]
+            ) from None
+        by_name = type(error).__name__ in ("DistNetworkError", "DistStoreError")  # torch 2.1 has neither
+        if by_name or any(sign in str(error) for sign in LOST):
+            raise _lost(error) from None
+        raise
+
+
+def _lost(error: Exception) -> InterruptedRunError:
+    return InterruptedRunError(f"Lost touch with another rank: {str(error).splitlines()[0]}")

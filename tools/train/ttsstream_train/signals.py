@@ -9,24 +9,40 @@ from contextlib import contextmanager
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)  # srun forwards SIGUSR1, and kills on SIGTERM
+_received: set[int] = set()
 
 
 @contextmanager
 def stop_request() -> Iterator[Callable[[], bool]]:
     """Yield a function that tells whether a signal has come. A second Ctrl-C ends the process at once."""
-    received: set[int] = set()
+    _received.clear()
 
     def note(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and number in received:
+        if number == signal.SIGINT and number in _received:
             raise KeyboardInterrupt
-        received.add(number)
+        _received.add(number)
 
-    before = {number: signal.signal(number, note) for number in STOP_SIGNALS}
+    with _handled_by(note):
+        yield lambda: bool(_received)
+
+
+@contextmanager
+def stopping_at_once() -> Iterator[None]:
+    """For a wait in C++, where no handler runs, while there is nothing to save."""
+    with _handled_by(signal.SIG_DFL):
+        if _received:
+            signal.raise_signal(signal.SIGTERM)
+        yield
+
+
+@contextmanager
+def _handled_by(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
     try:
-        yield lambda: bool(received)
+        yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
 def shielded_workers() -> dict[str, Any]:

@@ -1,0 +1,56 @@
+"""Runs torchrun once with this process's arguments, and exits with the code that torchrun hides."""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ttsstream.errors import TTSStreamError
+from ttsstream_train.exits import ABORTED, DONE, FAILED, RUN_AGAIN, WRONG_SETTINGS, meaning, tell
+from ttsstream_train.launch import RESTARTS
+
+
+def main() -> int:
+    # Until torchrun has ranks to stop, SIGTERM and SIGINT end this process. The launcher answers SIGUSR1.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    from ttsstream_train.ranks import meeting, wait_for_a_new_meeting
+
+    for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
+        logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)  # they call every stop a failure
+    flags = torchrun.parse_args(sys.argv[1:])
+    try:
+        with meeting():
+            if flags.node_rank and int(os.environ.get(RESTARTS, 0)):
+                wait_for_a_new_meeting(flags.master_addr, flags.master_port)
+            torchrun.run(flags)
+    except SignalException:
+        return RUN_AGAIN
+    except ChildFailedError as error:
+        return _verdict(error.failures, has_peers=not flags.standalone)
+    except TTSStreamError as error:
+        return tell(error)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the outcome is settled
+    return DONE
+
+
+def _verdict(failures: Mapping[int, Any], has_peers: bool) -> int:
+    """After the first failure torchrun kills the ranks that do not stop, and lists them too."""
+    soon = min(failure.timestamp for failure in failures.values()) + 1  # in whole seconds
+    codes = {
+        meaning(f"Rank {rank}", failure.exitcode, has_peers)
+        for rank, failure in failures.items()
+        if failure.exitcode > 0 or failure.timestamp <= soon
+    }
+    return next(code for code in (WRONG_SETTINGS, FAILED, ABORTED, RUN_AGAIN) if code in codes)  # causes before effects
+
+
+if __name__ == "__main__":
+    sys.exit(main())
