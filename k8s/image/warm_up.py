@@ -4,12 +4,14 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 from synthetic_speech import write_corpus
 
 import ttsstream
 import ttsstream_train
+from ttsstream.cli.vocoders import GRIFFIN_LIM, Vocoder
 
 # Older numbas tell a changed source by its time stamp, and an image's layers keep only whole seconds.
 for package in (ttsstream, ttsstream_train):
@@ -23,5 +25,7 @@ with tempfile.TemporaryDirectory() as folder:
     for preset in ("default", "radmmm"):
         url, flags = Path(folder, preset), ["--config", preset, "--workers", "1"]
         subprocess.run([sys.executable, "-m", "ttsstream_shard", clips, "--out", url, *flags], check=True)
-        batch = ttsstream.TTSDataset(url, batch_size=2).largest_batch()
+        batch = (data := ttsstream.TTSDataset(url, batch_size=2)).largest_batch()
     monotonic_search(batch["attn_prior"], batch["input_lengths"], batch["output_lengths"])
+    with suppress(ttsstream.SettingsError):  # without the extra librosa, whose kernels these are
+        Vocoder(GRIFFIN_LIM, data.frontend.recipe).wav(batch["mel"][0].numpy())

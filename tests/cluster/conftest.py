@@ -3,6 +3,13 @@ from itertools import count
 import pytest
 
 from tests.cluster.pods import Node
+from tests.cluster.tools import control_plane
+
+
+@pytest.fixture(scope="session")
+def api(tmp_path_factory):
+    with control_plane(tmp_path_factory.mktemp("api")) as running:
+        yield running
 
 
 @pytest.fixture

@@ -6,21 +6,20 @@ import subprocess
 import pytest
 import yaml
 
-from tests.cluster.tools import api_server, program, render
+from tests.cluster.kubelet import as_job
+from tests.cluster.tools import program, render
 from tests.helpers import ROOT
-from ttsstream_train.exits import RUN_AGAIN, WRONG_SETTINGS
 
 OVERLAYS = ROOT / "k8s/overlays"
 NAMESPACE = "ttsstream-try-out"  # the one overlay that names one
 
 
 @pytest.fixture(scope="module")
-def dry_run(tmp_path_factory):
-    with api_server(tmp_path_factory.mktemp("api")) as kubectl:
-        kubectl("create", "namespace", NAMESPACE, check=True)
-        kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/warn=restricted", check=True)
-        flags = f"apply --namespace={NAMESPACE} --dry-run=server --warnings-as-errors --validate=strict --filename=-"
-        yield lambda objects: kubectl(*flags.split(), input=yaml.safe_dump_all(objects))
+def dry_run(api):
+    api.kubectl("create", "namespace", NAMESPACE, check=True)
+    api.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/warn=restricted", check=True)
+    flags = f"apply --namespace={NAMESPACE} --dry-run=server --warnings-as-errors --validate=strict --filename=-"
+    return lambda objects: api.kubectl(*flags.split(), input=yaml.safe_dump_all(map(as_job, objects)))
 
 
 def only(kind, objects):
@@ -54,26 +53,20 @@ def test_the_number_of_nodes_is_set_in_one_place(tmp_path):
     assert {"name": "PET_NNODES", "value": "5"} in spec["template"]["spec"]["containers"][0]["env"]
 
 
-def test_the_pods_can_find_the_first_by_its_name():
-    objects = render(OVERLAYS / "nvidia")
-    job, service = only("Job", objects), only("Service", objects)
-    pod, name = job["spec"]["template"], service["metadata"]["name"]
+@pytest.mark.parametrize("overlay", ["nvidia", "jobset"])
+def test_a_suffix_reaches_every_name_by_which_a_run_finds_its_own(overlay, tmp_path):
+    shutil.copytree(ROOT / "k8s", tmp_path / "k8s")
+    (tmp_path / "kustomization.yaml").write_text(f"resources: [k8s/overlays/{overlay}]\nnameSuffix: -b")
 
-    assert service["spec"]["clusterIP"] == "None" and pod["spec"]["subdomain"] == name
-    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
-    assert {"name": "PET_MASTER_ADDR", "value": f"{job['metadata']['name']}-0.{name}"} in pod["spec"]["containers"][0][
-        "env"
-    ]
+    objects = list(map(as_job, render(tmp_path)))
 
-
-def test_preemption_is_not_counted_and_a_wrong_setting_not_retried():
-    rules = only("Job", render(OVERLAYS / "cpu"))["spec"]["podFailurePolicy"]["rules"]
-
-    assert rules[0] == {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
-    assert {code: rule["action"] for rule in rules[1:] for code in rule["onExitCodes"]["values"]} == {
-        WRONG_SETTINGS: "FailJob",
-        RUN_AGAIN: "Ignore",
-    }
+    job, names = only("Job", objects), {each["metadata"]["name"] for each in objects}
+    pod = job["spec"]["template"]["spec"]
+    assert all("-b" in name for name in names) and pod["subdomain"] == "ttsstream-train-b"
+    assert {each["configMapRef"]["name"] for each in pod["containers"][0]["envFrom"][:2]} <= names
+    assert [each["spec"]["selector"] for each in objects if each["kind"] == "Service"] == (
+        [] if overlay == "jobset" else [{"batch.kubernetes.io/job-name": job["metadata"]["name"]}]
+    )
 
 
 @pytest.mark.parametrize("overlay", ["nvidia", "ascend"])

@@ -30,14 +30,8 @@ spec:
           args:
             - bash
             - -c
-            # Each pod tries to finalize after its part, and the last one succeeds. So no pod waits for another.
-            - |
-              shard="ttsstream-shard $SHARD_ARGUMENTS --out $BUCKET/$DATASET"
-              $shard --part "$JOB_COMPLETION_INDEX/$PARTS" || exit
-              report=`$shard --finalize 2>&1` || code=$?
-              grep -q "parts are missing" <<< "$report" && echo "A later part will finalize." && exit 0
-              echo "$report"
-              exit "${code:-0}"
+            # The last part to finish publishes, so no pod waits for another.
+            - exec ttsstream-shard $SHARD_ARGUMENTS --out "$BUCKET/$DATASET" --part "$JOB_COMPLETION_INDEX/$PARTS" --finalize
           envFrom:
             - configMapRef: {name: ttsstream-site}
             - configMapRef: {name: ttsstream-convert}

@@ -6,7 +6,8 @@ spec:
   completions: 2 # the number of nodes
   parallelism: 0 # kustomization.yaml copies it here
   completionMode: Indexed
-  backoffLimit: 12 # bad data fails every pod, and each counts
+  backoffLimitPerIndex: 5 # so that one pod's failures do not lengthen the others' back-off
+  maxFailedIndexes: 0
   podReplacementPolicy: Failed
   podFailurePolicy:
     rules: # the first that matches wins
@@ -15,7 +16,7 @@ spec:
           - {type: DisruptionTarget, status: "True"}
       - action: FailJob # a wrong setting
         onExitCodes: {containerName: train, operator: In, values: [2]}
-      - action: Ignore # stopped with a peer, or by its loss
+      - action: Ignore # its peers stayed away
         onExitCodes: {containerName: train, operator: In, values: [75]}
   template:
     metadata:
@@ -44,7 +45,15 @@ spec:
             - {name: OUTPUT_DIR, value: $(BUCKET)/runs/$(RUN_NAME)}
             - {name: CACHE_DIR, value: /cache}
             - {name: PET_NNODES, value: "0"} # and here
-            - {name: PET_MASTER_ADDR, value: ttsstream-train-0.ttsstream-train}
+            - name: JOB_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/job-name']
+            - name: SUBDOMAIN # the Service has the Job's name
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/job-name']
+            - {name: PET_MASTER_ADDR, value: $(JOB_NAME)-0.$(SUBDOMAIN)}
             - {name: PET_MASTER_PORT, value: "29500"}
             - name: PET_NODE_RANK
               valueFrom:

@@ -3,6 +3,8 @@ kind: Kustomization
 resources:
   - job.yaml
   - service.yaml
+configurations:
+  - names.yaml
 configMapGenerator:
   # Any variable of ttsstream-train can go here, or in an overlay.
   - name: ttsstream-train
@@ -10,6 +12,7 @@ configMapGenerator:
       - RUN_NAME=fastpitch # saved in BUCKET/runs/RUN_NAME
       - STEPS_PER_CHECKPOINT=1000
       - CACHE_GB=20
+      - TTSSTREAM_RESTARTS=3 # a pod that loses a peer keeps its node and its cache
 replacements:
   - source: {kind: Job, fieldPath: spec.completions}
     targets:

@@ -7,7 +7,7 @@ spec:
   clusterIP: None
   publishNotReadyAddresses: true
   selector:
-    app.kubernetes.io/name: ttsstream-train
+    batch.kubernetes.io/job-name: ttsstream-train
   ports:
     - name: rendezvous
       port: 29500

@@ -9,6 +9,7 @@ configMapGenerator:
   - name: ttsstream-train
     behavior: merge
     literals:
+      - DEVICE_TYPE=npu
       - NUM_GPUS=8 # as many as the limit below
       - NUM_WORKERS=3
 patches:

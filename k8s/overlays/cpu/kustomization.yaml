@@ -8,6 +8,7 @@ configMapGenerator:
   - name: ttsstream-train
     behavior: merge
     literals:
+      - DEVICE_TYPE=cpu
       - MODEL=tiny
       - GLOBAL_BATCH=8
       - NUM_WORKERS=1

@@ -8,6 +8,7 @@ configMapGenerator:
   - name: ttsstream-train
     behavior: merge
     literals:
+      - DEVICE_TYPE=cuda
       - NUM_GPUS=8 # as many as the limit below
       - NUM_WORKERS=3
 patches:

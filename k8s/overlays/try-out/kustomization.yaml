@@ -22,7 +22,7 @@ configMapGenerator:
     literals: [SHARD_ARGUMENTS=/corpus/list.txt --val 0.1 --shard-size 2MB]
   - name: ttsstream-train
     behavior: merge
-    literals: [MODEL=tiny, EPOCHS=20, NUM_WORKERS=1, OMP_NUM_THREADS=1, CACHE_GB=1]
+    literals: [DEVICE_TYPE=cpu, MODEL=tiny, EPOCHS=20, NUM_WORKERS=1, OMP_NUM_THREADS=1, CACHE_GB=1]
 patches:
   - path: convert.yaml
   - path: train.yaml
