@@ -1,30 +1,25 @@
-"""The sbatch script, with stand-ins for scontrol and srun."""
+"""The sbatch script, under a real Slurm where there is one, and with stand-ins for its commands."""
 
 import os
 import re
-import signal
+import socket
 import sys
 
-import psutil
 import pytest
 
-from tests.cluster.pods import outside
+from tests.cluster import slurm
+from tests.cluster.pods import outside, scripted_ranks
+from tests.cluster.tools import until
 from tests.helpers import ROOT
 from tests.train.runs import column, record, saved_steps, train
 
 SCONTROL = """#!/bin/sh
 [ "$*" = "show hostnames node[1-2]" ] && printf '127.0.0.1\\n127.0.0.2\\n'
 """
-# Like the real one, it passes SIGUSR1 on to every process of its tasks, and returns their highest exit code.
+# Like the real one, it returns its tasks' highest exit code.
 SRUN = f"""#!{sys.executable}
-import contextlib, itertools, os, signal, subprocess, sys, psutil
+import itertools, os, subprocess, sys
 
-def forward(number, frame):
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.send_signal(number)
-
-signal.signal(signal.SIGUSR1, forward)
 command = list(itertools.dropwhile(lambda word: word.startswith("--"), sys.argv[1:]))
 nodes = range(int(os.environ["SLURM_JOB_NUM_NODES"]))
 tasks = [subprocess.Popen(command, env=os.environ | dict(SLURM_NODEID=str(node))) for node in nodes]
@@ -34,7 +29,7 @@ sys.exit(max([task.wait() for task in tasks]))
 
 @pytest.fixture
 def sbatch(start, tmp_path):
-    for name, text in ("scontrol", SCONTROL), ("srun", SRUN):
+    for name, text in ("scontrol", SCONTROL), ("srun", SRUN), ("scancel", "#!/bin/sh"):
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     job = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "lj", "SLURM_JOB_NODELIST": "node[1-2]", "SLURM_JOB_NUM_NODES": "2"}
@@ -42,23 +37,53 @@ def sbatch(start, tmp_path):
     return lambda *arguments, **variables: start([ROOT / "tools/slurm/train.sbatch", *arguments], job | variables)
 
 
+@pytest.fixture(scope="module")
+def real(tmp_path_factory):
+    with slurm.running(tmp_path_factory.mktemp("slurm")) as command:
+        yield command
+
+
+class Job:
+    def __init__(self, command, folder, options, arguments, variables):
+        self.command, environment = command, outside() | {"OMP_NUM_THREADS": "1", "NUM_GPUS": "1"} | variables
+        script = ["sbatch", "--parsable", *options.split(), ROOT / "tools/slurm/train.sbatch", *arguments.split()]
+        environment = {name: value for name, value in environment.items() if value}
+        self.id = command(*script, env=environment, cwd=folder, check=True).strip()
+        self.log = folder / f"fastpitch-{self.id}.out"
+
+    def said(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def ends_with(self, code):
+        until(lambda: not self.command("squeue", "--noheader", f"--jobs={self.id}"), self.said)
+        assert f" ExitCode={code}:0" in self.command("scontrol", "show", "job", self.id), self.said()
+        assert f"Job {self.id} ended with exit code {code}," in self.said() and "Traceback" not in self.said()
+        return self.said()
+
+
+@pytest.fixture
+def submit(real, tmp_path):
+    yield lambda arguments, options="", **variables: Job(real, tmp_path, options, arguments, variables)
+    real("scancel", "--partition=all")
+    until(lambda: not real("squeue", "--noheader"))
+
+
 @pytest.mark.slow
-def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_process_would(sbatch, corpus, tmp_path):
+def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_process_would(submit, corpus, tmp_path):
     (tmp_path / "modules.sh").write_text("export MODEL=tiny\n")
     name = f"run {os.getpid()}"  # and so a port of its own
     variables = {"DATA_URL": str(corpus.url), "SETUP_SCRIPT": "./modules.sh", "RUN_NAME": name}
     flags = "--global-batch 8 --set select.limit=17"  # an epoch's short step leaves a rank with fillers alone
     output, unbroken = tmp_path / "runs" / name, tmp_path / "unbroken"
 
-    job = sbatch(*f"{flags} --batch-size 2 --workers 1 --steps 9999".split(), **variables)
-    job.wait_until_it_says("step 1,")
-    family = psutil.Process(job.pid).children(recursive=True)
-    job.send_signal(signal.SIGUSR1)
+    job = submit(f"{flags} --batch-size 2 --workers 1 --steps 99999", **variables)
+    until(lambda: "step 1," in job.said(), job.said)
+    job.command("scontrol", "update", f"job={job.id}", "TimeLimit=3", check=True)  # minutes, so the signal is due
 
-    assert "Job 7 ended with exit code 75" in job.ends_with(75) and not psutil.wait_procs(family, timeout=30)[1]
+    assert "Stopped by a signal" in job.ends_with(75)
     stopped = saved_steps(output)[-1]
     flags += f" --steps {stopped + 3}"
-    assert "Job 7 ended with exit code 0" in sbatch(*f"{flags} --workers 0".split(), **variables).ends_with(0)
+    submit(f"{flags} --workers 0", **variables).ends_with(0)
     assert (record(output)["resumed_after_step"], record(output)["settings"]["world_size"]) == (stopped, 2)
 
     flags += f" --steps {stopped + 5} --batch-size 8"
@@ -67,6 +92,29 @@ def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_proc
     assert column(output, "keys_digest") == column(unbroken, "keys_digest") and 1 in column(output, "utterances")
     for measure in "mel_loss", "gradient_norm":  # later, rounding may tip an alignment
         assert column(output, measure)[:4] == pytest.approx(column(unbroken, measure)[:4], rel=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", [1, 2])
+def test_one_nodes_cause_is_the_jobs_exit_code_and_its_peers_do_not_wait(submit, tmp_path, code):
+    ranks = scripted_ranks(tmp_path / "ranks", f"if rank == 1: os._exit({code})")
+
+    said = submit("--data data", RUN_NAME=str(tmp_path), **ranks).ends_with(code)
+
+    assert "task 0: Exited with exit code 75" in said
+
+
+@pytest.mark.slow
+def test_a_taken_port_ends_the_job_as_a_wrong_setting(submit):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "Set PET_MASTER_PORT" in submit("--data data", PET_MASTER_PORT=str(taken.getsockname()[1])).ends_with(2)
+
+
+@pytest.mark.slow
+def test_a_job_that_was_given_gpus_does_not_train_on_the_cpu(submit):
+    job = submit("--data data", "--nodes=1 --gpus-per-node=2", DEVICE_TYPE="", NUM_GPUS="")
+
+    assert "--device cuda: " in job.ends_with(1)
 
 
 def test_the_port_follows_the_runs_name_and_a_wrong_setting_keeps_its_exit_code(sbatch):

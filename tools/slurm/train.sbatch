@@ -6,6 +6,7 @@
 # RUN_NAME      names the run; by default the job's name
 # OUTPUT_DIR    by default runs/RUN_NAME
 # NUM_GPUS      ranks on each node; by default its GPUs
+# DEVICE_TYPE   by default cuda, if Slurm gave the job such GPUs
 # SETUP_SCRIPT  a file to source first, for `module load` or `conda activate`
 #
 #SBATCH --job-name=fastpitch
@@ -33,15 +34,30 @@ read -r name_hash _ < <(printf %s "$run_name" | cksum)
 read -r first_node < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 export OUTPUT_DIR=${OUTPUT_DIR:-runs/$run_name}
 export NUM_GPUS=${NUM_GPUS:-${SLURM_GPUS_ON_NODE:-1}}
+if [[ ${SLURM_GPUS_ON_NODE:-} && ${CUDA_VISIBLE_DEVICES:-} ]]; then
+    export DEVICE_TYPE=${DEVICE_TYPE:-cuda}
+fi
 export PET_NNODES=$SLURM_JOB_NUM_NODES
 export PET_MASTER_ADDR=$first_node
-export PET_MASTER_PORT=$((20000 + name_hash % 10000))  # so that runs which share a node get different ports
+export PET_MASTER_PORT=${PET_MASTER_PORT:-$((20000 + name_hash % 10000))}  # runs that share a node need a port each
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-170}
 echo "Run $run_name on $PET_NNODES nodes, meeting at $PET_MASTER_ADDR:$PET_MASTER_PORT"
 
-# shellcheck disable=SC2016  # each node expands its own number
-srun --ntasks-per-node=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
-    bash -c 'PET_NODE_RANK=$SLURM_NODEID exec ttsstream-train "$@"' ttsstream-train "$@" &
+# srun returns its tasks' highest code. So a cause, 1 or 2, travels as 201 or 202, above the 75 that it gives the peers.
+# shellcheck disable=SC2317,SC2329  # each node calls it
+node() {
+    trap : USR1 TERM  # the trainer gets them too, and this waits for it
+    PET_NODE_RANK=$SLURM_NODEID ttsstream-train "$@"
+    local code=$?
+    if ((code == 1 || code == 2)); then
+        trap '' USR1
+        scancel --signal=USR1 "$SLURM_JOB_ID.$SLURM_STEP_ID"  # peers that have not met this node would wait for it
+        return $((200 + code))
+    fi
+    return $((code == 128 + $(kill -l USR1) ? 75 : code))  # before the trainer could listen
+}
+srun --ntasks-per-node=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 \
+    bash -c "$(declare -f node); node \"\$@\"" ttsstream-train "$@" &
 step=$!
 
 # srun passes SIGUSR1 on to its tasks, where SIGTERM would make it kill them.
@@ -51,4 +67,4 @@ while [[ $signalled ]]; do  # a signal ends `wait` early
     signalled='' code=0
     wait "$step" || code=$?
 done
-exit "$code"
+exit $((code == 201 || code == 202 ? code - 200 : code))
