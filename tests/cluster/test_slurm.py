@@ -95,6 +95,18 @@ def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_proc
 
 
 @pytest.mark.slow
+def test_a_cancelled_job_saves(submit, corpus, tmp_path):
+    job = submit(f"--data {corpus.url} --model tiny --workers 1 --steps 99999", RUN_NAME=f"run-{os.getpid()}")
+    until(lambda: "step 1," in job.said(), job.said)
+
+    job.command("scancel", job.id, check=True)
+
+    until(lambda: not job.command("squeue", "--noheader"), job.said)
+    output = tmp_path / f"runs/run-{os.getpid()}"
+    assert record(output)["exit_code"] == 75 and saved_steps(output)[-1] == record(output)["step"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("code", [1, 2])
 def test_one_nodes_cause_is_the_jobs_exit_code_and_its_peers_do_not_wait(submit, tmp_path, code):
     ranks = scripted_ranks(tmp_path / "ranks", f"if rank == 1: os._exit({code})")

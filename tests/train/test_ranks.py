@@ -73,6 +73,7 @@ def test_sigterm_ends_a_rank_that_waits_for_another(node, tmp_path):
     first.ends_with(75)
 
 
+@pytest.mark.slow
 def test_a_taken_port_is_a_wrong_setting(node):
     with socket.create_server(("127.0.0.1", node.port)):
         assert "Set PET_MASTER_PORT to a free port" in node(0, TTSSTREAM_RESTARTS=3).ends_with(2)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import sys
 import time
@@ -148,7 +149,7 @@ def noticing_lost_peers() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if "address already in use" in str(error).lower():
+        if re.search("server socket has failed.*address already in use", str(error), re.IGNORECASE):
             raise SettingsError(
                 "The port where the nodes meet is taken on the first one. Set PET_MASTER_PORT to a free port on all. "
                 + str(error).splitlines()[0]
