@@ -26,6 +26,8 @@ with tempfile.TemporaryDirectory() as folder:
         url, flags = Path(folder, preset), ["--config", preset, "--workers", "1"]
         subprocess.run([sys.executable, "-m", "ttsstream_shard", clips, "--out", url, *flags], check=True)
         batch = (data := ttsstream.TTSDataset(url, batch_size=2)).largest_batch()
+    resampled = {"audio.resampler": "sinc", "audio.sample_rate": 24_000}
+    ttsstream.TTSDataset(Path(folder, "default"), batch_size=2, overrides=resampled).largest_batch()
     monotonic_search(batch["attn_prior"], batch["input_lengths"], batch["output_lengths"])
     with suppress(ttsstream.SettingsError):  # without the extra librosa, whose kernels these are
         Vocoder(GRIFFIN_LIM, data.frontend.recipe).wav(batch["mel"][0].numpy())
