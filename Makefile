@@ -6,7 +6,7 @@ CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-fo
 WEED := .tools/seaweedfs/bin/weed
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all lint docs bench peers s3-server cluster-tools azure-server
+.PHONY: demo test test-all test-lowest lint docs bench peers s3-server cluster-tools azure-server
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
@@ -16,6 +16,12 @@ test: .venv/.development s3-server cluster-tools
 
 test-all: .venv/.development s3-server cluster-tools azure-server
 	$(PYTEST)
+
+# The quick tests under the lowest versions that pyproject.toml allows. They take 6 GB, and those need Python 3.10.
+test-lowest: s3-server
+	python3.10 -m venv .tools/lowest
+	.tools/lowest/bin/python -m pip install --constraint constraints-lowest.txt --editable ".[test,torchaudio]"
+	$(subst $(BIN),.tools/lowest/bin,$(PYTEST)) -m "not slow" --ignore tests/cluster
 
 lint: .venv/.development
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import pytest
 import soundfile
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_flatten
 
 from examples.synthetic_speech import write_corpus
 from tests.helpers import convert
@@ -167,7 +167,7 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, _types, arguments=(), options=None):
         result = operation(*arguments, **(options or {}))
-        self.types |= {value.dtype for value in tree_leaves((arguments, result)) if torch.is_tensor(value)}
+        self.types |= {value.dtype for value in tree_flatten((arguments, result))[0] if torch.is_tensor(value)}
         self.names.add(operation.overloadpacket.__name__)
         if operation.overloadpacket.__name__ in ("mm", "bmm") and hasattr(torch.backends, "fp32_precision"):
             self.precisions.add(torch.backends.cuda.matmul.fp32_precision)

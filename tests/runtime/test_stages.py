@@ -15,7 +15,7 @@ from ttsstream import DataError, SettingsError, Stages, TTSDataset
 
 
 def pipeline(urls, stages, size=1, **options):
-    source = wds.WebDataset(urls, shardshuffle=False, empty_check=False)
+    source = wds.WebDataset(urls, shardshuffle=False)
     return source.map(stages.featurize, **options).batched(size, collation_fn=stages.collate)
 
 

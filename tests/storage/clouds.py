@@ -92,7 +92,7 @@ def point_at_hub(endpoint, monkeypatch, home):
         monkeypatch.setenv(name, value)
     for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET"):
         monkeypatch.setenv(name, "1")
-        monkeypatch.setattr(constants, name, True)
+        monkeypatch.setattr(constants, name, True, raising=False)
     monkeypatch.setenv("HF_HUB_OFFLINE", "0")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)

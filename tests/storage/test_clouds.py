@@ -236,6 +236,7 @@ def test_a_sas_token_opens_azure(filled, clean, monkeypatch):
 
 def test_an_azure_identity_sends_its_token(corpus, clean, certificate, monkeypatch):
     """Its client sends a token only over TLS."""
+    pytest.importorskip("aiohttp", "3.10.6")  # which has the context that is replaced below
 
     asked = []
 

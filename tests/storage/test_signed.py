@@ -173,6 +173,7 @@ def test_a_redirect_is_followed_and_takes_no_credentials_to_another_server(web, 
 
 @pytest.mark.parametrize("way", ["HTTPS_PROXY", "options", "NO_PROXY"])
 def test_links_take_the_proxy_that_the_client_takes(url, secure, clean, certificate, monkeypatch, way):
+    pytest.importorskip("aiobotocore", "3")  # behind a proxy, 2 ignores AWS_CA_BUNDLE
     monkeypatch.setenv("AWS_CA_BUNDLE", str(certificate.path))
     with tunnel() as (address, targets):
         monkeypatch.setenv("HTTPS_PROXY", "" if way == "options" else address)

@@ -2,17 +2,26 @@
 
 import fcntl
 import os
+import subprocess
+import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import lmdb
-from lmdb.verify import VerifyError, verify
 
 FOLDER = "ttsstream.lmdb"  # of our own, because a damaged database is deleted, and that must never hit a user's
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
 MAX_READERS, LOCK_FILE_BYTES = 1000, 2**16  # a process has one reader at a time, which takes 64 bytes
 DAMAGE = (lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError, lmdb.PanicError, lmdb.VersionMismatchError)
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+# A compacting copy visits every page, and checks that the used and the free ones add up. The cursor reads every entry.
+WALK = """
+import lmdb, sys
+database = lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=False)
+database.copyfd(1, compact=True)
+for key, value in database.begin(buffers=True).cursor():
+    bytes(value[-1:])
+"""
 
 
 class Database:
@@ -65,12 +74,9 @@ class Database:
         """Walk through a file that is not as its last user left it: after a kill, a power cut or a stranger's write."""
         if not self._data.exists() or (self._stamp.exists() and self._stamp.read_text("latin-1") == self._state()):
             return
-        try:
-            problems = verify(str(self._data), subdir=False)
-        except VerifyError as error:
-            problems = [str(error)]
-        if problems:
-            raise lmdb.CorruptedError(problems[0])
+        walk = [sys.executable, "-c", WALK, str(self._data)]  # in a process of its own, which damage may kill
+        if subprocess.run(walk, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode:
+            raise lmdb.CorruptedError("LMDB cannot walk through its file")
 
     def _prepare_lock(self, path: Path) -> None:
         if not self._data.exists():

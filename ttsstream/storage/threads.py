@@ -29,7 +29,7 @@ class Threads:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if sys.is_finalizing() or self.stopped.done():
+        if self.stopped.done() or sys.is_finalizing():  # at its very end, Python 3.10 has taken `sys` away
             return
         self.stopped.set_result(None)
         for _thread in self._threads:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import fsspec
-from fsspec.asyn import AsyncFileSystem
+from fsspec.asyn import AsyncFileSystem, reset_lock
 
 from ttsstream.storage.backends.protocol import Bytes, Route
 from ttsstream.storage.failures import Failure, answer_of, classify
@@ -26,6 +26,7 @@ NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BU
 # an event loop that it does not have. fsspec's own cache is emptied by a fork, and misses a change of the variables.
 _file_systems: dict[tuple[int, str], fsspec.AbstractFileSystem] = {}
 _connecting: dict[tuple[int, str], threading.Lock] = {}
+os.register_at_fork(after_in_child=reset_lock)  # before 2025.3.2, fsspec leaves a child its parent's dead event loop
 
 
 class Client:
