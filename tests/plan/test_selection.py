@@ -26,6 +26,11 @@ def test_a_split_gives_its_own_utterances(corpus, split):
     [
         ({"speakers": ["bass", "soprano"]}, lambda d: d["speaker"] != "alto"),
         ({"exclude_speakers": "bass"}, lambda d: d["speaker"] != "bass"),
+        ({"speakers": ["bass-excited"]}, lambda d: (d["speaker"], d["emotion"]) == ("bass", "excited")),
+        (
+            {"exclude_speakers": ["alto", "bass-excited"]},
+            lambda d: d["speaker"] != "alto" and (d["speaker"], d["emotion"]) != ("bass", "excited"),
+        ),
         ({"emotions": ["EXCITED"]}, lambda d: d["emotion"] == "excited"),
         ({"exclude_emotions": {"Excited"}}, lambda d: d["emotion"] != "excited"),
         ({"languages": ["de_DE"], "speakers": ["alto"]}, lambda d: (d["language"], d["speaker"]) == ("de_DE", "alto")),

@@ -174,7 +174,7 @@ def _warn_of_other_settings(old: Frontend, recipe: Recipe, lexicon: bytes | None
 
 def _selected(names: Iterable[str], only: Collection[str] | None, never: Collection[str] | None) -> list[str]:
     def among(name: str, listed: Collection[str]) -> bool:
-        return name in listed or name.rpartition("-")[0] in listed  # a filter names speakers without their emotion
+        return name in listed or name.rpartition("-")[0] in listed  # a filter may leave out the emotion
 
     if only is None and not never:
         return list(names)

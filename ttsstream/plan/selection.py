@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.columns import LABELS, SPLITS, Index
-from ttsstream.format.manifest import Tables
+from ttsstream.format.manifest import Tables, speaker_emotion
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.recipe.model import Recipe, Select
 
@@ -84,11 +84,34 @@ def ids_of(names: Sequence[str], table: Mapping[str, int], column: str, setting:
     return ids
 
 
+def _voices_among(names: Sequence[str], tables: Tables) -> dict[str, tuple[int, int]]:
+    """Return the speaker's and the emotion's id for each name that is no speaker's, but a NAME-EMOTION."""
+    return {
+        name: (tables.speakers[speaker], number)
+        for name in names
+        if name not in tables.speakers
+        for emotion, number in tables.emotions.items()
+        if (speaker := name.removesuffix(speaker_emotion("", emotion))) in tables.speakers
+    }
+
+
+def _named(index: Index, names: Sequence[str], tables: Tables, column: str, setting: str) -> NDArray[np.bool_]:
+    """Mark the rows whose label in that column is one of the names."""
+    voices = _voices_among(names, tables) if column == "speaker" else {}
+    ids = ids_of([name for name in names if name not in voices], getattr(tables, LABELS[column]), column, setting)
+    named = np.isin(index[column], np.array(ids, np.int64))
+    for emotion in {emotion for _, emotion in voices.values()}:
+        speakers = [speaker for speaker, its_emotion in voices.values() if its_emotion == emotion]
+        named |= np.isin(index["speaker"], speakers) & (index["emotion"] == emotion)
+    return named
+
+
 def check_names(settings: Select, tables: Tables) -> None:
     """Refuse a filter that names an unknown speaker or the like, before a dataset is stored with it."""
+    no_rows = np.zeros(0, [(column, np.int64) for column in LABELS])
     for column, table in LABELS.items():
         for name in (table, f"exclude_{table}"):
-            ids_of(getattr(settings, name) or (), getattr(tables, table), column, f"select.{name}")
+            _named(no_rows, getattr(settings, name) or (), tables, column, f"select.{name}")
 
 
 def _filters(
@@ -101,10 +124,10 @@ def _filters(
             if (names := getattr(settings, name)) is None:
                 continue
             if column == "idx":
-                ids = dataset.find_keys(names, f"select.{name}")
+                named = np.isin(index[column], dataset.find_keys(names, f"select.{name}"))
             else:
-                ids = np.array(ids_of(names, getattr(tables, table), column, f"select.{name}"), np.int64)
-            yield name, np.isin(index[column], ids, invert=name != table)
+                named = _named(index, names, tables, column, f"select.{name}")
+            yield name, named if name == table else ~named
     for unit, column, scale in (("seconds", "samples", recipe.audio.sample_rate), ("tokens", "tokens", 1)):
         if (least := getattr(settings, f"min_{unit}")) is not None:
             yield f"min_{unit}", index[column] / scale >= least

@@ -286,7 +286,7 @@ class Speakers(Section):
         f0_stats: Whether the batch's `speaker_f0_mean` and `speaker_f0_std` are of `log` f0 or in `hz`.
         numbered: If all speakers' names are whole numbers, those are their ids.
         combine_emotion: Each `NAME-EMOTION` is a speaker, with its own id and statistics. Tables, maps and `stats` then
-            speak of those, and filters of the plain name.
+            speak of those, and filters of either name.
         ids, accent_ids: Tables from name to id that replace ours, or JSON or YAML files of them. They must have every
             name that the speaker and language filters leave.
         map, accent_map: Likewise from name to name, applied before the look-up. Names that are mapped to one share its
@@ -410,8 +410,8 @@ class Select(Extended):
     a warning if it removed anything.
 
     Attributes:
-        speakers, emotions, languages, corpora, keys: Keep only these. Emotions match in any letter case, and `keys`
-            also takes audio paths as listed.
+        speakers, emotions, languages, corpora, keys: Keep only these. `speakers` also takes `NAME-EMOTION`, emotions
+            match in any letter case, and `keys` also takes audio paths as listed.
         exclude_speakers, exclude_emotions, exclude_languages, exclude_corpora, exclude_keys: Leave these out.
         min_seconds, max_seconds, min_tokens, max_tokens: Inclusive bounds.
         at_least, at_most: Inclusive bounds on numeric columns, as in `{dnsmos: 3.2}`. An utterance without the number

@@ -111,6 +111,43 @@ def test_radmmms_data_yaml_gives_its_corpora_splits_settings_and_caches(tmp_path
     assert recipe.augment.changes == (("none", 1, 3), ("formant", 0.9, 1))
 
 
+@pytest.fixture
+def data_yaml(tmp_path):
+    """Converts two emotions of one speaker under RAD-MMM's settings, and gives the dataset and what was said."""
+
+    def convert_with(**settings):
+        write_tone(tmp_path / "22khz/a.wav")
+        write_tone(tmp_path / "22khz/b.wav", hertz=200)
+        (tmp_path / "train.txt").write_text("a.wav|Ja|ljs|other|0.5\nb.wav|Nein|ljs|sad|0.5\n")
+        corpus = {"basedir": ".", "sampling_rate": "22khz", "filelist": "train.txt", "language": "de_DE"}
+        (tmp_path / "data.yaml").write_text(yaml.safe_dump({"data": {"training_files": {"LJS": corpus}} | settings}))
+        said = convert(tmp_path / "data.yaml", out=tmp_path / "out").stderr
+        return TTSDataset(tmp_path / "out", batch_size=2), " ".join(said.split())
+
+    return convert_with
+
+
+def test_radmmms_speaker_filter_may_name_the_emotion(data_yaml):
+    data, _ = data_yaml(combine_speaker_and_emotion=True, include_speakers=[[["ljs-other"], True]])
+
+    assert next(iter(data))["keys"] == ["a"] and data.speaker_ids == {"ljs-other": 0, "ljs-sad": 1}
+
+
+@pytest.mark.parametrize("bounds", [{}, {"dur_min": 0.1}, {"dur_min": None, "dur_max": 9}])
+def test_where_radmmm_fills_in_an_absent_key_otherwise_the_converter_says_so(data_yaml, bounds):
+    _, said = data_yaml(**bounds)
+
+    assert "RAD-MMM takes all for en_US" in said and "RAD-MMM keeps every clip" in said
+
+
+def test_the_cures_for_those_keys_give_radmmms_behaviour(data_yaml):
+    data, said = data_yaml(use_multilingual_model=False, dur_min=None, dur_max=None)
+    select = data.frontend.recipe.select
+
+    assert "RAD-MMM" not in said
+    assert (data.accent_ids, select.min_seconds, select.max_seconds) == ({"en_US": 0}, None, None)
+
+
 def test_a_held_out_list_may_only_name_its_clips(few_clips, tmp_path):
     (tmp_path / "val.txt").write_text("wavs/few0001.wav\nfew0004\n")
     convert(few_clips, out=tmp_path / "out", flags=f"--val {tmp_path / 'val.txt'}")

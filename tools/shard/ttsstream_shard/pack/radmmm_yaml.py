@@ -69,7 +69,24 @@ def read_data_config(
     }
     if ignored:
         say(f"{path}: ignoring {', '.join(sorted(map(str, ignored)))}")
+    for difference in _differences(document["data"], sources):
+        say(f"{path}: {difference}")
     return sources, settings
+
+
+def _differences(data: dict[str, Any], sources: list[dict[str, Any]]) -> Iterator[str]:
+    """Name the absent keys that RAD-MMM fills in otherwise than the preset does."""
+    if "use_multilingual_model" not in data and any(source["language"] != "en_US" for source in sources):
+        yield (
+            "each corpus keeps its language. Without use_multilingual_model RAD-MMM takes all for en_US; "
+            "for that, set it to false."
+        )
+    bounds = [data.get(name, "the preset's") for name in ("dur_min", "dur_max")]
+    if bounds != [None, None] and (data.get("dur_min") is None or data.get("dur_max") is None):
+        yield (
+            f"clips are filtered by duration (dur_min: {bounds[0]}, dur_max: {bounds[1]}). Without both keys RAD-MMM "
+            "keeps every clip; for that, set both to null."
+        )
 
 
 def _sources(path: str, data: dict[str, Any]) -> Iterator[dict[str, Any]]:
