@@ -168,6 +168,18 @@ class TTSLoader(DataLoader[Any]):
         self._progress.follow_dataset()
         return self._progress.reached.epoch
 
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """What Accelerate's `prepare` asks first, before it swaps in a loader of its own."""
+        cure = "Leave the loader out of prepare(), register it for checkpointing, and give it the accelerator's device."
+        if self.dataset.reader.plan.options.world_size > 1:
+            raise SettingsError(f"Accelerate cannot prepare a TTSLoader, which splits the data by rank itself. {cure}")
+        warnings.warn(
+            f"A TTSLoader that Accelerate prepares loses its place on a resume, and fails on several ranks. {cure}",
+            stacklevel=2,
+        )
+        return False
+
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, counted from 0. Setting the current epoch keeps a restored position.
 
