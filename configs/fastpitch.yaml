@@ -3,7 +3,7 @@ extends: fastpitch  # fastpitch-44k for 44,100 Hz
 
 f0:
   # The preset has LJSpeech's mean and deviation, which NVIDIA's checkpoints expect.
-  statistics: fixed  # for a new model of another voice: dataset or speaker
+  statistics: fixed  # or dataset, or speaker; under FastPitch's train.py its own flags win
 
 text:
   phoneme_share: 1.0  # FastPitch's --p-arpabet

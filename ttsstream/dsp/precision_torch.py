@@ -1,7 +1,7 @@
 """Computing in float32, whatever the trainer has set."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ import torch
 def in_float32(device: torch.device) -> Iterator[None]:
     """Suspend autocast, and the TF32 or bfloat16 that a trainer may have allowed in float32's matrix products."""
     with ExitStack() as stack:
-        if torch.amp.is_autocast_available(device.type):
+        with suppress(RuntimeError):  # this kind of device has no autocast
             stack.enter_context(torch.autocast(device.type, enabled=False))
         backends: Any = torch.backends
         for backend in (backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(backends, "fp32_precision") else ():
