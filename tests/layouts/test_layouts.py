@@ -141,6 +141,7 @@ def test_nemos_batch_has_its_types_its_padding_and_its_statistics_file(corpus, t
     ],
 )
 def test_fastpitchs_tuple_keeps_its_keys_through_any_loader(corpus, load):
+    pytest.importorskip("torch", "2.3")  # before it, a plain DataLoader drops them
     expected = next(iter(TTSDataset(corpus.url, batch_size=4)))
 
     batch = next(iter(load(TTSDataset(corpus.url, batch_size=4, layout="fastpitch"))))

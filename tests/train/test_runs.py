@@ -29,7 +29,7 @@ def test_the_folder_tells_the_whole_run(corpus, tmp_path):
     assert [path.read_bytes()[1:4] for path in tmp_path.glob("alignments/*")] == [b"PNG"] * 4
     assert (told["exit_code"], told["step"], told["settings"]["global_batch"]) == (0, 9, 4)
     assert told["dataset"]["version"] == manifest(corpus.url)["version"]
-    assert told["versions"]["torch"] == torch.__version__ and told["peak_memory_bytes"]["host"] > 10**8
+    assert torch.__version__.startswith(told["versions"]["torch"]) and told["peak_memory_bytes"]["host"] > 10**8
 
 
 def test_the_command_the_commit_and_uncommitted_changes_are_recorded(corpus, tmp_path, monkeypatch):

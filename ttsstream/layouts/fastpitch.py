@@ -1,6 +1,6 @@
 """FastPitch's tuple."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -14,7 +14,7 @@ FIELDS = (*SAME_NAMES, "f0", "energy_avg", "speaker_ids", "audiopaths", "idx")
 class Paths(list[str]):
     """A DataLoader builds a named tuple anew, but copies a list. So what is no item of the tuple travels here."""
 
-    more: dict[str, Any]
+    more: Mapping[str, Any] = {}  # before 2.3, torch builds a list anew too when it pins or converts it
 
     def to(self, *arguments: Any, **options: Any) -> "Paths":
         """Accelerate and Lightning move whatever has this method, and would make any other list anew."""

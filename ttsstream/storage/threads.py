@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -80,13 +81,11 @@ def own_stop() -> Future[None]:
 
 def in_background(items: Iterator[Result], depth: int, set_up: Callable[[], object]) -> Generator[Result, None, None]:
     """Yield the items, none of which is None, while a thread makes the next ones."""
-    with Threads(1, "ttsstream-batches") as thread:
+    with Threads(1, "ttsstream-batches") as thread, ExitStack() as stack:
         atexit.register(thread.__exit__)  # Python aborts if it shuts down while a thread is inside torch
-        try:
-            thread.submit(set_up).result()
-            coming = deque(thread.submit(next, items, None) for _ in range(depth))
-            while (item := coming.popleft().result()) is not None:
-                coming.append(thread.submit(next, items, None))
-                yield item
-        finally:
-            atexit.unregister(thread.__exit__)
+        stack.callback(atexit.unregister, thread.__exit__)
+        thread.submit(set_up).result()
+        coming = deque(thread.submit(next, items, None) for _ in range(depth))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(thread.submit(next, items, None))
+            yield item

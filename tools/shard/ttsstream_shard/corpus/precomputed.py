@@ -174,7 +174,7 @@ def _track(name: str, load: Callable[[], tuple[Any, Any, Any]]) -> Track:
         if f0 is None or f0.ndim != 1:
             raise ValueError("it holds no single track of f0")
         f0 = np.nan_to_num(f0 if mask is None else f0 * (mask > 0), posinf=-1)  # librosa gives NaN for unvoiced
-        track = np.stack([f0, f0 > 0 if chance is None else chance], dtype=np.float32)
+        track = np.stack([f0, f0 > 0 if chance is None else chance]).astype(np.float32)
     except (ValueError, TypeError, LookupError, OSError) as error:
         raise bad_track(name, error) from None
     if (f0 < 0).any() or 0 < f0.max(initial=0) < 20 or not np.isfinite(track).all():
