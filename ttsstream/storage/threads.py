@@ -20,6 +20,8 @@ _own = threading.local()
 class Threads:
     """A pool of daemon threads. ThreadPoolExecutor's would sit out an outage's retries before Python could exit."""
 
+    _is_finalizing = staticmethod(sys.is_finalizing)  # Python 3.10 clears this module's names before the last exit
+
     def __init__(self, limit: int, name: str = "ttsstream-read") -> None:
         self.stopped: Future[None] = Future()  # jobs hand it to their `Attempts`
         self._limit, self._name = limit, name
@@ -30,7 +32,7 @@ class Threads:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self.stopped.done() or sys.is_finalizing():  # at its very end, Python 3.10 has taken `sys` away
+        if self._is_finalizing() or self.stopped.done():
             return
         self.stopped.set_result(None)
         for _thread in self._threads:
