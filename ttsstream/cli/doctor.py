@@ -31,10 +31,11 @@ DEVICE_PROBE = """
 import importlib.util, json, torch
 if importlib.util.find_spec("torch_npu"):
     import torch_npu
-kind = next((k for k in ("cuda", "npu", "xpu", "mps") if hasattr(torch, k) and getattr(torch, k).is_available()), "cpu")
+kinds = {k: getattr(torch, k, None) for k in ("cuda", "npu", "xpu")} | {"mps": torch.backends.mps}
+kind = next((k for k, devices in kinds.items() if devices and devices.is_available()), "cpu")
 ones = torch.ones(8, 8, device=kind)
 assert (ones @ ones).sum().item() == 512, "a matrix product came out wrong"
-print(json.dumps([torch.__version__, kind, getattr(torch, kind).device_count()]))
+print(json.dumps([torch.__version__, kind, 1 if kind in ("cpu", "mps") else kinds[kind].device_count()]))
 """
 
 

@@ -140,6 +140,7 @@ def test_every_real_format_is_stored_at_its_level_or_rejected_with_its_reason(tm
 
 
 def test_the_shortest_real_files_are_decoded_at_their_level():
+    pytest.importorskip("scipy", "1.14")  # which reads RF64
     for path in shared("formats/scipy").glob("*.wav"):
         if "eof" not in path.name and "5S-64bit" not in path.name and "ulaw" not in path.name:
             rate, samples = scipy.io.wavfile.read(path)

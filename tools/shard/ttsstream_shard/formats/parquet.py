@@ -184,7 +184,8 @@ def _cells(column: pa.Array, classes: dict[int, str] | None) -> list[Any]:
         kind = kind.value_type
     if kind != column.type and (pa.types.is_integer(kind) or pa.types.is_floating(kind)):
         with suppress(ValueError, TypeError):
-            return [np.array(cell, kind.to_pandas_dtype()) for cell in cells]
+            dtype = pa.array([], kind).to_numpy().dtype  # in older PyArrow, to_pandas_dtype needs pandas
+            return [np.array(cell, dtype) for cell in cells]
     return [classes.get(cell) for cell in cells] if classes else list(cells)
 
 
