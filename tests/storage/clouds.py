@@ -85,6 +85,7 @@ def point_at_azure(endpoint, monkeypatch):
 
 def point_at_hub(endpoint, monkeypatch, home):
     """huggingface_hub reads its variables once, and may be imported already."""
+    pytest.importorskip("huggingface_hub", "2")  # the lowest keeps copies of the constants that are replaced below
     from huggingface_hub import constants
 
     variables = {"HF_ENDPOINT": endpoint, "HF_TOKEN": HUB_TOKEN, "HF_HOME": str(home)}
@@ -92,7 +93,7 @@ def point_at_hub(endpoint, monkeypatch, home):
         monkeypatch.setenv(name, value)
     for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_XET"):
         monkeypatch.setenv(name, "1")
-        monkeypatch.setattr(constants, name, True, raising=False)
+        monkeypatch.setattr(constants, name, True)
     monkeypatch.setenv("HF_HUB_OFFLINE", "0")
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
