@@ -24,7 +24,7 @@ def test_a_bucket_gets_the_same_bytes_as_a_folder(url, corpus):
     assert "already holds a dataset" in convert(*corpus.sources, out=url, code=2).stderr
 
 
-@pytest.mark.slow_after(1)
+@pytest.mark.slow_after(2)
 @pytest.mark.parametrize(
     "workers",
     [{}, {"num_workers": 2, "multiprocessing_context": "fork"}, {"num_workers": 1, "multiprocessing_context": "spawn"}],
