@@ -85,6 +85,7 @@ def point_at_azure(endpoint, monkeypatch):
 
 def point_at_hub(endpoint, monkeypatch, home):
     """huggingface_hub reads its variables once, and may be imported already."""
+    pytest.importorskip("huggingface_hub", "2")  # the lowest keeps copies of the constants that are replaced below
     from huggingface_hub import constants
 
     variables = {"HF_ENDPOINT": endpoint, "HF_TOKEN": HUB_TOKEN, "HF_HOME": str(home)}
