@@ -61,10 +61,11 @@ def test_no_command_shows_a_password(copied, web, few_clips, tmp_path, monkeypat
     url, out, version = web.endpoint.replace("//", f"//{user}@"), tmp_path / "out", manifest(copied)["version"]
     outputs = [call(export.app, copied, "--out", url, code=2), convert(f"{url}/a-{{0.tar", out=out, code=2)]
     outputs += [convert(f"{url}/a.yaml", out=out, code=2), convert(f"pipe:curl -u {user} {url}/a.tar", out=out, code=2)]
-    for flag in ("--config ", "--audio-root ", "--features ", "--set speakers.ids=", "--set text.symbols="):
+    for flag in ("--config ", "--features ", "--set speakers.ids=", "--set text.symbols="):
         outputs.append(convert(few_clips, out=out, flags=flag + url, code=2))
     if "/" not in user:  # which would make the user a host
         outputs += [call(app, "prune", url, name, code=2) for name in (version, "0" * 16)]
+        outputs.append(convert(few_clips, out=out, flags=f"--audio-root {url}", code=1))
         outputs += [call(app, "info", url), call(app, "verify", f"{url}/no", code=1)]
         outputs += [convert(f"{url}/gone.tar", out=out, code=1), convert(f"{url}/gone/*.tar", out=out, code=2)]
 
