@@ -141,3 +141,35 @@ def test_events_reach_a_bucket_in_files_of_a_bounded_size(corpus, s3, tmp_path, 
     shown = read_events(tmp_path / "copy")
     assert [each.step for each in shown.Scalars("train/loss")] == [1, 2, 3, 4, 5] and shown.Audio("audio/spoken")
     assert len(list(tmp_path.glob("copy/*"))) > 1
+
+
+def test_a_run_in_a_bucket_speaks_into_a_bucket(trained, s3):
+    bucket = fsspec.filesystem("s3", skip_instance_cache=True)
+    bucket.put(str(checkpoint_path(trained, 2)), f"{s3}/speaks/checkpoints/step-00000002.pt")
+
+    call(say.app, f"{s3}/speaks", "ha so", "--speaker", "alto", "--out", f"{s3}/speaks/hello.wav")
+
+    assert np.array_equal(
+        soundfile.read(bucket.open(f"{s3}/speaks/hello.wav"))[0], spoken(trained, "--speaker alto")[0]
+    )
+
+
+def test_a_mel_that_is_far_too_loud_neither_ends_a_run_nor_its_speaking(corpus, trained, tmp_path):
+    saved = load(trained, 2)
+    saved["weights"]["to_mel.bias"] += 1000
+    torch.save(saved, "loud.pt")
+
+    train(corpus.url, tmp_path / "run", "--steps 1 --init-from loud.pt --tensorboard")
+
+    assert spoken(tmp_path / "run", "--speaker alto")[0].any()
+
+
+def test_tensorboard_without_pillow_is_not_the_extra(corpus, tmp_path, monkeypatch):
+    monkeypatch.delenv("TENSORBOARD")
+    for name in ("PIL", "PIL.Image", "matplotlib.figure"):
+        monkeypatch.setitem(sys.modules, name, None)
+
+    train(corpus.url, tmp_path, "--steps 1")
+
+    assert not (tmp_path / "tensorboard").exists()
+    assert "pip install '.[tensorboard]'" in train(corpus.url, tmp_path, "--steps 2 --tensorboard", code=2)

@@ -8,6 +8,7 @@ from ttsstream.errors import import_extra
 from ttsstream.recipe.model import Mel
 
 ROUNDS = 60
+LOUDEST = 1e12  # far above any recording; a diverging model's mel would overflow float32
 
 
 def griffin_lim(mel: NDArray[np.float32], sample_rate: int, settings: Mel) -> NDArray[np.float32]:
@@ -15,10 +16,10 @@ def griffin_lim(mel: NDArray[np.float32], sample_rate: int, settings: Mel) -> ND
     librosa = import_extra("librosa", "librosa", "Griffin-Lim")
     bands = mel.astype(np.float64) * settings.std + settings.mean
     if settings.compression != "none":
-        bands = np.exp(bands) - (settings.compression == "log1p")
+        bands = np.exp(bands.clip(max=np.log(LOUDEST))) - (settings.compression == "log1p")
     # The filters are the recipe's own, so least squares serves every scale and norm.
     spectrum = np.linalg.pinv(filterbank(sample_rate, settings), 1e-4) @ bands
-    magnitudes = spectrum.clip(min=0).astype(np.float32) ** (1 / settings.power)
+    magnitudes = spectrum.clip(0, LOUDEST).astype(np.float32) ** (1 / settings.power)
     framing = {"n_fft": settings.n_fft, "hop_length": settings.hop_length, "window": hann_window(settings)}
     # Silent frames at both ends give the first and the last samples as many windows as all others have.
     edge = -(-settings.n_fft // settings.hop_length)

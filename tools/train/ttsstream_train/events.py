@@ -20,13 +20,15 @@ AUDIO_FRAMES = 1000  # the other ranks wait for Griffin-Lim
 
 
 def wanted(flag: bool | None) -> bool:
-    return importlib.util.find_spec("tensorboard") is not None if flag is None else flag
+    """An older tensorboard comes without Pillow, which its pictures need."""
+    return all(map(importlib.util.find_spec, ("tensorboard", "PIL"))) if flag is None else flag
 
 
 class Events:
     """SummaryWriter would reach a bucket through a client of its own, without our retries, and not every kind."""
 
     def __init__(self, output: str, step: int, frontend: Frontend) -> None:
+        import_extra("PIL", "tensorboard", "--tensorboard")
         self._summary = import_extra("torch.utils.tensorboard.summary", "tensorboard", "--tensorboard")
         self._output, self._is_first = output.rstrip("/"), True
         try:
