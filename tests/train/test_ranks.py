@@ -7,11 +7,12 @@ import socket
 
 import psutil
 import pytest
+import torch
 
 from tests.cluster.pods import Node, outside, scripted_ranks
 from tests.cluster.tools import free_ports, until
 from tests.helpers import manifest, run
-from tests.train.runs import record, train
+from tests.train.runs import load, record, train
 from ttsstream_train.lamb import Lamb
 
 
@@ -47,6 +48,19 @@ def test_what_fails_on_one_rank_is_told_once_and_gives_the_exit_code(corpus, tmp
 
     assert said.count("error: ") == 1 and manifest(data)["shards"][-1]["name"] in said.splitlines()[-1]
     assert record(tmp_path / "run")["exit_code"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="an earlier torch has no float16 on the CPU")
+def test_one_rank_without_bfloat16_takes_all_to_float16(corpus, node, tmp_path):
+    script = "from ttsstream_train import devices; devices.has_bfloat16 = lambda device: rank == 0"
+    ranks = scripted_ranks(tmp_path / "ranks", script)
+    flags = f"--data {corpus.url} --device cpu --amp --steps 1 --workers 0 --set select.limit=2"
+
+    for each in [node(number, flags, **ranks) for number in (0, 1)]:
+        each.ends_with(0)
+
+    assert load(tmp_path / "run", 1)["scaler"]
 
 
 @pytest.mark.slow_after(1)

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -59,11 +60,16 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 class Precision:
-    """float32, bfloat16, or float16 with a loss that is scaled so that small gradients do not vanish."""
+    """float32, bfloat16, or float16 with a loss that is scaled so that small gradients do not vanish.
 
-    def __init__(self, device: torch.device, amp: bool, saved: dict[str, Any] | None) -> None:
+    All ranks take the same, or scaled gradients would be averaged with plain ones.
+    """
+
+    def __init__(
+        self, device: torch.device, amp: bool, saved: dict[str, Any] | None, gather: Callable[[bool], list[bool]]
+    ) -> None:
         self._kind = device.type
-        self._dtype = None if not amp else torch.bfloat16 if has_bfloat16(device) else torch.float16
+        self._dtype = None if not amp else torch.bfloat16 if all(gather(has_bfloat16(device))) else torch.float16
         self._scaler: Any = None
         if self._dtype == torch.float16:
             # torch.amp has one from 2.3 on, but not for NPUs.

@@ -57,11 +57,10 @@ def build(given: Settings, ranks: Ranks) -> Parts:
 
     torch.manual_seed(settings.seed)
     frontend, size = loader.dataset.frontend, PRESETS[settings.model].size
-    if settings.energy and frontend.recipe.energy.kind == "none":
-        raise SettingsError("The dataset's energy.kind is none. Pass --no-energy, or --set energy.kind=norm.")
+    _check_recipe(frontend, settings)
     model = saved.model(frontend) if saved else checkpoints.new_model(size, frontend, energy=settings.energy)
     optimizer = Lamb(model.to(ranks.device).named_parameters())
-    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None)
+    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None, ranks.gather)
     for part in (model.encoder, model.decoder) if settings.compile else ():
         part.forward = torch.compile(part.forward)  # type: ignore[method-assign]  # so the weights keep their names
     if not (saved and resumed):
@@ -74,6 +73,21 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     ]:
         ranks.warn(f"These settings changed since the checkpoint: {'; '.join(changes)}.")
     return Parts(settings, model, optimizer, precision, loader, validation, saved.step)
+
+
+def _check_recipe(frontend: Frontend, settings: Settings) -> None:
+    """A vocoder's or F5's dataset lacks some of what the model learns from."""
+    recipe = frontend.recipe
+    if recipe.text.symbols == "none":
+        raise SettingsError(
+            "The dataset's text.symbols is none. Pass --set text.symbols=corpus, or convert it again with its text."
+        )
+    if recipe.segment.samples:
+        raise SettingsError(
+            "The recipe cuts segments, and FastPitch aligns whole clips. Pass --set segment.samples=null."
+        )
+    if settings.energy and recipe.energy.kind == "none":
+        raise SettingsError("The dataset's energy.kind is none. Pass --no-energy, or --set energy.kind=norm.")
 
 
 def _allow_more_open_files() -> None:
@@ -168,6 +182,8 @@ def _overrides(settings: Settings) -> dict[str, Any]:
     given = parse_assignments(settings.assignments or ())
     for key in CONTOURS.keys() & given.keys():
         raise SettingsError(f"--set {key}: the trainer scales f0 and energy itself. Leave that key out.")
+    if given.get("batch.fields"):
+        raise SettingsError("--set batch.fields: the trainer chooses its batch's fields itself. Leave that key out.")
     named = {
         "text.phonemes": None if settings.phone is None else "arpabet" if settings.phone else "none",
         "text.prepend_space": settings.append_spaces,
