@@ -22,7 +22,7 @@ class TTSStreamError(Exception):
 
 
 class SettingsError(TTSStreamError, ValueError):
-    """An argument, a flag or a recipe key is wrong.
+    """An argument, a flag or a recipe key is wrong. It is a ValueError too.
 
     Example:
         >>> TTSDataset("data/multi", batch_size=8, split="dev")
@@ -32,7 +32,7 @@ class SettingsError(TTSStreamError, ValueError):
 
 
 class StateError(SettingsError):
-    """A saved loader state is damaged, or belongs to other data or settings.
+    """A saved loader state is damaged, or belongs to other data or settings. It is a SettingsError too.
 
     Example:
         >>> TTSLoader(TTSDataset("data/multi", batch_size=8)).load_state_dict({})

@@ -26,7 +26,7 @@ def speak(
     language: Annotated[
         str | None, Option(metavar="NAME", help="Such as de_DE. It chooses the phonemes, so only IPA needs it.")
     ] = None,
-    vocoder: Annotated[str, Option(metavar="NAME", help=f"One of {CHOICES}")] = GRIFFIN_LIM,
+    vocoder: Annotated[str, Option(metavar="NAME", help=f"Make the sound through {CHOICES}")] = GRIFFIN_LIM,
 ) -> None:
     """Speak a text with a model of ttsstream-train. It runs on the CPU, and needs no dataset."""
     if len(text) > MAX_CHARACTERS:

@@ -38,10 +38,16 @@ class Settings:
     ] = "auto"
     processes: Annotated[int | None, _option("NUM_GPUS", "Start this many ranks with torchrun.", least=1)] = None
     batch_size: Annotated[
-        int | None, _option("BATCH_SIZE", "Utterances per rank and micro-step. Default: up to 32, or else 4.", least=1)
+        int | None,
+        _option(
+            "BATCH_SIZE", "Utterances per rank and micro-step. Default: up to 32 for the full model, else 4.", least=1
+        ),
     ] = None
     max_frames: Annotated[
-        int | None, _option("MAX_FRAMES", "Padded mel frames per rank and micro-step, for no fixed size.", least=1)
+        int | None,
+        _option(
+            "MAX_FRAMES", "Fill each batch up to this many padded mel frames, in place of a global batch.", least=1
+        ),
     ] = None
     accumulation: Annotated[int | None, _option("GRAD_ACCUMULATION", "Micro-steps per step.", least=1)] = None
     global_batch: Annotated[
@@ -52,11 +58,18 @@ class Settings:
         int | None, _option("EPOCHS", "Stop after so many. Default without --steps: 1,000; 100 for tiny.", least=1)
     ] = None
     steps: Annotated[int | None, _option("STEPS", "Stop after so many, if that comes first.", least=1)] = None
-    learning_rate: Annotated[float, _option("LEARNING_RATE", "Divided by the step's square root.", metavar="X")] = 0.1
+    learning_rate: Annotated[
+        float, _option("LEARNING_RATE", "LAMB's rate is this over the step's square root.", metavar="X")
+    ] = 0.1
     warmup_steps: Annotated[
-        int | None, _option("WARMUP_STEPS", "The rate's linear rise. Default: 1,000, 300 or 20, by model.", least=0)
+        int | None,
+        _option(
+            "WARMUP_STEPS", "Steps of the rate's linear rise. Default: 1,000; 300 for small; 20 for tiny.", least=0
+        ),
     ] = None
-    kl_loss_warmup: Annotated[int, _option("KL_LOSS_WARMUP", "The binarization loss's, in epochs.", least=0)] = 100
+    kl_loss_warmup: Annotated[
+        int, _option("KL_LOSS_WARMUP", "Epochs over which the binarization loss's weight rises to 1.", least=0)
+    ] = 100
     kl_loss_warmup_steps: Annotated[int | None, _option("KL_LOSS_WARMUP_STEPS", "Or in steps.", least=0)] = None
     amp: Annotated[
         bool | None, _option("AMP", "Use bfloat16, or where there is none scaled float16. Default: on accelerators.")
@@ -69,7 +82,9 @@ class Settings:
     epochs_per_checkpoint: Annotated[
         int, _option("EPOCHS_PER_CHECKPOINT", "Validate and save this often, and at the end.", least=1)
     ] = 10
-    steps_per_checkpoint: Annotated[int | None, _option("STEPS_PER_CHECKPOINT", "And by steps.", least=1)] = None
+    steps_per_checkpoint: Annotated[
+        int | None, _option("STEPS_PER_CHECKPOINT", "Also every so many steps.", least=1)
+    ] = None
     keep_checkpoints: Annotated[int, _option("KEEP_CHECKPOINTS", "Delete all but this many.", least=2)] = 5
     log_file: Annotated[str | None, _option("LOG_FILE", "Default: log.jsonl in the folder.", metavar="URL")] = None
     tensorboard: Annotated[
@@ -81,10 +96,14 @@ class Settings:
     ] = None
     workers: Annotated[
         int | None,
-        _option("NUM_WORKERS", "Per rank. Default: 2; 0 for device features from a folder, unaugmented.", least=0),
+        _option(
+            "NUM_WORKERS",
+            "Loader processes per rank. Default: 2; 0 for device features from a folder, unaugmented.",
+            least=0,
+        ),
     ] = None
     cache_dir: Annotated[str | None, _option("CACHE_DIR", "Keep samples on this local disk.", metavar="DIR")] = None
-    cache_gb: Annotated[int, _option("CACHE_GB", "The most that it holds.", least=1)] = 10
+    cache_gb: Annotated[int, _option("CACHE_GB", "The cache's largest size.", least=1)] = 10
     assignments: Annotated[
         list[str] | None,
         _option(

@@ -18,7 +18,7 @@ def synthesize(
     prompts: Annotated[Path, Argument(metavar="PROMPTS", help="A JSON list of script, spk_id and language.")],
     out: Annotated[str, Option(metavar="URL", help="The folder for the mels.")],
 ) -> None:
-    """Write each prompt's mel, as float32 [n_mels, frames], to a .npy file with the prompt's number."""
+    """Write each prompt's mel, as float32 [n_mels, frames], to a file with the prompt's number, from 0000.npy."""
     import numpy as np
 
     from ttsstream import PromptDataset

@@ -14,7 +14,7 @@ SHOWN = 10
 class Rejection(NamedTuple):
     """A row that cannot be used.
 
-    `rejected.jsonl` has its `list`, `line`, `audio`, `reason`, and a `detail` with the cure.
+    `rejected.jsonl` has each such row's `list`, `line`, `audio`, `reason`, and a `detail` with the cure.
 
     Reasons:
         malformed row: The wrong number of columns, as from a separator in the text; no audio or speaker; times that are

@@ -118,7 +118,9 @@ Notes = dict[str, tuple[int, str]]  # what the user should know of rows that wer
 
 
 def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
-    """Count something odd about a row that is kept. The summary gives each warning's count and an example.
+    """Count something odd about a row.
+
+    A row with a warning is kept. The summary gives each warning's count and an example.
 
     Warnings:
         clipped: Three samples in a row lie at full scale, or resampling or float input goes over it. Samples never
