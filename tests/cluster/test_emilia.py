@@ -15,7 +15,7 @@ from ttsstream_train.cli import app
 pytestmark = pytest.mark.filterwarnings("ignore:.*(several of the datasets|upsampled)")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def mix(s3, tmp_path_factory):
     folder, store = tmp_path_factory.mktemp("emilia"), fsspec.filesystem("s3")
     scores = {

@@ -102,9 +102,7 @@ CORPORA = {
 @pytest.mark.parametrize("name", CORPORA)
 def test_the_documented_command_gives_the_right_speakers(name, here):
     files, expected = CORPORA[name]
-    command = re.search(
-        rf"^\| {name}\b[^|]*\| `ttsstream-shard (.*?)`", (ROOT / "docs/sources.md").read_text("utf-8"), re.M
-    )
+    command = re.search(rf"^\| {name}\b[^|]*\| `(.*?)`", (ROOT / "docs/converting.md").read_text("utf-8"), re.M)
     write_files(here, files)
 
     take(*shlex.split(command[1]))

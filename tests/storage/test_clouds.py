@@ -75,7 +75,7 @@ def filled(cloud, corpus):
 
 @everywhere
 def test_forked_workers_read_the_same_batches_and_no_byte_more(filled, clean):
-    data = dataset(filled.url, timeout_seconds=15, hedge_share=0)
+    data = dataset(filled.url, timeout_seconds=15, hedge_share=0, connections=2)  # Google's emulator queues only five
     loader = TTSLoader(data, num_workers=2, multiprocessing_context="fork", timeout=60)
     data.utterance(clean[0]["keys"][0])  # so that this process has its connections before the fork
     before = filled.shard_server.bytes_sent
@@ -287,8 +287,10 @@ def test_the_hubs_own_client_is_given_up_on_logs_no_signature_and_lists_shards_o
     assert name in logged and "sesame" not in logged
     assert sum("/tree/" in request.path for request in filled.server.requests) <= 2
     filled.server.choose = lambda request: "stall"
-    with pytest.raises(StorageError, match="no whole answer came"):
-        Store(filled.url, Storage(timeout_seconds=0.1, retry_seconds=0)).read("manifest.json", 0, 10)
+    impatient = Store(filled.url, Storage(timeout_seconds=0.1, retry_seconds=0))
+    for ask in (lambda: impatient.read("manifest.json", 0, 10), lambda: impatient.sizes("history")):
+        with pytest.raises(StorageError, match="no whole answer came"):
+            ask()
 
 
 def test_a_discarded_azure_client_is_let_go():

@@ -10,7 +10,7 @@ from tests.helpers import assert_same_batches, convert, files, run, shared
 from ttsstream import Storage, StorageError, TTSDataset, TTSLoader
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # like the bucket, since a worker can come back to this module
 def url(s3, corpus):
     convert(*corpus.sources, out=f"{s3}/corpus", flags="--val 0.1 --test 0.05 --shard-size 1MB")
     return f"{s3}/corpus"

@@ -89,9 +89,13 @@ class Client:
         raise FileExistsError(name)
 
     def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
-        self.file_system.invalidate_cache(self.path_of(folder))  # other processes write there too
+        self.forget(folder, attempts)  # other processes write there too
         entries = self.call(attempts, 0, "ls", self.path_of(folder), detail=True)
         return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
+
+    def forget(self, name: str, attempts: Attempts) -> None:
+        """Drop what the client has kept of that file or folder."""
+        self.file_system.invalidate_cache(self.path_of(name))
 
     def remove(self, name: str, attempts: Attempts) -> None:
         self.call(attempts, 0, "rm_file", self.path_of(name))

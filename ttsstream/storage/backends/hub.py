@@ -22,7 +22,7 @@ class Hub(Signed):
         from huggingface_hub.utils import build_hf_headers
 
         hub = self.file_system
-        file = hub.resolve_path(path)
+        file = self.call(attempts, 0, "resolve_path", path)
         if not hasattr(file, "repo_id"):
             raise CannotSignError("the URL names a bucket of the Hub, and no repository")
         url = hf_hub_url(
@@ -34,8 +34,11 @@ class Hub(Signed):
 
     def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
         if not name.endswith(".tar"):  # a shard never changes, and each fresh look would list its whole folder
-            self.file_system.invalidate_cache(self.path_of(name))
+            self.forget(name, attempts)
         return super().read(name, start, end, attempts, cache_type="none")  # or it reads 5 MB further
+
+    def forget(self, name: str, attempts: Attempts) -> None:
+        self.call(attempts, 0, "invalidate_cache", self.path_of(name))  # this may ask the Hub, and so hang
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
         self.create_unguarded(name, content, attempts)
