@@ -74,6 +74,17 @@ def test_sigterm_ends_a_rank_that_waits_for_another(node, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_killed_launcher_takes_its_ranks_along(node, tmp_path):
+    ranks = scripted_ranks(tmp_path / "ranks", "print('held', flush=True); time.sleep(300)")
+    (only := node(0, PET_NNODES=1, **ranks)).wait_until_it_says("held")
+    _, rank = family(only)
+
+    only.kill()
+
+    rank.wait(60)
+
+
+@pytest.mark.slow
 def test_a_taken_port_is_a_wrong_setting(node):
     with socket.create_server(("127.0.0.1", node.port)):
         assert "Set PET_MASTER_PORT to a free port" in node(0, TTSSTREAM_RESTARTS=3).ends_with(2)

@@ -1,9 +1,11 @@
-"""Runs torchrun once with this process's arguments, and exits with the code that torchrun hides."""
+"""Takes the launcher's id and torchrun's arguments, runs that once, and exits with the code that torchrun hides."""
 
 import logging
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +18,7 @@ def main() -> int:
     # Until torchrun has ranks to stop, SIGTERM and SIGINT end this process. The launcher answers SIGUSR1.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    threading.Thread(target=_stop_after, args=[int(sys.argv[1])], daemon=True).start()
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -24,7 +27,7 @@ def main() -> int:
 
     for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
         logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)  # they call every stop a failure
-    flags = torchrun.parse_args(sys.argv[1:])
+    flags = torchrun.parse_args(sys.argv[2:])
     try:
         with meeting():
             if flags.node_rank and int(os.environ.get(RESTARTS, 0)):
@@ -39,6 +42,13 @@ def main() -> int:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the outcome is settled
     return DONE
+
+
+def _stop_after(launcher: int) -> None:
+    """A killed launcher must not leave ranks that hold the devices and write to the run's folder."""
+    while os.getppid() == launcher:
+        time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _verdict(failures: Mapping[int, Any], has_peers: bool) -> int:

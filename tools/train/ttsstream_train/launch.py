@@ -22,7 +22,7 @@ RESTARTS = "TTSSTREAM_RESTARTS"
 
 def launch(settings: Settings, signalled: Callable[[], bool]) -> int:
     """The ranks get this process's arguments and environment, and torchrun reads its own PET_ variables."""
-    for number in (signal.SIGHUP, signal.SIGQUIT):  # or torchrun would outlive this process
+    for number in (signal.SIGHUP, signal.SIGQUIT):  # so that this process waits for the ranks to save
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     has_peers = _number("PET_NNODES", 1, "the number of nodes") > 1
     restarts = _number(RESTARTS, 0, "how often the ranks may start again without a new checkpoint")
@@ -51,7 +51,9 @@ def launch(settings: Settings, signalled: Callable[[], bool]) -> int:
 
 
 def _torchrun(arguments: list[str], signalled: Callable[[], bool]) -> int:
-    with subprocess.Popen([sys.executable, "-m", "ttsstream_train.agent", *arguments]) as agent:
+    command = [sys.executable, "-m", "ttsstream_train.agent", str(os.getpid()), *arguments]
+    # Out of a terminal's reach: each signal cuts torchrun's wait for its ranks short, and a third would abandon them.
+    with subprocess.Popen(command, start_new_session=True) as agent:
         try:
             while agent.poll() is None and not signalled():
                 time.sleep(0.05)
