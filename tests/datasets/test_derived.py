@@ -131,6 +131,27 @@ def test_a_failed_run_goes_on_and_parts_and_workers_give_the_same_bytes(few_clip
     assert len(seen) < 12 and files(urls[0]) == files(urls[2]) and files(urls[0] / "sides") == files(urls[1] / "sides")
 
 
+def test_a_part_without_a_shard_is_awaited_and_leaves_nothing_behind(small):
+    flags = "--derive codes=tests.foreign:codes --finalize --part"
+    count = len(manifest(small)["shards"]) + 1
+
+    said = [convert(small, out=small, flags=f"{flags} {number}/{count}").stdout for number in range(count)]
+
+    assert "Published" in said[-1] and not (small / "work").exists()
+
+
+def test_the_last_part_fails_if_an_update_has_outdated_an_earlier_one(small):
+    def part(number, code=0):
+        flags = f"--derive codes=tests.foreign:codes --finalize --part {number}/2"
+        return convert(small, out=small, flags=flags, code=code)
+
+    part(0)
+    (small.parent / "gone.txt").write_text(catalog(small)[0]["key"])
+    convert(out=small, flags=f"--update --remove {small.parent / 'gone.txt'}")
+
+    assert "0/2. Run them" in part(1, code=1).stderr and "Published" in part(0).stdout
+
+
 def test_what_others_publish_meanwhile_is_kept_and_costs_no_work_twice(small, few_clips):
     seen, path = [], few_clips.read_text().partition("|")[0]
 

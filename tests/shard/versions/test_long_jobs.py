@@ -148,6 +148,10 @@ def test_of_parts_that_also_finalize_the_last_publishes(source, unbroken, tmp_pa
     part(0, tmp_path / "other")
     assert "0/2 differ from 1/2" in part(1, tmp_path / "other", f"{FLAGS} --set audio.codec=flac", code=1).stderr
 
+    part(0, tmp_path / "lost")
+    next(tmp_path.glob("lost/shards/*")).unlink()
+    assert "nothing was published: 0/2" in part(1, tmp_path / "lost", code=1).stderr
+
 
 def test_finalize_refuses_parts_that_differ_and_a_list_that_changed(source, tmp_path):
     copy, flags = shutil.copy(source, tmp_path), f"{FLAGS} --audio-root {source.parent}"

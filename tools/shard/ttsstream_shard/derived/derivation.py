@@ -34,6 +34,7 @@ from ttsstream_shard.versions.job import (
     Part,
     PartsMissingError,
     head_of,
+    missing_parts,
     read_sealed,
     record_of,
     stored_receipt,
@@ -72,9 +73,11 @@ class Derivation:
             if part:
                 self._supersede(order)
                 self.store.write(order.file, record_of(order))
+                self.store.remove(order.end_of(part.number))
                 tasks = [task for task in tasks if task.number % part.of == part.number]
             self._do(tasks, view, {name: maker for name in order.made_by if (maker := makers.get(name))}, done)
             if part:
+                self.store.write(order.end_of(part.number), b"")
                 return base.version, [f"Part {part.number}/{part.of} is done. When all are, run --finalize."]
             if outcome := self._publish(order, base, [done[task.receipt] for task in tasks]):
                 return outcome
@@ -106,13 +109,16 @@ class Derivation:
             base, sizes = open_stored(self.store, update_copy(self.store).version or None), file_sizes(self.store)
             tasks = tasks_of(order, base.under(order.recipe))
             receipts = [stored_receipt(self.store, task.receipt, sizes) for task in tasks]
-            if missing := {
+            found = self.store.sizes(WORK)
+            awaited = {number for number in range(order.parts) if order.end_of(number) not in found}
+            if missing := awaited | {
                 task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not task.is_done_by(own)
             }:
-                raise PartsMissingError(
+                message = (
                     f"These parts of {', '.join(map(kind_of, order.made_by))} are missing, unfinished, or of another "
                     f"function or version: {', '.join(f'{n}/{order.parts}' for n in sorted(missing))}. Run them."
                 )
+                raise missing_parts(self.store, order.id, message, all_ended=not awaited)
             if outcome := self._publish(order, base, list(filter(None, receipts))):
                 return outcome
 

@@ -47,6 +47,10 @@ class Order(Section):
     def file(self) -> str:
         return f"{WORK}/{self.id}-derive.record"
 
+    def end_of(self, part: int) -> str:
+        """Name the empty file that says that this part has ended."""
+        return f"{WORK}/{self.id}-{part}-of-{self.parts}.ended"
+
 
 class Task(NamedTuple):
     number: int

@@ -28,6 +28,7 @@ from ttsstream_shard.versions.job import (
     Job,
     Part,
     PartsMissingError,
+    missing_parts,
     part_records,
     receipt_name,
     record_part,
@@ -96,13 +97,11 @@ class Conversion:
             )
         (first, job), sizes = min(records.items()), file_sizes(store)
         receipts = [stored_receipt(store, receipt_name(job.id, number), sizes) for number in job.shards]
-        missing = set(range(first.of)) - {part.number for part, record in records.items() if record.done}
-        missing |= {place % first.of for place, receipt in enumerate(receipts) if receipt is None}
-        if missing:
+        awaited = set(range(first.of)) - {part.number for part, record in records.items() if record.done}
+        if missing := awaited | {place % first.of for place, receipt in enumerate(receipts) if receipt is None}:
             names = ", ".join(f"{n}/{first.of}" + f" (or {first.of}/{first.of})" * (n == 0) for n in sorted(missing))
-            raise PartsMissingError(
-                f"These parts are missing or unfinished, so nothing was published: {names}. Run them."
-            )
+            message = f"These parts are missing or unfinished, so nothing was published: {names}. Run them."
+            raise missing_parts(store, job.id, message, all_ended=not awaited)
         self._check_same_lists(job)
         outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict)
         return report.summary(outcome, store, None, filter(None, receipts))

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import xxhash
 from pydantic import Field
 
-from ttsstream.datasets.history import is_sealed, sealed
+from ttsstream.datasets.history import is_sealed, read_head, sealed
 from ttsstream.datasets.latest import Head
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.columns import RECORD
@@ -90,7 +90,12 @@ class ShardSummary(Section):
 
 
 class PartsMissingError(DataError):
-    """Nothing can be published until more parts have run."""
+    """Nothing can be published until parts end that may still be running."""
+
+
+def missing_parts(store: Store, job: str, message: str, *, all_ended: bool) -> DataError:
+    """Once all have ended, none is left to publish, unless one has just done so and tidied up."""
+    return (DataError if all_ended and read_head(store).job != job else PartsMissingError)(message)
 
 
 class Part(NamedTuple):
