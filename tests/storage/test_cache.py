@@ -119,6 +119,20 @@ def test_a_damaged_file_is_replaced(epoch, cache, clean, damage):
     assert (fetched, epoch()[1]) == (everything, 0)
 
 
+@pytest.mark.parametrize("child", ["kill -TERM $$", f'exec {sys.executable} -I -S "$@"'], ids=["signalled", "own path"])
+def test_a_sound_file_is_kept_whatever_else_befalls_its_check(epoch, cache, tmp_path, monkeypatch, child):
+    epoch(workers=1)
+    (cache / DATA).with_name("stamp").unlink(missing_ok=True)
+    (python := tmp_path / "python").write_text(f"#!/bin/sh\n{child}\n")
+    python.chmod(0o700)
+
+    with monkeypatch.context() as patch, (cache / DATA).open() as before:
+        patch.setattr(sys, "executable", str(python))
+        epoch()
+
+        assert os.path.samestat(os.fstat(before.fileno()), (cache / DATA).stat())
+
+
 @pytest.mark.parametrize("remove", [shutil.rmtree, lambda cache: os.truncate(cache / DATA, 5000)])
 def test_it_can_be_deleted_or_cut_during_an_epoch(web, epoch, cache, clean, remove):
     epoch()  # then no thread is reading: no program survives a cut between its check and its read

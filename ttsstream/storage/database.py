@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -13,10 +14,13 @@ FOLDER = "ttsstream.lmdb"  # of our own, because a damaged database is deleted, 
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
 MAX_READERS, LOCK_FILE_BYTES = 1000, 2**16  # a process has one reader at a time, which takes 64 bytes
 DAMAGE = (lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError, lmdb.PanicError, lmdb.VersionMismatchError)
+CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 # A compacting copy visits every page, and checks that the used and the free ones add up. The cursor reads every entry.
 WALK = """
-import lmdb, sys
+import sys
+sys.path[:] = sys.argv[2:]
+import lmdb
 database = lmdb.open(sys.argv[1], subdir=False, readonly=True, lock=False)
 database.copyfd(1, compact=True)
 for key, value in database.begin(buffers=True).cursor():
@@ -74,9 +78,12 @@ class Database:
         """Walk through a file that is not as its last user left it: after a kill, a power cut or a stranger's write."""
         if not self._data.exists() or (self._stamp.exists() and self._stamp.read_text("latin-1") == self._state()):
             return
-        walk = [sys.executable, "-c", WALK, str(self._data)]  # in a process of its own, which damage may kill
-        if subprocess.run(walk, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode:
+        walk = [sys.executable, "-c", WALK, str(self._data), *sys.path]  # a process of its own, which damage may kill
+        code = subprocess.run(walk, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).returncode
+        if code > 0 or -code in CRASHES:
             raise lmdb.CorruptedError("LMDB cannot walk through its file")
+        if code:  # Ctrl-C or a scheduler's signal, which says nothing of the file
+            raise InterruptedError(f"its check was stopped by signal {-code}")
 
     def _prepare_lock(self, path: Path) -> None:
         if not self._data.exists():
