@@ -134,6 +134,8 @@ def test_tables_come_from_files_and_must_be_whole(few_clips, corpus, tmp_path):
     )
     with pytest.raises(SettingsError, match="no id for 'bass', 'soprano'"):
         opened(corpus.url, {"speakers.ids": {"alto": 0}})
+    with pytest.raises(SettingsError, match="no id for 'bass'"):
+        opened(corpus.url, {"speakers.ids": {"alto": 0}, "select.speakers": ["bass-excited"]})
     with pytest.raises(SettingsError, match="Did you mean 'bass'"):
         opened(corpus.url, {"speakers.map": {"base": "alto"}})
 

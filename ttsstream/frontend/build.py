@@ -103,7 +103,10 @@ def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str,
     """Return the speakers' and the languages' ids, after any given tables and renamings."""
     settings, select = recipe.speakers, recipe.select
     voices = voices_of(tables, recipe)
-    speakers = _selected(voices, select.speakers, select.exclude_speakers)
+    only = select.speakers
+    if only and not settings.combine_emotion:  # NAME-EMOTION keeps rows that have NAME's id
+        only = tuple(name if name in voices else name.rpartition("-")[0] for name in only)
+    speakers = _selected(voices, only, select.exclude_speakers)
     languages = _selected(tables.languages, select.languages, select.exclude_languages)
     return (
         _table("speakers.ids", voices, speakers, settings.ids, settings.map),
