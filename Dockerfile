@@ -18,9 +18,10 @@ ARG PIP_EXTRA_INDEX_URL
 ARG CONSTRAINTS=constraints.txt
 COPY --from=wheel /wheel/ /source/constraints.txt /opt/ttsstream/
 # The base's torch matches its drivers and its NumPy, so their versions come first, and a name's first line wins.
+# From 26 on, PyArrow needs NumPy 2 without declaring it.
 RUN cd /opt/ttsstream \
-    && python3 -m pip list --format=freeze | sed -En '/^(torch|numpy==)/Ip' > kept.txt \
-    && awk -F == '!seen[tolower($1)]++' kept.txt "${CONSTRAINTS}" > pins.txt \
+    && python3 -m pip list --format=freeze | sed -En '/^(torch|numpy==)/Ip; s/^numpy==1\..*/pyarrow<26/p' > kept.txt \
+    && awk -F '[=<]' '!seen[tolower($1)]++' kept.txt "${CONSTRAINTS}" > pins.txt \
     && PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir --constraint pins.txt "$(echo ./*.whl)[${EXTRAS}]"
 COPY --from=wheel /source/k8s/image/ /source/examples/synthetic_speech.py /opt/ttsstream/
 # A build has no Ascend driver for torch to load.
