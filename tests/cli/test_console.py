@@ -61,6 +61,8 @@ def test_no_command_shows_a_password(copied, web, few_clips, tmp_path, monkeypat
     url, out, version = web.endpoint.replace("//", f"//{user}@"), tmp_path / "out", manifest(copied)["version"]
     outputs = [call(export.app, copied, "--out", url, code=2), convert(f"{url}/a-{{0.tar", out=out, code=2)]
     outputs += [convert(f"{url}/a.yaml", out=out, code=2), convert(f"pipe:curl -u {user} {url}/a.tar", out=out, code=2)]
+    outputs += [call(app, url, code=2), call(app, "plan", copied, "--batch-size", url, code=2)]
+    outputs += [call(export.app, copied, url, "--out", out, code=2), convert(out=out, flags=f"--cut {url}", code=2)]
     for flag in ("--config ", "--features ", "--set speakers.ids=", "--set text.symbols="):
         outputs.append(convert(few_clips, out=out, flags=flag + url, code=2))
     if "/" not in user:  # which would make the user a host

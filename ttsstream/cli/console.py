@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from ttsstream.errors import SettingsError, TTSStreamError, message_of
 from ttsstream.storage.failures import without_secrets
@@ -36,8 +37,32 @@ LOG_INTERVAL = 10  # seconds
 PATIENCE = 10  # seconds that a person at a terminal waits for a store
 
 
+@contextmanager
+def _printable_usage_errors() -> Iterator[None]:
+    """Typer prints these itself, and they repeat the arguments."""
+    try:
+        yield
+    except Exception as error:  # their class is Click's, or in later versions Typer's own
+        if hasattr(error, "format_message") and hasattr(error, "message"):
+            error.message = _printable(error.message)
+        raise
+
+
+class _Command(TyperCommand):
+    parse_args = _printable_usage_errors()(TyperCommand.parse_args)
+
+
+class _Group(TyperGroup):
+    resolve_command = _printable_usage_errors()(TyperGroup.resolve_command)
+
+
+class _App(typer.Typer):
+    command = functools.partialmethod(typer.Typer.command, cls=_Command)
+
+
 def command_line(description: str | None = None) -> typer.Typer:
-    return typer.Typer(
+    return _App(
+        cls=_Group,
         help=description,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -143,8 +168,12 @@ def size(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
-def _write(lines: Iterable[str], stream: TextIO) -> None:
+def _printable(line: str) -> str:
     """Every line that a command prints passes here, so none can hold a password, a line break or a terminal code."""
-    text = "\n".join(as_text(without_secrets(line)) for line in lines)
+    return as_text(without_secrets(line))
+
+
+def _write(lines: Iterable[str], stream: TextIO) -> None:
+    text = "\n".join(map(_printable, lines))
     encoding = stream.encoding or "utf-8"  # a name must not fail on a terminal that cannot show it
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
