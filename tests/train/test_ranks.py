@@ -99,6 +99,30 @@ def test_a_killed_launcher_takes_its_ranks_along(node, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_rank_saves_and_stops_when_torchrun_is_killed(node, corpus, tmp_path):
+    only = node(0, f"--data {corpus.url} --workers 0 --steps 99999 --steps-per-checkpoint 2", PET_NNODES=1)
+    only.wait_until_it_says("step 2: validation")
+    torchrun, rank = family(only)
+
+    torchrun.kill()
+
+    rank.wait(60)
+    assert record(tmp_path / "run")["exit_code"] == 75
+
+
+def test_a_signal_ends_a_node_that_waits_for_its_store(node):
+    store = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_EC2_METADATA_DISABLED": "true"}
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        store["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        first = node(0, "--data data --output s3://bucket/run", TTSSTREAM_RETRY_SECONDS=999, **store)
+        silent.settimeout(120)
+        with silent.accept()[0]:
+            first.terminate()
+
+            first.ends_with(75)
+
+
+@pytest.mark.slow
 def test_a_taken_port_is_a_wrong_setting(node):
     with socket.create_server(("127.0.0.1", node.port)):
         assert "Set PET_MASTER_PORT to a free port" in node(0, TTSSTREAM_RESTARTS=3).ends_with(2)

@@ -4,21 +4,20 @@ import logging
 import os
 import signal
 import sys
-import threading
-import time
 from collections.abc import Mapping
 from typing import Any
 
 from ttsstream.errors import TTSStreamError
 from ttsstream_train.exits import ABORTED, DONE, FAILED, RUN_AGAIN, WRONG_SETTINGS, meaning, tell
 from ttsstream_train.launch import RESTARTS
+from ttsstream_train.signals import stop_after
 
 
 def main() -> int:
     # Until torchrun has ranks to stop, SIGTERM and SIGINT end this process. The launcher answers SIGUSR1.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-    threading.Thread(target=_stop_after, args=[int(sys.argv[1])], daemon=True).start()
+    stop_after(int(sys.argv[1]))
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -42,13 +41,6 @@ def main() -> int:
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the outcome is settled
     return DONE
-
-
-def _stop_after(launcher: int) -> None:
-    """A killed launcher must not leave ranks that hold the devices and write to the run's folder."""
-    while os.getppid() == launcher:
-        time.sleep(0.2)
-    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _verdict(failures: Mapping[int, Any], has_peers: bool) -> int:

@@ -10,7 +10,7 @@ from ttsstream.cli.console import command_line
 from ttsstream.errors import TTSStreamError
 from ttsstream_train.exits import exit_code, tell
 from ttsstream_train.settings import Settings
-from ttsstream_train.signals import stop_request
+from ttsstream_train.signals import stop_after, stop_request
 
 
 def main(**flags: Any) -> None:
@@ -33,6 +33,8 @@ def main(**flags: Any) -> None:
                 from ttsstream_train.launch import launch
 
                 raise typer.Exit(launch(settings, signalled))
+            if "TORCHELASTIC_RUN_ID" in os.environ:
+                stop_after(os.getppid())
             from ttsstream_train.trainer import train
 
             train(settings, signalled)

@@ -16,6 +16,7 @@ from ttsstream.storage.store import Store
 from ttsstream_train.exits import ABORTED, DONE, RUN_AGAIN, meaning
 from ttsstream_train.folder import read_record
 from ttsstream_train.settings import Settings
+from ttsstream_train.signals import stopping_at_once
 
 RESTARTS = "TTSSTREAM_RESTARTS"
 
@@ -38,7 +39,7 @@ def launch(settings: Settings, signalled: Callable[[], bool]) -> int:
             return code
         if signalled() or not restarts:
             return RUN_AGAIN
-        before, saved = saved, {name for name in Store(settings.output).sizes("checkpoints") if name.endswith(".pt")}
+        before, saved = saved, _checkpoints(settings)
         in_vain = in_vain + 1 if saved == before else 1
         if in_vain > restarts and code == ABORTED:
             raise TTSStreamError(
@@ -69,6 +70,17 @@ def _number(variable: str, least: int, purpose: str) -> int:
     return int(text)
 
 
+def _checkpoints(settings: Settings) -> set[str]:
+    with stopping_at_once(_give_up):
+        return {name for name in Store(settings.output).sizes("checkpoints") if name.endswith(".pt")}
+
+
 def _is_finished(settings: Settings) -> bool:
-    record = read_record(Store(settings.output))
+    with stopping_at_once(_give_up):
+        record = read_record(Store(settings.output))
     return record.get("exit_code") == DONE and settings.ends_at(record["step"], record["epoch"])
+
+
+def _give_up(*_: object) -> None:
+    """Answer a signal that comes while the store is down."""
+    sys.exit(RUN_AGAIN)

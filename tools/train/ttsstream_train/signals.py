@@ -4,11 +4,13 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1)  # srun forwards SIGUSR1, and kills on SIGTERM
+Handler = Callable[[int, Any], None] | signal.Handlers
 _received: set[int] = set()
 
 
@@ -27,16 +29,27 @@ def stop_request() -> Iterator[Callable[[], bool]]:
 
 
 @contextmanager
-def stopping_at_once() -> Iterator[None]:
-    """For a wait in C++, where no handler runs, while there is nothing to save."""
-    with _handled_by(signal.SIG_DFL):
+def stopping_at_once(handler: Handler = signal.SIG_DFL) -> Iterator[None]:
+    """For a wait while there is nothing to save. In C++ only the default handler runs."""
+    with _handled_by(handler):
         if _received:
             signal.raise_signal(signal.SIGTERM)
         yield
 
 
+def stop_after(parent: int) -> None:
+    """A killed launcher or torchrun must not leave ranks that hold the devices and write to the run's folder."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextmanager
-def _handled_by(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+def _handled_by(handler: Handler) -> Iterator[None]:
     before = {number: signal.signal(number, handler) for number in STOP_SIGNALS}
     try:
         yield
