@@ -1,29 +1,13 @@
 """FastPitch's tuple."""
 
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ttsstream.layouts.layout import Layout, keep_whole, others
+from ttsstream.layouts.layout import Layout, Paths, keep_whole, others
 
 SAME_NAMES = ("text", "input_lengths", "mel", "output_lengths", "attn_prior")
 FIELDS = (*SAME_NAMES, "f0", "energy_avg", "speaker_ids", "audiopaths", "idx")
-
-
-class Paths(list[str]):
-    """A DataLoader builds a named tuple anew, but copies a list. So what is no item of the tuple travels here."""
-
-    more: Mapping[str, Any] = {}  # before 2.3, torch builds a list anew too when it pins or converts it
-
-    def to(self, *arguments: Any, **options: Any) -> "Paths":
-        """Accelerate and Lightning move whatever has this method, and would make any other list anew."""
-        return self.mapped(lambda tensor: tensor.to(*arguments, **options))
-
-    def mapped(self, change: Callable[[Tensor], Any]) -> "Paths":
-        paths = Paths(self)
-        paths.more = {name: change(value) if isinstance(value, Tensor) else value for name, value in self.more.items()}
-        return paths
 
 
 class FastPitchBatch(NamedTuple):

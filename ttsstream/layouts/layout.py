@@ -1,9 +1,10 @@
 """The Layout seam: a batch as one trainer expects it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from torch import Tensor
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from ttsstream.errors import SettingsError
@@ -29,6 +30,21 @@ class WholeBatch(dict[str, Any]):
 
 class WholeTuple(tuple[Any, ...]):
     """Likewise."""
+
+
+class Paths(list[str]):
+    """A DataLoader builds a named tuple anew, but copies a list. So what is no item of the tuple travels here."""
+
+    more: Mapping[str, Any] = {}  # before 2.3, torch builds a list anew too when it pins or converts it
+
+    def to(self, *arguments: Any, **options: Any) -> "Paths":
+        """Accelerate and Lightning move whatever has this method, and would make any other list anew."""
+        return self.mapped(lambda tensor: tensor.to(*arguments, **options))
+
+    def mapped(self, change: Callable[[Tensor], Any]) -> "Paths":
+        paths = Paths(self)
+        paths.more = {name: change(value) if isinstance(value, Tensor) else value for name, value in self.more.items()}
+        return paths
 
 
 def whole_tuple(batch: dict[str, Any], arranged: Collection[str], *items: Any) -> WholeTuple:

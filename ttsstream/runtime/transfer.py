@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from ttsstream.errors import SettingsError
-from ttsstream.layouts.fastpitch import Paths
+from ttsstream.layouts.layout import Paths
 
 Tag = TypeVar("Tag")
 
