@@ -68,6 +68,21 @@ def test_wrong_times_reject_their_rows_and_a_clip_that_is_cut_already_stays_whol
     assert [row["reason"] for row in rejected(OUT)] == ["malformed row"] * 3 + ["cut short"]
 
 
+@pytest.mark.parametrize("times", [("0", "0"), ("2021-03-04 10:00:00", "2021-03-04 10:00:02"), ("4.3.2021", "")])
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [("audio,start,end,text\n", "{},{},{},Hi.\n"), ("", '{{"audio":"{}","start":"{}","end":"{}","text":"Hi."}}\n')],
+)
+def test_dates_and_zeros_are_no_times_unless_rows_share_a_file(here, times, header, form):
+    lists = {name: header + "".join(form.format(f"{each}.wav", *times) for each in name) for name in ("ab", "aa")}
+    write_files(here, {"a.wav": 0, "b.wav": 1, **lists})
+
+    take("aa", flags="--strict", code=1)
+    summary = take("ab", flags="--strict").stdout
+
+    assert rows_in("key") == [(0, "a"), (1, "b")] and "columns were not used" in summary
+
+
 def test_times_without_a_header_get_the_exact_line_to_paste(here):
     soundfile.write("a.wav", NOISE, RATE)
     write_files(here, {"list.txt": "a.wav|0.2|1.0|ana|It is one.\na.wav|2.0|2.9|ana|It is two."})

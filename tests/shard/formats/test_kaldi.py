@@ -60,3 +60,11 @@ def test_names_with_spaces_before_a_comma_stay_a_file_list(here):
     take("list.csv")
 
     assert rows_in("text") == [(0, "Hello there."), (1, "Bye now.")]
+
+
+def test_a_file_list_named_text_beside_a_wav_scp_stays_one(here):
+    write_files(here, {"text": "a.wav|Hello there.\n", "wav.scp": "a a.wav\n", "a.wav": 0})
+
+    take("text", flags="--strict")
+
+    assert rows_in("text") == [(0, "Hello there.")]

@@ -15,7 +15,7 @@ from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
 from ttsstream_shard.corpus.splits import split_named
 from ttsstream_shard.corpus.spreadsheets import check_cells
-from ttsstream_shard.corpus.times import in_its_unit, span_of, unread_times
+from ttsstream_shard.corpus.times import are_whole_files, in_its_unit, span_of, unread_times
 
 Record = Mapping[str, Any]
 KNOWN = {bare(name): name for names in HEADERS.values() for name in names}
@@ -39,6 +39,9 @@ class Fields:
             ids = columns.pop(first, []) if first else []
             others = {name: values for name, values in columns.items() if name not in NAMES["text"]}
             self._audio = (*filter(None, [audio_beside_id(ids, others, spec) or first]), *self._audio)
+        self._has_false_times = are_whole_files(
+            [(self.path(each), _first(each, HEADERS["start"]), _first(each, HEADERS["end"])) for each in sample]
+        )
 
     def path(self, record: Record) -> str:
         return next(filter(None, (path_in(record.get(name)) for name in self._audio)), "")
@@ -67,7 +70,7 @@ class Fields:
         is_nemos = times.get("offset") is not None  # whose segment may run to the file's end
         is_half = (end is None and duration is None) or times.keys().isdisjoint(HEADERS["start"])
         is_half = is_half and not self._has_segments  # among segments it is never the whole recording
-        if not is_nemos and (is_half or self._keeps_times):
+        if not is_nemos and (is_half or self._keeps_times or self._has_false_times):
             start = end = None
         extras = tuple(_own(record, column.partition(":")[0]) for column in self.extras)
         values, span = self.values(record), span_of(start, end, duration)
@@ -91,7 +94,8 @@ class Fields:
         taken = {*used, *(column.partition(":")[0] for column in self.extras), self._spec.text_field or ""}
         roles = HEADERS | {"audio": self._audio, "pitch": ()} | ({"text": ()} if self._spec.text_field else {})
         short = set(map(bare, present))
-        if "offset" not in short and not all(short & {*map(bare, each)} for each in _SEGMENT):
+        is_segment = all(short & {*map(bare, each)} for each in _SEGMENT) and not self._has_false_times
+        if "offset" not in short and not is_segment:
             roles |= {"start": (), "end": ()}
         for role in roles.values():
             taken.update([name for name in role if bare(name) in short][:1])

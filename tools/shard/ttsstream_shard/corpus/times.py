@@ -9,6 +9,7 @@ from ttsstream.format.unusable import Unusable
 
 CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:\.\d+)?)")
 TIME_NAME = re.compile(r"(?i)start|begin|end|stop|onset|offset|time|^(from|to|in|out|t\d|[tx]_?m(in|ax))(\b|_)")
+DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b")
 TO_THE_END = re.compile(r"-1([.,]0*)?")  # as Kaldi writes it
 Span = tuple[float | None, float | None]  # an offset and seconds
 
@@ -44,6 +45,13 @@ def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
     if (seconds := round(_required("end", end) - offset, 9)) <= 0:
         raise Unusable("malformed row", f"its end, {end!r:.80}, is not after its start, {start!r:.80}. Correct them.")
     return offset, seconds
+
+
+def are_whole_files(rows: Sequence[tuple[str, Any, Any]]) -> bool:
+    """Whether these triples of a file, a start and an end have a file each, and only dates or zeros for times."""
+    return len({audio for audio, _, _ in rows}) == len(rows) > 0 and all(
+        DATE.match(str(start)) or seconds_in(start) == seconds_in(end) == 0 for _, start, end in rows
+    )
 
 
 def unread_times(

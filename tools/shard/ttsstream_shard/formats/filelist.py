@@ -22,7 +22,7 @@ from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.corpus.times import in_its_unit, span_of, unread_times
+from ttsstream_shard.corpus.times import are_whole_files, in_its_unit, span_of, unread_times
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
@@ -138,6 +138,8 @@ class _Reader:
         self.files: Files = locate(listed, spec, context.scratch, part_of.files if part_of else None)
         if not named and part_of and len(part_of.columns) == count and part_of.columns.index("audio") == at:
             named = part_of.columns  # a few held-out rows say less than the whole list
+        if named and not spec.columns:
+            named = _without_false_times(named, whole)
         self._is_guessed = not named
         self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
         self.extras = tuple(name for name in self.columns if ":" in name)
@@ -275,6 +277,12 @@ def _preamble(records: Sequence[Line], dialect: Dialect, spec: Spec) -> tuple[in
 
     names_have_digits = mostly([re.search(r"\d", f[0]) or any(map(reading.names_audio, f)) for _, f in rows[1:]])
     return next((number for number, fields in rows[:10] if is_row(fields)), 1), []
+
+
+def _without_false_times(columns: reading.Columns, rows: list[list[str]]) -> reading.Columns:
+    cells = [dict(zip(columns, row, strict=False)) for row in rows]
+    is_whole = are_whole_files([(each.get("audio", ""), each.get("start"), each.get("end")) for each in cells])
+    return tuple("skip" if is_whole and column in ("start", "end") else column for column in columns)
 
 
 def _differs_in_words(printed: str, spoken: str) -> bool:

@@ -41,10 +41,12 @@ class Kaldi(CorpusFormat):
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        """The folder, or its wav.scp, text or segments."""
+        """The folder, or its wav.scp, text or segments. With a bar after each id, that is a file list."""
         is_table = os.path.basename(spec.path).lower() in TABLES[:3] and is_file(spec.path)
         folder = os.path.dirname(spec.path) or "." if is_table else spec.path
-        return is_folder(folder) and "wav.scp" in _tables_in(folder)
+        if not (is_folder(folder) and "wav.scp" in _tables_in(folder)):
+            return False
+        return not is_table or any("|" not in _pair(line)[0] for _, line in Lines(spec.path, spec.encoding).sample())
 
     def read(self, context: Context) -> Listing:
         spec, paths = self.spec, self._paths
