@@ -27,7 +27,7 @@ class Curve(NamedTuple):
     losses: list[float]  # the mel loss on the val split
 
 
-def main(folders: Annotated[list[Path] | None, typer.Argument()] = None, steps: int = 400, seeds: int = 3) -> None:
+def main(folders: Annotated[list[Path] | None, typer.Argument()] = None, steps: int = 400, seeds: int = 5) -> None:
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(WIDTHS)) as pool:
         data = Path(folder, "data")
         dataset(folders or FOLDERS, data, "--val", "0.15")
