@@ -13,6 +13,7 @@ from itertools import groupby
 from pathlib import Path
 
 import pytest
+import typer
 
 import examples.corpus
 import ttsstream
@@ -144,6 +145,7 @@ def test_the_readmes_links_lead_somewhere():
             ], (page, anchor)
 
 
+@pytest.mark.skipif(typer.__version__ < "0.17", reason="beside a new Click, that Typer loses its arguments' help")
 def test_the_reference_is_what_the_code_says():
     written = {page.name: page.read_text("utf-8") for page in reference.FOLDER.iterdir()}
 
