@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 
 import psutil
 import pytest
@@ -120,6 +121,35 @@ def test_a_signal_ends_a_node_that_waits_for_its_store(node):
             first.terminate()
 
             first.ends_with(75)
+
+
+ENDINGS = """
+import functools, os, sys, torch
+from ttsstream_train.ranks import joined_ranks
+
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that gloo's threads fall behind
+join = functools.partial(torch.distributed.init_process_group, rank=int(sys.argv[2]), world_size=2)
+for number in range(40):
+    torch.distributed.init_process_group = functools.partial(join, init_method=f"file://{sys.argv[1]}/{number}")
+    with joined_ranks("cpu") as ranks:
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
+        model(torch.ones(2)).sum().backward()
+        ranks.gather(None)
+    del model
+"""
+
+
+@pytest.mark.slow
+def test_ranks_that_have_finished_do_not_hang_when_the_model_is_freed(tmp_path):
+    command = [sys.executable, "-c", ENDINGS, tmp_path]
+    meeting = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [Node([*command, rank], meeting, tmp_path / f"{rank}.log") for rank in "01"]
+    try:
+        for rank in ranks:
+            rank.ends_with(0)
+    finally:
+        for rank in ranks:
+            rank.vanish()
 
 
 @pytest.mark.slow

@@ -30,6 +30,8 @@ MET = "ttsstream/met"  # in the first node's store, once all ranks have joined t
 LOST = ("gloo/transport", "ncclRemoteError", "HCCL_E_REMOTE")  # in plain RuntimeErrors
 STORE_LOST = ("Socket Timeout", "Connection reset", "Broken pipe", "Timed out")  # likewise, before torch 2.2
 Value = TypeVar("Value")
+# Kept until the exit. If DDP frees gloo's group, it joins threads under the GIL, which the last collective's may need.
+_groups: list[object] = []
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,7 @@ def joined_ranks(kind: str) -> Iterator[Ranks]:
         try:
             with stopping_at_once(), meeting():
                 distributed.init_process_group(BACKENDS[device.type], timeout=SILENCE)
+                _groups.append(distributed.group.WORLD)
                 ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
                 ranks.gather(None)  # an accelerator's group waits for its peers only now
             if ranks.leads and int(os.environ.get(RESTARTS, 0)):
