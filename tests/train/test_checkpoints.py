@@ -19,7 +19,7 @@ from ttsstream.storage.store import Store
 from ttsstream_train import synthesize
 from ttsstream_train.presets import PRESETS
 
-RELEASED = Path(__file__).parent / "format-1"
+RELEASES = ROOT / "tests/releases"
 
 
 @pytest.fixture(scope="module")
@@ -163,13 +163,22 @@ def test_each_of_a_prompts_speakers_has_its_say(trained, tmp_path):
     assert "Did you mean 'alto'" in mels(trained, [prompt | {"spk_id": "altos"}], tmp_path, code=1)
 
 
-def test_a_checkpoint_of_the_first_format_still_speaks_and_resumes(tmp_path):
-    """Never regenerate these files. The model is smaller than any preset, which a checkpoint allows."""
-    expected, output = json.loads((RELEASED / "expected.json").read_text()), tmp_path / "run"
-    shutil.copytree(RELEASED, output)
+@pytest.mark.parametrize(
+    ("release", "data", "flags"),
+    [
+        ("format-1", "format-1/dataset", ""),
+        ("format-2", "format-2/filtered", f"--mix {RELEASES}/format-2/parquet-speakers"),
+    ],
+    ids=["format-1", "format-2"],
+)
+def test_a_released_checkpoint_still_speaks_and_resumes(tmp_path, release, data, flags):
+    """Never regenerate these files. The models are smaller than any preset, which a checkpoint allows."""
+    released = Path(__file__).parent / release
+    expected, output = json.loads((released / "expected.json").read_text()), tmp_path / "run"
+    shutil.copytree(released, output)
 
     [mel] = mels(checkpoint_path(output, 2), [expected["prompt"]], tmp_path)
-    train(ROOT / "tests/releases/format-1/dataset", output, "--steps 5 --batch-size 2")
+    train(RELEASES / data, output, f"--steps 5 --batch-size 2 {flags}")
 
     assert mel.mean(axis=0) == pytest.approx(expected["mean_of_each_frame"], abs=1e-4)
     assert column(output, "mel_loss") == pytest.approx(expected["mel_losses_after"], rel=1e-3)
