@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch.utils.data import IterableDataset, get_worker_info
+from torch.utils.data import IterableDataset
 
 from ttsstream.datasets.dataset import Dataset, rows_of
 from ttsstream.datasets.needs import EVERYTHING
 from ttsstream.datasets.table import Storages, Urls, open_dataset
-from ttsstream.errors import SettingsError, StateError, suggest
+from ttsstream.errors import SettingsError, suggest
 from ttsstream.features.example import Clip
 from ttsstream.features.utterance import Utterance
 from ttsstream.format.columns import SIDE, Index, sides_in
@@ -22,11 +22,12 @@ from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
-from ttsstream.plan.state import Position
 from ttsstream.recipe.load import dotted
+from ttsstream.runtime.iteration import Iteration
 from ttsstream.runtime.ranks import rank_and_world_size
 from ttsstream.runtime.reader import Reader, Request
 from ttsstream.runtime.stream import POLICIES
+from ttsstream.runtime.trainers import refuse_second_sharding
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
 
 PLACES = ("host", "device")  # where the features are made
@@ -52,6 +53,7 @@ class TTSDataset(IterableDataset[Any]):
         rank: By default from torch.distributed, even if that starts later; else from torchrun's environment; else 0.
         world_size: Likewise; else 1.
         config: A preset such as "hifigan", or a recipe's YAML file, in place of the recipe that the dataset has.
+            The dataset's filters on speakers, keys, corpora, languages, emotions and numeric columns still apply.
         overrides: Recipe keys to change on top, such as {"select.max_seconds": 10, "batch.fields": ["text", "mel"]}.
         layout: The form of a batch: "radmmm" (a `Batch`), "fastpitch", "nemo", "hifigan", "vocos", "vits",
             "matcha", "f5", or any function of a `Batch`.
@@ -67,7 +69,8 @@ class TTSDataset(IterableDataset[Any]):
         storage: Credentials, retries, read-ahead and the cache. A mix may have a list, with one for each dataset.
 
     Raises:
-        SettingsError: An argument or a recipe key is wrong, the selection is empty, or an utterance fits no batch.
+        SettingsError: An argument or a recipe key is wrong, the selection is empty, an utterance fits no batch,
+            two voices would be one speaker, or the recipe needs audio that the conversion has resampled away.
         StorageError: There is no dataset at `url`, the credentials are refused, or the store stays down.
         DataError: The manifest or a table is damaged, or, while iterating, a sample.
 
@@ -237,15 +240,21 @@ class TTSDataset(IterableDataset[Any]):
         return plain(batch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, from 0, that the next iteration gives. It reaches persistent workers too."""
+        """Choose the epoch, from 0, that the next iteration gives. It reaches persistent workers too.
+
+        Without it, a shuffled dataset moves to the next epoch after each whole pass. On several ranks it cannot, and a
+        second whole pass is a `SettingsError`.
+        """
         self.reader.set_epoch(whole_number("epoch", epoch, least=0))
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
+        refuse_second_sharding(self.reader.plan.options.world_size)
         return self.reader.plan.steps * self.reader.plan.options.accumulation
 
     def __iter__(self) -> Iterator[Any]:
-        return _Batches(self.reader, self.reader.workers_position() if get_worker_info() else self.reader.position)
+        refuse_second_sharding(self.reader.plan.options.world_size)
+        return Iteration(self.reader)
 
     @property
     def _tables(self) -> tuple[pa.Table, Index]:
@@ -261,33 +270,3 @@ def _read_tables(dataset: Dataset, rate: int) -> tuple[pa.Table, Index]:
         if name not in CATALOG_SCHEMA.names:
             catalog = catalog.append_column(name, pa.array(values[np.argsort(index["idx"])], from_pandas=True))
     return catalog, index
-
-
-class _Batches(Iterator[Any]):
-    """One worker's share of an epoch. Its state is for torchdata's StatefulDataLoader, which asks each worker."""
-
-    def __init__(self, reader: Reader, start: Position) -> None:
-        worker = get_worker_info()
-        self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        self._reader, self._start, self._taken = reader, reader.plan.adopt(start), 0
-        self._batches: Iterator[Any] | None = None
-
-    def __next__(self) -> Any:
-        if self._batches is None:
-            first = self._worker + self._taken * self._workers
-            self._batches = self._reader.batches(self._start, first, self._workers)
-        batch = next(self._batches)
-        self._taken += 1
-        return batch
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"start": self._reader.save(self._start), "taken": self._taken}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        start = self._reader.restore(state["start"], may_reopen=False)  # a worker could not take its parent along
-        if self._reader.plan.adopt(start) != start:
-            raise StateError(
-                "A StatefulDataLoader can only resume with the batch size, accumulation and world size that it was "
-                "saved with. Use those, or save and resume with TTSLoader, which can change them."
-            )
-        self._start, self._taken, self._batches = start, state["taken"], None

@@ -1,7 +1,6 @@
 """TTSLoader: a DataLoader that counts the batches that the trainer took, and so can save its place."""
 
 import time
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
@@ -15,91 +14,22 @@ from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.layouts.layout import plain
 from ttsstream.plan.hashing import key_of
-from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position, decode_state
 from ttsstream.runtime.counts import summary, with_counts
-from ttsstream.runtime.reader import Reader
+from ttsstream.runtime.progress import Progress
+from ttsstream.runtime.trainers import accelerate_device
 from ttsstream.runtime.transfer import copied_ahead, joining, made_current, pinning, usable
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2
 
 
-class _Progress:
-    """The loader's place. It stands in as `loader.sampler`, because trainers call `set_epoch` there."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader, self._epochs_set = reader, reader.epochs_set
-        self._restored: Position | None = None  # windows count from it, whichever epoch is set
-        self._resuming = False  # until the restored epoch is finished, or given up
-        self.generation = 0  # changes when running iterators must not go on
-        self._move_to(reader.position)
-
-    def restore(self, state: Mapping[str, Any]) -> None:
-        self._restored, self._resuming = self._reader.restore(state), True
-        self._epochs_set = self._reader.epochs_set
-        self.generation += 1
-        self._move_to(self._restored)
-
-    def set_epoch(self, epoch: int) -> None:
-        epoch = whole_number("epoch", epoch, least=0)
-        self._epochs_set = self._reader.epochs_set
-        if epoch == self._start.epoch:
-            return
-        if self._restored and self._resuming and epoch == self._restored.epoch:
-            self._move_to(self._restored)
-        else:
-            self._move_to(self._reader.plan.at_epoch(self._restored or self._start, epoch))
-
-    def begin(self) -> Position:
-        """Return where an iteration starts, after warning of batches that it repeats or passes over."""
-        self.follow_dataset()
-        plan, restored = self._reader.plan, self._restored
-        start = plan.adopt(self._start)
-        # Looking at one batch is common, and so is a cut-off validation; neither deserves a warning.
-        if plan.options.shuffle and self.reached not in (self._start, plan.after(start, 1)):
-            _warn(
-                f"Epoch {start.epoch} was left unfinished, and now starts again with the same batches. "
-                "Call set_epoch for a new order, or make shorter epochs with Sampling(steps_per_epoch=N)."
-            )
-        if restored and self._resuming and start.epoch != restored.epoch:
-            self._resuming = False
-            if plan.options.shuffle and (start.epoch < restored.epoch or restored.step):
-                _warn(
-                    f"The loader was restored to step {restored.step} of epoch {restored.epoch}, and starts epoch "
-                    f"{start.epoch} without having finished that one, so utterances are repeated or passed over. "
-                    "Take the epoch from loader.epoch; with Lightning, see its section in docs/trainers.md."
-                )
-        self._restored = start if self._resuming or start.origin else None
-        self._move_to(start)
-        return start
-
-    def finish(self, start: Position) -> None:
-        self._resuming = False
-        self._move_to(self._reader.plan.at_epoch(start, start.epoch + 1))
-
-    def _move_to(self, position: Position) -> None:
-        self._start = position  # where the next iteration begins
-        self.reached = position  # after the last batch that was handed out
-
-    def follow_dataset(self) -> None:
-        if self._epochs_set != self._reader.epochs_set:
-            self.set_epoch(self._reader.position.epoch)
-
-    def __iter__(self) -> Iterator[None]:
-        while True:  # what DataLoader expects from the sampler of an iterable dataset
-            yield None
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)  # the trainer's loop
-
-
 class TTSLoader(DataLoader[Any]):
     """A DataLoader over a TTSDataset that moves from epoch to epoch by itself, and resumes on any layout.
 
-    It moves to the next epoch as it hands out the last batch. If you leave a loop early and iterate again, the epoch
-    starts over from where that loop began, with a warning unless it is unshuffled or you took a single batch.
+    It moves to the next epoch as it hands out the last batch. If you leave a loop after two or more batches, the next
+    loop goes on from there. A look at a single batch changes nothing. An unshuffled loader, such as one for validation,
+    starts over instead.
 
     Leaving a loop, an error or Ctrl-C ends the loop's requests, threads and workers; persistent workers stay after a
     `break`. The DataLoader gives a worker that waits for a store five seconds. A worker that dies is a `RuntimeError`
@@ -130,6 +60,7 @@ class TTSLoader(DataLoader[Any]):
     """
 
     dataset: TTSDataset
+    use_stateful_dataloader = True  # tells Accelerate that a prepared loader has a state
 
     def __init__(
         self,
@@ -153,7 +84,7 @@ class TTSLoader(DataLoader[Any]):
         self._own_generator = torch.Generator()
         options["generator"] = options.get("generator") or self._own_generator
         super().__init__(dataset, batch_size=None, num_workers=num_workers, **options)
-        self._progress = self.__dict__["sampler"] = _Progress(dataset.reader)  # DataLoader forbids a plain assignment
+        self._progress = self.__dict__["sampler"] = Progress(dataset.reader)  # DataLoader forbids a plain assignment
         self._workers_have: object = None
         self._totals: Counter[str] = Counter()
         self._wait_seconds = 0.0
@@ -170,20 +101,27 @@ class TTSLoader(DataLoader[Any]):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """What Accelerate's `prepare` asks first, before it swaps in a loader of its own."""
-        cure = "Leave the loader out of prepare(), register it for checkpointing, and give it the accelerator's device."
+        """What Accelerate's `prepare` asks first. After a yes it keeps this loader, and saves and loads its state."""
         if self.dataset.reader.plan.options.world_size > 1:
-            raise SettingsError(f"Accelerate cannot prepare a TTSLoader, which splits the data by rank itself. {cure}")
-        warnings.warn(
-            f"A TTSLoader that Accelerate prepares loses its place on a resume, and fails on several ranks. {cure}",
-            stacklevel=2,
-        )
-        return False
+            raise SettingsError(
+                "Accelerate cannot prepare a TTSLoader, which splits the data by rank itself. Leave the loader out of "
+                "prepare(), register it for checkpointing, and give it the accelerator's device."
+            )
+        if self._device is None and (device := accelerate_device()):  # a prepared loader moves its batches
+            self._device = usable(device)
+            for option, value in pinning(self._device, True).items():
+                setattr(self, option, value)
+        return True
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        """Accelerate sets it on whatever it has prepared."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch, counted from 0. Setting the current epoch keeps a restored position.
+        """Go to the start of an epoch, counted from 0. Setting a restored epoch goes to the restored position.
 
-        Setting another one then warns: take the epoch from `epoch`, not from a count of your own.
+        After `load_state_dict`, take the epoch from `epoch`, and not from a count of your own. Iterating an earlier
+        epoch is a `StateError`, and a later one passes over the rest of the restored one, with a warning.
         """
         self._progress.set_epoch(epoch)
 
@@ -238,17 +176,14 @@ class TTSLoader(DataLoader[Any]):
             self._iterator, self._workers_have = None, reader.shared
         generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
         for taken, batch in enumerate(self._counted_batches(start), 1):
-            progress.reached = reader.plan.after(start, taken)
-            if taken == count:  # now, because Lightning stops at len() and never exhausts the iterator
-                progress.finish(start)
+            progress.count(start, taken, count)
             yield batch
             if generation != progress.generation and taken < count:
                 raise StateError(
                     "This loop's loader has since loaded a state, or given its persistent workers to another loop. "
                     "Leave the loop and start a new one, or use a second TTSLoader."
                 )
-        if not count:
-            progress.finish(start)
+        progress.end_loop(start)
 
     def _counted_batches(self, start: Position) -> Iterator[Any]:
         asked, own = time.perf_counter(), self.collate_fn

@@ -11,7 +11,7 @@ from ttsstream.cli import console
 from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Url, Version, open_source
 from ttsstream.cli.vocoders import CHOICES, Vocoder
-from ttsstream.errors import SettingsError, import_extra
+from ttsstream.errors import SettingsError, import_extra, some
 
 if TYPE_CHECKING:
     from ttsstream.datasets.view import View
@@ -72,6 +72,7 @@ def show(
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
     view = View(open_source(urls, version), overrides, config)
+    view.check_resampling()
     voice = None if vocoder is None else Vocoder(vocoder, view.recipe)
     if step is None:
         records, sweep, name = _named(view, keys), epoch, None
@@ -105,12 +106,23 @@ def _urls_and_keys(url: str, rest: list[str]) -> tuple[list[str], list[str]]:
 
 
 def _named(view: "View", keys: list[str]) -> "Index":
+    """Return the records of these keys, or else the first, in any split. What a filter leaves out is not shown."""
     import numpy as np
 
     from ttsstream.datasets.needs import EVERYTHING
+    from ttsstream.plan.selection import select
 
-    index = view.dataset.index(view.rate, EVERYTHING)
-    return index[np.isin(index["idx"], view.dataset.find_keys(keys, "The command") if keys else index["idx"].min())]
+    index = view.index(EVERYTHING)
+    if not keys:
+        selected = index[select(index, "all", view.filters(index), view.recipe.select.limit).rows]
+        selected = selected[~np.isin(selected["idx"], view.skipped_idx())]
+        return np.asarray(selected[np.argsort(selected["idx"])[:1]])
+    is_named = np.isin(index["idx"], view.dataset.find_keys(keys, "The command"))
+    for name, passes, fix in view.filters(index):
+        if (is_named & ~passes).any():
+            entries = view.dataset.look_up(index["idx"][is_named & ~passes].tolist(), "key")
+            raise SettingsError(f"{name} leaves out {some(entry['key'] for entry in entries)}. {fix}")
+    return np.asarray(index[is_named])
 
 
 def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,13 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ttsstream.datasets.duplicates import Hashes, MovedClips, identify_audio
 from ttsstream.datasets.needs import AUDIO, Needs
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some
 from ttsstream.format.columns import LABELS, SPLITS, Index, places_of
 from ttsstream.format.damage import NO_SHARD, Damage, Part
+from ttsstream.format.local_speakers import LocalSpeakers
 from ttsstream.format.manifest import Tables
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
+from ttsstream.format.tables import AUDIO_HASH
+from ttsstream.plan.selection import StoredFilters
+from ttsstream.recipe.load import corpus_filters
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.samples import Files
@@ -76,15 +82,57 @@ class Dataset(ABC):
 
     @abstractmethod
     def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
-        """Read a value or NaN for each record of the whole index. A member without the column gives `elsewhere`."""
+        """Read a value or NaN for each record of the whole index.
+
+        A member that lacks the column, or that the name is not for, gives `elsewhere`.
+        """
 
     @abstractmethod
-    def catalog(self, *columns: str) -> pa.Table:
-        """Read these columns of the table for people, which has a row for each idx."""
+    def stored_catalog(self, *columns: str) -> pa.Table:
+        """Read these columns of the catalog as it is stored, before any clip is moved to its duplicate's split."""
 
     @abstractmethod
     def decode(self, record: np.void, parts: Sequence[Part], rate: int | None = None) -> Sample | Damage:
         """`rate` is the one that the record counts its samples at."""
+
+    def catalog(self, *columns: str) -> pa.Table:
+        """Read these columns of the table for people, which has a row for each idx."""
+        if "split" not in columns or not len(self.moved_clips):
+            return self.stored_catalog(*columns)
+        return self.moved_clips.applied_to(self.stored_catalog(*dict.fromkeys(["idx", *columns]))).select(columns)
+
+    @cached_property
+    def moved_clips(self) -> MovedClips:
+        """The clips that are read in another split than the stored one, because a held-out clip has their audio."""
+        splits = {split for member in self.members for split in member.stored.totals.splits}
+        is_settled = len(self.members) == 1 and self.members[0].stored.has_audio_hashes
+        if len(splits) == 1 or is_settled:
+            return MovedClips.none()
+        return MovedClips.to_held_out(*self.audio_identities())
+
+    def audio_identities(self) -> tuple[NDArray[np.int32], NDArray[np.int8], Hashes]:
+        """Read three arrays in the index's order: `idx`, the stored split, and a number that equal audio shares."""
+        own = [member.audio_hashes() for member in self.members]
+        firsts = accumulate((member.stored.totals.rows for member in self.members), initial=0)
+        idx = np.concatenate([columns["idx"] + first for columns, first in zip(own, firsts, strict=False)])
+        splits = np.concatenate([columns["split"] for columns in own])
+        audio = np.concatenate([columns[AUDIO_HASH] for columns in own])
+        if not audio.all():
+            by_idx = np.argsort(idx)  # as the catalog is
+            audio[by_idx] = identify_audio(audio[by_idx], [self.stored_catalog("source_checksum")[0]])
+        return idx, splits, audio
+
+    def name_of(self, member: int, table: str, own: str) -> str:
+        """Return what a member's speaker, corpus, emotion or language is called here. `table` says which it is."""
+        return own
+
+    def stored_filters(self, given: Mapping[str, Any] | None = None) -> list[StoredFilters]:
+        """Return the filters that each member was converted with, without those that the `given` settings lift."""
+        return [StoredFilters(self.url, corpus_filters(self.recipe, given), slice(None))]
+
+    def local_speakers(self) -> list[LocalSpeakers]:
+        """Return each member's speakers whose names, as they are called here, mean nothing outside its corpus."""
+        return [] if self.names else [member.own_local_speakers for member in self.members]
 
     def joined_index(self, indexes: Iterable[Index]) -> Index:
         """Make one of the members' indexes."""
@@ -95,8 +143,9 @@ class Dataset(ABC):
         """Make one of the members' tables and statistics."""
         return voices[0]
 
-    def without_numbers(self, name: str) -> list[str]:
-        return [member.url for member in self.members if name not in member.numeric_columns]
+    def members_for_column(self, name: str) -> tuple[str, dict[str, list[str]]]:
+        """Return the numeric column that a bound names, and by URL the numeric columns of the members meant."""
+        return name, {member.url: member.numeric_columns for member in self.members}
 
     @property
     def numeric_columns(self) -> list[str]:

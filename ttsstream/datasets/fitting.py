@@ -3,28 +3,29 @@
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ttsstream.datasets.dataset import Voices
 from ttsstream.datasets.measuring import measured_afresh, sample_for_statistics
 from ttsstream.datasets.needs import Needs
-from ttsstream.datasets.respelling import Respelled, respelled
+from ttsstream.datasets.respelling import Respelled, garbled_by_table, respelled
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.tally import Tally
 from ttsstream.format.columns import Index
 from ttsstream.format.sample import Sample
-from ttsstream.frontend.text.symbols import PAD
+from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.recipe.fit import Fit
-from ttsstream.recipe.load import PITCH_KEYS, differences
 from ttsstream.recipe.model import Recipe
 
 
 class Fitting:
-    """`dataset` is `under` the recipe, which came by a config or not. One that `follows` is a mix's later member."""
+    """Which of a dataset's stored work is valid for a recipe, and what is made in place of the rest.
 
-    def __init__(
-        self, dataset: StoredDataset, recipe: Recipe, lexicon: bytes | None, *, by_config: bool, follows: bool
-    ) -> None:
-        self.dataset, self._recipe, self._lexicon, self._is_foreign = dataset, recipe, lexicon, by_config or follows
+    `dataset` is `under` the recipe. `follows` says that it is a later member of a mix.
+    """
+
+    def __init__(self, dataset: StoredDataset, recipe: Recipe, lexicon: bytes | None, *, follows: bool) -> None:
+        self.dataset, self._recipe, self._lexicon = dataset, recipe, lexicon
         self._takes_symbols = follows and recipe.text.symbols != dataset.recipe.text.symbols
         self.fit = Fit.of(dataset.recipe, recipe)
         self.measured = 0  # the utterances that `voices` has measured statistics on
@@ -67,7 +68,23 @@ class Fitting:
             columns = self.dataset.side_index(name)
             order = np.argsort(columns["idx"])
             return Respelled(side.symbols, columns["idx"][order], columns["axis_0"][order])
-        return respelled(self.dataset, text, self._lexicon, {key for key, flag in self.phonemized.items() if flag})
+        return respelled(self.dataset, text, self._lexicon, self._lists_of_phonemes())
+
+    def garbled_texts(self) -> NDArray[np.bool_]:
+        """Mark the records of the index whose texts lose most of their symbols to another table than the stored one."""
+        text, tables, garbled = self._recipe.text, self.dataset.tables, list[int]()
+        if self.respelled:
+            garbled = list(self.respelled.garbled)
+        elif text.symbols != self.dataset.recipe.text.symbols:
+            table = named_table(text.symbols)
+            if table and not {*tables.symbols[1:], *tables.dropped_symbols} <= set(table):
+                garbled = garbled_by_table(self.dataset, text, self._lists_of_phonemes())
+        if not garbled:
+            return np.zeros(self.dataset.stored.utterances, bool)
+        return np.isin(self.dataset.index_columns("idx")["idx"], garbled)
+
+    def _lists_of_phonemes(self) -> set[tuple[str, str]]:
+        return {key for key, is_phonemes in self.phonemized.items() if is_phonemes}
 
     @cached_property
     def phonemized(self) -> dict[tuple[str, str], bool]:
@@ -78,10 +95,8 @@ class Fitting:
         return {(each.get("corpus", ""), each["language"]): bool(each.get("phonemized")) for each in found}
 
     def _lacks_statistics(self, demanded: bool, wants_energy: bool) -> bool:
-        """An override of a mel's bands or window keeps the stored figures, with a warning of its own."""
-        recipe, stored = self._recipe, self.dataset.recipe
-        is_other = self._is_foreign or differences(recipe, stored, ("audio.", "mel.epsilon", *PITCH_KEYS))
-        has_energy = self.dataset.stored.statistics.dataset.energy_mean.count and (self.fit.energy or not is_other)
+        recipe = self._recipe
+        has_energy = self.dataset.stored.statistics.dataset.energy_mean.count and self.fit.energy
         wants_pitch = demanded or recipe.f0.scale != "none" or recipe.energy.standardize
         return (wants_pitch and not self.fit.pitch) or (wants_energy and not has_energy)
 

@@ -1,12 +1,12 @@
 """A dataset whose audio lies in somebody else's tars. Each reading makes the sample that a conversion would store."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 import xxhash
-from numpy.typing import NDArray
 
 from ttsstream.datasets.keys import key_for
 from ttsstream.datasets.stored import StoredDataset
@@ -14,13 +14,13 @@ from ttsstream.format.audio import decode_audio
 from ttsstream.format.columns import Index, widened
 from ttsstream.format.damage import Part
 from ttsstream.format.foreign import AUDIO_FIELDS, columns_from, describe, fields_ending, first_clip_in
-from ttsstream.format.manifest import Shard
+from ttsstream.format.manifest import Resampling, Shard
 from ttsstream.format.sample import NO_PITCH, WAV_HEADER, Sample
 from ttsstream.recipe.model import Audio
 from ttsstream.storage.samples import Location
 from ttsstream.storage.store import Store
 from ttsstream.storage.trust import store_for
-from ttsstream.transforms.storing import as_stored, storable_rate
+from ttsstream.transforms.storing import Stored, as_stored, storable_rate
 
 PLAIN_WAV = struct.Struct("<8x16sI8x4sI")  # the rate and the length, between what is always the same
 MONO_PCM = b"WAVEfmt \x10\0\0\0\x01\0\x01\0"
@@ -33,6 +33,16 @@ class InPlaceDataset(StoredDataset):
         columns = (column.partition(":") for column in self.stored.sources[0].columns)
         return {name: "text" if kind == "text" else "0 axes" for name, _, kind in columns}
 
+    @property
+    def resampled(self) -> Sequence[Resampling]:
+        return ()  # the tars still have the recordings
+
+    def reads_own_rates(self, rate: int) -> bool:
+        """A detour through the conversion's rate or resampler would change the top of the spectrum."""
+        settings = self.recipe.audio
+        has_other_resampler = bool(self.stored.resampled) and self._wanted.audio.resampler != settings.resampler
+        return settings.own_rates or rate != settings.sample_rate or has_other_resampler
+
     def location_of(self, shard: Shard) -> Location:
         if shard.source is None:
             return super().location_of(shard)
@@ -44,12 +54,11 @@ class InPlaceDataset(StoredDataset):
         name, content = members.pop(fields_ending(members, AUDIO_FIELDS)[0])
         fields = {field: content.tobytes() for field, (_, content) in members.items()}
         labels, document = describe(fields, source.text_field, self.has_text)
-        # At any rate but the recipe's, a detour through that one would lose the top of the spectrum.
-        audio, own_rate = _audio(content, name, settings, settings.own_rates or rate != settings.sample_rate)
-        details = {"audio": name, "sample_rate": own_rate, "phonemized": source.phonemized}
+        stored = _audio(content, name, settings, self.reads_own_rates(rate))
+        details = {"audio": name, "sample_rate": stored.rate, "phonemized": source.phonemized, **stored.details}
         details |= {"source_bytes": len(content), "source_checksum": xxhash.xxh3_64_hexdigest(content)}
         details |= {"extras": columns_from(document, source.columns)}
-        return Sample("", audio, NO_PITCH, labels["text"] if self.has_text else "", details)
+        return Sample("", stored.samples, NO_PITCH, labels["text"] if self.has_text else "", details)
 
     def labelled(self, sample: Sample, record: np.void, labels: dict[str, str] | None) -> Sample:
         """Only the index knows the labels that flags gave, and which of several samples of one name this is."""
@@ -70,7 +79,7 @@ class InPlaceDataset(StoredDataset):
         return [stores[source.root] for source in self.stored.sources]
 
 
-def _audio(content: memoryview, name: str, settings: Audio, at_own_rate: bool) -> tuple[NDArray[np.int16], int]:
+def _audio(content: memoryview, name: str, settings: Audio, at_own_rate: bool) -> Stored:
     if len(content) > WAV_HEADER and not settings.trim_db:  # a 16-bit mono WAV is what would be stored: no copy
         start, rate, chunk, size = PLAIN_WAV.unpack_from(content)
         is_plain = (start, bytes(content[32:36]), chunk, size) == (
@@ -80,6 +89,6 @@ def _audio(content: memoryview, name: str, settings: Audio, at_own_rate: bool) -
             len(content) - WAV_HEADER,
         )
         if is_plain and size % 2 == 0 and rate == (storable_rate(rate) if at_own_rate else settings.sample_rate):
-            return np.frombuffer(content, "<i2", offset=WAV_HEADER), rate
+            return Stored(np.frombuffer(content, "<i2", offset=WAV_HEADER), rate)
     audio = decode_audio(content.tobytes(), name)
-    return as_stored(audio.mono, audio.sample_rate, settings, at_own_rate=at_own_rate)[:2]
+    return as_stored(audio.mono, audio.sample_rate, settings, at_own_rate=at_own_rate)

@@ -14,7 +14,7 @@ from ttsstream.errors import SettingsError
 from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import Tables
 from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics, places
-from ttsstream.recipe.load import changed
+from ttsstream.recipe.load import changed, corpus_filters
 from ttsstream.recipe.model import MAX_ID, Recipe
 
 Value = TypeVar("Value")
@@ -75,13 +75,12 @@ def joined_statistics(members: Sequence[Statistics], namings: Sequence[Naming]) 
 
 
 def joined_recipe(members: Sequence[StoredDataset], namings: Sequence[Naming]) -> Recipe:
-    """Return the first one's recipe, with its names as the mix has them. Any tables of ids go on for the others."""
+    """Return the first one's recipe, with its names as the mix has them. Any tables of ids go on for the others.
+
+    Its filters on the corpus are not the mix's: `stored_filters` has them, for that dataset alone.
+    """
     recipe, rename = members[0].recipe, namings[0].of
-    settings, changes = recipe.speakers, dict[str, Any]()
-    for table in ("speakers", "corpora"):
-        for key in (table, f"exclude_{table}"):
-            if (names := getattr(recipe.select, key)) is not None:
-                changes[f"select.{key}"] = [rename(table, name) for name in names]
+    settings, changes = recipe.speakers, dict[str, Any].fromkeys(corpus_filters(recipe))
     if settings.map:
         changes["speakers.map"] = {
             rename("speakers", old): rename("speakers", new) for old, new in settings.map.items()

@@ -14,9 +14,9 @@ from ttsstream.format.sample import Sample
 from ttsstream.recipe.load import LEVEL_KEYS, STORAGE_KEYS, TABLE_KEYS, at_load, differences, flat
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.level import level_gain
+from ttsstream.transforms.storing import GAIN
 
 SAMPLES_TRIED = 64
-OF_THE_CORPUS = (*TABLE_KEYS, "select.exclude_", "select.at_")  # what no preset can know
 
 
 def misfits(view: View, *, needs_pitch: bool, needs_spelling: bool) -> Iterator[str]:
@@ -34,11 +34,11 @@ def misfits(view: View, *, needs_pitch: bool, needs_spelling: bool) -> Iterator[
 def _changes(view: View, fitting: Fitting) -> Iterator[str]:
     dataset, is_first = fitting.dataset, fitting is view.fittings[0]
     stored, whose = view.stored if is_first else dataset.recipe, f" of {dataset.url}" * (len(view.fittings) > 1)
-    if (lowest := min(dataset.rates)) < view.rate and not fitting.fit.rate:
+    if (lowest := min(dataset.rates)) < view.rate and dataset.needs_resampling:
         yield f"Clips{whose} at {lowest:,} Hz are upsampled to {view.rate:,} Hz, so the top of the spectrum is empty."
     if _has_lost_its_level(dataset, view.recipe):
         yield f"Clips{whose} that the conversion resampled or rounded have its level, not the recorded one."
-    keys = differences(view.recipe, stored, OF_THE_CORPUS)
+    keys = differences(view.recipe, stored, TABLE_KEYS)
     if dropped := [key for key in keys if flat(stored)[key] and key not in view.overrides]:
         yield (
             f"The {'config' if is_first else 'mix'} replaces the dataset's own {some(dropped)}{whose}; "
@@ -78,10 +78,16 @@ def _command(view: View, dataset: StoredDataset, lacking: list[str]) -> str:
 
 
 def _has_lost_its_level(dataset: StoredDataset, recipe: Recipe) -> bool:
-    """Only a clip shows whether it was levelled before it was stored, so some are looked at."""
+    """Tell whether clips were stored at the conversion's level, by a release that did not record their gain.
+
+    Only a clip shows that, so some are looked at.
+    """
     if recipe.audio.peak or recipe.audio.rms_db or not differences(recipe, dataset.recipe, LEVEL_KEYS):
+        return False
+    if dataset.stored.resampled is not None:
         return False
     index = dataset.index()
     samples = dataset.try_samples(index[np.unique(np.linspace(0, len(index) - 1, SAMPLES_TRIED).astype(int))])
-    gains = (level_gain(sample.audio, dataset.recipe.audio) for sample in samples if isinstance(sample, Sample))
+    unrecorded = (sample for sample in samples if isinstance(sample, Sample) and GAIN not in sample.details)
+    gains = (level_gain(sample.audio, dataset.recipe.audio) for sample in unrecorded)
     return any(abs(gain * 2**15 - 1) < 1e-3 for gain in gains)

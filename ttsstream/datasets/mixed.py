@@ -1,10 +1,11 @@
 """Several datasets as one. Each has a range of idx and of files, and the first one's ids stay as they are."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,12 +16,14 @@ from ttsstream.datasets.dataset import Dataset, Voices
 from ttsstream.datasets.joining import Naming, joined_recipe, joined_statistics, joined_tables, shared_names
 from ttsstream.datasets.needs import AUDIO, Needs
 from ttsstream.datasets.stored import StoredDataset
-from ttsstream.errors import MissingFileError, SettingsError
+from ttsstream.errors import MissingFileError, SettingsError, suggest
 from ttsstream.format.columns import LABELS, RECORD, Index, bytes_of, sides_in, widened
 from ttsstream.format.damage import Damage, Part
 from ttsstream.format.manifest import Tables
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import COLUMNS
+from ttsstream.plan.selection import StoredFilters
+from ttsstream.recipe.load import corpus_filters
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.samples import Files
 
@@ -73,6 +76,7 @@ class MixedDataset(Dataset):
         return self.joined_index(each.index(rate or self.recipe.audio.sample_rate, needs) for each in self._members)
 
     def joined_index(self, indexes: Iterable[Index]) -> Index:
+        moved_clips = self.moved_clips  # first, so that finding them and the whole index do not take memory at once
         whole, number = np.empty(self._first_row[-1], RECORD), 0
         for own in indexes:  # one at a time, and without enumerate, which would hold on to the last
             whole = widened(whole, {name: own.dtype[name] for name in own.dtype.names or ()})
@@ -81,23 +85,41 @@ class MixedDataset(Dataset):
                 self._place(own[start : start + CHUNK], room[start : start + CHUNK], ids, number)
             number += 1  # noqa: SIM113
             del own
+        moved_clips.apply(whole["idx"], whole["split"])
         return whole
 
     def joined_voices(self, voices: Sequence[Voices]) -> Voices:
         tables, statistics = zip(*voices, strict=True)
         return joined_tables(tables, self._namings), joined_statistics(statistics, self._namings)
 
-    def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
-        numbers = []
-        for number, member in enumerate(self._members):
-            idx = index["idx"][self._first_row[number] : self._first_row[number + 1]] - self._first_idx[number]
-            numbers.append(member.numbers(name, idx.view([("idx", idx.dtype)]), elsewhere))
-        return np.concatenate(numbers)
+    def name_of(self, member: int, table: str, own: str) -> str:
+        return self._namings[member].of(table, own)
 
-    def catalog(self, *columns: str) -> pa.Table:
+    def stored_filters(self, given: Mapping[str, Any] | None = None) -> list[StoredFilters]:
+        filters = []
+        for number, member in enumerate(self._members):
+            own = corpus_filters(member.recipe, given)
+            settings = {key: self._filter_in_mix(number, key, value) for key, value in own.items()}
+            filters.append(StoredFilters(member.url, settings, slice(*self._first_row[number : number + 2])))
+        return filters
+
+    def members_for_column(self, name: str) -> tuple[str, dict[str, list[str]]]:
+        column, numbers = self._members_named(name)
+        return column, {self._members[number].url: self._members[number].numeric_columns for number in numbers}
+
+    def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
+        values = np.full(len(index), elsewhere, np.float32)
+        column, numbers = self._members_named(name)
+        for number in numbers:
+            rows = slice(*self._first_row[number : number + 2])
+            idx = index["idx"][rows] - self._first_idx[number]
+            values[rows] = self._members[number].numbers(column, idx.view([("idx", idx.dtype)]), elsewhere)
+        return values
+
+    def stored_catalog(self, *columns: str) -> pa.Table:
         pieces = []
         for member, naming, first in zip(self._members, self._namings, self._first_idx, strict=False):
-            table = member.catalog(*columns)
+            table = member.stored_catalog(*columns)
             changed = {name: naming.column(name, table[name]) for name in columns}
             pieces.append(pa.table(changed | ({"idx": pc.add(table["idx"], first)} if "idx" in columns else {})))
         return pa.concat_tables(pieces)
@@ -106,7 +128,7 @@ class MixedDataset(Dataset):
         """NAME:KEY means that of one dataset, by its name or its place in the list."""
         found, rest = [], set(names)
         for number, member in enumerate(self._members):
-            if own := [name for name in names if name.startswith(f"{self.names[number] if self.names else number}:")]:
+            if own := [name for name in names if name.startswith(self._prefix(number))]:
                 keys = [name.partition(":")[2] for name in own]
                 found.append(member.find_keys(keys, setting) + self._first_idx[number])
                 rest -= set(own)
@@ -122,6 +144,31 @@ class MixedDataset(Dataset):
         if isinstance(sample, Damage):
             sample.shard += first
         return sample
+
+    def _prefix(self, number: int) -> str:
+        """Return what comes before a key or a column to mean one member's: its name, or its place in the list."""
+        return f"{self.names[number] if self.names else number}:"
+
+    def _members_named(self, name: str) -> tuple[str, list[int]]:
+        """Return the column of COLUMN or NAME:COLUMN, and the members that it is for."""
+        numbers = list(range(len(self._members)))
+        if ":" not in name:
+            return name, numbers
+        for number in numbers:
+            if name.startswith(self._prefix(number)):
+                return name.removeprefix(self._prefix(number)), [number]
+        column = name.partition(":")[2]
+        choices = [self._prefix(number) + column for number in numbers]
+        raise SettingsError(f"The bound on {name!r} names no dataset of the mix. {suggest(name, choices)}")
+
+    def _filter_in_mix(self, number: int, key: str, value: Any) -> Any:
+        """Return a member's filter with its names as the mix has them."""
+        subject = key.removeprefix("select.").removeprefix("exclude_")
+        if subject in LABELS.values():
+            return [self.name_of(number, subject, name) for name in value]
+        if subject in ("at_least", "at_most"):
+            return {self._prefix(number) + column: bound for column, bound in value.items()}
+        return [self._prefix(number) + name for name in value]
 
     def _new_ids(self, number: int) -> dict[str, NDArray[np.int32]]:
         """Return the mix's id for each of a member's, in the columns where any differs."""

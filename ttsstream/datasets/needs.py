@@ -16,6 +16,8 @@ class Needs(NamedTuple):
     columns: frozenset[str] = frozenset()  # those that are asked for by name
     all_columns: bool = False
     by_hooks: bool = False  # a user's feature may ask for any column
+    tokens: bool = False
+    alignment: bool = False  # at least a frame for each token
 
     def wants(self, column: str) -> bool:
         return self.all_columns or self.by_hooks or column in self.columns
@@ -39,4 +41,6 @@ def needs_of(recipe: Recipe, all_fields: Sequence[Fields] = (), hooks: Hooks | N
         columns=frozenset(columns | ({recipe.batch.length_of} if recipe.batch.length_of else set())),
         all_columns=any(each.takes_all_columns for each in all_fields),
         by_hooks=by_hooks,
+        tokens=not names.isdisjoint(OF_TOKENS),
+        alignment=any(each.aligns for each in all_fields),
     )

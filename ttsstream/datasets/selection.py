@@ -2,20 +2,25 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.datasets.coverage import partial_columns
+from ttsstream.datasets.dataset import Dataset
 from ttsstream.datasets.needs import Needs, needs_of
+from ttsstream.datasets.usable import TokenCounter, unusable_rows
 from ttsstream.datasets.view import View
-from ttsstream.errors import SettingsError, some
-from ttsstream.format.columns import LABELS, SIDE, sides_in
+from ttsstream.datasets.voices import check_mix
+from ttsstream.errors import SettingsError
+from ttsstream.format.columns import LABELS, SIDE, TRAIN, Index, sides_in
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
-from ttsstream.plan.selection import select
+from ttsstream.plan.references import References, speakers_without_choice
+from ttsstream.plan.selection import Mask, select, stored_filters
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
@@ -28,21 +33,39 @@ OUTSIZED_CURE = (
 )
 
 
+def idx_passing_stored_filters(dataset: Dataset, given: Mapping[str, Any]) -> NDArray[np.int32]:
+    """Return the utterances of all splits that may leave a dataset. A null in `given` lifts a stored filter."""
+    index, stored = dataset.index(), dataset.stored_filters(given)
+    kept = index["idx"][select(index, "all", stored_filters(index, dataset, stored)).rows]
+    skipped = [key for each in stored for key in each.settings.get("select.skip_keys", ())]
+    return np.asarray(kept[~np.isin(kept, dataset.find_keys(skipped, "select.skip_keys"))] if skipped else kept)
+
+
 class Selection:
-    def __init__(self, view: View, split: str, needs: Needs | None = None) -> None:
-        """Without `needs`, those of the default layout."""
+    """The utterances of a view that a split and the filters leave, and the references that they may get.
+
+    Without `needs`, those of the default layout. `count_tokens` stands for the user's tokenizer, if there is one.
+    """
+
+    def __init__(
+        self, view: View, split: str, needs: Needs | None = None, count_tokens: TokenCounter | None = None
+    ) -> None:
         self._dataset, self._split, self.recipe = view.dataset, split, view.recipe
         needs = needs or needs_of(view.recipe)
-        index, usable = view.index(needs), None
-        if view.changes_lengths:  # conversion has made sure of this only for its own recipe
-            frames, has_tokens = self.recipe.frames(self.recipe.samples_of(index)), self.recipe.has_tokens
-            usable = (
-                (frames >= index["tokens"]) & (self.recipe.text.symbols_in(index["tokens"]) > 0)
-                if has_tokens
-                else frames > 0
-            )
-        self.index, self.report = select(index, view.dataset, self.recipe, split, usable)
-        self.left_out = partial_columns(view.dataset, self.index, needs, view.rate)
+        if needs.audio or (needs.f0 and not all(fitting.has_f0 for fitting in view.fittings)):
+            view.check_resampling()
+        index = view.index(needs)
+        filters = chain(view.filters(index), unusable_rows(view, index, needs, count_tokens))
+        rows, allowed, self.report = select(index, split, filters, self.recipe.select.limit)
+        self.index = index if rows.all() else index[rows]
+        self._skipped = view.skipped_idx()
+        self._references: References | None = None
+        self._spare_references: References | None = None
+        read = self.index
+        if self.recipe.reference.fields:
+            borrowed = self._prepare_references(index, allowed & ~rows)
+            read = index[rows | borrowed] if borrowed.any() else read
+        self.left_out = partial_columns(view.dataset, read, needs, view.rate)
         for name in self.left_out:
             if SIDE + name in sides_in(self.index) and not needs.by_hooks:
                 self.index[SIDE + name]["size"] = 0
@@ -73,13 +96,11 @@ class Selection:
                 f"max_frames is {options.max_frames:,}, but {too_long}. "
                 f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
             )
-        if options.sampling.by == "corpus" and (shared := self._dataset.shared_corpora):
-            logging.getLogger("ttsstream").warning(
-                f"Several datasets have the corpora {some(shared)}, and Sampling takes each for one. To keep them "
-                'apart, name the datasets, as in {"a": url, "b": url}.'
-            )
+        if options.sampling.by in ("corpus", "speaker") and not recipe.speakers.join_by_name:
+            check_mix(self._dataset, options.sampling.by)
         weights = Weights.of(options.sampling, index, tables)
-        plan = Plan(Population.of(index, recipe, weights, self._skips()), options)
+        population = Population.of(index, recipe, weights, self._skips(), self._references, self._spare_references)
+        plan = Plan(population, options)
         if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
             logging.getLogger("ttsstream").warning(
@@ -120,17 +141,41 @@ class Selection:
             raise SettingsError(message)
         logging.getLogger("ttsstream").warning(message)
 
+    def _prepare_references(self, index: Index, unselected: Mask) -> Mask:
+        """Choose whom references are drawn from, and mark the train records among them that are not selected."""
+        held_out, candidates = self.index[self.index["split"] != TRAIN], self.index
+        originals, borrowed = dict[int, int](), np.zeros(len(index), bool)
+        if len(held_out):
+            originals = self._originals_of_copies(held_out)
+            choices = held_out[~np.isin(held_out["idx"], [*originals, *self._skipped])]
+            lonely = speakers_without_choice(choices, held_out)
+            borrowed = unselected & (index["split"] == TRAIN) & np.isin(index["speaker"], lonely)
+            candidates = np.concatenate([candidates[~np.isin(candidates["idx"], list(originals))], index[borrowed]])
+        self._references = References(candidates, originals)
+        if len(self._skipped):
+            self._spare_references = References(candidates[~np.isin(candidates["idx"], self._skipped)], originals)
+        return borrowed
+
+    def _originals_of_copies(self, held_out: Index) -> dict[int, int]:
+        """Map the idx of each of these records that repeats an earlier one's audio and speaker to that one's."""
+        idx, _, audio = self._dataset.audio_identities()
+        audio = audio[np.isin(idx, held_out["idx"])]  # both are in the index's order
+        firsts: dict[tuple[int, int], int] = {}
+        originals = {}
+        for (own, speaker), recording in zip(held_out[["idx", "speaker"]].tolist(), audio.tolist(), strict=True):
+            if (first := firsts.setdefault((speaker, recording), own)) != own:
+                originals[own] = first
+        return originals
+
     def _skips(self) -> Skips | None:
         """Steps are a training run's, whose overrides its validation may share."""
-        settings = self.recipe.select
-        keys, steps = settings.skip_keys or (), () if self._split in ("val", "test") else settings.skipped_steps
-        idx = self._dataset.find_keys(keys, "select.skip_keys") if keys else np.empty(0, np.int64)
-        idx = idx[np.isin(idx, self.index["idx"])]
+        steps = () if self._split in ("val", "test") else self.recipe.select.skipped_steps
+        idx = self._skipped[np.isin(self._skipped, self.index["idx"])]
         if not (len(idx) or steps):
-            return None
+            return Skips(self._skipped, ()) if self._spare_references else None
         self.report.append(f"select.skip_* leaves out {len(idx):,} utterances and {sum(map(len, steps)):,} steps")
         logging.getLogger("ttsstream").warning(f"{self.report[-1]} (split {self._split})")
-        return Skips(idx, steps)
+        return Skips(self._skipped, steps)
 
     def _over(self, amounts: NDArray[np.integer[Any]], limit: int, unit: str) -> str | None:
         count = int((amounts > limit).sum())

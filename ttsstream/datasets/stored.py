@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from ttsstream.datasets.dataset import Dataset, Voices
 from ttsstream.datasets.needs import AUDIO, Needs
 from ttsstream.errors import DataError, MissingFileError
-from ttsstream.format.columns import PLACE, PLACE_FIELDS, SIDE, SPARED, Index, samples_at, widened
+from ttsstream.format.columns import PLACE, PLACE_FIELDS, SIDE, SPARED, SPLITS, Index, samples_at, widened
 from ttsstream.format.damage import Damage, Part
-from ttsstream.format.manifest import VERSION_PATTERN, File, Manifest, Shard, Tables
+from ttsstream.format.local_speakers import LocalSpeakers, is_bare_number
+from ttsstream.format.manifest import VERSION_PATTERN, File, Manifest, Resampling, Shard, Tables
 from ttsstream.format.sample import NO_PITCH, Sample, decode_sample
 from ttsstream.format.sides import (
     F0,
@@ -29,7 +30,8 @@ from ttsstream.format.sides import (
     without_spelling,
 )
 from ttsstream.format.speakers import joined
-from ttsstream.format.tables import NUMBER, decode_catalog, decode_columns, decode_index, is_intact
+from ttsstream.format.tables import AUDIO_HASH, NUMBER, decode_catalog, decode_columns, decode_index, is_intact
+from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.samples import Files, Location
@@ -65,7 +67,43 @@ class StoredDataset(Dataset):
 
     def labelled(self, sample: Sample, record: np.void, labels: dict[str, str] | None) -> Sample:
         """Return the sample under these labels, or under its own."""
-        return replace(sample, details=sample.details | labels) if labels else sample
+        labels = labels or {"split": SPLITS[record["split"]]}  # the index knows of a move to a duplicate's split
+        if labels.items() <= sample.details.items():
+            return sample
+        return replace(sample, details=sample.details | labels)
+
+    def reads_own_rates(self, rate: int) -> bool:
+        """Tell whether clips come at their own rates when the recipe wants `rate`, and not at the conversion's."""
+        return self.recipe.audio.own_rates
+
+    @property
+    def resampled(self) -> Sequence[Resampling]:
+        """The resampling that the conversion is known to have done, and that no reading can undo."""
+        return self.stored.resampled or ()
+
+    @property
+    def needs_resampling(self) -> bool:
+        """Whether any clip comes at another rate than that of the recipe that the dataset is `under`."""
+        rate = self._wanted.audio.sample_rate
+        rates = self.rates if self.reads_own_rates(rate) else [self.recipe.audio.sample_rate]
+        return set(rates) != {rate}
+
+    @property
+    def corpus_ids(self) -> tuple[str, ...]:
+        """What identifies the corpus. Its first statistics do too: updates keep them, and every release stores them."""
+        return (*self.stored.corpus_ids, f"statistics:{key_of(str(self.stored.statistics.dataset.row())):016x}")
+
+    @property
+    def made_up_speakers(self) -> Sequence[str]:
+        """The speakers that nobody named. Where that is not recorded, they are those named after a corpus."""
+        if self.stored.made_up_speakers is None:
+            return [name for name in self.tables.corpora if name in self.tables.speakers]
+        return self.stored.made_up_speakers
+
+    @cached_property
+    def own_local_speakers(self) -> LocalSpeakers:
+        names = dict.fromkeys([*self.made_up_speakers, *filter(is_bare_number, self.tables.speakers)])
+        return LocalSpeakers.model_construct(corpus_ids=self.corpus_ids, names=tuple(names))
 
     @property
     def members(self) -> Sequence["StoredDataset"]:
@@ -113,6 +151,7 @@ class StoredDataset(Dataset):
 
     def index(self, rate: int | None = None, needs: Needs = AUDIO) -> Index:
         index = self._records(rate or self.recipe.audio.sample_rate)
+        self.moved_clips.apply(index["idx"], index["split"])
         sides = {name: name for name, side in self.sides.items() if side.is_column and needs.wants(name)}
         for role, is_needed in (F0, needs.f0), (PHONEMES, needs.phonemes):
             sides |= {role: name} if is_needed and (name := self.side_for(kind_of(role))) else {}
@@ -122,6 +161,12 @@ class StoredDataset(Dataset):
         """Read columns of the index that its records leave out."""
         data, url = self.read_table(self.stored.index)
         return decode_columns(data, self.stored, url, names)
+
+    def audio_hashes(self) -> dict[str, np.ndarray]:
+        """Read the index's `idx`, `split` and AUDIO_HASH."""
+        if self.stored.has_audio_hashes:
+            return self.index_columns("idx", "split", AUDIO_HASH)
+        return self.index_columns("idx", "split") | {AUDIO_HASH: np.zeros(self.stored.utterances, np.uint64)}
 
     def side_index(self, name: str) -> dict[str, np.ndarray]:
         """Read a side's columns. Its `shard` counts that side's own."""
@@ -155,7 +200,7 @@ class StoredDataset(Dataset):
         columns = self.side_index(name)
         return self.by_row(index, columns["idx"], columns["value"], np.nan)
 
-    def catalog(self, *columns: str) -> pa.Table:
+    def stored_catalog(self, *columns: str) -> pa.Table:
         data, url = self.read_table(self.stored.catalog)
         return decode_catalog(data, self.stored, url, columns)
 
@@ -212,7 +257,8 @@ class StoredDataset(Dataset):
 
     def _records(self, rate: int) -> Index:
         data, url = self.read_table(self.stored.index)
-        return decode_index(data, self._with_speakers, url, rate)
+        from_own = bool(self.stored.sources) and self.reads_own_rates(rate) and not self.recipe.audio.own_rates
+        return decode_index(data, self._with_speakers, url, rate, from_own)
 
     def _with_sides(self, index: Index, sides: dict[str, str], needs: Needs) -> Index:
         """`sides` has their names by what they are wanted as: a column's name, F0 or PHONEMES."""

@@ -2,28 +2,46 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ttsstream.datasets.dataset import Dataset
 from ttsstream.datasets.fitting import Fitting
 from ttsstream.datasets.needs import AUDIO, Needs
+from ttsstream.datasets.resampling import check_resampling
+from ttsstream.datasets.voices import check_frontend, check_mix, merge_local_speakers
 from ttsstream.errors import SettingsError
 from ttsstream.format.columns import Index
 from ttsstream.format.manifest import Tables
 from ttsstream.frontend.build import (
+    NamesInUse,
     check_compatible,
     frontend_for,
+    id_tables,
     inherited_settings,
     keeps_statistics,
+    names_in_use,
     numbered,
     voices_of,
 )
 from ttsstream.frontend.frontend import Frontend, has_ipa
 from ttsstream.frontend.text.arpabet import build_lexicon
+from ttsstream.plan.selection import Filter, StoredFilters, recipe_filters, stored_filters
 from ttsstream.recipe.fit import Fit
-from ttsstream.recipe.load import TEXT_KEYS, at_load, changed, differences
+from ttsstream.recipe.load import (
+    CORPUS_FILTERS,
+    TEXT_KEYS,
+    at_load,
+    changed,
+    corpus_filters,
+    differences,
+    flat,
+    given_settings,
+)
 from ttsstream.recipe.model import Recipe
 
 FRAME_KEYS = ("audio.sample_rate", "mel.hop_length", "mel.center")
@@ -48,14 +66,16 @@ class View:
             )
         self.stored, self._earlier = dataset.recipe, earlier
         self.config, self.overrides = None if config is None else os.fspath(config), dict(overrides or {})
+        self.given = given_settings(self.config, self.overrides)
         self.recipe = at_load(self.stored, self.config, self.overrides)
         if earlier:
             check_compatible(earlier, self.recipe)
             self.recipe = at_load(self.stored, self.config, inherited_settings(earlier) | self.overrides)
+        self._has_tokenizer = has_tokenizer
         if has_tokenizer and self.recipe.text.symbols == "none":
             self.recipe = changed(self.recipe, {"text.symbols": "corpus"}, "tokenizer")
         self.dataset, self.rate = dataset.under(self.recipe), self.recipe.audio.sample_rate
-        self.resamples = not all(Fit.of(member.recipe, self.recipe).rate for member in dataset.members)
+        self.resamples = any(member.needs_resampling for member in self.dataset.members)
         self._overridden = {*self.overrides, *(differences(self.recipe, self.stored) if config else ())}
         if self.recipe.has_tokens:
             self.require_text("The tokenizer" if has_tokenizer else "The recipe")
@@ -66,6 +86,36 @@ class View:
                 f"{who} asks for text, but {url} was converted with --no-text. Load it for a vocoder or "
                 'a codec, as with config="hifigan" and that layout, or convert the corpus with its transcripts.'
             )
+
+    def check_resampling(self) -> None:
+        """Refuse audio that its conversion resampled in a way that has changed this recipe's features."""
+        for member in self.dataset.members:
+            check_resampling(member.url, member.resampled, self.recipe.audio)
+
+    def filters(self, index: Index) -> Iterator[Filter]:
+        """Yield the filters that the members were converted with, and then the recipe's, for the whole index."""
+        yield from stored_filters(index, self.dataset, self._stored_filters)
+        yield from recipe_filters(index, self.dataset, self.recipe.select, self.rate)
+
+    def skipped_idx(self) -> NDArray[np.int64]:
+        """Return the utterances that the recipe's `select.skip_keys` names, or a member's."""
+        keys = list(self.recipe.select.skip_keys or ())
+        for stored in self._stored_filters:
+            keys += stored.settings.get("select.skip_keys", ())
+        return self.dataset.find_keys(keys, "select.skip_keys") if keys else np.empty(0, np.int64)
+
+    @cached_property
+    def _stored_filters(self) -> list[StoredFilters]:
+        """Those that the user has not lifted, and that the recipe does not repeat."""
+        own, filters = flat(self.recipe), []
+        for stored in self.dataset.stored_filters(self.given):
+            settings = {key: value for key, value in stored.settings.items() if value != own[key]}
+            filters.append(stored._replace(settings=settings))
+        return filters
+
+    def garbled_texts(self) -> NDArray[np.bool_]:
+        """Mark the records of the whole index whose texts lose most of their symbols to the recipe's table."""
+        return np.concatenate([each.garbled_texts() for each in self.fittings])
 
     @property
     def lengths(self) -> list[str]:
@@ -86,8 +136,18 @@ class View:
         """Return the index, with the samples at the recipe's rate and its count of tokens."""
         return self.dataset.joined_index(each.index(needs) for each in self.fittings)
 
-    def frontend(self, *, measures: bool | None = None) -> Frontend:
-        """`measures` statistics that do not fit: always, never, or by default if the recipe has f0 or energy."""
+    def frontend(self, *, measures: bool | None = None, tells_speakers_apart: bool = False) -> Frontend:
+        """Return the tables and the scalings of this view, which go on from the earlier frontend's if there is one.
+
+        Args:
+            measures: Whether to measure statistics that do not fit. By default, if the recipe has f0 or energy.
+            tells_speakers_apart: Whether it matters who speaks. If so, two voices with one local name are refused.
+        """
+        local_speakers = self._earlier.local_speakers if self._earlier else ()
+        if tells_speakers_apart and not self.recipe.speakers.join_by_name:
+            self._check_voices(measures)
+        if tells_speakers_apart or not self._earlier:
+            local_speakers = merge_local_speakers(local_speakers, self.dataset.local_speakers())
         dataset, recipe, first = self.dataset, self.recipe, self.fittings[0]
         earlier = self._earlier if keeps_statistics(self._earlier, recipe, self._overridden) else None
         known = earlier and voices_of(self._tables(), recipe).keys() <= earlier.speaker_table.statistics.keys()
@@ -101,10 +161,44 @@ class View:
         overridden = self._overridden | ({"text.symbols"} if first.respelled else set())
         changes_text = (recipe.text.cleaner, recipe.text.phonemes) != ("basic", "none")
         phonemized = self._phonemized() if changes_text and has_ipa(dataset.tables.symbols) else {}
-        measured_under = recipe if first.has_other_statistics or measures is False else self.stored
+        converted_with = recipe if measures is False else self.stored
         return frontend_for(
-            tables, statistics, self.lexicon, phonemized, measured_under, recipe, overridden, self._earlier
+            tables,
+            statistics,
+            id_tables(tables, recipe, self._names_in_use()),
+            lexicon=self.lexicon,
+            phonemized=phonemized,
+            stored=converted_with,
+            recipe=recipe,
+            overridden=overridden,
+            earlier=self._earlier,
+            local_speakers=local_speakers,
         )
+
+    def _check_voices(self, measures: bool | None) -> None:
+        check_mix(self.dataset)
+        if earlier := self._earlier:
+
+            def own_frontend() -> Frontend:
+                overrides = inherited_settings(earlier) | self.overrides
+                alone = View(self.dataset, overrides, self.config, has_tokenizer=self._has_tokenizer)
+                return alone.frontend(measures=measures)
+
+            check_frontend(self.dataset, earlier, self.recipe, own_frontend)
+
+    def _names_in_use(self) -> NamesInUse | None:
+        """Return the voices and the languages that the stored filters leave, if a given table must have them."""
+        settings = self.recipe.speakers
+        if not (settings.ids or settings.map or settings.accent_ids or settings.accent_map):
+            return None
+        voices, languages = set[str](), set[str]()
+        for number, member in enumerate(self.dataset.members):
+            stored = dict.fromkeys(CORPUS_FILTERS) | corpus_filters(member.recipe, self.given)
+            tables = member.voices(settings.combine_emotion)[0]
+            own = names_in_use(tables, changed(self.recipe, stored, member.url))
+            voices |= {self.dataset.name_of(number, "speakers", name) for name in own.voices}
+            languages |= own.languages
+        return NamesInUse(voices, languages)
 
     def _tables(self) -> Tables:
         voices = [each.voices(self.recipe.speakers.combine_emotion) for each in self.dataset.members]
@@ -113,7 +207,7 @@ class View:
     @cached_property
     def fittings(self) -> list[Fitting]:
         return [
-            Fitting(member, self.recipe, self.lexicon, by_config=self.config is not None, follows=number > 0)
+            Fitting(member, self.recipe, self.lexicon, follows=number > 0)
             for number, member in enumerate(self.dataset.members)
         ]
 

@@ -36,6 +36,7 @@ class Setup:
     user: UserCode
     seed: int
     on_frames: bool  # a segment starts on one, because f0 is wanted
+    aligns: bool = True  # the model needs at least a frame for each token
     resamples: bool = False  # some clips are not at the recipe's rate
     left_out: frozenset[str] = frozenset()  # the columns that only some utterances have
 
@@ -46,7 +47,7 @@ class Setup:
     def example(self, clip: Clip, sweep: int) -> "Example":
         example = Example(clip, self, (self.seed, sweep, clip.idx))
         if clip.reference:
-            example.reference = Example(clip.reference, self.of_references, (self.seed, sweep, clip.idx), "reference ")
+            example.reference = Example(clip.reference, self.of_references, (self.seed, sweep, clip.idx), example)
         return example
 
 
@@ -65,7 +66,9 @@ class Example:
     change: int | None  # the entry of `augment.changes`; None for one that failed
     reference: "Example | None" = None
 
-    def __init__(self, clip: Clip, setup: Setup, draw: tuple[int, int, int], role: str = "") -> None:
+    def __init__(self, clip: Clip, setup: Setup, draw: tuple[int, int, int], owner: "Example | None" = None) -> None:
+        """`owner` is the utterance whose reference this is."""
+        role, self.aligns = "reference " if owner else "", setup.aligns
         self.sample = sample = clip.sample
         self.idx, self._draw, self._role = clip.idx, draw, role
         self.frontend, self.recipe, self.user, self.left_out = setup.frontend, setup.recipe, setup.user, setup.left_out
@@ -73,11 +76,10 @@ class Example:
         self.voice = self.frontend.speaker_table.voice(self.details["speaker"], self.details.get("emotion", "neutral"))
         self.made: dict[Feature, Any] = {}
 
-        self._trains = self.details.get("split", "train") == "train"
+        # A held-out utterance may have a reference from the train split, which must not be augmented then.
+        self._trains = (owner or self).details.get("split", "train") == "train"
         options = {"trains": self._trains, "on_frames": setup.on_frames}
-        self._stretch = stretch_of(
-            sample.audio, self.details["sample_rate"], self.recipe, key=self.random_key, **options
-        )
+        self._stretch = stretch_of(sample, self.recipe, key=self.random_key, **options)
         self.audio, self.gain, self.start, _ = self._stretch
         self.change = 0
         if self.recipe.augment.changes or self.user.changes_audio or setup.resamples:  # all rows have one type
@@ -117,7 +119,8 @@ class Example:
         if kind == "none":
             return audio, number
         changed = change_speaker(audio, recipe.audio.sample_rate, kind, scale, self.random_key("praat"))
-        if changed is None or len(changed) < recipe.mel.n_fft or recipe.frames(len(changed)) < len(self.tokens):
+        least_frames = len(self.tokens) if self.aligns else 1
+        if changed is None or len(changed) < recipe.mel.n_fft or recipe.frames(len(changed)) < least_frames:
             logging.getLogger("ttsstream").warning(f"{self.key}: the {kind} change failed; using the original")
             return audio, None
         return changed, number

@@ -8,7 +8,7 @@ from typing import Any
 from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.features.example import Example
 from ttsstream.features.feature import LENGTHS, Axis, Feature
-from ttsstream.features.table import DEFAULT, FEATURES, OF_PITCH, OF_TEXT, OF_TOKENS, PUBLIC
+from ttsstream.features.table import DEFAULT, FEATURES, OF_PITCH, OF_STATISTICS, OF_TEXT, OF_TOKENS, PUBLIC
 from ttsstream.features.utterance import REFERENCE, own_value
 from ttsstream.recipe.model import Recipe
 
@@ -20,6 +20,7 @@ class Fields:
     """`usual` are the built-in features that the layout arranges, and `own` the names in `Hooks.features`.
 
     Without `batch.fields`, the stored columns come if the layout `takes_columns`. `section` is for messages.
+    `layout_aligns` says that the layout's model aligns tokens with frames, with or without a prior.
     """
 
     def __init__(
@@ -29,7 +30,9 @@ class Fields:
         own: Sequence[str],
         takes_columns: bool = True,
         section: str = "batch",
+        layout_aligns: bool = False,
     ) -> None:
+        self._layout_aligns = layout_aligns
         self._recipe, self._all_own, self._section = recipe, own, section
         self.asker = "The layout" if recipe.batch.fields is None else f"{section}.fields"
         self.is_cut = bool(recipe.segment.samples)
@@ -62,6 +65,21 @@ class Fields:
     @property
     def need_pitch(self) -> bool:
         return self.has_any([*OF_PITCH, *["energy_avg"] * self._recipe.energy.standardize])
+
+    @property
+    def aligns(self) -> bool:
+        """Whether the model aligns the tokens with the frames, which takes at least a frame for each token."""
+        has_frames = self.has_any(["mel", "spec"])
+        by_blanks = self._recipe.text.blanks and has_frames  # only a monotonic aligner needs blanks between tokens
+        return self.has_any(["attn_prior"]) or (self.has_any(["text"]) and (self._layout_aligns or by_blanks))
+
+    @property
+    def tells_speakers_apart(self) -> bool:
+        """Whether the batch would be another if two voices had one name."""
+        f0, energy = self._recipe.f0, self._recipe.energy
+        scales_f0 = self.has_any(["f0"]) and f0.scale == "standard" and f0.statistics == "speaker"
+        scales_energy = self.has_any(["energy_avg"]) and energy.standardize
+        return self.has_any(["speaker_ids", *OF_STATISTICS]) or scales_f0 or scales_energy
 
     @property
     def takes_all_columns(self) -> bool:

@@ -1,4 +1,4 @@
-"""Who speaks, in which language, and that speaker's statistics. Without a table, every id is 0."""
+"""Who speaks, in which language, and that speaker's statistics."""
 
 from ttsstream.features.example import Example
 from ttsstream.features.feature import Feature
@@ -6,7 +6,9 @@ from ttsstream.features.feature import Feature
 
 def _speaker_id(example: Example) -> int:
     table = example.frontend.speaker_table
-    return (table.id_of(example.voice) if table.ids else 0) + (example.change or 0) * table.stride
+    # Only Stages has no table, and it has made sure that two speakers do not both get 0.
+    own = table.id_of(example.voice) if table.ids else table.number_in(example.voice) or 0
+    return own + (example.change or 0) * table.stride
 
 
 def _accent_id(example: Example) -> int:

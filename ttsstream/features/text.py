@@ -23,11 +23,15 @@ def token_ids(example: "Example") -> NDArray[np.int64]:
         key = example.random_key("tokenizer")
         return example.user.tokens(example.sample.text, details["language"], phonemized, example.key, key)
     cleaned, letters = example[SPELLING]
+    symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
     if settings.phoneme_share < 1 and letters:
         pairs = word_pairs(letters, cleaned)
         draws = np.random.default_rng(example.random_key("phonemes")).random(len(pairs)) < settings.phoneme_share
-        cleaned = "".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True))
-    symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
+        mixed = split_symbols("".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True)), True)
+        # The selection has made sure only that the phonemes fit, and letters may be more.
+        frames = example.recipe.frames(len(example.audio))
+        if not example.aligns or settings.tokens(len(mixed)) <= frames:
+            symbols = mixed
     if not (ids := table.encode(symbols if "cleaned" in details else table.known(symbols, cleaned))):
         raise DataError(
             f"The text of {example.key}, {example.sample.text!r:.80}, has no symbol that text.symbols knows. "

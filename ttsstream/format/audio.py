@@ -24,6 +24,7 @@ PIPE_PLACEHOLDER = 0x7FFF0000  # a WAV written to a pipe claims at least this ma
 UNKNOWN_LENGTH = 2**62
 SEGMENT_SLACK = 0.05  # seconds that a segment may reach past the end, as rounded durations do
 LOSSY_SLACK = 5 * 1152  # encoders count their own delay and padding in different ways, by a few of MP3's frames
+INVERTED_BELOW = -0.5  # a correlation. Two such channels of one level would lose over 6 dB in their mean
 BLOCK = 2**18  # samples
 
 
@@ -52,7 +53,21 @@ class Audio(NamedTuple):
 
     @property
     def mono(self) -> NDArray[np.float32]:
-        return self.channels[:, 0] if self.channels.shape[1] == 1 else np.asarray(self.channels.mean(axis=1))
+        """The mean of the channels. One that was wired the wrong way round is inverted, or it would cancel another."""
+        if self.channels.shape[1] == 1:
+            return self.channels[:, 0]
+        inverted = _inverted_channels(self.channels)
+        channels = np.where(inverted, -self.channels, self.channels) if inverted.any() else self.channels
+        return np.asarray(channels.mean(axis=1))
+
+
+def _inverted_channels(channels: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Mark the channels that run against the loudest one."""
+    centred = [channel - channel.mean() for channel in channels.T]  # an offset is no sound
+    levels = np.sqrt([np.dot(channel, channel) for channel in centred])
+    loudest = int(levels.argmax())
+    products = np.array([np.dot(channel, centred[loudest]) for channel in centred])
+    return np.asarray(products < INVERTED_BELOW * levels * levels[loudest])
 
 
 def decode_audio(data: bytes, name: str) -> Audio:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SPLITS = ("train", "val", "test")
+TRAIN = SPLITS.index("train")
 MAX_SAMPLES = 2**27  # ten minutes at 192 kHz, with room to spare
 # Each column that holds ids, and the manifest's table of their names.
 LABELS = {"corpus": "corpora", "speaker": "speakers", "emotion": "emotions", "language": "languages"}

@@ -13,7 +13,7 @@ from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Extended, Id, Recipe, Section
 
-FORMAT_VERSION = 2  # the latest. A dataset has the earliest that can say what it holds
+FORMAT_VERSION = 2
 LATEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 FILE_FIELDS = ("index", "catalog", "lexicon", "speakers", "speaker_emotions", "given")  # beside the shards
@@ -90,6 +90,13 @@ class Tables(Section):
     dropped_symbols: dict[str, Natural] = Field(default_factory=dict)  # how often the texts have what `symbols` lacks
 
 
+class Resampling(Section):
+    """How a conversion brought some of its clips from their own rate to another."""
+
+    sample_rate: int
+    resampler: str
+
+
 class Amount(Section):
     utterances: Natural
     seconds: float
@@ -112,6 +119,7 @@ class Manifest(Extended):
         "sources",
         "has_namesakes",
         "sides",
+        "resampled",
     )
 
     format_version: int = 1
@@ -130,6 +138,10 @@ class Manifest(Extended):
     sources: tuple[Source, ...] = ()  # of a dataset that was indexed in place
     has_namesakes: bool = False  # among their samples
     sides: dict[Annotated[str, Field(pattern=rf"^{COLUMN_PATTERN}(-\d+)?$")], Side] = Field(default_factory=dict)
+    resampled: tuple[Resampling, ...] | None = None  # None where the conversion did not record it
+    has_audio_hashes: bool = False  # in the index. Clips with the same audio then share a split already
+    corpus_ids: tuple[str, ...] = ()  # see LocalSpeakers
+    made_up_speakers: tuple[str, ...] | None = None  # None where the conversion did not record them
     tables: Tables
     statistics: Statistics
     totals: Totals
@@ -178,8 +190,7 @@ def version_path(version: str) -> str:
 def encode_manifest(manifest: Manifest) -> bytes:
     """Return the file's bytes, with `version` and `format_version` filled in."""
     document = manifest.model_dump(mode="json")
-    if document.keys() & set(Manifest.later_keys) or not manifest.recipe.f0.track:
-        document["format_version"] = 2
+    document["format_version"] = FORMAT_VERSION
     document["version"] = _version_of(document)
     return json.dumps(document, indent=1, ensure_ascii=False).encode() + b"\n"
 

@@ -25,6 +25,7 @@ CATALOG_SCHEMA = pa.schema(
     ]
 )
 NUMBER = "number_"  # begins the name of a numeric column in the index
+AUDIO_HASH = "audio_hash"  # a column of the index; 0 for a clip whose conversion did not record it
 GROUP_ROWS = 65536
 # Limits on what a table can make its reader allocate. Honest ones stay far below them.
 MAX_EXPANSION, SMALL_TABLE = 1000, 2**26
@@ -32,14 +33,19 @@ MAX_SAMPLE_BYTES = 2**30
 KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 
 
-def index_schema(own_rates: bool = False, in_place: bool = False, numbers: Sequence[str] = ()) -> pa.Schema:
+def index_schema(
+    own_rates: bool = False, in_place: bool = False, numbers: Sequence[str] = (), audio_hashes: bool = True
+) -> pa.Schema:
     counts = ["sample_rate"] * (own_rates or in_place) + ["own_samples", "namesake"] * in_place
     further = [(name, pa.int32()) for name in counts] + [(NUMBER + name, pa.float32()) for name in numbers]
+    if audio_hashes:
+        further.append((AUDIO_HASH, pa.uint64()))
     return pa.schema([*INDEX_SCHEMA, *further])
 
 
 def schema_of(manifest: Manifest) -> pa.Schema:
-    return index_schema(manifest.recipe.audio.own_rates, bool(manifest.sources), manifest.numbers)
+    own_rates, in_place = manifest.recipe.audio.own_rates, bool(manifest.sources)
+    return index_schema(own_rates, in_place, manifest.numbers, manifest.has_audio_hashes)
 
 
 def encode_table(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> tuple[File, bytes]:
@@ -59,13 +65,14 @@ def entry_for(kind: str, data: bytes) -> File:
     return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest)
 
 
-def decode_index(data: bytes, manifest: Manifest, url: str, rate: int) -> Index:
-    """Count the samples at this rate."""
+def decode_index(data: bytes, manifest: Manifest, url: str, rate: int, from_own: bool = False) -> Index:
+    """Return the records, with their samples counted at `rate`.
+
+    `from_own` says that the clips of somebody's tars are brought to that rate straight from their own.
+    """
     audio, schema = manifest.recipe.audio, schema_of(manifest)
     file = _open(data, manifest, manifest.index, schema, url)
     index, start = np.empty(file.metadata.num_rows, RECORD), 0
-    # Others' clips are brought to any rate but the recipe's straight from their own.
-    from_own = bool(manifest.sources) and rate != audio.sample_rate
     names = [*COLUMNS, *["sample_rate"] * (audio.own_rates or from_own), *["own_samples"] * from_own]
     ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
     ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}

@@ -5,10 +5,12 @@ import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
 from ttsstream.errors import SettingsError, some, suggest
+from ttsstream.format.local_speakers import LocalSpeakers
 from ttsstream.format.manifest import Tables
 from ttsstream.format.statistics import ByName, GivenStatistics, SpeakerStatistics, Statistics
 from ttsstream.frontend.frontend import Frontend
@@ -22,7 +24,11 @@ from ttsstream.recipe.model import Recipe
 
 # A model's weights depend on the first, which must be asked for, and on the second, which a dataset takes over.
 MUST_MATCH = ("audio.sample_rate", "mel.", "text.cleaner", "text.phonemes")
+TRACKER = ("f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")  # taken over too, if the model has learned from f0
 INHERITED = (
+    "audio.peak",
+    "audio.rms_db",
+    "audio.resampler",
     "f0.scale",
     "f0.statistics",
     "f0.mean",
@@ -42,8 +48,10 @@ UNMEASURED = SpeakerStatistics(f0_mean=0, f0_std=1, log_f0_mean=0, log_f0_std=1,
 
 
 def inherited_settings(earlier: Frontend | None) -> dict[str, object]:
-    settings = flat(earlier.recipe) if earlier else {}
-    return {key: value for key, value in settings.items() if key.startswith(INHERITED)}
+    if not earlier:
+        return {}
+    inherited = INHERITED if earlier.recipe.f0.scale == "none" else (*INHERITED, *TRACKER)
+    return {key: value for key, value in flat(earlier.recipe).items() if key.startswith(inherited)}
 
 
 def check_compatible(earlier: Frontend, recipe: Recipe) -> None:
@@ -59,31 +67,41 @@ def check_compatible(earlier: Frontend, recipe: Recipe) -> None:
 def frontend_for(
     tables: Tables,
     measured: Statistics,
+    ids: tuple[dict[str, int], dict[str, int]],
+    *,
     lexicon: bytes | None,
     phonemized: dict[str, bool],
     stored: Recipe,
     recipe: Recipe,
     overridden: Collection[str],
     earlier: Frontend | None,
+    local_speakers: tuple[LocalSpeakers, ...],
 ) -> Frontend:
-    """Return the frontend of a dataset that was converted with `stored` and is read with `recipe`."""
+    """Return the frontend of a dataset that was converted with `stored` and is read with `recipe`.
+
+    `ids` are the dataset's own `id_tables`.
+    """
     settings, voices = recipe.speakers, voices_of(tables, recipe)
     stride = (tables.speaker_emotion_stride or len(voices)) if settings.combine_emotion else tables.speaker_stride
-    speakers, accents = id_tables(tables, recipe)
+    speakers, accents = ids
     statistics = _statistics(measured, stored, recipe, voices, "speakers.stats" in overridden)
+    if settings.map:  # before an earlier frontend's are added, which may know the old name as another voice
+        statistics = _renamed(statistics, settings.map)
     stride, copies = _end(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
     overall, symbols = measured.overall(recipe.energy), _symbols(tables, recipe, overridden)
 
     kept, rows = speakers if copies == 1 else {name: n for name, n in speakers.items() if n < stride}, 0
     if earlier:
         old = earlier.speaker_table
-        _warn_of_other_settings(earlier, recipe, lexicon)
+        _warn_of_other_dictionary(earlier, lexicon)
         kept, rows, lexicon = old.ids, old.size, earlier.lexicon or lexicon
         phonemized = phonemized | earlier.phonemized
         stride = old.stride if old.recipe.augment.changes else rows
         accents, symbols = _joined(old.accent_ids, accents), (*earlier.symbols, *_new(symbols[1:], earlier.symbols))
         if keeps_statistics(earlier, recipe, overridden):
             statistics, overall = statistics | old.statistics, old.overall
+            aliases = {name: new for name, new in (settings.map or {}).items() if name not in old.ids}
+            statistics = _renamed(statistics, aliases) if aliases else statistics
     given, speakers = speakers, _joined(kept, speakers, stride, copies, taken=rows)
     if "speakers.ids" in overridden and settings.ids and not given.items() <= speakers.items():
         raise SettingsError("speakers.ids differs from the frontend's table. Use speakers.map to reuse one of its ids.")
@@ -93,21 +111,41 @@ def frontend_for(
         accent_ids=accents,
         stride=stride,
         size=max(rows, _end(speakers) + (copies - 1) * stride),
-        statistics=_renamed(statistics, settings.map) if settings.map else statistics,
+        statistics=statistics,
         overall=overall,
     )
-    return Frontend(_with_ends(symbols, recipe), table, lexicon, phonemized)
+    return Frontend(_with_ends(symbols, recipe), table, lexicon, phonemized, local_speakers)
 
 
-def id_tables(tables: Tables, recipe: Recipe) -> tuple[dict[str, int], dict[str, int]]:
-    """Return the speakers' and the languages' ids, after any given tables and renamings."""
-    settings, select = recipe.speakers, recipe.select
-    voices = voices_of(tables, recipe)
+class NamesInUse(NamedTuple):
+    """The voices and the languages that filters leave."""
+
+    voices: set[str]
+    languages: set[str]
+
+
+def names_in_use(tables: Tables, recipe: Recipe) -> NamesInUse:
+    select, voices = recipe.select, voices_of(tables, recipe)
     only = select.speakers
-    if only and not settings.combine_emotion:  # NAME-EMOTION keeps rows that have NAME's id
+    if only and not recipe.speakers.combine_emotion:  # NAME-EMOTION keeps rows that have NAME's id
         only = tuple(name if name in voices else name.rpartition("-")[0] for name in only)
-    speakers = _selected(voices, only, select.exclude_speakers)
-    languages = _selected(tables.languages, select.languages, select.exclude_languages)
+    return NamesInUse(
+        set(_selected(voices, only, select.exclude_speakers)),
+        set(_selected(tables.languages, select.languages, select.exclude_languages)),
+    )
+
+
+def id_tables(tables: Tables, recipe: Recipe, among: NamesInUse | None = None) -> tuple[dict[str, int], dict[str, int]]:
+    """Return the speakers' and the languages' ids, after any given tables and renamings.
+
+    A given table must have the names that the recipe's filters leave, `among` those that other filters have left.
+    """
+    settings, voices = recipe.speakers, voices_of(tables, recipe)
+    if not (settings.ids or settings.map or settings.accent_ids or settings.accent_map):
+        return dict(voices), dict(tables.languages)
+    speakers, languages = names_in_use(tables, recipe)
+    if among:
+        speakers, languages = speakers & among.voices, languages & among.languages
     return (
         _table("speakers.ids", voices, speakers, settings.ids, settings.map),
         _table("speakers.accent_ids", tables.languages, languages, settings.accent_ids, settings.accent_map),
@@ -147,7 +185,7 @@ def voices_of(tables: Tables, recipe: Recipe) -> dict[str, int]:
 
 
 def frontend_without_data(recipe: Recipe) -> Frontend:
-    """Return what a recipe knows by itself. Without given tables, every speaker and language has the id 0."""
+    """Return what a recipe knows by itself. It has no speakers and no languages but those of given tables."""
     settings = recipe.speakers
     speakers = settings.ids or {}
     given = read_given_statistics(settings.stats, speakers or None) if settings.stats else {}
@@ -165,12 +203,11 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
     return Frontend(_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon, {})
 
 
-def _warn_of_other_settings(old: Frontend, recipe: Recipe, lexicon: bytes | None) -> None:
-    keys = differences(recipe, old.recipe, ("audio.peak", "audio.rms_db", "f0.flavor", "f0.fmin", "f0.fmax"))
-    if keys := keys + ["text.dictionary or text.heteronyms"] * (lexicon != old.lexicon):
+def _warn_of_other_dictionary(old: Frontend, lexicon: bytes | None) -> None:
+    if lexicon != old.lexicon:
         warnings.warn(
-            f"The dataset was converted with another {', '.join(keys)} than the frontend's model learned with. "
-            "Convert it with the model's settings, unless you mean to change them.",
+            "The dataset was converted with another text.dictionary or text.heteronyms than the frontend's model "
+            "learned with. Convert it with the model's settings, unless you mean to change them.",
             stacklevel=7,
         )
 
@@ -187,7 +224,7 @@ def _selected(names: Iterable[str], only: Collection[str] | None, never: Collect
 def _table(
     key: str,
     stored: Mapping[str, int],
-    wanted: list[str],
+    wanted: set[str],
     given: Mapping[str, int] | None,
     renames: dict[str, str] | None,
 ) -> dict[str, int]:
@@ -197,7 +234,7 @@ def _table(
             raise SettingsError(f"{key.replace('ids', 'map')} renames the unknown {old!r}. {suggest(old, stored)}")
         if old in stored and not given and new not in stored and new not in table:
             table[new] = stored[old] if old in renames.values() else table.pop(old)
-    if (given or renames) and (missing := [name for name in wanted if renames.get(name, name) not in table]):
+    if (given or renames) and (missing := [name for name in sorted(wanted) if renames.get(name, name) not in table]):
         raise SettingsError(f"{key} has no id for {some(missing)}. Add them, rename them, or filter them out.")
     return table
 
@@ -250,14 +287,14 @@ def _statistics(
     given = measured.given if settings.stats else None
     if settings.stats and overridden:
         given = ByName.of(GivenStatistics, read_given_statistics(settings.stats, voices))
-    else:
-        measured_on = ("mel.", "audio.sample_rate", *LEVEL_KEYS)
-        keys = differences(recipe, stored, (*measured_on, "energy.", "speakers.combine") if given else measured_on)
-        if outdated := [key for key in keys if key not in AFTER_ENERGY and recipe.energy.kind != "none"]:
+    elif given:
+        measured_on = ("mel.", "audio.sample_rate", *LEVEL_KEYS, "energy.", "speakers.combine")
+        outdated = [key for key in differences(recipe, stored, measured_on) if key not in AFTER_ENERGY]
+        if outdated and recipe.energy.kind != "none":
             warnings.warn(
-                f"Overriding {', '.join(outdated)} changes the energy, so the stored statistics (speaker_energy_mean "
-                "and speaker_energy_std) no longer fit it. Convert again with these settings, or override "
-                "speakers.stats too.",
+                f"Overriding {', '.join(outdated)} changes the energy, and speaker_energy_mean and speaker_energy_std "
+                "stay those of the file that you gave as speakers.stats. Override that with another file, or with "
+                "null to have them measured.",
                 stacklevel=7,
             )
     own = measured.speaker_emotions if settings.combine_emotion else measured.speakers

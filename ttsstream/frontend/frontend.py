@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, StateError, some
+from ttsstream.format.local_speakers import LocalSpeakers
 from ttsstream.format.manifest import Ids, Natural
 from ttsstream.format.statistics import SpeakerStatistics, StoredByName
 from ttsstream.frontend.speaker_table import SpeakerTable
@@ -39,6 +40,7 @@ class _State(Extended):
     overall: SpeakerStatistics
     lexicon: str | None  # in base64
     phonemized: dict[str, bool] | None = None
+    local_speakers: tuple[LocalSpeakers, ...] = ()
 
 
 class Frontend:
@@ -61,8 +63,14 @@ class Frontend:
     """
 
     def __init__(
-        self, symbols: tuple[str, ...], speakers: SpeakerTable, lexicon: bytes | None, phonemized: dict[str, bool]
+        self,
+        symbols: tuple[str, ...],
+        speakers: SpeakerTable,
+        lexicon: bytes | None,
+        phonemized: dict[str, bool],
+        local_speakers: tuple[LocalSpeakers, ...] = (),
     ) -> None:
+        self.local_speakers = local_speakers  # which corpus each bare number and each made-up name came from
         self.recipe, self.lexicon = speakers.recipe, lexicon
         self.phonemized = phonemized  # whether a language's lists were phonemes, where that matters and they agree
         pad = (self.recipe.batch.pad or {}).get("text")
@@ -93,6 +101,7 @@ class Frontend:
             overall=speakers.overall,
             lexicon=base64.b64encode(self.lexicon).decode() if self.lexicon else None,
             phonemized=self.phonemized or None,
+            local_speakers=self.local_speakers,
         ).model_dump(mode="json")
 
     @classmethod
@@ -125,7 +134,7 @@ class Frontend:
             statistics=saved.statistics,
             overall=saved.overall,
         )
-        return cls(saved.symbols, speakers, lexicon, saved.phonemized or {})
+        return cls(saved.symbols, speakers, lexicon, saved.phonemized or {}, saved.local_speakers)
 
     def encode(self, text: str, language: str | None = None, *, phonemized: bool | None = None) -> list[int]:
         """Return the ids that a batch would hold for this text.
@@ -138,7 +147,8 @@ class Frontend:
                 recipe that can phonemize.
 
         Raises:
-            DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks.
+            DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks. Or any
+                table lacks most of the text.
         """
         settings, table = self.recipe.text, self.symbol_table
         if settings.phonemes.startswith("ipa") and language is None and len(self.accent_ids) > 1:

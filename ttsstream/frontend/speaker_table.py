@@ -1,5 +1,6 @@
 """The speakers and languages that a model knows: their ids, and each speaker's statistics."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,12 @@ class SpeakerTable:
     def id_of(self, voice: str) -> int:
         return _look_up("speaker", voice, self.ids, self.recipe.speakers.map)
 
+    def number_in(self, voice: str) -> int | None:
+        """Return the id that a name stands for under `speakers.numbered`, where there is no table to look it up in."""
+        is_plain_number = re.fullmatch(r"0|[1-9][0-9]{0,6}", voice)  # 7 and 007 would share an id
+        takes_numbers = self.recipe.speakers.numbered and not self.recipe.augment.changes  # whose ids need a stride
+        return int(voice) if takes_numbers and is_plain_number else None
+
     def accent_id_of(self, language: str) -> int:
         return _look_up("language", language, self.accent_ids, self.recipe.speakers.accent_map)
 
@@ -50,6 +57,8 @@ class SpeakerTable:
             if voice not in self.names:
                 raise SettingsError(f"No speaker has the id {voice}. Give one from frontend.speaker_ids.")
             voice = self.names[voice]
+        elif renames := self.recipe.speakers.map:
+            voice = renames[voice] if renames.get(voice) in self.statistics else voice
         if voice in self.statistics:
             return self.statistics[voice]
         if self.ids:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import SupportsInt
 
 from ttsstream.errors import DataError, some
-from ttsstream.frontend.text.symbols import BOS, EOS, end_symbols, fitted, join_symbols
+from ttsstream.frontend.text.symbols import BOS, EOS, end_symbols, fitted, join_symbols, loses_most
 from ttsstream.recipe.model import Text
 
 
@@ -47,6 +47,11 @@ class SymbolTable:
             raise DataError(
                 f"The text {text!r:.80} has characters that the corpus never had: {some(sorted(set(unknown)))}. "
                 "Spell them out, or leave them out."
+            )
+        if unknown and loses_most(kept, unknown):
+            raise DataError(
+                f"The symbol table lacks most of the text {text!r:.80}: {some(sorted(set(unknown)))}. "
+                "Choose a text.symbols or a text.cleaner that fits its language, or leave the text out."
             )
         for symbol in sorted(set(unknown) - self._reported):
             self._reported.add(symbol)

@@ -44,4 +44,4 @@ def _arrange(batch: dict[str, Any]) -> FastPitchBatch:
 
 
 keep_whole(FastPitchBatch)
-LAYOUT = Layout("fastpitch", FIELDS, _arrange, own_names=dir(FastPitchBatch))
+LAYOUT = Layout("fastpitch", FIELDS, _arrange, own_names=dir(FastPitchBatch), aligns=True)

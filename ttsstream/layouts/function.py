@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from torch import Tensor
+
 from ttsstream.features.table import DEFAULT
-from ttsstream.layouts.layout import Layout, WholeBatch, WholeTuple, others
+from ttsstream.layouts.layout import Layout, WholeBatch, others
+from ttsstream.layouts.marks import marked, marked_tuple
 from ttsstream.transforms.user_code import seeded
 
 
@@ -12,6 +15,12 @@ def layout_by(function: Callable[[Any], Any]) -> Layout:
     def arrange(batch: dict[str, Any]) -> Any:
         with seeded(int(batch["_layout_key"][0])):
             result = function(others(batch))
-        return WholeBatch(result) if type(result) is dict else WholeTuple(result) if type(result) is tuple else result
+        if type(result) is dict:
+            return WholeBatch(result)
+        if type(result) is tuple:
+            return marked_tuple({f"item_{place}": item for place, item in enumerate(result)}, batch)
+        if type(result) is Tensor:
+            return marked(result, batch["keys"], batch["valid"])
+        return result
 
     return Layout("a function", (*DEFAULT, "_layout_key"), arrange)

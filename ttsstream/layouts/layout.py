@@ -22,14 +22,11 @@ class Layout:
     uses_tokenizers_pad: bool = False
     sorted_by: Axis | None = "tokens"  # the longest first; else as planned
     takes_columns: bool = True  # also those that `batch.fields` does not name
+    aligns: bool = False  # its model aligns tokens with frames, even without a prior
 
 
 class WholeBatch(dict[str, Any]):
     """A dict whose type tells a DataLoader that it is a whole batch already."""
-
-
-class WholeTuple(tuple[Any, ...]):
-    """Likewise."""
 
 
 class Paths(list[str]):
@@ -47,12 +44,6 @@ class Paths(list[str]):
         return paths
 
 
-def whole_tuple(batch: dict[str, Any], arranged: Collection[str], *items: Any) -> WholeTuple:
-    """Return the items. If the user has asked for more, a dict of that follows, with `keys` and `valid`."""
-    more = others(batch, [*arranged, "idx"])
-    return WholeTuple((*items, more) if more.keys() - LAST else items)
-
-
 def others(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, Any]:
     """Return what a layout has no place of its own for, and must pass on."""
     names = sorted((name for name in batch if name not in arranged and name[0] != "_"), key=LAST.__contains__)
@@ -60,8 +51,8 @@ def others(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, A
 
 
 def plain(batch: Any) -> Any:
-    """Return a batch as the trainer gets it: a dict or a tuple is no longer marked."""
-    return dict(batch) if isinstance(batch, WholeBatch) else tuple(batch) if isinstance(batch, WholeTuple) else batch
+    """Return a batch as the trainer gets it: a dict is no longer marked as whole."""
+    return dict(batch) if isinstance(batch, WholeBatch) else batch
 
 
 def keep_whole(kind: type) -> None:
@@ -79,4 +70,3 @@ def _only_batch(batches: list[Any], **_: Any) -> Any:
 
 
 keep_whole(WholeBatch)
-keep_whole(WholeTuple)

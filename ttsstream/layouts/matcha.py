@@ -28,4 +28,4 @@ def _arrange(batch: dict[str, Any]) -> WholeBatch:
     return WholeBatch(arranged | {"durations": None} | others(batch, FIELDS))
 
 
-LAYOUT = Layout("matcha", FIELDS, _arrange, own_names=KEYS, sorted_by=None)
+LAYOUT = Layout("matcha", FIELDS, _arrange, own_names=KEYS, sorted_by=None, aligns=True)

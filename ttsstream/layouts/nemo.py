@@ -39,4 +39,4 @@ def _arrange(batch: dict[str, Any]) -> WholeBatch:
     return WholeBatch(arranged | others(batch, FIELDS))
 
 
-LAYOUT = Layout("nemo", FIELDS, _arrange, own_names=KEYS, uses_tokenizers_pad=True)
+LAYOUT = Layout("nemo", FIELDS, _arrange, own_names=KEYS, uses_tokenizers_pad=True, aligns=True)

@@ -2,14 +2,16 @@
 
 from typing import Any
 
-from ttsstream.layouts.layout import Layout, whole_tuple
+from ttsstream.layouts.layout import Layout
+from ttsstream.layouts.marks import trainers_tuple
 
 ITEMS = ("text", "input_lengths", "spec", "output_lengths", "audio", "audio_lengths", "speaker_ids")
 FIELDS = (*ITEMS, "_several_speakers")
 
 
 def _arrange(batch: dict[str, Any]) -> Any:
-    return whole_tuple(batch, FIELDS, *map(batch.get, ITEMS if batch["_several_speakers"][0] else ITEMS[:-1]))
+    names = ITEMS if batch["_several_speakers"][0] else ITEMS[:-1]
+    return trainers_tuple({name: batch.get(name) for name in names}, batch, FIELDS)
 
 
-LAYOUT = Layout("vits", FIELDS, _arrange, sorted_by="frames", takes_columns=False)
+LAYOUT = Layout("vits", FIELDS, _arrange, sorted_by="frames", takes_columns=False, aligns=True)

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from ttsstream.layouts.layout import Layout, whole_tuple
+from ttsstream.layouts.layout import Layout
+from ttsstream.layouts.marks import trainers_tuple
 
 FIELDS = ("audio", "audio_lengths")
 
 
 def _arrange(batch: dict[str, Any]) -> Any:
-    items = whole_tuple(batch, FIELDS, batch["audio"][:, 0] if "audio" in batch else None)
+    items = trainers_tuple({"audio": batch["audio"][:, 0] if "audio" in batch else None}, batch, FIELDS)
     return items[0] if len(items) == 1 else items
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.format.columns import Index, follows_on_disk
@@ -15,6 +16,7 @@ from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
+CHUNK = 2**18  # rows, so that going through a large index takes little memory
 MIN_BATCHES = 4  # in a bucket, or the same utterances would meet in every epoch
 MAX_DEFAULT_RUN = 8
 UTTERANCES_PER_RUN_LENGTH = 25_000
@@ -30,13 +32,29 @@ class Population:
     histogram: NDArray[np.float64]  # by length in frames: the utterances in an epoch
     skips: Skips | None
     references: References | None
+    spare_references: References | None  # to draw from where the first choice is skipped
 
     @classmethod
-    def of(cls, index: Index, recipe: Recipe, weights: Weights | None, skips: Skips | None = None) -> "Population":
+    def of(
+        cls,
+        index: Index,
+        recipe: Recipe,
+        weights: Weights | None,
+        skips: Skips | None = None,
+        references: References | None = None,
+        spare_references: References | None = None,
+    ) -> "Population":
         rates = weights.rates[index[weights.column]] if weights else None
-        frames = recipe.planned_frames(index)
-        references = References(index) if recipe.reference.fields else None
-        return cls(index, recipe, weights, np.bincount(frames, rates).astype(np.float64), skips, references)
+        histogram = np.bincount(recipe.planned_frames(index), rates).astype(np.float64)
+        return cls(index, recipe, weights, histogram, skips, references, spare_references)
+
+    def fingerprint(self) -> str:
+        """Return a hash of the selected utterances and their lengths. A position means nothing for any others."""
+        digest = xxhash.xxh3_64()
+        for start in range(0, len(self.index), CHUNK):
+            part = self.index[start : start + CHUNK]
+            digest.update(np.stack([part["idx"], self.recipe.planned_frames(part)], axis=1).astype("<i4").tobytes())
+        return digest.hexdigest()[:8]
 
     @property
     def frames(self) -> Integers:

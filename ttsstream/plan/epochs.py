@@ -64,7 +64,10 @@ class Plan:
 
     @cached_property
     def most_reference_frames(self) -> int:
-        return int(self.population.recipe.of_references().planned_frames(self.population.index).max())
+        population, recipe = self.population, self.population.recipe.of_references()
+        references = filter(None, [population.references, population.spare_references])
+        indexes = [population.index, *(each.candidates for each in references)]
+        return max(int(recipe.planned_frames(index).max(initial=0)) for index in indexes)
 
     def with_options(self, **changes: Any) -> "Plan":
         return Plan(self.population, replace(self.options, **changes))
@@ -117,11 +120,14 @@ class Plan:
         return self._planned(np.resize(longest, counts[bucket]), len(longest), 0, edges[bucket])
 
     def references_of(self, records: Index, sweep: int) -> Index | None:
-        references, skips = self.population.references, self.population.skips
-        if references is None:
+        population, key = self.population, key_of("reference", self.options.seed, sweep)
+        if population.references is None:
             return None
-        drawn = references.of(records, key_of("reference", self.options.seed, sweep))
-        return np.where(np.isin(drawn["idx"], skips.idx), records, drawn) if skips else drawn
+        drawn = population.references.of(records, key)
+        if population.skips and population.spare_references:  # only skipped choices change, so other steps stay
+            is_skipped = np.isin(drawn["idx"], population.skips.idx)
+            return np.where(is_skipped, population.spare_references.of(records, key), drawn)
+        return drawn
 
     def sweep_of(self, epoch: int) -> int:
         """Return the sweep that an epoch starts in."""

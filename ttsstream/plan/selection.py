@@ -1,8 +1,8 @@
 """Which utterances of the index take part."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,12 @@ from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.columns import LABELS, SPLITS, Index
 from ttsstream.format.manifest import Tables, speaker_emotion
 from ttsstream.plan.hashing import key_of, shuffled
-from ttsstream.recipe.model import Recipe, Select
+from ttsstream.recipe.model import Select
 
 log = logging.getLogger("ttsstream")
+
+
+Mask = NDArray[np.bool_]  # a value for each record of an index
 
 
 class Lookups(Protocol):
@@ -21,53 +24,71 @@ class Lookups(Protocol):
 
     @property
     def tables(self) -> Tables: ...
-
-    @property
-    def numeric_columns(self) -> list[str]: ...
-
     def find_keys(self, names: Sequence[str], setting: str) -> NDArray[np.int64]: ...
-
     def numbers(self, name: str, index: Index, elsewhere: float) -> NDArray[np.float32]: ...
+    def members_for_column(self, name: str) -> tuple[str, dict[str, list[str]]]: ...
 
-    def without_numbers(self, name: str) -> list[str]: ...
+
+class StoredFilters(NamedTuple):
+    """The filters that one dataset was converted with, by dotted key, and its rows in the index."""
+
+    url: str
+    settings: dict[str, Any]
+    rows: slice
 
 
-def select(
-    index: Index, dataset: Lookups, recipe: Recipe, split: str, usable: NDArray[np.bool_] | None = None
-) -> tuple[Index, list[str]]:
-    """Return the selected records, and a line on what each filter removed.
+class Filter(NamedTuple):
+    name: str  # as a report says it
+    passes: Mask
+    fix: str  # for when it leaves nothing
 
-    `usable` marks the records that have enough frames under this recipe.
-    """
+
+class Selected(NamedTuple):
+    rows: Mask
+    allowed: Mask  # what passes the filters in any split, whatever `select.limit` is
+    report: list[str]  # a line on what each filter removed
+
+
+def select(index: Index, split: str, filters: Iterable[Filter], limit: int | None = None) -> Selected:
+    """Apply the filters to a split, one after another, and then take a sample of `limit` utterances."""
+    keep, allowed, report = rows_in_split(index, split), np.ones(len(index), bool), []
+
+    def narrow(name: str, passes: Mask, fix: str) -> None:
+        before = int(keep.sum())
+        keep[~passes] = False
+        removed = before - int(keep.sum())
+        report.append(f"{name} removed {removed:,} of {before:,} utterances")
+        if removed == before:
+            raise SettingsError(f"The filters leave no utterances in the split {split!r}: {'; '.join(report)}. {fix}")
+        # A preset's filter may remove data that the user never thought of, so a loss shows at the default log level.
+        log.log(logging.WARNING if removed else logging.INFO, "%s (split %s)", report[-1], split)
+
+    for each in filters:
+        allowed &= each.passes
+        narrow(*each)
+    if limit is not None:
+        narrow("select.limit", fixed_sample(index, keep, limit), "Raise select.limit.")
+    return Selected(keep, allowed, report)
+
+
+def rows_in_split(index: Index, split: str) -> Mask:
     if split not in (*SPLITS, "all"):
         raise SettingsError(f"split is {split!r}. {suggest(str(split), [*SPLITS, 'all'])}")
-    keep = np.ones(len(index), bool) if split == "all" else index["split"] == SPLITS.index(split)
-    if not keep.any():
+    rows = np.ones(len(index), bool) if split == "all" else index["split"] == SPLITS.index(split)
+    if not rows.any():
         present = [SPLITS[number] for number in np.unique(index["split"])]
         raise SettingsError(
             f"The split {split!r} has no utterances; the dataset has {some(present)}. "
             "Choose one of those, or convert again with --val or --test."
         )
-    report = []
-    if usable is not None and (lost := int((keep & ~usable).sum())):
-        report.append(
-            f"this recipe leaves {lost:,} of {keep.sum():,} utterances too few frames for their tokens, or none"
-        )
-        keep &= usable
-        if not keep.any():
-            raise SettingsError(f"In the split {split!r}, {report[0]}. Use a shorter mel.hop_length, or fewer tokens.")
-        log.warning("Leaving out what cannot be aligned: %s (split %s)", report[0], split)
-    for name, passes in _filters(index, dataset, recipe, keep):
-        before = int(keep.sum())
-        keep &= passes
-        report.append(f"select.{name} removed {before - int(keep.sum()):,} of {before:,} utterances")
-        if not keep.any():
-            raise SettingsError(
-                f"The filters leave no utterances in the split {split!r}: {'; '.join(report)}. Loosen select.{name}."
-            )
-        # A preset's filter may remove data that the user never thought of, so a loss shows at the default log level.
-        log.log(logging.WARNING if keep.sum() < before else logging.INFO, "%s (split %s)", report[-1], split)
-    return (index if keep.all() else index[keep]), report
+    return np.asarray(rows)
+
+
+def fixed_sample(index: Index, among: Mask, count: int) -> Mask:
+    """Choose at random, and always the same: a list's first rows are often one speaker's."""
+    rows, chosen = np.flatnonzero(among), np.zeros(len(index), bool)
+    chosen[rows[shuffled(index["idx"][rows], key_of("limit"))[:count]]] = True
+    return chosen
 
 
 def ids_of(names: Sequence[str], table: Mapping[str, int], column: str, setting: str) -> list[int]:
@@ -114,40 +135,60 @@ def check_names(settings: Select, tables: Tables) -> None:
             _named(no_rows, getattr(settings, name) or (), tables, column, f"select.{name}")
 
 
-def _filters(
-    index: Index, dataset: Lookups, recipe: Recipe, kept: NDArray[np.bool_]
-) -> Iterator[tuple[str, NDArray[np.bool_]]]:
-    """Yield each filter's name and the rows that pass it. The caller narrows `kept` as they come."""
-    settings, tables = recipe.select, dataset.tables
+def stored_filters(index: Index, dataset: Lookups, stored: Iterable[StoredFilters]) -> Iterator[Filter]:
+    """Yield the filters that datasets were converted with. The rows of every other dataset pass them."""
+    for url, settings, rows in stored:
+        own = Select.model_validate({key.removeprefix("select."): value for key, value in settings.items()})
+        for key, name, passes in _corpus_filters(index, dataset, own):
+            scoped = np.ones(len(index), bool)
+            scoped[rows] = passes[rows]
+            yield Filter(f"{name} of {url}", scoped, f"To lift that stored filter, set {key} to null.")
+
+
+def recipe_filters(index: Index, dataset: Lookups, settings: Select, sample_rate: int) -> Iterator[Filter]:
+    """Yield the filters of the recipe that a dataset is loaded with, apart from `select.limit`."""
+    for _, name, passes in _corpus_filters(index, dataset, settings):
+        yield Filter(name, passes, f"Loosen {name}.")
+    for unit, column, scale in (("seconds", "samples", sample_rate), ("tokens", "tokens", 1)):
+        if (least := getattr(settings, f"min_{unit}")) is not None:
+            yield Filter(f"select.min_{unit}", index[column] / scale >= least, f"Loosen select.min_{unit}.")
+        if (most := getattr(settings, f"max_{unit}")) is not None:
+            yield Filter(f"select.max_{unit}", index[column] / scale <= most, f"Loosen select.max_{unit}.")
+
+
+def _corpus_filters(index: Index, dataset: Lookups, settings: Select) -> Iterator[tuple[str, str, Mask]]:
+    """Yield each filter on labels, keys or numbers: its recipe key, its name, and the rows that pass it."""
     for column, table in (*LABELS.items(), ("idx", "keys")):
-        for name in (table, f"exclude_{table}"):
-            if (names := getattr(settings, name)) is None:
+        for field in (table, f"exclude_{table}"):
+            key, names = f"select.{field}", getattr(settings, field)
+            if names is None:
                 continue
             if column == "idx":
-                named = np.isin(index[column], dataset.find_keys(names, f"select.{name}"))
+                named = np.isin(index[column], dataset.find_keys(names, key))
             else:
-                named = _named(index, names, tables, column, f"select.{name}")
-            yield name, named if name == table else ~named
-    for unit, column, scale in (("seconds", "samples", recipe.audio.sample_rate), ("tokens", "tokens", 1)):
-        if (least := getattr(settings, f"min_{unit}")) is not None:
-            yield f"min_{unit}", index[column] / scale >= least
-        if (most := getattr(settings, f"max_{unit}")) is not None:
-            yield f"max_{unit}", index[column] / scale <= most
-    for name, holds in ("at_least", np.greater_equal), ("at_most", np.less_equal):
-        for column, bound in (getattr(settings, name) or {}).items():
-            if column not in (known := dataset.numeric_columns):
-                cure = suggest(column, known) if known else f"Convert with --columns {column}:number, or derive it."
-                raise SettingsError(
-                    f"select.{name} names {column!r}, which is no numeric column of the dataset. {cure}"
-                )
+                named = _named(index, names, dataset.tables, column, key)
+            yield key, key, named if field == table else ~named
+    for field, holds in ("at_least", np.greater_equal), ("at_most", np.less_equal):
+        for name, bound in (getattr(settings, field) or {}).items():
+            key = f"select.{field}"
+            _check_column(dataset, name, key)
             limit = np.float32(np.clip(bound, -3e38, 3e38))  # as the values are stored, so that an equal one passes
-            values = dataset.numbers(column, index, elsewhere=float(limit))
-            if others := dataset.without_numbers(column):
-                log.warning(f"select.{name} does not apply to {some(others)}, which has no {column}")
-            if unknown := int((np.isnan(values) & kept).sum()):
-                log.warning(f"{unknown:,} utterances have no {column}, and so do not pass select.{name}")
-            yield f"{name}.{column}", holds(values, limit)
-    if settings.limit is not None:  # a fixed random sample: a list's first rows are often one speaker's
-        rows, chosen = np.flatnonzero(kept), np.zeros(len(index), bool)
-        chosen[rows[shuffled(index["idx"][rows], key_of("limit"))[: settings.limit]]] = True
-        yield "limit", chosen
+            values = dataset.numbers(name, index, elsewhere=float(limit))
+            if unknown := int(np.isnan(values).sum()):
+                log.warning(f"{unknown:,} utterances have no {name}, and so do not pass {key}")
+            yield key, f"{key}.{name}", holds(values, limit)
+
+
+def _check_column(dataset: Lookups, name: str, key: str) -> None:
+    """Refuse a bound unless every dataset that it is for has the column."""
+    column, columns_by_url = dataset.members_for_column(name)
+    lacking = [url for url, columns in columns_by_url.items() if column not in columns]
+    if len(lacking) == len(columns_by_url):
+        known = sorted({each for columns in columns_by_url.values() for each in columns})
+        fix = suggest(column, known) if known else f"Convert with --columns {column}:number, or derive it."
+        raise SettingsError(f"{key} names {name!r}, which is no numeric column of the dataset. {fix}")
+    if lacking:
+        raise SettingsError(
+            f"{key} names {column!r}, which {some(lacking)} lacks, so nothing says which of its utterances pass. "
+            f"Derive the column there, or bound one dataset by its name or its place in the list, as NAME:{column}."
+        )

@@ -14,9 +14,11 @@ from ttsstream.plan.sizing import Sizing
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LABEL_LENGTH, RECIPE_LENGTH = 44, 27  # the most that keeps any state under 1 KB
 SPLIT_BUCKETS = {"buckets": "split"}  # a setting only where it changes the order, which releases without it refuse
+SELECTION = "rows"  # the setting that holds the population's fingerprint. Format 1 lacks it
+
 Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
@@ -121,12 +123,18 @@ def decode_state(saved: Any) -> State:
 
 def position_of(state: State, settings: Mapping[str, str]) -> Position:
     """Return the state's position, if it was saved under these settings."""
+    names = sorted((state.settings.keys() | settings.keys()) - {SELECTION})
     differences = [
         f"{'the rate/hop, segments or text path: ' * (name == 'recipe')}"
         f"{name} was {state.settings.get(name, 'not set')} and is now {settings.get(name, 'not set')}"
-        for name in sorted(state.settings.keys() | settings.keys())
+        for name in names
         if state.settings.get(name) != settings.get(name)
     ]
+    if not differences and state.settings.get(SELECTION) != settings.get(SELECTION):
+        differences = [
+            "other utterances are selected now, as happens when a stored filter is lifted, when spaces, BOS or EOS "
+            "move a text across a bound on tokens, or when only one of the two batches aligns text and audio"
+        ]
     if differences:
         skipping = ", with select.skip_keys or select.skip_steps to go on without some utterances"
         raise StateError(

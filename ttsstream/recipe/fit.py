@@ -9,7 +9,6 @@ AFTER_ENERGY = ("mel.noise", "mel.mean", "mel.std", "mel.loss_fmax")
 
 
 class Fit(NamedTuple):
-    rate: bool = True  # no clip needs resampling
     pitch: bool = True
     text: bool = True  # the cleaned text, with its phonemes
     energy: bool = True  # its statistics
@@ -18,7 +17,6 @@ class Fit(NamedTuple):
     def of(cls, stored: Recipe, recipe: Recipe) -> "Fit":
         samples = ("audio.sample_rate", "audio.resampler") if stored.audio.own_rates else ("audio.sample_rate",)
         return cls(
-            rate=not stored.audio.own_rates and recipe.audio.sample_rate == stored.audio.sample_rate,
             pitch=stored.f0.track and not differences(recipe, stored, (*samples, *PITCH_KEYS)),
             text=not differences(recipe, stored, TEXT_KEYS),
             energy=not set(differences(recipe, stored, (*samples, *LEVEL_KEYS, "mel."))) - set(AFTER_ENERGY),

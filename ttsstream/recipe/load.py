@@ -1,5 +1,6 @@
 """Recipes from presets, YAML files and dotted keys."""
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,24 @@ FIXED_KEYS = ("audio.", *PITCH_KEYS, "f0.track", *TEXT_KEYS, "speakers.numbered"
 STORAGE_KEYS = ("audio.codec", "audio.trim_db", "audio.trim_margin", "audio.own_rates")  # no loader can change these
 TABLE_KEYS = ("speakers.ids", "speakers.accent_ids", "speakers.map", "speakers.accent_map")  # or a file that holds one
 FILE_KEYS = ("speakers.stats", "text.dictionary", "text.heteronyms", "text.symbols", *TABLE_KEYS)
+# What the user accepts for one conversion or one load. No dataset stores it, or later users would accept it unasked.
+CONSENT_KEYS = ("audio.resample_again", "speakers.join_by_name")
+# The filters that say which rows of a corpus may be used at all. They stay with their dataset under any recipe.
+CORPUS_FILTERS = (
+    "select.speakers",
+    "select.emotions",
+    "select.languages",
+    "select.corpora",
+    "select.keys",
+    "select.exclude_speakers",
+    "select.exclude_emotions",
+    "select.exclude_languages",
+    "select.exclude_corpora",
+    "select.exclude_keys",
+    "select.at_least",
+    "select.at_most",
+    "select.skip_keys",
+)
 SYMBOL_PRESETS = ("corpus", "none", "fastpitch", "vits")
 
 
@@ -77,6 +96,30 @@ def at_load(stored: Recipe, config: str | None, overrides: Mapping[str, Any]) ->
             f"Convert it again: ttsstream-shard URL --out NEW_URL --set {key}={flat(result)[key]}"
         )
     return result
+
+
+def given_settings(config: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the dotted keys that a config and overrides set in so many words, also those that they set to null."""
+    return ({} if config is None else _read_config(config)) | dotted(overrides)
+
+
+def corpus_filters(recipe: Recipe, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Return a stored recipe's CORPUS_FILTERS by dotted key, without those that the `given` settings lift with null."""
+    lifted = {key for key, value in (given or {}).items() if value is None}
+    stored = flat(recipe)
+    return {key: stored[key] for key in CORPUS_FILTERS if stored[key] is not None and key not in lifted}
+
+
+def check_pitch_range(recipe: Recipe) -> None:
+    """Refuse to track f0 down to a period that does not fit into a frame: such a voice would get a wrong f0."""
+    rate, settings = recipe.audio.sample_rate, recipe.f0
+    lowest = rate / settings.longest_lag(rate, recipe.mel.n_fft)
+    if lowest > settings.fmin:
+        raise SettingsError(
+            f"f0.fmin is {settings.fmin:g} Hz, but at {rate:,} Hz a frame of {recipe.mel.n_fft:,} samples is too short "
+            f"to track f0 below {math.ceil(lowest)} Hz. Raise mel.n_fft, or set f0.fmin={math.ceil(lowest)} if no "
+            "voice is deeper."
+        )
 
 
 def configured(config: str, assignments: Iterable[str] = (), settings: Mapping[str, Any] | None = None) -> Recipe:

@@ -58,16 +58,18 @@ class Audio(Extended):
     conversion.
 
     Attributes:
-        sample_rate: In Hz. At conversion, null keeps each clip's own, and the dataset loads at the commonest of up to
-            256 clips.
+        sample_rate: In Hz. A conversion that is given neither a config nor a rate keeps each clip's own rate, and the
+            dataset loads at 22,050 Hz. With null it keeps them too, and loads at the commonest of up to 256 clips.
         codec: `wav` decodes faster and `flac` is smaller; the samples are the same.
         trim_db, trim_margin: Cut the ends that are this far below the loudest 10 ms, but for a margin in seconds.
         peak, rms_db: Scale each clip to this peak, or to this RMS in dBFS as far as full scale allows. The gain is
             applied in float on reading, so 16-bit sources are stored untouched.
-        own_rates: What a null rate sets: each clip is stored at its own, and `sample_rate` is the one to load at.
+        own_rates: Each clip is stored at its own rate, and `sample_rate` is the one to load at.
         resampler: `soxr` at its high quality, as librosa has it, or `sinc`, torchaudio's default. They differ in the
             top bands.
         random_peak_db: [low, high]: each train clip's peak is drawn from that range, in dBFS and anew in each epoch.
+        resample_again: Use clips that a conversion has resampled although this recipe has a higher rate or another
+            resampler. The top bands of the mel then differ from the recordings'. A dataset does not store this key.
     """
 
     later_keys = ("own_rates", "resampler", "random_peak_db")
@@ -81,6 +83,7 @@ class Audio(Extended):
     own_rates: bool = False
     resampler: Literal["soxr", "sinc"] = "soxr"
     random_peak_db: tuple[Decibels, Decibels] | None = None
+    resample_again: bool = False
 
 
 class Mel(Extended):
@@ -166,7 +169,7 @@ class F0(Extended):
     later_keys = ("track",)
 
     flavor: Annotated[Literal["0.8", "0.9", "0.11"], BeforeValidator(str)] = "0.11"
-    fmin: float = Field(default=80.0, ge=10)
+    fmin: float = Field(default=50.0, ge=10)
     fmax: Positive = 640.0
     min_rate: Count | None = None
     scale: Annotated[Literal["log", "hz", "standard", "none"], NoneByName] = "log"
@@ -230,13 +233,14 @@ class Text(Extended):
             1 MB.
         symbols: The table. `corpus` is the padding and then the corpus's symbols by code point, and `encode` refuses
             others. `fastpitch` has FastPitch's 148, and `vits` VITS's and Matcha's 178. A file is a JSON list or has
-            one symbol a line, the padding first. Those three drop other symbols, with a count and an example. `none`
-            gives no ids, unless a tokenizer makes them. ARPAbet is written `@AH0`, an IPA phone that a table lacks is
-            tried as its characters, and `<bos>`, `<eos>` and the space are added at the end when an option needs them.
+            one symbol a line, the padding first. Those three drop other symbols, with a count and an example, and
+            refuse a text that would lose most of its symbols. `none` gives no ids, unless a tokenizer makes them.
+            ARPAbet is written `@AH0`, an IPA phone that a table lacks is tried as its characters,
+            and `<bos>`, `<eos>` and the space are added at the end when an option needs them.
             A table that starts with a real symbol, as F5's does, gets a warning unless `batch.pad` gives `text` another
             value, such as -1.
-        phoneme_share: Each word's chance of being ARPAbet, drawn anew in each epoch. Token filters and the check for
-            more tokens than frames count by the share at conversion, and `encode` takes any share above 0 for 1.
+        phoneme_share: Each word's chance of being ARPAbet, drawn anew in each epoch. Token filters count a text that
+            is all ARPAbet, and `encode` takes any share above 0 for 1. A draw that is too long to align is not used.
         prepend_space, append_space, bos_eos: Symbols at the ends; BOS and EOS are outermost.
         blanks: Id 0 between the tokens, and at both ends.
     """
@@ -275,9 +279,7 @@ class Speakers(Section):
     """Ids and statistics. Ids number the sorted names, before any filter, and are stored.
 
     The converter measures each speaker on the train split: f0 over voiced frames, and energy over all. A speaker with
-    no such frames gets the whole dataset's figures, and the summary says so. Overriding only the mel's bands, window or
-    compression keeps the stored statistics, although the energy changes. So does any change beside a stored `stats`.
-    The dataset warns, unless you override `stats` too.
+    no such frames gets the whole dataset's figures, and the summary says so.
 
     Attributes:
         stats: A JSON file that replaces the measured figures. It maps each name, in any letter case, or `default`, to
@@ -291,6 +293,9 @@ class Speakers(Section):
             name that the speaker and language filters leave.
         map, accent_map: Likewise from name to name, applied before the look-up. Names that are mapped to one share its
             statistics, or those of the first of them.
+        join_by_name: Equal names are one voice in every corpus. Without it, a bare number or a name that the converter
+            made up from a file's name means a voice only within its corpus, and a conversion, a mix or a `frontend`
+            that has such a name twice is refused. A dataset does not store this key.
     """
 
     stats: FileName | None = None
@@ -301,6 +306,7 @@ class Speakers(Section):
     accent_ids: dict[str, Id] | None = None
     map: dict[str, str] | None = None
     accent_map: dict[str, str] | None = None
+    join_by_name: bool = False
 
 
 class Augment(Section):
@@ -367,9 +373,10 @@ class Reference(Section):
     """Another clip of the same speaker, selection and split, for voice cloning.
 
     The plan draws it by the seed, the epoch and the utterance, so it is read ahead and survives a resume. That costs
-    four bytes an utterance, and eight for each speaker in each split. A speaker's only clip refers to itself, and so
-    does one whose reference is skipped. `max_frames` does not count references, and under fixed shapes they are padded
-    to the longest that can come.
+    four bytes an utterance, and eight for each speaker in each split. A held-out clip whose speaker has no other
+    recording in that split takes its reference from the train split. A clip refers to itself only if it has no such
+    choice, or if its reference is damaged under `on_error="skip"`. `max_frames` does not count references, and under
+    fixed shapes they are padded to the longest that can come.
 
     Attributes:
         fields: Each comes as `reference_NAME`, with its lengths and `reference_keys`.
@@ -406,6 +413,10 @@ class Batch(Extended):
 class Select(Extended):
     """Filters, which apply at load and never renumber speakers.
 
+    The filters on speakers, emotions, languages, corpora, keys and numeric columns that a dataset was converted with
+    always apply, and to that dataset only. Filters at load narrow the selection further. To lift a stored filter, set
+    its key to null. The other keys belong to the recipe, so a config or an override replaces them.
+
     An unknown name, or a selection that is empty, is an error. The logger `ttsstream` says what each filter removed, as
     a warning if it removed anything.
 
@@ -415,7 +426,7 @@ class Select(Extended):
         exclude_speakers, exclude_emotions, exclude_languages, exclude_corpora, exclude_keys: Leave these out.
         min_seconds, max_seconds, min_tokens, max_tokens: Inclusive bounds.
         at_least, at_most: Inclusive bounds on numeric columns, as in `{dnsmos: 3.2}`. An utterance without the number
-            does not pass.
+            does not pass. In a mix every dataset needs the column, unless the bound names one, as in `{web:dnsmos: 3}`.
         limit: A fixed random sample of this many of what is left, for quick trials.
         skip_keys: Keys or audio paths that are left out of their batches in every epoch, after the plan is made.
         skip_steps: Optimizer steps, and ranges with both ends, whose utterances are left out that once. They count from

@@ -37,7 +37,9 @@ def nemo_settings(document: dict[str, Any], origin: str) -> dict[str, Any]:
                     raise SettingsError(f"{origin}: the featurizers differ in {name}. Give them the same value.")
         if kind == "MelSpectrogramFeaturizer":
             settings |= _compression(arguments, origin)
-        used = ("_target_", *COMPRESSION, *KEYS[kind])
+            if str(arguments.get("volume_norm")).lower() == "false":
+                settings["audio.peak"] = None
+        used = ("_target_", "volume_norm", *COMPRESSION, *KEYS[kind])
         if ignored := [name for name in arguments if name not in used and not name.endswith("_name")]:
             warnings.warn(f"{origin}: ignoring {some(ignored)} of the {kind}", stacklevel=2)
     return settings

@@ -10,6 +10,7 @@ from ttsstream.features.table import OF_TEXT, OF_TOKENS
 from ttsstream.format.sample import Sample
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.plan.options import Shapes
+from ttsstream.recipe.load import check_pitch_range
 from ttsstream.runtime.collate import Collator
 from ttsstream.transforms.augment import praat
 
@@ -48,16 +49,12 @@ def warn_of_costs(
     has_tokens = not has_tokenizer and any(each.has_any(OF_TOKENS) for each in collator.all_fields)
     cleans = has_tokens or any(each.has_any(["text_cleaned"]) for each in collator.all_fields)
     needs_pitch = any(each.need_pitch for each in collator.all_fields)
+    if needs_pitch and not all(fitting.has_f0 or fitting.fit.pitch for fitting in view.fittings):
+        check_pitch_range(view.recipe)
     if sentences := list(misfits(view, needs_pitch=needs_pitch, needs_spelling=cleans)):
         warnings.warn(" ".join(sentences), stacklevel=5)
     for name, sentence in selection.left_out.items():
         warnings.warn(f"The batches will have no {name!r}. {sentence}", stacklevel=5)
-    if view.recipe.select.skip_steps and not collator.layout.takes_columns:
-        warnings.warn(
-            f"The layout {collator.layout.name!r} has no `valid`, so the trainer cannot tell a skipped step, and "
-            "trains on one other utterance there. Pass over batches of one row, or use a layout of your own.",
-            stacklevel=5,
-        )
     if has_tokens and frontend.symbol_table.starts_with_a_symbol and not (view.recipe.batch.pad or {}).get("text"):
         warnings.warn(
             f"The symbol table starts with {frontend.symbols[0]!r}, so that symbol and the padding are both 0. "

@@ -77,7 +77,9 @@ class Collator:
             raise SettingsError(f"Hooks.features has {name!r}, which the layout {layout!r} has already. Rename it.")
         pads = ({"text": text_pad} if self.layout.uses_tokenizers_pad else {}) | (recipe.batch.pad or {})
         checked_pad("text", pads, np.dtype(np.int64))
-        self.fields = Fields(recipe, self.layout.fields, own, self.layout.takes_columns)
+        self.fields = Fields(
+            recipe, self.layout.fields, own, self.layout.takes_columns, layout_aligns=self.layout.aligns
+        )
         self._own, self._references = _Clips(recipe, self.fields, pads, raw), None
         if recipe.reference.fields:
             theirs = recipe.of_references()

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Any
 
 from ttsstream.datasets.dataset import Dataset
 from ttsstream.datasets.needs import needs_of
+from ttsstream.datasets.old_states import migrate_state
 from ttsstream.datasets.selection import Selection
 from ttsstream.datasets.view import View
 from ttsstream.errors import MissingFileError, SettingsError, StateError
@@ -21,19 +21,27 @@ from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
-from ttsstream.plan.state import SPLIT_BUCKETS, Position, decode_state, describe_settings, encode_state, position_of
+from ttsstream.plan.state import (
+    SELECTION,
+    SPLIT_BUCKETS,
+    Position,
+    decode_state,
+    describe_settings,
+    encode_state,
+    position_of,
+)
 from ttsstream.recipe.model import Recipe
 from ttsstream.runtime.checks import check_request, warn_of_costs
 from ttsstream.runtime.collate import Collator
 from ttsstream.runtime.counts import note_counts
+from ttsstream.runtime.passes import Passes
 from ttsstream.runtime.ranks import process_group, rank_and_world_size
 from ttsstream.runtime.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.runtime.stream import BatchStream
+from ttsstream.runtime.trainers import refuse_second_sharding
 from ttsstream.transforms.user_code import UserCode
 from ttsstream.utils.limits import memory_limit
 from ttsstream.utils.linux import release_freed_memory
-
-PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +63,13 @@ class Request:
     def collator(self, recipe: Recipe) -> Collator:
         return Collator(recipe, self.layout, list(self.user.hooks.features), self.user.pad, self.raw)
 
+    def view(self, dataset: Dataset) -> View:
+        return View(dataset, self.overrides, self.config, self.earlier, has_tokenizer=self.user.tokenizer is not None)
+
+    def count_tokens(self, entry: dict[str, Any], phonemized: bool) -> int:
+        """Return how many tokens the user's tokenizer makes of an entry of the catalog."""
+        return len(self.user.tokens(entry["text"], entry["language"], phonemized, entry["key"], entry["idx"]))
+
 
 @dataclass(frozen=True)
 class Opened:
@@ -70,10 +85,10 @@ class Opened:
     def settings(self) -> dict[str, str]:
         """As a state records them."""
         options = self.plan.options
-        is_split = options.splits_buckets or self.plan.buckets.were_split
-        return describe_settings(self.split, self.frontend.recipe, options, self.lengths) | (
-            SPLIT_BUCKETS if is_split else {}
-        )
+        settings = describe_settings(self.split, self.frontend.recipe, options, self.lengths)
+        if options.splits_buckets or self.plan.buckets.were_split:
+            settings |= SPLIT_BUCKETS
+        return settings | {SELECTION: self.plan.population.fingerprint()}
 
 
 class Reader:
@@ -82,11 +97,14 @@ class Reader:
         self.shared = Shared(_open(dataset, request, options))  # a new one whenever the version or the plan changes
         self.position = Position()  # where a plain iteration starts
         self.epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
+        self.passes = Passes()  # of plain iterations since `set_epoch`
+        self._by_loader = False  # a TTSLoader has put its own position there
         self._for_workers = SharedPosition(self.position)
         self._iterated_in: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_group()  # a spawned worker has no process group to ask
+        refuse_second_sharding(self.shared.value.plan.options.world_size)  # nor our callers
         return self.__dict__
 
     @property
@@ -109,12 +127,14 @@ class Reader:
 
     def setup(self) -> Setup:
         frontend, opened = self.frontend, self.shared.value
+        collator = self.request.collator(frontend.recipe)
         return Setup(
             frontend=frontend,
             recipe=frontend.recipe,
             user=self.request.user,
             seed=self.plan.options.seed,
-            on_frames=self.request.collator(frontend.recipe).fields.need_pitch,
+            on_frames=collator.fields.need_pitch,
+            aligns=any(fields.aligns for fields in collator.all_fields),
             resamples=opened.resamples,
             left_out=opened.left_out,
         )
@@ -126,24 +146,28 @@ class Reader:
     def set_epoch(self, epoch: int) -> None:
         self.position = Position(epoch=epoch)
         self.epochs_set += 1
-        self._for_workers.write(self.position)
+        self.passes.forget()
+        self._for_workers.write(self.position, False)
 
     @contextmanager
     def starting_at(self, position: Position) -> Iterator[None]:
         """Let the workers that start or resume inside this block begin at a loader's position."""
-        own, self.position = self.position, position
-        self._for_workers.write(position)
+        own, self.position, self._by_loader = self.position, position, True
+        self._for_workers.write(position, True)
         try:
             yield
         finally:
-            self.position = own
+            self.position, self._by_loader = own, False
+            self._for_workers.write(own, False)
 
-    def workers_position(self) -> Position:
-        if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
-            return self._for_workers.read()
-        self._iterated_in = os.getpid()
-        settle_worker()
-        return self.position
+    def start_of_iteration(self, in_worker: bool) -> tuple[Position, bool]:
+        """Return where an iteration starts, and whether a TTSLoader has chosen that place."""
+        if in_worker:
+            if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
+                return self._for_workers.read()
+            self._iterated_in = os.getpid()
+            settle_worker()
+        return self.position, self._by_loader
 
     def batches(self, start: Position, first: int, stride: int) -> Iterator[Any]:
         """Yield every `stride`th of this rank's batches in the rest of the epoch, from the `first` on."""
@@ -153,19 +177,11 @@ class Reader:
                 f"world_size is {plan.options.world_size}, but this process does not know its rank. "
                 "Give rank too, or start the job with torchrun."
             )
-        if first == 0 and plan.options.shuffle and self._for_workers.used_epoch == start.epoch:
-            warnings.warn(
-                f"This TTSDataset is giving epoch {start.epoch} again, in the same order. "
-                "Call its set_epoch(epoch) before each epoch, or use TTSLoader, which moves on by itself.",
-                stacklevel=3,
-            )
         numbers = range(first, plan.batches_left(start), stride)
         made = self.stream().run(plan.batches(start, self.rank, first, stride))
         for number, (batch, counts) in zip(numbers, made, strict=True):
             if number == first:
                 release_freed_memory()
-            if first == 0 and number in (numbers[-1], PEEK_BATCHES * stride):
-                self._for_workers.used_epoch = start.epoch
             note_counts(counts)
             yield batch
 
@@ -188,6 +204,8 @@ class Reader:
                     f"{other} is other data: it has version {own} and not that one. "
                     f"Give the URL that the run started on, {afresh}"
                 ) from None
+        if saved.format_version == 1:
+            saved = migrate_state(saved, self.request.view(opened.dataset), opened.plan, opened.settings)
         fresh_steps = opened.plan.sweep_steps if opened.plan.buckets.were_split else None
         opened = replace(opened, plan=opened.plan.resuming(SPLIT_BUCKETS.items() <= saved.settings.items()))
         position = position_of(saved, opened.settings)
@@ -213,12 +231,16 @@ class Reader:
 def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
     """Whatever is wrong with the request shows now, not in a worker."""
     has_tokenizer = request.user.tokenizer is not None
-    view = View(dataset, request.overrides, request.config, request.earlier, has_tokenizer=has_tokenizer)
+    view = request.view(dataset)
     collator = request.collator(view.recipe)
-    selection = Selection(view, request.split, needs_of(view.recipe, collator.all_fields, request.user.hooks))
+    needs = needs_of(view.recipe, collator.all_fields, request.user.hooks)
+    selection = Selection(view, request.split, needs, request.count_tokens if has_tokenizer else None)
     counts_are_known = check_request(view, selection, collator, options.shapes, has_tokenizer)
     demands_statistics = any(fields.demanded & OF_STATISTICS for fields in collator.all_fields)
-    frontend, plan = view.frontend(measures=demands_statistics or None), selection.plan(options)
+    groups_by_speaker = bool(view.recipe.reference.fields) or needs.by_hooks
+    tells_speakers_apart = groups_by_speaker or collator.fields.tells_speakers_apart
+    frontend = view.frontend(measures=demands_statistics or None, tells_speakers_apart=tells_speakers_apart)
+    plan = selection.plan(options)
     # A device's memory is not known here, so that gets a warning at most.
     limit = memory_limit() if counts_are_known and not request.raw else math.inf
     selection.check_memory(plan, collator.fields.least_bytes, limit)

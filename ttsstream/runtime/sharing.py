@@ -78,27 +78,18 @@ def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
 
 
 class SharedPosition:
-    """Where the parent tells persistent workers where to start, and they note which epoch they have used."""
+    """Where the parent tells persistent workers where to start, and whether a TTSLoader has chosen that place."""
 
     def __init__(self, position: Position) -> None:
         self._memory = torch.zeros(512, dtype=torch.int64).share_memory_()
-        self.write(position)
+        self.write(position, False)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
 
-    def write(self, position: Position) -> None:
+    def write(self, position: Position, by_loader: bool) -> None:
         text = position.model_dump_json().encode().ljust(self._memory[1:].nbytes)
-        self._memory.numpy()[:] = np.r_[-1, np.frombuffer(text, np.int64)]
+        self._memory.numpy()[:] = np.r_[by_loader, np.frombuffer(text, np.int64)]
 
-    def read(self) -> Position:
-        return Position.model_validate_json(self._memory.numpy()[1:].tobytes())
-
-    @property
-    def used_epoch(self) -> int:
-        """The epoch that was iterated, for more than a peek, since the last write, or -1."""
-        return int(self._memory[0])
-
-    @used_epoch.setter
-    def used_epoch(self, epoch: int) -> None:
-        self._memory[0] = epoch
+    def read(self) -> tuple[Position, bool]:
+        return Position.model_validate_json(self._memory.numpy()[1:].tobytes()), bool(self._memory[0])

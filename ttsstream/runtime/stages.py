@@ -3,10 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from ttsstream.dsp.resample import converted
-from ttsstream.dsp.waveform import to_int16
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.example import Clip, Setup
 from ttsstream.features.table import OF_TEXT
@@ -21,12 +17,16 @@ from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.table import LayoutChoice
 from ttsstream.plan.hashing import key_of
+from ttsstream.plan.options import whole_number
 from ttsstream.recipe.load import changed, configured
-from ttsstream.recipe.model import MAX_RATE, MIN_RATE
 from ttsstream.runtime.collate import Collator
 from ttsstream.runtime.lengths import longest
-from ttsstream.transforms.level import levelled, trimmed_span
+from ttsstream.runtime.ranks import process_group, rank_and_world_size
+from ttsstream.runtime.stream_memory import StreamMemory
+from ttsstream.transforms.storing import as_stored
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
+
+NUMBERS = "\0numbers"  # stands for all speakers whose names are their ids: those cannot share one
 
 
 class Stages:
@@ -39,8 +39,11 @@ class Stages:
     reference clips.
 
     Give a dataset's frontend for that dataset's shards. A stream cannot build tables, so without a frontend it needs a
-    `text.symbols` or a tokenizer, and `speakers.stats` if the recipe standardizes. Without `speakers.ids` every speaker
-    is 0.
+    `text.symbols` or a tokenizer, and `speakers.stats` if the recipe standardizes. If the batch has speakers' ids,
+    a stream of several speakers needs `speakers.ids`, or `speakers.numbered` and numbers for names. Several languages
+    need `speakers.accent_ids` likewise. Without a table, a second name is an error, and on several ranks any name is.
+
+    Random draws are new each time that a sample comes, unless you choose their epoch with `set_epoch`.
 
     Args:
         config: A dataset's or a model's frontend, a preset's name, or a recipe's YAML file.
@@ -74,7 +77,7 @@ class Stages:
         text_field: str | None = None,
         seed: int = 0,
     ) -> None:
-        self._user, self._text_field, self._epoch = UserCode(tokenizer, hooks), text_field, 0
+        self._user, self._text_field, self._memory = UserCode(tokenizer, hooks), text_field, StreamMemory()
         if isinstance(config, Frontend) and overrides:
             raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
         self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
@@ -84,30 +87,43 @@ class Stages:
         self._collator.fields.check_text()
         if recipe.reference.fields:
             raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
-        self._setup = Setup(frontend=self.frontend, recipe=recipe, user=self._user, seed=seed, on_frames=on_frames)
+        self._setup = Setup(
+            frontend=self.frontend,
+            recipe=recipe,
+            user=self._user,
+            seed=seed,
+            on_frames=on_frames,
+            aligns=self._collator.fields.aligns,
+        )
+        self._rank, self._world_size = rank_and_world_size(None, None)
 
     def __repr__(self) -> str:
         return f"Stages({self.frontend!r}, layout={self._collator.layout.name!r})"
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, from 0, that random draws depend on. It reaches workers that start afterwards."""
-        self._epoch = epoch
+        """Choose the epoch, from 0, that random draws depend on from now on. It reaches running workers too."""
+        self._memory.set_epoch(whole_number("epoch", epoch, least=0))
 
     def featurize(self, sample: Mapping[str, Any]) -> dict[str, Any]:
         """Turn one undecoded sample into an item for `collate`. It has `__key__`, and `frames` to bucket by.
 
         Raises:
             DataError: The sample has no usable audio or text.
+            SettingsError: Its speaker or its language cannot be given an id of its own.
         """
         key = str(sample.get("__key__"))
         try:
             stored = self._decode(key, sample)
+        except SettingsError:
+            raise
         except ValueError as error:
             raise DataError(
                 f"{sample.get('__url__')}: the sample {key} is unusable: {str(error).rstrip('.')}."
             ) from None
-        example = self._setup.example(Clip(stored, stored.details["idx"]), self._epoch)
-        if len(example.tokens) > example.frames:
+        example = self._setup.example(
+            Clip(stored, stored.details["idx"]), self._memory.epoch_for(key, self._ranks()[0])
+        )
+        if self._setup.aligns and len(example.tokens) > example.frames:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
         return {"__key__": key, "frames": example.frames, "row": self._collator.row(example).made()}
 
@@ -122,27 +138,22 @@ class Stages:
         data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
         if not isinstance(data, bytes):
             raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
-        channels, rate, _ = decode_audio(data, key)
+        decoded, ours = decode_audio(data, key), {"cleaned", "idx", "audio"} <= document.keys()
         # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
         waits = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
-        own_rate = rate if waits and MIN_RATE <= rate <= MAX_RATE else recipe.audio.sample_rate
-        audio = converted(channels.mean(axis=1), rate, recipe.audio.model_copy(update={"sample_rate": own_rate}))
-        ours = {"cleaned", "idx", "audio"} <= document.keys()
-        audio = audio if ours else audio[trimmed_span(audio, recipe.audio)]
-        if samples_at(len(audio), own_rate, recipe.audio.sample_rate) < recipe.mel.n_fft:
+        at_own_rate = bool(ours or waits)  # a TTSDataset resamples our own shards in float too
+        stored = as_stored(decoded.mono, decoded.sample_rate, recipe.audio, at_own_rate=at_own_rate, trims=not ours)
+        samples, own_rate = stored.samples, stored.rate
+        loaded = samples_at(len(samples), own_rate, recipe.audio.sample_rate)
+        if loaded < recipe.mel.n_fft:
             raise ValueError("its audio is shorter than a window")
-        samples = to_int16(levelled(audio, recipe.audio) if np.abs(audio).max() > 1 else audio)
-
         pitch = read_npy(fields["f0.npy"]) if ours and isinstance(fields.get("f0.npy"), bytes) else NO_PITCH
-        if rate != recipe.audio.sample_rate or pitch.shape != (2, recipe.frames(len(samples))):
+        if pitch.shape != (2, recipe.frames(loaded)):
             pitch = NO_PITCH
-        details: dict[str, Any] = {
-            "idx": key_of(key) % 2**63,
-            "audio": key,
-            "speaker": next(iter(frontend.speaker_ids), ""),
-        }
-        details |= {"language": next(iter(frontend.accent_ids), "en_US")} | labels | (document if ours else {})
-        details |= {"sample_rate": own_rate}
+        details: dict[str, Any] = {"idx": key_of(key) % 2**63, "audio": key} | labels | (document if ours else {})
+        details |= {"sample_rate": own_rate, **stored.details}
+        details["speaker"] = self._checked_name("speaker", details.get("speaker"), key) or ""
+        details["language"] = self._checked_name("language", details.get("language"), key) or "en_US"
         has_ipa = ours and "{" in document["cleaned"] and "letters" not in document  # which ARPAbet comes with
         if not (has_ipa and recipe.text.phonemes == "ipa"):  # espeak-ng is slow
             phonemized = bool(details.get("phonemized"))
@@ -155,6 +166,42 @@ class Stages:
             raise ValueError("its text is empty, or has no symbol that the table knows")
         arrays = [field for field in fields_ending(fields, ("npy",)) if ours and field != "f0.npy"]
         return Sample(key, samples, pitch, labels["text"], details, {n[:-4]: read_npy(fields[n]) for n in arrays})
+
+    def _checked_name(self, label: str, name: str | None, key: str) -> str | None:
+        """Return a sample's speaker or language, after making sure that it will not share its id with another."""
+        fields, speakers = self._collator.fields, self.frontend.speaker_table
+        if label == "speaker":
+            table, setting, has_ids = speakers.ids, "speakers.ids", fields.has_any(["speaker_ids"])
+        else:
+            table, setting, has_ids = speakers.accent_ids, "speakers.accent_ids", fields.has_any(["accent_ids"])
+        if table:
+            if name is None and has_ids and len(set(table.values())) > 1:
+                raise SettingsError(
+                    f"The sample {key} names no {label}, and the frontend has several. Put the {label} into the "
+                    "sample's JSON, or leave the ids out with batch.fields."
+                )
+            return name or next(iter(table))
+        # A layout that leaves the ids out for a single speaker must know from a table that there are several.
+        may_be_its_id = label == "speaker" and not fields.has_any(["_several_speakers"])
+        is_its_id = may_be_its_id and name is not None and speakers.number_in(name) is not None
+        if has_ids:
+            is_alone = self._memory.is_only_name(label, NUMBERS if is_its_id else name or "")
+            may_differ_by_rank = name and not is_its_id and self._ranks()[1] > 1
+            if not is_alone or may_differ_by_rank:
+                raise _needs_table(label, name, key, setting)
+        return name
+
+    def _ranks(self) -> tuple[int, int]:
+        """Lightning starts its process group after the user has built the pipeline. A spawned worker has none."""
+        return process_group() or (self._rank or 0, self._world_size)
+
+
+def _needs_table(label: str, name: str | None, key: str, setting: str) -> SettingsError:
+    return SettingsError(
+        f"The sample {key} has the {label} {name!r}, and a stream cannot number its {label}s alike in all workers and "
+        f'ranks. Give Stages a frontend, or a table in overrides={{"{setting}": {{{name!r}: 0, ...}}}}. If the model '
+        "needs no such ids, leave them out with batch.fields."
+    )
 
 
 def _from_recipe(config: str, overrides: Mapping[str, Any], tokenizer: Tokenizer | None) -> Frontend:

@@ -11,6 +11,7 @@ import torch
 
 from ttsstream.errors import SettingsError
 from ttsstream.layouts.layout import Paths
+from ttsstream.layouts.marks import MarkedTensor
 
 Tag = TypeVar("Tag")
 
@@ -72,7 +73,12 @@ def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Ge
     def finish(batch: Any, tag: Tag, copied: Any) -> tuple[Any, Tag]:
         current = backend.current_stream(device)
         current.wait_event(copied)  # the device waits, not the host
-        _mapped(batch, lambda tensor: tensor.record_stream(current))  # or a later copy might get its memory too soon
+
+        def keep(tensor: torch.Tensor) -> torch.Tensor:
+            tensor.record_stream(current)  # or a later copy might get its memory too soon
+            return tensor
+
+        _mapped(batch, keep)
         return batch, tag
 
     started = []
@@ -89,10 +95,10 @@ def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Ge
 
 def _mapped(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     """Apply `change` to each tensor in nested mappings, dataclasses, tuples and lists."""
+    if isinstance(batch, Paths | MarkedTensor):
+        return batch.mapped(change)
     if isinstance(batch, torch.Tensor):
         return change(batch)
-    if isinstance(batch, Paths):
-        return batch.mapped(change)
     if isinstance(batch, MutableMapping):
         changed = copy(batch)
         changed.update({name: _mapped(value, change) for name, value in batch.items()})

@@ -11,7 +11,8 @@ from ttsstream.dsp.waveform import FULL_SCALE_GAIN, Waveform
 from ttsstream.format.columns import samples_at
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.level import level_gain, levelled, random_peak
+from ttsstream.transforms.level import level_gain, random_peak
+from ttsstream.transforms.storing import recorded_gain
 
 
 class Stretch(NamedTuple):
@@ -23,14 +24,15 @@ class Stretch(NamedTuple):
 
 def as_loaded(sample: Sample, recipe: Recipe) -> Waveform:
     """Return a whole clip at the recipe's rate and level."""
-    return levelled(at_recipes_rate(sample.audio, sample.details["sample_rate"], recipe.audio), recipe.audio)
+    settings = recipe.audio
+    audio = at_recipes_rate(sample.audio, sample.details["sample_rate"], settings)
+    gain = level_gain(audio, settings) if settings.peak or settings.rms_db else recorded_gain(sample.details)
+    return audio if gain == 1 else audio * np.float32(gain)
 
 
-def stretch_of(
-    clip: NDArray[np.int16], rate: int, recipe: Recipe, *, trains: bool, on_frames: bool, key: Callable[[str], int]
-) -> Stretch:
+def stretch_of(sample: Sample, recipe: Recipe, *, trains: bool, on_frames: bool, key: Callable[[str], int]) -> Stretch:
     """`trains` says that it is of the train split, `on_frames` that it must start on a frame."""
-    settings, segment = recipe.audio, recipe.segment
+    clip, rate, settings, segment = sample.audio, sample.details["sample_rate"], recipe.audio, recipe.segment
     whole = samples_at(len(clip), rate, settings.sample_rate)
     wanted, is_cut, start = int(recipe.kept_samples(whole, trains)), segment.length(trains) is not None, 0
     if is_cut and whole > wanted and (trains or segment.held_out == "random"):
@@ -45,6 +47,8 @@ def stretch_of(
         gain = level_gain(clip, settings, peak) / (1 if audio.dtype == np.int16 else FULL_SCALE_GAIN)
     else:
         gain = level_gain(audio, settings, peak)
+    if not (peak or settings.peak or settings.rms_db):
+        gain *= recorded_gain(sample.details)
     if len(audio) < wanted:
         audio = np.resize(audio, wanted) if segment.short == "repeat" else np.pad(audio, (0, wanted - len(audio)))
     return Stretch(audio, gain, start, whole < wanted and segment.short == "repeat")

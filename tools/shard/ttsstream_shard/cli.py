@@ -80,8 +80,8 @@ def shard(
         str | None,
         _text(
             "NAME",
-            "Of rows that name none; by default the corpus. With {folder} (the clip's), {top} (the first of its "
-            "path), {corpus} or {speaker} in it, it names every row's.",
+            "Of rows that name none; by default the corpus, unless their clips lie in several folders. With {folder} "
+            "(the clip's), {top} (the first of its path), {corpus} or {speaker} in it, it names every row's.",
         ),
     ] = None,
     language: Annotated[
@@ -134,6 +134,15 @@ def shard(
             "--strict", help="Fail at a bad row, or at an utterance that gets no derived value, and publish nothing."
         ),
     ] = False,
+    max_rejected: Annotated[
+        float,
+        Option(
+            min=0,
+            max=1,
+            metavar="FRACTION",
+            help="Publish nothing if more than this share of the rows, and more than ten, are rejected.",
+        ),
+    ] = 0.1,
     dry_run: Annotated[
         bool,
         Option(
@@ -242,7 +251,9 @@ def shard(
         update=update,
         strict=strict,
     )
-    conversion = Conversion(request=request, store=store, workers=processes, strict=strict, overwrite=overwrite)
+    conversion = Conversion(
+        request=request, store=store, workers=processes, strict=strict, overwrite=overwrite, max_rejected=max_rejected
+    )
     derives = derive or drop or (finalize and not share and derivation.waiting() and not part_records(store))
     if derives:
         for source in (source for source in sources or () if not _is_same(source, out)):

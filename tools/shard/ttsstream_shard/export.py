@@ -21,9 +21,15 @@ def export(
         str, Option("--as", metavar="FORM", help="filelist, fastpitch, nemo, lhotse or parquet.")
     ] = "filelist",
     mels: Annotated[bool, Option("--mels", help="With --as fastpitch: write the mels too.")] = False,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=null", help="Lift a stored filter, such as select.exclude_keys. May be repeated."),
+    ] = None,
     version: Version = None,
 ) -> None:
     """Write a dataset back out as 16-bit WAV files with a list for each split, corpus and language, or as Parquet.
+
+    Rows that the dataset's filters on labels, keys or numeric columns leave out are not written.
 
     sources.yaml and recipe.yaml convert the folder again to the same features. Only p_voiced differs, under fastpitch
     and nemo. Keys get the prefix wavs_ or mels_, except under lhotse and parquet.
@@ -32,6 +38,7 @@ def export(
     emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.
     """
     from ttsstream.datasets.table import open_stored
+    from ttsstream.recipe.load import CORPUS_FILTERS, parse_assignments
     from ttsstream.storage.store import Store
     from ttsstream_shard.formats.table import writable
     from ttsstream_shard.formats.unpack import Export
@@ -42,4 +49,10 @@ def export(
         raise SettingsError("--mels writes FastPitch's mel files. Add --as fastpitch.")
     if "://" in str(out) or ":/" in str(out)[2:8]:
         raise SettingsError(f"--out {out}: an export goes to a local folder. Give its path.")
-    show(Export(open_stored(Store(url), version), out, mels=mels).run(kind.write))
+    given = parse_assignments(assignments or ())
+    for key, value in given.items():
+        if key not in CORPUS_FILTERS or value is not None:
+            raise SettingsError(
+                f"--set {key}: an export can only lift a filter, with null. {suggest(key, CORPUS_FILTERS)}"
+            )
+    show(Export(open_stored(Store(url), version), out, mels=mels, given=given).run(kind.write))

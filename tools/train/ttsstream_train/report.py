@@ -60,10 +60,13 @@ class Report:
                 f"{row['frames_per_second']:,.0f} frames a second, {row['data_wait']:.0%} waiting for data"
             )
 
-    def validation(self, step: int, measures: Measures, example: Example) -> None:
+    def validation(self, step: int, measures: Measures) -> None:
         means = measures.means()
         self._add({"step": step} | {f"val_{name}": mean for name, mean in means.items()})
         say(f"step {step:,}: validation mel loss {means['mel_loss']:.3f}, alignment focus {means['focus']:.2f}")
+
+    def example(self, step: int, example: Example) -> None:
+        """Record an utterance's alignment, and for TensorBoard its mel and audio."""
         if self.events:
             self.events.example(step, example)
         try:

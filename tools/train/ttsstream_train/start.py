@@ -28,9 +28,16 @@ from ttsstream_train.signals import shielded_workers
 
 # The model standardizes f0 and energy itself, so that it trains on any recipe.
 CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
-STAND_INS = 32  # utterances
 WORKERS = 2
 OPEN_FILES = 65_536
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The val split. Without one, a training utterance stands in for the pictures, and no loss is reported."""
+
+    loader: TTSLoader
+    is_held_out: bool
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Parts:
     optimizer: Lamb
     precision: Precision
     loader: TTSLoader
-    validation: TTSLoader
+    validation: Validation
     step: int
 
 
@@ -119,7 +126,7 @@ def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint
 
 def _loaders(
     settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
-) -> tuple[TTSLoader, TTSLoader]:
+) -> tuple[TTSLoader, Validation]:
     overrides, urls = _overrides(settings), [settings.data, *(settings.mix or ())]
     groups = take_groups(overrides)
     is_local = all(get_protocol(url) in ("file", "local") for url in urls)
@@ -157,15 +164,15 @@ def _loaders(
                 f"own --data, --seed and --set, or fine-tune it in another --output with --init-from {settings.output}."
             ) from None
 
-    def validating() -> TTSLoader:
+    def validating() -> Validation:
         held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False, sampling=None)
         plain: dict[str, Any] = overrides | {"augment.changes": [], "mel.noise": 0, "select.skip_steps": None}
         try:
             held_out(split="val", overrides=plain, batch_size=1, max_frames=None, shapes=None)
         except SettingsError:  # in batches of one, only an empty split is refused
-            ranks.warn(f"The val split is empty, so up to {STAND_INS} training utterances stand in for it.")
-            return loader_of(held_out(overrides={"select.limit": STAND_INS} | plain))
-        return loader_of(held_out(split="val", overrides=plain))
+            ranks.warn("The val split is empty, so there is no validation loss. Convert the corpus with --val for one.")
+            return Validation(loader_of(held_out(overrides=plain | {"select.limit": 1})), is_held_out=False)
+        return Validation(loader_of(held_out(split="val", overrides=plain)), is_held_out=True)
 
     loader = ranks.together(lambda: training(state["version"] if state else None))
     if settings.sampling_rate not in (None, rate := loader.dataset.frontend.recipe.audio.sample_rate):

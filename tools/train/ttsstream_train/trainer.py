@@ -138,7 +138,7 @@ class Trainer:
     @torch.no_grad()
     def validate(self) -> None:
         """A signal cuts it short, which leaves the grace period to the checkpoint."""
-        measures, batches, example = Measures(), iter(self.validation), None
+        measures, batches, example = Measures(), iter(self.validation.loader), None
         self.model.eval()
         while not self.stopping and (batch := self.ranks.together(lambda: next(batches, None))):
             batch, own = self.finish(batch), Measures()
@@ -151,8 +151,11 @@ class Trainer:
         self.model.train()
         if measures.non_finite:
             raise self.non_finite_error("in the validation after", measures)
-        if not self.stopping:
-            self.on_rank_0(lambda report: report.validation(self.step, measures, example) if example else None)
+        if self.stopping:
+            return
+        if self.validation.is_held_out:
+            self.on_rank_0(lambda report: report.validation(self.step, measures))
+        self.on_rank_0(lambda report: report.example(self.step, example) if example else None)
 
     def save(self, report: Report) -> None:
         report.flush()  # first, so that the log never ends before a checkpoint

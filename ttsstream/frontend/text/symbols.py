@@ -46,6 +46,11 @@ def fitted(symbols: Sequence[str], table: Container[str]) -> tuple[list[str], li
     return [piece for piece in pieces if piece in table], [piece for piece in pieces if piece not in table]
 
 
+def loses_most(kept: Sequence[str], dropped: Sequence[str]) -> bool:
+    """Tell whether a table leaves too little of a text to stand for what is said. Spaces count for neither side."""
+    return sum(not symbol.isspace() for symbol in dropped) > sum(not symbol.isspace() for symbol in kept)
+
+
 def end_symbols(settings: Text) -> tuple[list[str], list[str]]:
     """Return what goes before a text, and what after it."""
     before, after = [" "] * settings.prepend_space, [" "] * settings.append_space

@@ -7,7 +7,7 @@ mel:
   fmax: null
   scale: htk
   norm: none
-f0: {track: false, scale: none}
+f0: {track: false, scale: none, fmin: 80}
 energy: {kind: none}
 prior: {kind: none}
 text: {symbols: none}

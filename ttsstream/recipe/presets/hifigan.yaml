@@ -4,7 +4,7 @@ audio:
 mel:
   center: false
   epsilon: 1.0e-9
-f0: {track: false, scale: none}
+f0: {track: false, scale: none, fmin: 80}
 energy: {kind: none}
 prior: {kind: none}
 text: {symbols: none}

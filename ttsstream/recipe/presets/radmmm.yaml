@@ -1,6 +1,7 @@
 # What NVIDIA's RAD-MMM computes at 22,050 Hz.
 f0:
   flavor: "0.8"
+  fmin: 80
 prior:
   kind: radmmm
 select:

@@ -3,7 +3,7 @@ mel:
   center: false
   epsilon: 1.0e-6
   fmax: null
-f0: {track: false, scale: none}
+f0: {track: false, scale: none, fmin: 80}
 energy: {kind: none}
 prior: {kind: none}
 text:

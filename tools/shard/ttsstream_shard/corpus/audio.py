@@ -12,6 +12,4 @@ def recording_of(audio: Audio, source: bytes) -> Recording:
     if 0.99 <= audio.peak <= 1:
         at_limit = np.abs(channels).max(axis=1) >= audio.peak - 2 / 32768
         notes += ["clipped in the recording"] * bool((at_limit[2:] & at_limit[1:-1] & at_limit[:-2]).any())
-    if channels.shape[1] > 1 and np.abs(mono).max() < audio.peak / channels.shape[1] / 4:
-        notes.append("with channels that cancel each other when they are mixed")
     return Recording(mono, audio.sample_rate, len(source), xxhash.xxh3_64_hexdigest(source), tuple(notes))

@@ -81,6 +81,9 @@ class Files(Recordings):
         segment = f"{offset} {row.offset is None or row.seconds} {row.channel}"
         return f"{stem_of(row.file or self.path(row.audio))} {segment}"
 
+    def folder_of(self, row: Row) -> str:
+        return os.path.normpath(os.path.dirname(without_secrets(row.file or self.path(row.audio))))
+
     def stamp(self, row: Row) -> str:
         return file_stamp(row.file or self.find(row.audio))
 

@@ -13,7 +13,7 @@ from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines, list_at
 from ttsstream_shard.corpus.names import named_clips
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Corpus, Notes, Row, note, storable
+from ttsstream_shard.corpus.rows import Corpus, Row, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
 
 
@@ -39,7 +39,7 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
             _hold_out_named(corpus, source, spec.split)
             continue
         say(f"Reading {without_secrets(list_at(spec.path))}: {source.reading}")
-        first, kept, shown, said = corpus.listed, len(corpus.rows), False, time.monotonic()
+        first, shown, said = corpus.listed, False, time.monotonic()
         for row in _as_asked(source.rows(corpus.notes), spec):
             if isinstance(row, Rejection):
                 corpus.rejections.append(row)
@@ -52,11 +52,11 @@ def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], say: Callable[[
                 corpus.listed = first + row.idx
             elif spec.split != "train":
                 row.split = spec.split
+            corpus.identities[row.origin.name] = source.labels.identity
             _add(row, by_clip, corpus)
             if time.monotonic() - said > LOG_INTERVAL:
                 said = time.monotonic()
                 say(f"Reading: {corpus.listed - first:,} rows")
-        _note_one_speaker(corpus.rows[kept:], corpus.notes)
     return corpus
 
 
@@ -83,6 +83,7 @@ def hold_out(rows: Iterable[Row], shares: Mapping[str, float]) -> None:
         if row.split == "train" and (val or test):
             draw = key_of("split", row.key or plain_key(row)) / 2**64
             row.split = "val" if draw < val else "test" if draw >= 1 - test else "train"
+            row.is_drawn = row.split != "train"
 
 
 def _as_asked(rows: Iterable[Row | Rejection], spec: Spec) -> Iterator[Row | Rejection]:
@@ -97,15 +98,6 @@ def _as_asked(rows: Iterable[Row | Rejection], spec: Spec) -> Iterator[Row | Rej
             yield from row.origin.clips.pieces(row, spec.cut) if spec.cut else [row]
         else:
             yield row
-
-
-def _note_one_speaker(rows: list[Row], notes: Notes) -> None:
-    if not rows or "speaker" not in rows[0].origin.assumed or any(row.speaker != rows[0].speaker for row in rows):
-        return
-    folders = {os.path.dirname(row.file or row.audio.replace("\\", "/")) for row in rows if row.split == rows[0].split}
-    if len(folders) > 1:
-        topic = "folders of clips have one speaker (name it with --speaker, or them with '{folder}' or '{top}')"
-        note(notes, topic, f"{without_secrets(min(folders)) or '.'} in {rows[0].origin.name}", len(folders))
 
 
 def _add(row: Row, by_clip: dict[int, tuple[Row, ...]], corpus: Corpus) -> None:

@@ -58,6 +58,9 @@ class Recordings(Clips):
     def seconds(self, row: Row) -> float:
         return self.header(row).seconds(row.audio, row.offset, row.seconds)
 
+    def sample_rate(self, row: Row) -> int:
+        return self.header(row).sample_rate
+
     def read(self, row: Row) -> Recording:
         if row.offset is not None:
             segment = _channel_of(self._segment(row, row.offset), row)

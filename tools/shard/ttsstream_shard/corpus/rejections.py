@@ -1,6 +1,7 @@
 """The rows that cannot be used, and how they are shown."""
 
 import json
+import math
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from ttsstream.errors import DataError
 
 SHOWN = 10
+MAX_REJECTED = 0.1  # the share of its rows that a conversion may reject, unless it is told another
+ALWAYS_TOLERATED = 10  # rows, so that a small list may have a few bad ones
 
 
 class Rejection(NamedTuple):
@@ -22,6 +25,7 @@ class Rejection(NamedTuple):
         not UTF-8: The line is in another encoding. If more than one line in 20 is, the whole list is refused.
         repeated row: An earlier row has the same clip, text, speaker and emotion.
         empty text: There is no transcript, or the symbol table has none of its symbols.
+        unknown symbols: The symbol table lacks most of the text's symbols, spaces aside.
         missing audio, empty audio: No file, or one without samples.
         ambiguous audio: The name fits two files, or two rows' paths fit one.
         unreadable audio: The decoder refuses it or reads only a part, or it needs the extra `av`. The detail gives the
@@ -31,7 +35,6 @@ class Rejection(NamedTuple):
         not finite, out of range: Float samples that are NaN, infinite or above 4.
         digital silence: Every sample is zero.
         too short, too long: Less than one FFT window; over a limit, by the header alone.
-        more tokens than frames: Such a text cannot be aligned, and makes the aligner's loss infinite.
         unusable pitch file, unusable array: An imported track that is more than a frame off or not in Hz; an `npy`
             column's file that cannot be used.
         tangled: In place, a clip that shares members with an earlier one, such as a second microphone. Each sample
@@ -69,6 +72,17 @@ def failure(message: str, rejections: Sequence[Rejection]) -> DataError:
     error = DataError(message)
     error.__notes__ = listed(rejections)
     return error
+
+
+def check_share(rejections: Sequence[Rejection], rows: int, max_rejected: float) -> None:
+    """Refuse to publish what is left of a half-copied corpus, or of one that was read with the wrong settings."""
+    if len(rejections) > max(ALWAYS_TOLERATED, max_rejected * rows):
+        share = math.ceil(100 * len(rejections) / rows) / 100
+        raise failure(
+            f"{len(rejections):,} of {rows:,} rows are rejected, so nothing was published. Mend the cause shown "
+            f"below, or publish the other rows with --max-rejected {share:g} (in Python, max_rejected={share:g}).",
+            rejections,
+        )
 
 
 def check_strict(rejections: Sequence[Rejection], strict: bool) -> None:

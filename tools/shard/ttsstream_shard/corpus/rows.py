@@ -1,15 +1,19 @@
 """A corpus as rows: what a source says of each clip, and where its audio is."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
+from ttsstream.dsp.waveform import to_int16
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.sample import Sample
+from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.rejections import Rejection
@@ -22,6 +26,12 @@ class Recording(NamedTuple):
     source_checksum: str
     notes: tuple[str, ...] = ()
     stored: tuple[Sample, Recipe] | None = None  # if it comes from one of our datasets
+
+    def audio_hash(self) -> str:
+        """Return what is equal for recordings with the same 16-bit samples, whatever their files' names or formats."""
+        if self.stored and AUDIO_HASH in self.stored[0].details:  # of the recording, before any resampling
+            return str(self.stored[0].details[AUDIO_HASH])
+        return xxhash.xxh3_64_hexdigest(to_int16(self.audio).tobytes(), seed=self.sample_rate)
 
 
 class Clips(ABC):
@@ -37,6 +47,13 @@ class Clips(ABC):
     def seconds(self, row: "Row") -> float:
         recording = self.read(row)
         return len(recording.audio) / recording.sample_rate
+
+    def sample_rate(self, row: "Row") -> int:
+        return self.read(row).sample_rate
+
+    def folder_of(self, row: "Row") -> str:
+        """Return the folder that a row's clip lies in, which may stand for its speaker."""
+        return os.path.dirname(row.audio.replace("\\", "/"))
 
     def pieces(self, row: "Row", seconds: float) -> list["Row"]:
         """Return the row as segments of at most this length."""
@@ -104,6 +121,7 @@ class Row:
     stands_for_recording: bool = False  # with any other pieces of it, so that an update leaves none of the old
     # Given once all sources are read.
     idx: int = -1
+    is_drawn: bool = False  # it is held out by a fraction, and not by a list
     key: str = ""
 
     @property
@@ -123,10 +141,9 @@ def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
     A row with a warning is kept. The summary gives each warning's count and an example.
 
     Warnings:
-        clipped: Three samples in a row lie at full scale, or resampling or float input goes over it. Samples never
-            wrap.
+        clipped in the recording: Three samples in a row lie at full scale.
+        scaled down: Float input or resampling went over full scale, so the clip is stored quieter.
         upsampled: The source's rate is below the recipe's.
-        channels that cancel: The mix has less than a quarter of the level that one channel alone would give it.
         silence at an end: Over 1 s that is 40 dB below the loudest part.
         no voiced frame, the edge of the f0 range: The latter if a quarter of the voiced frames lie within two semitones
             of a bound.
@@ -138,9 +155,10 @@ def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
         a column or a flag that was not used: A header or a record names a field that nothing is taken from, or no
             source has a use for a flag.
         clips found by their names: They are not where the list says, so check the example.
-        one speaker in several folders: Nobody named the speaker, and the clips' folders may be speakers.
+        more tokens than frames: Such a text cannot be aligned, so batches that align leave the clip out.
         a language in two spellings: `en` beside `en_US` makes two accents, unless `speakers.accent_map` joins them.
-        one clip in two splits, or listed again: By its path, or by its file's checksum.
+        a clip that is listed again: With another text or label, or for another split, which it then goes to.
+        the same audio as a clip of another split: Such clips share one split.
     """
 
     earlier, first = notes.get(topic, (0, place))
@@ -154,11 +172,22 @@ def note_unused(notes: Notes, columns: Sequence[str], source: str) -> None:
 
 
 @dataclass
+class Identity:
+    """What is known of which corpus a source is of, and of the names of its speakers."""
+
+    corpus_ids: tuple[str, ...]  # sources that share one are of the same corpus
+    is_named: bool  # by the user. A corpus's name that comes from a file's says nothing
+    made_up: set[str] = field(default_factory=set)  # the speakers that nobody has named, as their rows come
+    made_up_before: Sequence[str] = ()  # by the conversion of a source that is one of our datasets
+
+
+@dataclass
 class Corpus:
     rows: list[Row] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     notes: Notes = field(default_factory=dict)
     sources: list[dict[str, str]] = field(default_factory=list)  # for the manifest's provenance
+    identities: dict[str, Identity] = field(default_factory=dict)  # by the names of the rows' origins
     listed: int = 0  # rows, with the rejected ones
 
 

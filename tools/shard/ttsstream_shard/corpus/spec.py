@@ -10,14 +10,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Section
+from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Row, storable
+from ttsstream_shard.corpus.rows import Identity, Notes, Row, storable
 
 LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
 USUAL_NAMES = ("metadata", "manifest", "validated")  # every corpus of its kind calls its list so
 NO_TEXT = "For a corpus without transcripts, pass --no-text."
+NAMED = "names:"  # begins the id of a corpus that the user has named
 PATH_KEYS = ("path", "audio_root", "features", "audio_cache")
 
 
@@ -39,6 +42,11 @@ class Spec(Section):
     audio_cache: str | None = None
 
 
+def named_corpus_id(names: Iterable[str]) -> str:
+    """Return the identity of corpora that the user has named."""
+    return f"{NAMED}{key_of(*sorted(names)):016x}"
+
+
 class Labels:
     """Gives each row the labels that its source leaves out. A held-out list is `part_of` another source."""
 
@@ -46,6 +54,13 @@ class Labels:
         self.spec, stem = spec, Path(list_at(spec.path)).stem
         self.corpus: str = storable(spec.corpus or (part_of.corpus if part_of else name))
         self.used: set[str] = set()  # keys of `spec` that only some rows or lists need, once one has
+        self.identity: Identity
+        if spec.corpus:
+            self.identity = Identity((named_corpus_id([self.corpus]),), is_named=True)
+        elif part_of:
+            self.identity = Identity(part_of.identity.corpus_ids, part_of.identity.is_named)
+        else:
+            self.identity = Identity((f"source:{key_of(storable(without_secrets(spec.path))):016x}",), is_named=False)
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
 
@@ -59,6 +74,8 @@ class Labels:
         labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
         if not listed.get("speaker") or speaker != listed["speaker"]:
             self.used.add("speaker")
+        if not listed.get("speaker") and not self.spec.speaker:
+            self.identity.made_up.add(speaker)
         if not listed.get("language"):
             self.used.add("language")
         labels["language"] = listed.get("language") or self.language

@@ -18,7 +18,7 @@ from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.columns import LABELS, PLACE_FIELDS, places_of
 from ttsstream.format.damage import NO_SHARD, Part
 from ttsstream.format.sample import Sample
-from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, schema_of
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, COLUMNS, schema_of
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.samples import read_run
 from ttsstream.storage.store import Store
@@ -67,6 +67,10 @@ class StoredClips(Clips):
     def seconds(self, row: Row) -> float:
         return float(np.frombuffer(row.place, self._dtype)["samples"][0] / self._dataset.recipe.audio.sample_rate)
 
+    def sample_rate(self, row: Row) -> int:
+        is_shared = not self._dataset.recipe.audio.own_rates
+        return self._dataset.recipe.audio.sample_rate if is_shared else super().sample_rate(row)
+
     def identity(self, row: Row) -> str:
         return str(np.frombuffer(row.place, self._dtype)[["offset", "size", "checksum"]].item())
 
@@ -92,6 +96,7 @@ def contents_of(source: StoredDataset, needs: Needs = AUDIO) -> tuple[pa.Table, 
     columns = {name: index[name] for name in (*PLACE_FIELDS, "tokens")}
     columns["sample_rate"] = np.full(len(index), source.recipe.audio.sample_rate, np.int32)
     columns |= source.index_columns("samples", *schema_of(source.stored).names[len(COLUMNS) :])
+    columns.setdefault(AUDIO_HASH, np.zeros(len(index), np.uint64))
     for name, values in columns.items():
         catalog = catalog.append_column(name, [values[order]])
     records = pa.FixedSizeBinaryArray.from_buffers(

@@ -21,7 +21,7 @@ from ttsstream.format.sample import Sample
 from ttsstream.format.sides import F0, PHONEMES, STATISTICS, is_column, kind_of
 from ttsstream.frontend.text.symbols import named_table
 from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.load import STORAGE_KEYS, changed, differences, flat
+from ttsstream.recipe.load import STORAGE_KEYS, changed, check_pitch_range, differences, flat
 from ttsstream.recipe.model import Recipe, Segment
 from ttsstream.storage.store import Store
 from ttsstream.transforms.user_code import UserCode
@@ -195,6 +195,10 @@ class Derivation:
         [fitting], catalog = view.fittings, None
         if not (STATISTICS in left[0].wanted or any(maker.hears for maker in makers.values())):
             catalog = view.dataset.catalog("idx", "key", "audio", "text", "cleaned", "split", *LABELS)
+        if catalog is None:
+            view.check_resampling()
+        if F0 in makers:
+            check_pitch_range(view.recipe)
         runs_code = any(isinstance(maker, Function) for maker in makers.values())
         frontend = view.frontend(measures=None if runs_code else False)
         with scratch_folder() as scratch:

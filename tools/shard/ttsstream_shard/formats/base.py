@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream_shard.corpus.columns import look_phonemized
@@ -57,6 +57,9 @@ class CorpusFormat(ABC):
     @abstractmethod
     def read(self, context: Context) -> Listing:
         """Open the source. Raise DataError if it is wrong as a whole; a bad row is a `Rejection` among its rows."""
+
+    def apply_stored_filters(self, given: Mapping[str, Any]) -> None:  # noqa: B027
+        """Leave out the rows that the source's own filters exclude, if it has any. A null in `given` lifts one."""
 
     def fingerprint(self) -> str:
         """Return a hash that changes with the source's rows, for the manifest's provenance."""

@@ -13,7 +13,7 @@ class FastPitchList(FileList):
     """FastPitch's list of audio, pitch file and text, where `mels/a.pt` means `wavs/a.wav`.
 
     An export has `pitch/`, and with `--mels` also `mels/`. Speakers become their ids, which `speaker_ids.json` names.
-    Emotions, and the filters on either, are left out.
+    Emotions are left out, and the audio has the recipe's rate.
     """
 
     has_mels = True
@@ -21,7 +21,8 @@ class FastPitchList(FileList):
     @staticmethod
     def write(export: Export) -> None:
         torch = import_module("torch")  # late: conversion does without it, and each worker would pay for it
-        speakers, ids = export.frontend.speaker_table, export.frontend.speaker_ids
+        speakers, ids = export.frontend.speaker_table, export.speaker_ids
+        export.resamples = True  # FastPitch refuses a file at another rate than its own
 
         def line(entry: dict[str, Any], sample: Sample) -> ListLine:
             cells = {"audio": entry["audio"], "pitch": f"pitch/{entry['key']}.pt", "text": entry["text"]}
@@ -40,5 +41,4 @@ class FastPitchList(FileList):
         export.statistics = {str(number): speakers.statistics_of(name) for name, number in ids.items()}
         export.statistics["default"] = next(iter(export.statistics.values()))
         export.settings |= {"speakers.numbered": True, "speakers.combine_emotion": False}
-        filters = [f"select.{how}{what}" for how in ("", "exclude_") for what in ("speakers", "emotions")]
-        export.settings |= dict.fromkeys(["speakers.map", "speakers.ids", *filters])
+        export.settings |= dict.fromkeys(["speakers.map", "speakers.ids"])

@@ -15,7 +15,7 @@ from ttsstream_shard.corpus.json_lines import MAX_ENTRY
 from ttsstream_shard.corpus.lines import COMMENT, SAMPLE_LINES, Lines, check_line, sha256_of
 from ttsstream_shard.corpus.places import absolute, is_file, is_folder, names_in
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, note, storable
+from ttsstream_shard.corpus.rows import Notes, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.splits import corpus_of
 from ttsstream_shard.corpus.times import span_of
@@ -90,10 +90,11 @@ class Kaldi(CorpusFormat):
                     yield entry(number, name, rest)
                 except Unusable as error:
                     yield Rejection(lines.path, number, storable(name[:1000]), *error.args)
-            if (lacking := len(segments or recordings) - count) > 0:
+            if len(segments or recordings) > count:
                 names = {_pair(line)[0] for _, line in lines}
-                first = next(name for name in segments or recordings if name not in names)
-                note(notes, "utterances have no line in text, and were left out", storable(first), lacking)
+                for name in (name for name in segments or recordings if name not in names):
+                    detail = f"{storable(name)!r:.200} has no line in this file. Give it one, or remove the utterance."
+                    yield Rejection(lines.path, 0, storable(name[:1000]), "empty text", detail)
 
         reading = f"a Kaldi folder{' with segments' * bool(segments)}, {where}"
         return Listing(labels=labels, reading=reading, rows=rows_of(entries, origin, labels, files))

@@ -1,9 +1,13 @@
 """One of our own datasets as a source, whose audio, f0, keys and splits are kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from ttsstream.datasets.selection import idx_passing_stored_filters
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
 from ttsstream.errors import StorageError
@@ -23,7 +27,8 @@ class Packed(CorpusFormat):
     """One of our datasets. Its audio, f0, keys, ids and splits are kept, and the original files are not needed.
 
     Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
-    changes that it depends on.
+    changes that it depends on. If the dataset is the only source, its stored filters go to the new one. Among other
+    sources, or in an update, it gives only the rows that those filters keep.
     """
 
     dataset: StoredDataset
@@ -32,6 +37,7 @@ class Packed(CorpusFormat):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.dataset = open_stored(Store(spec.path))
+        self._kept: np.ndarray | None = None
         if not self.dataset.has_text:
             self.spec = spec.model_copy(update={"no_text": True})
 
@@ -48,15 +54,23 @@ class Packed(CorpusFormat):
             return is_web(spec.path) or not is_file(spec.path)
         return True
 
+    def apply_stored_filters(self, given: Mapping[str, Any]) -> None:
+        self._kept = idx_passing_stored_filters(self.dataset, given)
+
     def read(self, context: Context) -> Listing:
         spec, store, manifest = self.spec, self.dataset.store, self.dataset.manifest
         labels = Labels(spec, next(iter(manifest.tables.corpora)))
         given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
         labels.used |= set(given)
+        labels.identity.made_up_before = self.dataset.made_up_speakers
+        if not spec.corpus:
+            labels.identity.corpus_ids = self.dataset.corpus_ids
         given |= {"split": spec.split} if spec.split != "train" else {}
 
         def rows(notes: Notes) -> Iterator[Row]:
             contents, clips = contents_of(self.dataset, WITH_SIDES)
+            if self._kept is not None:
+                contents = contents.filter(np.isin(contents["idx"], self._kept))
             columns = columns_in(sample) if (sample := clips.first_sample(contents)) else frozenset()
             origin = Origin(name=store.url, clips=clips, stored_extras=columns)
             for entry in entries_of(contents):

@@ -3,7 +3,8 @@
 import gzip
 import json
 import re
-from collections.abc import Callable, Generator, Iterator
+import shlex
+from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -15,15 +16,18 @@ import yaml
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
+from ttsstream.datasets.selection import idx_passing_stored_filters
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.view import View
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import pitch_of
+from ttsstream.dsp.resample import at_recipes_rate
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.format.sample import Sample
-from ttsstream.recipe.load import SYMBOL_PRESETS, changed, differences, flat
+from ttsstream.recipe.load import CORPUS_FILTERS, SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.segment import as_loaded
+from ttsstream.transforms.storing import as_stored
 from ttsstream_shard.corpus.extras import column_for
 from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
 from ttsstream_shard.workers import in_order
@@ -34,14 +38,24 @@ ListLine = tuple[str, dict[str, Any]]  # an utterance's line, and the keys of `S
 
 
 class Export:
-    """A dataset on its way into the folder `out`. A format may change `settings` and `statistics` for the recipe."""
+    """The rows of a dataset that its stored filters keep, on their way into the folder `out`.
 
-    def __init__(self, dataset: StoredDataset, out: Path, *, mels: bool) -> None:
-        self.out, self.mels, (self.contents, self._clips) = out, mels, contents_of(dataset, WITH_SIDES)
+    A null in `given` lifts a filter. A format may change `settings`, `statistics` and `resamples` before it writes.
+    """
+
+    def __init__(self, dataset: StoredDataset, out: Path, *, mels: bool, given: Mapping[str, Any]) -> None:
+        self.out, self.mels, (contents, self._clips) = out, mels, contents_of(dataset, WITH_SIDES)
+        self.contents = contents.filter(np.isin(contents["idx"], idx_passing_stored_filters(dataset, given)))
+        self._left_out = len(contents) - len(self.contents)
         self.frontend = View(dataset).frontend(measures=False)
+        self.speaker_ids = self._ids_in_use() if self._left_out else self.frontend.speaker_ids
+        self.resamples = False  # the audio files have the recipe's rate, and not each its clip's own
         self.sources: list[dict[str, Any]] = []
         self.settings: dict[str, Any] = {}
         self.statistics = self.frontend.statistics
+        if self._left_out:
+            voices = self._voices()
+            self.statistics = {name: figures for name, figures in self.statistics.items() if name in voices}
         self._dataset, self._recipe = dataset, dataset.manifest.recipe
 
     def run(self, write: Callable[["Export"], None]) -> Iterator[str]:
@@ -59,7 +73,9 @@ class Export:
             ) from None
         yield f"Wrote {len(self.contents):,} utterances of version {self._dataset.manifest.version} to {out}"
         yield from (f"  {each['path']}" for each in self.sources)
-        yield f"To convert them again: ttsstream-shard {out / 'sources.yaml'} --out URL"
+        if self._left_out:
+            yield f"The dataset's filters left out {self._left_out:,} more. --set select.KEY=null lifts a filter."
+        yield f"To convert them again: ttsstream-shard {shlex.quote(str(out / 'sources.yaml'))} --out URL"
 
     def each(
         self, make: Callable[[dict[str, Any], Sample], Made]
@@ -89,7 +105,12 @@ class Export:
 
         def write(entry: dict[str, Any], sample: Sample) -> ListLine:
             audio = f"wavs/{entry['key']}.wav"
-            soundfile.write(self.path(audio), sample.audio, sample.details["sample_rate"], "PCM_16")
+            samples, rate = sample.audio, sample.details["sample_rate"]
+            if self.resamples and rate != self._recipe.audio.sample_rate:
+                settings = self._recipe.audio.model_copy(update={"trim_db": None})
+                resampled = at_recipes_rate(samples, rate, settings)
+                samples, rate = as_stored(resampled, settings.sample_rate, settings, at_own_rate=False)[:2]
+            soundfile.write(self.path(audio), samples, rate, "PCM_16")
             return line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
 
         with ExitStack() as stack:
@@ -115,6 +136,16 @@ class Export:
         (self.out / name).parent.mkdir(parents=True, exist_ok=True)
         return self.out / name
 
+    def _voices(self) -> set[str]:
+        """Return the voices of the exported rows. No file should name a speaker whom a filter leaves out."""
+        pairs = self.contents.group_by(["speaker", "emotion"]).aggregate([]).to_pylist()
+        return {self.frontend.speaker_table.voice(**pair) for pair in pairs}
+
+    def _ids_in_use(self) -> dict[str, int]:
+        renames = self.frontend.recipe.speakers.map or {}
+        names = {renames.get(voice, voice) for voice in self._voices()}
+        return {name: number for name, number in self.frontend.speaker_ids.items() if name in names}
+
     def _extras(self, key: str, sample: Sample) -> dict[str, str]:
         extras = {column_for(name, value): str(value) for name, value in sample.details.get("extras", {}).items()}
         for name, array in sample.arrays.items():
@@ -128,7 +159,12 @@ class Export:
         """Write it with the files that it names, and with whatever tables a new conversion would make otherwise."""
         manifest, frontend, files = self._dataset.manifest, self.frontend, dict[str, tuple[str, Any]]()
         updated = "updates" in manifest.provenance
-        settings: dict[str, Any] = {"audio.trim_db": None, "select.keys": None, "select.exclude_keys": None}
+        settings: dict[str, Any] = dict.fromkeys(["audio.trim_db", *CORPUS_FILTERS])  # both have been applied
+        if len(self.contents["corpus"].unique()) > 1:  # within a dataset, equal names are one voice
+            settings["speakers.join_by_name"] = True
+        if self._left_out and (renames := self._recipe.speakers.map):
+            voices = self._voices()
+            settings["speakers.map"] = {old: new for old, new in renames.items() if old in voices} or None
         if lexicon := self._dataset.lexicon():
             words = [line.partition(" ")[::2] for line in gzip.decompress(lexicon).decode().splitlines()]
             files["text.dictionary"] = "dictionary", "".join(f"{word}  {phones}\n" for word, phones in words if phones)
@@ -136,7 +172,7 @@ class Export:
         if updated or self._recipe.text.symbols not in SYMBOL_PRESETS:
             files["text.symbols"] = "symbols.json", manifest.tables.symbols
         if updated or len(self.contents) < manifest.totals.rows:  # a rejected row may have had an id of its own
-            settings |= {"speakers.ids": frontend.speaker_ids, "speakers.accent_ids": frontend.accent_ids}
+            settings |= {"speakers.ids": self.speaker_ids, "speakers.accent_ids": frontend.accent_ids}
         if updated or manifest.statistics.given:
             files["speakers.stats"] = "speaker_stats.json", {k: v.model_dump() for k, v in self.statistics.items()}
         for key, (name, content) in files.items():

@@ -50,6 +50,7 @@ def convert(
     test: float = 0,
     shard_size: int = 256_000_000,
     strict: bool = False,
+    max_rejected: float = 0.1,
     overwrite: bool = False,
     update: bool = False,
     storage: "Storage | None" = None,
@@ -69,13 +70,14 @@ def convert(
         columns: Fields of your own to keep, such as `["dnsmos:number", "codes:npy"]`.
         val, test: The fractions to hold out.
         shard_size: In bytes.
+        max_rejected: Nothing is published if more than this share of the rows, and more than ten, are rejected.
         storage: Credentials and retries for `out`.
         corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut, strict, overwrite, update: As
             the flags of `ttsstream-shard`. The corpus is called "rows" by default.
 
     Raises:
         SettingsError: An argument is wrong, or `out` holds a dataset already.
-        DataError: No row is usable, the iterable fails, or a row is bad under `strict`.
+        DataError: Too many rows are rejected, the iterable fails, or a row is bad under `strict`.
         StorageError: `out` cannot be written.
 
     Example:
@@ -104,6 +106,10 @@ def convert(
             not all(isinstance(x, int | float) and 0 <= x < 1 for x in (val, test)),
             "val and test are fractions below 1.",
         ),
+        (
+            not (isinstance(max_rejected, int | float) and 0 <= max_rejected <= 1),
+            "max_rejected is a share, from 0 to 1.",
+        ),
     ):
         if wrong:
             raise SettingsError(message)
@@ -129,7 +135,9 @@ def convert(
     )
     (store := Store(out, storage)).check_can_publish()
     processes = worker_count(workers if workers == -1 else whole_number("workers", workers))
-    conversion = Conversion(request=request, store=store, workers=processes, strict=strict, overwrite=overwrite)
+    conversion = Conversion(
+        request=request, store=store, workers=processes, strict=strict, overwrite=overwrite, max_rejected=max_rejected
+    )
     lines, manifest = tuple(conversion.run(None, dry=False)), open_stored(store).manifest
     splits = manifest.totals.splits.values()
     utterances, seconds = sum(each.utterances for each in splits), sum(each.seconds for each in splits)

@@ -18,11 +18,9 @@ SLOWEST, FASTEST = 2.5, 35  # symbols a second. English has about 15, and Chines
 
 
 def recipe_warnings(recipe: Recipe) -> Iterator[str]:
-    rate, most = recipe.audio.sample_rate, recipe.mel.n_fft
+    rate = recipe.audio.sample_rate
     if empty := int((~filterbank(rate, recipe.mel).any(axis=1)).sum()):
         yield f"{empty} mel bands are narrower than an FFT bin, and stay constant. Lower mel.n_mels or raise mel.n_fft."
-    if (lowest := rate / recipe.f0.longest_lag(rate, most)) > recipe.f0.fmin and recipe.f0.track:
-        yield f"f0 below {lowest:.0f} Hz does not fit into a frame, and will be tracked wrongly. Raise mel.n_fft."
 
 
 def like_languages(languages: Iterable[str], recipe: Recipe) -> Iterator[tuple[str, str]]:

@@ -14,7 +14,7 @@ from ttsstream.datasets.table import open_stored
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.sides import is_column
 from ttsstream.storage.store import Store
-from ttsstream_shard.corpus.rejections import check_strict
+from ttsstream_shard.corpus.rejections import MAX_REJECTED, check_strict
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.pack import report
@@ -46,6 +46,7 @@ class Conversion:
     workers: int
     strict: bool
     overwrite: bool
+    max_rejected: float = MAX_REJECTED
 
     def run(self, part: Part | None, *, dry: bool) -> Iterator[str]:
         """Convert, and return the summary's lines."""
@@ -65,12 +66,19 @@ class Conversion:
             if part:
                 work.shards = dict(list(work.shards.items())[part.number :: part.of])
             if dry:
-                return work.dry_run(self.workers, self.strict)
+                return work.dry_run(self.workers, self.strict, self.max_rejected)
             if part:
                 self._begin_part(part, job, resources)
             receipts, clock.converted = self._receipts(work), work.converted
         if not part:
-            outcome = publish(store, job, list(receipts.values()), resources.lexicon, strict=self.strict)
+            outcome = publish(
+                store,
+                job,
+                list(receipts.values()),
+                resources.lexicon,
+                strict=self.strict,
+                max_rejected=self.max_rejected,
+            )
             return report.summary(outcome, store, clock, receipts.values())
         for number, receipt in receipts.items():
             if summary_in(receipt).shard is None:
@@ -103,7 +111,9 @@ class Conversion:
             message = f"These parts are missing or unfinished, so nothing was published: {names}. Run them."
             raise missing_parts(store, job.id, message, all_ended=not awaited)
         self._check_same_lists(job)
-        outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict)
+        outcome = publish(
+            store, job, list(filter(None, receipts)), None, strict=self.strict, max_rejected=self.max_rejected
+        )
         return report.summary(outcome, store, None, filter(None, receipts))
 
     def _work(self, head: Head, scratch: Path) -> Work[Any]:

@@ -8,12 +8,12 @@ from pathlib import Path
 from ttsstream.cli.console import duration, progress, size
 from ttsstream.format.unusable import Unusable
 from ttsstream.recipe.load import changed
-from ttsstream_shard.corpus.rejections import Rejection, check_strict, failure, listed
+from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, failure, listed
 from ttsstream_shard.corpus.rows import Row, note
 from ttsstream_shard.pack import report
 from ttsstream_shard.pack.checks import duration_warnings
 from ttsstream_shard.pack.prepare import Prepared, Resources, check_length, prepare_rows, tokenize
-from ttsstream_shard.pack.write import sample_of, stored_bytes
+from ttsstream_shard.pack.write import sample_of, stored_bytes, stored_rate
 from ttsstream_shard.versions.job import Job
 from ttsstream_shard.workers import in_order, worker_pool
 
@@ -22,7 +22,14 @@ TIMED_ROWS = 16
 
 
 def dry_run(
-    job: Job, resources: Resources, shards: dict[int, list[Row]], scratch: Path, *, workers: int, strict: bool
+    job: Job,
+    resources: Resources,
+    shards: dict[int, list[Row]],
+    scratch: Path,
+    *,
+    workers: int,
+    strict: bool,
+    max_rejected: float,
 ) -> Iterator[str]:
     rows = sorted((row for own in shards.values() for row in own), key=lambda row: row.idx)
     rejections, notes, usable, seconds = list(job.rejections), dict(job.notes), [], 0.0
@@ -42,6 +49,7 @@ def dry_run(
     check_strict(rejections, strict)
     if not usable and not job.updates:
         raise failure("No row is usable.", rejections)
+    check_share(rejections, job.listed, max_rejected)
 
     timed = sample_of(usable, TIMED_ROWS)
     prepare_rows(timed[:1], resources, scratch / "trial")  # loads what the first row needs
@@ -50,7 +58,9 @@ def dry_run(
         each.seconds for each in prepare_rows(timed, resources, scratch / "trial") if isinstance(each, Prepared)
     )
     pace = (time.perf_counter() - started) / (trial or 1)
-    total = len(usable) * stored_bytes(seconds / max(len(usable), 1), resources.recipe)
+    total = len(usable) * stored_bytes(
+        seconds / max(len(usable), 1), stored_rate(usable, resources.recipe), resources.recipe
+    )
     lines = [
         "Dry run: nothing was written. Faults that only decoding shows were not looked for.",
         f"  utterances  {len(usable):,}, {duration(seconds)}",
@@ -69,8 +79,9 @@ def _check(rows: list[Row], resources: Resources) -> list[float | Rejection]:
         resources = replace(resources, recipe=changed(recipe, {"text.phonemes": "none"}, "--dry-run"), symbols=None)
     for row in rows:
         try:
-            words, seconds = tokenize(row, resources, row.origin.phonemized), row.origin.clips.seconds(row)
-            check_length(row, round(seconds * recipe.audio.sample_rate), words, recipe)
+            tokenize(row, resources, row.origin.phonemized)
+            seconds = row.origin.clips.seconds(row)
+            check_length(row, round(seconds * recipe.audio.sample_rate), recipe)
             results.append(seconds)
         except Unusable as error:
             results.append(row.rejected(*error.args))

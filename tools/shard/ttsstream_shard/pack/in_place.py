@@ -2,8 +2,10 @@
 
 import os
 import time
+from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -27,6 +29,7 @@ from ttsstream.storage.trust import REMOTE
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
 from ttsstream_shard.corpus.rows import Corpus, Notes, note, storable
+from ttsstream_shard.corpus.speakers import unnamed_folders
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.stored import contents_of
 from ttsstream_shard.formats.base import Context
@@ -34,6 +37,7 @@ from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.formats.tars import Tars, columns_of, reading_tar, size_and_stamp
 from ttsstream_shard.pack.indexing import COMPRESSED, Reading, Tar, index_tar
 from ttsstream_shard.pack.plan import Request, Start
+from ttsstream_shard.pack.prepare import Resources
 from ttsstream_shard.pack.work import Work
 from ttsstream_shard.versions.job import contents_in, summary_in
 from ttsstream_shard.versions.update import Changes, only_label, removed_by
@@ -70,6 +74,7 @@ class Indexing(Work[Tar]):
             for row in islice(Reading(tar, start.resources, {}).rows(), TRIED)
         )
         start.settle_rate((row[0].place.sample_rate for row in tried if not isinstance(row, Rejection)), say)
+        _check_first_folders(tars, start.resources)
         first = len(base.stored.shards) if base else 0
         self.resources, self.shards = start.resources, dict(enumerate(tars, first))
         no_tables = Tables(**NO_TABLES, speaker_stride=0, symbols=start.resources.symbols or (PAD,))
@@ -84,6 +89,8 @@ class Indexing(Work[Tar]):
             shards=tuple(self.shards),
             sources=tuple(sources),
             moved=tuple(moved),
+            has_named_corpora=all(tar.labels.identity.is_named for tar in tars),
+            made_up_speakers=tuple(base.made_up_speakers) if base else (),
         )
 
     def stamp(self, shard: Tar) -> str:
@@ -100,7 +107,7 @@ class Indexing(Work[Tar]):
                 advance(1)
                 yield receipt
 
-    def dry_run(self, workers: int, strict: bool) -> Iterator[str]:
+    def dry_run(self, workers: int, strict: bool, max_rejected: float) -> Iterator[str]:
         total = sum(tar.size for tar in self.shards.values())
         lines = ["Dry run: nothing was written.", f"  tars        {len(self.shards):,}, {size(total)}"]
         for tar in islice(self.shards.values(), 1):
@@ -156,6 +163,20 @@ def _tars(
     return list(tars.values())
 
 
+def _check_first_folders(tars: list[Tar], resources: Resources) -> None:
+    """Find now, where the first and the last tar show it, what would otherwise stop the run at its end."""
+    unnamed: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by corpus and folder
+    for tar in tars[:1] + tars[1:][-1:]:
+        reading = Reading(tar, resources, {})
+        with closing(reading.rows()) as rows:
+            for _ in islice(rows, TRIED):
+                if not reading.unnamed:  # its samples name their speakers
+                    break
+        unnamed[tar.labels.corpus] |= reading.unnamed
+        if len(clips := list(unnamed[tar.labels.corpus].values())) > 1:
+            raise unnamed_folders(without_secrets(tar.labels.spec.path), clips[:2])
+
+
 def _readable(url: str) -> str:
     if not url.lower().endswith(".tar"):
         raise SettingsError(f"{url} {COMPRESSED}")
@@ -176,7 +197,7 @@ def _continued(labels: Labels, old: pa.Table | None) -> Labels:
         return labels
     only = {name: only_label(old, name).get(labels.corpus) for name in ("speaker", "language")}
     spec = labels.spec.model_copy(update={name: getattr(labels.spec, name) or own for name, own in only.items()})
-    return Labels(spec, labels.corpus)
+    return Labels(spec, labels.corpus, part_of=labels)
 
 
 def _updated(

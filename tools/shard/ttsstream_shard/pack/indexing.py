@@ -4,10 +4,11 @@ import hashlib
 import io
 import os
 import tarfile
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
@@ -22,6 +23,7 @@ from ttsstream.format.sides import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
 from ttsstream.format.unusable import Unusable
 from ttsstream.plan.sizing import round_up
+from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
 from ttsstream.storage.threads import Threads
@@ -30,6 +32,7 @@ from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.gather import hold_out
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
+from ttsstream_shard.corpus.speakers import Voice, without_splits
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
 from ttsstream_shard.pack.prepare import Prepared, Resources, prepare
@@ -119,9 +122,10 @@ class Reading:
     def __init__(self, tar: Tar, resources: Resources, shares: Mapping[str, float]) -> None:
         self._tar, self._resources, self._shares = tar, resources, shares
         self.labels: dict[tuple[str, ...], None] = {}
+        self.unnamed: dict[str, str] = {}  # a clip of each folder whose speaker nobody has named
         self.sha256, self.reached, self.listed = "", 0, 0
 
-    def rows(self) -> Iterator[tuple[Row, dict[str, int]] | Rejection]:
+    def rows(self) -> Generator[tuple[Row, dict[str, int]] | Rejection, None, None]:
         """Yield each sample with its audio decoded, and its place."""
         with Threads(1) as thread, reading_tar(self._tar.url):
             stream = _Stream(self._tar, thread)
@@ -163,6 +167,8 @@ class Reading:
         self, row: Row, members: Fields, stream: _Stream, start: int, end: int
     ) -> tuple[Row, dict[str, int]] | Rejection:
         self.labels[tuple(getattr(row, name) for name in LABELS)] = None
+        if row.speaker in self._tar.labels.identity.made_up:
+            self.unnamed.setdefault(without_splits(row.origin.clips.folder_of(row)), row.audio)
         if end - start >= MAX_SAMPLE_BYTES:
             return row.rejected("too long", f"{row.audio} is over the limit of 1 GiB. Cut it into sentences.")
         data = stream.span(start, end) if start >= self.reached else b""
@@ -203,6 +209,13 @@ def index_tar(
     shard = Shard(name=tar.name, bytes=tar.size, sha256=reading.sha256, samples=len(samples), source=tar.source)
     labels = [dict(zip(LABELS, names, strict=True)) for names in reading.labels]
     summary = summary_of(tar.stamp, shard if samples else None, results)
-    summary = summary.model_copy(update={"pieces": pieces, "listed": reading.listed, "labels": labels})
+    source, own = without_secrets(tar.labels.spec.path), tar.labels
+    voices = [
+        Voice(speaker, own.corpus, source, own.identity.corpus_ids, speaker in own.identity.made_up)
+        for speaker in dict.fromkeys(each["speaker"] for each in labels)
+    ]
+    unnamed = dict(islice(reading.unnamed.items(), 2))
+    facts = {"pieces": pieces, "listed": reading.listed, "labels": labels, "voices": voices, "unnamed": unnamed}
+    summary = summary.model_copy(update=facts)
     store.write(receipt_name(job_id, number), receipt := encode_receipt(summary, contents))
     return receipt

@@ -13,24 +13,37 @@ from typing import Any
 import soundfile
 
 from ttsstream.datasets.latest import Head
+from ttsstream.datasets.resampling import check_resampling
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import LABELS
-from ttsstream.format.manifest import File, Tables
+from ttsstream.format.manifest import File, Resampling, Tables
 from ttsstream.format.unusable import Unusable
 from ttsstream.frontend.build import id_tables
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.ipa import espeak
 from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.selection import check_names
-from ttsstream.recipe.load import FIXED_KEYS, changed, configured, differences, flat, parse_assignments
+from ttsstream.recipe.load import (
+    CONSENT_KEYS,
+    FIXED_KEYS,
+    changed,
+    check_pitch_range,
+    configured,
+    corpus_filters,
+    differences,
+    flat,
+    given_settings,
+    parse_assignments,
+)
 from ttsstream.recipe.model import MAX_RATE, Recipe, Text
 from ttsstream.storage.store import Store
 from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row, note
+from ttsstream_shard.corpus.speakers import check_folders, check_voices, corpora_and_speakers, voices_in
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import CorpusFormat
 from ttsstream_shard.pack.checks import like_languages, recipe_warnings
@@ -61,6 +74,10 @@ class Request:
     opened: Sequence[CorpusFormat] = ()  # sources that have no path
     overrides: Mapping[str, Any] = field(default_factory=dict)  # as `assignments`, but not from text
 
+    def settings(self) -> dict[str, Any]:
+        """Return the recipe keys that are set one by one, on top of any config."""
+        return parse_assignments(self.assignments) | dict(self.overrides)
+
 
 @dataclass
 class Start:
@@ -82,6 +99,11 @@ class Start:
         earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
         has_text = _has_text(inputs, base)
         recipe = _recipe(request, inputs, earlier, base, has_text)
+        for source in inputs.sources:
+            if source.dataset:
+                check_resampling(source.dataset.url, source.dataset.stored.resampled or (), recipe.audio)
+                if base or len(inputs.sources) > 1:  # its filters cannot go along, since they are for its rows alone
+                    source.apply_stored_filters(request.settings())
         resources = _resources(recipe, earlier, has_text, keep=base is not None)
         if not _lacks_rate(recipe):  # wrong settings show before the lists are read
             _check_recipe(recipe, say)
@@ -115,6 +137,8 @@ class Start:
             rows=corpus.listed,
             updates=base.manifest.version if base else None,
             removed=tuple(changes.removed),
+            resampled=self._resampled(),
+            corpus_ids=self._corpus_ids(),
             has_text=self.resources.has_text,
             head=head,
             rejections=tuple(corpus.rejections),
@@ -127,12 +151,28 @@ class Start:
         # A copy, because one name that is shared with the rows would keep Python from giving their memory back.
         return Job.model_validate(json.loads(json.dumps(job.model_dump())) | {"id": identity.hexdigest()[:16]})
 
+    def _resampled(self) -> tuple[Resampling, ...] | None:
+        """Return the resampling that the datasets which this job builds on have had, or None if nothing is known."""
+        datasets = filter(None, [self.base, *(source.dataset for source in self.inputs.sources)])
+        records = [dataset.stored.resampled for dataset in datasets]
+        known = tuple(each for record in records for each in record or ())
+        return None if None in records and not known else known
+
+    def _corpus_ids(self) -> tuple[str, ...]:
+        """An update, and a conversion of one dataset under its own labels, stay the same corpus."""
+        if self.base:
+            return self.base.stored.corpus_ids
+        if self.earlier and len(self.inputs.sources) == 1 and not self.inputs.sources[0].spec.speaker:
+            return self.earlier.corpus_ids
+        return ()
+
 
 def set_up(
     request: Request, start: Start, head: Head, scratch: Path, say: Callable[[str], None]
 ) -> tuple[Job, dict[int, list[Row]]]:
     base, earlier = start.base, start.earlier
     corpus = gather(open_sources(start.inputs, start.held_out, scratch), say)
+    listed = len(corpus.rows) + len(corpus.rejections)
     if unused := start.inputs.unused(request.flags):
         note(corpus.notes, "flags were used by no source", ", ".join(unused), len(unused))
     start.inputs.opened.clear()
@@ -140,12 +180,18 @@ def set_up(
     if base:
         changes = compare(corpus, base, Lines(request.remove) if request.remove else None, request.flags["corpus"])
         say(f"{len(changes.new):,} rows are new, {len(changes.replaced):,} changed, {len(changes.removed):,} to remove")
+    if changes.new:
+        check_folders(corpus.rows, corpus.identities)
     hold_out(changes.new, start.shares)
     give_keys(changes.new, changes.used_keys)
     rows = changes.replaced + changes.new
     start.settle_rate(_rates_of(rows), say)
     recipe, symbols = start.resources.recipe, start.resources.symbols or (PAD,)
     _check_rows(rows, recipe)
+    voices = list(voices_in(rows, corpus.identities))
+    if not recipe.speakers.join_by_name:
+        check_voices(voices, corpora_and_speakers(base.catalog("corpus", "speaker")) if base else ())
+    made_up = {voice.speaker for voice in voices if voice.is_made_up} | set(base.made_up_speakers if base else ())
     tables = numbered_tables(rows, recipe, symbols, earlier.manifest.tables if earlier else None, keep=base is not None)
     recipe = _without_absent_names(recipe, start.inputs.settings, tables, say)
     for name, other in like_languages(tables.languages, recipe):
@@ -157,6 +203,8 @@ def set_up(
     shards = assign_shards(rows, recipe, request.shard_size, first)
     given = given_statistics(recipe, tables, earlier, keep=base is not None)
     fields: dict[str, Any] = {"recipe": recipe, "tables": tables, "given": given, "shards": tuple(shards)}
+    fields |= {"listed": listed, "made_up_speakers": tuple(sorted(made_up))}
+    fields["has_named_corpora"] = all(identity.is_named for identity in corpus.identities.values())
     return start.job(head, corpus, changes, _described(shards), **fields), shards
 
 
@@ -179,11 +227,13 @@ def _lacks_rate(recipe: Recipe) -> bool:
 def _rates_of(rows: list[Row]) -> Iterator[int]:
     for row in sample_of(rows, SAMPLE_ROWS):
         with suppress(Unusable):
-            yield row.origin.clips.read(row).sample_rate
+            yield row.origin.clips.sample_rate(row)
 
 
 def _check_recipe(recipe: Recipe, say: Callable[[str], None]) -> None:
     say(f"Loading the {'f0 tracker' if recipe.f0.track else 'mel kernel'}; its first run on a machine compiles it")
+    if recipe.f0.track:
+        check_pitch_range(recipe)
     warm_up(recipe)
     for warning in recipe_warnings(recipe):
         say(f"warning: {warning}")
@@ -199,6 +249,12 @@ def _recipe(
         recipe = configured(config or "default", request.assignments, inputs.settings)
     if request.overrides:
         recipe = changed(recipe, request.overrides, "overrides")
+    given = given_settings(config, inputs.settings | request.settings())
+    if not (earlier or config or given.keys() & {"audio.sample_rate", "audio.own_rates"}):
+        # No model is known yet, so each clip keeps its rate, and any recipe will resample it only once.
+        recipe = changed(recipe, {"audio.own_rates": True}, "The default")
+    if earlier:
+        recipe = _with_stored_filters(recipe, earlier, request, given, keeps=bool(base) or len(inputs.sources) == 1)
     if not has_text:
         recipe = recipe.model_copy(update={"text": Text(symbols="none")})
         recipe = changed(recipe, {"select.min_tokens": None, "select.max_tokens": None}, "--no-text")
@@ -208,12 +264,33 @@ def _recipe(
     if _lacks_rate(recipe):
         recipe = changed(recipe, {"audio.sample_rate": old.audio.sample_rate, "audio.own_rates": True}, "--update")
     kept = (*KEPT_BY_UPDATE, "energy.", "speakers.combine") if old.speakers.stats else KEPT_BY_UPDATE
-    for key in differences(recipe, old, kept):
+    if "f0.fmin" not in given:  # the default has not always been the same
+        recipe = changed(recipe, {"f0.fmin": old.f0.fmin}, "--update")
+    for key in (key for key in differences(recipe, old, kept) if key not in CONSENT_KEYS):
         raise SettingsError(
             f"--update cannot change {key} from {flat(old)[key]} to {flat(recipe)[key]}. Leave --config and --set out, "
             f"or convert the dataset itself: ttsstream-shard {base.store.url} --out NEW_URL --set {key}=..."
         )
     return recipe
+
+
+def _with_stored_filters(
+    recipe: Recipe, earlier: StoredDataset, request: Request, given: Mapping[str, Any], *, keeps: bool
+) -> Recipe:
+    """Return the recipe with the filters of the dataset that it goes on from, under any config, if it `keeps` them.
+
+    Only --set replaces one. If it does not keep them, they have been applied to that dataset's rows.
+    """
+    stored, changes = corpus_filters(earlier.recipe, given), {}
+    for key in stored.keys() - request.settings().keys():
+        if key not in given:
+            changes[key] = stored[key] if keeps else None
+        elif keeps and flat(recipe)[key] != stored[key]:
+            raise SettingsError(
+                f"{earlier.url} is stored with {key}={json.dumps(stored[key])}, and the config has another. "
+                f"Give the filter that the new version should have with --set {key}=..."
+            )
+    return changed(recipe, changes, earlier.url)
 
 
 def _without_absent_names(

@@ -12,24 +12,24 @@ from numpy.typing import NDArray
 from ttsstream.datasets.tally import Sums, frame_sums
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import fit_frames, pitch_of
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import samples_at
 from ttsstream.format.sample import NO_PITCH, Sample, checksum, encode_sample
-from ttsstream.format.tables import NUMBER
+from ttsstream.format.tables import AUDIO_HASH, NUMBER
 from ttsstream.format.unusable import Unusable
-from ttsstream.frontend.text.arpabet import word_pairs
 from ttsstream.frontend.text.spelling import Spelling, spell
-from ttsstream.frontend.text.symbols import fitted, split_symbols
+from ttsstream.frontend.text.symbols import fitted, loses_most, split_symbols
 from ttsstream.recipe.load import LEVEL_KEYS, PITCH_KEYS, differences
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.segment import as_loaded
-from ttsstream.transforms.storing import as_stored
+from ttsstream.transforms.storing import GAIN, Stored, as_stored
 from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
 from ttsstream_shard.corpus.spec import NO_TEXT
 from ttsstream_shard.pack.checks import clip_warnings, duration_warnings
+from ttsstream_shard.versions.job import IS_DRAWN
 
 CUT_KEYS = ("audio.sample_rate", "audio.own_rates", "audio.trim")
 TRACKER_KEYS = (*CUT_KEYS, "audio.resampler", *LEVEL_KEYS, "mel.n_fft", "f0.track", *PITCH_KEYS)
@@ -48,7 +48,6 @@ class Resources:
 class Tokenized(NamedTuple):
     spelling: Spelling
     tokens: int
-    most_tokens: int  # when letters and phonemes are mixed
     kept: set[str]
     dropped: Counter[str]
 
@@ -61,6 +60,7 @@ class Prepared:
     sums: Sums
     form: str  # of the user's columns
     notes: list[str]
+    resampled_to: int | None  # the rate that it is stored at, if that is not its own
     level: int  # RMS of the stored samples, in dB below full scale
     spool: Path = Path()
     start: int = 0
@@ -87,19 +87,23 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
 
 
 def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
-    """Or raise Unusable."""
+    """Decode one row's audio, clean its text, and return the sample to store. Raise Unusable for a bad row."""
     recipe, notes = resources.recipe, list[str]()
-    sample, words = _sample(row, resources, notes)
+    sample, words, own_rate = _sample(row, resources, notes)
     audio = as_loaded(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
     notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
+    if words.tokens > len(hertz) and recipe.text.symbols != "none":
+        notes.append("with more tokens than frames, which batches that align the two leave out")
     sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
-    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens}
+    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, IS_DRAWN: row.is_drawn}
+    entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
+    resampled_to = None if own_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
     entry |= {
         NUMBER + name: value for name, value in sample.details.get("extras", {}).items() if not isinstance(value, str)
     }
     return sample, Prepared(
-        entry, f"{row.where} ({row.audio})", words, sums, form_of(sample), notes, _level(sample.audio)
+        entry, f"{row.where} ({row.audio})", words, sums, form_of(sample), notes, resampled_to, _level(sample.audio)
     )
 
 
@@ -114,7 +118,7 @@ def warm_up(recipe: Recipe) -> None:
 def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
     settings = resources.recipe.text
     if not resources.has_text:
-        return Tokenized(Spelling("", None), 0, 0, set(), Counter())
+        return Tokenized(Spelling("", None), 0, set(), Counter())
     try:
         spelling = spell(row.text, settings, row.language, resources.lexicon, phonemized=phonemized)
     except SettingsError as error:
@@ -131,23 +135,20 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
             "empty text",
             f"{row.audio} has {cause}. Give it one, or remove the row." + f" {NO_TEXT}" * (not row.text.strip()),
         )
-    tokens = most = settings.tokens(len(kept))
-    if spelling.letters and settings.phoneme_share < 1:
-        pairs = word_pairs(spelling.letters, spelling.cleaned)
-        most += sum(max(0, len(letters) - len(symbols_of(phones)[0])) for letters, phones in pairs if letters != phones)
-    return Tokenized(spelling, tokens, most, {*kept, *symbols_of(spelling.letters or "")[0]}, Counter(dropped))
+    if loses_most(kept, dropped):
+        raise Unusable(
+            "unknown symbols",
+            f"text.symbols lacks most of the text of {row.audio}: {some(sorted(set(dropped)))}. Choose a table or a "
+            "text.cleaner that fits its language, or remove the row.",
+        )
+    symbols = {*kept, *symbols_of(spelling.letters or "")[0]}
+    return Tokenized(spelling, settings.tokens(len(kept)), symbols, Counter(dropped))
 
 
-def check_length(row: Row, samples: int, words: Tokenized, recipe: Recipe) -> None:
+def check_length(row: Row, samples: int, recipe: Recipe) -> None:
     if samples < recipe.mel.n_fft:
         raise Unusable(
             "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
-        )
-    if words.most_tokens > (frames := recipe.frames(samples)) and recipe.text.symbols != "none":
-        raise Unusable(
-            "more tokens than frames",
-            f"the text has {words.most_tokens} tokens but {row.audio} has only {frames} frames, too few to align. "
-            "Check that the transcript belongs to this clip.",
         )
 
 
@@ -156,7 +157,8 @@ def _level(samples: NDArray[np.int16]) -> int:
     return round(10 * math.log10(max(power, 1e-12)))
 
 
-def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized]:
+def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized, int]:
+    """Return the sample, its tokens, and the rate that its recording has."""
     recipe = resources.recipe
     if not row.text.strip():
         tokenize(row, resources, True)  # refuses it before the audio is read
@@ -169,36 +171,39 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
         texts, arrays = old.details.get("extras", {}), old.arrays
         phonemized = phonemized or old.details["phonemized"]
     words = tokenize(row, resources, phonemized)
-    audio, rate, trimmed = _audio(recording, recipe, notes)
+    stored = _audio(recording, recipe, notes)
+    audio, rate = stored.samples, stored.rate
     loaded = samples_at(len(audio), rate, recipe.audio.sample_rate)
     if len(audio) >= recipe.mel.n_fft and not audio.any():
         raise Unusable("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
-    check_length(row, loaded, words, recipe)
+    check_length(row, loaded, recipe)
 
     labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
     details = {name: getattr(row, name) for name in labels} | {"phonemized": phonemized, "samples": len(audio)}
     details |= {"sample_rate": rate, "cleaned": words.spelling.cleaned}
     details |= {"source_bytes": recording.source_bytes, "source_checksum": source_checksum}
+    details |= {AUDIO_HASH: recording.audio_hash(), **stored.details}
     details |= {name: value for name, value in (("letters", words.spelling.letters), ("extras", texts)) if value}
     sample = Sample(row.key, audio, NO_PITCH, row.text, details, arrays)
     if not recipe.f0.track:
-        return sample, words
-    pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), trimmed, notes)
+        return sample, words, recording.sample_rate
+    pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
     if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
         pitch = pitch_of(as_loaded(sample, recipe), recipe)
-    return replace(sample, pitch=pitch), words
+    return replace(sample, pitch=pitch), words, recording.sample_rate
 
 
-def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> tuple[NDArray[np.int16], int, bool]:
-    """Return the samples to store, their rate, and whether an end was trimmed."""
+def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> Stored:
     if recording.sample_rate < recipe.audio.sample_rate:
         notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
     trims = not recording.stored or bool(differences(recipe, recording.stored[1], CUT_KEYS))
     settings = recipe.audio
     stored = as_stored(recording.audio, recording.sample_rate, settings, at_own_rate=settings.own_rates, trims=trims)
-    if stored.was_clipped:
-        notes.append("clipped where it went over full scale (--set audio.peak=0.95 avoids it)")
-    return stored[:3]
+    if stored.was_scaled_down:
+        notes.append("scaled down, because they went over full scale")
+    if recording.stored:  # whose audio may have been levelled already
+        return stored._replace(gain=stored.gain * recording.stored[0].details.get(GAIN, 1))
+    return stored
 
 
 def _earlier_pitch(

@@ -39,7 +39,7 @@ class Work(ABC, Generic[Input]):
         """Yield the receipts of `shards`, in their order."""
 
     @abstractmethod
-    def dry_run(self, workers: int, strict: bool) -> Iterator[str]: ...
+    def dry_run(self, workers: int, strict: bool, max_rejected: float) -> Iterator[str]: ...
 
 
 class Packing(Work[list[Row]]):
@@ -56,8 +56,16 @@ class Packing(Work[list[Row]]):
         with progress("Converting", sum(map(len, self.shards.values())), "rows") as advance:
             yield from in_order(self._writing(pool, workers, strict, advance), workers)
 
-    def dry_run(self, workers: int, strict: bool) -> Iterator[str]:
-        return dry_run(self.job, self.resources, self.shards, self._scratch, workers=workers, strict=strict)
+    def dry_run(self, workers: int, strict: bool, max_rejected: float) -> Iterator[str]:
+        return dry_run(
+            self.job,
+            self.resources,
+            self.shards,
+            self._scratch,
+            workers=workers,
+            strict=strict,
+            max_rejected=max_rejected,
+        )
 
     def _writing(
         self, pool: Executor, workers: int, strict: bool, advance: Callable[[int], None]

@@ -17,6 +17,7 @@ from ttsstream.format.unusable import Unusable
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
+from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
@@ -33,9 +34,18 @@ def sample_of(rows: list[Row], count: int) -> list[Row]:
     return heapq.nsmallest(count, rows, key=lambda row: key_of("estimate", row.key))
 
 
-def stored_bytes(seconds: float, recipe: Recipe) -> float:
-    samples = seconds * recipe.audio.sample_rate
-    return float(samples * BYTES_PER_SAMPLE[recipe.audio.codec] + 8 * recipe.frames(samples) + TAR_OVERHEAD)
+def stored_rate(rows: list[Row], recipe: Recipe) -> float:
+    """Estimate the mean rate that these rows are stored at."""
+    rates = []
+    for row in sample_of(rows, SAMPLE_ROWS) if recipe.audio.own_rates else ():
+        with suppress(Unusable):
+            rates.append(storable_rate(row.origin.clips.sample_rate(row)))
+    return sum(rates) / len(rates) if rates else recipe.audio.sample_rate
+
+
+def stored_bytes(seconds: float, rate: float, recipe: Recipe) -> float:
+    frames = recipe.frames(seconds * recipe.audio.sample_rate)
+    return float(seconds * rate * BYTES_PER_SAMPLE[recipe.audio.codec] + 8 * frames + TAR_OVERHEAD)
 
 
 def assign_shards(rows: list[Row], recipe: Recipe, shard_size: int, first: int = 0) -> dict[int, list[Row]]:
@@ -44,7 +54,8 @@ def assign_shards(rows: list[Row], recipe: Recipe, shard_size: int, first: int =
     for row in sample:
         with suppress(Unusable):
             seconds += row.origin.clips.seconds(row)
-    count = math.ceil(len(rows) * stored_bytes(seconds / max(len(sample), 1), recipe) / shard_size)
+    row_bytes = stored_bytes(seconds / max(len(sample), 1), stored_rate(sample, recipe), recipe)
+    count = math.ceil(len(rows) * row_bytes / shard_size)
     shards: dict[int, list[Row]] = {}
     for row in rows:
         shards.setdefault(first + key_of("shard", row.key) % count, []).append(row)
@@ -87,6 +98,7 @@ def summary_of(stamp: str, shard: Shard | None, results: Sequence[Prepared | Rej
         sums=[(*group, total.tolist()) for group, total in sums.items()],
         symbols=sorted({symbol for sample in samples for symbol in sample.words.kept}),
         dropped=dropped,
+        resampled_to=sorted({sample.resampled_to for sample in samples if sample.resampled_to}),
         levels=Counter(sample.level for sample in samples),
         forms={sample.form: sample.where for sample in reversed(samples)},
     )

@@ -14,22 +14,24 @@ from ttsstream.datasets.history import is_sealed, read_head, sealed
 from ttsstream.datasets.latest import Head
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.columns import RECORD
-from ttsstream.format.manifest import File, Shard, Source, Tables
+from ttsstream.format.manifest import File, Resampling, Shard, Source, Tables
 from ttsstream.format.statistics import GivenStatistics
-from ttsstream.format.tables import CATALOG_SCHEMA
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA
 from ttsstream.recipe.model import Extended, Recipe, Section
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row
+from ttsstream_shard.corpus.speakers import Voice
 
 WORK = "work"
 PART_FILE = re.compile(rf"{WORK}/part-(\d+)-of-(\d+)\.record")
+IS_DRAWN = "is_drawn"  # a fraction has held the sample out, and no list
 # What a receipt says of each sample.
 CONTENTS = pa.schema(
     [field for field in CATALOG_SCHEMA if field.name != "seconds"]
     + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
-    + [("sample_rate", pa.int32())]
+    + [("sample_rate", pa.int32()), (AUDIO_HASH, pa.uint64()), (IS_DRAWN, pa.bool_())]
 )
 
 
@@ -48,6 +50,11 @@ class Job(Extended):
     shards: tuple[int, ...]
     updates: str | None  # the version whose other rows stay
     removed: tuple[int, ...]
+    listed: int = 0  # the rows that this job has read, with those that it rejects or finds unchanged
+    resampled: tuple[Resampling, ...] | None = ()  # before this job; None if a dataset that it builds on does not say
+    corpus_ids: tuple[str, ...] = ()  # that it takes over
+    has_named_corpora: bool = False
+    made_up_speakers: tuple[str, ...] = ()
     has_text: bool = True
     sources: tuple[Source, ...] = ()  # of a job in place, whose `tables`, `given` and `rows` wait for its receipts
     moved: tuple[tuple[int, int, str], ...] = ()  # the number of a tar that has, with its new source and name
@@ -78,11 +85,14 @@ class ShardSummary(Section):
     sums: list[tuple[str, str, str, list[list[float]]]] = Field(default_factory=list)  # by voice and split
     symbols: list[str] = Field(default_factory=list)
     dropped: dict[str, int] = Field(default_factory=dict)
+    resampled_to: list[int] = Field(default_factory=list)  # the rates that clips were brought to
     levels: dict[int, int] = Field(default_factory=dict)  # how many clips have each, in whole dB
     forms: dict[str, str] = Field(default_factory=dict)  # of the user's columns, each with a row that has it
     pieces: dict[str, Piece] = Field(default_factory=dict)
     listed: int = 0  # the samples of somebody's tar
     labels: list[dict[str, str]] = Field(default_factory=list)  # each combination that those have
+    voices: list[Voice] = Field(default_factory=list)  # their speakers
+    unnamed: dict[str, str] = Field(default_factory=dict)  # a clip of two of their folders that name no speaker
 
     def is_stored(self, sizes: Mapping[str, int]) -> bool:
         shards = [self.shard, *(piece.shard for piece in self.pieces.values())]

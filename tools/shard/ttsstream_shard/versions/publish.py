@@ -11,22 +11,26 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from ttsstream.datasets.duplicates import MovedClips
 from ttsstream.datasets.history import update_copy
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
 from ttsstream.datasets.tally import Tally
 from ttsstream.errors import DataError, MissingFileError
 from ttsstream.format.columns import SPLITS
-from ttsstream.format.manifest import REJECTED, Amount, Manifest, Shard, Totals
+from ttsstream.format.manifest import REJECTED, Amount, Manifest, Resampling, Shard, Totals
 from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS, encode_table, index_schema
 from ttsstream.frontend.text.symbols import extended
+from ttsstream.recipe.load import CONSENT_KEYS, changed
 from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.extras import form_of
-from ttsstream_shard.corpus.rejections import Rejection, check_strict, encode_rejections, failure
+from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, encode_rejections, failure
 from ttsstream_shard.corpus.rows import Notes, note
+from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
 from ttsstream_shard.corpus.stored import contents_of
 from ttsstream_shard.versions.commit import commit
+from ttsstream_shard.versions.duplicates import settle_splits
 from ttsstream_shard.versions.job import CONTENTS, WORK, Job, contents_in, summary_in
 from ttsstream_shard.versions.settling import settled
 from ttsstream_shard.versions.sides import Sides
@@ -45,7 +49,9 @@ class Outcome:
     changed: bool = True
 
 
-def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | None, *, strict: bool) -> Outcome:
+def publish(
+    store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | None, *, strict: bool, max_rejected: float
+) -> Outcome:
     """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
     base = open_stored(store, job.updates) if job.updates else None
     old, clips = contents_of(base) if base else (CONTENTS.empty_table(), None)
@@ -53,7 +59,9 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         job, receipts = settled(job, receipts, base, old)
     rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
     symbols, dropped, forms = set[str](), Counter(job.tables.dropped_symbols), dict[str, str]()
+    resampled_to: set[int] = set()
     for summary in map(summary_in, receipts):
+        resampled_to.update(summary.resampled_to)
         rejections += summary.rejections
         shards += [summary.shard] if summary.shard else []
         symbols.update(summary.symbols)
@@ -65,6 +73,8 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
             tally.add((speaker, emotion), split, np.array(sums))
     rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
     check_strict(rejections, strict)
+    if base or shards:  # else no row at all is usable, which has its own message
+        check_share(rejections, job.listed, max_rejected)
     if base and not shards and not (job.removed or job.moved):
         finish(store, leftovers(store) if receipts or job.done else [])
         return Outcome(base.manifest, rejections, notes, changed=False)
@@ -79,6 +89,7 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
             "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
             f"{'; '.join(f'{where} has {form}' for form, where in forms.items())}. Give all the same ones."
         )
+    moved_clips, all_audio = settle_splits(kept, receipts)
     shards, contents = _contents(receipts, shards, _shards_of(base, job), kept)
     del old, kept
     if not shards:
@@ -89,13 +100,15 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
     numbers = base.stored.numbers if base else tuple(re.findall(r"(\w+):number", next(iter(forms))))
     schema = index_schema(job.recipe.audio.own_rates, bool(job.sources), numbers)
     builder = TableBuilder(tables, job.recipe.audio, schema, job.rows)
-    index = builder.index(contents)
+    index = builder.index(map(moved_clips.applied_to, contents))
     index_file, index_bytes = encode_table("index", [index], schema)
-    catalog_file, catalog_bytes = encode_table("catalog", _noting_leaks(builder, notes), CATALOG_SCHEMA)
+    catalog_file, catalog_bytes = encode_table(
+        "catalog", _noting_moves(builder.catalog(), moved_clips, notes), CATALOG_SCHEMA
+    )
     sides = _sides_of(job, base, receipts, gone, notes)
     used = sorted({shard.source for shard in shards if shard.source is not None})
     manifest = Manifest(
-        recipe=job.recipe,
+        recipe=changed(job.recipe, dict.fromkeys(CONSENT_KEYS, False), "The recipe"),
         shards=tuple(
             shard.model_copy(update={"source": used.index(shard.source or 0)}) if used else shard for shard in shards
         ),
@@ -108,6 +121,10 @@ def publish(store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | 
         sources=tuple(job.sources[number] for number in used),
         has_namesakes=bool(used) and bool(index["namesake"].to_numpy().any()),
         sides=sides.by_name,
+        resampled=_resampling(job, resampled_to),
+        has_audio_hashes=True,
+        corpus_ids=_corpus_ids(job, all_audio, base),
+        made_up_speakers=job.made_up_speakers,
         tables=tables,
         statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
         totals=_totals(index, job, rejections),
@@ -202,9 +219,29 @@ def _totals(index: pa.Table, job: Job, rejections: list[Rejection]) -> Totals:
     return Totals(rows=job.rows, splits=splits, rejected=dict(sorted(reasons.items())))
 
 
-def _noting_leaks(builder: TableBuilder, notes: Notes) -> Iterator[pa.Table]:
-    leaked = builder.leaked()
-    for piece in builder.catalog():
-        if len(paths := piece["audio"].filter(np.isin(piece["idx"], leaked))):
-            note(notes, "are in two splits: a held-out clip has the same audio", paths[0].as_py(), len(paths))
+def _noting_moves(catalog: Iterable[pa.Table], moved_clips: MovedClips, notes: Notes) -> Iterator[pa.Table]:
+    for piece in catalog:
+        if len(paths := piece["audio"].filter(np.isin(piece["idx"], moved_clips.idx))):
+            topic = "have the same audio as a clip of another split, and were moved to that split"
+            note(notes, topic, paths[0].as_py(), len(paths))
         yield piece
+
+
+def _resampling(job: Job, rates: set[int]) -> tuple[Resampling, ...] | None:
+    """Return all resampling that the version's clips are known to have had, or None if nothing is known."""
+    own = [Resampling(sample_rate=rate, resampler=job.recipe.audio.resampler) for rate in sorted(rates)]
+    if job.resampled is None and not own:
+        return None
+    return tuple(dict.fromkeys([*(job.resampled or ()), *own]))
+
+
+def _corpus_ids(job: Job, all_audio: int, base: StoredDataset | None) -> tuple[str, ...]:
+    """Return what shows another dataset, or a frontend, to be of the same corpus."""
+    corpus_ids = [each for each in job.corpus_ids if not each.startswith(NAMED)]
+    had_names = base is not None and named_corpus_id(base.tables.corpora) in base.corpus_ids
+    continues_them = base is not None and job.tables.corpora == base.tables.corpora
+    if (job.has_named_corpora and (had_names or not base)) or (had_names and continues_them):
+        corpus_ids.append(named_corpus_id(job.tables.corpora))
+    if not base:
+        corpus_ids.append(f"audio:{all_audio:016x}")
+    return tuple(dict.fromkeys(corpus_ids))

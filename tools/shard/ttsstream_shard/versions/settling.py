@@ -1,5 +1,6 @@
 """Others' tars are indexed each by itself. What depends on all of them is settled here: idx, keys and ids."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ from ttsstream.datasets.stored import StoredDataset
 from ttsstream.frontend.build import id_tables
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.selection import check_names
+from ttsstream_shard.corpus.speakers import Voice, check_voices, corpora_and_speakers, unnamed_folders
 from ttsstream_shard.versions.job import Job, contents_in, encode_receipt, summary_in
 from ttsstream_shard.versions.naming import given_statistics, numbered_tables
 
@@ -19,6 +21,8 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
     kept = old["key"].filter(np.isin(old["idx"], job.removed, invert=True))
     keys = _Keys([kept, *(contents_in(receipt)["key"] for receipt in receipts)])
     rows, labels, results = job.rows, dict[tuple[str, ...], SimpleNamespace](), []
+    voices: list[Voice] = []
+    unnamed: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by corpus and folder
     for number, receipt in enumerate(receipts, 1):
         summary, contents = summary_in(receipt), contents_in(receipt)
         columns = {"idx": contents["idx"].to_numpy() + rows, **keys.given(number, contents["key"].to_pylist())}
@@ -28,6 +32,14 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
         results.append(encode_receipt(summary, contents))
         labels |= {tuple(each.values()): SimpleNamespace(**each) for each in summary.labels}
         rows += summary.listed
+        voices += summary.voices
+        for voice in (voice for voice in summary.voices if voice.is_made_up):
+            unnamed[voice.corpus] |= summary.unnamed
+            if len(unnamed[voice.corpus]) > 1:
+                raise unnamed_folders(voice.source, list(unnamed[voice.corpus].values()))
+    if not job.recipe.speakers.join_by_name:
+        check_voices(voices, corpora_and_speakers(old))
+    made_up = dict.fromkeys([*job.made_up_speakers, *(voice.speaker for voice in voices if voice.is_made_up)])
     tables = job.tables
     if labels:
         tables = numbered_tables(
@@ -36,7 +48,8 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
         check_names(job.recipe.select, tables)
         id_tables(tables, job.recipe)
     given = given_statistics(job.recipe, tables, base, keep=base is not None)
-    return job.model_copy(update={"rows": rows, "tables": tables, "given": given}), results
+    found = {"rows": rows, "listed": rows - job.rows, "tables": tables, "given": given}
+    return job.model_copy(update=found | {"made_up_speakers": tuple(made_up)}), results
 
 
 class _Keys:

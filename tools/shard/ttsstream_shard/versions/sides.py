@@ -55,7 +55,8 @@ class SideWriter:
             kind, shape = kind_of(self._name), ()
         if kind == "phonemes":
             braces = bool(sample.details.get("phonemized")) or self._text.reads_braces
-            shape = (count_symbols(value, braces, self._table, self._symbols),)
+            symbols, is_garbled = count_symbols(value, braces, self._table, self._symbols)
+            shape = (0 if is_garbled else symbols,)  # a loader leaves out a text without symbols
         self._forms.setdefault((kind, len(shape)), sample.key)
         _check_alike(self._name, self._forms)
         data = encode_sample(entry_of(sample, self._name, kind, value))

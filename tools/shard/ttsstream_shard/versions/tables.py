@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from ttsstream.format.columns import LABELS, SPLITS
 from ttsstream.format.manifest import Tables
 from ttsstream.format.tables import CATALOG_SCHEMA
-from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Audio
 
 LEAST_SPAN, MOST_SPANS = 8192, 32
@@ -26,7 +25,6 @@ class TableBuilder:
         self._audio, self._schema = audio, schema
         self._span = max(LEAST_SPAN, -(-rows // MOST_SPANS))
         self._index: list[pa.Table] = []
-        self._recordings: list[np.ndarray] = []
         self._spans: defaultdict[int, list[bytes]] = defaultdict(list)
 
     def index(self, contents: Iterable[pa.Table]) -> pa.Table:
@@ -36,7 +34,6 @@ class TableBuilder:
             for column, ids in self._ids.items():
                 columns[column] = pc.take(pa.array(ids.values()), pc.index_in(some[column], pa.array(ids.keys())))
             self._index.append(pa.table(columns).cast(self._schema))
-            self._recordings.append(np.fromiter(map(key_of, some["source_checksum"].to_pylist()), np.uint64))
             rates = some["sample_rate"].cast(pa.float64()) if self._audio.own_rates else float(self._audio.sample_rate)
             some = some.append_column("seconds", pc.divide(some["samples"], rates))
             catalog, spans = (
@@ -53,14 +50,6 @@ class TableBuilder:
         """Yield it in pieces, by idx. This can be done once."""
         for span in sorted(self._spans):
             yield pa.concat_tables(pa.ipc.open_stream(data).read_all() for data in self._spans.pop(span)).sort_by("idx")
-
-    def leaked(self) -> np.ndarray:
-        """Return the idx of the utterances whose recording is also in a later split, under any name."""
-        index, recordings = pa.concat_tables(self._index), np.concatenate(self._recordings)
-        splits, found = index["split"].to_numpy(), np.zeros(len(index), bool)
-        for split in range(1, len(SPLITS)):
-            found |= (splits < split) & np.isin(recordings, recordings[splits == split])
-        return np.sort(index["idx"].to_numpy()[found])
 
 
 def _joined(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

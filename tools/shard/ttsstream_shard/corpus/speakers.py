@@ -1,0 +1,113 @@
+"""Stops a conversion that would make one speaker of two voices, and shows how to join or to separate them."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from ttsstream.datasets.voices import WHY
+from ttsstream.errors import SettingsError, some
+from ttsstream.format.local_speakers import is_bare_number
+from ttsstream.format.unusable import Unusable
+from ttsstream_shard.corpus.rows import Identity, Row
+from ttsstream_shard.corpus.spec import named_corpus_id
+from ttsstream_shard.corpus.splits import WORDS
+
+ROWS_TRIED = 3  # of a folder, to see that it really has clips
+
+
+class Voice(NamedTuple):
+    """A speaker as one source has it."""
+
+    speaker: str
+    corpus: str
+    source: str  # for messages
+    corpus_ids: tuple[str, ...]  # sources that share one are of the same corpus
+    is_made_up: bool
+
+    @property
+    def is_local(self) -> bool:
+        return self.is_made_up or is_bare_number(self.speaker)
+
+
+def voices_in(rows: Iterable[Row], identities: Mapping[str, Identity]) -> Iterator[Voice]:
+    """Yield each speaker of each source once. `identities` has the sources' by their origins' names."""
+    for source, corpus, speaker in dict.fromkeys((row.origin.name, row.corpus, row.speaker) for row in rows):
+        identity = identities[source]
+        is_made_up = speaker in identity.made_up or speaker in identity.made_up_before
+        yield Voice(speaker, corpus, source, identity.corpus_ids, is_made_up)
+
+
+def corpora_and_speakers(catalog: pa.Table) -> list[tuple[str, str]]:
+    pairs = catalog.group_by(["corpus", "speaker"]).aggregate([])
+    return list(zip(pairs["corpus"].to_pylist(), pairs["speaker"].to_pylist(), strict=True))
+
+
+def check_voices(voices: Iterable[Voice], earlier: Iterable[tuple[str, str]] = ()) -> None:
+    """Refuse a local speaker's name in two corpora. `earlier` has the corpora and speakers of a dataset to update."""
+    corpora_of: defaultdict[str, set[str]] = defaultdict(set)
+    for corpus, speaker in earlier:
+        corpora_of[speaker].add(corpus)
+    continued = {corpus for corpora in corpora_of.values() for corpus in corpora}
+    firsts: dict[str, Voice] = {}
+    for voice in voices:
+        if known := corpora_of.get(voice.speaker):
+            if voice.is_local and voice.corpus not in known:
+                raise _two_corpora(voice, f"the dataset's corpus {min(known)!r}", min(known))
+            continue
+        if voice.corpus in continued:
+            voice = voice._replace(corpus_ids=(named_corpus_id([voice.corpus]),))
+        first = firsts.setdefault(voice.speaker, voice)
+        if (voice.is_local or first.is_local) and set(voice.corpus_ids).isdisjoint(first.corpus_ids):
+            raise _two_corpora(voice, first.source, "NAME")
+
+
+def _two_corpora(voice: Voice, other: str, corpus: str) -> SettingsError:
+    apart = "--speaker '{corpus}-{speaker}'"
+    if voice.is_made_up:
+        apart = "a YAML file of sources with a `speaker` for each"
+    return SettingsError(
+        f"{voice.source} and {other} both have the speaker {voice.speaker!r}. {WHY} If these are two voices, keep "
+        f"them apart with {apart}. If they are one, give --corpus {shlex.quote(corpus)} to make one corpus of them, or "
+        "--set speakers.join_by_name=true to keep two."
+    )
+
+
+def check_folders(rows: Iterable[Row], identities: Mapping[str, Identity]) -> None:
+    """Refuse clips that nobody has named a speaker for, if their folders may be the speakers."""
+    groups: dict[tuple[int, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        identity = identities[row.origin.name]
+        if row.speaker in identity.made_up:
+            tried = groups[id(identity), row.split][without_splits(row.origin.clips.folder_of(row))]
+            if len(tried) < ROWS_TRIED:
+                tried.append(row)
+    for folders in groups.values():
+        if len(folders) > 1:
+            with_clips = list(islice((tried for tried in folders.values() if any(map(_has_audio, tried))), 2))
+            if len(with_clips) > 1:
+                first, second = (tried[0] for tried in with_clips)
+                raise unnamed_folders(first.origin.name, [first.audio, second.audio])
+
+
+def unnamed_folders(source: str, clips: Sequence[str]) -> SettingsError:
+    return SettingsError(
+        f"{source} names no speaker, and its clips lie in several folders, such as {some(clips)}. If each folder is a "
+        "speaker, add --speaker '{folder}', or --speaker '{top}' for the first folder of each path. If all clips are "
+        "of one speaker, add --speaker NAME."
+    )
+
+
+def without_splits(folder: str) -> str:
+    """Return a folder's path without the parts that name a split, which are no speakers."""
+    return "/".join(part for part in folder.split("/") if part.lower() not in WORDS and part != ".")
+
+
+def _has_audio(row: Row) -> bool:
+    with suppress(Unusable):
+        return row.origin.clips.seconds(row) > 0
+    return False

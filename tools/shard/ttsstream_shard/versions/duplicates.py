@@ -1,0 +1,45 @@
+"""Gives the clips of a new version that have the same audio one split."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from ttsstream.datasets.duplicates import (
+    MovedClips,
+    deciding_rows,
+    identify_audio,
+    rows_sharing_held_out_audio,
+    split_numbers,
+)
+from ttsstream.format.columns import SPLITS, TRAIN
+from ttsstream.format.tables import AUDIO_HASH
+from ttsstream_shard.versions.job import IS_DRAWN, contents_in
+
+# Whose split a group of duplicates takes. Among equals it is that of the first row.
+PUBLISHED, LISTED_FOR_TEST, LISTED_FOR_VAL, ANY = range(4)
+
+
+def settle_splits(kept: pa.Table, receipts: Sequence[bytes]) -> tuple[MovedClips, int]:
+    """Return the clips that must move, and a hash of all the version's audio. `kept` has the rows of its base.
+
+    A published row keeps its split, because a model may have been trained or tested on it. Next, what a list holds
+    out stays held out. Otherwise the group's first row decides, so that a fraction holds out no more than it says.
+    """
+    needs_checksums = not kept[AUDIO_HASH].to_numpy().all()  # rows that an earlier release wrote have no hash
+    names = ["idx", "split", AUDIO_HASH, "source_checksum"] if needs_checksums else ["idx", "split", AUDIO_HASH]
+    new = [contents_in(receipt).select([*names, IS_DRAWN]) for receipt in receipts]
+    old = kept.select(names).append_column(IS_DRAWN, [np.zeros(len(kept), bool)])
+    table = pa.concat_tables([old, *new])
+    idx, splits, audio = table["idx"].to_numpy(), split_numbers(table["split"]), table[AUDIO_HASH].to_numpy()
+    all_audio = int(audio.sum())  # wraps around, and does not depend on the order
+    if needs_checksums:
+        audio = identify_audio(audio, [table["source_checksum"]])
+
+    rank = np.full(len(table), ANY)
+    is_listed = (splits != TRAIN) & ~table[IS_DRAWN].to_numpy()
+    rank[is_listed] = np.where(splits[is_listed] == SPLITS.index("test"), LISTED_FOR_TEST, LISTED_FOR_VAL)
+    rank[: len(kept)] = PUBLISHED
+    rows = rows_sharing_held_out_audio(audio, splits)
+    deciding = rows[deciding_rows(audio[rows], rank[rows] * 2**32 + idx[rows])]
+    return MovedClips(idx[rows], splits[deciding], splits[rows]), all_audio

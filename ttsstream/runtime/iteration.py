@@ -1,0 +1,99 @@
+"""Iteration: one worker's share of an epoch, as `iter(dataset)` returns it."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from ttsstream.errors import SettingsError, StateError
+from ttsstream.plan.state import Position
+from ttsstream.runtime.passes import Pass, Stage
+from ttsstream.runtime.reader import Reader
+
+PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
+
+
+class Iteration(Iterator[Any]):
+    """One worker's share of an epoch. Its state is for torchdata's StatefulDataLoader, which asks each worker.
+
+    Under a TTSLoader it starts where the loader says. Otherwise a shuffled dataset's epoch is the one that was set,
+    plus the whole passes since.
+    """
+
+    def __init__(self, reader: Reader) -> None:
+        worker = get_worker_info()
+        self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        self._reader, self._taken, self._count = reader, 0, 0
+        self._batches: Iterator[Any] | None = None
+        start, by_loader = reader.start_of_iteration(in_worker=worker is not None)
+        self._start, self._epoch_set = reader.plan.adopt(start), start.epoch
+        self._pass: Pass | None = None
+        self._is_placed = by_loader or not reader.plan.options.shuffle  # its start will not change any more
+        self._is_repeat = False  # of an epoch that several ranks have finished
+        if not self._is_placed:
+            self._pass, repeats = reader.passes.join(self._worker, self._workers, start.epoch)
+            if repeats:
+                warnings.warn(
+                    f"This TTSDataset was left in the middle of epoch {self._pass.epoch}, and gives it again, in the "
+                    "same order. Call its set_epoch(epoch) before each epoch, or use TTSLoader, which goes on.",
+                    stacklevel=3,
+                )
+
+    def __next__(self) -> Any:
+        if self._batches is None:
+            self._settle_epoch()
+            self._batches = self._reader.batches(self._start, self._number(), self._workers)
+            self._count = self._reader.plan.batches_left(self._start)
+        # A look at the first batch stays harmless. A DataLoader raises a worker's error only in that batch's turn.
+        if self._is_repeat and (self._number() > 0 or self._count == 1):
+            raise SettingsError(
+                f"This TTSDataset has given all of epoch {self._epoch_set}, and set_epoch was not called since. On "
+                "several ranks it cannot move on by itself, or one rank's extra pass would put it into another epoch. "
+                "Call its set_epoch(epoch) before each epoch on every rank, or use TTSLoader."
+            )
+        if self._number() >= self._count:
+            self._record(Stage.FINISHED)
+        batch = next(self._batches)
+        self._taken += 1
+        if self._number() >= self._count:  # now, because a trainer may stop at len() and never ask for more
+            self._record(Stage.FINISHED)
+        elif self._taken > PEEK_BATCHES:
+            self._record(Stage.USED)
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        self._settle_epoch()
+        return {"start": self._reader.save(self._start), "taken": self._taken}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        start = self._reader.restore(state["start"], may_reopen=False)  # a worker could not take its parent along
+        starts_afresh = start.sizing is None
+        if not starts_afresh and self._reader.plan.adopt(start) != start:
+            raise StateError(
+                "A StatefulDataLoader can only resume with the batch size, accumulation and world size that it was "
+                "saved with. Use those, or save and resume with TTSLoader, which can change them."
+            )
+        self._start, self._taken = self._reader.plan.adopt(start), 0 if starts_afresh else state["taken"]
+        self._batches, self._is_placed, self._is_repeat = None, True, False
+        if self._pass:
+            self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(epoch=start.epoch))
+
+    def _number(self) -> int:
+        """Return the place of this worker's next batch among those of its rank."""
+        return self._worker + self._taken * self._workers
+
+    def _settle_epoch(self) -> None:
+        if self._is_placed or self._pass is None:
+            return
+        self._is_placed, passes, plan = True, self._reader.passes, self._reader.plan
+        epoch = passes.epoch_of_first_worker(self._pass)
+        self._pass = passes.replace(self._worker, self._pass, self._pass._replace(epoch=epoch))
+        if plan.options.world_size > 1:
+            self._is_repeat = epoch != self._epoch_set
+        else:
+            self._start = plan.adopt(Position(epoch=epoch))
+
+    def _record(self, stage: Stage) -> None:
+        if self._pass and self._pass.stage != stage:
+            self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(stage=stage))

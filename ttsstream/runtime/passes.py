@@ -1,0 +1,82 @@
+"""Counts the whole passes of a plain DataLoader, whose workers are told nothing of earlier passes or of each other."""
+
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import torch
+
+MOST_WORKERS = 1023
+NUMBERS, EPOCHS = 2**21, 2**30  # with the workers and the stage, a record fills 63 bits
+
+
+class Stage(IntEnum):
+    BEGUN = 0
+    USED = 1  # for more than a look at a batch
+    FINISHED = 2
+
+
+class Pass(NamedTuple):
+    """One worker's part in one pass. It is stored as one integer, so that no reader sees half of a write."""
+
+    number: int  # from 1. It is 0 where there has been none
+    epoch: int
+    workers: int
+    stage: Stage
+
+    def packed(self) -> int:
+        return ((self.number * EPOCHS + self.epoch) * (MOST_WORKERS + 1) + self.workers) * 4 + self.stage
+
+    @classmethod
+    def unpacked(cls, value: int) -> "Pass":
+        value, stage = divmod(value, 4)
+        value, workers = divmod(value, MOST_WORKERS + 1)
+        number, epoch = divmod(value, EPOCHS)
+        return cls(number, epoch, workers, Stage(stage))
+
+
+NO_PASS = Pass(0, 0, 0, Stage.BEGUN)
+
+
+class Passes:
+    """The latest pass of each worker since `set_epoch`, in shared memory. Each worker writes only its own record.
+
+    A pass is whole once every worker has made its last batch. All workers of a pass get the same epoch, because a
+    pass cannot become whole before the last of them has joined it.
+    """
+
+    def __init__(self) -> None:
+        self._memory = torch.zeros(MOST_WORKERS, dtype=torch.int64).share_memory_()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
+
+    def forget(self) -> None:
+        self._memory.zero_()
+
+    def join(self, worker: int, workers: int, first_epoch: int) -> tuple[Pass, bool]:
+        """Begin a worker's part of a pass. Return its record, and whether it repeats a pass that was left half used."""
+        records = [Pass.unpacked(value) if value else NO_PASS for value in self._memory.tolist()]
+        latest = max(records)
+        members = [record for record in records if record.number == latest.number]
+        repeats = False
+        if not latest.number:
+            own = Pass(1, first_epoch, workers, Stage.BEGUN)
+        elif records[worker].number != latest.number and latest.workers == workers:  # another worker has begun it
+            own = latest._replace(stage=Stage.BEGUN)
+        else:
+            is_whole = len(members) == latest.workers and all(each.stage == Stage.FINISHED for each in members)
+            repeats = not is_whole and any(each.stage == Stage.USED for each in members)
+            own = Pass(latest.number + 1, latest.epoch + is_whole, workers, Stage.BEGUN)
+        self._memory[worker] = own.packed()
+        return own, repeats
+
+    def replace(self, worker: int, old: Pass, new: Pass) -> Pass:
+        """Record a worker's progress, unless a later pass or `set_epoch` has come since `old`. Return `new`."""
+        if int(self._memory[worker]) == old.packed():
+            self._memory[worker] = new.packed()
+        return new
+
+    def epoch_of_first_worker(self, own: Pass) -> int:
+        """Return the epoch that worker 0 has for the same pass, so that even workers who joined at once agree."""
+        first = Pass.unpacked(int(self._memory[0]))
+        return first.epoch if first.number == own.number else own.epoch

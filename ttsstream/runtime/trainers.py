@@ -1,0 +1,49 @@
+"""What other people's trainers do with a loader, where only the call stack shows it: none of them tells the loader."""
+
+import inspect
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from ttsstream.errors import SettingsError
+
+HUGGING_FACE = ("accelerate", "transformers")
+SHARDERS = ("IterableDatasetShard", "DataLoaderDispatcher")  # each hands every process a part of what it is given
+
+
+def calling_object(packages: Collection[str], class_names: Collection[str]) -> Any:
+    """Return the nearest caller that is a method's `self` of such a class in one of these packages, or None."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] in packages:
+            owner = frame.f_locals.get("self")
+            if any(kind.__name__ in class_names for kind in type(owner).__mro__):
+                return owner
+        frame = frame.f_back
+    return None
+
+
+def refuse_second_sharding(world_size: int) -> None:
+    """Refuse a caller that would divide one rank's batches among the ranks again, and so drop most of the data."""
+    sharder = calling_object(HUGGING_FACE, SHARDERS) if world_size > 1 else None
+    if sharder is not None and getattr(sharder, "state", sharder).num_processes > 1:
+        raise SettingsError(
+            "Hugging Face's Trainer, or Accelerate's prepare(), would shard this TTSDataset among the processes. It "
+            "gives each rank its own batches already, so most of the data would be dropped. Use a TTSLoader that is "
+            "not prepared: return it from get_train_dataloader() and get_eval_dataloader() in a subclass of Trainer."
+        )
+
+
+def is_lightning_training_whole_epochs(batches: int) -> bool | None:
+    """Tell whether Lightning's training loop wants all `batches` of an epoch. None if that loop is not the caller."""
+    trainer = calling_object(("lightning", "pytorch_lightning"), ["Trainer"])
+    if trainer is None or not trainer.training:
+        return None
+    return bool(trainer.num_training_batches >= batches)
+
+
+def accelerate_device() -> torch.device | None:
+    """Return where the Accelerator that is preparing a loader wants its batches, if it wants them moved."""
+    accelerator = calling_object(HUGGING_FACE, ["Accelerator"])
+    return accelerator.device if accelerator is not None and accelerator.device_placement else None
