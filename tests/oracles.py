@@ -32,7 +32,7 @@ def prior(kind, frames, tokens, scaling=0.05):
     return resized / resized.sum(axis=1, keepdims=True)
 
 
-def pyin(audio, rate, *, flavor="0.11", fmin=80, fmax=640, frame_length=1024, hop_length=256):
+def pyin(audio, rate, *, flavor="0.11", fmin=50, fmax=640, frame_length=1024, hop_length=256):
     """librosa 0.11, given the older releases' difference function and initial state for their flavors."""
     pytest.importorskip("librosa", "0.11")
     options = {"fmin": fmin, "fmax": fmax, "frame_length": frame_length, "hop_length": hop_length, "fill_na": 0}

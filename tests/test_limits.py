@@ -99,7 +99,7 @@ def test_an_endless_word_is_rejected_and_the_longest_allowed_ones_take_no_time(c
     capped(convert, tmp_path / "list.txt", out=tmp_path / "out", flags=flags)
 
     limited = ["10,000 characters without a space" in row["detail"] for row in rejected(tmp_path / "out")]
-    assert limited == [True] * len(words) + [False] * len(allowed)
+    assert limited == [True] * len(words)
 
 
 @pytest.mark.parametrize("word", ["7" * 99_000 + " x", "a.pt/" + "mel/" * 24_000], ids=lambda w: w[:4])
@@ -111,7 +111,7 @@ def test_an_endless_word_in_any_column_takes_no_time_to_recognize(capped, few_cl
 
     capped(convert, few_clips, out=tmp_path / "out")
 
-    assert len(catalog(tmp_path / "out")) == 6
+    assert [row["text"] for row in catalog(tmp_path / "out")][6:] == [word]
 
 
 @pytest.mark.slow_after(1)

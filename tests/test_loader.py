@@ -69,7 +69,7 @@ def test_a_second_batch_size_is_a_clear_error(corpus):
 
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
-def test_a_plain_dataloader_warns_when_an_order_repeats(corpus, workers):
+def test_a_plain_dataloader_that_was_left_half_used_warns_that_its_order_repeats(corpus, workers):
     loader = DataLoader(dataset(corpus), batch_size=None, **workers)
 
     with warnings.catch_warnings():
@@ -122,15 +122,27 @@ def test_loaders_of_one_dataset_keep_their_own_places(corpus, epochs):
     assert order(TTSLoader(data)) == order(TTSLoader(data, num_workers=1)) == order(epochs[0])
 
 
-def test_an_abandoned_epoch_starts_again_with_a_warning_unless_it_was_a_peek(corpus, epochs):
-    loader = TTSLoader(dataset(corpus))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        next(iter(loader))
-        assert order(islice(loader, 3)) == order(epochs[0][:3])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("workers", [{}, {"num_workers": 1, "persistent_workers": True}])
+def test_a_loop_that_is_left_goes_on_unless_it_was_a_look_at_one_batch(corpus, epochs, workers):
+    loader, taken = TTSLoader(dataset(corpus), **workers), []
 
-    with pytest.warns(UserWarning, match="Epoch 0 was left unfinished"):
-        assert order(loader) == order(epochs[0])
+    while len(taken) < len(epochs[0]) + 4:
+        next(iter(loader))
+        taken += islice(loader, 4)
+
+    assert len(epochs[0]) % 4 == 1  # so that one look was at an epoch's last batch
+    assert order(taken) == order(epochs[0] + epochs[1][:4])
+
+
+def test_setting_the_epoch_again_and_an_unshuffled_loader_start_over(corpus, epochs):
+    loader, validation = TTSLoader(dataset(corpus)), TTSLoader(TTSDataset(corpus.url, split="val", batch_size=2))
+
+    list(islice(loader, 3))
+    loader.set_epoch(0)
+
+    assert order(loader) == order(epochs[0])
+    assert order(islice(validation, 3)) == order(islice(validation, 3))
 
 
 def test_setting_the_current_epoch_keeps_a_restored_position(corpus, epochs):
@@ -201,7 +213,7 @@ ORIGIN = {"epoch": 0, "step": 0, "sweep": 0, "sizing": [16, None, 1, 1, None], "
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ({"format_version": 2}, "Upgrade ttsstream"),
+        ({"format_version": 3}, "Upgrade ttsstream"),
         ({"step": 10**6}, "outside the epoch"),
         ({"step": -1}, "damaged: step is -1"),
         ({"micro_step": 1}, "outside the epoch"),
@@ -297,15 +309,20 @@ def test_setting_the_current_epoch_inside_a_loop_changes_nothing(corpus):
         assert loader.state_dict()["step"] == step
 
 
-@pytest.mark.parametrize(("taken", "epoch"), [(3, 1), (None, 0)])
-def test_setting_another_epoch_than_the_restored_one_warns(corpus, taken, epoch):
+def test_a_restored_loader_refuses_an_earlier_epoch_and_warns_of_a_later_one(corpus, epochs):
     first, loader = TTSLoader(dataset(corpus)), TTSLoader(dataset(corpus))
-    list(islice(first, taken))
+    first.set_epoch(1)
+    list(islice(first, 3))
     loader.load_state_dict(first.state_dict())
-    loader.set_epoch(epoch)
 
-    with pytest.warns(UserWarning, match="repeated or passed over"):
+    loader.set_epoch(0)
+    with pytest.raises(StateError, match=r"would repeat.*range\(loader.epoch"):
         next(iter(loader))
+    loader.set_epoch(1)
+    assert order(islice(loader, 2)) == order(epochs[1][3:5])
+    loader.set_epoch(2)
+    with pytest.warns(UserWarning, match="passed over"):
+        assert order(islice(loader, 2)) == order(epochs[2][:2])
 
 
 def test_a_window_keeps_its_place_when_a_trainer_steps_back_an_epoch_and_forth(corpus):

@@ -27,7 +27,7 @@ def librosa_pitch(audio: Track) -> Track:
 
 
 def _our_pitch(flavor: Any, audio: Track) -> Track:
-    return np.asarray(track_pitch(audio, RATE, F0(flavor=flavor), frame_length=N_FFT, hop_length=HOP)[0])
+    return np.asarray(track_pitch(audio, RATE, F0(flavor=flavor, fmin=80), frame_length=N_FFT, hop_length=HOP)[0])
 
 
 def measure(clips: list[Clip], effort: Effort, folder: Path) -> dict[str, Any]:

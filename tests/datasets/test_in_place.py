@@ -70,6 +70,7 @@ def motley(speech, tmp_path_factory):
 def test_every_feature_equals_that_of_a_packed_conversion(motley, tmp_path, flags, request):
     if "vits" in flags:
         request.getfixturevalue("espeak")
+    flags = f"--speaker unnamed {flags}"
     convert(motley, out=tmp_path / "packed", flags=flags)
     convert(motley, out=tmp_path / "index", flags=f"--in-place {flags}")
 
@@ -79,9 +80,10 @@ def test_every_feature_equals_that_of_a_packed_conversion(motley, tmp_path, flag
     run("ttsstream", "verify", tmp_path / "index")
 
 
-def test_another_rate_is_reached_from_each_clips_own(motley, tmp_path):
-    convert(motley, out=tmp_path / "packed", flags="--set audio.sample_rate=null")
-    convert(motley, out=tmp_path / "index", flags="--in-place")
+@pytest.mark.parametrize("flags", ["--config default", "--set audio.sample_rate=24000"])
+def test_another_rate_or_resampler_starts_from_each_clips_own_rate(motley, tmp_path, flags):
+    convert(motley, out=tmp_path / "packed", flags="--speaker unnamed")
+    convert(motley, out=tmp_path / "index", flags=f"--speaker unnamed --in-place {flags}")
 
     options = {"config": "f5", "overrides": {"batch.fields": ["mel", "audio"]}}
     assert_same_batches(one_by_one(tmp_path / "index", **options), one_by_one(tmp_path / "packed", **options))

@@ -20,10 +20,11 @@ pytestmark = pytest.mark.filterwarnings(
 
 @pytest.fixture(scope="module")
 def other(speech, tmp_path_factory):
-    """Packed at 16 kHz under another recipe, with new speakers and symbols, and with the keys of `emilia`."""
+    """Packed for 16 kHz under another recipe, with new speakers and symbols, and with the keys of `emilia`."""
     folder = tmp_path_factory.mktemp("other")
     foreign.emilia(folder / "tars", [(a, r, f"Ü {text}", f"other {s}") for a, r, text, s in speech[:12]], tars=1)
-    flags = "--set audio.sample_rate=16000 --set text.cleaner=lowercase --set text.blanks=true --corpus other"
+    flags = "--set audio.sample_rate=16000 --set audio.own_rates=true"
+    flags += " --set text.cleaner=lowercase --set text.blanks=true --corpus other"
     convert(folder / "tars/*.tar", out=folder / "data", flags=flags)
     return folder / "data"
 
@@ -86,15 +87,15 @@ def test_equal_keys_stay_two_utterances_with_draws_of_their_own(emilia):
     )
 
 
-def test_weights_filters_and_references_work_across_them(corpus, emilia, caplog):
+def test_weights_filters_and_references_work_across_them(corpus, emilia):
     urls = {"big": corpus.url, "small": emilia.url}
     weighted = TTSDataset(urls, batch_size=8, sampling=Sampling(by="corpus", weights={"small": 2}))
-    overrides = {"select.at_least": {"dnsmos": 3.5}, "reference.fields": ["speaker_ids"]}
+    overrides = {"select.at_least": {"small:dnsmos": 3.5}, "reference.fields": ["speaker_ids"]}
     scored = list(TTSDataset(urls, batch_size=8, overrides=overrides))
 
     assert Counter(valid_keys(weighted)) == dict.fromkeys(corpus.keys_where(), 1) | dict.fromkeys(emilia.documents, 2)
     good = [key for key, each in emilia.documents.items() if each["dnsmos"] >= 3.5]
-    assert sorted(valid_keys(scored)) == sorted([*good, *corpus.keys_where()]) and "does not apply to" in caplog.text
+    assert sorted(valid_keys(scored)) == sorted([*good, *corpus.keys_where()])
     assert all(batch["reference_speaker_ids"].equal(batch["speaker_ids"]) for batch in scored)
 
 

@@ -14,7 +14,7 @@ LOG_ZERO = ZERO / UNIT
 
 
 def track(audio, rate, *, frame_length=1024, hop_length=256, **settings):
-    return track_pitch(audio, rate, F0(**settings), frame_length=frame_length, hop_length=hop_length)
+    return track_pitch(audio, rate, F0(**{"fmin": 80} | settings), frame_length=frame_length, hop_length=hop_length)
 
 
 @pytest.mark.parametrize("flavor", FLAVORS)
@@ -53,7 +53,7 @@ def test_each_flavor_equals_librosa_at_other_settings(flavor, rate, settings):
     audio = np.concatenate([high, np.zeros(3000, np.float32), low])
 
     hertz, p_voiced = track(audio, rate, flavor=flavor, **settings)
-    expected_hertz, expected_p_voiced = oracles.pyin(audio, rate, flavor=flavor, **settings)
+    expected_hertz, expected_p_voiced = oracles.pyin(audio, rate, flavor=flavor, **{"fmin": 80} | settings)
 
     assert 0.2 < np.mean(hertz > 0) < 0.9
     np.testing.assert_allclose(hertz, expected_hertz, rtol=1e-6)
@@ -91,7 +91,7 @@ def test_a_quiet_voice_is_tracked_as_well_beside_a_loud_one():
     audio = np.concatenate([voice, voice * np.float32(1e-8), voice])
 
     hertz, p_voiced = track(audio, 22050)
-    expected_hertz, expected_p_voiced = oracles.pyin(audio, 22050)
+    expected_hertz, expected_p_voiced = oracles.pyin(audio, 22050, fmin=80)
 
     np.testing.assert_allclose(hertz, expected_hertz, rtol=1e-6)
     np.testing.assert_allclose(p_voiced, expected_p_voiced, atol=1e-5)

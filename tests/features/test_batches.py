@@ -125,9 +125,10 @@ def test_the_codec_and_the_sharding_do_not_change_the_batches(corpus, one_shard)
     assert_same_batches(*(list(TTSDataset(each.url, batch_size=16)) for each in (corpus, one_shard)))
 
 
-def test_a_mel_override_applies_and_warns_of_the_statistics(corpus, tmp_path):
-    with pytest.warns(UserWarning, match=r"mel\.n_mels.*speaker_energy_mean"):
+def test_a_mel_override_applies_and_the_statistics_are_measured_for_it(corpus, tmp_path):
+    with pytest.warns(UserWarning, match="statistics are measured at each start"):
         row = next(rows(first_batch(corpus, {"mel.n_mels": 40})))
+    assert row["speaker_energy_mean"] != next(rows(first_batch(corpus, {})))["speaker_energy_mean"]
     audio, rate = soundfile.read(io.BytesIO(corpus.samples[row["keys"]]["wav"]), dtype="float32")
     np.testing.assert_allclose(row["mel"], oracles.log_mel(audio, rate, n_mels=40), atol=2e-3)
 

@@ -36,7 +36,7 @@ def write(few_clips, tmp_path, monkeypatch):
 def test_both_formats_give_the_same_frontend_batches_and_export(write, tmp_path, flags):
     first, second = (write(name, flags=flags.format(tmp_path), most=most) for name, most in (("1", 9), ("2", 1)))
 
-    assert (manifest(first)["format_version"], manifest(second)["format_version"]) == (1, 2)
+    assert "speakers" not in manifest(first)
     assert manifest(second)["tables"]["speakers"] == manifest(second)["statistics"]["speaker_emotions"] == {}
     for overrides in ({}, {"speakers.combine_emotion": True, "energy.standardize": True}, {"select.speakers": "ç"}):
         options = {"split": "all", "batch_size": 4, "overrides": overrides, "sampling": Sampling(by="speaker")}

@@ -39,7 +39,7 @@ def two_clips(tmp_path_factory):
         for stem in STEMS:
             shutil.copy(shared(f"{wavs}/{stem}.wav"), folder)
         (folder / "list.txt").write_text("".join(f"{stem}.wav|{vits[f'text/{stem}']}\n" for stem in STEMS))
-        (folder / "other.txt").write_text(f"{write_tone(folder / 'tone.wav')}|a\n")
+        (folder / "other.txt").write_text(f"{write_tone(folder / 'tone.wav', rate=rate)}|a\n")
         urls[rate] = folder / "train", folder / "val"
         convert(folder / "list.txt", out=urls[rate][0], flags=f"--val 0 --set audio.sample_rate={rate}")
         convert(
@@ -161,7 +161,7 @@ def test_both_paths_and_any_loader_give_the_same_batch_of_any_dataset(corpus, na
     host, device = (batch_of(corpus.url, name, path, **options) for path in PATHS)
     forgetful = next(iter(DataLoader(TTSDataset(corpus.url, config=name, layout=name, shuffle=False, **options))))
 
-    assert described(host) == described(device) == described(forgetful[0] if name == "vocos" else forgetful)
+    assert described(host) == described(device) == described(forgetful)
     pairs = zip(*(each.values() if isinstance(each, dict) else each for each in (host, device)), strict=True)
     for ours, theirs in ((ours, theirs) for ours, theirs in pairs if torch.is_tensor(ours)):
         assert (ours.float() - theirs.float()).abs().quantile(

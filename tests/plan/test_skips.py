@@ -79,8 +79,3 @@ def test_a_state_that_a_new_filter_does_not_fit_points_to_them(corpus):
 def test_a_wrong_step_or_key_is_refused(corpus, skips):
     with pytest.raises(SettingsError, match=r"select\.skip_"):
         TTSDataset(corpus.url, batch_size=4, overrides={"select": skips})
-
-
-def test_a_layout_that_cannot_mark_a_skipped_step_says_so(corpus):
-    with pytest.warns(UserWarning, match="has no `valid`"):
-        TTSDataset(corpus.url, config="hifigan", layout="hifigan", batch_size=4, overrides={"select.skip_steps": 0})

@@ -11,7 +11,7 @@ import torch
 import webdataset
 
 from tests.helpers import convert, run, valid_keys, write_tone
-from ttsstream import DataError, SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
+from ttsstream import SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
 
@@ -106,12 +106,18 @@ def test_what_is_not_wanted_is_not_warned_of(corpus):
     assert "upsampled" in warning and "does not fit" not in warning
 
 
-def test_a_level_that_the_conversion_has_set_is_named(tmp_path):
-    write_tone(tmp_path / "a.wav", rate=44100)
+@pytest.mark.filterwarnings("ignore:.*does not fit this recipe")
+@pytest.mark.parametrize("repacked", [False, True])
+def test_a_level_that_the_conversion_has_set_is_undone_for_a_recipe_without_one(tmp_path, repacked):
+    write_tone(tmp_path / "a.wav", rate=44100)  # which peaks at 0.3, and is levelled before it is rounded
     (tmp_path / "list.txt").write_text("a.wav|a\n")
-    convert(tmp_path / "list.txt", out=tmp_path / "out", flags="--set audio.peak=0.9")
+    convert(tmp_path / "list.txt", out=(url := tmp_path / "out"), flags="--config nemo")
+    if repacked:
+        convert(url, out=(url := tmp_path / "again"), flags="--config default")
 
-    assert "not the recorded one" in said(tmp_path / "out", config="default")[0]
+    for config, peak in ("default", 0.3), ("nemo", 0.95):
+        audio = TTSDataset(url, config=config, batch_size=1).utterance("a").audio
+        assert audio[500:-500].max() == pytest.approx(peak, rel=0.01)
 
 
 @pytest.mark.parametrize("config", ["f5", "vits", "radmmm-16k", "nemo-44k"])
@@ -155,7 +161,7 @@ def test_what_a_recipe_leaves_too_few_frames_is_left_out_and_counted(corpus, cap
 
     kept = corpus.keys_where(lambda each: 2 * len(each["cleaned"]) + 1 <= 1 + each["samples"] // 800)
     assert sorted(valid_keys(batches)) == kept
-    assert f"leaves {len(corpus.keys_where()) - len(kept)} of" in caplog.text
+    assert f"align the tokens with removed {len(corpus.keys_where()) - len(kept)} of" in caplog.text
 
 
 def test_token_filters_and_fixed_shapes_count_by_the_new_text_path(corpus):
@@ -246,11 +252,14 @@ def test_a_text_that_comes_out_too_long_or_empty_reaches_no_batch(tmp_path, flag
     assert [batch["text_raw"] for batch in TTSDataset(url, config=config, batch_size=2)] == [["ha"]]
 
 
-def test_a_text_that_another_table_leaves_no_symbol_is_named(tmp_path):
-    url = listed(tmp_path, [("a", "Привет")])
+@pytest.mark.parametrize("cleaner", ["basic", "lowercase"])
+def test_a_text_that_loses_most_symbols_to_another_table_is_left_out(tmp_path, cleaner, caplog):
+    url = listed(tmp_path, [("a", "Привет, ok?"), ("b", "a naïve one")])
 
-    with pytest.raises(DataError, match="'Привет', has no symbol"):
-        next(iter(TTSDataset(url, batch_size=1, overrides={"text.symbols": "fastpitch"})))
+    data = TTSDataset(url, batch_size=2, overrides={"text.symbols": "fastpitch", "text.cleaner": cleaner})
+
+    assert valid_keys(data) == ["b"]
+    assert "losing most symbols to text.symbols removed 1 of 2" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,18 @@
 """What release 7276951 stored, with the batches that it gave. The files under format-2/ are never made again."""
 
 import json
+import shutil
 
 import pytest
 
+from tests.defaults.corpora import rows
 from tests.releases.stored import FOLDER, open_dataset, open_loader, summarize
-from ttsstream import Frontend
+from ttsstream import Frontend, SettingsError, StateError, TTSDataset
+from ttsstream.recipe.load import flat
+from ttsstream_shard import convert
 
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
 
 
 def cases(group):
@@ -32,6 +37,55 @@ def test_a_state_is_followed_by_the_same_batches_in_its_epoch_and_the_next(case)
     loader = open_loader(case["options"], case["state"])
 
     assert_as_released([*loader, *loader], case["batches"])
+
+
+@cases("restarts")
+def test_a_state_whose_selection_was_corrected_starts_its_epoch_afresh_and_says_so(case, caplog):
+    fresh = open_loader(case["options"])
+    fresh.set_epoch(case["state"]["epoch"])
+
+    loader = open_loader(case["options"], case["state"])
+
+    assert loader.dataset.catalog["key"].to_pylist() != case["selected"]
+    assert "epoch 1 starts afresh" in caplog.text
+    assert [batch["keys"] for batch in loader] == [batch["keys"] for batch in fresh]
+
+
+def test_such_a_state_goes_on_once_the_stored_filter_is_lifted(caplog):
+    case = EXPECTED["restarts"]["an exclusion of a later member"]
+    overrides = case["options"]["overrides"] | {"select.exclude_speakers": None}
+
+    loader = open_loader(case["options"], case["state"], overrides=overrides)
+
+    assert len(list(loader)) == len(loader) - 1
+    assert "afresh" not in caplog.text
+
+
+@pytest.mark.parametrize("group", ["resumes", "restarts"])
+def test_a_state_is_still_refused_under_settings_that_the_user_has_changed(group):
+    case = next(iter(EXPECTED[group].values()))
+
+    with pytest.raises(StateError, match="seed was 0 and is now 5"):
+        open_loader(case["options"], case["state"], seed=5)
+
+
+def test_a_released_frontend_does_not_take_another_corpus_for_its_own(tmp_path):
+    frontend = Frontend.from_state_dict(EXPECTED["frontends"]["a made-up name"]["state"])
+    small = {key: value for key, value in flat(frontend.recipe).items() if key.startswith(("mel.", "audio.sample"))}
+    convert(rows(2, hertz=240), tmp_path, no_text=True, overrides=small)
+
+    with pytest.raises(SettingsError, match="'rows', and the frontend has them from another corpus"):
+        TTSDataset(tmp_path, batch_size=1, frontend=frontend)
+
+
+def test_a_released_dataset_is_updated_and_a_new_copy_of_a_held_out_clip_joins_it(tmp_path):
+    url, clip = shutil.copytree(FOLDER / "leaky", tmp_path / "data"), rows(1, speaker="alto")[0]
+
+    convert([clip | {"id": "held", "split": "val"}], url, update=True)
+    convert([clip | {"id": "again"}], url, update=True)
+
+    val = TTSDataset(url, split="val", batch_size=1).catalog["key"].to_pylist()
+    assert val == ["f0", "copy", "held", "again"]
 
 
 @cases("frontends")

@@ -33,7 +33,7 @@ def test_our_own_shards_give_the_datasets_batches(corpus):
 
 
 def test_our_own_shards_get_the_text_path_of_the_frontend_that_is_given(corpus):
-    stages = Stages(Stages("fastpitch").frontend)
+    stages = Stages(Stages("fastpitch", overrides={"batch.fields": ["text", "text_raw"]}).frontend)
 
     batch = next(iter(pipeline(str(corpus.url / manifest(corpus.url)["shards"][0]["name"]), stages, 30)))
 

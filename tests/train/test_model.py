@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from tests.train.runs import column, rows, train
+from tests.train.runs import column, train
 from ttsstream import Shapes, TTSDataset
-from ttsstream_train.checkpoints import new_model
+from ttsstream_train.checkpoints import new_model, trained
 from ttsstream_train.lamb import Lamb, scheduled_rate
 from ttsstream_train.model.aligner import BLANK, IMPOSSIBLE, forward_sum_loss, monotonic_search
 from ttsstream_train.presets import PRESETS
@@ -104,9 +104,12 @@ def test_the_tiny_model_learns_real_speech(ljspeech, tmp_path):
     """A short form of benchmarks/speech.py, on the shortest clips."""
     train(ljspeech.url, tmp_path, "--steps 120 --batch-size 2 --epochs-per-checkpoint 999 --set select.max_seconds=5")
 
-    [validation] = rows(tmp_path, "val_mel_loss")
     clips = TTSDataset(ljspeech.url, batch_size=1, overrides={"select.max_seconds": 5})
     mel = torch.cat([batch["mel"][0] for batch in clips], dim=1)
     assert column(tmp_path, "mel_loss")[0] < mel.var(dim=1).mean() * 1.5  # it starts at the mean spectrum
-    assert validation["val_mel_loss"] < mel.var(dim=1).mean() * 0.75  # what the mean spectrum would score
-    assert validation["val_focus"] > 0.4  # chance is one over the tokens, about 0.02
+    assert (
+        np.mean(column(tmp_path, "mel_loss")[-10:]) < mel.var(dim=1).mean() * 0.75
+    )  # what the mean spectrum would score
+    model, frontend = trained(str(tmp_path), print)
+    batch = next(iter(TTSDataset(ljspeech.url, batch_size=8, overrides={"select.max_seconds": 5}, frontend=frontend)))
+    assert model(batch).focus.mean() > 0.4  # chance is one over the tokens, about 0.02

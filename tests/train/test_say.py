@@ -2,6 +2,7 @@
 
 import io
 import sys
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -12,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from tests.helpers import call
 from tests.train.runs import checkpoint_path, column, load, train
-from tests.train.test_checkpoints import RELEASED, mels
+from tests.train.test_checkpoints import mels
 from ttsstream import Frontend
 from ttsstream_train import events, say
 
@@ -25,6 +26,8 @@ def stereo(mel): return torch.zeros(2, 100)
 def whole_numbers(mel): return torch.ones(100, dtype=torch.int16)
 def other_bands(mel): return torch.nn.Conv1d(100, 1, 1)(mel)
 """
+
+FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +76,9 @@ def test_a_vocoder_may_be_torchscript_and_what_would_clip_is_turned_down(trained
 
 
 def test_a_checkpoint_of_the_first_format_can_be_heard():
-    speaker = next(iter(load(RELEASED, 2)["frontend"]["speaker_ids"]))
+    speaker = next(iter(load(FORMAT_1, 2)["frontend"]["speaker_ids"]))
 
-    assert spoken(RELEASED, f"--speaker {speaker}")[0].any()
+    assert spoken(FORMAT_1, f"--speaker {speaker}")[0].any()
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,20 @@
 from collections import defaultdict
 
+import lightning
 import pytest
 
 from tests.helpers import Cluster, flat
-from tests.trainers.lightning_model import fit
+from tests.trainers.lightning_model import Model, fit
 from ttsstream import TTSDataset, TTSLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "error:The loader was restored", "error:Epoch . was left")
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "error:The loader was restored")
+QUIET = {
+    "logger": False,
+    "devices": 1,
+    "accelerator": "cpu",
+    "enable_progress_bar": False,
+    "enable_model_summary": False,
+}
 
 
 def train(corpus, folder, save_at, *, workers=0, validation=None, **size):
@@ -43,11 +51,32 @@ def test_a_checkpoint_resumes_with_a_smaller_global_batch(corpus, tmp_path):
     assert flat(first + second) == sorted(corpus.keys_where() * 3)
 
 
-def test_lightning_cutting_a_resumed_epoch_short_does_not_pass_silently(corpus, tmp_path):
-    train(corpus, tmp_path, 4, batch_size=16)
+def test_a_checkpoint_resumes_with_a_larger_global_batch(corpus, tmp_path):
+    first, _ = train(corpus, tmp_path, 4, batch_size=16)
+    second, _ = train(corpus, tmp_path, 0, batch_size=32)
 
-    with pytest.warns(UserWarning, match="restored to step 4 of epoch 0, and starts epoch 1 without"):
-        train(corpus, tmp_path, 0, batch_size=32)
+    keys, count = [key for step in first + second for key in step], len(corpus.keys_where())
+    assert sorted(keys[:count]) == sorted(keys[count : 2 * count]) == corpus.keys_where()
+
+
+def run_until(corpus, folder, stops, **options):
+    """Return the batches' keys of a run that max_steps stops, and that is saved and resumed, at each of `stops`."""
+    seen, checkpoint = [], None
+    for stop in stops:
+        trainer = lightning.Trainer(max_steps=stop, default_root_dir=folder, **QUIET, **options)
+        loader = TTSLoader(TTSDataset(corpus.url, batch_size=24))
+        trainer.fit(Model(lambda _, batch: seen.append(sorted(batch["keys"]))), loader, ckpt_path=checkpoint)
+        trainer.save_checkpoint(checkpoint := folder / f"{stop}.ckpt")
+    return seen
+
+
+@pytest.mark.parametrize("stops", [(3, 20), (1, 8, 9, 12, 20)])
+def test_a_run_that_max_steps_has_stopped_resumes_exactly(corpus, epochs, tmp_path, stops):
+    assert run_until(corpus, tmp_path, stops) == [step for epoch in epochs for step in epoch][:20]
+
+
+def test_a_run_with_limited_epochs_resumes_as_it_would_have_gone_on(corpus, epochs, tmp_path):
+    assert run_until(corpus, tmp_path, (3, 9), limit_train_batches=3) == [step for each in epochs for step in each[:3]]
 
 
 def test_validation_is_whole_after_the_sanity_check(corpus, epochs, tmp_path):

@@ -214,7 +214,7 @@ def test_a_speakers_only_clip_refers_to_itself_and_is_counted(with_columns):
     assert loader.stats()["self_references"] == 1 and (batch["reference_codes"] == -100).any()
 
 
-def test_a_reference_is_any_other_selected_clip_of_the_speaker_and_split(corpus, caplog):
+def test_a_reference_is_any_other_selected_clip_of_the_speaker_in_its_split_or_else_in_train(corpus, caplog):
     overrides = {"reference.fields": "idx", "batch.fields": "idx", "select.languages": "de_DE"}
     with caplog.at_level(logging.ERROR):
         loader = TTSLoader(TTSDataset(corpus.url, split="all", batch_size=64, overrides=overrides))
@@ -227,7 +227,9 @@ def test_a_reference_is_any_other_selected_clip_of_the_speaker_and_split(corpus,
         return [corpus.details[key][label] for label in ("speaker", "split", "language")]
 
     for key in {key for key, _ in pairs}:
-        others = [other for other in corpus.details if group(other) == group(key) and other != key] or [key]
+        others = [other for other in corpus.details if group(other) == group(key) and other != key]
+        speaker, _, language = group(key)
+        others = others or [other for other in corpus.details if group(other) == [speaker, "train", language]]
         own = {other: count for (one, other), count in pairs.items() if one == key}
         assert own.keys() <= set(others) and len(own) >= 0.7 * len(others)
 

@@ -17,6 +17,8 @@ from ttsstream.plan.state import FORMAT_VERSION, SPLIT_BUCKETS, State, describe_
 from ttsstream.recipe.load import changed, corpus_filters
 from ttsstream.recipe.model import Recipe
 
+LABEL_LENGTH_THEN = 44
+
 
 def migrate_state(state: State, view: View, plan: Plan, settings: Mapping[str, str]) -> State:
     """Return the state in today's format, where `settings` are those that `plan` is saved with now.
@@ -28,7 +30,8 @@ def migrate_state(state: State, view: View, plan: Plan, settings: Mapping[str, s
     """
     recipe = _recipe_then(view)
     buckets = {name: value for name, value in state.settings.items() if name in SPLIT_BUCKETS}
-    position_of(state, describe_settings(settings["split"], recipe, plan.options, []) | _lengths(settings) | buckets)
+    described = describe_settings(settings["split"], recipe, plan.options, [], LABEL_LENGTH_THEN)
+    position_of(state, described | _lengths(settings) | buckets)
     if np.array_equal(_selected_then(view, recipe, settings["split"])["idx"], plan.population.index["idx"]):
         now = {name: value for name, value in settings.items() if name not in SPLIT_BUCKETS} | buckets
         return state.model_copy(update={"format_version": FORMAT_VERSION, "settings": now})

@@ -15,7 +15,7 @@ from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
 FORMAT_VERSION = 2
-LABEL_LENGTH, RECIPE_LENGTH = 44, 27  # the most that keeps any state under 1 KB
+LABEL_LENGTH, RECIPE_LENGTH = 34, 27  # the most that keeps any state under 1 KB
 SPLIT_BUCKETS = {"buckets": "split"}  # a setting only where it changes the order, which releases without it refuse
 SELECTION = "rows"  # the setting that holds the population's fingerprint. Format 1 lacks it
 
@@ -68,7 +68,9 @@ class State(Position):
     settings: dict[str, str]
 
 
-def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths: Sequence[str]) -> dict[str, str]:
+def describe_settings(
+    split: str, recipe: Recipe, options: PlanOptions, lengths: Sequence[str], label_length: int = LABEL_LENGTH
+) -> dict[str, str]:
     """Return the settings that a state is only good for, short enough to be saved in it.
 
     `lengths` says what gives other frames or tokens than the dataset's own recipe does.
@@ -93,7 +95,7 @@ def describe_settings(split: str, recipe: Recipe, options: PlanOptions, lengths:
         for name, group in groups.items()
         if group
     }
-    return {name: _shortened(label, LABEL_LENGTH) for name, label in settings.items()}
+    return {name: _shortened(label, label_length) for name, label in settings.items()}
 
 
 def _shortened(label: str, length: int) -> str:

@@ -35,7 +35,7 @@ class Iteration(Iterator[Any]):
             self._pass, repeats = reader.passes.join(self._worker, self._workers, start.epoch)
             if repeats:
                 warnings.warn(
-                    f"This TTSDataset was left in the middle of epoch {self._pass.epoch}, and gives it again, in the "
+                    f"This TTSDataset was left in the middle, and is giving epoch {self._pass.epoch} again, in the "
                     "same order. Call its set_epoch(epoch) before each epoch, or use TTSLoader, which goes on.",
                     stacklevel=3,
                 )

@@ -7,6 +7,7 @@ import pytest
 
 from tests.helpers import convert, manifest, shared, write_tone
 from ttsstream import SettingsError, Shapes, Stages, TTSDataset
+from ttsstream.frontend.text.symbols import FASTPITCH
 
 SENTENCE = "The quick brown fox jumps over the lazy dog near seven green trees."
 
@@ -100,14 +101,14 @@ def test_the_ends_reach_the_batch_the_shapes_and_the_frontend(url):
 
 
 def test_a_dropped_symbol_is_named_wherever_it_is_dropped(url, tmp_path, caplog):
-    (tmp_path / "table").write_text("_\n \ne\nh\nt\n")
+    (tmp_path / "table").write_text("\n".join(symbol for symbol in FASTPITCH if symbol != "h"))
 
     with caplog.at_level(logging.WARNING, "ttsstream"):
         TTSDataset(url, batch_size=1).frontend.encode("a*b*c")
-        assert texts(url, symbols=tmp_path / "table").popitem()[1].split() == ["the"] * 2
+        assert "h" not in texts(url, symbols=tmp_path / "table").popitem()[1]
 
     assert "'*', which the symbol table lacks: 2 in 'a*b*c'" in caplog.text.replace("{B IY1}", "b").replace(
         "{S IY1}", "c"
     )
-    assert "text.symbols lacks 144" in caplog.text
+    assert "text.symbols lacks 2 of" in caplog.text
     assert manifest(url)["tables"]["dropped_symbols"] == {'"': 16}

@@ -43,7 +43,7 @@ def tone(rate, hertz=440, seconds=0.5):
 def test_any_depth_and_rate_is_mixed_to_mono_at_its_level(tmp_path, rate, subtype):
     soundfile.write(tmp_path / "a.wav", np.stack([0.6 * tone(rate), 0.2 * tone(rate)], axis=1), rate, subtype)
 
-    audio = read_clip(tmp_path / "a").audio
+    audio = read_clip(tmp_path / "a", flags="--config default").audio
 
     np.testing.assert_allclose(
         audio[300:-300] / 32768, 0.4 * tone(22050)[300:-300], atol=0.012 if "U8" in subtype else 2e-4
@@ -53,16 +53,34 @@ def test_any_depth_and_rate_is_mixed_to_mono_at_its_level(tmp_path, rate, subtyp
 def test_resampling_does_not_alias(tmp_path):
     soundfile.write(tmp_path / "a.wav", 0.4 * tone(48000, 15000) + 0.4 * tone(48000), 48000)
 
-    assert np.abs(read_clip(tmp_path / "a.wav").audio - 0.4 * 32768 * tone(22050))[300:-300].max() <= 4
+    audio = read_clip(tmp_path / "a.wav", flags="--config default").audio
+
+    assert np.abs(audio - 0.4 * 32768 * tone(22050))[300:-300].max() <= 4
 
 
-def test_overshoot_is_clipped_and_noted_and_never_wraps(tmp_path):
+def test_audio_above_full_scale_is_scaled_down_and_not_clipped(tmp_path):
     soundfile.write(tmp_path / "a.wav", 1.2 * tone(22050), 22050, "FLOAT")
 
     audio, notes, *_ = read_clip(tmp_path / "a.wav")
 
-    np.testing.assert_allclose(audio / 32768, (1.2 * tone(22050)).clip(-1, 1), atol=1e-4)
-    assert "1 clipped where it went over full scale" in notes
+    np.testing.assert_allclose(audio / 32768, tone(22050), atol=1e-4)
+    assert "1 scaled down" in notes
+
+
+@pytest.mark.parametrize(
+    ("gains", "level"), [([0.5, -0.48], 0.49), ([-0.2, 0.6], 0.4), ([0.3, -0.3, 0.3, -0.3], 0.3), ([0.5, 0], 0.25)]
+)
+def test_a_channel_that_is_wired_the_wrong_way_round_does_not_cancel_the_speech(tmp_path, gains, level):
+    soundfile.write(tmp_path / "a.wav", np.outer(tone(22050), gains), 22050)
+
+    np.testing.assert_allclose(read_clip(tmp_path / "a.wav").audio / 32768, level * tone(22050), atol=2e-4)
+
+
+def test_unrelated_channels_are_mixed_as_they_are(tmp_path):
+    channels = np.stack([0.4 * tone(22050, 150) + 0.1, 0.2 * tone(22050, 233) - 0.5], axis=1)
+    soundfile.write(tmp_path / "a.wav", channels, 22050)
+
+    np.testing.assert_allclose(read_clip(tmp_path / "a.wav").audio / 32768, channels.mean(axis=1), atol=2e-4)
 
 
 @pytest.mark.parametrize("placeholder", [0xFFFFFFFF, 0x7FFFFFFF, 0x7FFFF000])
@@ -125,7 +143,11 @@ def test_every_real_format_is_stored_at_its_level_or_rejected_with_its_reason(tm
     (tmp_path / "list.txt").write_text("".join(f"{path}|a\n" for path in paths))
     small = "--set mel.n_fft=128 --set mel.win_length=128 --set mel.n_mels=8 --set f0.fmin=400"
 
-    convert(tmp_path / "list.txt", out=tmp_path / "out", flags=f"{small} --columns audio,text")
+    convert(
+        tmp_path / "list.txt",
+        out=tmp_path / "out",
+        flags=f"{small} --config default --columns audio,text --speaker one",
+    )
 
     reasons = {Path(row["audio"]).name: row["reason"] for row in rejected(tmp_path / "out")}
     assert reasons.pop("test-44100Hz-le-1ch-4bytes-early-eof.wav") == "cut short"
@@ -135,7 +157,8 @@ def test_every_real_format_is_stored_at_its_level_or_rejected_with_its_reason(tm
     assert len(stored) == len(paths) - 8
     for path, sample in stored.items():
         original, rate = soundfile.read(path, always_2d=True)
-        expected = soxr.resample(original.mean(axis=1), rate, 22050).clip(-1, 1)
+        expected = soxr.resample(original.mean(axis=1), rate, 22050)
+        expected /= max(1, np.abs(expected).max())
         np.testing.assert_allclose(soundfile.read(io.BytesIO(sample["wav"]))[0], expected, atol=1e-4)
 
 
@@ -158,13 +181,12 @@ def test_the_shortest_real_files_are_decoded_at_their_level():
         ((2 * tone(22050, 150)).clip(-1, 1), {}, "clipped in the recording"),
         (np.r_[0.5 * tone(22050, 150), np.zeros(30_000)], {}, "silence at an end"),
         (np.random.default_rng(0).normal(0, 0.1, 9000), {}, "no voiced frame"),
-        (0.5 * tone(22050, 82), {}, "edge of the f0 range"),
+        (0.5 * tone(22050, 52), {}, "edge of the f0 range"),
         (0.5 * tone(22050, 630), {}, "edge of the f0 range"),
         (0.5 * tone(22050, 150, 4), {}, "speaking rate"),
         (0.5 * tone(22050, 150), {"text": "a" * 40}, "speaking rate"),
         (0.5 * tone(22050, 150), {"seconds": "2,5"}, "listed duration"),
-        (np.outer(tone(22050, 150), [0.5, -0.49]), {}, "cancel each other"),
-        (0.5 * tone(22050, 150), {"text": "a##", "flags": "--set text.symbols=fastpitch"}, "2 times the symbol '#'"),
+        (0.5 * tone(22050, 150), {"text": "ab##", "flags": "--set text.symbols=fastpitch"}, "2 times the symbol '#'"),
     ],
 )
 def test_a_doubtful_clip_is_kept_with_a_count_and_an_example(tmp_path, audio, options, warning):

@@ -27,7 +27,7 @@ def test_a_missing_clip_never_gets_a_namesake(here, start):
     write_files(here, {"ana/1.wav": 0, "ana/2.wav": 1, "ben/3.wav": 2, "ben/4.wav": 3})
     write_files(here, {"list.txt": "".join(f"{start}{path}|It is text.\n" for path in listed)})
 
-    take("list.txt")
+    take("list.txt", flags="--speaker one")
 
     assert rows_in() == [(0,), (1,), (2,)]
     assert [row["line"] for row in rejected(OUT)] == [4, 5, 6, 7]
@@ -37,7 +37,7 @@ def test_many_speakers_may_number_their_clips_alike(here):
     write_files(here, {f"s{n}/wav/1.wav": n for n in range(20)})
     write_files(here, {"list.txt": "".join(f"/old{n}/s{n}/wav/1.wav|It is text.\n" for n in (3, 19, 20))})
 
-    take("list.txt")
+    take("list.txt", flags="--speaker one")
 
     assert rows_in() == [(3,), (19,)]
 
@@ -53,7 +53,7 @@ def test_transcripts_are_found_in_a_folder_beside_the_audios(here, source):
     write_files(here / "c", {"wav/ana/1.wav": 0, "wav/ben/1.wav": 1, "wav/ben/2.wav": 2, "wav/eve/1.wav": 3})
     write_files(here / "c", {"txt/ana/1.txt": "One.", "txt/ben/1.TXT": "Two.", "txt/ana/2.txt": "Hers."})
 
-    take(source)
+    take(source, flags="--speaker {folder}")
 
     assert rows_in("text") == [(0, "One."), (1, "Two.")]
 
@@ -109,9 +109,9 @@ def test_the_summary_names_what_went_unused_or_is_probably_not_meant(here):
     (here / "ben").mkdir()
     soundfile.write("ben/1.wav", samples(1) / 10, RATE)
 
-    summary = take("list.csv", flags="--one-per-file --language de").stdout
+    summary = take("list.csv", flags="--one-per-file --language de --speaker one").stdout
 
-    for words in ("'Gender' in list.csv", "--one-per-file, --language", "en and en_US", "2 folders of clips have one"):
+    for words in ("'Gender' in list.csv", "--one-per-file, --language", "en and en_US"):
         assert words in summary
     assert "all from -33 to -13 (--set audio.rms_db" in summary
 

@@ -117,7 +117,7 @@ def test_m4a_aac_and_webm_are_decoded_and_a_cut_one_is_rejected(here):
     write_container("live.webm", sweep(2, 24000), live="1")  # as a browser records it, without a length
     Path("cut.webm").write_bytes(Path("cut.webm").read_bytes()[:-4000])
 
-    take(".", flags="--no-text")
+    take(".", flags="--no-text --config default")
 
     assert [(row["audio"], row["reason"]) for row in rejected(OUT)] == [("cut.webm", "cut short")]
     for sample in stored_samples(OUT).values():

@@ -183,7 +183,7 @@ def test_listed_paths_find_their_files(tmp_path):
         write_tone(tmp_path / name, 0.2 + number / 10)
     (tmp_path / "list.txt").write_text("".join(f"{name}|Some text.\n" for name in listed), "utf-8")
 
-    convert(tmp_path / "list.txt", out=tmp_path / "out")
+    convert(tmp_path / "list.txt", out=tmp_path / "out", flags="--speaker one")
 
     assert [(e["audio"], round(e["seconds"] * 10 - 2)) for e in catalog(tmp_path / "out")] == [
         (name, number) for number, name in enumerate(listed)

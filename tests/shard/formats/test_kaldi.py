@@ -37,9 +37,9 @@ def test_a_command_is_never_run_and_what_does_not_join_is_named(here):
     summary = take("k/wav.scp").stdout
 
     assert rows_in("text") == [(0, "One.")] and not (here / "ran").exists()
-    causes = ["is a command", "no line for 'c'", "several lines for 'd'"]
+    causes = ["'spare' has no line", "'more' has no line", "is a command", "no line for 'c'", "several lines for 'd'"]
     assert all(cause in row["detail"] for cause, row in zip(causes, rejected(OUT), strict=True))
-    assert "2 utterances have no line in text" in summary
+    assert "2 empty text" in summary
 
 
 @pytest.mark.parametrize("way", SAVED)

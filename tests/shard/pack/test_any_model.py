@@ -37,7 +37,7 @@ def audio_of(sample):
 )
 def test_a_source_without_transcripts_needs_the_flag_and_names_it(sources, source, code):
     refusal = convert(sources / source, out=sources / "out", code=code).output
-    convert(sources / source, out=sources / "out", flags="--no-text --config hifigan --strict")
+    convert(sources / source, out=sources / "out", flags="--no-text --config hifigan --strict --speaker one")
 
     assert source in refusal and "--no-text" in refusal
     assert [row["audio"].removeprefix("wavs/") for row in catalog(sources / "out")] == NAMES
@@ -45,7 +45,7 @@ def test_a_source_without_transcripts_needs_the_flag_and_names_it(sources, sourc
 
 
 def test_a_dataset_without_text_has_the_other_features_and_refuses_text(sources):
-    convert(sources / "wavs", out=(url := sources / "out"), flags="--no-text")
+    convert(sources / "wavs", out=(url := sources / "out"), flags="--speaker one --no-text")
 
     batch = next(iter(TTSDataset(url, batch_size=3)))
 
@@ -58,7 +58,7 @@ def test_a_dataset_without_text_has_the_other_features_and_refuses_text(sources)
 
 
 def test_it_is_updated_converted_again_and_exported_but_never_mixed_with_text(sources, few_clips):
-    convert(sources / "wavs", out=(url := sources / "out"), flags="--no-text --config vocos")
+    convert(sources / "wavs", out=(url := sources / "out"), flags="--speaker one --no-text --config vocos")
     write_tone(sources / "wavs/new.wav")
 
     convert(sources / "wavs", out=url, flags="--no-text --update")

@@ -51,7 +51,7 @@ def test_real_lists_at_many_rates_become_one_dataset(tmp_path):
             emotion,
             language,
         ]
-        assert entry["samples"] / 22050 == pytest.approx(float(seconds), abs=1e-3)
+        assert entry["samples"] / entry["sample_rate"] == pytest.approx(float(seconds), abs=1e-3)
     assert len(valid_keys(TTSDataset(tmp_path, batch_size=8))) == len(rows)
 
 
@@ -99,7 +99,7 @@ def bad_list(few_clips):
         "too short": "short.wav|ha",
         "too long": "long.flac|ha",
         "empty text": f"{clip}| ",
-        "more tokens than frames": f"{clip}|{'ha' * 500}",
+        "unknown symbols": f"{clip}|Привет, ha",
         "malformed row": f"{clip}|either|or",
         "not UTF-8": f"{clip}|caf\udce9",
     }
@@ -111,7 +111,7 @@ def bad_list(few_clips):
 def test_every_bad_row_is_named_and_counted_and_the_run_goes_on(bad_list, tmp_path):
     (path, reasons), url = bad_list, tmp_path / "out"
 
-    summary = convert(path, out=url).stdout
+    summary = convert(path, out=url, flags="--set text.symbols=fastpitch --max-rejected 0.7").stdout
 
     assert [(row["list"], row["line"], row["reason"]) for row in rejected(url)] == [
         (str(path), line, reason) for line, reason in enumerate(reasons, 7)
@@ -194,7 +194,7 @@ def test_awkward_paths_get_distinct_valid_keys_and_text_stays_as_written(few_cli
         soundfile.write(tmp_path / name, np.sin(np.arange(20_000) / 20) / 3, 22050)
     (tmp_path / "list.txt").write_text("".join(f"{name}|{text}\n" for name in names), "utf-8")
 
-    convert(tmp_path / "list.txt", out=tmp_path / "out")
+    convert(tmp_path / "list.txt", out=tmp_path / "out", flags="--speaker one")
 
     [batch] = TTSDataset(tmp_path / "out", batch_size=9)
     assert sorted(batch["audiopaths"]) == sorted(names)
@@ -210,6 +210,7 @@ def test_awkward_paths_get_distinct_valid_keys_and_text_stays_as_written(few_cli
         ("--workers 0", "-1 for all cores"),
         ("--config radmm", "Did you mean 'radmmm'"),
         ("--set mel.nmels=40", "Did you mean 'mel.n_mels'"),
+        ("--config radmmm --set audio.sample_rate=48000", "too short to track f0 below 94 Hz"),
         ("--set f0.fmin=15", "f0.fmin above 43"),
         ("--set speakers.stats=gone.json", "cannot use gone.json"),
         ("--set select.speakers=nobody", "unknown speaker 'nobody'"),
@@ -290,11 +291,11 @@ def test_lists_of_one_name_stay_two_speakers_whose_splits_ignore_the_order(tmp_p
 
 
 def test_doubtful_settings_are_warned_of(few_clips, tmp_path):
-    flags = "--config radmmm --set audio.sample_rate=48000 --set mel.n_mels=300"
+    flags = "--set audio.sample_rate=48000 --set mel.n_mels=300"
 
     warnings = convert(few_clips, out=tmp_path / "out", flags=flags).stderr
 
-    assert "mel bands are narrower than an FFT bin" in warnings and "f0 below 94 Hz" in warnings
+    assert "mel bands are narrower than an FFT bin" in warnings
 
 
 def test_given_statistics_are_copied_in_and_read_again_only_when_overridden(few_clips, tmp_path):

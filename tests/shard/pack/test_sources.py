@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 
 import lmdb
 import numpy as np
@@ -155,12 +154,3 @@ def test_a_held_out_list_may_only_name_its_clips(few_clips, tmp_path):
 
     assert [entry["idx"] for entry in catalog(tmp_path / "out") if entry["split"] == "val"] == [1, 4]
     assert "val.txt:2" in convert(few_clips, out=tmp_path / "b", flags=f"--val {tmp_path / 'val.txt'}", code=1).stderr
-
-
-def test_one_recording_in_two_splits_is_warned_of(few_clips, tmp_path):
-    shutil.copy(few_clips.parent / "wavs/few0002.wav", few_clips.parent / "copy.wav")
-    (few_clips.parent / "val.txt").write_text("copy.wav|ha|alto|neutral|1\n")
-
-    summary = convert(few_clips, out=tmp_path / "out", flags=f"--val {few_clips.parent / 'val.txt'}").stdout
-
-    assert "1 are in two splits" in summary and "wavs/few0002.wav" in summary

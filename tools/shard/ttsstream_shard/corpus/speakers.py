@@ -18,6 +18,7 @@ from ttsstream_shard.corpus.spec import named_corpus_id
 from ttsstream_shard.corpus.splits import WORDS
 
 ROWS_TRIED = 3  # of a folder, to see that it really has clips
+Folder = list[Row]  # its first few
 
 
 class Voice(NamedTuple):
@@ -77,21 +78,28 @@ def _two_corpora(voice: Voice, other: str, corpus: str) -> SettingsError:
     )
 
 
-def check_folders(rows: Iterable[Row], identities: Mapping[str, Identity]) -> None:
-    """Refuse clips that nobody has named a speaker for, if their folders may be the speakers."""
-    groups: dict[tuple[int, str], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+def folders_of_unnamed(rows: Iterable[Row], identities: Mapping[str, Identity]) -> list[list[Folder]]:
+    """Return the folders of the clips whose speaker nobody has named, for each source and split that has several."""
+    groups: dict[tuple[int, str], dict[str, Folder]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         identity = identities[row.origin.name]
         if row.speaker in identity.made_up:
-            tried = groups[id(identity), row.split][without_splits(row.origin.clips.folder_of(row))]
-            if len(tried) < ROWS_TRIED:
-                tried.append(row)
-    for folders in groups.values():
-        if len(folders) > 1:
-            with_clips = list(islice((tried for tried in folders.values() if any(map(_has_audio, tried))), 2))
-            if len(with_clips) > 1:
-                first, second = (tried[0] for tried in with_clips)
-                raise unnamed_folders(first.origin.name, [first.audio, second.audio])
+            folder = groups[id(identity), row.split][without_splits(row.origin.clips.folder_of(row))]
+            if len(folder) < ROWS_TRIED:
+                folder.append(row)
+    return [list(folders.values()) for folders in groups.values() if len(folders) > 1]
+
+
+def check_folders(groups: Iterable[list[Folder]], identities: Mapping[str, Identity]) -> None:
+    """Refuse such folders, since each may be a speaker, unless an update has found their clips' speakers since."""
+
+    def is_in_doubt(row: Row) -> bool:
+        return row.speaker in identities[row.origin.name].made_up and _has_audio(row)
+
+    for folders in groups:
+        in_doubt = list(islice((folder[0] for folder in folders if any(map(is_in_doubt, folder))), 2))
+        if len(in_doubt) > 1:
+            raise unnamed_folders(in_doubt[0].origin.name, [row.audio for row in in_doubt])
 
 
 def unnamed_folders(source: str, clips: Sequence[str]) -> SettingsError:

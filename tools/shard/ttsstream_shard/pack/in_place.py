@@ -2,10 +2,8 @@
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -37,9 +35,9 @@ from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.formats.tars import Tars, columns_of, reading_tar, size_and_stamp
 from ttsstream_shard.pack.indexing import COMPRESSED, Reading, Tar, index_tar
 from ttsstream_shard.pack.plan import Request, Start
-from ttsstream_shard.pack.prepare import Resources
 from ttsstream_shard.pack.work import Work
 from ttsstream_shard.versions.job import contents_in, summary_in
+from ttsstream_shard.versions.settling import UnnamedFolders
 from ttsstream_shard.versions.update import Changes, only_label, removed_by
 from ttsstream_shard.workers import in_order
 
@@ -74,7 +72,6 @@ class Indexing(Work[Tar]):
             for row in islice(Reading(tar, start.resources, {}).rows(), TRIED)
         )
         start.settle_rate((row[0].place.sample_rate for row in tried if not isinstance(row, Rejection)), say)
-        _check_first_folders(tars, start.resources)
         first = len(base.stored.shards) if base else 0
         self.resources, self.shards = start.resources, dict(enumerate(tars, first))
         no_tables = Tables(**NO_TABLES, speaker_stride=0, symbols=start.resources.symbols or (PAD,))
@@ -97,10 +94,11 @@ class Indexing(Work[Tar]):
         return shard.stamp
 
     def make(self, pool: Executor, workers: int, strict: bool) -> Generator[bytes, None, None]:
-        arguments = self.resources, self._shares, self._store, self._scratch
+        arguments, folders = (self.resources, self._shares, self._store, self._scratch), UnnamedFolders()
         tasks = (pool.submit(index_tar, self.job.id, number, tar, *arguments) for number, tar in self.shards.items())
         with progress("Indexing", len(self.shards), "tars") as advance:
             for receipt in in_order(tasks, 2 * workers - 2):
+                folders.add(summary_in(receipt))  # now, and not only after all the other tars
                 check_strict(summary_in(receipt).rejections, strict)
                 contents = contents_in(receipt)
                 self.converted += float((contents["own_samples"].to_numpy() / contents["sample_rate"].to_numpy()).sum())
@@ -115,6 +113,8 @@ class Indexing(Work[Tar]):
             results = list(islice(reading.samples(), TRIED))
             scale, rejections = total / max(reading.reached, 1), [r for r in results if isinstance(r, Rejection)]
             check_strict(rejections, strict)
+            if len(reading.unnamed) > 1:
+                raise unnamed_folders(without_secrets(tar.url), list(reading.unnamed.values())[:2])
             seconds = (time.perf_counter() - started) * scale / min(workers, len(self.shards))
             lines += [f"  samples     about {len(results) * scale:,.0f}, by the first {len(results)}, of which:"]
             lines += [*listed(rejections), f"  time        about {duration(seconds)} with --workers {workers}"]
@@ -161,20 +161,6 @@ def _tars(
             for url, facts in zip(urls, pool.map(_size_and_stamp, urls), strict=True):
                 tars[url] = Tar(root, url.removeprefix(root).lstrip("/"), sources.index(source), *facts, labels)
     return list(tars.values())
-
-
-def _check_first_folders(tars: list[Tar], resources: Resources) -> None:
-    """Find now, where the first and the last tar show it, what would otherwise stop the run at its end."""
-    unnamed: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by corpus and folder
-    for tar in tars[:1] + tars[1:][-1:]:
-        reading = Reading(tar, resources, {})
-        with closing(reading.rows()) as rows:
-            for _ in islice(rows, TRIED):
-                if not reading.unnamed:  # its samples name their speakers
-                    break
-        unnamed[tar.labels.corpus] |= reading.unnamed
-        if len(clips := list(unnamed[tar.labels.corpus].values())) > 1:
-            raise unnamed_folders(without_secrets(tar.labels.spec.path), clips[:2])
 
 
 def _readable(url: str) -> str:

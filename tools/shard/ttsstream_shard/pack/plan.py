@@ -43,7 +43,13 @@ from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row, note
-from ttsstream_shard.corpus.speakers import check_folders, check_voices, corpora_and_speakers, voices_in
+from ttsstream_shard.corpus.speakers import (
+    check_folders,
+    check_voices,
+    corpora_and_speakers,
+    folders_of_unnamed,
+    voices_in,
+)
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import CorpusFormat
 from ttsstream_shard.pack.checks import like_languages, recipe_warnings
@@ -176,12 +182,13 @@ def set_up(
     if unused := start.inputs.unused(request.flags):
         note(corpus.notes, "flags were used by no source", ", ".join(unused), len(unused))
     start.inputs.opened.clear()
+    folders = folders_of_unnamed(corpus.rows, corpus.identities)
     changes = Changes(new=corpus.rows)
     if base:
         changes = compare(corpus, base, Lines(request.remove) if request.remove else None, request.flags["corpus"])
         say(f"{len(changes.new):,} rows are new, {len(changes.replaced):,} changed, {len(changes.removed):,} to remove")
     if changes.new:
-        check_folders(corpus.rows, corpus.identities)
+        check_folders(folders, corpus.identities)
     hold_out(changes.new, start.shares)
     give_keys(changes.new, changes.used_keys)
     rows = changes.replaced + changes.new
@@ -232,9 +239,9 @@ def _rates_of(rows: list[Row]) -> Iterator[int]:
 
 def _check_recipe(recipe: Recipe, say: Callable[[str], None]) -> None:
     say(f"Loading the {'f0 tracker' if recipe.f0.track else 'mel kernel'}; its first run on a machine compiles it")
+    warm_up(recipe)
     if recipe.f0.track:
         check_pitch_range(recipe)
-    warm_up(recipe)
     for warning in recipe_warnings(recipe):
         say(f"warning: {warning}")
 
@@ -264,8 +271,11 @@ def _recipe(
     if _lacks_rate(recipe):
         recipe = changed(recipe, {"audio.sample_rate": old.audio.sample_rate, "audio.own_rates": True}, "--update")
     kept = (*KEPT_BY_UPDATE, "energy.", "speakers.combine") if old.speakers.stats else KEPT_BY_UPDATE
-    if "f0.fmin" not in given:  # the default has not always been the same
-        recipe = changed(recipe, {"f0.fmin": old.f0.fmin}, "--update")
+    # What only a default has decided stays as the dataset has it: the defaults have not always been the same.
+    undecided = {key: flat(old)[key] for key in ("f0.fmin", "audio.own_rates") if key not in given}
+    if recipe.audio.own_rates:
+        undecided.pop("audio.own_rates", None)  # a null rate has asked for it
+    recipe = changed(recipe, undecided, "--update")
     for key in (key for key in differences(recipe, old, kept) if key not in CONSENT_KEYS):
         raise SettingsError(
             f"--update cannot change {key} from {flat(old)[key]} to {flat(recipe)[key]}. Leave --config and --set out, "

@@ -12,7 +12,7 @@ from ttsstream.frontend.build import id_tables
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.selection import check_names
 from ttsstream_shard.corpus.speakers import Voice, check_voices, corpora_and_speakers, unnamed_folders
-from ttsstream_shard.versions.job import Job, contents_in, encode_receipt, summary_in
+from ttsstream_shard.versions.job import Job, ShardSummary, contents_in, encode_receipt, summary_in
 from ttsstream_shard.versions.naming import given_statistics, numbered_tables
 
 
@@ -22,7 +22,7 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
     keys = _Keys([kept, *(contents_in(receipt)["key"] for receipt in receipts)])
     rows, labels, results = job.rows, dict[tuple[str, ...], SimpleNamespace](), []
     voices: list[Voice] = []
-    unnamed: defaultdict[str, dict[str, str]] = defaultdict(dict)  # by corpus and folder
+    folders = UnnamedFolders()
     for number, receipt in enumerate(receipts, 1):
         summary, contents = summary_in(receipt), contents_in(receipt)
         columns = {"idx": contents["idx"].to_numpy() + rows, **keys.given(number, contents["key"].to_pylist())}
@@ -33,10 +33,7 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
         labels |= {tuple(each.values()): SimpleNamespace(**each) for each in summary.labels}
         rows += summary.listed
         voices += summary.voices
-        for voice in (voice for voice in summary.voices if voice.is_made_up):
-            unnamed[voice.corpus] |= summary.unnamed
-            if len(unnamed[voice.corpus]) > 1:
-                raise unnamed_folders(voice.source, list(unnamed[voice.corpus].values()))
+        folders.add(summary)
     if not job.recipe.speakers.join_by_name:
         check_voices(voices, corpora_and_speakers(old))
     made_up = dict.fromkeys([*job.made_up_speakers, *(voice.speaker for voice in voices if voice.is_made_up)])
@@ -50,6 +47,21 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
     given = given_statistics(job.recipe, tables, base, keep=base is not None)
     found = {"rows": rows, "listed": rows - job.rows, "tables": tables, "given": given}
     return job.model_copy(update=found | {"made_up_speakers": tuple(made_up)}), results
+
+
+class UnnamedFolders:
+    """Stops at the second folder of a corpus's tars whose clips name no speaker: each folder may be one."""
+
+    def __init__(self) -> None:
+        self._clips: defaultdict[str, dict[str, str]] = defaultdict(dict)  # one for each corpus and folder
+
+    def add(self, summary: ShardSummary) -> None:
+        for voice in summary.voices:
+            if voice.is_made_up:
+                clips = self._clips[voice.corpus]
+                clips.update(summary.unnamed)
+                if len(clips) > 1:
+                    raise unnamed_folders(voice.source, list(clips.values())[:2])
 
 
 class _Keys:
