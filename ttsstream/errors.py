@@ -69,6 +69,10 @@ class DeniedError(StorageError):
     """The store refused the credentials, or there are none."""
 
 
+class OutageError(StorageError):
+    """The store kept failing for all of `Storage.retry_seconds`."""
+
+
 def some(names: Iterable[object], limit: int = 8) -> str:
     """List the first few names, for a message."""
     listed = [repr(name) for name in names]

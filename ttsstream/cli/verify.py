@@ -102,12 +102,20 @@ def _check_other_files(source: "StoredDataset", index: "Index", sides: dict[str,
     for name, side in manifest.sides.items():
         checks[side.index.name] = partial(source.sums_in if side.kind == "statistics" else check_side, name)
     for name, check in checks.items():
-        try:
-            check()
-        except MissingFileError:
-            yield name, "it is missing"
-        except DataError as error:
-            yield name, str(error).removeprefix(source.store.url_of(name)).lstrip(": ")
+        if _find_fault(check):
+            source.store.wait_until_up(manifest.index.name)  # a store that is down can seem to have lost any file
+            if fault := _find_fault(check):
+                yield name, fault.removeprefix(source.store.url_of(name)).lstrip(": ")
+
+
+def _find_fault(check: Callable[[], object]) -> str | None:
+    try:
+        check()
+    except MissingFileError:
+        return "it is missing"
+    except DataError as error:
+        return str(error)
+    return None
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:

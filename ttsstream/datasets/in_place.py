@@ -24,6 +24,7 @@ from ttsstream.transforms.storing import as_stored, storable_rate
 
 PLAIN_WAV = struct.Struct("<8x16sI8x4sI")  # the rate and the length, between what is always the same
 MONO_PCM = b"WAVEfmt \x10\0\0\0\x01\0\x01\0"
+PEERS = 8
 
 
 class InPlaceDataset(StoredDataset):
@@ -36,7 +37,8 @@ class InPlaceDataset(StoredDataset):
     def location_of(self, shard: Shard) -> Location:
         if shard.source is None:
             return super().location_of(shard)
-        return Location(self._stores[shard.source], shard.name, "")
+        store = self._stores[shard.source]
+        return Location(store, shard.name, "", self._peers[store])
 
     def decode_whole(self, record: np.void, part: Part, data: memoryview, rate: int) -> Sample:
         source, settings = self.stored.sources[self.shards[part.shard].source or 0], self.recipe.audio
@@ -68,6 +70,15 @@ class InPlaceDataset(StoredDataset):
     def _stores(self) -> list[Store]:
         stores = {root: store_for(root, self.store) for root in {source.root for source in self.stored.sources}}
         return [stores[source.root] for source in self.stored.sources]
+
+    @cached_property
+    def _peers(self) -> dict[Store, tuple[str, ...]]:
+        """A few tars from all over each store. The index may lie elsewhere, so only they can show that it is up."""
+        tars: dict[Store, list[str]] = {}
+        for shard in self.stored.shards:
+            if shard.source is not None:
+                tars.setdefault(self._stores[shard.source], []).append(shard.name)
+        return {store: (*names[:: 1 + len(names) // PEERS], names[-1]) for store, names in tars.items()}
 
 
 def _audio(content: memoryview, name: str, settings: Audio, at_own_rate: bool) -> tuple[NDArray[np.int16], int]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ttsstream.errors import MissingFileError, StorageError
+from ttsstream.errors import MissingFileError, OutageError, StorageError
 from ttsstream.format.manifest import LATEST, version_path
 from ttsstream.recipe.model import Section
 from ttsstream.storage.store import Store
@@ -30,8 +30,12 @@ def latest_version(store: Store, copied: str) -> str:
     """Return the version for a reader that has just found `copied` in manifest.json."""
     latest = copied
     if not re.search("https?://", store.url):  # a web server lists no folders
-        with suppress(StorageError):  # nor does a bucket for every reader
+        try:
             latest = find_head(store, copied).version or copied
+        except OutageError:
+            raise  # the history may well name a later version
+        except StorageError:
+            pass  # this reader may not list the bucket
     if latest != copied:
         logging.getLogger("ttsstream.storage").warning(
             f"{store.url_of(LATEST)} holds version {copied}, but {latest} was published after it, and is used. "

@@ -1,13 +1,14 @@
 """Reads bytes that can be checked, and tells an accident on the way from damage, and damage from an outage."""
 
+import tarfile
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 from ttsstream.format.manifest import LATEST, is_whole
 from ttsstream.format.sample import checksum
 from ttsstream.storage.backends.protocol import Backend, Bytes
-from ttsstream.storage.failures import Failure, PrunedError, RangeIgnoredError
+from ttsstream.storage.failures import Failure, PrunedError, RangeIgnoredError, TarsGoneError
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.verdicts import Verdicts, Wrong
 
@@ -19,12 +20,16 @@ class CheckedRead:
     """It keeps the wrong answers of its tries so far. A doubtful one raises a ConnectionError, which is retried.
 
     A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's error
-    page. So with a `canary`, a Parquet file beside it, such an answer counts only while that can be read. Without
-    one, a missing file is believed at once; with an empty name, only after asking again.
+    page. So such an answer counts only while the same store gives a right one. For a file of ours, that is the start of
+    the `canary`, a Parquet file beside it. For somebody's tar, it is the first header of that tar or of one of the
+    `peers`, which are other tars in the same store. With neither, a missing file is believed at once.
     """
 
-    def __init__(self, backend: Backend, verdicts: Verdicts, name: str, canary: str | None = None) -> None:
-        self._backend, self._verdicts, self._name, self._canary = backend, verdicts, name, canary
+    def __init__(
+        self, backend: Backend, verdicts: Verdicts, name: str, canary: str = "", peers: Sequence[str] = ()
+    ) -> None:
+        self._backend, self._verdicts, self._name = backend, verdicts, name
+        self._canary, self._peers = canary, peers
         self._answers: Counter[Wrong] = Counter()
         self._canary_answers: Counter[Wrong] = Counter()
 
@@ -42,7 +47,7 @@ class CheckedRead:
                 data = self._once(read, self._name, start, end, attempts)
             except Exception as error:
                 is_missing = self._backend.classify(error) is Failure.MISSING
-                if self._canary is None or not is_missing or self._is_settled(None, attempts):
+                if not (self._canary or self._peers) or not is_missing or self._is_settled(None, attempts):
                     raise
             else:
                 self._verdicts.note_found(self._name)
@@ -50,10 +55,16 @@ class CheckedRead:
                     return data
             attempts.counts["retries"] += 1
 
-    def _is_settled(self, answer: Wrong, attempts: Attempts) -> bool:
-        """False asks again at once, and an error asks again after a pause."""
+    def check_store_is_up(self, attempts: Attempts) -> None:
+        """Raise a ConnectionError unless the canary or a peer can be read."""
         if self._canary:
             self._check_canary(self._canary, attempts)
+        if self._peers:
+            self._check_peers(attempts)
+
+    def _is_settled(self, answer: Wrong, attempts: Attempts) -> bool:
+        """False asks again at once, and an error asks again after a pause."""
+        self.check_store_is_up(attempts)
         if self._verdicts.is_believed(self._name, answer, self._answers):
             return True
         if self._verdicts.needs_pause(self._name, self._answers):
@@ -72,6 +83,12 @@ class CheckedRead:
         if self._verdicts.is_believed(canary, None, self._canary_answers):
             raise PrunedError
         raise ConnectionError("this job's version seems to have been pruned")
+
+    def _check_peers(self, attempts: Attempts) -> None:
+        for name in dict.fromkeys([self._name, *self._peers]):
+            if _is_tar_header(self._start_of(name, tarfile.BLOCKSIZE, attempts)):
+                return
+        raise TarsGoneError
 
     def _start_of(self, name: str, size: int | None, attempts: Attempts) -> bytes | None:
         """Return None for a file that is missing, and no bytes if the server answers with some other page."""
@@ -96,3 +113,11 @@ class CheckedRead:
             raise RangeIgnoredError
         attempts.counts["bytes"] += len(data)
         return data
+
+
+def _is_tar_header(block: bytes | None) -> bool:
+    try:
+        tarfile.TarInfo.frombuf(block or b"", tarfile.ENCODING, "surrogateescape")  # which checks the header's sum
+    except tarfile.HeaderError:
+        return False
+    return True

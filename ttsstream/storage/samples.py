@@ -25,6 +25,7 @@ class Location(NamedTuple):
     store: Store
     name: str
     canary: str  # a Parquet file of ours beside it, if it is ours. While that cannot be read either, the store is down
+    peers: tuple[str, ...] = ()  # if it is somebody's tar: some tars in the same store, which take the canary's place
 
     @property
     def url(self) -> str:
@@ -54,7 +55,7 @@ def read_run(file: Location, run: Index, attempts: Attempts) -> tuple[Bytes, lis
 
     start, end = int(run["offset"][0]), int(run["offset"][-1] + run["size"][-1])
     try:
-        return file.store.read_samples(file.name, start, end, is_sound, attempts, file.canary), parts
+        return file.store.read_samples(file.name, start, end, is_sound, attempts, file.canary, file.peers), parts
     except MissingFileError:
         return b"", [NO_SHARD] * len(run)
 

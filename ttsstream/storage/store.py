@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,11 +12,11 @@ from typing import TypeVar
 
 from fsspec.utils import get_protocol
 
-from ttsstream.errors import DeniedError, MissingFileError, SettingsError, StorageError
+from ttsstream.errors import DeniedError, MissingFileError, OutageError, SettingsError, StorageError
 from ttsstream.storage.backends import open_backend
 from ttsstream.storage.backends.protocol import Bytes
 from ttsstream.storage.checked import CheckedRead
-from ttsstream.storage.failures import Failure, FinalError, RangeIgnoredError, cause_of, without_secrets
+from ttsstream.storage.failures import ExplainedError, Failure, RangeIgnoredError, cause_of, without_secrets
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
 from ttsstream.storage.verdicts import SAME_ANSWERS, Verdicts
@@ -25,6 +25,7 @@ __all__ = ["Storage", "Store", "service_of"]
 
 Result = TypeVar("Result")
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
+ERROR_TYPES = {Failure.DENIED: DeniedError, Failure.PASSING: OutageError}
 
 
 def service_of(url: str) -> tuple[str, str]:
@@ -81,14 +82,25 @@ class Store:
         return self._retried("read", name, partial(read.attempt, self.backend.read, start, end, is_sound))
 
     def read_samples(
-        self, name: str, start: int, end: int, is_sound: Callable[[Bytes], bool], attempts: Attempts, canary: str
+        self,
+        name: str,
+        start: int,
+        end: int,
+        is_sound: Callable[[Bytes], bool],
+        attempts: Attempts,
+        canary: str,
+        peers: Sequence[str] = (),
     ) -> Bytes:
-        """Likewise for a stretch of a shard, by the quickest way. While the `canary` is gone, the store is down."""
-        read = CheckedRead(self.backend, self._verdicts, name, canary)
+        """Likewise for a range of a shard, by the quickest way. `CheckedRead` explains `canary` and `peers`."""
+        read = CheckedRead(self.backend, self._verdicts, name, canary, peers)
         request = partial(read.attempt, self.backend.read_samples, start, end, is_sound)
         data = self._retried("read", name, request, attempts)
         self._takes_ranges = self._takes_ranges or start > 0
         return data
+
+    def wait_until_up(self, canary: str) -> None:
+        """Return once this Parquet file of ours can be read, which shows that the store works."""
+        self._retried("read", canary, CheckedRead(self.backend, self._verdicts, canary, canary).check_store_is_up)
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Make the file appear whole or not at all. A `Path` is a finished local file to copy."""
@@ -155,8 +167,8 @@ class Store:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        cure = error.cure if isinstance(error, FinalError) else self.backend.cure_for(failure)
+        cure = error.cure if isinstance(error, ExplainedError) else self.backend.cure_for(failure)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
             cure += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."
-        return (DeniedError if failure is Failure.DENIED else StorageError)(f"{place}: {cause_of(error)}. {cure}")
+        return ERROR_TYPES.get(failure, StorageError)(f"{place}: {cause_of(error)}. {cure}")

@@ -43,7 +43,7 @@ class ShardCheck:
         return found
 
     def _read_through(self, advance: Callable[[int], None]) -> Findings:
-        (store, name, canary), shard, records = self.file, self.shard, self.records
+        (store, name, canary, peers), shard, records = self.file, self.shard, self.records
         found, digest, length = Findings(), hashlib.sha256(), 0
 
         def attempts() -> Attempts:
@@ -53,7 +53,7 @@ class ShardCheck:
             nonlocal length
             while length < end:
                 data = store.read_samples(
-                    name, length, min(end, length + PIECE_BYTES), lambda _: True, attempts(), canary
+                    name, length, min(end, length + PIECE_BYTES), lambda _: True, attempts(), canary, peers
                 )
                 if not data:
                     return
