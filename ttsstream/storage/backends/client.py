@@ -14,6 +14,7 @@ import fsspec
 from fsspec.asyn import AsyncFileSystem, reset_lock
 
 from ttsstream.storage.backends.protocol import Bytes, Route
+from ttsstream.storage.backends.redirects import confine_credentials
 from ttsstream.storage.failures import Failure, answer_of, classify
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
@@ -117,7 +118,12 @@ class Client:
 
     def options(self) -> dict[str, Any]:
         """Return the arguments of a new client."""
-        return dict(self.storage.options)
+        options = dict(self.storage.options)
+        for inner in self.url.split("::")[1:]:  # a chain, such as simplecache::https://host, has options by scheme
+            if (scheme := inner.partition("://")[0]) in ("http", "https"):
+                own = options.get(scheme, {})
+                options[scheme] = {**own, "client_kwargs": confine_credentials(own.get("client_kwargs", {}), inner)}
+        return options
 
     def path_of(self, name: str) -> str:
         return f"{self.root.rstrip('/')}/{name}"  # absolute, so a later chdir does no harm

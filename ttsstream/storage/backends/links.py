@@ -4,25 +4,27 @@ import math
 import os
 import re
 import ssl
+import string
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from http.client import responses
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import pycurl
 
+from ttsstream.storage.backends.redirects import origin_of
 from ttsstream.storage.backends.transfers import transfers
 from ttsstream.storage.failures import RangeIgnoredError
 from ttsstream.utils import pool
 
-MOST_REDIRECTS = 5
+REDIRECTS = (301, 302, 303, 307, 308)
 RECEIVE_BYTES = 2**19  # at a time; libcurl's own 16 KiB take a system call each
 # Waiting does not cure these.
 UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
-UNUSABLE = (pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_URL_MALFORMAT, pycurl.E_TOO_MANY_REDIRECTS)
+UNUSABLE = (pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_URL_MALFORMAT)
 
 
 class RefusedError(Exception):
@@ -31,10 +33,7 @@ class RefusedError(Exception):
     def __init__(self, status: int, headers: list[bytes], body: bytes) -> None:
         super().__init__(responses.get(status, "The request failed"))
         self.status, self.error_code = status, _element("Code", body)
-        lines = (line.decode("latin-1").partition(":") for line in headers)
-        self.region = {name.lower(): value.strip() for name, _, value in lines}.get(
-            "x-amz-bucket-region", _element("Region", body)
-        )
+        self.region = _header("x-amz-bucket-region", headers) or _element("Region", body)
 
 
 def _pythons_certificates() -> str | None:
@@ -49,17 +48,21 @@ class Link:
     proxy: str | None = None
     trusted: str | None = field(default_factory=_pythons_certificates)  # a file or a folder of certificates
 
-    def read(self, start: int, end: int, timeout: float) -> Future[memoryview]:
-        """Ask for those bytes. The request fails if the server stays silent for `timeout` seconds."""
+    def read(self, start: int, end: int, timeout: float) -> "Future[memoryview | Link]":
+        """Ask for those bytes. The request fails if the server stays silent for `timeout` seconds.
+
+        A redirect gives the link to ask next. If libcurl followed it, custom headers would go to any other host.
+        """
         request, buffer, headers = self._request(timeout), pool.take(end - start), list[bytes]()
         request.setopt(pycurl.RANGE, f"{start}-{end - 1}")
-        request.setopt(pycurl.FOLLOWLOCATION, True)  # libcurl keeps Authorization and Cookie from other hosts
         request.setopt(pycurl.MAXFILESIZE_LARGE, len(buffer))
         request.setopt(pycurl.WRITEFUNCTION, buffer.write)
         request.setopt(pycurl.HEADERFUNCTION, headers.append)
 
-        def outcome(number: int, message: str) -> memoryview:
+        def outcome(number: int, message: str) -> memoryview | Link:
             status, data = request.getinfo(pycurl.RESPONSE_CODE), pool.lend(buffer, buffer.tell()).data.toreadonly()
+            if status in REDIRECTS and (location := _header("location", headers)):
+                return self._follow(location)
             if status >= 400 or (status >= 300 and not number):
                 raise RefusedError(status, headers, bytes(data))
             _check(number, message)
@@ -80,13 +83,19 @@ class Link:
 
         return transfers().start(request, outcome)
 
+    def _follow(self, location: str) -> "Link":
+        """Return the link that a redirect leads to. It keeps the headers and the password only at the same origin."""
+        target = urljoin(self.url, quote(location, safe=string.punctuation, encoding="latin-1"))
+        if origin_of(target) != origin_of(self.url):
+            return replace(self, url=target, headers={})
+        return replace(self, url=urlsplit(target)._replace(netloc=urlsplit(self.url).netloc).geturl())
+
     def _request(self, timeout: float) -> pycurl.Curl:
         request = pycurl.Curl()
         option: Callable[[int, Any], None] = request.setopt
         option(pycurl.URL, self.url)
         option(pycurl.HTTPHEADER, [f"{name}: {value}".encode() for name, value in self.headers.items()])
         option(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
-        option(pycurl.MAXREDIRS, MOST_REDIRECTS)
         option(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)  # HTTP/2 would put all requests on one connection
         option(pycurl.PROXY, self.proxy or "")
         option(pycurl.NOPROXY, "")
@@ -96,7 +105,7 @@ class Link:
         option(pycurl.CONNECTTIMEOUT_MS, math.ceil(timeout * 1000))
         option(pycurl.LOW_SPEED_LIMIT, 1)
         option(pycurl.LOW_SPEED_TIME, math.ceil(timeout))
-        if self.trusted:  # also for plain HTTP, which may be redirected
+        if self.trusted:
             # Never both: with a folder, libcurl would parse the file anew for each connection.
             is_folder = os.path.isdir(self.trusted)
             option(pycurl.CAINFO, None if is_folder else os.fsencode(self.trusted))
@@ -118,6 +127,11 @@ def _check(number: int, message: str) -> None:
         raise RangeIgnoredError
     if number:
         raise (ValueError if number in UNTRUSTED + UNUSABLE else ConnectionError)(message)
+
+
+def _header(name: str, lines: list[bytes]) -> str:
+    fields = (line.decode("latin-1").partition(":") for line in lines)
+    return {key.lower(): value.strip() for key, _, value in fields}.get(name, "")
 
 
 def _element(name: str, body: bytes) -> str:

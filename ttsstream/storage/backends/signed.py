@@ -25,6 +25,7 @@ from ttsstream.storage.settings import Storage
 # The clouds' clients renew credentials five minutes or more before they expire. So those that signed a link outlive it.
 RENEW_SECONDS = 240
 VALID_SECONDS = 1200  # with room for a clock that is a quarter of an hour behind, which is what S3 allows
+MOST_REDIRECTS = 5
 MOST_REFUSALS = 3  # in a row. The first may be of old credentials, and the second of the wrong region
 SIGNING_SECONDS = 1  # that a thread waits for another's link, which is less than the end of a loop waits for it
 Made = TypeVar("Made")
@@ -85,7 +86,7 @@ class Signed(Client, ABC):
         try:
             link = links.once(name, lambda: self.sign(self.path_of(name), attempts), SIGNING_SECONDS)
             attempts.counts["requests"] += 1
-            data = attempts.answer_to(partial(link.read, start, end, self.storage.timeout_seconds), end - start)
+            data = self._read_link(link, start, end, attempts)
         except Exception as error:
             if not self._may_be_the_links_fault(error):
                 raise
@@ -97,6 +98,14 @@ class Signed(Client, ABC):
         if detour := self._links.detour:
             return super().route()._replace(slow_because=detour)
         return Route("signed HTTP, since the store takes links")
+
+    def _read_link(self, link: Link, start: int, end: int, attempts: Attempts) -> memoryview:
+        for _ in range(1 + MOST_REDIRECTS):
+            answer = attempts.answer_to(partial(link.read, start, end, self.storage.timeout_seconds), end - start)
+            if not isinstance(answer, Link):
+                return answer
+            link = answer
+        raise ValueError(f"the server redirects more than {MOST_REDIRECTS} times")
 
     def _may_be_the_links_fault(self, error: Exception) -> bool:
         failure = self.classify(error)

@@ -4,6 +4,7 @@ from typing import Any
 
 from ttsstream.storage.backends.client import UNCACHED
 from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.redirects import confine_credentials
 from ttsstream.storage.backends.signed import CannotSignError, Signed
 from ttsstream.storage.failures import RangeIgnoredError
 from ttsstream.storage.retries import Attempts
@@ -32,7 +33,7 @@ class Web(Signed):
             "headers": {"Accept-Encoding": "identity"},  # a range of a compressed answer is of no use
             "raise_for_status": _refuse_whole_file,
         }
-        options["client_kwargs"] = client | options.get("client_kwargs", {})
+        options["client_kwargs"] = confine_credentials(client | options.get("client_kwargs", {}), self.url)
         proxy = options["client_kwargs"].get("proxy") or proxy_for(self.url)  # aiohttp ignores the variables
         return {"proxy": proxy} | options | UNCACHED
 
