@@ -32,6 +32,14 @@ Urls = Annotated[
 NAMED = re.compile(r"([\w.-]+)=(.+)")
 Version = Annotated[str | None, typer.Option(metavar="HASH", help="The dataset's version. Default: the latest.")]
 CacheDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The job's Storage.cache_dir.")]
+SingleWriter = Annotated[
+    bool,
+    Option(
+        "--single-writer",
+        help="Your word that nothing else changes this dataset meanwhile, except the parts of one job. A store "
+        "without conditional writes needs it. Default: TTSSTREAM_SINGLE_WRITER.",
+    ),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LOG_INTERVAL = 10  # seconds
 PATIENCE = 10  # seconds that a person at a terminal waits for a store

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import AsJson, Url, show, show_json, size
+from ttsstream.cli.console import AsJson, SingleWriter, Url, show, show_json, size
 from ttsstream.errors import MissingFileError, SettingsError, suggest
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def prune(
     *,
     unused: Annotated[bool, Option("--unused", help="Also delete shards and tables that no version names.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")] = False,
+    single_writer: SingleWriter = False,
     as_json: AsJson = False,
 ) -> None:
     """Delete versions that no job uses any more, and the files that only they use.
@@ -40,9 +41,10 @@ def prune(
     from ttsstream.datasets.history import delete, read_head, update_copy
     from ttsstream.datasets.latest import published
     from ttsstream.format.manifest import version_path
-    from ttsstream.storage.store import Store
+    from ttsstream.storage.store import Storage, Store
 
-    store, named = Store(url), list(dict.fromkeys(versions or ()))
+    store = Store(url, Storage(single_writer=True) if single_writer else None)
+    named = list(dict.fromkeys(versions or ()))
     changes = bool(named or unused) and not dry_run
     while True:
         head = update_copy(store) if changes else read_head(store)

@@ -19,8 +19,13 @@ def read_head(store: Store) -> Head:
     return find_head(store, _copied(store))
 
 
+def check_can_append(store: Store) -> None:
+    """Refuse a store on which two writers could both add the next entry, and so lose one's rows."""
+    store.check_writes_are_guarded(HISTORY)
+
+
 def append(store: Store, head: Head, version: str, job: str) -> bool:
-    """Add the entry that follows `head`, and tell whether nobody else was first."""
+    """Add the entry that follows `head`, and tell whether nobody else was first. Call `check_can_append` first."""
     won = store.create(entry_name(head.writes), json.dumps({"version": version, "job": job}).encode())
     if count_entries(store) <= head.writes:  # or whoever tries again would do so for ever
         raise StorageError(
@@ -51,6 +56,7 @@ def delete(store: Store, head: Head, names: Sequence[str]) -> bool:
     """
     if not names or not head.version:
         return True
+    check_can_append(store)
     job = uuid.uuid4().hex[:16]
     notice = f"{HISTORY}/deleting-{job}.txt"
     store.write(notice, sealed("\n".join(names).encode()))

@@ -61,6 +61,10 @@ class PrunedError(ExplainedError):
     cure = "Go on with that one, with load_state_dict(state, keep_version=False), or restore the old one from a copy."
 
 
+class UnconditionalError(Exception):
+    """The store cannot check that a file is absent and write it in one step."""
+
+
 class TarsGoneError(ExplainedError, ConnectionError):
     cause = "no tar beside it can be read either, so the store is down, or the tars have changed or vanished"
     cure = "Check the store. If the tars have moved, name their new place in Storage.mirrors or TTSSTREAM_MIRRORS."

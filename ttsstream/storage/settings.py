@@ -10,7 +10,7 @@ from typing import Any
 from ttsstream.errors import SettingsError
 
 RETRY_VARIABLE, TIMEOUT_VARIABLE = "TTSSTREAM_RETRY_SECONDS", "TTSSTREAM_TIMEOUT_SECONDS"
-MIRRORS_VARIABLE = "TTSSTREAM_MIRRORS"
+MIRRORS_VARIABLE, SINGLE_WRITER_VARIABLE = "TTSSTREAM_MIRRORS", "TTSSTREAM_SINGLE_WRITER"
 SMALLEST_CACHE = 2**20
 
 
@@ -26,6 +26,13 @@ def _mirrors_from_environment() -> dict[str, str]:
     if not all(old and new for old, _, new in pairs):
         raise SettingsError(f"{MIRRORS_VARIABLE} is malformed. Set it to OLD=NEW, with commas between several.")
     return {old: new for old, _, new in pairs}
+
+
+def _single_writer_from_environment() -> bool:
+    value = os.environ.get(SINGLE_WRITER_VARIABLE, "")
+    if value.lower() not in ("", "0", "false", "1", "true"):
+        raise SettingsError(f"{SINGLE_WRITER_VARIABLE} is {value!r}. Set it to 1 or 0.")
+    return value.lower() in ("1", "true")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +52,12 @@ class Storage:
             peers. 0 sends none.
         max_skips: The bad samples that a worker may skip in an epoch, under `on_error="skip"`.
         cache_dir: A folder on a local disk in which all ranks and workers of a machine keep the samples that they read.
+            Only its user can read the cache.
         cache_bytes: How large that cache may grow, at least 1 MiB.
         mirrors: For tars that were indexed in place: from the folder or URL where they lay, or one above it, to where
             they are to be read now. By default TTSSTREAM_MIRRORS, as OLD=NEW with commas between several.
+        single_writer: Your word that nothing else changes the dataset meanwhile. `convert` and `derive` need it on a
+            store without conditional writes. By default TTSSTREAM_SINGLE_WRITER, or false.
 
     Raises:
         SettingsError: A number is out of its range or is none, or `cache_dir` is a URL.
@@ -68,6 +78,7 @@ class Storage:
     cache_dir: str | os.PathLike[str] | None = None
     cache_bytes: int = 10 * 10**9
     mirrors: Mapping[str, str | os.PathLike[str]] = field(default_factory=_mirrors_from_environment, repr=False)
+    single_writer: bool = field(default_factory=_single_writer_from_environment)
 
     def __post_init__(self) -> None:
         least = {"read_ahead_bytes": 0, "retry_seconds": 0, "timeout_seconds": 0.01, "max_skips": 0}
@@ -79,5 +90,7 @@ class Storage:
                 raise SettingsError(f"Storage.{name} is {value!r}. It must be a number of at least {bound:,}.")
         if not isinstance(self.cache_dir, str | os.PathLike | None) or "://" in str(self.cache_dir):
             raise SettingsError(f"Storage.cache_dir is {self.cache_dir!r}. Give a folder on a local disk.")
+        if not isinstance(self.single_writer, bool):
+            raise SettingsError(f"Storage.single_writer is {self.single_writer!r}. Give True or False.")
         if not isinstance(self.mirrors, Mapping):
             raise SettingsError('Storage.mirrors is no dict. Give one such as {"s3://emilia": "/mnt/emilia"}.')

@@ -4,8 +4,10 @@ import logging
 import os
 import re
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +18,16 @@ from ttsstream.errors import DeniedError, MissingFileError, OutageError, Setting
 from ttsstream.storage.backends import open_backend
 from ttsstream.storage.backends.protocol import Bytes
 from ttsstream.storage.checked import CheckedRead
-from ttsstream.storage.failures import ExplainedError, Failure, RangeIgnoredError, cause_of, without_secrets
+from ttsstream.storage.failures import (
+    ExplainedError,
+    Failure,
+    RangeIgnoredError,
+    UnconditionalError,
+    cause_of,
+    without_secrets,
+)
 from ttsstream.storage.retries import Attempts
-from ttsstream.storage.settings import Storage
+from ttsstream.storage.settings import SINGLE_WRITER_VARIABLE, Storage
 from ttsstream.storage.verdicts import SAME_ANSWERS, Verdicts
 
 __all__ = ["Storage", "Store", "service_of"]
@@ -26,6 +35,12 @@ __all__ = ["Storage", "Store", "service_of"]
 Result = TypeVar("Result")
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
 ERROR_TYPES = {Failure.DENIED: DeniedError, Failure.PASSING: OutageError}
+
+
+class Creation(Enum):
+    DONE = auto()
+    TAKEN = auto()  # the file exists
+    UNSUPPORTED = auto()  # the store has no conditional writes
 
 
 def service_of(url: str) -> tuple[str, str]:
@@ -54,7 +69,7 @@ class Store:
         except (ValueError, ImportError, TypeError) as error:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()
-        self._next_warning, self._takes_ranges = 0.0, False
+        self._next_warning, self._takes_ranges, self._is_guarded = 0.0, False, False
         self._verdicts = Verdicts(SAME_ANSWERS if self.storage.retry_seconds else 1)
 
     @property
@@ -107,19 +122,36 @@ class Store:
         self._retried("write", name, partial(self.backend.write, name, content))
 
     def create(self, name: str, content: bytes) -> bool:
-        """Write a file unless it exists, and tell whether it holds this content now. Of two callers, one wins."""
+        """Write a file unless it exists, and tell whether it holds this content now.
 
-        def create(attempts: Attempts) -> bool:
-            try:
-                self.backend.create(name, content, attempts)
-            except Exception as error:
-                if self.backend.classify(error) is not Failure.TAKEN:
-                    raise
-                return False
-            return True
-
+        Of two callers one wins, on a store that passes `check_writes_are_guarded`.
+        """
+        outcome = self._try_to_create(name, content)
+        if outcome is Creation.UNSUPPORTED:
+            if not self.storage.single_writer:
+                raise self._unguarded()
+            if name not in self.sizes(name.rpartition("/")[0]):
+                self.write(name, content)
+                return True
         # A retry can lose to its own first try.
-        return self._retried("write", name, create) or self.read_checked(name, 0, None, content.__eq__) == content
+        return outcome is Creation.DONE or self.read_checked(name, 0, None, content.__eq__) == content
+
+    def check_writes_are_guarded(self, folder: str) -> None:
+        """Refuse a store on which two writers could both `create` one file, unless the user says that there is one.
+
+        Some stores accept the condition and then ignore it, so this tries it out, on a temporary file in `folder`.
+        """
+        if self.storage.single_writer or self._is_guarded:
+            return
+        name = f"{folder}/.probe.{uuid.uuid4().hex}.tmp"
+        # The second try should fail. The third is for when another writer has tidied the file away in between.
+        for _ in range(3):
+            if (outcome := self._try_to_create(name, b"probe")) is not Creation.DONE:
+                break
+        self.remove(name)
+        if outcome is not Creation.TAKEN:
+            raise self._unguarded()
+        self._is_guarded = True
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
@@ -133,6 +165,27 @@ class Store:
         """Delete a file, if it is there."""
         with suppress(MissingFileError):
             self._retried("delete", name, partial(self.backend.remove, name))
+
+    def _try_to_create(self, name: str, content: bytes) -> Creation:
+        def create(attempts: Attempts) -> Creation:
+            try:
+                self.backend.create(name, content, attempts)
+            except UnconditionalError:
+                return Creation.UNSUPPORTED
+            except Exception as error:
+                if self.backend.classify(error) is not Failure.TAKEN:
+                    raise
+                return Creation.TAKEN
+            return Creation.DONE
+
+        return self._retried("write", name, create)
+
+    def _unguarded(self) -> SettingsError:
+        return SettingsError(
+            f"{self.url}: this store has no conditional writes, so two writers at once could lose each other's rows. "
+            "Make sure that no other conversion, update, derivation or prune of this dataset is running, and say so "
+            f"with --single-writer, Storage(single_writer=True) or {SINGLE_WRITER_VARIABLE}=1."
+        )
 
     def _retried(
         self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None

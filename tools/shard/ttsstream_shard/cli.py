@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, reporting_errors, show
+from ttsstream.cli.console import SingleWriter, command_line, reporting_errors, show
 from ttsstream.errors import SettingsError
 
 app = command_line()
@@ -173,6 +173,7 @@ def shard(
             "the last to finish publishes.",
         ),
     ] = False,
+    single_writer: SingleWriter = False,
 ) -> None:
     """Pack audio, text, speakers and f0 into WebDataset shards that ttsstream streams.
 
@@ -203,7 +204,7 @@ def shard(
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
     from ttsstream.recipe.load import parse_assignments
-    from ttsstream.storage.store import Store
+    from ttsstream.storage.store import Storage, Store
     from ttsstream_shard.corpus.gather import parse_split
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.pack.convert import Conversion
@@ -227,7 +228,7 @@ def shard(
         remove=remove,
         in_place=in_place,
     )
-    (store := Store(out)).check_can_publish()
+    (store := Store(out, Storage(single_writer=True) if single_writer else None)).check_can_publish()
     wanted = {name: how if equals else None for name, equals, how in (each.partition("=") for each in derive or ())}
     processes = worker_count((1 if any(wanted.values()) else -1) if workers is None else workers)
     share = Part.parse(part) if part else None

@@ -1,7 +1,6 @@
 """Any fsspec store, through each process's own client. A call to an asynchronous one can be cut short."""
 
 import asyncio
-import logging
 import os
 import threading
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from fsspec.asyn import AsyncFileSystem, reset_lock
 
 from ttsstream.storage.backends.protocol import Bytes, Route
 from ttsstream.storage.backends.redirects import confine_credentials
-from ttsstream.storage.failures import Failure, answer_of, classify
+from ttsstream.storage.failures import Failure, UnconditionalError, answer_of, classify
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.settings import Storage
 from ttsstream.storage.threads import in_own_thread
@@ -39,7 +38,7 @@ class Client:
     variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
 
     def __init__(self, url: str, storage: Storage) -> None:
-        self.url, self.storage, self._has_warned = url, storage, False
+        self.url, self.storage = url, storage
         self.connections = int(storage.connections or self.connections)
         file_system, self.root = self.connect()
         variables = sorted(item for item in os.environ.items() if item[0].upper().startswith(NETWORK + self.variables))
@@ -65,29 +64,22 @@ class Client:
             self.call(attempts, size_of(content), "pipe_file", self.path_of(name), content, **options)
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
+        if self._only_looks_first():
+            raise UnconditionalError
         try:
             self.write(name, content, attempts, mode="create")
         except Exception as error:
-            if answer_of(error).status != HTTPStatus.NOT_IMPLEMENTED:  # as Backblaze B2 answers If-None-Match
-                raise
-            self.create_unguarded(name, content, attempts)
+            # Backblaze B2 answers If-None-Match with 501.
+            if isinstance(error, NotImplementedError) or answer_of(error).status == HTTPStatus.NOT_IMPLEMENTED:
+                raise UnconditionalError from None
+            raise
 
-    def create_unguarded(self, name: str, content: bytes, attempts: Attempts) -> None:
-        """Look first, and then write. Another writer can come between the two."""
-        if not self._has_warned:
-            self._has_warned = True
-            logging.getLogger("ttsstream.storage").warning(
-                "This store has no conditional writes, so nothing guards against two writers at once. "
-                "Run only one conversion, update or prune of this dataset at a time."
-            )
-        try:
-            self.read(name, 0, None, attempts)
-        except Exception as error:
-            if self.classify(error) is Failure.MISSING:
-                return self.write(name, content, attempts)
-            if self.classify(error) is not Failure.PAST_THE_END:
-                raise
-        raise FileExistsError(name)
+    def _only_looks_first(self) -> bool:
+        """Tell whether mode="create" is fsspec's imitation, which another writer can come between."""
+        if "::" in self.url:
+            return True
+        kind = type(self.file_system)
+        return not issubclass(kind, AsyncFileSystem) and kind.pipe_file is fsspec.AbstractFileSystem.pipe_file
 
     def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
         self.forget(folder, attempts)  # other processes write there too

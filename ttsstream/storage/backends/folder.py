@@ -9,12 +9,13 @@ from typing import Any
 
 from ttsstream.storage.backends.client import Client
 from ttsstream.storage.backends.protocol import Route
-from ttsstream.storage.failures import Failure
+from ttsstream.storage.failures import Failure, UnconditionalError
 from ttsstream.storage.retries import Attempts
 from ttsstream.utils import pool
 from ttsstream.utils.linux import read_without_waiting
 
 MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
+NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV)
 
 
 class Folder(Client):
@@ -55,14 +56,19 @@ class Folder(Client):
             with temporary.open("rb") as file:
                 os.fsync(file.fileno())  # or a power cut could leave a manifest without its shards
             if options.get("mode") == "create":
-                try:
-                    return os.link(temporary, target)  # fails if the target exists, where a rename would not
-                except OSError:  # also on a file system without links, which can only look first
-                    if target.exists():
-                        raise FileExistsError(target) from None
-            temporary.replace(target)
+                os.link(temporary, target)  # fails if the target exists, where a rename would not
+            else:
+                temporary.replace(target)
         finally:
             temporary.unlink(missing_ok=True)
+
+    def create(self, name: str, content: bytes, attempts: Attempts) -> None:
+        try:
+            self.write(name, content, attempts, mode="create")
+        except OSError as error:
+            if error.errno in NO_HARD_LINKS:
+                raise UnconditionalError from None
+            raise
 
     def route(self) -> Route:
         return Route("the file system, since the dataset is a folder")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from ttsstream.errors import import_extra
 from ttsstream.storage.backends.links import Link, proxy_for
 from ttsstream.storage.backends.signed import CannotSignError, Signed
-from ttsstream.storage.failures import Failure, answer_of
+from ttsstream.storage.failures import Failure, UnconditionalError, answer_of
 from ttsstream.storage.retries import Attempts
 
 
@@ -41,7 +41,7 @@ class Hub(Signed):
         self.call(attempts, 0, "invalidate_cache", self.path_of(name))  # this may ask the Hub, and so hang
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
-        self.create_unguarded(name, content, attempts)
+        raise UnconditionalError
 
     def classify(self, error: Exception) -> Failure:
         is_crossed_commit = answer_of(error).status == 412  # the converter's workers commit side by side

@@ -39,7 +39,10 @@ class Backend(Protocol):
         """Make the file appear whole or not at all."""
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
-        """Likewise, but fail with an error that is `Failure.TAKEN` if the file exists."""
+        """Likewise, but fail with an error that is `Failure.TAKEN` if the file exists.
+
+        Raise UnconditionalError if the store is known to be unable to check and write in one step.
+        """
 
     def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
         """Return the bytes of each file that is in the folder now, by its name there."""

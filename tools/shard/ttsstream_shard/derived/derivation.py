@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ttsstream.cli.console import progress, say, size
-from ttsstream.datasets.history import file_sizes, read_head, update_copy
+from ttsstream.datasets.history import check_can_append, file_sizes, read_head, update_copy
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
 from ttsstream.datasets.tally import Tally
@@ -70,6 +70,7 @@ class Derivation:
             view = self._view(base)
             order = self._order(view, makers, part)
             tasks = tasks_of(order, view.dataset.members[0])
+            check_can_append(self.store)  # now, and not after hours of work
             if part:
                 self._supersede(order)
                 self.store.write(order.file, record_of(order))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ttsstream.cli.console import say
-from ttsstream.datasets.history import file_sizes, read_head, update_copy
+from ttsstream.datasets.history import check_can_append, file_sizes, read_head, update_copy
 from ttsstream.datasets.latest import Head
 from ttsstream.datasets.table import open_stored
 from ttsstream.errors import DataError, MissingFileError, SettingsError
@@ -66,6 +66,7 @@ class Conversion:
                 work.shards = dict(list(work.shards.items())[part.number :: part.of])
             if dry:
                 return work.dry_run(self.workers, self.strict)
+            check_can_append(store)  # now, and not after hours of work
             if part:
                 self._begin_part(part, job, resources)
             receipts, clock.converted = self._receipts(work), work.converted

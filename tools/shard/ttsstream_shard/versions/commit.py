@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from ttsstream.datasets.history import append, being_deleted, delete, file_sizes, read_head
+from ttsstream.datasets.history import append, being_deleted, check_can_append, delete, file_sizes, read_head
 from ttsstream.datasets.latest import Head, published
 from ttsstream.errors import MissingFileError, StorageError
 from ttsstream.format.manifest import (
@@ -31,6 +31,7 @@ def commit(store: Store, base: str | None, job: str, manifest: Manifest, content
 
     `contents` has those of the manifest's files that are not in the store yet, by name.
     """
+    check_can_append(store)
     drafts: dict[str, int] = {}  # the manifests written for an entry that another took, with its number
     try:
         while not (stored := _attempt(store, base, job, manifest, contents, drafts)):
