@@ -15,7 +15,7 @@ PACKAGES = ("ttsstream", "torch", "torch_npu", "numpy", "scipy", "numba", "fsspe
 
 
 def provenance() -> tuple[dict[str, Any], bytes]:
-    """Return the command, the versions and the trainer's commit; and its uncommitted diff."""
+    """Return the command, the versions and the trainer's commit; and the uncommitted diff of its modules."""
     versions = {"python": platform.python_version()}
     for package in PACKAGES:
         with suppress(PackageNotFoundError):
@@ -23,7 +23,9 @@ def provenance() -> tuple[dict[str, Any], bytes]:
     commit, diff = os.environ.get("TTSSTREAM_GIT_COMMIT") or None, b""  # an image has no repository
     with suppress(OSError, subprocess.CalledProcessError):
         _git("ls-files", "--error-unmatch", "__init__.py")  # an install may lie inside somebody else's repository
-        commit, diff = _git("rev-parse", "HEAD").decode().strip(), _git("diff", "--no-ext-diff", "--no-color", "HEAD")
+        commit = _git("rev-parse", "HEAD").decode().strip()
+        # Only the Python files in this folder and below: any other file of the repository may hold a secret.
+        diff = _git("diff", "--no-ext-diff", "--no-color", "HEAD", "--", "*.py")
     command = ["ttsstream-train", *map(without_secrets, sys.argv[1:])]
     return {"command": command, "versions": versions, "git_commit": commit}, diff
 
