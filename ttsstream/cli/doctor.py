@@ -164,13 +164,14 @@ def _cache(folder: Path | None, dataset_bytes: int) -> Check:
     if folder is None:
         return Check("cache", "skipped", "give --cache-dir to check one")
     from ttsstream.storage.cache import room_in
-    from ttsstream.storage.database import DATA_FILE, FOLDER
+    from ttsstream.storage.cache_folder import choose_folder
+    from ttsstream.storage.database import DATA_FILE
 
     folder = folder.expanduser().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         return Check("cache", "failed", f"{nearest} is no folder that can be written. Choose another one")
-    used = data.stat().st_size if (data := folder / FOLDER / DATA_FILE).exists() else 0
+    used = data.stat().st_size if os.path.exists(data := choose_folder(folder) / DATA_FILE) else 0
     room = room_in(nearest)
     detail = f"{size(used)} used and {size(room)} free, for a dataset of {size(dataset_bytes)}"
     if used + room < dataset_bytes:

@@ -12,7 +12,7 @@ from typing import Any
 import lmdb
 
 from ttsstream.format.sample import checksum
-from ttsstream.storage.database import DAMAGE, FOLDER, Database
+from ttsstream.storage.database import DAMAGE, Database
 
 SPARE_BYTES, SPARE_SHARE = 10**9, 0.05  # the lesser of these stays free on the disk, for logs and checkpoints
 
@@ -99,10 +99,10 @@ class Cache:
             self._close(delete=False)
         if self._folder not in _databases:
             try:
-                _databases[self._folder] = Database(self._folder / FOLDER, self._capacity)
+                _databases[self._folder] = Database(self._folder, self._capacity)
             except DAMAGE as error:
                 self._warn(f"was damaged, and starts empty: {error}")
-                _databases[self._folder] = Database(self._folder / FOLDER, self._capacity)
+                _databases[self._folder] = Database(self._folder, self._capacity)
         return _databases[self._folder].handle
 
     def _close(self, *, delete: bool) -> None:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import lmdb
 
-FOLDER = "ttsstream.lmdb"  # of our own, because a damaged database is deleted, and that must never hit a user's
+from ttsstream.storage.cache_folder import FILE_MODE, make_private_folder
+
 DATA_FILE, LOCK_FILE = "data.mdb", "lock.mdb"
 MAX_READERS, LOCK_FILE_BYTES = 1000, 2**16  # a process has one reader at a time, which takes 64 bytes
 DAMAGE = (lmdb.CorruptedError, lmdb.InvalidError, lmdb.PageNotFoundError, lmdb.PanicError, lmdb.VersionMismatchError)
@@ -31,9 +32,9 @@ for key, value in database.begin(buffers=True).cursor():
 class Database:
     """One process's handle. Opening raises one of DAMAGE for a damaged file, after deleting it."""
 
-    def __init__(self, folder: Path, capacity: int) -> None:
+    def __init__(self, cache_dir: Path, capacity: int) -> None:
+        folder = make_private_folder(cache_dir)
         self._data, self._stamp = folder / DATA_FILE, folder / "stamp"
-        folder.mkdir(parents=True, exist_ok=True)
         with (folder / "opening").open("a") as opening, ExitStack() as stack:
             fcntl.flock(opening, fcntl.LOCK_EX)  # openers that race can fail, or delete each other's new files
             users = stack.enter_context((folder / "users").open("a"))
@@ -43,7 +44,9 @@ class Database:
                     self._check_at_rest()
                 fcntl.flock(users, fcntl.LOCK_SH)
                 self._prepare_lock(folder / LOCK_FILE)
-                self.handle = lmdb.open(str(folder), capacity, sync=False, max_readers=MAX_READERS, max_spare_txns=0)
+                self.handle = lmdb.open(
+                    str(folder), capacity, mode=FILE_MODE, sync=False, max_readers=MAX_READERS, max_spare_txns=0
+                )
                 stack.callback(self.handle.close)
                 self._inode = self._data.stat().st_ino
                 if not self.is_whole():
