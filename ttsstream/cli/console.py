@@ -34,7 +34,7 @@ Version = Annotated[str | None, typer.Option(metavar="HASH", help="The dataset's
 CacheDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The job's Storage.cache_dir.")]
 SingleWriter = Annotated[
     bool,
-    Option(
+    typer.Option(
         "--single-writer",
         help="Your word that nothing else changes this dataset meanwhile, except the parts of one job. A store "
         "without conditional writes needs it. Default: TTSSTREAM_SINGLE_WRITER.",

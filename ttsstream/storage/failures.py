@@ -5,6 +5,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+USER = r"(?:[^/\s:\[]+:(?!\d+/|:)\S*|[^/\s]*)@"  # of a URL, with any password, which may hold a slash
 PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EHOSTUNREACH, errno.EIO, errno.ENETUNREACH, errno.ESTALE}
 # By name, because importing the clients would slow down every command on a local folder.
 PASSING_TYPES = {
@@ -98,7 +99,7 @@ def cause_of(error: Exception) -> str:
 
 def without_secrets(text: str) -> str:
     """Drop the user, the password and the query of each URL, and what signs a request."""
-    text = re.sub(r"(\w:/{1,2})(?:[^/\s:\[]+:(?!\d+/|:)\S*|[^/\s]*)@", r"\1", text)  # a Path keeps one slash
+    text = re.sub(rf"(\w:/{{1,2}}){USER}", r"\1", text)  # a Path keeps one slash
     text = re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
     return re.sub(r"(?s)\bCredential=.*", "Credential=...", text)
 

@@ -58,7 +58,7 @@ def _at_hand(files: Files, records: Index, cache: "Cache | None") -> tuple[Found
     counts: Counter[str] = Counter()
     end = None
     for shard, offset, size, digest in sorted(set(records[list(PLACE_FIELDS)].tolist())):
-        store, name, _ = files[shard]
+        store, name, _, _ = files[shard]
         if cache and (data := cache.get(digest, size)):
             found[shard, offset] = memoryview(data)
             counts["cache_hits"] += 1

@@ -85,7 +85,9 @@ class Store:
             )
 
     def url_of(self, name: str) -> str:
-        return f"{self.url.rstrip('/')}/{name}"
+        """Return the file's URL or path, to be shown."""
+        url = f"{self.url.rstrip('/')}/{name}"
+        return without_secrets(url) if "://" in url and "?" in name else url
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         """Return the file, or its bytes from `start` up to `end`. The caller checks how many came."""
@@ -156,10 +158,10 @@ class Store:
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
         try:
-            sizes = self._retried("list", folder, partial(self.backend.sizes, folder))
+            entries = self._retried("list", folder, partial(self.backend.listing, folder))
         except MissingFileError:
             return {}
-        return {f"{folder}/{name}": size for name, size in sizes.items()}
+        return {f"{folder}/{name}": entry["size"] for name, entry in entries.items() if entry["type"] == "file"}
 
     def remove(self, name: str) -> None:
         """Delete a file, if it is there."""

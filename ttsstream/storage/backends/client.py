@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import fsspec
 from fsspec.asyn import AsyncFileSystem, reset_lock
 
-from ttsstream.storage.backends.protocol import Bytes, Route
+from ttsstream.storage.backends.protocol import Bytes, Details, Route
 from ttsstream.storage.backends.redirects import confine_credentials
 from ttsstream.storage.failures import Failure, UnconditionalError, answer_of, classify
 from ttsstream.storage.retries import Attempts
@@ -81,10 +81,15 @@ class Client:
         kind = type(self.file_system)
         return not issubclass(kind, AsyncFileSystem) and kind.pipe_file is fsspec.AbstractFileSystem.pipe_file
 
-    def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
+    def details(self, name: str, attempts: Attempts) -> Details:
+        return dict(self.call(attempts, 0, "info", self.path_of(name)))
+
+    def listing(self, folder: str, attempts: Attempts) -> dict[str, Details]:
         self.forget(folder, attempts)  # other processes write there too
-        entries = self.call(attempts, 0, "ls", self.path_of(folder), detail=True)
-        return {entry["name"].rpartition("/")[2]: entry["size"] for entry in entries if entry["type"] == "file"}
+        path = self.path_of(folder)
+        entries = {entry["name"].strip("/"): entry for entry in self.call(attempts, 0, "ls", path, detail=True)}
+        entries.pop(path.strip("/"), None)  # a file lists itself
+        return {name.rpartition("/")[2]: entry for name, entry in entries.items()}
 
     def forget(self, name: str, attempts: Attempts) -> None:
         """Drop what the client has kept of that file or folder."""

@@ -1,12 +1,15 @@
 """What a Store asks of a kind of store."""
 
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
 
 Bytes = bytes | memoryview
+Details = dict[
+    str, Any
+]  # of a file or a folder, as fsspec gives them: "type", "size", and whatever else the store knows
 
 
 class Route(NamedTuple):
@@ -44,8 +47,11 @@ class Backend(Protocol):
         Raise UnconditionalError if the store is known to be unable to check and write in one step.
         """
 
-    def sizes(self, folder: str, attempts: Attempts) -> dict[str, int]:
-        """Return the bytes of each file that is in the folder now, by its name there."""
+    def details(self, name: str, attempts: Attempts) -> Details:
+        """Describe a file. Fail with an error that is `Failure.MISSING` only if the store says that it is not there."""
+
+    def listing(self, folder: str, attempts: Attempts) -> dict[str, Details]:
+        """Return the files and folders that are in the folder now, by their names there."""
 
     def remove(self, name: str, attempts: Attempts) -> None: ...
 

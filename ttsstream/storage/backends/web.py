@@ -1,13 +1,18 @@
 """A web server that takes ranges."""
 
+import asyncio
+from http import HTTPStatus
 from typing import Any
 
 from ttsstream.storage.backends.client import UNCACHED
 from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.protocol import Details
 from ttsstream.storage.backends.redirects import confine_credentials
 from ttsstream.storage.backends.signed import CannotSignError, Signed
 from ttsstream.storage.failures import RangeIgnoredError
 from ttsstream.storage.retries import Attempts
+
+NO_SUCH_NAME = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_URI_TOO_LONG)  # a list may hold anything in place of a path
 
 
 class Web(Signed):
@@ -23,6 +28,20 @@ class Web(Signed):
             raise CannotSignError(f"Storage.options has {min(others)}")
         proxy = request["proxy"] and str(request["proxy"])
         return Link(str(file_system.encode_url(path)), dict(request.get("headers") or {}), proxy)
+
+    def details(self, name: str, attempts: Attempts) -> Details:
+        """fsspec's own `info` reports every failure as a missing file."""
+        file_system, url = self.file_system, self.path_of(name)
+        return attempts.answer_to(
+            lambda: asyncio.run_coroutine_threadsafe(_ask_for_details(file_system, url), file_system.loop), 0
+        )
+
+    def listing(self, folder: str, attempts: Attempts) -> dict[str, Details]:
+        """Return what the folder's index page links to, without sizes. Only some servers have such pages."""
+        url = self.path_of(folder).rstrip("/") + "/"
+        links = self.call(attempts, 0, "ls", url, detail=True)
+        entries = {link["name"].removeprefix(url).rstrip("/"): link for link in links}
+        return {name: link for name, link in entries.items() if name and "/" not in name}
 
     def options(self) -> dict[str, Any]:
         from aiohttp import ClientTimeout
@@ -40,6 +59,29 @@ class Web(Signed):
     def path_of(self, name: str) -> str:
         folder, mark, query = self.root.partition("?")
         return f"{folder.rstrip('/')}/{name}{mark}{query}"
+
+
+async def _ask_for_details(file_system: Any, url: str) -> Details:
+    session, address = await file_system.set_session(), file_system.encode_url(url)
+    options = {"allow_redirects": True} | file_system.kwargs
+    async with session.head(address, **options) as response:
+        if response.status == HTTPStatus.NOT_FOUND:
+            raise FileNotFoundError
+        size = _size_in(response) if response.ok else None
+    if not size:  # not every server answers HEAD in full, and a signed URL is valid only for GET
+        async with session.get(address, **options) as response:
+            if response.status in NO_SUCH_NAME:
+                raise FileNotFoundError
+            response.raise_for_status()
+            if (size := _size_in(response)) is None:
+                size = sum([len(chunk) async for chunk in response.content.iter_any()])
+    details = {"type": "file", "size": size, "mimetype": response.content_type}
+    return details | {"ETag": response.headers.get("ETag"), "LastModified": response.headers.get("Last-Modified")}
+
+
+def _size_in(response: Any) -> int | None:
+    is_compressed = response.headers.get("Content-Encoding", "identity") != "identity"
+    return None if is_compressed else response.content_length
 
 
 async def _refuse_whole_file(response: Any) -> None:

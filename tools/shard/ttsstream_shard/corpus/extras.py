@@ -1,7 +1,5 @@
 """The user's own columns: text, numbers, and arrays in .npy files."""
 
-import os
-from pathlib import Path
 from typing import Any
 
 import xxhash
@@ -10,8 +8,8 @@ from numpy.typing import NDArray
 from ttsstream.format.foreign import as_number
 from ttsstream.format.sample import Sample, read_npy
 from ttsstream.format.unusable import Unusable
-from ttsstream_shard.corpus.files import existing
-from ttsstream_shard.corpus.places import file_stamp
+from ttsstream_shard.corpus.files import Files, existing
+from ttsstream_shard.corpus.places import file_stamp, read_file, size_of
 from ttsstream_shard.corpus.rows import Row
 
 MAX_ARRAY_BYTES = 2**28
@@ -31,9 +29,9 @@ def read_extras(row: Row) -> tuple[dict[str, str | float], dict[str, NDArray[Any
         try:
             if not (path := _array_file(row, value)):
                 raise ValueError("there is no such file")
-            if os.path.getsize(path) > MAX_ARRAY_BYTES:
+            if size_of(path) > MAX_ARRAY_BYTES:
                 raise ValueError("it is over the limit of 256 MiB")
-            arrays[name] = read_npy(Path(path).read_bytes())
+            arrays[name] = read_npy(read_file(path))
         except (ValueError, OSError) as error:
             cure = "Give a file from numpy.save, beside the list or under the audio's folder."
             raise Unusable("unusable array", f"{name}, {value!r:.200}: {error}. {cure}") from None
@@ -72,5 +70,5 @@ def extras_stamp(row: Row) -> str:
 
 
 def _array_file(row: Row, listed: str) -> str | None:
-    paths = (existing(os.path.join(folder, listed.replace("\\", "/"))) for folder in row.origin.array_folders)
+    paths = (existing(Files(folder).path(listed)) for folder in row.origin.array_folders)
     return next(filter(None, paths), None)

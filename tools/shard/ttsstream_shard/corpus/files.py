@@ -6,24 +6,28 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import DeniedError, SettingsError
 from ttsstream.format.audio import check_limits, header_seconds, unreadable
 from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.places import (
+    Witness,
     absolute,
+    adopt_witness,
+    check_allowed,
     file_stamp,
     is_file,
     is_folder,
     is_url,
     is_web,
     parent_of,
-    read_url,
+    read_file,
     size_of,
+    witness_of,
 )
 from ttsstream_shard.corpus.recordings import Recordings
 from ttsstream_shard.corpus.rows import Row
@@ -51,7 +55,16 @@ def existing(path: str, endings: Sequence[str] = ()) -> str | None:
     if not path.isascii():  # the folder and the name may have come from different systems
         folder, name = os.path.split(path)
         forms |= dict.fromkeys(os.path.join(folder, unicodedata.normalize(form, name)) for form in ("NFC", "NFD"))
-    return next((form + end for end in ("", *endings) for form in forms if is_file(form + end)), None)
+    denials = []
+    for candidate in (form + end for end in ("", *endings) for form in forms):
+        try:
+            if is_file(candidate):
+                return candidate
+        except DeniedError as denial:  # some servers answer that for any missing file, so another spelling may do
+            denials.append(denial)
+    if denials:
+        raise denials[0]
+    return None
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,13 @@ class Files(Recordings):
     prefix: str = ""  # of the listed paths, which the folder replaces
     root: str | None = None  # under which a clip is sought by its name
     fits: bool = True  # most listed paths lead to files as they are
+    witness: Witness = None  # a file that was found in the folder's store
+    denial: str = ""  # if no clip was found, and a folder that may hold them could not be searched
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A worker has found no file yet, so it would believe a store that is down."""
+        self.__dict__.update(state)
+        adopt_witness(self.folder, self.witness)
 
     def __str__(self) -> str:
         where = f" in place of {self.prefix}" if self.prefix else "" if self.fits else " or below"
@@ -76,6 +96,13 @@ class Files(Recordings):
     def find(self, listed: str) -> str | None:
         return existing(self.path(audio_path(listed)), (*AUDIO_EXTENSIONS, ".WAV"))
 
+    def names_clip(self, words: str) -> bool:
+        """Tell whether what reads like a title or a comment is a clip's path after all."""
+        try:
+            return self.find(words) is not None
+        except DeniedError:  # as some servers answer for any missing file
+            return False
+
     def identity(self, row: Row) -> str:
         offset = row.offset and round(row.offset, 3)  # a sum of times differs in its last digits
         segment = f"{offset} {row.offset is None or row.seconds} {row.channel}"
@@ -91,12 +118,10 @@ class Files(Recordings):
         return self.header(row).seconds(path, row.offset, row.seconds)
 
     def encoded(self, row: Row) -> tuple[bytes, str]:
+        path = self._required(row)
         try:
-            if is_url(path := self._required(row)):
-                check_limits(path, size=size_of(path))
-                return read_url(path), path
-            check_limits(path, size=size_of(path), seconds=header_seconds(path, path))
-            return Path(path).read_bytes(), path
+            check_limits(path, size=size_of(path), seconds=0 if is_url(path) else header_seconds(path, path))
+            return read_file(path), path
         except OSError as error:
             raise unreadable(path, error) from None
 
@@ -104,14 +129,20 @@ class Files(Recordings):
         if not is_url(path := self._required(row)):
             return path, path
         check_limits(path, size=size_of(path))
-        copy = row.offset is not None and self.copy_of(path, lambda target: Path(target).write_bytes(read_url(path)))
+        copy = row.offset is not None and self.copy_of(path, lambda target: Path(target).write_bytes(read_file(path)))
         return (copy, path) if copy else super().seekable(row)
 
     def _required(self, row: Row) -> str:
         if path := (row.file if is_file(row.file) else None) if row.file else self.find(row.audio):
+            if not is_url(path):
+                check_allowed(path)
             return path
-        cure = "Correct the path, or give --audio-root."
-        raise Unusable("missing audio", f"there is no file {row.file or self.path(row.audio)}. {cure}")
+        if self.denial:
+            raise DeniedError(self.denial)
+        meant = row.file or self.path(row.audio)
+        if not is_url(meant) and (self.fits or meant.startswith(self.folder)):  # else it is another machine's path
+            check_allowed(meant)
+        raise Unusable("missing audio", f"there is no file {meant}. Correct the path, or give --audio-root.")
 
 
 def locate(
@@ -143,13 +174,26 @@ def locate(
         scratch=str(scratch) if scratch else None,
     )
     listed = listed[:: 1 + len(listed) // 3] if is_web(root) else listed  # where each try is a request
+    denials: list[str] = []
+
+    def count_found(files: Files) -> int:
+        count = 0
+        for path in listed:
+            try:
+                count += bool(files.find(path))
+            except DeniedError as denial:  # this folder is only a guess, and those above the list are often closed
+                if files.folder.startswith(root):
+                    denials.append(str(denial))
+        return count
+
     for prefix in _shared_prefixes(listed) if audio_root else [""]:
         choices = [replace(nowhere, folder=folder, prefix=prefix, fits=True) for folder in folders]
         choices += [hint] if hint and is_url(hint.folder) == is_url(root) else []
-        found = [sum(bool(files.find(path)) for path in listed) for files in choices]
+        found = list(map(count_found, choices))
         if any(found):
-            return replace(choices[found.index(max(found))], fits=2 * max(found) > len(listed))
-    return nowhere
+            best = choices[found.index(max(found))]
+            return replace(best, fits=2 * max(found) > len(listed), witness=witness_of(best.folder))
+    return replace(nowhere, witness=witness_of(root), denial=denials[0] if denials else "")
 
 
 def _shared_prefixes(listed: Sequence[str]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ttsstream.errors import DataError, TTSStreamError
+from ttsstream.errors import DataError
 from ttsstream.format.unusable import Unusable
 from ttsstream.utils.documents import parse_json
 from ttsstream.utils.text_files import MAX_FILE_BYTES
@@ -66,7 +66,7 @@ def is_json(path: str, encoding: str | None) -> bool:
 
 def first_record(path: str) -> dict[str, Any]:
     """Return a file's first object, or an empty one, without reading all the rest."""
-    with suppress(ValueError, RecursionError, TTSStreamError):
+    with suppress(ValueError, RecursionError):
         lines = first_lines(path, None, 1, MAX_ENTRY)
         if lines and lines[0].lstrip().startswith("["):
             lines = first_lines(path, None, 10_000, MAX_ENTRY)

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO, cast
 
-from ttsstream.errors import DataError, SettingsError, TTSStreamError
+from ttsstream.errors import DataError, SettingsError
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.text_files import open_text
-from ttsstream_shard.corpus.places import is_file, is_web, open_list
+from ttsstream_shard.corpus.places import WRONG_KIND, is_file, is_web, open_list
 from ttsstream_shard.corpus.rows import storable
 
 MAX_LINE = 100_000
@@ -67,7 +67,7 @@ def first_lines(path: str, encoding: str | None, count: int = 20, limit: int = M
     try:
         lines = read_lines(list_at(path), encoding, limit)
         return list(islice((line for _, line in lines if not COMMENT.match(line)), count))
-    except TTSStreamError:
+    except WRONG_KIND:
         return []
 
 

@@ -1,21 +1,38 @@
-"""Files and folders, on a disk or at an fsspec URL. A store is asked for each folder once, and not for each file."""
+"""Files and folders, on a disk or at an fsspec URL. Every look at a source and every read of one passes through here.
+
+A passing failure is retried, and one that lasts raises a StorageError. Neither ever makes a file seem missing or short.
+A store is asked for each folder once, and not for each file.
+"""
 
 import io
 import os
 import re
-from collections.abc import Iterator
-from functools import cache, lru_cache
-from typing import Any, BinaryIO
+import stat
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache, partial
+from typing import BinaryIO, TypeVar
 
 import fsspec
 from braceexpand import braceexpand
 
-from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.errors import DataError, DeniedError, MissingFileError, SettingsError
 from ttsstream.format.audio import MAX_FILE_BYTES
-from ttsstream.storage.failures import cause_of, without_secrets
-from ttsstream.storage.store import Store
+from ttsstream.storage.backends.protocol import Details
+from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
+from ttsstream.storage.foreign import ForeignFile, ForeignStore
+from ttsstream.storage.retries import Attempts
 
+Result = TypeVar("Result")
+Witness = tuple[str, int] | None
 URL = re.compile(r"[A-Za-z][\w+:]*://")
+STORE_AND_NAME = re.compile(rf"({URL.pattern}(?:{USER})?[^/]*)/?(.*)", re.DOTALL)
+WILDCARD = re.compile(r"[*?\[]")
+VERSION_DETAILS = ("size", "ETag", "etag", "mtime", "LastModified")
+# What opening a source raises if it is not of the kind that was tried. A store that fails says nothing about the kind.
+WRONG_KIND = (DataError, SettingsError, MissingFileError)
 
 
 def is_url(path: str) -> bool:
@@ -38,35 +55,44 @@ def parent_of(folder: str) -> str:
 
 
 def is_file(path: str) -> bool:
-    return _details(path).get("type") == "file" if is_url(path) else os.path.isfile(path)
+    """Raise DeniedError if a store at a URL will not say."""
+    return _details(path).get("type") == "file" if is_url(path) else stat.S_ISREG(_mode_of(path))
 
 
 def is_folder(path: str) -> bool:
-    return bool(_listing(path.rstrip("/"))) if is_url(path) else os.path.isdir(path)
+    if is_url(path):
+        return not is_web(path) and bool(_listing(path.rstrip("/")))
+    return stat.S_ISDIR(_mode_of(path))
 
 
 def size_of(path: str) -> int:
-    return int(_details(path).get("size") or 0) if is_url(path) else os.path.getsize(path)
+    return int(_details(path).get("size") or 0) if is_url(path) else _on_disk(os.path.getsize, path)
 
 
 def file_stamp(path: str | None) -> str:
     """Return what changes when the file does."""
     if path and is_url(path):
-        return str([without_secrets(path), *map(_details(path).get, ("size", "ETag", "etag", "mtime", "LastModified"))])
+        return str([without_secrets(path), *map(_details(path).get, VERSION_DETAILS)])
     try:
-        status = os.stat(path or "")
+        status = _on_disk(os.stat, path or "")
     except (OSError, ValueError):
         return "missing"
     return f"{os.path.normpath(path or '')} {status.st_size} {status.st_mtime_ns}"
 
 
+def details_of(path: str) -> Details:
+    """Ask for one file that must exist, without listing its folder."""
+    store, name = _store_and_name(path)
+    return store.details(name)
+
+
 def names_in(folder: str) -> tuple[list[str], list[str]]:
     """Return a folder's folders and files, sorted. Hidden ones are left out, such as macOS's ._NAME.wav."""
     if is_url(folder):
-        kinds = {name: each["type"] == "directory" for name, each in _listing(folder.rstrip("/")).items()}
+        entries = {} if is_web(folder) else _listing(folder.rstrip("/"))
+        kinds = {name: each["type"] == "directory" for name, each in entries.items()}
     else:
-        with os.scandir(folder) as entries:
-            kinds = {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in entries}
+        kinds = _on_disk(_scan, folder)
     names = sorted(name for name in kinds if not name.startswith("."))
     return [name for name in names if kinds[name]], [name for name in names if not kinds[name]]
 
@@ -86,14 +112,41 @@ def walk(root: str, *, forgiving: bool = False) -> Iterator[tuple[str, list[str]
         waiting += [f"{folder}{name}/" for name in reversed(folders) if real(f"{root}/{folder}{name}") not in seen]
 
 
-def read_url(url: str, most: int | None = None) -> bytes:
-    folder, _, name = url.rpartition("/")
-    return _store(folder).read(name, 0 if most else None, most)
+def check_allowed(path: str) -> None:
+    """Raise DeniedError for a local path that is closed to this user. It would pass for missing or damaged."""
+    with suppress(OSError, ValueError):
+        _on_disk(_open_if_allowed, path).close()
+
+
+def read_file(path: str, most: int | None = None) -> bytes:
+    """Return a file that was found, or its first `most` bytes."""
+    if is_url(path):
+        store, name = _store_and_name(path)
+        size = (_details(path) or details_of(path))["size"]
+        return store.read_whole(name, size) if most is None or size <= most else store.read_range(name, 0, most)
+
+    def read(path: str) -> bytes:
+        with _open_if_allowed(path) as file:
+            return file.read(-1 if most is None else most)
+
+    return _on_disk(read, path)
+
+
+def read_range(path: str, start: int, end: int, stopped: Future[None] | None = None) -> bytes:
+    """Return bytes that the file is known to have. The tries end once `stopped` is done."""
+    store, name = _store_and_name(path)
+    return store.read_range(name, start, end, Attempts(store.storage, stopped))
+
+
+def open_file(path: str, block_bytes: int) -> BinaryIO:
+    """Open a large file, of which each request brings at least `block_bytes`."""
+    store, name = _store_and_name(path)
+    return io.BufferedReader(ForeignFile(store, name, store.details(name)["size"]), block_bytes)
 
 
 def open_list(path: str) -> BinaryIO:
     """A list is read several times, so one at a URL is fetched once and kept."""
-    return io.BytesIO(_fetched(path)) if is_url(path) else open(path, "rb")
+    return io.BytesIO(_fetched(path)) if is_url(path) else _on_disk(_open, path)
 
 
 def is_pattern(path: str) -> bool:
@@ -107,56 +160,151 @@ def expanded(pattern: str, what: str = "file") -> list[str]:
     try:
         urls = list(braceexpand(pattern, escape=False))
         if any("*" in url or is_pattern(url) for url in urls):
-            places = [fsspec.core.url_to_fs(url) for url in urls]
-            places[0][0].invalidate_cache()
-            urls = [system.unstrip_protocol(path) for system, glob in places for path in sorted(system.glob(glob))]
-    except Exception as error:  # each store has errors of its own
-        raise SettingsError(f"{pattern}: {cause_of(error)}. Write a pattern such as shard-{{000..012}}.tar.") from None
+            urls = [path for url in urls for path in sorted(_glob(url.removeprefix("file://")))]
+    except SettingsError:
+        raise
+    except (ValueError, OSError) as error:
+        cause = f"{without_secrets(pattern)}: {cause_of(error)}"
+        raise SettingsError(f"{cause}. Write a pattern such as shard-{{000..012}}.tar.") from None
     if not urls:
-        raise SettingsError(f"No {what} matches {pattern}. Check the pattern.")
+        raise SettingsError(f"No {what} matches {without_secrets(pattern)}. Check the pattern.")
     return [url.removeprefix("file://") for url in urls]
+
+
+def witness_of(path: str) -> Witness:
+    """Return the file by which this process tells whether the path's store is up, for workers to start from."""
+    return _store_and_name(path)[0].witness if is_url(path) else None
+
+
+def adopt_witness(path: str, witness: Witness) -> None:
+    if witness:
+        store, _ = _store_and_name(path)
+        store.witness = store.witness or witness
 
 
 def forget_stores() -> None:
     """Let the next conversion in this process see what has changed."""
-    for remembered in (_listing, _on_the_web, _fetched, _store):
+    for remembered in (_listing_or_denial, _details_or_denial, _fetched, _store):
         remembered.cache_clear()
 
 
-@lru_cache(64)
-def _store(folder: str) -> Store:
-    return Store(folder)
+@cache
+def _store(root: str) -> ForeignStore:
+    return ForeignStore(root)
 
 
-def _details(url: str) -> dict[str, Any]:
+def _store_and_name(path: str) -> tuple[ForeignStore, str]:
+    """There is one store for each bucket or host, and one for this machine's files."""
+    if match := STORE_AND_NAME.fullmatch(path):
+        return _store(f"{match[1]}/"), match[2]
+    return _store("/"), os.path.join(os.getcwd(), os.path.expanduser(path)).lstrip("/")
+
+
+def _on_disk(request: Callable[[str], Result], path: str) -> Result:
+    """Ask the file system directly, which is quicker, and retry the errors of one that is mounted over a network."""
+    try:
+        return request(path)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or classify(error) is not Failure.PASSING:
+            raise
+    store, name = _store_and_name(path)
+    return store.retry(name, partial(request, path))
+
+
+def _mode_of(path: str) -> int:
+    try:
+        return _on_disk(os.stat, path).st_mode
+    except (OSError, ValueError, MissingFileError):
+        return 0
+
+
+def _scan(folder: str) -> dict[str, bool]:
+    with os.scandir(folder) as entries:
+        return {entry.name: os.path.isdir(entry) if entry.is_symlink() else entry.is_dir() for entry in entries}
+
+
+def _open(path: str) -> BinaryIO:
+    return open(path, "rb")
+
+
+def _open_if_allowed(path: str) -> BinaryIO:
+    try:
+        return _open(path)
+    except PermissionError as error:
+        raise DeniedError(f"Cannot read {path}: {error.strerror}. Check its permissions, and its folders'.") from None
+
+
+def _details(url: str) -> Details:
+    """Those of a missing file are empty."""
     folder, _, name = url.rpartition("/")
-    return _on_the_web(url) if is_web(url) else _listing(folder).get(name, {})
+    if is_url(folder) and not is_web(url):
+        with suppress(DeniedError):  # a bucket may serve files that it will not list
+            return _listing(folder).get(name, {})
+    return _unless_denied(_details_or_denial(url))
+
+
+def _listing(folder: str) -> dict[str, Details]:
+    return _unless_denied(_listing_or_denial(folder))
+
+
+def _unless_denied(answer: Result | DeniedError) -> Result:
+    if isinstance(answer, DeniedError):
+        raise DeniedError(str(answer))
+    return answer
 
 
 @cache
-def _listing(folder: str) -> dict[str, dict[str, Any]]:
-    """It is empty where there is nothing, or nothing that we may see: reading then gives the cause."""
+def _details_or_denial(url: str) -> Details | DeniedError:
     try:
-        system, path = fsspec.core.url_to_fs(folder)
-        system.invalidate_cache(path)
-        entries = {each["name"].strip("/"): each for each in ([] if is_web(folder) else system.ls(path, detail=True))}
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return details_of(url)
+    except MissingFileError:
         return {}
-    except Exception as error:  # each store has errors of its own
-        raise StorageError(f"Cannot list {without_secrets(folder)}: {cause_of(error)}. Check the URL.") from None
-    return {name.rpartition("/")[2]: each for name, each in entries.items() if name != path.strip("/")}
+    except DeniedError as denial:
+        return denial
 
 
 @cache
-def _on_the_web(url: str) -> dict[str, Any]:
+def _listing_or_denial(folder: str) -> dict[str, Details] | DeniedError:
+    store, name = _store_and_name(folder)
     try:
-        return dict(fsspec.core.url_to_fs(url)[0].info(url))
-    except OSError:
-        return {}
+        return store.listing(name)
+    except DeniedError as denial:
+        details = _details_or_denial(folder)
+        is_a_file = isinstance(details, dict) and details.get("type") == "file"
+        return {} if is_a_file and not is_web(folder) else denial
 
 
 @lru_cache(4)  # a Kaldi folder has as many
 def _fetched(url: str) -> bytes:
     if size_of(url) > MAX_FILE_BYTES:
         raise DataError(f"{without_secrets(url)} is over the limit of 2 GiB for a list at a URL. Download it first.")
-    return read_url(url)
+    return read_file(url)
+
+
+def _glob(pattern: str) -> set[str]:
+    """fsspec's own glob passes over a folder whose listing fails."""
+    if match := STORE_AND_NAME.fullmatch(pattern):
+        return set(_matches(match[1], match[2].rstrip("/").split("/")))
+
+    def raise_if_passing(error: OSError) -> None:
+        if classify(error) is Failure.PASSING:
+            raise error
+
+    return set(_on_disk(partial(fsspec.filesystem("file").glob, on_error=raise_if_passing), pattern))
+
+
+def _matches(folder: str, parts: list[str]) -> Iterator[str]:
+    """Yield what lies under a folder at a URL, and fits these parts of a pattern."""
+    part, *rest = parts
+    if rest and not WILDCARD.search(part):
+        yield from _matches(f"{folder}/{part}", rest)
+        return
+    if part == "**" and rest:
+        yield from _matches(folder, rest)
+    for name, details in _listing(folder).items():
+        if not fnmatchcase(name, part):
+            continue
+        if not rest:
+            yield f"{folder}/{name}"
+        if details["type"] == "directory" and (rest or part == "**"):
+            yield from _matches(f"{folder}/{name}", parts if part == "**" else rest)

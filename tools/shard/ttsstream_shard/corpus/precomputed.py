@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
 import lmdb
@@ -19,7 +19,7 @@ from ttsstream.recipe.model import Recipe
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.places import file_stamp
+from ttsstream_shard.corpus.places import file_stamp, parent_of, read_file
 from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.corpus.tensors import load_arrays
@@ -34,7 +34,7 @@ def clips_and_tracks(spec: Spec, files: Files, *, pitch_column: bool = False) ->
         _database(spec.audio_cache)
         clips = AudioCache(spec.audio_cache, as_written, files)
     if pitch_column:
-        folders = spec.features or files.folder, os.path.dirname(files.folder), os.path.dirname(list_at(spec.path))
+        folders = spec.features or files.folder, parent_of(files.folder), os.path.dirname(list_at(spec.path))
         return clips, PitchFiles(folders, files.prefix)
     if not spec.features:
         return clips, None
@@ -126,7 +126,7 @@ class F0Cache(Tracks):
     def _entry(self, name: str) -> bytes | None:
         if os.path.isfile(self.path) or os.path.isfile(os.path.join(self.path, "data.mdb")):
             return _get(self.path, _key_folder(self.path) + name)
-        return Path(path).read_bytes() if (path := existing(os.path.join(self.path, name))) else None
+        return read_file(path) if (path := existing(os.path.join(self.path, name))) else None
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class AudioCache(Clips):
 
 
 def _file(path: str) -> Any:
-    data = Path(path).read_bytes()
+    data = read_file(path)
     return read_npy(data) if path.endswith(".npy") else load_arrays(data)
 
 

@@ -13,7 +13,7 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.text_files import UNDECODED, open_text
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS
 from ttsstream_shard.corpus.lines import MAX_LINE, check_line, read_lines
-from ttsstream_shard.corpus.places import is_url, read_url, size_of
+from ttsstream_shard.corpus.places import read_file
 
 ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
 SHARED = ".trans.txt"  # LibriSpeech's, with a line for each clip of its folder
@@ -85,10 +85,7 @@ class Transcripts:
     def _bytes(self, name: str) -> bytes | OSError:
         root, most = os.path.dirname(self._root) if name.startswith("../") else self._root, 4 * MAX_LINE + 8
         try:
-            if is_url(path := f"{root}/{name.removeprefix('../')}"):
-                return read_url(path, most if size_of(path) > most else None)
-            with open(path, "rb") as file:
-                return file.read(most)
+            return read_file(f"{root}/{name.removeprefix('../')}", most)
         except OSError as error:
             return error
 

@@ -12,7 +12,7 @@ from ttsstream.datasets.stored import StoredDataset
 from ttsstream_shard.corpus.columns import look_phonemized
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import list_at, sha256_of
-from ttsstream_shard.corpus.places import is_url
+from ttsstream_shard.corpus.places import absolute, is_url
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
@@ -80,7 +80,7 @@ class CorpusFormat(ABC):
             tracks=tracks,
             phonemized=phonemized if spec.phonemized is None else spec.phonemized,
             extras=extras,
-            array_folders=() if is_url(files.folder) else (files.folder, os.path.dirname(os.path.abspath(name))),
+            array_folders=(files.folder, os.path.dirname(absolute(spec.path if is_url(name) else name))),
             assumed=labels.assumed(listed),
         )
         return origin, f"audio in {files}{labels.describe(listed)}" + ", phonemized" * origin.phonemized

@@ -195,7 +195,7 @@ class _Reader:
                 note(notes, "indented second lines were skipped", f"{path}:{number}")
                 continue
             is_aside = number < self._start or fields == self._header or COMMENT.match(line)
-            if is_aside and not self.files.find(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0]):
+            if is_aside and not self.files.names_clip(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0]):
                 note(notes, "header, title or comment lines were skipped", f"{path}:{number}")
                 continue
             try:
@@ -254,8 +254,9 @@ class _Reader:
         return values
 
     def _measure(self, listed: str) -> float | None:
-        with suppress(Unusable):
-            return header_seconds(path, path) if (path := self.files.find(listed)) and not is_url(path) else None
+        if not is_url(self.files.folder) and (path := self.files.find(listed)):
+            with suppress(Unusable):
+                return header_seconds(path, path)
         return None
 
 

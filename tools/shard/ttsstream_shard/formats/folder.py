@@ -8,14 +8,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from ttsstream.errors import DataError, some
+from ttsstream.errors import DataError, DeniedError, some
 from ttsstream.format.foreign import how_to_take
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.entries import reader_of
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import LIST_NAME, list_at
-from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, is_url, names_in, parent_of, walk
+from ttsstream_shard.corpus.places import (
+    absolute,
+    expanded,
+    is_folder,
+    is_pattern,
+    is_url,
+    names_in,
+    parent_of,
+    walk,
+    witness_of,
+)
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
@@ -59,7 +69,7 @@ class Folder(CorpusFormat):
         if not names or not (transcripts or spec.no_text):
             raise self._refusal()
         labels = self.labels(context, os.path.basename(without_secrets(folder)))
-        clips, tracks = clips_and_tracks(spec, Files(folder, scratch=str(context.scratch)))
+        clips, tracks = clips_and_tracks(spec, Files(folder, witness=witness_of(folder), scratch=str(context.scratch)))
         listed = reader_of(f"{folder}/{names[0]}", labels)
         origin = Origin(
             name=without_secrets(spec.path),
@@ -116,7 +126,7 @@ class Folder(CorpusFormat):
 
     def _texts_beside(self) -> Iterator[tuple[str, list[str]]]:
         parent = parent_of(self._root)
-        with suppress(OSError):
+        with suppress(OSError, DeniedError):
             for name in filter(TEXT_FOLDER.fullmatch, names_in(parent)[0] if self._names else ()):
                 yield from ((f"../{name}/{folder}", names) for folder, names in walk(f"{parent}/{name}"))
 

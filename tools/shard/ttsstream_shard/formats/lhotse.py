@@ -11,19 +11,25 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-import fsspec
-
 from ttsstream.errors import DataError
 from ttsstream.format.sample import Sample
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import without_secrets
-from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.columns import names_audio
 from ttsstream_shard.corpus.entries import Entry, row_of, rows_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.json_lines import MAX_ENTRY, JsonRecords, first_record
 from ttsstream_shard.corpus.lines import SAMPLE_LINES, sha256_of
-from ttsstream_shard.corpus.places import absolute, expanded, is_file, is_folder, is_pattern, names_in
+from ttsstream_shard.corpus.places import (
+    absolute,
+    expanded,
+    is_file,
+    is_folder,
+    is_pattern,
+    names_in,
+    open_file,
+    read_range,
+)
 from ttsstream_shard.corpus.recordings import Stretches
 from ttsstream_shard.corpus.records import Fields, Record, path_in, spelled
 from ttsstream_shard.corpus.rejections import Rejection
@@ -32,7 +38,7 @@ from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.corpus.splits import by_split, corpus_of
 from ttsstream_shard.corpus.times import span_of
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, joined
-from ttsstream_shard.formats.tars import Member, reading_tar, size_and_stamp
+from ttsstream_shard.formats.tars import BLOCK_BYTES, Member, reading_tar, size_and_stamp
 from ttsstream_shard.formats.unpack import Export, ListLine
 
 MANIFEST = re.compile(r"(?i).*\.jsonl?(\.gz)?")
@@ -122,7 +128,9 @@ class Lhotse(WritableFormat):
             )
         folder, name = os.path.split(absolute(path))
         tar = re.sub(r"\.jsonl(\.gz)?$", ".tar", name.replace("cuts", "recording", 1))
-        origin = replace(origin, clips=Stretches(partial(Store(folder).read, tar), scratch=files.scratch), tracks=None)
+        origin = replace(
+            origin, clips=Stretches(partial(read_range, f"{folder}/{tar}"), scratch=files.scratch), tracks=None
+        )
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             places = _members(f"{folder}/{tar}")
@@ -242,7 +250,11 @@ def _source(recording: Record, channel: int | list[int] | None) -> tuple[Record,
 
 def _members(url: str) -> dict[str, tuple[int, int, str]]:
     """Return the place of each cut's audio, by the cut's id."""
-    with reading_tar(url), fsspec.open(url, "rb") as file, tarfile.open(fileobj=file, mode="r:", tarinfo=Member) as tar:
+    with (
+        reading_tar(url),
+        open_file(url, BLOCK_BYTES) as file,
+        tarfile.open(fileobj=file, mode="r:", tarinfo=Member) as tar,
+    ):
         size, stamp = size_and_stamp(url)
         names = [(os.path.splitext(member.name), member) for member in tar if member.isreg()]
         if size < tar.offset + tarfile.BLOCKSIZE:  # tarfile ends silently at a cut

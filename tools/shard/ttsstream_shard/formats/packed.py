@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.table import open_stored
-from ttsstream.errors import StorageError
+from ttsstream.errors import DeniedError
 from ttsstream.format.columns import LABELS
 from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
@@ -42,7 +42,7 @@ class Packed(CorpusFormat):
             return all(Path(spec.path, name).exists() for name in ("manifest.json", "versions"))
         if LIST_NAME.fullmatch(without_secrets(spec.path)):
             return False
-        with suppress(StorageError):
+        with suppress(DeniedError):
             if is_folder(spec.path):
                 return "versions" in names_in(spec.path)[0]
             return is_web(spec.path) or not is_file(spec.path)

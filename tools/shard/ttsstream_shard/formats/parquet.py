@@ -8,7 +8,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-import fsspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -21,7 +20,7 @@ from ttsstream_shard.corpus.columns import HEADERS, bare
 from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, is_url, size_of, walk
+from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, open_file, size_of, walk
 from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled, split_in
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused, storable
@@ -31,6 +30,7 @@ from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, joi
 from ttsstream_shard.formats.parquet_export import write_parquet
 from ttsstream_shard.formats.unpack import Export
 
+BLOCK_BYTES = 2**23
 BATCH_BYTES, BATCH_ROWS = 2**24, 1024
 MAX_ROW_BYTES, MAX_GROWTH = 2**31, 1000  # of a row group's rows on average; and of a large one when it is unpacked
 
@@ -136,12 +136,7 @@ def _files_under(path: str) -> Iterator[str]:
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
     """Name the file in whatever goes wrong. Its footer is checked before any of it is unpacked."""
     name = without_secrets(path)
-    try:
-        source = fsspec.core.url_to_fs(path)[0].open(path, "rb", block_size=2**23) if is_url(path) else pa.OSFile(path)
-    except Exception as error:  # each store has errors of its own
-        cause = "it does not exist" if isinstance(error, FileNotFoundError) else cause_of(error)
-        raise StorageError(f"Cannot read {name}: {cause}. Check the path.") from None
-    with source:
+    with open_file(path, BLOCK_BYTES) as source:
         try:
             file = pq.ParquetFile(source, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
             for group in map(file.metadata.row_group, range(file.num_row_groups)):

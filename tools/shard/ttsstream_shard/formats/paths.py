@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from ttsstream.errors import TTSStreamError
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at
+from ttsstream_shard.corpus.places import WRONG_KIND
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, storable
 from ttsstream_shard.corpus.spec import Listing, Spec
@@ -23,7 +23,7 @@ class PathList(CorpusFormat):
         """Its whole lines are files, whatever commas their names have."""
         try:
             return spec.no_text and _are_paths(_sample(spec), spec)
-        except TTSStreamError:  # it is no text, which a later format may expect
+        except WRONG_KIND:  # it is no text, which a later format may expect
             return False
 
     def read(self, context: Context) -> Listing:
@@ -34,7 +34,7 @@ class PathList(CorpusFormat):
         def entries(notes: Notes) -> Iterator[Entry | Rejection]:
             for number, line in lines:
                 path = _unquoted(line)
-                if (COMMENT.match(path) or from_header([path], needs_text=False)) and not files.find(path):
+                if (COMMENT.match(path) or from_header([path], needs_text=False)) and not files.names_clip(path):
                     note(notes, "header, title or comment lines were skipped", f"{origin.name}:{number}")
                     continue
                 try:

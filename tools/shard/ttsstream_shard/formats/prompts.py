@@ -66,7 +66,7 @@ class Prompts(CorpusFormat):
                     (have_digits and not (found and _is_id(name))) or from_header(line.split()[:2])
                 )
                 is_aside = is_title or COMMENT.match(line) or line.startswith(";")
-                if is_aside and not files.find(name):
+                if is_aside and not files.names_clip(name):
                     note(notes, "header, title or comment lines were skipped", f"{lines.path}:{number}")
                     continue
                 is_above = False

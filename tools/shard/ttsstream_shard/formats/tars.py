@@ -17,8 +17,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, cast
 
-import fsspec
-
 from ttsstream.errors import DataError, SettingsError, StorageError, TTSStreamError
 from ttsstream.format.audio import MAX_FILE_BYTES, check_limits, decode_audio, header_seconds
 from ttsstream.format.foreign import (
@@ -33,11 +31,10 @@ from ttsstream.format.foreign import (
 )
 from ttsstream.format.unusable import Unusable
 from ttsstream.storage.failures import cause_of, without_secrets
-from ttsstream.storage.store import Store
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.columns import own_columns
 from ttsstream_shard.corpus.lines import check_line
-from ttsstream_shard.corpus.places import expanded, file_stamp, is_url
+from ttsstream_shard.corpus.places import details_of, expanded, file_stamp, is_url, open_file, read_range
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
@@ -54,8 +51,7 @@ Fields = dict[str, tuple[tarfile.TarInfo, bytes]]
 class Members(Clips):
     """A row's place is its audio's offset and size in the tar."""
 
-    store: Store
-    name: str
+    url: str
     version: str
 
     def read(self, row: Row) -> Recording:
@@ -73,7 +69,7 @@ class Members(Clips):
     def _bytes(self, row: Row) -> bytes:
         start, size = row.place
         check_limits(row.audio, size=size)
-        return self.store.read_checked(self.name, start, start + size, lambda data: len(data) == size)
+        return read_range(self.url, start, start + size)
 
 
 class Tars(CorpusFormat):
@@ -158,22 +154,19 @@ class Member(tarfile.TarInfo):
 
 
 def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
-    system, path = fsspec.core.url_to_fs(url)
     with ExitStack() as stack:
-        file, copy = stack.enter_context(system.open(path, "rb", block_size=BLOCK_BYTES)), None
+        file, copy = stack.enter_context(open_file(url, BLOCK_BYTES)), None
         tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=Member))
         if tar.fileobj is not file:  # it is compressed, and so cannot be read at an offset
             copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
-        folder, _, name = (copy.name if copy else url).rpartition("/")
-        clips = Members(Store(folder or "."), name, size_and_stamp(url)[1])
+        clips = Members(copy.name if copy else url, size_and_stamp(url)[1])
         yield from (row for _, row in rows_in(tar, url, clips, labels, copy))
 
 
 def size_and_stamp(url: str) -> tuple[int, str]:
-    system, path = fsspec.core.url_to_fs(url)
-    info = system.info(path)
-    return info["size"], file_stamp(None if is_url(url) else url) + str(
-        [info.get(key) for key in ("size", "ETag", "LastModified")]
+    details = details_of(url)
+    return details["size"], file_stamp(None if is_url(url) else url) + str(
+        [details.get(key) for key in ("size", "ETag", "LastModified")]
     )
 
 

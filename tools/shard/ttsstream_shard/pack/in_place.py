@@ -25,6 +25,7 @@ from ttsstream.storage.settings import MIRRORS_VARIABLE
 from ttsstream.storage.store import Store
 from ttsstream.storage.trust import REMOTE
 from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
 from ttsstream_shard.corpus.rows import Corpus, Notes, note, storable
 from ttsstream_shard.corpus.spec import Labels
@@ -231,7 +232,7 @@ def _known(tars: Sequence[Tar], urls: list[str], base: StoredDataset) -> Iterato
 
     def holds(tar: Tar, number: int) -> bool:
         places = index[[bounds[number], bounds[number + 1] - 1]][["offset", "size", "checksum"]].tolist()
-        return all(checksum(Store(tar.root).read(tar.name, at, at + count)) == digest for at, count, digest in places)
+        return all(checksum(read_range(tar.url, at, at + count)) == digest for at, count, digest in places)
 
     for tar in tars:
         if (known := by_url.get(without_secrets(tar.url))) is None:

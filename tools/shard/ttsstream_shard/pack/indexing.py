@@ -22,12 +22,12 @@ from ttsstream.format.sides import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
 from ttsstream.format.unusable import Unusable
 from ttsstream.plan.sizing import round_up
-from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
 from ttsstream.storage.threads import Threads
 from ttsstream.transforms.storing import as_stored, storable_rate
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.gather import hold_out
+from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 from ttsstream_shard.corpus.spec import Labels
@@ -61,15 +61,13 @@ class _Stream(io.RawIOBase):
     """Reads a tar once, a step ahead of its use, and keeps what came since the last `release`."""
 
     def __init__(self, tar: Tar, thread: Threads) -> None:
-        self._store, self._tar, self._thread, self.digest = Store(tar.root), tar, thread, hashlib.sha256()
+        self._tar, self._thread, self.digest = tar, thread, hashlib.sha256()
         self._kept, self._start, self._position = bytearray(), 0, 0
         self._coming = self._request(0)
 
     def span(self, start: int, end: int) -> bytes:
         while (have := self._start + len(self._kept)) < min(end, self._tar.size):
             step = self._coming.result()
-            if not step:
-                raise EOFError(f"it ends at byte {have:,}")
             self._coming = self._request(have + len(step))
             self._kept += step
             self.release(min(start, have - MAX_SAMPLE_BYTES))
@@ -93,10 +91,9 @@ class _Stream(io.RawIOBase):
     def tell(self) -> int:
         return self._position
 
-    def _request(self, start: int) -> Future[bytes | memoryview]:
-        def read() -> bytes | memoryview:
-            size, attempts = min(STEP, self._tar.size - start), Attempts(self._store.storage, self._thread.stopped)
-            data = self._store.read_samples(self._tar.name, start, start + size, lambda d: len(d) == size, attempts, "")
+    def _request(self, start: int) -> Future[bytes]:
+        def read() -> bytes:
+            data = read_range(self._tar.url, start, min(start + STEP, self._tar.size), self._thread.stopped)
             self.digest.update(data)
             return data
 
