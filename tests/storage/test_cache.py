@@ -194,3 +194,52 @@ def test_a_dataset_that_was_replaced_gives_its_own_samples(web, epoch, one_shard
 
     assert_same_batches(batches, list(TTSDataset(one_shard.url, batch_size=16)))
     assert fetched > 0
+
+
+def rights_of_others(path):
+    return path.stat().st_mode & 0o077
+
+
+def test_it_is_closed_to_other_users_whatever_the_umask(epoch, cache, request):
+    before = os.umask(0)
+    request.addfinalizer(lambda: os.umask(before))
+
+    epoch()
+
+    assert rights_of_others((cache / DATA).parent) == rights_of_others(cache / DATA) == 0
+
+
+def test_one_that_was_open_to_others_is_closed_and_keeps_its_samples(epoch, cache):
+    epoch()
+    (cache / DATA).parent.chmod(0o755)
+    (cache / DATA).chmod(0o644)
+
+    assert epoch()[1] == 0
+    assert rights_of_others((cache / DATA).parent) == rights_of_others(cache / DATA) == 0
+
+
+def test_no_sample_goes_through_a_link_that_was_left_in_an_open_folder(epoch, cache, tmp_path):
+    (cache / DATA).parent.mkdir(parents=True)
+    (cache / DATA).parent.chmod(0o777)
+    (tmp_path / "public").touch()
+    (cache / DATA).symlink_to(tmp_path / "public")
+
+    epoch()
+
+    assert (tmp_path / "public").read_bytes() == b""
+    assert epoch()[1] == 0
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder to another user")
+def test_another_users_folder_is_left_alone(epoch, cache, clean, caplog):
+    (theirs := (cache / DATA).parent).mkdir(parents=True)
+    os.chown(theirs, 12345, 12345)
+
+    assert epoch()[1] > epoch()[1] == 0
+    assert list(theirs.iterdir()) == []
+    [ours] = set(cache.iterdir()) - {theirs}
+    assert rights_of_others(ours) == 0
+
+    os.chown(ours, 12345, 12345)
+    assert epoch()[1] > 0
+    assert "belongs to another user" in caplog.text

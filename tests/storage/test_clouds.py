@@ -15,7 +15,8 @@ from typing import NamedTuple
 import pytest
 
 from tests.fault_proxy import PASSING_FAULTS, FaultProxy, answer_with, at_random
-from tests.helpers import assert_same_batches, convert, files, manifest, run
+from tests.foreign import write_tar
+from tests.helpers import assert_same_batches, catalog, convert, files, manifest, run, write_tone
 from tests.storage import clouds
 from tests.storage.reading import assert_starts_right, by_curl, dataset, in_turn
 from ttsstream import SettingsError, Storage, StorageError, TTSDataset, TTSLoader
@@ -60,6 +61,8 @@ def cloud(request, monkeypatch, tmp_path):
             ]
             server = shard_server = stack.enter_context(FaultProxy(request.getfixturevalue(fixture)))
             root = point_at(server.endpoint, monkeypatch)
+        if request.param != "az":  # the Hub has no conditional writes, and Google's emulator ignores the condition
+            monkeypatch.setenv("TTSSTREAM_SINGLE_WRITER", "1")
         yield Cloud(f"{root}/folder-{next(names)}", server, shard_server)
 
 
@@ -147,6 +150,26 @@ def test_a_file_is_created_once(cloud):
     store = Store(cloud.url, Storage(retry_seconds=5))
 
     assert [store.create("once", content) for content in (b"first", b"second")] == [True, False]
+
+
+@pytest.mark.parametrize("cloud", ["gs", "hf"], indirect=True)
+def test_a_cloud_that_cannot_guard_a_write_is_refused_by_default(cloud):
+    with pytest.raises(SettingsError, match="no conditional writes"):
+        Store(cloud.url, Storage(single_writer=False)).check_writes_are_guarded("history")
+
+
+@everywhere
+def test_a_source_is_found_by_a_pattern_and_read(cloud, tmp_path):
+    store, clip = Store(cloud.url), write_tone(tmp_path / "a.wav")
+    store.write("corpus/list.txt", b"a|It is one.")
+    store.write("corpus/wavs/a.wav", clip)
+    store.write(
+        "tars/0.tar", write_tar(tmp_path / "0.tar", [{"__key__": "b", "wav": clip.read_bytes(), "txt": "Two."}])
+    )
+
+    convert(f"{cloud.url}/c*/*.txt", f"{cloud.url}/tars/*.tar", out=tmp_path / "out", flags="--strict --speaker ann")
+
+    assert [entry["text"] for entry in catalog(tmp_path / "out")] == ["It is one.", "Two."]
 
 
 @everywhere

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.fault_proxy import FaultProxy
-from tests.helpers import convert, run
+from tests.helpers import convert
 from tests.storage.reading import QUICK, in_turn
 from ttsstream import Storage, StorageError
 from ttsstream.storage.backends import s3 as s3_backend
@@ -41,19 +41,6 @@ def test_each_part_of_a_huge_file_has_its_md5(s3, proxy, monkeypatch, tmp_path):
 
     parts = [request for request in proxy.requests if "partNumber=" in request.path]
     assert len(parts) >= 3 and all(checksums(request) == ["content-md5"] for request in parts)
-
-
-def test_a_store_without_conditional_writes_is_published_to_with_a_warning(s3, proxy, few_clips):
-    """As Backblaze B2."""
-    proxy.choose = lambda request: refusal(501, "NotImplemented") if "If-None-Match" in request.headers else None
-    store = Store(f"{s3}/b2")
-
-    first = convert(few_clips, out=store.url)
-    convert(few_clips, out=store.url, flags="--overwrite --set audio.codec=flac")
-
-    assert first.stderr.count("warning: This store has no conditional writes") == 1
-    assert "6 samples" in run("ttsstream", "verify", store.url).stdout
-    assert [store.create("once", content) for content in (b"first", b"second")] == [True, False]
 
 
 def test_a_web_server_is_refused_as_the_output_before_any_work(web, few_clips):

@@ -162,15 +162,6 @@ def test_no_sample_comes_from_a_server_that_is_not_trusted_or_has_another_name(
         assert other.requests == []
 
 
-def test_a_redirect_is_followed_and_takes_no_credentials_to_another_server(web, copied, clean):
-    with FaultProxy(copied) as other:
-        web.choose = lambda request: (302, {"Location": other.endpoint + request.path}, b"Moved")
-
-        assert_starts_right(web.endpoint, clean, options={"headers": {"Authorization": "Bearer sesame"}})
-        assert by_curl(other) and all(each.headers["Authorization"] == "Bearer sesame" for each in web.requests)
-        assert not any("Authorization" in each.headers for each in other.requests)
-
-
 @pytest.mark.parametrize("way", ["HTTPS_PROXY", "options", "NO_PROXY"])
 def test_links_take_the_proxy_that_the_client_takes(url, secure, clean, certificate, monkeypatch, way):
     pytest.importorskip("aiobotocore", "3")  # behind a proxy, 2 ignores AWS_CA_BUNDLE

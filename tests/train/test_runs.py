@@ -32,16 +32,22 @@ def test_the_folder_tells_the_whole_run(corpus, tmp_path):
     assert torch.__version__.startswith(told["versions"]["torch"]) and told["peak_memory_bytes"]["host"] > 10**8
 
 
-def test_the_command_the_commit_and_uncommitted_changes_are_recorded(corpus, tmp_path, monkeypatch):
+def test_the_command_the_commit_and_only_the_trainers_uncommitted_changes_are_recorded(corpus, tmp_path, monkeypatch):
     def git(*arguments):
         command = ["git", "-c", "user.name=A", "-c", "user.email=a@example.com", *arguments]
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout.strip()
 
-    (tmp_path / "__init__.py").touch()
-    for command in "init", "add __init__.py", "commit --no-gpg-sign -m Copy":
+    own, others = ["copy/__init__.py", "copy/model/layers.py"], ["keys.py", "copy/env.sh"]
+    (tmp_path / "copy/model").mkdir(parents=True)
+    for name in own + others:
+        (tmp_path / name).touch()
+    for command in "init", "add .", "commit --no-gpg-sign -m Copy":
         git(*command.split())
-    (tmp_path / "__init__.py").write_text("# my own idea\n")
-    monkeypatch.setattr("ttsstream_train.provenance.__file__", str(tmp_path / "provenance.py"))  # a user's copy
+    for name in own:
+        (tmp_path / name).write_text(f"# my own idea for {name}\n")
+    for name in others:
+        (tmp_path / name).write_text("TOKEN = 'sesame'\n")
+    monkeypatch.setattr("ttsstream_train.provenance.__file__", str(tmp_path / "copy/provenance.py"))  # a user's copy
     monkeypatch.setattr(sys, "argv", ["/bin/ttsstream-train", "--data", "sftp://me:secret@example.com/lj"])
 
     train(corpus.url, tmp_path / "run", f"{FEW} --steps 1")
@@ -49,7 +55,9 @@ def test_the_command_the_commit_and_uncommitted_changes_are_recorded(corpus, tmp
     told = record(tmp_path / "run")
     assert told["command"] == ["ttsstream-train", "--data", "sftp://example.com/lj"]
     assert told["git_commit"] == git("rev-parse", "HEAD")
-    assert "+# my own idea" in (tmp_path / "run" / told["git_diff"]).read_text()
+    diff = (tmp_path / "run" / told["git_diff"]).read_text()
+    assert all(f"+# my own idea for {name}" in diff for name in own)
+    assert "sesame" not in diff
 
 
 def test_features_made_on_the_device_train_alike_and_need_no_workers(corpus, tmp_path):

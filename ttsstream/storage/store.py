@@ -150,7 +150,9 @@ class Store:
         for _ in range(3):
             if (outcome := self._try_to_create(name, b"probe")) is not Creation.DONE:
                 break
-        self.remove(name)
+        if outcome is not Creation.UNSUPPORTED:
+            with suppress(MissingFileError):
+                self._retried("delete", name, partial(self.backend.remove, name))
         if outcome is not Creation.TAKEN:
             raise self._unguarded()
         self._is_guarded = True

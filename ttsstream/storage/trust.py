@@ -21,7 +21,7 @@ def store_for(root: str, home: Store) -> Store:
     elif not (REMOTE.match(root) or (home.is_local and os.path.isabs(root) and "::" not in root)):
         raise SettingsError(
             f"The dataset {home.url} has its audio in {root}, and only you can choose that place for it. If the tars "
-            f'are there, or elsewhere, say so: Storage(mirrors={{"{root}": "PLACE"}}), or {MIRRORS_VARIABLE}=OLD=NEW.'
+            f"are there, or elsewhere, say so: Storage(mirrors={{{root!r}: 'PLACE'}}), or {MIRRORS_VARIABLE}=OLD=NEW."
         )
     # A folder has no use for options, so they are meant for its tars, unless the manifest would pick their host.
     is_meant = home.is_local and (old is not None or not service_of(root)[1])

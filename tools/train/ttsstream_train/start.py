@@ -1,6 +1,7 @@
 """Builds a run's parts: afresh, from given weights, or from its newest checkpoint."""
 
 import resource
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -154,7 +155,8 @@ def _loaders(
                 raise
             raise SettingsError(
                 f"The run in {settings.output} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
-                f"own --data, --seed and --set, or fine-tune it in another --output with --init-from {settings.output}."
+                f"own --data, --seed and --set, or give --init-from {shlex.quote(settings.output)} to fine-tune it in "
+                "another --output."
             ) from None
 
     def validating() -> TTSLoader:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -177,7 +178,9 @@ def _reading(
     shape = "".join(kinds)
 
     def ask(question: str, *readings: Columns) -> SettingsError:
-        choices = " or ".join(f"--columns {','.join(reading)}" for reading in readings or _likely(kinds, values))
+        choices = " or ".join(
+            f"--columns {shlex.quote(','.join(reading))}" for reading in readings or _likely(kinds, values)
+        )
         return SettingsError(
             f"{place}: cannot tell {question} in {'|'.join(rows[0])!r:.200}. "
             f"Name the columns, as in {choices}; "

@@ -1,6 +1,7 @@
 """Rows whose fields have names, as in JSON, Parquet or a dict: which field is what."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -82,10 +83,10 @@ class Fields:
         clips = [(self.path(record), labels_in(record, self._spec.text_field).get("text", "")) for record in sample]
         unused = self.unused(name for record in sample for name in record)
         if not self._has_segments and (times := unread_times(clips, sample, unused)):
+            columns = shlex.quote(",".join(f"{name.lower()}:number" for name in times))
             raise DataError(
                 f"{place}: rows share a file, and seem to be its segments by {', '.join(times)}. Name the times start "
-                f"and end, in seconds. For the whole file in each row, remove them, or give --columns "
-                f"{','.join(f'{name.lower()}:number' for name in times)}."
+                f"and end, in seconds. For the whole file in each row, remove them, or give --columns {columns}."
             )
 
     def unused(self, names: Iterable[str] | None = None, used: Iterable[str] = ()) -> list[str]:

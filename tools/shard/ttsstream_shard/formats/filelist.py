@@ -1,6 +1,7 @@
 """File lists: a row per line, with bars, tabs, semicolons or commas between its columns."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -165,10 +166,12 @@ class _Reader:
         if times := unread_times(pairs, cells, self._unused):
             columns = ["skip" if column == PRINTED else column for column in self.columns]
             roles = dict(zip(map(self._header.index, times), ("start", "end"), strict=False))
+            as_segments = shlex.quote(",".join(roles.get(at, name) for at, name in enumerate(columns)))
+            as_files = shlex.quote(",".join(columns))
             raise SettingsError(
                 f"{self._lines.path}: rows share a file, and seem to be its segments by {', '.join(times)}. If those "
-                f"are seconds, give --columns {','.join(roles.get(at, name) for at, name in enumerate(columns))}; "
-                f"convert any other unit first. For the whole file in each row, give --columns {','.join(columns)}."
+                f"are seconds, give --columns {as_segments}; "
+                f"convert any other unit first. For the whole file in each row, give --columns {as_files}."
             )
 
     def _headed(self, rows: list[list[str]], spec: Spec) -> reading.Columns | None:

@@ -66,7 +66,8 @@ class Conversion:
                 work.shards = dict(list(work.shards.items())[part.number :: part.of])
             if dry:
                 return work.dry_run(self.workers, self.strict)
-            check_can_append(store)  # now, and not after hours of work
+            if not store.is_local:  # on a disk the check makes --out, so there it waits for the commit
+                check_can_append(store)  # now, and not after hours of uploading
             if part:
                 self._begin_part(part, job, resources)
             receipts, clock.converted = self._receipts(work), work.converted

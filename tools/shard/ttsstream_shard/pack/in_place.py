@@ -1,6 +1,7 @@
 """`--in-place`: which tars a job reads, and what an update makes of those that the dataset knows."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -64,7 +65,8 @@ class Indexing(Work[Tar]):
             corpus.listed = base.stored.totals.rows
             tars, moved = _updated(request, base, old, tars, sources, changes, corpus.notes, say)
         if not store.is_local and (local := [each.root for each in sources if not REMOTE.match(each.root)]):
-            say(f"warning: a remote dataset reads no local file unasked, so set {MIRRORS_VARIABLE}={local[0]}=PLACE")
+            mirror = shlex.quote(f"{local[0]}=PLACE")
+            say(f"warning: a remote dataset reads no local file unasked, so set {MIRRORS_VARIABLE}={mirror}")
         tried = (
             row
             for tar in tars[:: len(tars) // 4 or 1]

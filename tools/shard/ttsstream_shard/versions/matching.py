@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
@@ -111,7 +112,8 @@ def _guess(row: Row, entries: list[Entry], *, is_missing: bool) -> list[Entry]:
         return []
     raise SettingsError(
         f"{row.where}: the corpus {entries[0]['corpus']!r} has another clip with the path {row.audio}. "
-        f"Give --corpus {entries[0]['corpus']} to replace it, or --corpus with a new name to add this one."
+        f"Give --corpus {shlex.quote(entries[0]['corpus'])} to replace it, "
+        "or --corpus with a new name to add this one."
     )
 
 
