@@ -132,7 +132,9 @@ class Store:
         if outcome is Creation.UNSUPPORTED:
             if not self.storage.single_writer:
                 raise self._unguarded()
-            if name not in self.sizes(name.rpartition("/")[0]):
+            try:
+                self.read(name)
+            except MissingFileError:
                 self.write(name, content)
                 return True
         # A retry can lose to its own first try.

@@ -37,7 +37,9 @@ def test_such_a_bucket_is_refused_before_any_upload_and_takes_a_single_writer(s3
 
         with pytest.raises(SettingsError, match=f"{REFUSAL}.*--single-writer"):
             ttsstream_shard.convert(rows(0), url, storage=Storage(options=options))
-        assert bucket.find(url) == []
+        written = {request.path for request in proxy.requests if request.method == "PUT"}
+        assert [".probe." in path for path in written] == [True]
+        assert not bucket.exists(written.pop().lstrip("/"))
 
         alone = Storage(options=options, single_writer=True)
         ttsstream_shard.convert(rows(0), url, storage=alone)

@@ -32,7 +32,7 @@ def launch(settings: Settings, signalled: Callable[[], bool]) -> int:
     in_vain, saved = 0, None
     while True:
         if has_peers and settings.resume and _is_finished(settings):  # the peers have gone, and will not come again
-            say(f"The run in {settings.output} is finished already.")
+            say(f"The run in {Store(settings.output).url} is finished already.")
             return DONE
         code = _torchrun([*flags, "--module", "--", "ttsstream_train", *sys.argv[1:]], signalled)
         if code not in (RUN_AGAIN, ABORTED):

@@ -153,9 +153,10 @@ def _loaders(
         except (StateError, MissingFileError) as error:
             if not state:
                 raise
+            run = Store(settings.output).url  # without any password
             raise SettingsError(
-                f"The run in {settings.output} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
-                f"own --data, --seed and --set, or give --init-from {shlex.quote(settings.output)} to fine-tune it in "
+                f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
+                f"own --data, --seed and --set, or give --init-from {shlex.quote(run)} to fine-tune it in "
                 "another --output."
             ) from None
 
