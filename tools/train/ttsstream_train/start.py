@@ -156,7 +156,7 @@ def _loaders(
             run = Store(settings.output).url  # without any password
             raise SettingsError(
                 f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
-                f"own --data, --seed and --set, or give --init-from {shlex.quote(run)} to fine-tune it in "
+                f"own --data, --seed and --set, or fine-tune it with --init-from {shlex.quote(run)} in "
                 "another --output."
             ) from None
 
