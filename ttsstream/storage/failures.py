@@ -5,6 +5,7 @@ import re
 from enum import Enum, auto
 from typing import NamedTuple
 
+USER = r"(?:[^/\s:\[]+:(?!\d+/|:)\S*|[^/\s]*)@"  # of a URL, with any password, which may hold a slash
 PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EHOSTUNREACH, errno.EIO, errno.ENETUNREACH, errno.ESTALE}
 # By name, because importing the clients would slow down every command on a local folder.
 PASSING_TYPES = {
@@ -41,8 +42,8 @@ class Answer(NamedTuple):
     code: str = ""  # the store's own name for the error
 
 
-class FinalError(Exception):
-    """Something that no retry cures, and whose cure is the same on every store."""
+class ExplainedError(Exception):
+    """A failure whose fix is the same on every store. It is not retried, unless it is a ConnectionError too."""
 
     cause: str
     cure: str
@@ -51,14 +52,23 @@ class FinalError(Exception):
         return self.cause
 
 
-class RangeIgnoredError(FinalError):
+class RangeIgnoredError(ExplainedError):
     cause = "the server ignores the Range header, and sends whole files"
     cure = "Serve the dataset with a server that takes ranges, such as nginx, or copy it to a folder."
 
 
-class PrunedError(FinalError):
+class PrunedError(ExplainedError):
     cause = "this job's version has been pruned, and the dataset has another one now"
     cure = "Go on with that one, with load_state_dict(state, keep_version=False), or restore the old one from a copy."
+
+
+class UnconditionalError(Exception):
+    """The store cannot check that a file is absent and write it in one step."""
+
+
+class TarsGoneError(ExplainedError, ConnectionError):
+    cause = "no tar beside it can be read either, so the store is down, or the tars have changed or vanished"
+    cure = "Check the store. If the tars have moved, name their new place in Storage.mirrors or TTSSTREAM_MIRRORS."
 
 
 def classify(error: Exception) -> Failure:
@@ -89,7 +99,7 @@ def cause_of(error: Exception) -> str:
 
 def without_secrets(text: str) -> str:
     """Drop the user, the password and the query of each URL, and what signs a request."""
-    text = re.sub(r"(\w:/{1,2})(?:[^/\s:\[]+:(?!\d+/|:)\S*|[^/\s]*)@", r"\1", text)  # a Path keeps one slash
+    text = re.sub(rf"(\w:/{{1,2}}){USER}", r"\1", text)  # a Path keeps one slash
     text = re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
     return re.sub(r"(?s)\bCredential=.*", "Credential=...", text)
 

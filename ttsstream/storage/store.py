@@ -4,27 +4,43 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from fsspec.utils import get_protocol
 
-from ttsstream.errors import DeniedError, MissingFileError, SettingsError, StorageError
+from ttsstream.errors import DeniedError, MissingFileError, OutageError, SettingsError, StorageError
 from ttsstream.storage.backends import open_backend
 from ttsstream.storage.backends.protocol import Bytes
 from ttsstream.storage.checked import CheckedRead
-from ttsstream.storage.failures import Failure, FinalError, RangeIgnoredError, cause_of, without_secrets
+from ttsstream.storage.failures import (
+    ExplainedError,
+    Failure,
+    RangeIgnoredError,
+    UnconditionalError,
+    cause_of,
+    without_secrets,
+)
 from ttsstream.storage.retries import Attempts
-from ttsstream.storage.settings import Storage
+from ttsstream.storage.settings import SINGLE_WRITER_VARIABLE, Storage
 from ttsstream.storage.verdicts import SAME_ANSWERS, Verdicts
 
 __all__ = ["Storage", "Store", "service_of"]
 
 Result = TypeVar("Result")
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
+ERROR_TYPES = {Failure.DENIED: DeniedError, Failure.PASSING: OutageError}
+
+
+class Creation(Enum):
+    DONE = auto()
+    TAKEN = auto()  # the file exists
+    UNSUPPORTED = auto()  # the store has no conditional writes
 
 
 def service_of(url: str) -> tuple[str, str]:
@@ -53,7 +69,7 @@ class Store:
         except (ValueError, ImportError, TypeError) as error:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()
-        self._next_warning, self._takes_ranges = 0.0, False
+        self._next_warning, self._takes_ranges, self._is_guarded = 0.0, False, False
         self._verdicts = Verdicts(SAME_ANSWERS if self.storage.retry_seconds else 1)
 
     @property
@@ -69,7 +85,9 @@ class Store:
             )
 
     def url_of(self, name: str) -> str:
-        return f"{self.url.rstrip('/')}/{name}"
+        """Return the file's URL or path, to be shown."""
+        url = f"{self.url.rstrip('/')}/{name}"
+        return without_secrets(url) if "://" in url and "?" in name else url
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         """Return the file, or its bytes from `start` up to `end`. The caller checks how many came."""
@@ -81,46 +99,99 @@ class Store:
         return self._retried("read", name, partial(read.attempt, self.backend.read, start, end, is_sound))
 
     def read_samples(
-        self, name: str, start: int, end: int, is_sound: Callable[[Bytes], bool], attempts: Attempts, canary: str
+        self,
+        name: str,
+        start: int,
+        end: int,
+        is_sound: Callable[[Bytes], bool],
+        attempts: Attempts,
+        canary: str,
+        peers: Sequence[str] = (),
     ) -> Bytes:
-        """Likewise for a stretch of a shard, by the quickest way. While the `canary` is gone, the store is down."""
-        read = CheckedRead(self.backend, self._verdicts, name, canary)
+        """Likewise for a range of a shard, by the quickest way. `CheckedRead` explains `canary` and `peers`."""
+        read = CheckedRead(self.backend, self._verdicts, name, canary, peers)
         request = partial(read.attempt, self.backend.read_samples, start, end, is_sound)
         data = self._retried("read", name, request, attempts)
         self._takes_ranges = self._takes_ranges or start > 0
         return data
+
+    def wait_until_up(self, canary: str) -> None:
+        """Return once this Parquet file of ours can be read, which shows that the store works."""
+        self._retried("read", canary, CheckedRead(self.backend, self._verdicts, canary, canary).check_store_is_up)
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Make the file appear whole or not at all. A `Path` is a finished local file to copy."""
         self._retried("write", name, partial(self.backend.write, name, content))
 
     def create(self, name: str, content: bytes) -> bool:
-        """Write a file unless it exists, and tell whether it holds this content now. Of two callers, one wins."""
+        """Write a file unless it exists, and tell whether it holds this content now.
 
-        def create(attempts: Attempts) -> bool:
+        Of two callers one wins, on a store that passes `check_writes_are_guarded`.
+        """
+        outcome = self._try_to_create(name, content)
+        if outcome is Creation.UNSUPPORTED:
+            if not self.storage.single_writer:
+                raise self._unguarded()
             try:
-                self.backend.create(name, content, attempts)
-            except Exception as error:
-                if self.backend.classify(error) is not Failure.TAKEN:
-                    raise
-                return False
-            return True
-
+                self.read(name)
+            except MissingFileError:
+                self.write(name, content)
+                return True
         # A retry can lose to its own first try.
-        return self._retried("write", name, create) or self.read_checked(name, 0, None, content.__eq__) == content
+        return outcome is Creation.DONE or self.read_checked(name, 0, None, content.__eq__) == content
+
+    def check_writes_are_guarded(self, folder: str) -> None:
+        """Refuse a store on which two writers could both `create` one file, unless the user says that there is one.
+
+        Some stores accept the condition and then ignore it, so this tries it out, on a temporary file in `folder`.
+        """
+        if self.storage.single_writer or self._is_guarded:
+            return
+        name = f"{folder}/.probe.{uuid.uuid4().hex}.tmp"
+        # The second try should fail. The third is for when another writer has tidied the file away in between.
+        for _ in range(3):
+            if (outcome := self._try_to_create(name, b"probe")) is not Creation.DONE:
+                break
+        if outcome is not Creation.UNSUPPORTED:
+            with suppress(MissingFileError):
+                self._retried("delete", name, partial(self.backend.remove, name))
+        if outcome is not Creation.TAKEN:
+            raise self._unguarded()
+        self._is_guarded = True
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
         try:
-            sizes = self._retried("list", folder, partial(self.backend.sizes, folder))
+            entries = self._retried("list", folder, partial(self.backend.listing, folder))
         except MissingFileError:
             return {}
-        return {f"{folder}/{name}": size for name, size in sizes.items()}
+        return {f"{folder}/{name}": entry["size"] for name, entry in entries.items() if entry["type"] == "file"}
 
     def remove(self, name: str) -> None:
         """Delete a file, if it is there."""
         with suppress(MissingFileError):
             self._retried("delete", name, partial(self.backend.remove, name))
+
+    def _try_to_create(self, name: str, content: bytes) -> Creation:
+        def create(attempts: Attempts) -> Creation:
+            try:
+                self.backend.create(name, content, attempts)
+            except UnconditionalError:
+                return Creation.UNSUPPORTED
+            except Exception as error:
+                if self.backend.classify(error) is not Failure.TAKEN:
+                    raise
+                return Creation.TAKEN
+            return Creation.DONE
+
+        return self._retried("write", name, create)
+
+    def _unguarded(self) -> SettingsError:
+        return SettingsError(
+            f"{self.url}: this store has no conditional writes, so two writers at once could lose each other's rows. "
+            "Make sure that no other conversion, update, derivation or prune of this dataset is running, and say so "
+            f"with --single-writer, Storage(single_writer=True) or {SINGLE_WRITER_VARIABLE}=1."
+        )
 
     def _retried(
         self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None
@@ -155,8 +226,8 @@ class Store:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        cure = error.cure if isinstance(error, FinalError) else self.backend.cure_for(failure)
+        cure = error.cure if isinstance(error, ExplainedError) else self.backend.cure_for(failure)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
             cure += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."
-        return (DeniedError if failure is Failure.DENIED else StorageError)(f"{place}: {cause_of(error)}. {cure}")
+        return ERROR_TYPES.get(failure, StorageError)(f"{place}: {cause_of(error)}. {cure}")

@@ -1,6 +1,7 @@
 """Builds a run's parts: afresh, from given weights, or from its newest checkpoint."""
 
 import resource
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -159,9 +160,11 @@ def _loaders(
         except (StateError, MissingFileError) as error:
             if not state:
                 raise
+            run = Store(settings.output).url  # without any password
             raise SettingsError(
-                f"The run in {settings.output} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
-                f"own --data, --seed and --set, or fine-tune it in another --output with --init-from {settings.output}."
+                f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
+                f"own --data, --seed and --set, or fine-tune it with --init-from {shlex.quote(run)} in "
+                "another --output."
             ) from None
 
     def validating() -> Validation:

@@ -1,6 +1,7 @@
 """File lists: a row per line, with bars, tabs, semicolons or commas between its columns."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -165,10 +166,12 @@ class _Reader:
         if times := unread_times(pairs, cells, self._unused):
             columns = ["skip" if column == PRINTED else column for column in self.columns]
             roles = dict(zip(map(self._header.index, times), ("start", "end"), strict=False))
+            as_segments = shlex.quote(",".join(roles.get(at, name) for at, name in enumerate(columns)))
+            as_files = shlex.quote(",".join(columns))
             raise SettingsError(
                 f"{self._lines.path}: rows share a file, and seem to be its segments by {', '.join(times)}. If those "
-                f"are seconds, give --columns {','.join(roles.get(at, name) for at, name in enumerate(columns))}; "
-                f"convert any other unit first. For the whole file in each row, give --columns {','.join(columns)}."
+                f"are seconds, give --columns {as_segments}; "
+                f"convert any other unit first. For the whole file in each row, give --columns {as_files}."
             )
 
     def _headed(self, rows: list[list[str]], spec: Spec) -> reading.Columns | None:
@@ -195,7 +198,7 @@ class _Reader:
                 note(notes, "indented second lines were skipped", f"{path}:{number}")
                 continue
             is_aside = number < self._start or fields == self._header or COMMENT.match(line)
-            if is_aside and not self.files.find(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0]):
+            if is_aside and not self.files.names_clip(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0]):
                 note(notes, "header, title or comment lines were skipped", f"{path}:{number}")
                 continue
             try:
@@ -254,8 +257,9 @@ class _Reader:
         return values
 
     def _measure(self, listed: str) -> float | None:
-        with suppress(Unusable):
-            return header_seconds(path, path) if (path := self.files.find(listed)) and not is_url(path) else None
+        if not is_url(self.files.folder) and (path := self.files.find(listed)):
+            with suppress(Unusable):
+                return header_seconds(path, path)
         return None
 
 

@@ -1,6 +1,7 @@
 """`--in-place`: which tars a job reads, and what an update makes of those that the dataset knows."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -25,6 +26,7 @@ from ttsstream.storage.settings import MIRRORS_VARIABLE
 from ttsstream.storage.store import Store
 from ttsstream.storage.trust import REMOTE
 from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
 from ttsstream_shard.corpus.rows import Corpus, Notes, note, storable
 from ttsstream_shard.corpus.speakers import unnamed_folders
@@ -65,7 +67,8 @@ class Indexing(Work[Tar]):
             corpus.listed = base.stored.totals.rows
             tars, moved = _updated(request, base, old, tars, sources, changes, corpus.notes, say)
         if not store.is_local and (local := [each.root for each in sources if not REMOTE.match(each.root)]):
-            say(f"warning: a remote dataset reads no local file unasked, so set {MIRRORS_VARIABLE}={local[0]}=PLACE")
+            mirror = shlex.quote(f"{local[0]}=PLACE")
+            say(f"warning: a remote dataset reads no local file unasked, so set {MIRRORS_VARIABLE}={mirror}")
         tried = (
             row
             for tar in tars[:: len(tars) // 4 or 1]
@@ -238,7 +241,7 @@ def _known(tars: Sequence[Tar], urls: list[str], base: StoredDataset) -> Iterato
 
     def holds(tar: Tar, number: int) -> bool:
         places = index[[bounds[number], bounds[number + 1] - 1]][["offset", "size", "checksum"]].tolist()
-        return all(checksum(Store(tar.root).read(tar.name, at, at + count)) == digest for at, count, digest in places)
+        return all(checksum(read_range(tar.url, at, at + count)) == digest for at, count, digest in places)
 
     for tar in tars:
         if (known := by_url.get(without_secrets(tar.url))) is None:
