@@ -70,7 +70,7 @@ def test_a_second_batch_size_is_a_clear_error(corpus):
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
 def test_a_plain_dataloader_that_was_left_half_used_warns_that_its_order_repeats(corpus, workers):
-    loader = DataLoader(dataset(corpus), batch_size=None, **workers)
+    loader = DataLoader(TTSDataset(corpus.url, batch_size=4), batch_size=None, **workers)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "This TTSDataset")  # forked workers inherit this, and pass the error on

@@ -123,7 +123,7 @@ class TTSLoader(DataLoader[Any]):
         After `load_state_dict`, take the epoch from `epoch`, and not from a count of your own. Iterating an earlier
         epoch is a `StateError`, and a later one passes over the rest of the restored one, with a warning.
         """
-        self._progress.set_epoch(epoch)
+        self._progress.choose_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch that was handed out: plain JSON, the same on every rank."""
@@ -169,8 +169,7 @@ class TTSLoader(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
         reader, progress = self.dataset.reader, self._progress
-        start = progress.begin()
-        count = reader.plan.batches_left(start)
+        start, count = progress.begin()
         self._own_generator.manual_seed(key_of("workers", reader.plan.options.seed, start.epoch, reader.rank or 0))
         if self._workers_have is not reader.shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, reader.shared
@@ -183,6 +182,8 @@ class TTSLoader(DataLoader[Any]):
                     "This loop's loader has since loaded a state, or given its persistent workers to another loop. "
                     "Leave the loop and start a new one, or use a second TTSLoader."
                 )
+            if taken == count < reader.plan.batches_left(start):  # Lightning's epochs are limited
+                break
         progress.end_loop(start)
 
     def _counted_batches(self, start: Position) -> Iterator[Any]:

@@ -75,8 +75,9 @@ def test_a_run_that_max_steps_has_stopped_resumes_exactly(corpus, epochs, tmp_pa
     assert run_until(corpus, tmp_path, stops) == [step for epoch in epochs for step in epoch][:20]
 
 
-def test_a_run_with_limited_epochs_resumes_as_it_would_have_gone_on(corpus, epochs, tmp_path):
-    assert run_until(corpus, tmp_path, (3, 9), limit_train_batches=3) == [step for each in epochs for step in each[:3]]
+@pytest.mark.parametrize("stops", [(9,), (3, 9), (2, 4, 9)])
+def test_a_run_with_limited_epochs_resumes_as_it_would_have_gone_on(corpus, epochs, tmp_path, stops):
+    assert run_until(corpus, tmp_path, stops, limit_train_batches=3) == [step for each in epochs for step in each[:3]]
 
 
 def test_validation_is_whole_after_the_sanity_check(corpus, epochs, tmp_path):

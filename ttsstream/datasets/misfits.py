@@ -1,6 +1,5 @@
 """The one warning of what a dataset's stored work lacks for a recipe: the cost, and how to store the result."""
 
-import json
 import shlex
 from collections.abc import Iterator
 
@@ -11,7 +10,7 @@ from ttsstream.datasets.stored import StoredDataset
 from ttsstream.datasets.view import View
 from ttsstream.errors import some
 from ttsstream.format.sample import Sample
-from ttsstream.recipe.load import LEVEL_KEYS, STORAGE_KEYS, TABLE_KEYS, at_load, differences, flat
+from ttsstream.recipe.load import LEVEL_KEYS, STORAGE_KEYS, TABLE_KEYS, at_load, differences, flat, set_flags
 from ttsstream.recipe.model import Recipe
 from ttsstream.transforms.level import level_gain
 from ttsstream.transforms.storing import GAIN
@@ -70,11 +69,9 @@ def _command(view: View, dataset: StoredDataset, lacking: list[str]) -> str:
     words = ["ttsstream-shard", dataset.url, "--out", dataset.url]
     words += [word for kind in lacking for word in ("--derive", kind)]
     words += ["--config", view.config] if view.config else []
-    values = flat(view.recipe)
-    for key in differences(view.recipe, at_load(dataset.recipe, view.config, {}), ("audio.", "mel.", "f0.", "text.")):
-        if key not in (*STORAGE_KEYS, "f0.track"):
-            words += ["--set", f"{key}={values[key] if isinstance(values[key], str) else json.dumps(values[key])}"]
-    return shlex.join(words)
+    keys = differences(view.recipe, at_load(dataset.recipe, view.config, {}), ("audio.", "mel.", "f0.", "text."))
+    settings = {key: flat(view.recipe)[key] for key in keys if key not in (*STORAGE_KEYS, "f0.track")}
+    return f"{shlex.join(words)} {set_flags(settings)}".rstrip()
 
 
 def _has_lost_its_level(dataset: StoredDataset, recipe: Recipe) -> bool:

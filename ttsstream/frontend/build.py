@@ -19,7 +19,7 @@ from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.symbols import PAD, end_symbols, extended, named_table
 from ttsstream.recipe.fit import AFTER_ENERGY
-from ttsstream.recipe.load import LEVEL_KEYS, differences, flat
+from ttsstream.recipe.load import LEVEL_KEYS, differences, flat, set_flags
 from ttsstream.recipe.model import Recipe
 
 # A model's weights depend on the first, which must be asked for, and on the second, which a dataset takes over.
@@ -60,7 +60,7 @@ def check_compatible(earlier: Frontend, recipe: Recipe) -> None:
         raise SettingsError(
             f"The frontend is of other features: {'; '.join(f'{k} was {old[k]} and is {new[k]}' for k in keys)}. "
             f"Load the dataset with the model's config, or with overrides={ {key: old[key] for key in keys} }, or "
-            f"convert it with {' '.join(f'--set {key}={old[key]}' for key in keys)}"
+            f"convert it with {set_flags({key: old[key] for key in keys})}"
         )
 
 

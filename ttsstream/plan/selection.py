@@ -1,6 +1,7 @@
 """Which utterances of the index take part."""
 
 import logging
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -185,7 +186,8 @@ def _check_column(dataset: Lookups, name: str, key: str) -> None:
     lacking = [url for url, columns in columns_by_url.items() if column not in columns]
     if len(lacking) == len(columns_by_url):
         known = sorted({each for columns in columns_by_url.values() for each in columns})
-        fix = suggest(column, known) if known else f"Convert with --columns {column}:number, or derive it."
+        to_add = f"Convert with --columns {shlex.quote(column + ':number')}, or derive it."
+        fix = suggest(column, known) if known else to_add
         raise SettingsError(f"{key} names {name!r}, which is no numeric column of the dataset. {fix}")
     if lacking:
         raise SettingsError(

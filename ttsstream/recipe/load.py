@@ -1,6 +1,8 @@
 """Recipes from presets, YAML files and dotted keys."""
 
+import json
 import math
+import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -93,7 +95,7 @@ def at_load(stored: Recipe, config: str | None, overrides: Mapping[str, Any]) ->
     for key in differences(stored, result, STORAGE_KEYS):
         raise SettingsError(
             f"{origin}: {key} was fixed at {own[key]} when the dataset was converted. "
-            f"Convert it again: ttsstream-shard URL --out NEW_URL --set {key}={flat(result)[key]}"
+            f"Convert it again: ttsstream-shard URL --out NEW_URL {set_flags({key: flat(result)[key]})}"
         )
     return result
 
@@ -137,6 +139,12 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
             raise SettingsError(f"--set {assignment}: write it as KEY=VALUE, such as --set audio.sample_rate=16000.")
         changes[key] = _parse_yaml(value, f"--set {key}") if value[:1] in ("[", "{") or value == "null" else value
     return changes
+
+
+def set_flags(settings: Mapping[str, Any]) -> str:
+    """Return the --set flags for these keys, quoted for a shell. It undoes `parse_assignments`."""
+    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in settings.items()}
+    return shlex.join(word for key, text in texts.items() for word in ("--set", f"{key}={text}"))
 
 
 def explain(error: ValidationError) -> str:

@@ -31,20 +31,21 @@ class Iteration(Iterator[Any]):
         self._pass: Pass | None = None
         self._is_placed = by_loader or not reader.plan.options.shuffle  # its start will not change any more
         self._is_repeat = False  # of an epoch that several ranks have finished
+        self._was_left = False  # half used, by the pass before
         if not self._is_placed:
-            self._pass, repeats = reader.passes.join(self._worker, self._workers, start.epoch)
-            if repeats:
-                warnings.warn(
-                    f"This TTSDataset was left in the middle, and is giving epoch {self._pass.epoch} again, in the "
-                    "same order. Call its set_epoch(epoch) before each epoch, or use TTSLoader, which goes on.",
-                    stacklevel=3,
-                )
+            self._pass, self._was_left = reader.passes.join(self._worker, self._workers, start.epoch)
 
     def __next__(self) -> Any:
         if self._batches is None:
             self._settle_epoch()
             self._batches = self._reader.batches(self._start, self._number(), self._workers)
             self._count = self._reader.plan.batches_left(self._start)
+            if self._was_left:
+                warnings.warn(
+                    f"This TTSDataset was left in the middle, and is giving epoch {self._start.epoch} again, in the "
+                    "same order. Call its set_epoch(epoch) before each epoch, or use TTSLoader, which goes on.",
+                    stacklevel=2,
+                )
         # A look at the first batch stays harmless. A DataLoader raises a worker's error only in that batch's turn.
         if self._is_repeat and (self._number() > 0 or self._count == 1):
             raise SettingsError(
@@ -75,7 +76,7 @@ class Iteration(Iterator[Any]):
                 "saved with. Use those, or save and resume with TTSLoader, which can change them."
             )
         self._start, self._taken = self._reader.plan.adopt(start), 0 if starts_afresh else state["taken"]
-        self._batches, self._is_placed, self._is_repeat = None, True, False
+        self._batches, self._is_placed, self._is_repeat, self._was_left = None, True, False, False
         if self._pass:
             self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(epoch=start.epoch))
 

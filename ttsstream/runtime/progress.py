@@ -8,7 +8,7 @@ from ttsstream.errors import StateError
 from ttsstream.plan.options import whole_number
 from ttsstream.plan.state import Position
 from ttsstream.runtime.reader import Reader
-from ttsstream.runtime.trainers import is_lightning_training_whole_epochs
+from ttsstream.runtime.trainers import lightning_epoch_length
 
 
 class Progress:
@@ -23,6 +23,7 @@ class Progress:
         self._restored: Position | None = None  # windows count from it, whichever epoch is set
         self._resuming = False  # until the restored epoch is finished, or given up
         self._has_a_place = False  # of its own, from a state or from batches that it has handed out
+        self._length: float | None = None  # of the epoch that Lightning is about to start
         self.generation = 0  # changes when running iterators must not go on
         self._move_to(reader.position)
 
@@ -33,23 +34,32 @@ class Progress:
         self._move_to(self._restored)
 
     def set_epoch(self, epoch: int) -> None:
-        epoch, plan = whole_number("epoch", epoch, least=0), self._reader.plan
-        self._epochs_set = self._reader.epochs_set
-        wants_whole_epochs = is_lightning_training_whole_epochs(plan.steps * plan.options.accumulation)
-        if wants_whole_epochs and self._has_a_place:
-            # Lightning counts an epoch as done when max_steps has cut it short, or a resume has changed its length.
+        """What trainers call on a sampler.
+
+        Lightning counts an epoch as done when `max_steps` has cut it short, or when a resume has changed its length.
+        So once the loader has a place, it keeps its own count, and ends each epoch where Lightning's limit would.
+        """
+        length = lightning_epoch_length()
+        if length is None or not self._has_a_place:
+            self.choose_epoch(epoch)
+        elif length < self._whole_epoch() and self._batches_before(self.reached) >= length:
+            self.finish(self.reached)
+        else:
             self._move_to(self.reached)
-        elif epoch == self._entry.epoch:
+        self._length = length
+
+    def choose_epoch(self, epoch: int) -> None:
+        epoch = whole_number("epoch", epoch, least=0)
+        self._epochs_set = self._reader.epochs_set
+        if epoch == self._entry.epoch:
             self._start = self._entry
         elif self._restored and self._resuming and epoch == self._restored.epoch:
             self._move_to(self._restored)
         else:
-            self._move_to(plan.at_epoch(self._restored or self._start, epoch))
-            if wants_whole_epochs is False:  # limit_train_batches ends every epoch early, with or without a resume
-                self._resuming = False
+            self._move_to(self._reader.plan.at_epoch(self._restored or self._start, epoch))
 
-    def begin(self) -> Position:
-        """Return where an iteration starts, unless that would repeat epochs which a restored state has behind it."""
+    def begin(self) -> tuple[Position, int]:
+        """Return where a loop starts and how many batches it has, unless it would repeat a restored state's past."""
         self.follow_dataset()
         plan, restored = self._reader.plan, self._restored
         start = plan.adopt(self._start)
@@ -62,7 +72,10 @@ class Progress:
         else:
             self._restored = start if start.origin else None
         self._start = self.reached = start
-        return start
+        total, length, self._length = plan.batches_left(start), self._length, None
+        if length is not None and length < self._whole_epoch():
+            total = min(total, int(length) - self._batches_before(start))
+        return start, max(total, 0)
 
     def count(self, start: Position, taken: int, total: int) -> None:
         """Note that a loop which began at `start` is handed the `taken`th of its `total` batches."""
@@ -87,7 +100,13 @@ class Progress:
 
     def follow_dataset(self) -> None:
         if self._epochs_set != self._reader.epochs_set:
-            self.set_epoch(self._reader.position.epoch)
+            self.choose_epoch(self._reader.position.epoch)
+
+    def _whole_epoch(self) -> int:
+        return self._reader.plan.steps * self._reader.plan.options.accumulation
+
+    def _batches_before(self, position: Position) -> int:
+        return position.step * self._reader.plan.options.accumulation + position.micro_step
 
     def _move_to(self, position: Position) -> None:
         self._entry = self._start = self.reached = position

@@ -35,12 +35,10 @@ def refuse_second_sharding(world_size: int) -> None:
         )
 
 
-def is_lightning_training_whole_epochs(batches: int) -> bool | None:
-    """Tell whether Lightning's training loop wants all `batches` of an epoch. None if that loop is not the caller."""
+def lightning_epoch_length() -> float | None:
+    """Return how many batches make an epoch for Lightning's training loop, or None if that loop is not the caller."""
     trainer = calling_object(("lightning", "pytorch_lightning"), ["Trainer"])
-    if trainer is None or not trainer.training:
-        return None
-    return bool(trainer.num_training_batches >= batches)
+    return trainer.num_training_batches if trainer is not None and trainer.training else None
 
 
 def accelerate_device() -> torch.device | None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -279,7 +280,7 @@ def _recipe(
     for key in (key for key in differences(recipe, old, kept) if key not in CONSENT_KEYS):
         raise SettingsError(
             f"--update cannot change {key} from {flat(old)[key]} to {flat(recipe)[key]}. Leave --config and --set out, "
-            f"or convert the dataset itself: ttsstream-shard {base.store.url} --out NEW_URL --set {key}=..."
+            f"or convert the dataset itself: ttsstream-shard {shlex.quote(base.url)} --out NEW_URL --set {key}=..."
         )
     return recipe
 
