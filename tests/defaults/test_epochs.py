@@ -161,7 +161,7 @@ def test_every_layout_tells_its_fillers(five, layout, loader):
     assert sorted(seen) == [f"c{number}" for number in range(5)]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS[:-1])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_mark_of_a_skipped_step_survives_trainers_and_copies(five, layout, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_, **__: tensor.clone())  # it takes a GPU
     batch = next(iter(TTSLoader(marked(five, layout, overrides={"select.skip_steps": 0}))))

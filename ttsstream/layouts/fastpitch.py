@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ttsstream.layouts.layout import Layout, Paths, keep_whole, others
+from ttsstream.layouts.layout import LAST, Layout, Paths, keep_whole, others
+from ttsstream.layouts.marks import MarkedTensor, marked
 
 SAME_NAMES = ("text", "input_lengths", "mel", "output_lengths", "attn_prior")
 FIELDS = (*SAME_NAMES, "f0", "energy_avg", "speaker_ids", "audiopaths", "idx")
@@ -24,10 +25,12 @@ class FastPitchBatch(NamedTuple):
 
     def __getattr__(self, name: str) -> Any:
         """Give `keys`, `valid`, and any audio, columns and features of the user's."""
-        try:
-            return self.audiopaths.more[name]
-        except KeyError:
-            raise AttributeError(name) from None
+        more = getattr(self.audiopaths, "more", {})
+        if name in more:
+            return more[name]
+        if name in LAST and isinstance(self.len_x, MarkedTensor):  # before 2.3, torch drops the paths' attributes
+            return getattr(self.len_x, name)
+        raise AttributeError(name)
 
 
 def _arrange(batch: dict[str, Any]) -> FastPitchBatch:
@@ -35,7 +38,7 @@ def _arrange(batch: dict[str, Any]) -> FastPitchBatch:
     paths.more = others(batch, FIELDS)
     return FastPitchBatch(
         **{name: batch.get(name) for name in SAME_NAMES},
-        len_x=None if tokens is None else tokens.float(),
+        len_x=None if tokens is None else marked(tokens.float(), batch["keys"], batch["valid"]),
         pitch=None if f0 is None else f0[:, None],
         energy=batch.get("energy_avg"),
         speaker=batch.get("speaker_ids"),

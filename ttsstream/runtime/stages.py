@@ -60,7 +60,7 @@ class Stages:
 
     Example:
         >>> import glob, webdataset
-        >>> stages = Stages("fastpitch")
+        >>> stages = Stages(TTSDataset("data/multi", batch_size=8).frontend)
         >>> urls = [f"pipe:cat {path}" for path in glob.glob("data/multi/shards/*.tar")]
         >>> shards = webdataset.WebDataset(urls, shardshuffle=False)
         >>> batch = next(iter(shards.map(stages.featurize).batched(8, collation_fn=stages.collate)))
