@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import time
 from itertools import compress, islice
 
 import pytest
@@ -60,6 +61,23 @@ def test_a_look_at_a_batch_is_no_pass(corpus, workers):
         found.append(order(loader))
 
     assert found == epochs_of(dataset(corpus), 2)
+
+
+def start_late(worker):
+    time.sleep(0.3 * worker)
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.parametrize("first", [None, 2])
+def test_a_worker_that_starts_late_is_in_the_same_epoch_as_the_others(corpus, persistent, first):
+    data = dataset(corpus, 12)
+    loader = DataLoader(data, batch_size=None, num_workers=2, persistent_workers=persistent, worker_init_fn=start_late)
+
+    next(iter(loader))
+    if first:
+        data.set_epoch(first)
+
+    assert [order(loader), order(loader)] == epochs_of(dataset(corpus, 12), 4)[first:][:2]
 
 
 @pytest.mark.parametrize("workers", WORKERS[:2])

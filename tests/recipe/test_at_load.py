@@ -258,7 +258,7 @@ def test_a_text_that_loses_most_symbols_to_another_table_is_left_out(tmp_path, c
 
     data = TTSDataset(url, batch_size=2, overrides={"text.symbols": "fastpitch", "text.cleaner": cleaner})
 
-    assert valid_keys(data) == ["b"]
+    assert [batch["text_raw"] for batch in data] == [["a naïve one"]]
     assert "losing most symbols to text.symbols removed 1 of 2" in caplog.text
 
 

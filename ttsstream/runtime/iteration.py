@@ -26,18 +26,21 @@ class Iteration(Iterator[Any]):
         self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
         self._reader, self._taken, self._count = reader, 0, 0
         self._batches: Iterator[Any] | None = None
-        start, by_loader = reader.start_of_iteration(in_worker=worker is not None)
-        self._start, self._epoch_set = reader.plan.adopt(start), start.epoch
+        is_reused = reader.is_reused_worker
+        start, self._epochs_set = reader.start_of_iteration(in_worker=worker is not None)
+        self._start, self._first_epoch = reader.plan.adopt(start), start.epoch
+        self._counts_passes = reader.plan.options.shuffle and not reader.by_loader
         self._pass: Pass | None = None
-        self._is_placed = by_loader or not reader.plan.options.shuffle  # its start will not change any more
         self._is_repeat = False  # of an epoch that several ranks have finished
         self._was_left = False  # half used, by the pass before
-        if not self._is_placed:
-            self._pass, self._was_left = reader.passes.join(self._worker, self._workers, start.epoch)
+        # A new worker joins now, since it may be stopped before its first batch. A reused one waits for that batch,
+        # which a DataLoader asks for only once all its workers are done with the pass before.
+        if not is_reused:
+            self._join_pass()
 
     def __next__(self) -> Any:
         if self._batches is None:
-            self._settle_epoch()
+            self._join_pass()
             self._batches = self._reader.batches(self._start, self._number(), self._workers)
             self._count = self._reader.plan.batches_left(self._start)
             if self._was_left:
@@ -49,7 +52,7 @@ class Iteration(Iterator[Any]):
         # A look at the first batch stays harmless. A DataLoader raises a worker's error only in that batch's turn.
         if self._is_repeat and (self._number() > 0 or self._count == 1):
             raise SettingsError(
-                f"This TTSDataset has given all of epoch {self._epoch_set}, and set_epoch was not called since. On "
+                f"This TTSDataset has given all of epoch {self._first_epoch}, and set_epoch was not called since. On "
                 "several ranks it cannot move on by itself, or one rank's extra pass would put it into another epoch. "
                 "Call its set_epoch(epoch) before each epoch on every rank, or use TTSLoader."
             )
@@ -64,10 +67,11 @@ class Iteration(Iterator[Any]):
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        self._settle_epoch()
+        self._join_pass()
         return {"start": self._reader.save(self._start), "taken": self._taken}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._join_pass()
         start = self._reader.restore(state["start"], may_reopen=False)  # a worker could not take its parent along
         starts_afresh = start.sizing is None
         if not starts_afresh and self._reader.plan.adopt(start) != start:
@@ -76,7 +80,7 @@ class Iteration(Iterator[Any]):
                 "saved with. Use those, or save and resume with TTSLoader, which can change them."
             )
         self._start, self._taken = self._reader.plan.adopt(start), 0 if starts_afresh else state["taken"]
-        self._batches, self._is_placed, self._is_repeat, self._was_left = None, True, False, False
+        self._batches, self._is_repeat, self._was_left = None, False, False
         if self._pass:
             self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(epoch=start.epoch))
 
@@ -84,16 +88,15 @@ class Iteration(Iterator[Any]):
         """Return the place of this worker's next batch among those of its rank."""
         return self._worker + self._taken * self._workers
 
-    def _settle_epoch(self) -> None:
-        if self._is_placed or self._pass is None:
+    def _join_pass(self) -> None:
+        if self._pass or not self._counts_passes:
             return
-        self._is_placed, passes, plan = True, self._reader.passes, self._reader.plan
-        epoch = passes.epoch_of_first_worker(self._pass)
-        self._pass = passes.replace(self._worker, self._pass, self._pass._replace(epoch=epoch))
+        passes, plan = self._reader.passes, self._reader.plan
+        self._pass, self._was_left = passes.join(self._worker, self._workers, self._first_epoch, self._epochs_set)
         if plan.options.world_size > 1:
-            self._is_repeat = epoch != self._epoch_set
+            self._is_repeat = self._pass.epoch != self._first_epoch
         else:
-            self._start = plan.adopt(Position(epoch=epoch))
+            self._start = plan.adopt(Position(epoch=self._pass.epoch))
 
     def _record(self, stage: Stage) -> None:
         if self._pass and self._pass.stage != stage:

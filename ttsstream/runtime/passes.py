@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-MOST_WORKERS = 1023
-NUMBERS, EPOCHS = 2**21, 2**30  # with the workers and the stage, a record fills 63 bits
+MOST_WORKERS = 511
+EPOCHS = 2**30  # with the workers and the stage, that leaves 22 bits of a record for the pass's number
 
 
 class Stage(IntEnum):
@@ -46,15 +46,19 @@ class Passes:
 
     def __init__(self) -> None:
         self._memory = torch.zeros(MOST_WORKERS, dtype=torch.int64).share_memory_()
+        self._epochs_set = torch.zeros((), dtype=torch.int64).share_memory_()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
+        self.__dict__.update({name: memory.share_memory_() for name, memory in state.items()})  # a copy unshares them
 
-    def forget(self) -> None:
+    def forget(self, epochs_set: int) -> None:
+        self._epochs_set.fill_(epochs_set)
         self._memory.zero_()
 
-    def join(self, worker: int, workers: int, first_epoch: int) -> tuple[Pass, bool]:
+    def join(self, worker: int, workers: int, first_epoch: int, epochs_set: int) -> tuple[Pass, bool]:
         """Begin a worker's part of a pass. Return its record, and whether it repeats a pass that was left half used."""
+        if epochs_set != int(self._epochs_set):  # a slow worker of a pass that was left before `set_epoch`
+            return Pass(0, first_epoch, workers, Stage.BEGUN), False
         records = [Pass.unpacked(value) if value else NO_PASS for value in self._memory.tolist()]
         latest = max(records)
         members = [record for record in records if record.number == latest.number]
@@ -75,8 +79,3 @@ class Passes:
         if int(self._memory[worker]) == old.packed():
             self._memory[worker] = new.packed()
         return new
-
-    def epoch_of_first_worker(self, own: Pass) -> int:
-        """Return the epoch that worker 0 has for the same pass, so that even workers who joined at once agree."""
-        first = Pass.unpacked(int(self._memory[0]))
-        return first.epoch if first.number == own.number else own.epoch

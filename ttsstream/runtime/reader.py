@@ -98,8 +98,8 @@ class Reader:
         self.position = Position()  # where a plain iteration starts
         self.epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
         self.passes = Passes()  # of plain iterations since `set_epoch`
-        self._by_loader = False  # a TTSLoader has put its own position there
-        self._for_workers = SharedPosition(self.position)
+        self.by_loader = False  # a TTSLoader has put its own position there. It stays so in that loader's workers
+        self._for_workers, self._for_loaders_workers = SharedPosition(self.position), SharedPosition(self.position)
         self._iterated_in: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -146,28 +146,32 @@ class Reader:
     def set_epoch(self, epoch: int) -> None:
         self.position = Position(epoch=epoch)
         self.epochs_set += 1
-        self.passes.forget()
-        self._for_workers.write(self.position, False)
+        self.passes.forget(self.epochs_set)
+        self._for_workers.write(self.position, self.epochs_set)
 
     @contextmanager
     def starting_at(self, position: Position) -> Iterator[None]:
         """Let the workers that start or resume inside this block begin at a loader's position."""
-        own, self.position, self._by_loader = self.position, position, True
-        self._for_workers.write(position, True)
+        own, self.position, self.by_loader = self.position, position, True
+        self._for_loaders_workers.write(position, self.epochs_set)
         try:
             yield
         finally:
-            self.position, self._by_loader = own, False
-            self._for_workers.write(own, False)
+            self.position, self.by_loader = own, False
 
-    def start_of_iteration(self, in_worker: bool) -> tuple[Position, bool]:
-        """Return where an iteration starts, and whether a TTSLoader has chosen that place."""
+    @property
+    def is_reused_worker(self) -> bool:
+        """Whether this is a persistent worker that has begun an iteration before."""
+        return self._iterated_in == os.getpid()
+
+    def start_of_iteration(self, in_worker: bool) -> tuple[Position, int]:
+        """Return where an iteration starts, and how often `set_epoch` had been called by then."""
+        if self.is_reused_worker:  # its own copy of the position is stale
+            return (self._for_loaders_workers if self.by_loader else self._for_workers).read()
         if in_worker:
-            if self._iterated_in == os.getpid():  # a persistent worker's own copy of the position is stale
-                return self._for_workers.read()
             self._iterated_in = os.getpid()
             settle_worker()
-        return self.position, self._by_loader
+        return self.position, self.epochs_set
 
     def batches(self, start: Position, first: int, stride: int) -> Iterator[Any]:
         """Yield every `stride`th of this rank's batches in the rest of the epoch, from the `first` on."""

@@ -78,18 +78,18 @@ def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
 
 
 class SharedPosition:
-    """Where the parent tells persistent workers where to start, and whether a TTSLoader has chosen that place."""
+    """Where the parent tells persistent workers where to start, and how often `set_epoch` has been called."""
 
     def __init__(self, position: Position) -> None:
         self._memory = torch.zeros(512, dtype=torch.int64).share_memory_()
-        self.write(position, False)
+        self.write(position, 0)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
 
-    def write(self, position: Position, by_loader: bool) -> None:
+    def write(self, position: Position, epochs_set: int) -> None:
         text = position.model_dump_json().encode().ljust(self._memory[1:].nbytes)
-        self._memory.numpy()[:] = np.r_[by_loader, np.frombuffer(text, np.int64)]
+        self._memory.numpy()[:] = np.r_[epochs_set, np.frombuffer(text, np.int64)]
 
-    def read(self) -> tuple[Position, bool]:
-        return Position.model_validate_json(self._memory.numpy()[1:].tobytes()), bool(self._memory[0])
+    def read(self) -> tuple[Position, int]:
+        return Position.model_validate_json(self._memory.numpy()[1:].tobytes()), int(self._memory[0])

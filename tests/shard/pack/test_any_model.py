@@ -62,7 +62,7 @@ def test_it_is_updated_converted_again_and_exported_but_never_mixed_with_text(so
     write_tone(sources / "wavs/new.wav")
 
     convert(sources / "wavs", out=url, flags="--no-text --update")
-    convert(url, out=sources / "again", flags="--config default")
+    convert(url, out=sources / "again", flags="--config f5")
     for form in ("filelist", "nemo", "fastpitch"):
         export(url, sources / form, f"--as {form}")
         convert(sources / form / "sources.yaml", out=sources / f"from-{form}", flags="--strict")

@@ -80,11 +80,12 @@ def _two_corpora(voice: Voice, other: str, corpus: str) -> SettingsError:
 
 def folders_of_unnamed(rows: Iterable[Row], identities: Mapping[str, Identity]) -> list[list[Folder]]:
     """Return the folders of the clips whose speaker nobody has named, for each source and split that has several."""
-    groups: dict[tuple[int, str], dict[str, Folder]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[int, str, type], dict[str, Folder]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         identity = identities[row.origin.name]
         if row.speaker in identity.made_up:
-            folder = groups[id(identity), row.split][without_splits(row.origin.clips.folder_of(row))]
+            clips = row.origin.clips  # audio that a row holds itself lies in no folder beside the files
+            folder = groups[id(identity), row.split, type(clips)][without_splits(clips.folder_of(row))]
             if len(folder) < ROWS_TRIED:
                 folder.append(row)
     return [list(folders.values()) for folders in groups.values() if len(folders) > 1]
