@@ -27,7 +27,6 @@ from ttsstream.runtime.iteration import Iteration
 from ttsstream.runtime.ranks import rank_and_world_size
 from ttsstream.runtime.reader import Reader, Request
 from ttsstream.runtime.stream import POLICIES
-from ttsstream.runtime.trainers import refuse_second_sharding
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
 
 PLACES = ("host", "device")  # where the features are made
@@ -249,11 +248,11 @@ class TTSDataset(IterableDataset[Any]):
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
-        refuse_second_sharding(self.reader.plan.options.world_size)
+        self.reader.check_caller()
         return self.reader.plan.steps * self.reader.plan.options.accumulation
 
     def __iter__(self) -> Iterator[Any]:
-        refuse_second_sharding(self.reader.plan.options.world_size)
+        self.reader.check_caller()
         return Iteration(self.reader)
 
     @property

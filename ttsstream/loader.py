@@ -17,7 +17,7 @@ from ttsstream.plan.hashing import key_of
 from ttsstream.plan.state import Position, decode_state
 from ttsstream.runtime.counts import summary, with_counts
 from ttsstream.runtime.progress import Progress
-from ttsstream.runtime.trainers import accelerate_device
+from ttsstream.runtime.trainers import calling_accelerator
 from ttsstream.runtime.transfer import copied_ahead, joining, made_current, pinning, usable
 from ttsstream.storage.threads import in_background
 
@@ -85,6 +85,7 @@ class TTSLoader(DataLoader[Any]):
         options["generator"] = options.get("generator") or self._own_generator
         super().__init__(dataset, batch_size=None, num_workers=num_workers, **options)
         self._progress = self.__dict__["sampler"] = Progress(dataset.reader)  # DataLoader forbids a plain assignment
+        dataset.reader.has_loader = True
         self._workers_have: object = None
         self._totals: Counter[str] = Counter()
         self._wait_seconds = 0.0
@@ -102,13 +103,14 @@ class TTSLoader(DataLoader[Any]):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """What Accelerate's `prepare` asks first. After a yes it keeps this loader, and saves and loads its state."""
-        if self.dataset.reader.plan.options.world_size > 1:
+        accelerator = calling_accelerator()
+        if self.dataset.reader.plan.options.world_size > 1 or (accelerator and accelerator.num_processes > 1):
             raise SettingsError(
                 "Accelerate cannot prepare a TTSLoader, which splits the data by rank itself. Leave the loader out of "
                 "prepare(), register it for checkpointing, and give it the accelerator's device."
             )
-        if self._device is None and (device := accelerate_device()):  # a prepared loader moves its batches
-            self._device = usable(device)
+        if self._device is None and accelerator and accelerator.device_placement:  # a prepared loader moves batches
+            self._device = usable(accelerator.device)
             for option, value in pinning(self._device, True).items():
                 setattr(self, option, value)
         return True
@@ -174,16 +176,17 @@ class TTSLoader(DataLoader[Any]):
         if self._workers_have is not reader.shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, reader.shared
         generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
-        for taken, batch in enumerate(self._counted_batches(start), 1):
-            progress.count(start, taken, count)
-            yield batch
-            if generation != progress.generation and taken < count:
-                raise StateError(
-                    "This loop's loader has since loaded a state, or given its persistent workers to another loop. "
-                    "Leave the loop and start a new one, or use a second TTSLoader."
-                )
-            if taken == count < reader.plan.batches_left(start):  # Lightning's epochs are limited
-                break
+        with progress.in_loop():
+            for taken, batch in enumerate(self._counted_batches(start), 1):
+                progress.count(start, taken, count)
+                yield batch
+                if generation != progress.generation and taken < count:
+                    raise StateError(
+                        "This loop's loader has since loaded a state, or given its persistent workers to another loop. "
+                        "Leave the loop and start a new one, or use a second TTSLoader."
+                    )
+                if taken == count < reader.plan.batches_left(start):  # Lightning's epochs are limited
+                    break
         progress.end_loop(start)
 
     def _counted_batches(self, start: Position) -> Iterator[Any]:
@@ -209,6 +212,7 @@ class TTSLoader(DataLoader[Any]):
 
     def _prefetched(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
         device = self._device
+        batches = ((marks.put_on(batch) if marks else batch, counts) for batch, counts, marks in batches)
         if self.dataset.reader.suits_a_thread and not self.num_workers and self.collate_fn is plain:
             batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, joining(device))))
         return stack.enter_context(closing(copied_ahead(batches, device))) if device else batches

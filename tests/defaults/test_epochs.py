@@ -3,6 +3,7 @@
 import copy
 import pickle
 import time
+import warnings
 from itertools import compress, islice
 
 import pytest
@@ -63,6 +64,18 @@ def test_a_look_at_a_batch_is_no_pass(corpus, workers):
     assert found == epochs_of(dataset(corpus), 2)
 
 
+@pytest.mark.parametrize("workers", WORKERS)
+def test_a_plain_loop_that_ends_every_epoch_early_still_gets_new_data(corpus, workers):
+    loader = DataLoader(dataset(corpus, 4), batch_size=None, **workers)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This TTSDataset was left")
+        found = [order(islice(loader, 12)) for _ in range(4)]
+
+    first, second, third = (epoch[:12] for epoch in epochs_of(dataset(corpus, 4), 3))
+    assert found == [first, first, second, third]
+
+
 def start_late(worker):
     time.sleep(0.3 * worker)
 
@@ -89,6 +102,9 @@ def test_a_stateful_dataloader_moves_on_from_the_epoch_that_it_resumed(corpus, w
     loader.load_state_dict(first.state_dict())
 
     assert [order(loader), order(loader), order(loader)] == [expected[1][3:], expected[2], expected[3]]
+    after_an_epoch = StatefulDataLoader(dataset(corpus), batch_size=None, **workers)
+    after_an_epoch.load_state_dict(loader.state_dict())
+    assert order(after_an_epoch) == epochs_of(dataset(corpus), 5)[4]
 
 
 @pytest.mark.parametrize("workers", WORKERS)
@@ -161,7 +177,7 @@ def marked(url, layout, **options):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("loader", ["TTSLoader", "a worker", "a forgotten batch_size", "device"])
+@pytest.mark.parametrize("loader", ["TTSLoader", "a worker", "no worker", "device"])
 def test_every_layout_tells_its_fillers(five, layout, loader):
     seen = []
     for rank in range(2):
@@ -171,7 +187,7 @@ def test_every_layout_tells_its_fillers(five, layout, loader):
         elif loader == "TTSLoader":
             batches = TTSLoader(data, device="cpu")
         else:
-            batches = DataLoader(data, batch_size=None, num_workers=1) if loader == "a worker" else DataLoader(data)
+            batches = DataLoader(data, batch_size=None, num_workers=int(loader == "a worker"))
         for batch in batches:
             assert layout not in TUPLES or (isinstance(batch, tuple) and len(batch) == TUPLES[layout])
             seen += compress(batch.keys, batch.valid)
@@ -179,21 +195,34 @@ def test_every_layout_tells_its_fillers(five, layout, loader):
     assert sorted(seen) == [f"c{number}" for number in range(5)]
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_mark_of_a_skipped_step_survives_trainers_and_copies(five, layout, monkeypatch):
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_, **__: tensor.clone())  # it takes a GPU
+@pytest.mark.parametrize("layout", [*TUPLES, "fastpitch"])
+def test_a_tuples_mark_of_a_skipped_step_survives_trainers_and_copies(five, layout):
     batch = next(iter(TTSLoader(marked(five, layout, overrides={"select.skip_steps": 0}))))
 
-    for same in pin_memory(batch), copy.deepcopy(batch), pickle.loads(pickle.dumps(batch)):
+    for same in copy.deepcopy(batch), pickle.loads(pickle.dumps(batch)):
         assert (same.keys, same.valid.tolist()) == (batch.keys, [False])
     for moved in send_to_device(batch, "meta"), move_data_to_device(batch, torch.device("meta")):
         assert moved.valid.is_meta
 
 
-def test_vocoss_batch_computes_as_a_plain_tensor(five):
-    audio = next(iter(TTSLoader(marked(five, "vocos"))))
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_marks_survive_a_loaders_pinning_and_its_device(five, layout, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor, *_, **__: tensor.clone())  # pinning takes a GPU
+    plain_iter = DataLoader.__iter__
+    monkeypatch.setattr(DataLoader, "__iter__", lambda loader: map(pin_memory, plain_iter(loader)))
 
-    result = torch.nn.functional.conv1d(audio[:, None], torch.ones(1, 1, 3))
+    batch = next(iter(TTSLoader(marked(five, layout), device="meta")))
 
-    assert type(result) is type(audio * 2) is type(audio[0]) is torch.Tensor
-    assert audio.numpy().shape == (1, 16384)
+    assert len(batch.keys) == 1
+    assert batch.valid.is_meta
+
+
+@pytest.mark.parametrize("layout", ["hifigan", "vocos"])
+def test_a_model_gets_plain_tensors_that_compile_and_load_from_a_checkpoint(five, layout, tmp_path):
+    batch = next(iter(TTSLoader(marked(five, layout))))
+    tensor = batch if layout == "vocos" else batch[1]
+    model = torch.compile(lambda audio: audio.to(torch.float64).sum(), backend="eager", fullgraph=True)
+    torch.save(tensor, tmp_path / "batch.pt")
+
+    assert type(tensor) is torch.Tensor
+    assert model(tensor) == torch.load(tmp_path / "batch.pt", weights_only=True).double().sum()

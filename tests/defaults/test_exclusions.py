@@ -7,8 +7,8 @@ import pytest
 
 from tests import helpers
 from tests.defaults.corpora import column, rows
-from tests.helpers import catalog, export, files, run, valid_keys
-from ttsstream import SettingsError, StateError, TTSDataset, TTSLoader
+from tests.helpers import catalog, export, files, run, stored_samples, valid_keys
+from ttsstream import SettingsError, Stages, StateError, TTSDataset, TTSLoader
 from ttsstream_shard import convert
 
 KEPT, GONE, OTHERS = ["c0", "c1", "c2"], ["x0"], ["o0", "o1"]
@@ -146,3 +146,24 @@ def test_a_state_is_refused_once_a_stored_filter_is_lifted(url):
 
     with pytest.raises(StateError, match="other utterances are selected now"):
         TTSLoader(lifted).load_state_dict(saved.state_dict())
+
+
+def test_another_exclusion_at_conversion_adds_to_the_stored_one(url, tmp_path):
+    helpers.convert(url, out=tmp_path, flags="--set select.exclude_speakers=amy")
+
+    assert keys(tmp_path) == ["c0", "c1"]
+
+
+def test_a_new_name_for_all_speakers_does_not_bring_an_excluded_one_back(url, tmp_path):
+    helpers.convert(url, out=tmp_path, flags="--speaker ann")
+
+    assert keys(tmp_path) == KEPT
+
+
+@pytest.mark.parametrize("key", FILTERS)
+def test_a_stream_of_a_datasets_shards_obeys_its_frontends_filters(tmp_path, key):
+    stages = Stages(TTSDataset(filtered(tmp_path, key), batch_size=1).frontend)
+
+    items = [stages.featurize({"__key__": name, **sample}) for name, sample in stored_samples(tmp_path).items()]
+
+    assert sorted(item["__key__"] for item in items if item) == KEPT

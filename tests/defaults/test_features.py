@@ -159,3 +159,16 @@ def test_mixing_letters_in_never_makes_a_text_too_long_to_align(tmp_path):
     [batch] = TTSDataset(tmp_path, batch_size=1)
 
     assert batch["input_lengths"] == batch["output_lengths"] == 7
+
+
+def test_a_text_that_only_a_tokenizer_makes_too_long_to_align_is_named(wordy):
+    with pytest.raises(DataError, match="gives c0 12 tokens, more than its 7 frames"):
+        list(TTSDataset(wordy, batch_size=1, tokenizer=lambda text: text.encode() * 3))
+
+
+def test_an_export_remembers_that_its_clips_were_resampled(resampled, tmp_path):
+    export(resampled, tmp_path / "export")
+    helpers.convert(tmp_path / "export/sources.yaml", out=tmp_path / "again")
+
+    with pytest.raises(SettingsError, match="resampled clips"):
+        TTSDataset(tmp_path / "again", config="f5", batch_size=2)

@@ -3,7 +3,8 @@
 import pytest
 
 from tests import helpers
-from tests.defaults.corpora import rows, sample, voice, write_tar
+from tests.defaults.corpora import rows, sample, voice, write_clip, write_tar
+from tests.fault_proxy import FaultProxy
 from tests.helpers import catalog
 from ttsstream import DataError
 from ttsstream_shard import convert
@@ -44,3 +45,24 @@ def test_every_way_to_convert_stops_and_says_what_would_go_on(tmp_path, flags):
     assert "--max-rejected 0.93" in helpers.convert(tar, out=tmp_path / "out", flags=flags, code=1).stderr
     assert not (tmp_path / "out/manifest.json").exists()
     helpers.convert(tar, out=tmp_path / "out", flags=f"{flags} --max-rejected 0.93")
+
+
+def test_finalize_allows_the_share_that_the_parts_were_given(tmp_path):
+    junk = [sample(f"bad{number}", voice(0)) | {"wav": b"no audio"} for number in range(12)]
+    tar = write_tar(tmp_path / "a.tar", [sample("good", voice(0)), *junk])
+
+    helpers.convert(tar, out=tmp_path / "out", flags="--part 0/1 --max-rejected 1")
+    helpers.convert(out=tmp_path / "out", flags="--finalize")
+
+    assert len(catalog(tmp_path / "out")) == 1
+
+
+def test_a_password_in_a_listed_clips_url_reaches_no_file(tmp_path):
+    write_clip(tmp_path / "served/a.wav", voice(0))
+    with FaultProxy(tmp_path / "served") as server:
+        root = server.endpoint.replace("://", "://me:hunter2@")
+        (tmp_path / "list.txt").write_text(f"{root}/a.wav|Say it again.\n{root}/gone.wav|Say it again.\n")
+        said = helpers.convert(tmp_path / "list.txt", out=tmp_path / "out", flags=f"--audio-root {root}").output
+
+    assert len(catalog(tmp_path / "out")) == len(helpers.rejected(tmp_path / "out")) == 1
+    assert "hunter2" not in said + str(catalog(tmp_path / "out")) + str(helpers.files(tmp_path / "out"))

@@ -218,3 +218,40 @@ def test_that_holds_across_workers_and_ranks(monkeypatch):
 def test_a_stream_does_not_guess_which_of_a_frontends_speakers_speaks():
     with pytest.raises(SettingsError, match="names no speaker"):
         streamed(Stages("fastpitch", overrides={"speakers.ids": {"ann": 0, "bob": 1}}), [None])
+
+
+def test_a_stream_does_not_give_two_emotions_one_id_where_each_is_a_voice():
+    stages = Stages("fastpitch", overrides={"speakers.combine_emotion": True})
+    stages.featurize(sample("a", voice(0), speaker="ann", emotion="sad"))
+
+    with pytest.raises(SettingsError, match="'ann-glad'"):
+        stages.featurize(sample("b", voice(1), speaker="ann", emotion="glad"))
+
+
+def test_a_name_for_a_dataset_serves_only_one_corpus(two):
+    frontend = saved(TTSDataset({"new": two[0]}, batch_size=2))
+
+    assert len(TTSDataset({"new": two[0]}, batch_size=2, frontend=frontend).speaker_ids) == 1
+    with pytest.raises(SettingsError, match="a name that the frontend does not have"):
+        TTSDataset({"new": two[1]}, batch_size=2, frontend=frontend)
+
+
+def test_an_export_that_is_converted_again_is_still_its_own_corpus(two, tmp_path):
+    for name, url in zip("ab", two, strict=True):
+        export(url, tmp_path / f"export-{name}")
+        helpers.convert(tmp_path / f"export-{name}/sources.yaml", out=tmp_path / name)
+
+    assert len(TTSDataset([tmp_path / "a", two[0]], batch_size=2).speaker_ids) == 1
+    with pytest.raises(SettingsError, match="both have the speakers"):
+        TTSDataset([tmp_path / "a", tmp_path / "b"], batch_size=2)
+
+
+@pytest.mark.parametrize("flags", ["", "--in-place"])
+def test_tars_in_a_folder_for_each_speaker_stop_a_conversion_too(tmp_path, flags):
+    for name in "ann", "bob":
+        write_tar(tmp_path / f"{name}/0.tar", [sample(name, voice(name))])
+
+    refusal = helpers.convert(tmp_path / "*/*.tar", out=tmp_path / "out", flags=flags, code=2).stderr
+
+    assert "a `speaker` for each" in refusal
+    assert "{folder}" not in refusal  # which knows only the folders inside a tar

@@ -161,7 +161,7 @@ def test_both_paths_and_any_loader_give_the_same_batch_of_any_dataset(corpus, na
     host, device = (batch_of(corpus.url, name, path, **options) for path in PATHS)
     forgetful = next(iter(DataLoader(TTSDataset(corpus.url, config=name, layout=name, shuffle=False, **options))))
 
-    assert described(host) == described(device) == described(forgetful)
+    assert described(host) == described(device) == described(forgetful[0] if name == "vocos" else forgetful)
     pairs = zip(*(each.values() if isinstance(each, dict) else each for each in (host, device)), strict=True)
     for ours, theirs in ((ours, theirs) for ours, theirs in pairs if torch.is_tensor(ours)):
         assert (ours.float() - theirs.float()).abs().quantile(

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tests import helpers
 from tests.defaults.corpora import rows
 from tests.releases.stored import FOLDER, open_dataset, open_loader, summarize
 from ttsstream import Frontend, SettingsError, StateError, TTSDataset
@@ -96,3 +97,12 @@ def test_a_frontend_keeps_its_ids_and_serves_its_dataset(case):
     assert open_dataset(case["options"], frontend=frontend).speaker_ids == case["speaker_ids"]
     if case["a cat"]:
         assert frontend.encode("a cat") == case["a cat"]
+
+
+def test_a_released_dataset_that_is_converted_again_still_shares_its_splits_with_its_recordings(tmp_path):
+    helpers.convert(FOLDER / "leaky", out=tmp_path, flags="--set audio.sample_rate=4000")
+    mix = {"again": tmp_path, "filtered": FOLDER / "filtered"}  # which has f0's recording too
+
+    val = TTSDataset(mix, split="val", batch_size=1, overrides={"batch.fields": ["text"]})
+
+    assert val.catalog["key"].to_pylist() == ["f0", "copy", "f0"]

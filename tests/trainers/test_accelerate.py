@@ -49,3 +49,19 @@ def test_sharding_a_ranks_batches_a_second_time_is_refused(corpus, workers):
     with pytest.raises(SettingsError, match="would shard this TTSDataset"):
         next(iter(sharded(rank=0, world_size=2)))
     assert len(list(sharded())) == 13  # of 26, which nothing has divided yet
+
+
+def test_preparing_is_refused_among_several_processes_even_if_the_dataset_is_whole(corpus, monkeypatch):
+    accelerator = Accelerator(cpu=True)
+    monkeypatch.setattr(Accelerator, "num_processes", 2)
+
+    with pytest.raises(SettingsError, match="Leave the loader out of prepare"):
+        accelerator.prepare(TTSLoader(TTSDataset(corpus.url, batch_size=8, world_size=1)))
+
+
+def test_skipping_a_loaders_first_batches_is_refused(corpus):
+    accelerator = Accelerator(cpu=True)
+    loader = accelerator.prepare(TTSLoader(TTSDataset(corpus.url, batch_size=8)))
+
+    with pytest.raises(SettingsError, match="skip_first_batches would read"):
+        next(iter(accelerator.skip_first_batches(loader, 3)))

@@ -86,3 +86,14 @@ def test_validation_is_whole_after_the_sanity_check(corpus, epochs, tmp_path):
     _, model = train(corpus, tmp_path, 2 * len(epochs[0]), batch_size=24, validation=validation)
 
     assert sorted(model.validated) == sorted(corpus.keys_where(split="val") * 2)
+
+
+def test_a_look_at_a_batch_and_an_earlier_fit_take_nothing_from_the_first_epoch(corpus, epochs, tmp_path):
+    loader = TTSLoader(TTSDataset(corpus.url, batch_size=24))
+    next(iter(loader))
+
+    for steps in 3, 5:
+        seen = []
+        model = Model(lambda _, batch, seen=seen: seen.append(sorted(batch["keys"])))
+        lightning.Trainer(max_steps=steps, default_root_dir=tmp_path, **QUIET).fit(model, loader)
+        assert seen == epochs[0][:steps]

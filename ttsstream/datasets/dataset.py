@@ -131,8 +131,14 @@ class Dataset(ABC):
         return [StoredFilters(self.url, corpus_filters(self.recipe, given), slice(None))]
 
     def local_speakers(self) -> list[LocalSpeakers]:
-        """Return each member's speakers whose names, as they are called here, mean nothing outside its corpus."""
-        return [] if self.names else [member.own_local_speakers for member in self.members]
+        """Return each member's speakers whose names mean nothing outside its corpus, as they are called here."""
+        own = [member.own_local_speakers for member in self.members]
+        if not self.names:
+            return own
+        renamed = [
+            tuple(self.name_of(number, "speakers", name) for name in each.names) for number, each in enumerate(own)
+        ]
+        return [each.model_copy(update={"names": names}) for each, names in zip(own, renamed, strict=True)]
 
     def joined_index(self, indexes: Iterable[Index]) -> Index:
         """Make one of the members' indexes."""

@@ -77,8 +77,8 @@ class Fitting:
             garbled = list(self.respelled.garbled)
         elif text.symbols != self.dataset.recipe.text.symbols:
             table = named_table(text.symbols)
-            if table and not {*tables.symbols[1:], *tables.dropped_symbols} <= set(table):
-                garbled = garbled_by_table(self.dataset, text, self._lists_of_phonemes())
+            if table and (lacking := {*tables.symbols[1:], *tables.dropped_symbols} - set(table)):
+                garbled = garbled_by_table(self.dataset, text, lacking, self._lists_of_phonemes())
         if not garbled:
             return np.zeros(self.dataset.stored.utterances, bool)
         return np.isin(self.dataset.index_columns("idx")["idx"], garbled)

@@ -4,6 +4,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ttsstream.datasets.dataset import Dataset
@@ -38,15 +40,30 @@ def respelled(
     return Respelled(extended([PAD], seen), catalog["idx"].to_numpy(), counts, garbled)
 
 
-def garbled_by_table(dataset: Dataset, settings: Text, phonemized: Collection[tuple[Any, Any]]) -> list[int]:
-    """Return the idx of the stored, cleaned texts that lose most of their symbols to the table of `settings`."""
+def garbled_by_table(
+    dataset: Dataset, settings: Text, lacking: Collection[str], phonemized: Collection[tuple[Any, Any]]
+) -> list[int]:
+    """Return the idx of the stored, cleaned texts that lose most of their symbols to the table of `settings`.
+
+    `lacking` are the dataset's symbols that this table does not have.
+    """
     catalog, table = dataset.catalog("idx", "cleaned", "corpus", "language"), set(named_table(settings.symbols) or ())
-    garbled = []
-    for row in (row for batch in catalog.to_batches() for row in batch.to_pylist()):
+    garbled, suspects = [], catalog.filter(_may_lose_most(catalog["cleaned"], lacking))
+    for row in (row for batch in suspects.to_batches() for row in batch.to_pylist()):
         braces = (row["corpus"], row["language"]) in phonemized or settings.reads_braces
         if loses_most(*fitted(split_symbols(row["cleaned"], braces), table)):
             garbled.append(row["idx"])
     return garbled
+
+
+def _may_lose_most(texts: pa.ChunkedArray, lacking: Collection[str]) -> pa.ChunkedArray:
+    """Rule most texts out in Arrow first, since splitting each into its symbols is slow."""
+    spellings = (symbol.removeprefix("@") or symbol for symbol in lacking)
+    pattern = "|".join("".join(f"\\x{{{ord(letter):x}}}" for letter in spelling) for spelling in spellings)
+    lost = pc.count_substring_regex(texts, pattern)
+    letters = pc.subtract(pc.utf8_length(texts), pc.count_substring(texts, " "))
+    has_phones = pc.match_substring(texts, "{")  # whose symbols are longer than a letter
+    return pc.or_(pc.greater(pc.multiply(lost, 2), letters), pc.and_(has_phones, pc.greater(lost, 0)))
 
 
 def count_symbols(spelling: Spelling, braces: bool, table: Collection[str], seen: set[str]) -> tuple[int, bool]:

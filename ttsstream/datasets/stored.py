@@ -17,7 +17,7 @@ from ttsstream.errors import DataError, MissingFileError
 from ttsstream.format.columns import PLACE, PLACE_FIELDS, SIDE, SPARED, SPLITS, Index, samples_at, widened
 from ttsstream.format.damage import Damage, Part
 from ttsstream.format.local_speakers import LocalSpeakers, is_bare_number
-from ttsstream.format.manifest import VERSION_PATTERN, File, Manifest, Resampling, Shard, Tables
+from ttsstream.format.manifest import VERSION_PATTERN, File, Lineage, Manifest, Resampling, Shard, Tables
 from ttsstream.format.sample import NO_PITCH, Sample, decode_sample
 from ttsstream.format.sides import (
     F0,
@@ -99,6 +99,11 @@ class StoredDataset(Dataset):
         if self.stored.made_up_speakers is None:
             return [name for name in self.tables.corpora if name in self.tables.speakers]
         return self.stored.made_up_speakers
+
+    @property
+    def lineage(self) -> Lineage:
+        made_up = tuple(self.made_up_speakers)
+        return Lineage(corpus_ids=self.corpus_ids, made_up_speakers=made_up, resampled=self.stored.resampled)
 
     @cached_property
     def own_local_speakers(self) -> LocalSpeakers:

@@ -44,9 +44,9 @@ def check_frontend(dataset: Dataset, earlier: Frontend, recipe: Recipe, own_fron
     known = _speakers_of(earlier) - (recipe.speakers.map or {}).keys()  # a map says whom a name means
     recorded = {name for corpus in earlier.local_speakers for name in corpus.names}
     others, unrecorded = set[str](), set[str]()
-    for member in () if dataset.names else dataset.members:
-        own = member.own_local_speakers
-        shared = known & member.tables.speakers.keys() & {*own.names, *recorded}
+    for number, own in enumerate(dataset.local_speakers()):
+        speakers = {dataset.name_of(number, "speakers", name) for name in dataset.members[number].tables.speakers}
+        shared = known & speakers & {*own.names, *recorded}
         same = {name for corpus in earlier.local_speakers if corpus.has_same_corpus(own) for name in corpus.names}
         others |= (shared & recorded) - same
         unrecorded |= shared - recorded
@@ -55,7 +55,8 @@ def check_frontend(dataset: Dataset, earlier: Frontend, recipe: Recipe, own_fron
     if others:
         raise SettingsError(
             f"{dataset.url} has the speakers {some(sorted(others))}, and the frontend has them from another corpus. "
-            f'{WHY} To add them as new voices, name the dataset, as in {{"new": url}}, or new=URL in a command. '
+            f"{WHY} To add them as new voices, name the dataset with a name that the frontend does not have, as in "
+            '{"new": url}, or new=URL in a command. '
             f"If they are the same voices, {TO_JOIN}"
         )
 

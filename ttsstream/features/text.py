@@ -21,7 +21,14 @@ def token_ids(example: "Example") -> NDArray[np.int64]:
     phonemized = details.get("phonemized", False)
     if example.user.tokenizer is not None:
         key = example.random_key("tokenizer")
-        return example.user.tokens(example.sample.text, details["language"], phonemized, example.key, key)
+        tokens = example.user.tokens(example.sample.text, details["language"], phonemized, example.key, key)
+        if example.aligns and len(tokens) > (frames := example.recipe.frames(len(example.audio))):
+            raise DataError(
+                f"The tokenizer gives {example.key} {len(tokens):,} tokens, more than its {frames:,} frames, so they "
+                "cannot be aligned. Leave it out with select.skip_keys, or set prior.kind to none if the model does "
+                "not align."
+            )
+        return tokens
     cleaned, letters = example[SPELLING]
     symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
     if settings.phoneme_share < 1 and letters:

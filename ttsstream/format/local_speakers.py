@@ -6,8 +6,13 @@ from ttsstream.recipe.model import Section
 class LocalSpeakers(Section):
     """One dataset's local speakers, with what identifies its corpus.
 
-    Two datasets are of one corpus if they share one of their `corpus_ids`. They do if one was updated or converted from
-    the other, if they were made of the same audio, or if the user gave their corpora the same names.
+    Two datasets are of one corpus if they share one of their `corpus_ids`. Each is a prefix and a hash:
+
+    - `statistics:`, of the first version's statistics, which every release stores and every update keeps;
+    - `audio:`, of all the audio that a conversion began with;
+    - `names:`, of the corpora's names, if the user has given them all.
+
+    A dataset that is converted from another one, or from its export, has that one's ids too.
     """
 
     corpus_ids: tuple[str, ...]
@@ -18,4 +23,4 @@ class LocalSpeakers(Section):
 
 
 def is_bare_number(speaker: str) -> bool:
-    return speaker.isdecimal()
+    return speaker.removesuffix(".0").isdecimal()  # pandas writes ids with .0

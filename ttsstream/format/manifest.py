@@ -97,6 +97,14 @@ class Resampling(Section):
     resampler: str
 
 
+class Lineage(Section):
+    """What a dataset passes on to one that is made from it, by an update, a conversion or an export."""
+
+    corpus_ids: tuple[str, ...] = ()  # see LocalSpeakers
+    made_up_speakers: tuple[str, ...] = ()
+    resampled: tuple[Resampling, ...] | None = None  # None where that is not known
+
+
 class Amount(Section):
     utterances: Natural
     seconds: float

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ttsstream.layouts.layout import LAST, Layout, Paths, keep_whole, others
-from ttsstream.layouts.marks import MarkedTensor, marked
+from ttsstream.layouts.marks import Marks
 
 SAME_NAMES = ("text", "input_lengths", "mel", "output_lengths", "attn_prior")
 FIELDS = (*SAME_NAMES, "f0", "energy_avg", "speaker_ids", "audiopaths", "idx")
@@ -28,8 +28,8 @@ class FastPitchBatch(NamedTuple):
         more = getattr(self.audiopaths, "more", {})
         if name in more:
             return more[name]
-        if name in LAST and isinstance(self.len_x, MarkedTensor):  # before 2.3, torch drops the paths' attributes
-            return getattr(self.len_x, name)
+        if name in LAST and (marks := Marks.of(self)):  # before 2.3, torch drops the paths' attributes
+            return getattr(marks, name)
         raise AttributeError(name)
 
 
@@ -38,7 +38,7 @@ def _arrange(batch: dict[str, Any]) -> FastPitchBatch:
     paths.more = others(batch, FIELDS)
     return FastPitchBatch(
         **{name: batch.get(name) for name in SAME_NAMES},
-        len_x=None if tokens is None else marked(tokens.float(), batch["keys"], batch["valid"]),
+        len_x=None if tokens is None else Marks(batch["keys"], batch["valid"]).put_on(tokens.float()),
         pitch=None if f0 is None else f0[:, None],
         energy=batch.get("energy_avg"),
         speaker=batch.get("speaker_ids"),

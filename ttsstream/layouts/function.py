@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ttsstream.features.table import DEFAULT
 from ttsstream.layouts.layout import Layout, WholeBatch, others
-from ttsstream.layouts.marks import marked, marked_tuple
+from ttsstream.layouts.marks import Marks, marked_tuple
 from ttsstream.transforms.user_code import seeded
 
 
@@ -20,7 +20,7 @@ def layout_by(function: Callable[[Any], Any]) -> Layout:
         if type(result) is tuple:
             return marked_tuple({f"item_{place}": item for place, item in enumerate(result)}, batch)
         if type(result) is Tensor:
-            return marked(result, batch["keys"], batch["valid"])
+            return Marks(batch["keys"], batch["valid"]).put_on(result)
         return result
 
     return Layout("a function", (*DEFAULT, "_layout_key"), arrange)

@@ -1,71 +1,61 @@
 """Gives a tuple or a bare tensor the attributes `keys` and `valid`, so that a trainer can tell a filler in any layout.
 
-A DataLoader, pinning, Lightning and Accelerate all build a tuple anew from its items. So the attributes travel inside
-one item, a MarkedTensor, and the tuple looks them up there.
+A DataLoader builds a tuple anew from its items. So the two marks are attributes of the tuple's tensors, where the tuple
+looks them up. Those stay plain tensors, because torch.compile and torch.load do not take every subclass.
 """
 
 from collections import namedtuple
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, MutableMapping, Sequence
+from copy import copy
+from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
-from ttsstream.layouts.layout import LAST, keep_whole, others
+from ttsstream.layouts.layout import LAST, Paths, keep_whole, others
 
 
-class MarkedTensor(Tensor):
-    """A tensor with a batch's `keys` and `valid`. Moving it keeps them, and any computation gives a plain tensor."""
-
-    __torch_function__ = torch.nn.Parameter.__torch_function__  # which is turned off
+class Marks(NamedTuple):
     keys: list[str]
     valid: Tensor
 
-    def mapped(self, change: Callable[[Tensor], Tensor]) -> "MarkedTensor":
-        """Return it after a change of device or memory, which `valid` follows."""
-        return marked(change(self.as_subclass(Tensor)), self.keys, change(self.valid))
+    @classmethod
+    def of(cls, batch: Any) -> "Marks | None":
+        """Return those of a tensor or of a tuple's tensors. A dict has them among its own keys."""
+        for item in batch if isinstance(batch, tuple) else [batch]:
+            if isinstance(item, Tensor) and "valid" in vars(item):
+                return cls(vars(item)["keys"], vars(item)["valid"])
+        return None
 
-    def to(self, *arguments: Any, **options: Any) -> "MarkedTensor":
-        moved = self.as_subclass(Tensor).to(*arguments, **options)
-        return marked(moved, self.keys, self.valid.to(moved.device, non_blocking=options.get("non_blocking", False)))
-
-    def cuda(self, *arguments: Any, **options: Any) -> "MarkedTensor":
-        return self.mapped(lambda tensor: tensor.cuda(*arguments, **options))
-
-    def pin_memory(self, *arguments: Any, **options: Any) -> "MarkedTensor":
-        return self.mapped(lambda tensor: tensor.pin_memory(*arguments, **options))
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> "MarkedTensor":
-        return self.mapped(Tensor.clone)
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return marked, (self.as_subclass(Tensor), self.keys, self.valid)  # plain tensors go through shared memory
-
-
-keep_whole(MarkedTensor)
-
-
-def marked(tensor: Tensor, keys: list[str], valid: Tensor) -> MarkedTensor:
-    result = tensor.as_subclass(MarkedTensor)
-    result.keys, result.valid = keys, valid
-    return result
+    def put_on(self, batch: Any) -> Any:
+        """Mark a tensor, or a tuple's tensors, in place, and return the batch."""
+        for item in batch if isinstance(batch, tuple) else [batch]:
+            if isinstance(item, Tensor) and item is not self.valid:
+                vars(item).update(self._asdict())
+        return batch
 
 
 class MarkedTuple(tuple[Any, ...]):
-    """A named tuple whose `keys` and `valid` are those of its MarkedTensor, or of the dict that it ends in."""
+    """A named tuple whose `keys` and `valid` are those of its tensors, or of the dict that it ends in."""
 
     __slots__ = ()
     _fields: tuple[str, ...]
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("keys", "valid"):
-            for item in self:
-                if isinstance(item, MarkedTensor):
-                    return getattr(item, name)
+        if name in Marks._fields:
+            if marks := Marks.of(self):
+                return getattr(marks, name)
             if self and isinstance(self[-1], Mapping) and name in self[-1]:
                 return self[-1][name]
         raise AttributeError(name)
+
+    def to(self, *arguments: Any, **options: Any) -> Any:
+        """Accelerate and Lightning move whatever has this method, and would otherwise drop the marks."""
+        return map_tensors(self, lambda tensor: tensor.to(*arguments, **options))
+
+    def pin_memory(self) -> Any:
+        return map_tensors(self, lambda tensor: tensor.pin_memory())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _named_tuple, (self._fields, tuple(self))
@@ -74,20 +64,42 @@ class MarkedTuple(tuple[Any, ...]):
 def trainers_tuple(items: Mapping[str, Any], batch: dict[str, Any], arranged: Collection[str]) -> MarkedTuple:
     """Return a layout's items. If the user has asked for more than the `arranged` features, a dict of that follows."""
     more = others(batch, [*arranged, "idx"])
-    has_a_carrier = any(isinstance(item, Tensor) for item in items.values())
-    if more.keys() - LAST or not has_a_carrier:
+    has_a_tensor = any(isinstance(item, Tensor) for item in items.values())
+    if more.keys() - LAST or not has_a_tensor:
         return marked_tuple({**items, "more": more}, batch)
     return marked_tuple(items, batch)
 
 
 def marked_tuple(items: Mapping[str, Any], batch: Mapping[str, Any]) -> MarkedTuple:
-    """Return the items by name as a tuple that has the batch's `keys` and `valid`. Its smallest tensor carries them."""
-    values = dict(items)
-    tensors = [name for name, value in items.items() if type(value) is Tensor]
-    if tensors:
-        carrier = min(tensors, key=lambda name: items[name].numel())
-        values[carrier] = marked(items[carrier], batch["keys"], batch["valid"])
-    return _named_tuple(tuple(values), tuple(values.values()))
+    """Return the items by name as a tuple that has the batch's `keys` and `valid`."""
+    result = _named_tuple(tuple(items), tuple(items.values()))
+    Marks(batch["keys"], batch["valid"]).put_on(result)
+    return result
+
+
+def map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """Apply `change` to each tensor in nested mappings, dataclasses, tuples and lists, and keep any marks."""
+    marks, changed = Marks.of(batch), _map_tensors(batch, change)
+    return Marks(marks.keys, change(marks.valid)).put_on(changed) if marks else changed
+
+
+def _map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(batch, Tensor):
+        return change(batch)
+    if isinstance(batch, Paths):
+        return batch.mapped(change)
+    if isinstance(batch, MutableMapping):
+        changed = copy(batch)
+        changed.update({name: _map_tensors(value, change) for name, value in batch.items()})
+        return changed
+    if is_dataclass(batch) and not isinstance(batch, type):
+        twin = copy(batch)
+        for field in fields(batch):
+            object.__setattr__(twin, field.name, _map_tensors(getattr(batch, field.name), change))  # it may be frozen
+        return twin
+    if isinstance(batch, tuple | list):
+        return getattr(batch, "_make", type(batch))([_map_tensors(value, change) for value in batch])
+    return batch
 
 
 def _named_tuple(names: tuple[str, ...], items: Sequence[Any]) -> MarkedTuple:

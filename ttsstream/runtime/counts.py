@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from ttsstream.layouts.marks import Marks
+
 NAMES = (
     "batches",
     "utterances",
@@ -26,10 +28,14 @@ def note_counts(counts: Counter[str]) -> None:
     _latest.counts = dict(counts)
 
 
-def with_counts(collate: Callable[[Any], Any], batch: Any) -> tuple[Any, dict[str, int]]:
-    """A collate_fn: the DataLoader calls it right after it got the batch, in the same thread."""
+def with_counts(collate: Callable[[Any], Any], batch: Any) -> tuple[Any, dict[str, int], Marks | None]:
+    """A collate_fn: the DataLoader calls it right after it got the batch, in the same thread.
+
+    The batch's marks go beside it too, because pinning makes new tensors.
+    """
     counts = _latest.__dict__.pop("counts", {})
-    return collate(batch), counts
+    collated = collate(batch)
+    return collated, counts, Marks.of(collated)
 
 
 def summary(totals: Counter[str], wait_seconds: float) -> dict[str, float]:

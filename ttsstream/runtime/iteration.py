@@ -11,7 +11,7 @@ from ttsstream.plan.state import Position
 from ttsstream.runtime.passes import Pass, Stage
 from ttsstream.runtime.reader import Reader
 
-PEEK_BATCHES = 4  # a worker may make this many for somebody who only looks at one
+PREFETCHED = 2  # batches that a DataLoader asks of each worker ahead of the trainer, by default
 
 
 class Iteration(Iterator[Any]):
@@ -24,6 +24,7 @@ class Iteration(Iterator[Any]):
     def __init__(self, reader: Reader) -> None:
         worker = get_worker_info()
         self._worker, self._workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        self._made_for_a_look = 1 + (PREFETCHED * worker.num_workers if worker else 0)  # by all workers together
         self._reader, self._taken, self._count = reader, 0, 0
         self._batches: Iterator[Any] | None = None
         is_reused = reader.is_reused_worker
@@ -52,17 +53,17 @@ class Iteration(Iterator[Any]):
         # A look at the first batch stays harmless. A DataLoader raises a worker's error only in that batch's turn.
         if self._is_repeat and (self._number() > 0 or self._count == 1):
             raise SettingsError(
-                f"This TTSDataset has given all of epoch {self._first_epoch}, and set_epoch was not called since. On "
+                f"This TTSDataset has already given epoch {self._first_epoch}, and set_epoch was not called since. On "
                 "several ranks it cannot move on by itself, or one rank's extra pass would put it into another epoch. "
                 "Call its set_epoch(epoch) before each epoch on every rank, or use TTSLoader."
             )
         if self._number() >= self._count:
             self._record(Stage.FINISHED)
-        batch = next(self._batches)
+        number, batch = self._number(), next(self._batches)
         self._taken += 1
         if self._number() >= self._count:  # now, because a trainer may stop at len() and never ask for more
             self._record(Stage.FINISHED)
-        elif self._taken > PEEK_BATCHES:
+        elif number >= self._made_for_a_look:
             self._record(Stage.USED)
         return batch
 
@@ -83,6 +84,8 @@ class Iteration(Iterator[Any]):
         self._batches, self._is_repeat, self._was_left = None, False, False
         if self._pass:
             self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(epoch=start.epoch))
+        if self._number() >= self._reader.plan.batches_left(self._start):  # torchdata may never ask it for a batch
+            self._record(Stage.FINISHED)
 
     def _number(self) -> int:
         """Return the place of this worker's next batch among those of its rank."""

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-MOST_WORKERS = 511
-EPOCHS = 2**30  # with the workers and the stage, that leaves 22 bits of a record for the pass's number
+MOST_WORKERS = 255
+EPOCHS = 2**30  # with the other fields, that leaves 22 bits of a record for the pass's number
 
 
 class Stage(IntEnum):
@@ -22,16 +22,19 @@ class Pass(NamedTuple):
     epoch: int
     workers: int
     stage: Stage
+    follows_a_left_one: bool = False  # the pass before was left half used
 
     def packed(self) -> int:
-        return ((self.number * EPOCHS + self.epoch) * (MOST_WORKERS + 1) + self.workers) * 4 + self.stage
+        value = (self.number * EPOCHS + self.epoch) * (MOST_WORKERS + 1) + self.workers
+        return (value * 4 + self.stage) * 2 + self.follows_a_left_one
 
     @classmethod
     def unpacked(cls, value: int) -> "Pass":
+        value, follows_a_left_one = divmod(value, 2)
         value, stage = divmod(value, 4)
         value, workers = divmod(value, MOST_WORKERS + 1)
         number, epoch = divmod(value, EPOCHS)
-        return cls(number, epoch, workers, Stage(stage))
+        return cls(number, epoch, workers, Stage(stage), bool(follows_a_left_one))
 
 
 NO_PASS = Pass(0, 0, 0, Stage.BEGUN)
@@ -42,6 +45,9 @@ class Passes:
 
     A pass is whole once every worker has made its last batch. All workers of a pass get the same epoch, because a
     pass cannot become whole before the last of them has joined it.
+
+    A pass that is left half used is given again. If the next is left too, the trainer must be ending every epoch early,
+    so that one counts as whole.
     """
 
     def __init__(self) -> None:
@@ -68,9 +74,12 @@ class Passes:
         elif records[worker].number != latest.number and latest.workers == workers:  # another worker has begun it
             own = latest._replace(stage=Stage.BEGUN)
         else:
-            is_whole = len(members) == latest.workers and all(each.stage == Stage.FINISHED for each in members)
-            repeats = not is_whole and any(each.stage == Stage.USED for each in members)
-            own = Pass(latest.number + 1, latest.epoch + is_whole, workers, Stage.BEGUN)
+            all_joined = len(members) == latest.workers
+            is_whole = all_joined and all(each.stage == Stage.FINISHED for each in members)
+            was_left = not is_whole and any(each.stage == Stage.USED for each in members)
+            moves_on = is_whole or (all_joined and was_left and latest.follows_a_left_one)
+            repeats = was_left and not moves_on
+            own = Pass(latest.number + 1, latest.epoch + moves_on, workers, Stage.BEGUN, was_left)
         self._memory[worker] = own.packed()
         return own, repeats
 

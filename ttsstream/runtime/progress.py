@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ttsstream.errors import StateError
@@ -22,14 +23,16 @@ class Progress:
         self._reader, self._epochs_set = reader, reader.epochs_set
         self._restored: Position | None = None  # windows count from it, whichever epoch is set
         self._resuming = False  # until the restored epoch is finished, or given up
-        self._has_a_place = False  # of its own, from a state or from batches that it has handed out
+        self._is_fresh_from_a_state = False  # Lightning has not set an epoch since
+        self._lightnings_epoch: int | None = None  # the last that it has set
+        self._loops = 0  # that are running
         self._length: float | None = None  # of the epoch that Lightning is about to start
         self.generation = 0  # changes when running iterators must not go on
         self._move_to(reader.position)
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._restored, self._resuming = self._reader.restore(state), True
-        self._epochs_set, self._has_a_place = self._reader.epochs_set, True
+        self._epochs_set, self._is_fresh_from_a_state = self._reader.epochs_set, True
         self.generation += 1
         self._move_to(self._restored)
 
@@ -37,22 +40,30 @@ class Progress:
         """What trainers call on a sampler.
 
         Lightning counts an epoch as done when `max_steps` has cut it short, or when a resume has changed its length.
-        So once the loader has a place, it keeps its own count, and ends each epoch where Lightning's limit would.
+        So after a resume, and from one of Lightning's epochs to the next, the loader goes on by its own count. It ends
+        each epoch where Lightning's limit on batches would.
         """
-        length = lightning_epoch_length()
-        if length is None or not self._has_a_place:
+        self._length = length = lightning_epoch_length()
+        if length is None:
             self.choose_epoch(epoch)
-        elif length < self._whole_epoch() and self._batches_before(self.reached) >= length:
-            self.finish(self.reached)
-        else:
+            return
+        if self._is_fresh_from_a_state:
+            self._move_to(self._start)  # a look at a batch has not moved that
+        elif self._lightnings_epoch is not None and epoch > self._lightnings_epoch:
             self._move_to(self.reached)
-        self._length = length
+        else:
+            self.choose_epoch(epoch)
+        self._is_fresh_from_a_state, self._lightnings_epoch = False, epoch
+        if length < self._whole_epoch() and self._batches_before(self._start) >= length:
+            self.finish(self._start)
 
     def choose_epoch(self, epoch: int) -> None:
         epoch = whole_number("epoch", epoch, least=0)
         self._epochs_set = self._reader.epochs_set
         if epoch == self._entry.epoch:
             self._start = self._entry
+            if not self._loops:  # inside a loop, the state goes on counting that loop's batches
+                self.reached = self._entry
         elif self._restored and self._resuming and epoch == self._restored.epoch:
             self._move_to(self._restored)
         else:
@@ -77,9 +88,17 @@ class Progress:
             total = min(total, int(length) - self._batches_before(start))
         return start, max(total, 0)
 
+    @contextmanager
+    def in_loop(self) -> Iterator[None]:
+        self._loops += 1
+        try:
+            yield
+        finally:
+            self._loops -= 1
+
     def count(self, start: Position, taken: int, total: int) -> None:
         """Note that a loop which began at `start` is handed the `taken`th of its `total` batches."""
-        plan, self._has_a_place = self._reader.plan, True
+        plan = self._reader.plan
         self.reached = plan.after(start, taken)
         is_a_look = taken == 1 and (total > 1 or (start.step, start.micro_step) != (0, 0))
         if taken == total and is_a_look:  # the next loop gets this batch again, unless this one asks for more

@@ -38,7 +38,7 @@ from ttsstream.runtime.passes import Passes
 from ttsstream.runtime.ranks import process_group, rank_and_world_size
 from ttsstream.runtime.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.runtime.stream import BatchStream
-from ttsstream.runtime.trainers import refuse_second_sharding
+from ttsstream.runtime.trainers import refuse_second_sharding, refuse_skipping_batches
 from ttsstream.transforms.user_code import UserCode
 from ttsstream.utils.limits import memory_limit
 from ttsstream.utils.linux import release_freed_memory
@@ -98,13 +98,14 @@ class Reader:
         self.position = Position()  # where a plain iteration starts
         self.epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
         self.passes = Passes()  # of plain iterations since `set_epoch`
+        self.has_loader = False  # a TTSLoader has been made for it
         self.by_loader = False  # a TTSLoader has put its own position there. It stays so in that loader's workers
         self._for_workers, self._for_loaders_workers = SharedPosition(self.position), SharedPosition(self.position)
         self._iterated_in: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_group()  # a spawned worker has no process group to ask
-        refuse_second_sharding(self.shared.value.plan.options.world_size)  # nor our callers
+        self.check_caller()  # nor our callers
         return self.__dict__
 
     @property
@@ -124,6 +125,12 @@ class Reader:
     def suits_a_thread(self) -> bool:
         """User code and Praat run under seeded global generators, which other threads would be drawing from."""
         return self.request.raw and not (self.request.user.runs or self.frontend.recipe.augment.changes)
+
+    def check_caller(self) -> None:
+        """Refuse another library's wrapper that would drop or repeat data."""
+        refuse_second_sharding(self.plan.options.world_size)
+        if self.has_loader and not self.by_loader:
+            refuse_skipping_batches()
 
     def setup(self) -> Setup:
         frontend, opened = self.frontend, self.shared.value

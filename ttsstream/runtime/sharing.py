@@ -10,8 +10,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch.multiprocessing.reductions import reduce_storage
+from torch.multiprocessing.reductions import reduce_storage, reduce_tensor
 
+from ttsstream.layouts.marks import Marks
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.state import Position
 from ttsstream.utils.limits import is_short_of_files
@@ -26,6 +27,13 @@ def settle_worker() -> None:
     gc.freeze()  # a full collection would write to, and so copy, every object inherited from the parent
     atexit.register(_finish_sending)
     ForkingPickler.register(torch.UntypedStorage, lambda storage: (_received, reduce_storage(storage)))
+    ForkingPickler.register(torch.Tensor, _reduce_with_marks)
+
+
+def _reduce_with_marks(tensor: torch.Tensor) -> Any:
+    """torch's own way to send a tensor drops its attributes."""
+    marks = Marks.of(tensor)
+    return (marks.put_on, (tensor.detach(),)) if marks else reduce_tensor(tensor)
 
 
 def _received(rebuild: Callable[..., torch.UntypedStorage], arguments: tuple[Any, ...]) -> torch.UntypedStorage:

@@ -9,6 +9,7 @@ from ttsstream.features.table import OF_TEXT
 from ttsstream.format.audio import decode_audio
 from ttsstream.format.columns import samples_at
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
+from ttsstream.format.manifest import speaker_emotion
 from ttsstream.format.sample import NO_PITCH, Sample, read_npy
 from ttsstream.frontend.build import frontend_without_data
 from ttsstream.frontend.frontend import Frontend
@@ -22,6 +23,7 @@ from ttsstream.recipe.load import changed, configured
 from ttsstream.runtime.collate import Collator
 from ttsstream.runtime.lengths import longest
 from ttsstream.runtime.ranks import process_group, rank_and_world_size
+from ttsstream.runtime.stream_filters import passes_filters
 from ttsstream.runtime.stream_memory import StreamMemory
 from ttsstream.transforms.storing import as_stored
 from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
@@ -95,6 +97,7 @@ class Stages:
             on_frames=on_frames,
             aligns=self._collator.fields.aligns,
         )
+        self._filters_any_shard = not isinstance(config, Frontend)  # a frontend's filters are of its own dataset
         self._rank, self._world_size = rank_and_world_size(None, None)
 
     def __repr__(self) -> str:
@@ -104,8 +107,11 @@ class Stages:
         """Choose the epoch, from 0, that random draws depend on from now on. It reaches running workers too."""
         self._memory.set_epoch(whole_number("epoch", epoch, least=0))
 
-    def featurize(self, sample: Mapping[str, Any]) -> dict[str, Any]:
+    def featurize(self, sample: Mapping[str, Any]) -> dict[str, Any] | None:
         """Turn one undecoded sample into an item for `collate`. It has `__key__`, and `frames` to bucket by.
+
+        The result is None, which webdataset's `map` passes over, for a sample that the recipe's filters on labels,
+        keys or numbers leave out. A frontend's filters apply only to our own shards.
 
         Raises:
             DataError: The sample has no usable audio or text.
@@ -120,6 +126,8 @@ class Stages:
             raise DataError(
                 f"{sample.get('__url__')}: the sample {key} is unusable: {str(error).rstrip('.')}."
             ) from None
+        if stored is None:
+            return None
         example = self._setup.example(
             Clip(stored, stored.details["idx"]), self._memory.epoch_for(key, self._ranks()[0])
         )
@@ -132,13 +140,16 @@ class Stages:
         rows = [item["row"] for item in items]
         return plain(self._collator.collate(rows, longest(rows)))
 
-    def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample:
+    def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample | None:
         frontend, recipe = self.frontend, self.frontend.recipe
         labels, document = describe(fields, self._text_field, self._needs_text)
+        ours = {"cleaned", "idx", "audio"} <= document.keys()
+        if (ours or self._filters_any_shard) and not passes_filters(recipe.select, key, document | labels):
+            return None
         data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
         if not isinstance(data, bytes):
             raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
-        decoded, ours = decode_audio(data, key), {"cleaned", "idx", "audio"} <= document.keys()
+        decoded = decode_audio(data, key)
         # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
         waits = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
         at_own_rate = bool(ours or waits)  # a TTSDataset resamples our own shards in float too
@@ -153,6 +164,8 @@ class Stages:
         details: dict[str, Any] = {"idx": key_of(key) % 2**63, "audio": key} | labels | (document if ours else {})
         details |= {"sample_rate": own_rate, **stored.details}
         details["speaker"] = self._checked_name("speaker", details.get("speaker"), key) or ""
+        if recipe.speakers.combine_emotion and not frontend.speaker_ids:  # each emotion has an id of its own
+            self._checked_name("voice", speaker_emotion(details["speaker"], details.get("emotion", "neutral")), key)
         details["language"] = self._checked_name("language", details.get("language"), key) or "en_US"
         has_ipa = ours and "{" in document["cleaned"] and "letters" not in document  # which ARPAbet comes with
         if not (has_ipa and recipe.text.phonemes == "ipa"):  # espeak-ng is slow
@@ -168,9 +181,9 @@ class Stages:
         return Sample(key, samples, pitch, labels["text"], details, {n[:-4]: read_npy(fields[n]) for n in arrays})
 
     def _checked_name(self, label: str, name: str | None, key: str) -> str | None:
-        """Return a sample's speaker or language, after making sure that it will not share its id with another."""
+        """Return a sample's speaker, voice or language, after making sure that it will not share its id with another."""
         fields, speakers = self._collator.fields, self.frontend.speaker_table
-        if label == "speaker":
+        if label != "language":
             table, setting, has_ids = speakers.ids, "speakers.ids", fields.has_any(["speaker_ids"])
         else:
             table, setting, has_ids = speakers.accent_ids, "speakers.accent_ids", fields.has_any(["accent_ids"])

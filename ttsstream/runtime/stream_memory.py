@@ -7,7 +7,7 @@ import torch
 from ttsstream.plan.hashing import key_of
 
 COUNTERS = 2**20  # 4 MB. Keys that share a counter only make it rise faster, which still gives new draws
-LABELS = ("speaker", "language")
+LABELS = ("speaker", "voice", "language")
 NOT_SET = -1
 
 

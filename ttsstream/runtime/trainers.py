@@ -4,8 +4,6 @@ import inspect
 from collections.abc import Collection
 from typing import Any
 
-import torch
-
 from ttsstream.errors import SettingsError
 
 HUGGING_FACE = ("accelerate", "transformers")
@@ -41,7 +39,15 @@ def lightning_epoch_length() -> float | None:
     return trainer.num_training_batches if trainer is not None and trainer.training else None
 
 
-def accelerate_device() -> torch.device | None:
-    """Return where the Accelerator that is preparing a loader wants its batches, if it wants them moved."""
-    accelerator = calling_object(HUGGING_FACE, ["Accelerator"])
-    return accelerator.device if accelerator is not None and accelerator.device_placement else None
+def calling_accelerator() -> Any:
+    """Return the Accelerator that is preparing a loader, or None."""
+    return calling_object(HUGGING_FACE, ["Accelerator"])
+
+
+def refuse_skipping_batches() -> None:
+    """Refuse Accelerate's `skip_first_batches`, which iterates a TTSLoader's dataset without that loader's place."""
+    if calling_object(HUGGING_FACE, ["SkipDataLoader"]) is not None:
+        raise SettingsError(
+            "skip_first_batches would read this TTSLoader's dataset from the wrong epoch. Leave it out: after "
+            "load_state_dict, or Accelerate's load_state, the loader goes on from its next batch by itself."
+        )

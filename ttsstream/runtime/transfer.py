@@ -1,17 +1,14 @@
 """Copies batches to a device, each while the one before it trains."""
 
-from collections.abc import Callable, Generator, Iterable, MutableMapping
+from collections.abc import Callable, Generator, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from copy import copy
-from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 
 from ttsstream.errors import SettingsError
-from ttsstream.layouts.layout import Paths
-from ttsstream.layouts.marks import MarkedTensor
+from ttsstream.layouts.marks import map_tensors
 
 Tag = TypeVar("Tag")
 
@@ -55,7 +52,7 @@ def joining(device: torch.device | None) -> Callable[[], object]:
 
 def moved(batch: Any, device: torch.device) -> Any:
     ordered = streams_of(device) is not None  # without a stream, nothing puts the copy before what follows
-    return _mapped(batch, lambda tensor: tensor.to(device, non_blocking=ordered))
+    return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=ordered))
 
 
 def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
@@ -78,7 +75,7 @@ def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Ge
             tensor.record_stream(current)  # or a later copy might get its memory too soon
             return tensor
 
-        _mapped(batch, keep)
+        map_tensors(batch, keep)
         return batch, tag
 
     started = []
@@ -91,23 +88,3 @@ def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Ge
         yield from (finish(*each) for each in started)  # an error comes in its own batch's turn
         raise
     yield from (finish(*each) for each in started)
-
-
-def _mapped(batch: Any, change: Callable[[torch.Tensor], Any]) -> Any:
-    """Apply `change` to each tensor in nested mappings, dataclasses, tuples and lists."""
-    if isinstance(batch, Paths | MarkedTensor):
-        return batch.mapped(change)
-    if isinstance(batch, torch.Tensor):
-        return change(batch)
-    if isinstance(batch, MutableMapping):
-        changed = copy(batch)
-        changed.update({name: _mapped(value, change) for name, value in batch.items()})
-        return changed
-    if is_dataclass(batch) and not isinstance(batch, type):
-        twin = copy(batch)
-        for field in fields(batch):
-            object.__setattr__(twin, field.name, _mapped(getattr(batch, field.name), change))  # it may be frozen
-        return twin
-    if isinstance(batch, tuple | list):
-        return getattr(batch, "_make", type(batch))([_mapped(value, change) for value in batch])
-    return batch

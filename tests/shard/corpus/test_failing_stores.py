@@ -180,7 +180,7 @@ def test_a_pattern_passes_over_no_index_page_that_fails(server, corpus, monkeypa
         return answer_with(corpus / "tars" / request.path.rpartition("/")[2], request)
 
     server.behind = answer
-    take(f"{server.endpoint}/*/*.tar")
+    take(f"{server.endpoint}/*/*.tar", flags="--speaker one")
     assert rows_in("text") == ALL[:2]
 
     monkeypatch.setenv("TTSSTREAM_RETRY_SECONDS", "0.2")

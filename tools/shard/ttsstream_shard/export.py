@@ -32,7 +32,8 @@ def export(
     Rows that the dataset's filters on labels, keys or numeric columns leave out are not written.
 
     sources.yaml and recipe.yaml convert the folder again to the same features. Only p_voiced differs, under fastpitch
-    and nemo. Keys get the prefix wavs_ or mels_, except under lhotse and parquet.
+    and nemo, and the rounding of clips that fastpitch resamples.
+    Keys get the prefix wavs_ or mels_, except under lhotse and parquet.
 
     A filelist has five columns, and a line break in a text becomes a space. A list cannot hold a bar, or a speaker or
     emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.

@@ -8,6 +8,7 @@ from typing import Any
 
 from ttsstream.format.audio import SEGMENT_SLACK
 from ttsstream.format.unusable import Unusable
+from ttsstream.storage.failures import without_secrets
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.name_index import NameIndex
 from ttsstream_shard.corpus.places import is_url
@@ -43,7 +44,10 @@ def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str
     row = Row(
         origin=origin,
         line=entry.line,
-        audio=entry.id or entry.audio,
+        audio=entry.id
+        or (
+            without_secrets(entry.audio) if file and is_url(entry.audio) else entry.audio
+        ),  # it is published, also as a key
         has_id=bool(entry.id),
         file=file,
         channel=entry.channel,
@@ -86,7 +90,7 @@ def rows_of(
                     try:
                         found = index.find(entry.audio)
                     except Unusable as error:
-                        yield Rejection(origin.name, entry.line, entry.id or entry.audio, *error.args)
+                        yield Rejection(origin.name, entry.line, entry.id or without_secrets(entry.audio), *error.args)
                         continue
                     file = found and os.path.join(files.root, found)
                 last = entry.audio

@@ -29,8 +29,8 @@ class Recording(NamedTuple):
 
     def audio_hash(self) -> str:
         """Return what is equal for recordings with the same 16-bit samples, whatever their files' names or formats."""
-        if self.stored and AUDIO_HASH in self.stored[0].details:  # of the recording, before any resampling
-            return str(self.stored[0].details[AUDIO_HASH])
+        if self.stored:  # whose samples may be resampled or trimmed, so only its first conversion could tell
+            return str(self.stored[0].details.get(AUDIO_HASH, "0"))
         return xxhash.xxh3_64_hexdigest(to_int16(self.audio).tobytes(), seed=self.sample_rate)
 
 
@@ -129,7 +129,7 @@ class Row:
         return f"{self.origin.name}:{self.line}"
 
     def rejected(self, reason: str, detail: str) -> Rejection:
-        return Rejection(self.origin.name, self.line, self.audio, reason, without_secrets(detail))
+        return Rejection(self.origin.name, self.line, without_secrets(self.audio), reason, without_secrets(detail))
 
 
 Notes = dict[str, tuple[int, str]]  # what the user should know of rows that were kept: how many, and the first

@@ -1,8 +1,9 @@
 """Stops a conversion that would make one speaker of two voices, and shows how to join or to separate them."""
 
+import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -10,13 +11,14 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ttsstream.datasets.voices import WHY
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import SettingsError
 from ttsstream.format.local_speakers import is_bare_number
 from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.rows import Identity, Row
 from ttsstream_shard.corpus.spec import named_corpus_id
 from ttsstream_shard.corpus.splits import WORDS
 
+WITHIN = "\n"  # joins the two folders of `folder_of`
 ROWS_TRIED = 3  # of a folder, to see that it really has clips
 Folder = list[Row]  # its first few
 
@@ -60,7 +62,7 @@ def check_voices(voices: Iterable[Voice], earlier: Iterable[tuple[str, str]] = (
             if voice.is_local and voice.corpus not in known:
                 raise _two_corpora(voice, f"the dataset's corpus {min(known)!r}", min(known))
             continue
-        if voice.corpus in continued:
+        if voice.corpus in continued:  # an update's rows belong to the dataset's corpus of that name
             voice = voice._replace(corpus_ids=(named_corpus_id([voice.corpus]),))
         first = firsts.setdefault(voice.speaker, voice)
         if (voice.is_local or first.is_local) and set(voice.corpus_ids).isdisjoint(first.corpus_ids):
@@ -84,8 +86,8 @@ def folders_of_unnamed(rows: Iterable[Row], identities: Mapping[str, Identity]) 
     for row in rows:
         identity = identities[row.origin.name]
         if row.speaker in identity.made_up:
-            clips = row.origin.clips  # audio that a row holds itself lies in no folder beside the files
-            folder = groups[id(identity), row.split, type(clips)][without_splits(clips.folder_of(row))]
+            kind = type(row.origin.clips)  # audio that a row holds itself lies in no folder beside the files
+            folder = groups[id(identity), row.split, kind][folder_of(row)]
             if len(folder) < ROWS_TRIED:
                 folder.append(row)
     return [list(folders.values()) for folders in groups.values() if len(folders) > 1]
@@ -100,20 +102,33 @@ def check_folders(groups: Iterable[list[Folder]], identities: Mapping[str, Ident
     for folders in groups:
         in_doubt = list(islice((folder[0] for folder in folders if any(map(is_in_doubt, folder))), 2))
         if len(in_doubt) > 1:
-            raise unnamed_folders(in_doubt[0].origin.name, [row.audio for row in in_doubt])
+            raise unnamed_folders({folder_of(row): describe_clip(row) for row in in_doubt})
 
 
-def unnamed_folders(source: str, clips: Sequence[str]) -> SettingsError:
+def unnamed_folders(clips: Mapping[str, str]) -> SettingsError:
+    """Return the error for clips of several folders. `clips` has the `describe_clip` of one for each `folder_of`."""
+    (first, first_clip), (second, second_clip), *_ = clips.items()
+    ours, theirs = (folder.rpartition(WITHIN)[2].split("/") for folder in (first, second))
+    each = "give a YAML file of sources with a `speaker` for each, or list the speakers in a column"
+    if ours[-1] != theirs[-1]:
+        each = "add --speaker '{folder}', or --speaker '{top}' for the first folder of each listed path"
+    elif ours != theirs:
+        each = "add --speaker '{top}' if the listed paths begin with the speakers' folders. Otherwise " + each
     return SettingsError(
-        f"{source} names no speaker, and its clips lie in several folders, such as {some(clips)}. If each folder is a "
-        "speaker, add --speaker '{folder}', or --speaker '{top}' for the first folder of each path. If all clips are "
-        "of one speaker, add --speaker NAME."
+        f"No speaker is named, and the clips lie in several folders, such as {first_clip} and {second_clip}. If each "
+        f"folder is a speaker, {each}. If all clips are of one speaker, add --speaker NAME."
     )
 
 
-def without_splits(folder: str) -> str:
-    """Return a folder's path without the parts that name a split, which are no speakers."""
-    return "/".join(part for part in folder.split("/") if part.lower() not in WORDS and part != ".")
+def folder_of(row: Row) -> str:
+    """Return the folder of a row's list or shard, and that of its clip. Parts that name a split are left out."""
+    folders = os.path.dirname(row.origin.name), row.origin.clips.folder_of(row)
+    kept = ([part for part in folder.split("/") if part.lower() not in WORDS and part != "."] for folder in folders)
+    return WITHIN.join("/".join(parts) for parts in kept)
+
+
+def describe_clip(row: Row) -> str:
+    return f"{row.audio!r} in {row.origin.name}"
 
 
 def _has_audio(row: Row) -> bool:

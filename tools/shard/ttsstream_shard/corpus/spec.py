@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ttsstream.format.manifest import Lineage
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Section
 from ttsstream.storage.failures import without_secrets
@@ -40,6 +41,7 @@ class Spec(Section):
     one_per_file: bool = False
     features: str | None = None
     audio_cache: str | None = None
+    lineage: Lineage | None = None  # of the dataset that it is, or that it was exported from
 
 
 def named_corpus_id(names: Iterable[str]) -> str:
@@ -55,7 +57,9 @@ class Labels:
         self.corpus: str = storable(spec.corpus or (part_of.corpus if part_of else name))
         self.used: set[str] = set()  # keys of `spec` that only some rows or lists need, once one has
         self.identity: Identity
-        if spec.corpus:
+        if spec.lineage:
+            self.identity = Identity(spec.lineage.corpus_ids, False, made_up_before=spec.lineage.made_up_speakers)
+        elif spec.corpus:
             self.identity = Identity((named_corpus_id([self.corpus]),), is_named=True)
         elif part_of:
             self.identity = Identity(part_of.identity.corpus_ids, part_of.identity.is_named)

@@ -18,7 +18,7 @@ from ttsstream_shard.corpus.extras import columns_in
 from ttsstream_shard.corpus.lines import LIST_NAME
 from ttsstream_shard.corpus.places import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
-from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.corpus.spec import Labels, Listing, Spec, named_corpus_id
 from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
@@ -28,7 +28,7 @@ class Packed(CorpusFormat):
 
     Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
     changes that it depends on. If the dataset is the only source, its stored filters go to the new one. Among other
-    sources, or in an update, it gives only the rows that those filters keep.
+    sources, in an update, or with new labels, it gives only the rows that those filters keep.
     """
 
     dataset: StoredDataset
@@ -38,8 +38,10 @@ class Packed(CorpusFormat):
         super().__init__(spec)
         self.dataset = open_stored(Store(spec.path))
         self._kept: np.ndarray | None = None
-        if not self.dataset.has_text:
-            self.spec = spec.model_copy(update={"no_text": True})
+        lineage = self.dataset.lineage
+        if spec.corpus:  # the user says which corpus it is
+            lineage = lineage.model_copy(update={"corpus_ids": (named_corpus_id([spec.corpus]),)})
+        self.spec = spec.model_copy(update={"lineage": lineage, "no_text": spec.no_text or not self.dataset.has_text})
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -62,9 +64,6 @@ class Packed(CorpusFormat):
         labels = Labels(spec, next(iter(manifest.tables.corpora)))
         given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
         labels.used |= set(given)
-        labels.identity.made_up_before = self.dataset.made_up_speakers
-        if not spec.corpus:
-            labels.identity.corpus_ids = self.dataset.corpus_ids
         given |= {"split": spec.split} if spec.split != "train" else {}
 
         def rows(notes: Notes) -> Iterator[Row]:

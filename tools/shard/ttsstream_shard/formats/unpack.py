@@ -23,6 +23,7 @@ from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import pitch_of
 from ttsstream.dsp.resample import at_recipes_rate
 from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.format.manifest import Resampling
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.load import CORPUS_FILTERS, SYMBOL_PRESETS, changed, differences, flat
 from ttsstream.recipe.model import Recipe
@@ -66,7 +67,9 @@ class Export:
                 raise SettingsError(f"--out {out} is not empty. Give a new folder, so that no file is replaced.")
             write(self)
             self._write_recipe()
-            _write_yaml(out / "sources.yaml", {"config": "recipe.yaml", "sources": self.sources})  # it marks the end
+            _write_yaml(
+                out / "sources.yaml", {"config": "recipe.yaml", "lineage": self._lineage(), "sources": self.sources}
+            )  # it marks the end
         except (OSError, RuntimeError) as error:  # RuntimeError is libsndfile's and torch's
             raise StorageError(
                 f"Cannot write to {out}: {error}. Check the free space, and export to a new folder."
@@ -136,6 +139,16 @@ class Export:
         (self.out / name).parent.mkdir(parents=True, exist_ok=True)
         return self.out / name
 
+    def _lineage(self) -> dict[str, Any]:
+        """Return what a conversion of the export must know of the dataset, and cannot see in its files."""
+        lineage, settings = self._dataset.lineage, self._recipe.audio
+        speakers = set(self.contents["speaker"].unique().to_pylist())
+        changes: dict[str, Any] = {"made_up_speakers": tuple(sorted(speakers.intersection(lineage.made_up_speakers)))}
+        if self.resamples and self._dataset.needs_resampling:
+            own = Resampling(sample_rate=settings.sample_rate, resampler=settings.resampler)
+            changes["resampled"] = (*(lineage.resampled or ()), own)
+        return lineage.model_copy(update=changes).model_dump(mode="json")
+
     def _voices(self) -> set[str]:
         """Return the voices of the exported rows. No file should name a speaker whom a filter leaves out."""
         pairs = self.contents.group_by(["speaker", "emotion"]).aggregate([]).to_pylist()
@@ -160,8 +173,6 @@ class Export:
         manifest, frontend, files = self._dataset.manifest, self.frontend, dict[str, tuple[str, Any]]()
         updated = "updates" in manifest.provenance
         settings: dict[str, Any] = dict.fromkeys(["audio.trim_db", *CORPUS_FILTERS])  # both have been applied
-        if len(self.contents["corpus"].unique()) > 1:  # within a dataset, equal names are one voice
-            settings["speakers.join_by_name"] = True
         if self._left_out and (renames := self._recipe.speakers.map):
             voices = self._voices()
             settings["speakers.map"] = {old: new for old, new in renames.items() if old in voices} or None

@@ -85,7 +85,7 @@ class Conversion:
         for number, receipt in receipts.items():
             if summary_in(receipt).shard is None:
                 store.write(receipt_name(job.id, number), receipt)
-        record_part(store, part, job.model_copy(update={"done": True}))
+        record_part(store, part, job.model_copy(update={"done": True, "max_rejected": self.max_rejected}))
         return iter(
             [f"Part {part.number}/{part.of} is done, with {len(receipts):,} shards. When all are, run --finalize."]
         )
@@ -113,9 +113,8 @@ class Conversion:
             message = f"These parts are missing or unfinished, so nothing was published: {names}. Run them."
             raise missing_parts(store, job.id, message, all_ended=not awaited)
         self._check_same_lists(job)
-        outcome = publish(
-            store, job, list(filter(None, receipts)), None, strict=self.strict, max_rejected=self.max_rejected
-        )
+        max_rejected = max(self.max_rejected, job.max_rejected)
+        outcome = publish(store, job, list(filter(None, receipts)), None, strict=self.strict, max_rejected=max_rejected)
         return report.summary(outcome, store, None, filter(None, receipts))
 
     def _work(self, head: Head, scratch: Path) -> Work[Any]:

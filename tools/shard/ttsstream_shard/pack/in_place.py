@@ -117,7 +117,7 @@ class Indexing(Work[Tar]):
             scale, rejections = total / max(reading.reached, 1), [r for r in results if isinstance(r, Rejection)]
             check_strict(rejections, strict)
             if len(reading.unnamed) > 1:
-                raise unnamed_folders(without_secrets(tar.url), list(reading.unnamed.values())[:2])
+                raise unnamed_folders(reading.unnamed)
             seconds = (time.perf_counter() - started) * scale / min(workers, len(self.shards))
             lines += [f"  samples     about {len(results) * scale:,.0f}, by the first {len(results)}, of which:"]
             lines += [*listed(rejections), f"  time        about {duration(seconds)} with --workers {workers}"]

@@ -32,7 +32,7 @@ from ttsstream_shard.corpus.gather import hold_out
 from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
-from ttsstream_shard.corpus.speakers import Voice, without_splits
+from ttsstream_shard.corpus.speakers import Voice, describe_clip, folder_of
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
 from ttsstream_shard.pack.prepare import Prepared, Resources, prepare
@@ -165,7 +165,7 @@ class Reading:
     ) -> tuple[Row, dict[str, int]] | Rejection:
         self.labels[tuple(getattr(row, name) for name in LABELS)] = None
         if row.speaker in self._tar.labels.identity.made_up:
-            self.unnamed.setdefault(without_splits(row.origin.clips.folder_of(row)), row.audio)
+            self.unnamed.setdefault(folder_of(row), describe_clip(row))
         if end - start >= MAX_SAMPLE_BYTES:
             return row.rejected("too long", f"{row.audio} is over the limit of 1 GiB. Cut it into sentences.")
         data = stream.span(start, end) if start >= self.reached else b""

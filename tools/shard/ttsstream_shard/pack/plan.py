@@ -39,6 +39,7 @@ from ttsstream.recipe.load import (
     parse_assignments,
 )
 from ttsstream.recipe.model import MAX_RATE, Recipe, Text
+from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
 from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
@@ -107,10 +108,10 @@ class Start:
         has_text = _has_text(inputs, base)
         recipe = _recipe(request, inputs, earlier, base, has_text)
         for source in inputs.sources:
-            if source.dataset:
-                check_resampling(source.dataset.url, source.dataset.stored.resampled or (), recipe.audio)
-                if base or len(inputs.sources) > 1:  # its filters cannot go along, since they are for its rows alone
-                    source.apply_stored_filters(request.settings())
+            if source.spec.lineage:
+                check_resampling(without_secrets(source.spec.path), source.spec.lineage.resampled or (), recipe.audio)
+            if base or not _passes_filters_on(inputs):
+                source.apply_stored_filters(request.settings())
         resources = _resources(recipe, earlier, has_text, keep=base is not None)
         if not _lacks_rate(recipe):  # wrong settings show before the lists are read
             _check_recipe(recipe, say)
@@ -145,7 +146,7 @@ class Start:
             updates=base.manifest.version if base else None,
             removed=tuple(changes.removed),
             resampled=self._resampled(),
-            corpus_ids=self._corpus_ids(),
+            corpus_ids=self._inherited_corpus_ids(),
             has_text=self.resources.has_text,
             head=head,
             rejections=tuple(corpus.rejections),
@@ -160,18 +161,18 @@ class Start:
 
     def _resampled(self) -> tuple[Resampling, ...] | None:
         """Return the resampling that the datasets which this job builds on have had, or None if nothing is known."""
-        datasets = filter(None, [self.base, *(source.dataset for source in self.inputs.sources)])
-        records = [dataset.stored.resampled for dataset in datasets]
+        lineages = [self.base and self.base.lineage, *(source.spec.lineage for source in self.inputs.sources)]
+        records = [lineage.resampled for lineage in lineages if lineage]
         known = tuple(each for record in records for each in record or ())
         return None if None in records and not known else known
 
-    def _corpus_ids(self) -> tuple[str, ...]:
-        """An update, and a conversion of one dataset under its own labels, stay the same corpus."""
+    def _inherited_corpus_ids(self) -> tuple[str, ...]:
+        """An update stays the same corpus, and so does a conversion of one dataset under its own speakers' names."""
         if self.base:
             return self.base.stored.corpus_ids
-        if self.earlier and len(self.inputs.sources) == 1 and not self.inputs.sources[0].spec.speaker:
-            return self.earlier.corpus_ids
-        return ()
+        lineages = {None if source.spec.speaker else source.spec.lineage for source in self.inputs.sources}
+        only = lineages.pop() if len(lineages) == 1 else None
+        return only.corpus_ids if only else ()
 
 
 def set_up(
@@ -262,7 +263,7 @@ def _recipe(
         # No model is known yet, so each clip keeps its rate, and any recipe will resample it only once.
         recipe = changed(recipe, {"audio.own_rates": True}, "The default")
     if earlier:
-        recipe = _with_stored_filters(recipe, earlier, request, given, keeps=bool(base) or len(inputs.sources) == 1)
+        recipe = _with_stored_filters(recipe, earlier, request, given, keeps=bool(base) or _passes_filters_on(inputs))
     if not has_text:
         recipe = recipe.model_copy(update={"text": Text(symbols="none")})
         recipe = changed(recipe, {"select.min_tokens": None, "select.max_tokens": None}, "--no-text")
@@ -285,22 +286,38 @@ def _recipe(
     return recipe
 
 
+def _passes_filters_on(inputs: Inputs) -> bool:
+    """Tell whether a source dataset's filters can go to the new one: it is alone, and keeps its labels."""
+    return len(inputs.sources) == 1 and not any(
+        getattr(inputs.sources[0].spec, label) for label in ("speaker", "corpus", "language")
+    )
+
+
 def _with_stored_filters(
     recipe: Recipe, earlier: StoredDataset, request: Request, given: Mapping[str, Any], *, keeps: bool
 ) -> Recipe:
     """Return the recipe with the filters of the dataset that it goes on from, under any config, if it `keeps` them.
 
-    Only --set replaces one. If it does not keep them, they have been applied to that dataset's rows.
+    If it does not, they have been applied to that dataset's rows. Exclusions and bounds on other columns add to the
+    stored ones. Any other value for a stored filter is an edit of it, which only --set may make.
     """
-    stored, changes = corpus_filters(earlier.recipe, given), {}
-    for key in stored.keys() - request.settings().keys():
+    stored, own, changes = corpus_filters(earlier.recipe, given), flat(recipe), {}
+    for key, value in stored.items():
         if key not in given:
-            changes[key] = stored[key] if keeps else None
-        elif keeps and flat(recipe)[key] != stored[key]:
-            raise SettingsError(
-                f"{earlier.url} is stored with {key}={json.dumps(stored[key])}, and the config has another. "
-                f"Give the filter that the new version should have with --set {key}=..."
-            )
+            changes[key] = value if keeps else None
+        elif not keeps:
+            continue
+        elif key.startswith(("select.exclude_", "select.skip_")):
+            changes[key] = {*value, *own[key]}
+        else:
+            edited = value | own[key] if isinstance(value, dict) else own[key]
+            is_kept = value.items() <= edited.items() if isinstance(value, dict) else edited == value
+            if not is_kept and key not in request.settings():
+                raise SettingsError(
+                    f"{earlier.url} is stored with {key}={json.dumps(value)}, and the config has another. "
+                    f"Give the filter that the new version should have with --set {key}=..."
+                )
+            changes[key] = edited
     return changed(recipe, changes, earlier.url)
 
 

@@ -1,6 +1,7 @@
 """Gives the clips of a new version that have the same audio one split."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -20,19 +21,22 @@ from ttsstream_shard.versions.job import IS_DRAWN, contents_in
 PUBLISHED, LISTED_FOR_TEST, LISTED_FOR_VAL, ANY = range(4)
 
 
-def settle_splits(kept: pa.Table, receipts: Sequence[bytes]) -> tuple[MovedClips, int]:
-    """Return the clips that must move, and a hash of all the version's audio. `kept` has the rows of its base.
+def settle_splits(kept: pa.Table, receipts: Sequence[bytes]) -> tuple[MovedClips, int | None]:
+    """Return the clips that must move, and a hash of all the version's audio if each clip's is known.
+
+    `kept` has the rows that stay of the version before.
 
     A published row keeps its split, because a model may have been trained or tested on it. Next, what a list holds
     out stays held out. Otherwise the group's first row decides, so that a fraction holds out no more than it says.
     """
-    needs_checksums = not kept[AUDIO_HASH].to_numpy().all()  # rows that an earlier release wrote have no hash
+    # Clips that an earlier release stored have no hash.
+    needs_checksums = not all(table[AUDIO_HASH].to_numpy().all() for table in chain([kept], map(contents_in, receipts)))
     names = ["idx", "split", AUDIO_HASH, "source_checksum"] if needs_checksums else ["idx", "split", AUDIO_HASH]
     new = [contents_in(receipt).select([*names, IS_DRAWN]) for receipt in receipts]
     old = kept.select(names).append_column(IS_DRAWN, [np.zeros(len(kept), bool)])
     table = pa.concat_tables([old, *new])
     idx, splits, audio = table["idx"].to_numpy(), split_numbers(table["split"]), table[AUDIO_HASH].to_numpy()
-    all_audio = int(audio.sum())  # wraps around, and does not depend on the order
+    all_audio = None if needs_checksums else int(audio.sum())  # wraps around, and does not depend on the order
     if needs_checksums:
         audio = identify_audio(audio, [table["source_checksum"]])
 

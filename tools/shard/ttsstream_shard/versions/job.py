@@ -62,6 +62,7 @@ class Job(Extended):
     head: Head
     rejections: tuple[Rejection, ...]
     notes: Notes
+    max_rejected: float = 0  # that a part was run with
     done: bool = False  # in a part's record
 
 

@@ -123,7 +123,7 @@ def publish(
         sides=sides.by_name,
         resampled=_resampling(job, resampled_to),
         has_audio_hashes=True,
-        corpus_ids=_corpus_ids(job, all_audio, base),
+        corpus_ids=_corpus_ids(job, all_audio),
         made_up_speakers=job.made_up_speakers,
         tables=tables,
         statistics=tally.statistics(job.given, base.manifest.statistics if base else None),
@@ -235,13 +235,13 @@ def _resampling(job: Job, rates: set[int]) -> tuple[Resampling, ...] | None:
     return tuple(dict.fromkeys([*(job.resampled or ()), *own]))
 
 
-def _corpus_ids(job: Job, all_audio: int, base: StoredDataset | None) -> tuple[str, ...]:
-    """Return what shows another dataset, or a frontend, to be of the same corpus."""
-    corpus_ids = [each for each in job.corpus_ids if not each.startswith(NAMED)]
-    had_names = base is not None and named_corpus_id(base.tables.corpora) in base.corpus_ids
-    continues_them = base is not None and job.tables.corpora == base.tables.corpora
-    if (job.has_named_corpora and (had_names or not base)) or (had_names and continues_them):
-        corpus_ids.append(named_corpus_id(job.tables.corpora))
-    if not base:
+def _corpus_ids(job: Job, all_audio: int | None) -> tuple[str, ...]:
+    """Return what shows another dataset, or a frontend, to be of the same corpus. LocalSpeakers describes the ids."""
+    by_names = named_corpus_id(job.tables.corpora)
+    # An id by names holds only while the dataset has just those corpora.
+    corpus_ids = [each for each in job.corpus_ids if each == by_names or not each.startswith(NAMED)]
+    if not job.updates and job.has_named_corpora:
+        corpus_ids.append(by_names)
+    if not job.updates and all_audio is not None:
         corpus_ids.append(f"audio:{all_audio:016x}")
     return tuple(dict.fromkeys(corpus_ids))

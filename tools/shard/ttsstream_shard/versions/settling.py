@@ -50,18 +50,18 @@ def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old
 
 
 class UnnamedFolders:
-    """Stops at the second folder of a corpus's tars whose clips name no speaker: each folder may be one."""
+    """Stops at the second folder of a source's tars whose clips name no speaker: each folder may be one."""
 
     def __init__(self) -> None:
-        self._clips: defaultdict[str, dict[str, str]] = defaultdict(dict)  # one for each corpus and folder
+        self._clips: defaultdict[str, dict[str, str]] = defaultdict(dict)  # one for each source and folder
 
     def add(self, summary: ShardSummary) -> None:
         for voice in summary.voices:
             if voice.is_made_up:
-                clips = self._clips[voice.corpus]
+                clips = self._clips[voice.source]
                 clips.update(summary.unnamed)
                 if len(clips) > 1:
-                    raise unnamed_folders(voice.source, list(clips.values())[:2])
+                    raise unnamed_folders(clips)
 
 
 class _Keys:
