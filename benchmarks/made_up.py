@@ -13,7 +13,7 @@ from ttsstream.format.columns import RECORD, Index
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest, speaker_emotion
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.speakers import split_off
-from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS, INDEX_SCHEMA, encode_table
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, COLUMNS, encode_table, index_schema
 from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
@@ -60,7 +60,9 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
             file.seek(record["offset"])
             file.write(data)
 
-    index_file, index_bytes = encode_table("index", [pa.table({name: index[name] for name in COLUMNS})], INDEX_SCHEMA)
+    audio_hashes = np.random.default_rng(1).integers(1, 2**64, size=len(index), dtype=np.uint64)
+    columns = {name: index[name] for name in COLUMNS} | {AUDIO_HASH: audio_hashes}
+    index_file, index_bytes = encode_table("index", [pa.table(columns)], index_schema())
     tally, ids = Tally(), {"one": 0}
     for voice, sums in zip(
         voices, np.random.default_rng(0).uniform(1, 2, (speakers, 6, 3)) * [500, 1e5, 1e8], strict=True
@@ -78,6 +80,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
         tables=Tables(**labels, speaker_stride=speakers, symbols=extended([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),
+        has_audio_hashes=True,
         provenance={},
     )
     manifest, files = split_off(manifest)

@@ -181,7 +181,7 @@ class Stages:
         return Sample(key, samples, pitch, labels["text"], details, {n[:-4]: read_npy(fields[n]) for n in arrays})
 
     def _checked_name(self, label: str, name: str | None, key: str) -> str | None:
-        """Return a sample's speaker, voice or language, after making sure that it will not share its id with another."""
+        """Return a sample's speaker, voice or language, after making sure that no other shares its id."""
         fields, speakers = self._collator.fields, self.frontend.speaker_table
         if label != "language":
             table, setting, has_ids = speakers.ids, "speakers.ids", fields.has_any(["speaker_ids"])

@@ -45,7 +45,10 @@ def summary(outcome: Outcome, store: Store, clock: Clock | None, receipts: Itera
         yield f"  in place    {size(sum(file.bytes for file in manifest.files()))} were written beside those"
     if manifest.rates:
         rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
-        yield f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
+        line = f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
+        if not manifest.sources and manifest.rates != (manifest.recipe.audio.sample_rate,):
+            line += " (your model's --config resamples now, which makes loading faster)"
+        yield line
     yield from _level_lines(receipts)
     if clock:
         elapsed = time.monotonic() - clock.started
