@@ -176,7 +176,8 @@ class TTSLoader(DataLoader[Any]):
         if self._workers_have is not reader.shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, reader.shared
         generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
-        with progress.in_loop():
+        progress.running_loops += 1
+        try:  # on Python 3.10, a `contextmanager` here would keep the last batch alive after a `break`
             for taken, batch in enumerate(self._counted_batches(start), 1):
                 progress.count(start, taken, count)
                 yield batch
@@ -187,6 +188,8 @@ class TTSLoader(DataLoader[Any]):
                     )
                 if taken == count < reader.plan.batches_left(start):  # Lightning's epochs are limited
                     break
+        finally:
+            progress.running_loops -= 1
         progress.end_loop(start)
 
     def _counted_batches(self, start: Position) -> Iterator[Any]:

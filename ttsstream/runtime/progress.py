@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 from ttsstream.errors import StateError
@@ -25,7 +24,7 @@ class Progress:
         self._resuming = False  # until the restored epoch is finished, or given up
         self._is_fresh_from_a_state = False  # Lightning has not set an epoch since
         self._lightnings_epoch: int | None = None  # the last that it has set
-        self._loops = 0  # that are running
+        self.running_loops = 0
         self._length: float | None = None  # of the epoch that Lightning is about to start
         self.generation = 0  # changes when running iterators must not go on
         self._move_to(reader.position)
@@ -62,7 +61,7 @@ class Progress:
         self._epochs_set = self._reader.epochs_set
         if epoch == self._entry.epoch:
             self._start = self._entry
-            if not self._loops:  # inside a loop, the state goes on counting that loop's batches
+            if not self.running_loops:  # inside a loop, the state goes on counting that loop's batches
                 self.reached = self._entry
         elif self._restored and self._resuming and epoch == self._restored.epoch:
             self._move_to(self._restored)
@@ -87,14 +86,6 @@ class Progress:
         if length is not None and length < self._whole_epoch():
             total = min(total, int(length) - self._batches_before(start))
         return start, max(total, 0)
-
-    @contextmanager
-    def in_loop(self) -> Iterator[None]:
-        self._loops += 1
-        try:
-            yield
-        finally:
-            self._loops -= 1
 
     def count(self, start: Position, taken: int, total: int) -> None:
         """Note that a loop which began at `start` is handed the `taken`th of its `total` batches."""

@@ -110,7 +110,7 @@ def test_a_change_since_the_kill_is_noticed(source, tmp_path, monkeypatch, chang
     elif change == "lost shard":
         next(tmp_path.glob("out/shards/*")).unlink()
     else:
-        (receipt := next(tmp_path.glob("out/work/*"))).write_bytes(receipt.read_bytes()[:-9])
+        (receipt := next(tmp_path.glob("out/work/*.receipt"))).write_bytes(receipt.read_bytes()[:-9])
     (tmp_path / "out/shards/.000001-0.tar.0123456789abcdef0123456789abcdef.tmp").touch()
 
     assert "changed" in convert(copy, out=tmp_path / "out", flags=flags).stderr
