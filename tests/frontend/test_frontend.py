@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from examples.synthetic_speech import write_corpus
+from tests.defaults.corpora import sample, voice, write_tar
 from tests.helpers import assert_same_batches, convert, stored_pitch, write_tone
 from ttsstream import DataError, Frontend, PromptDataset, SettingsError, Stages, StateError, TTSDataset
 
@@ -205,15 +206,23 @@ def test_a_wrong_prompt_is_named_with_what_is_known(corpus, tmp_path, change, me
         PromptDataset(tmp_path / "prompts.json", opened(corpus.url).frontend)
 
 
-def test_another_dictionary_is_warned_of_and_the_models_stays(few_clips, tmp_path):
-    for name, words in ("old", "HA  HH AA1"), ("new", "HA  HH AE1"):
-        (tmp_path / "words").write_text(words)
-        convert(few_clips, out=tmp_path / name, flags=f"--config fastpitch --set text.dictionary={tmp_path}/words")
+@pytest.mark.parametrize("in_place", ["", "--in-place"])
+@pytest.mark.parametrize("file", ["words", "other-words"])
+def test_a_dataset_with_another_dictionary_is_spelled_with_the_models(tmp_path, in_place, file):
+    tar = write_tar(tmp_path / "0.tar", [sample("a", voice(0), text="ha")])
+    for name, path, words in ("old", "words", "HA  HH AA1"), ("new", file, "HA  HH AE1 AH0"):
+        (tmp_path / path).write_text(words)
+        convert(
+            tar, out=tmp_path / name, flags=f"{in_place} --config fastpitch --set text.dictionary={tmp_path / path}"
+        )
+    model = opened(tmp_path / "old").frontend
 
-    with pytest.warns(UserWarning, match="text.dictionary"):
-        frontend = opened(tmp_path / "new", frontend=opened(tmp_path / "old").frontend).frontend
+    with pytest.warns(UserWarning, match="another dictionary than the frontend's"):
+        data = opened(tmp_path / "new", frontend=model)
 
-    assert frontend.decode(frontend.encode("ha")) == "{HH AA1}"
+    [batch] = data
+    assert data.frontend.decode(data.frontend.encode("ha")) == "{HH AA1}"
+    assert batch["text"].tolist() == [model.encode("ha")]
 
 
 @pytest.mark.parametrize("recipe", ["text.cleaner=lowercase", "text.cleaner=english", "text.phonemes=arpabet"])

@@ -73,8 +73,11 @@ class Dataset(ABC):
         """Open another version, or raise MissingFileError."""
 
     @abstractmethod
-    def under(self, recipe: Recipe) -> "Dataset":
-        """Return the same, with samples that bring only the stored f0 and phonemes that fit this recipe."""
+    def under(self, recipe: Recipe, lexicon: bytes | None = None) -> "Dataset":
+        """Return the same, with samples that bring only the stored f0 and phonemes that fit this recipe.
+
+        `lexicon` is a model's. Phonemes that were spelled with another one do not fit either.
+        """
 
     @abstractmethod
     def index(self, rate: int | None = None, needs: Needs = AUDIO) -> Index:

@@ -14,7 +14,6 @@ from ttsstream.datasets.tally import Tally
 from ttsstream.format.columns import Index
 from ttsstream.format.sample import Sample
 from ttsstream.frontend.text.symbols import PAD, named_table
-from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.model import Recipe
 
 
@@ -27,7 +26,7 @@ class Fitting:
     def __init__(self, dataset: StoredDataset, recipe: Recipe, lexicon: bytes | None, *, follows: bool) -> None:
         self.dataset, self._recipe, self._lexicon = dataset, recipe, lexicon
         self._takes_symbols = follows and recipe.text.symbols != dataset.recipe.text.symbols
-        self.fit = Fit.of(dataset.recipe, recipe)
+        self.fit = dataset.fit
         self.measured = 0  # the utterances that `voices` has measured statistics on
         self.has_other_statistics = False  # than those of its conversion
         self.has_f0 = (self.fit.pitch and dataset.keeps_f0) or self.whole_side("f0") is not None

@@ -53,7 +53,12 @@ def _costs(view: View, fitting: Fitting, needs_pitch: bool, needs_spelling: bool
     if needs_pitch and not fitting.has_f0:
         costs.append("f0 is tracked in every epoch, which takes several times as long as all else")
         lacking.add("f0")
-    if needs_spelling and not fitting.has_phonemes:
+    if needs_spelling and fitting.dataset.has_other_lexicon:
+        yield (
+            f"{fitting.dataset.url} was converted with another dictionary than the frontend's, so its text is spelled "
+            "anew in every epoch. To save that time, convert it with the model's text.dictionary and text.heteronyms."
+        )
+    elif needs_spelling and not fitting.has_phonemes:
         costs.append(
             "the text is cleaned in every epoch"
             + ", and all of it at each start" * recipe.has_tokens

@@ -67,9 +67,9 @@ class MixedDataset(Dataset):
             [each.at_version(own) for each, own in zip(self._members, versions, strict=True)], self.names
         )
 
-    def under(self, recipe: Recipe) -> "MixedDataset":
+    def under(self, recipe: Recipe, lexicon: bytes | None = None) -> "MixedDataset":
         same = copy(self)
-        same._members = [member.under(recipe) for member in self._members]  # noqa: SLF001
+        same._members = [member.under(recipe, lexicon) for member in self._members]  # noqa: SLF001
         return same
 
     def index(self, rate: int | None = None, needs: Needs = AUDIO) -> Index:

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ttsstream.datasets.fitting import Fitting
+from ttsstream.datasets.needs import AUDIO
 from ttsstream.datasets.view import View
 from ttsstream.format.columns import SPLITS, Index
 from ttsstream.plan.epochs import Plan
@@ -61,8 +63,17 @@ def _recipe_then(view: View) -> Recipe:
     return changed(view.recipe, filters, "The loader state")
 
 
+def _index_then(view: View) -> Index:
+    """Return the index with the tokens that it had. A frontend's dictionary did not replace the dataset's."""
+    if not any(member.has_other_lexicon for member in view.dataset.members):
+        return view.index()
+    members = enumerate(view.dataset.under(view.recipe).members)
+    fittings = (Fitting(member, view.recipe, view.lexicon, follows=number > 0) for number, member in members)
+    return view.dataset.joined_index(each.index(AUDIO) for each in fittings)
+
+
 def _selected_then(view: View, recipe: Recipe, split: str) -> Index:
-    index, settings = view.index(), recipe.select
+    index, settings = _index_then(view), recipe.select
     index["split"] = np.concatenate([member.index_columns("split")["split"] for member in view.dataset.members])
     keep = np.ones(len(index), bool) if split == "all" else index["split"] == SPLITS.index(split)
     if view.changes_lengths:

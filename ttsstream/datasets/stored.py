@@ -1,5 +1,6 @@
 """What the datasets that have a manifest share: their tables, and their sides."""
 
+import gzip
 import re
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -52,7 +53,8 @@ class StoredDataset(Dataset):
         self.rates = manifest.rates or (manifest.recipe.audio.sample_rate,)
         self.shards: list[Shard] = [*manifest.shards, *(each for side in self.sides.values() for each in side.shards)]
         self._side_of = [""] * len(manifest.shards) + [name for name, side in self.sides.items() for _ in side.shards]
-        self._wanted, self._fit = self.recipe, Fit()
+        self._wanted, self.fit = self.recipe, Fit()
+        self.has_other_lexicon = False  # than the model's, although the recipe names the dataset's own dictionary
 
     @abstractmethod
     def decode_whole(self, record: np.void, part: Part, data: memoryview, rate: int) -> Sample | Damage:
@@ -144,13 +146,19 @@ class StoredDataset(Dataset):
             raise MissingFileError(f"{version} is no version of one dataset.")
         return open_stored(self.store, version)
 
-    def under(self, recipe: Recipe) -> "StoredDataset":
-        same = copy(self)
-        same._wanted, same._fit = recipe, Fit.of(self.recipe, recipe)  # noqa: SLF001
+    def under(self, recipe: Recipe, lexicon: bytes | None = None) -> "StoredDataset":
+        same, fit = copy(self), Fit.of(self.recipe, recipe)
+        same.has_other_lexicon = False
+        if fit.text and lexicon and (own := self.lexicon()):
+            same.has_other_lexicon = gzip.decompress(own) != gzip.decompress(lexicon)
+        same._wanted = recipe  # noqa: SLF001
+        same.fit = fit._replace(text=False) if same.has_other_lexicon else fit
         return same
 
     def side_for(self, kind: str) -> str | None:
         """Return the side that has the "f0", the "phonemes" or the "statistics" of the recipe that it is `under`."""
+        if kind == "phonemes" and self.has_other_lexicon:
+            return None
         sides = ((name, side.recipe) for name, side in self.sides.items() if side.kind == kind)
         return next((name for name, recipe in sides if recipe and Fit.of(recipe, self._wanted).has(kind)), None)
 
@@ -257,8 +265,8 @@ class StoredDataset(Dataset):
         return sample
 
     def _fitting(self, sample: Sample) -> Sample:
-        sample = sample if self._fit.pitch else replace(sample, pitch=NO_PITCH)
-        return sample if self._fit.text else replace(sample, details=without_spelling(sample.details))
+        sample = sample if self.fit.pitch else replace(sample, pitch=NO_PITCH)
+        return sample if self.fit.text else replace(sample, details=without_spelling(sample.details))
 
     def _records(self, rate: int) -> Index:
         data, url = self.read_table(self.stored.index)

@@ -74,7 +74,8 @@ class View:
         self._has_tokenizer = has_tokenizer
         if has_tokenizer and self.recipe.text.symbols == "none":
             self.recipe = changed(self.recipe, {"text.symbols": "corpus"}, "tokenizer")
-        self.dataset, self.rate = dataset.under(self.recipe), self.recipe.audio.sample_rate
+        self.dataset = dataset.under(self.recipe, earlier.lexicon if earlier else None)
+        self.rate = self.recipe.audio.sample_rate
         self.resamples = any(member.needs_resampling for member in self.dataset.members)
         self._overridden = {*self.overrides, *(differences(self.recipe, self.stored) if config else ())}
         if self.recipe.has_tokens:
@@ -213,11 +214,13 @@ class View:
 
     @cached_property
     def lexicon(self) -> bytes | None:
+        if self._earlier and self._earlier.lexicon:
+            return self._earlier.lexicon
         if Fit.of(self.stored, self.recipe).text:
             return self.dataset.members[0].lexicon()
         if self.recipe.text.phonemes != "arpabet":
             return None
-        return (self._earlier and self._earlier.lexicon) or build_lexicon(self.recipe.text)
+        return build_lexicon(self.recipe.text)
 
     def _phonemized(self) -> dict[str, bool]:
         found = defaultdict(set)

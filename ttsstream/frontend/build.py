@@ -93,8 +93,7 @@ def frontend_for(
     kept, rows = speakers if copies == 1 else {name: n for name, n in speakers.items() if n < stride}, 0
     if earlier:
         old = earlier.speaker_table
-        _warn_of_other_dictionary(earlier, lexicon)
-        kept, rows, lexicon = old.ids, old.size, earlier.lexicon or lexicon
+        kept, rows = old.ids, old.size
         phonemized = phonemized | earlier.phonemized
         stride = old.stride if old.recipe.augment.changes else rows
         accents, symbols = _joined(old.accent_ids, accents), (*earlier.symbols, *_new(symbols[1:], earlier.symbols))
@@ -201,15 +200,6 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
     )
     lexicon = build_lexicon(recipe.text) if recipe.text.phonemes == "arpabet" else None
     return Frontend(_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon, {})
-
-
-def _warn_of_other_dictionary(old: Frontend, lexicon: bytes | None) -> None:
-    if lexicon != old.lexicon:
-        warnings.warn(
-            "The dataset was converted with another text.dictionary or text.heteronyms than the frontend's model "
-            "learned with. Convert it with the model's settings, unless you mean to change them.",
-            stacklevel=7,
-        )
 
 
 def _selected(names: Iterable[str], only: Collection[str] | None, never: Collection[str] | None) -> list[str]:
