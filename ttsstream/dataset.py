@@ -249,7 +249,7 @@ class TTSDataset(IterableDataset[Any]):
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""
         self.reader.check_caller()
-        return self.reader.plan.steps * self.reader.plan.options.accumulation
+        return self.reader.plan.batches_per_epoch
 
     def __iter__(self) -> Iterator[Any]:
         self.reader.check_caller()

@@ -107,9 +107,8 @@ def test_the_tiny_model_learns_real_speech(ljspeech, tmp_path):
     clips = TTSDataset(ljspeech.url, batch_size=1, overrides={"select.max_seconds": 5})
     mel = torch.cat([batch["mel"][0] for batch in clips], dim=1)
     assert column(tmp_path, "mel_loss")[0] < mel.var(dim=1).mean() * 1.5  # it starts at the mean spectrum
-    assert (
-        np.mean(column(tmp_path, "mel_loss")[-10:]) < mel.var(dim=1).mean() * 0.75
-    )  # what the mean spectrum would score
+    last_loss = np.mean(column(tmp_path, "mel_loss")[-10:])
+    assert last_loss < mel.var(dim=1).mean() * 0.75  # what the mean spectrum would score
     model, frontend = trained(str(tmp_path), print)
     batch = next(iter(TTSDataset(ljspeech.url, batch_size=8, overrides={"select.max_seconds": 5}, frontend=frontend)))
     assert model(batch).focus.mean() > 0.4  # chance is one over the tokens, about 0.02

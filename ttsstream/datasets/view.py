@@ -190,7 +190,7 @@ class View:
     def _names_in_use(self) -> NamesInUse | None:
         """Return the voices and the languages that the stored filters leave, if a given table must have them."""
         settings = self.recipe.speakers
-        if not (settings.ids or settings.map or settings.accent_ids or settings.accent_map):
+        if not settings.has_tables:
             return None
         voices, languages = set[str](), set[str]()
         for number, member in enumerate(self.dataset.members):

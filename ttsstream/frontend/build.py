@@ -140,7 +140,7 @@ def id_tables(tables: Tables, recipe: Recipe, among: NamesInUse | None = None) -
     A given table must have the names that the recipe's filters leave, `among` those that other filters have left.
     """
     settings, voices = recipe.speakers, voices_of(tables, recipe)
-    if not (settings.ids or settings.map or settings.accent_ids or settings.accent_map):
+    if not settings.has_tables:
         return dict(voices), dict(tables.languages)
     speakers, languages = names_in_use(tables, recipe)
     if among:

@@ -52,6 +52,11 @@ class Plan:
         self.steps = self._window or self.sweep_steps
 
     @property
+    def batches_per_epoch(self) -> int:
+        """The batches that each rank gets in a whole epoch."""
+        return self.steps * self.options.accumulation
+
+    @property
     def global_batches(self) -> Integers:
         """The utterances in a whole step, for each bucket."""
         return self._sizer.global_batch(self.buckets.edges)

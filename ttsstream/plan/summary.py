@@ -54,7 +54,7 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
         "selected": len(plan.population.index),
         **{name: totals[name] for name in ("utterances", "fillers", "requests", "bytes")},
         "steps": plan.steps,
-        "batches_per_rank": plan.steps * plan.options.accumulation,
+        "batches_per_rank": plan.batches_per_epoch,
         "padding": 1 - totals["frames"] / totals["padded"],
         "step_padding": 1 - totals["frames"] / totals["padded_to_step"],
         "distinct_shapes": len(shapes),

@@ -308,6 +308,11 @@ class Speakers(Section):
     accent_map: dict[str, str] | None = None
     join_by_name: bool = False
 
+    @property
+    def has_tables(self) -> bool:
+        """Whether the user has given any ids or renamings."""
+        return bool(self.ids or self.map or self.accent_ids or self.accent_map)
+
 
 class Augment(Section):
     """Praat's "Change speaker", on the train split. It needs the extra `augment`.

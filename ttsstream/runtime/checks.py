@@ -25,6 +25,9 @@ def check_request(view: View, selection: Selection, collator: Collator, shapes: 
     if recipe.reference.max_seconds and not recipe.reference.fields:
         raise SettingsError('reference.max_seconds is set, but no reference.fields. Name some, such as ["mel"].')
     _check_columns(view, selection, collator)
+    needs_pitch = any(each.need_pitch for each in collator.all_fields)
+    if needs_pitch and not all(fitting.has_f0 or fitting.fit.pitch for fitting in view.fittings):
+        check_pitch_range(recipe)
     if recipe.augment.changes:
         praat()
     vary = has_tokenizer or recipe.text.phoneme_share < 1 or view.has_other_symbols
@@ -49,8 +52,6 @@ def warn_of_costs(
     has_tokens = not has_tokenizer and any(each.has_any(OF_TOKENS) for each in collator.all_fields)
     cleans = has_tokens or any(each.has_any(["text_cleaned"]) for each in collator.all_fields)
     needs_pitch = any(each.need_pitch for each in collator.all_fields)
-    if needs_pitch and not all(fitting.has_f0 or fitting.fit.pitch for fitting in view.fittings):
-        check_pitch_range(view.recipe)
     if sentences := list(misfits(view, needs_pitch=needs_pitch, needs_spelling=cleans)):
         warnings.warn(" ".join(sentences), stacklevel=5)
     for name, sentence in selection.left_out.items():

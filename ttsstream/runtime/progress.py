@@ -53,7 +53,7 @@ class Progress:
         else:
             self.choose_epoch(epoch)
         self._is_fresh_from_a_state, self._lightnings_epoch = False, epoch
-        if length < self._whole_epoch() and self._batches_before(self._start) >= length:
+        if length < self._reader.plan.batches_per_epoch and self._batches_before(self._start) >= length:
             self.finish(self._start)
 
     def choose_epoch(self, epoch: int) -> None:
@@ -83,7 +83,7 @@ class Progress:
             self._restored = start if start.origin else None
         self._start = self.reached = start
         total, length, self._length = plan.batches_left(start), self._length, None
-        if length is not None and length < self._whole_epoch():
+        if length is not None and length < plan.batches_per_epoch:
             total = min(total, int(length) - self._batches_before(start))
         return start, max(total, 0)
 
@@ -111,9 +111,6 @@ class Progress:
     def follow_dataset(self) -> None:
         if self._epochs_set != self._reader.epochs_set:
             self.choose_epoch(self._reader.position.epoch)
-
-    def _whole_epoch(self) -> int:
-        return self._reader.plan.steps * self._reader.plan.options.accumulation
 
     def _batches_before(self, position: Position) -> int:
         return position.step * self._reader.plan.options.accumulation + position.micro_step

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from ttsstream.cli.console import SingleWriter, command_line, reporting_errors, show
 from ttsstream.errors import SettingsError
+from ttsstream_shard.corpus.rejections import MAX_REJECTED
 
 app = command_line()
 
@@ -142,7 +143,7 @@ def shard(
             metavar="FRACTION",
             help="Publish nothing if more than this share of the rows, and more than ten, are rejected.",
         ),
-    ] = 0.1,
+    ] = MAX_REJECTED,
     dry_run: Annotated[
         bool,
         Option(

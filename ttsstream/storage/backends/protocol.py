@@ -7,9 +7,8 @@ from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
 
 Bytes = bytes | memoryview
-Details = dict[
-    str, Any
-]  # of a file or a folder, as fsspec gives them: "type", "size", and whatever else the store knows
+# Of a file or a folder, as fsspec gives them: "type", "size", and whatever else the store knows.
+Details = dict[str, Any]
 
 
 class Route(NamedTuple):

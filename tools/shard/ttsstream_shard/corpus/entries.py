@@ -41,13 +41,11 @@ Entries = Callable[[Notes], Iterable[Entry | Rejection]]
 
 def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str | None = None, found: str = "") -> Row:
     """`found` is the file's path under the root, if the list does not give that."""
+    path = without_secrets(entry.audio) if file and is_url(entry.audio) else entry.audio  # it is published
     row = Row(
         origin=origin,
         line=entry.line,
-        audio=entry.id
-        or (
-            without_secrets(entry.audio) if file and is_url(entry.audio) else entry.audio
-        ),  # it is published, also as a key
+        audio=entry.id or path,
         has_id=bool(entry.id),
         file=file,
         channel=entry.channel,

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -55,8 +56,7 @@ class Export:
         self.settings: dict[str, Any] = {}
         self.statistics = self.frontend.statistics
         if self._left_out:
-            voices = self._voices()
-            self.statistics = {name: figures for name, figures in self.statistics.items() if name in voices}
+            self.statistics = {name: figures for name, figures in self.statistics.items() if name in self._voices}
         self._dataset, self._recipe = dataset, dataset.manifest.recipe
 
     def run(self, write: Callable[["Export"], None]) -> Iterator[str]:
@@ -67,9 +67,8 @@ class Export:
                 raise SettingsError(f"--out {out} is not empty. Give a new folder, so that no file is replaced.")
             write(self)
             self._write_recipe()
-            _write_yaml(
-                out / "sources.yaml", {"config": "recipe.yaml", "lineage": self._lineage(), "sources": self.sources}
-            )  # it marks the end
+            sources = {"config": "recipe.yaml", "lineage": self._lineage(), "sources": self.sources}
+            _write_yaml(out / "sources.yaml", sources)  # it marks the end
         except (OSError, RuntimeError) as error:  # RuntimeError is libsndfile's and torch's
             raise StorageError(
                 f"Cannot write to {out}: {error}. Check the free space, and export to a new folder."
@@ -149,14 +148,15 @@ class Export:
             changes["resampled"] = (*(lineage.resampled or ()), own)
         return lineage.model_copy(update=changes).model_dump(mode="json")
 
+    @cached_property
     def _voices(self) -> set[str]:
-        """Return the voices of the exported rows. No file should name a speaker whom a filter leaves out."""
+        """The voices of the exported rows. No file should name a speaker whom a filter leaves out."""
         pairs = self.contents.group_by(["speaker", "emotion"]).aggregate([]).to_pylist()
         return {self.frontend.speaker_table.voice(**pair) for pair in pairs}
 
     def _ids_in_use(self) -> dict[str, int]:
         renames = self.frontend.recipe.speakers.map or {}
-        names = {renames.get(voice, voice) for voice in self._voices()}
+        names = {renames.get(voice, voice) for voice in self._voices}
         return {name: number for name, number in self.frontend.speaker_ids.items() if name in names}
 
     def _extras(self, key: str, sample: Sample) -> dict[str, str]:
@@ -174,8 +174,7 @@ class Export:
         updated = "updates" in manifest.provenance
         settings: dict[str, Any] = dict.fromkeys(["audio.trim_db", *CORPUS_FILTERS])  # both have been applied
         if self._left_out and (renames := self._recipe.speakers.map):
-            voices = self._voices()
-            settings["speakers.map"] = {old: new for old, new in renames.items() if old in voices} or None
+            settings["speakers.map"] = {old: new for old, new in renames.items() if old in self._voices} or None
         if lexicon := self._dataset.lexicon():
             words = [line.partition(" ")[::2] for line in gzip.decompress(lexicon).decode().splitlines()]
             files["text.dictionary"] = "dictionary", "".join(f"{word}  {phones}\n" for word, phones in words if phones)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ttsstream.errors import SettingsError
+from ttsstream_shard.corpus.rejections import MAX_REJECTED
 
 if TYPE_CHECKING:
     from ttsstream.storage.settings import Storage
@@ -50,7 +51,7 @@ def convert(
     test: float = 0,
     shard_size: int = 256_000_000,
     strict: bool = False,
-    max_rejected: float = 0.1,
+    max_rejected: float = MAX_REJECTED,
     overwrite: bool = False,
     update: bool = False,
     storage: "Storage | None" = None,

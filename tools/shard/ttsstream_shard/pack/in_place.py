@@ -101,8 +101,9 @@ class Indexing(Work[Tar]):
         tasks = (pool.submit(index_tar, self.job.id, number, tar, *arguments) for number, tar in self.shards.items())
         with progress("Indexing", len(self.shards), "tars") as advance:
             for receipt in in_order(tasks, 2 * workers - 2):
-                folders.add(summary_in(receipt))  # now, and not only after all the other tars
-                check_strict(summary_in(receipt).rejections, strict)
+                summary = summary_in(receipt)
+                folders.add(summary)  # now, and not only after all the other tars
+                check_strict(summary.rejections, strict)
                 contents = contents_in(receipt)
                 self.converted += float((contents["own_samples"].to_numpy() / contents["sample_rate"].to_numpy()).sum())
                 advance(1)

@@ -29,10 +29,10 @@ def settle_splits(kept: pa.Table, receipts: Sequence[bytes]) -> tuple[MovedClips
     A published row keeps its split, because a model may have been trained or tested on it. Next, what a list holds
     out stays held out. Otherwise the group's first row decides, so that a fraction holds out no more than it says.
     """
-    # Clips that an earlier release stored have no hash.
-    needs_checksums = not all(table[AUDIO_HASH].to_numpy().all() for table in chain([kept], map(contents_in, receipts)))
+    hashes = chain([kept], (contents_in(receipt, [AUDIO_HASH]) for receipt in receipts))
+    needs_checksums = not all(table[AUDIO_HASH].to_numpy().all() for table in hashes)  # an earlier release stored none
     names = ["idx", "split", AUDIO_HASH, "source_checksum"] if needs_checksums else ["idx", "split", AUDIO_HASH]
-    new = [contents_in(receipt).select([*names, IS_DRAWN]) for receipt in receipts]
+    new = [contents_in(receipt, [*names, IS_DRAWN]) for receipt in receipts]
     old = kept.select(names).append_column(IS_DRAWN, [np.zeros(len(kept), bool)])
     table = pa.concat_tables([old, *new])
     idx, splits, audio = table["idx"].to_numpy(), split_numbers(table["split"]), table[AUDIO_HASH].to_numpy()

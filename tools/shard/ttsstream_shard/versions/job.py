@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -149,8 +149,8 @@ def summary_in(receipt: bytes) -> ShardSummary:
     return ShardSummary.model_validate(head_of(receipt))
 
 
-def contents_in(receipt: bytes) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(receipt.split(b"\n", 2)[2])).read(use_threads=False)
+def contents_in(receipt: bytes, columns: Sequence[str] | None = None) -> pa.Table:
+    return pq.ParquetFile(pa.BufferReader(receipt.split(b"\n", 2)[2])).read(columns, use_threads=False)
 
 
 def stored_receipt(store: Store, name: str, sizes: Mapping[str, int]) -> bytes | None:
