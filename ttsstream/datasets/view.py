@@ -107,7 +107,7 @@ class View:
 
     @cached_property
     def _stored_filters(self) -> list[StoredFilters]:
-        """Those that the user has not lifted, and that the recipe does not repeat."""
+        """The members' stored filters, without any that the user has lifted or that the recipe applies anyway."""
         own, filters = flat(self.recipe), []
         for stored in self.dataset.stored_filters(self.given):
             settings = {key: value for key, value in stored.settings.items() if value != own[key]}

@@ -17,12 +17,14 @@ from ttsstream.layouts.layout import LAST, Paths, keep_whole, others
 
 
 class Marks(NamedTuple):
+    """A batch's `keys` and `valid`, which tell its real rows from fillers."""
+
     keys: list[str]
     valid: Tensor
 
     @classmethod
     def of(cls, batch: Any) -> "Marks | None":
-        """Return those of a tensor or of a tuple's tensors. A dict has them among its own keys."""
+        """Return the marks on a tensor, or on a tuple's first marked tensor. Any other batch gives None."""
         for item in batch if isinstance(batch, tuple) else [batch]:
             if isinstance(item, Tensor) and "valid" in vars(item):
                 return cls(vars(item)["keys"], vars(item)["valid"])

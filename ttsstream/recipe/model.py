@@ -375,7 +375,7 @@ class Segment(Section):
 
 
 class Reference(Section):
-    """Another clip of the same speaker, selection and split, for voice cloning.
+    """Another clip of the same speaker, for voice cloning. It comes from the same selection and split if it can.
 
     The plan draws it by the seed, the epoch and the utterance, so it is read ahead and survives a resume. That costs
     four bytes an utterance, and eight for each speaker in each split. A held-out clip whose speaker has no other

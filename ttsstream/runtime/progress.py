@@ -69,7 +69,11 @@ class Progress:
             self._move_to(self._reader.plan.at_epoch(self._restored or self._start, epoch))
 
     def begin(self) -> tuple[Position, int]:
-        """Return where a loop starts and how many batches it has, unless it would repeat a restored state's past."""
+        """Return where a loop starts and how many batches it has.
+
+        Raises:
+            StateError: The trainer has set an epoch before the one that a state was restored to.
+        """
         self.follow_dataset()
         plan, restored = self._reader.plan, self._restored
         start = plan.adopt(self._start)

@@ -173,7 +173,7 @@ def note_unused(notes: Notes, columns: Sequence[str], source: str) -> None:
 
 @dataclass
 class Identity:
-    """What is known of which corpus a source is of, and of the names of its speakers."""
+    """Which corpus a source belongs to, and which of its speakers have names that the converter made up."""
 
     corpus_ids: tuple[str, ...]  # sources that share one are of the same corpus
     is_named: bool  # by the user. A corpus's name that comes from a file's says nothing
