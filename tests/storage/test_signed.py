@@ -74,7 +74,8 @@ def test_a_link_is_renewed_before_it_or_its_credentials_expire(url, proxy, clean
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     (tmp_path / "config").write_text(f"[default]\ncredential_process = cat {tmp_path / 'keys'}\n")
     issue(s3_server.KEY)
-    loader = TTSLoader(dataset(url, timeout_seconds=15))
+    # No hedges: when one is cancelled, SeaweedFS may fail the other requests in flight, and those would be retried.
+    loader = TTSLoader(dataset(url, timeout_seconds=15, hedge_share=0))
     assert_same_batches(list(loader), clean)
     issue(s3_server.SECOND_KEY)
     proxy.requests.clear()
