@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ttsstream.datasets.tally import Tally
-from ttsstream.format.columns import RECORD, Index
+from ttsstream.data.tally import Tally
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest, speaker_emotion
+from ttsstream.format.records import RECORD, Index
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, COLUMNS, encode_table, index_schema

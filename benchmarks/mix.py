@@ -12,10 +12,10 @@ import numpy as np
 
 from benchmarks.made_up import made_up_index, publish_made_up
 from benchmarks.scale import BASELINE, BATCH_SIZE, READABLE, in_new_process, seconds_to_batch, steady_memory
-from ttsstream.datasets.needs import AUDIO
-from ttsstream.datasets.selection import Selection
-from ttsstream.datasets.table import open_dataset
-from ttsstream.datasets.view import View
+from ttsstream.data.needs import AUDIO
+from ttsstream.data.selection import Selection
+from ttsstream.data.table import open_dataset
+from ttsstream.data.view import View
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import Position
 

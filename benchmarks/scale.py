@@ -20,10 +20,10 @@ from numpy.typing import NDArray
 
 from benchmarks.made_up import made_up_index, publish_made_up
 from ttsstream import Storage, TTSDataset, TTSLoader
-from ttsstream.datasets.selection import Selection
-from ttsstream.datasets.table import open_stored
-from ttsstream.datasets.view import View
-from ttsstream.format.columns import ranges_of
+from ttsstream.data.selection import Selection
+from ttsstream.data.table import open_snapshot
+from ttsstream.data.view import View
+from ttsstream.format.records import ranges_of
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import Position
 from ttsstream.storage.store import Store
@@ -37,7 +37,7 @@ def build(folder: Path, lengths: NDArray[np.float64], count: int) -> tuple[int, 
     """Publish the dataset, and return the step at 90% of the epoch and the mean run."""
     index = made_up_index(np.random.default_rng(1).choice(lengths, count))
     publish_made_up(folder, index)
-    source = open_stored(Store(folder))
+    source = open_snapshot(Store(folder))
     plan = Selection(View(source), "train").plan(PlanOptions(batch_size=BATCH_SIZE, max_frames=None))
     late = plan.steps * 9 // 10
     wanted = [batch for step in (0, late) for batch in islice(plan.batches(Position(step=step), 0), READABLE)]

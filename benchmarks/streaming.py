@@ -17,7 +17,7 @@ from benchmarks.bucket import Bucket, served
 from benchmarks.cores import OWN_CORE, pin
 from benchmarks.corpus import BATCH_SIZE, DEFAULT_FOLDER, read_clips, repeated, shard
 from ttsstream import Sampling, Storage, TTSDataset, TTSLoader
-from ttsstream.datasets.table import open_stored
+from ttsstream.data.table import open_snapshot
 from ttsstream.storage.store import Store
 
 DELAY, COPIES, ROUNDS, EPOCHS = 0.05, 34, 5, 200
@@ -27,7 +27,7 @@ WARM_EPOCHS = 0.1  # the share of the epochs in which heaps and caches reach the
 def compare_latencies(bucket: Bucket, url: str, rounds: int) -> None:
     storage = Storage(options={"endpoint_url": bucket.endpoints["proxy"]})
     loader = TTSLoader(TTSDataset(url, batch_size=BATCH_SIZE, storage=storage))
-    sizes = open_stored(Store(url, storage)).index()[["idx", "size"]]
+    sizes = open_snapshot(Store(url, storage)).index()[["idx", "size"]]
     size_of, used = dict(sizes.tolist()), 0
     rates: dict[float, list[float]] = {0: [], DELAY: []}
     next(iter(loader))  # loads the kernels

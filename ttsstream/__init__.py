@@ -13,17 +13,17 @@ from ttsstream.errors import DataError, SettingsError, StateError, StorageError,
 from ttsstream.utils.terminal import guard_loggers
 
 if TYPE_CHECKING:
+    from ttsstream.audio.user_code import Hooks
     from ttsstream.dataset import TTSDataset
     from ttsstream.features.utterance import Utterance
     from ttsstream.frontend.frontend import Frontend
     from ttsstream.frontend.prompts import PromptDataset
     from ttsstream.layouts.radmmm import Batch
     from ttsstream.loader import TTSLoader
+    from ttsstream.loading.device_features import DeviceFeatures
+    from ttsstream.loading.stages import Stages
     from ttsstream.plan.options import Sampling, Shapes
-    from ttsstream.runtime.device_features import DeviceFeatures
-    from ttsstream.runtime.stages import Stages
     from ttsstream.storage.store import Storage
-    from ttsstream.transforms.user_code import Hooks
 
 __version__ = "0.1.0"
 __all__ = [
@@ -50,13 +50,13 @@ __all__ = [
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
     "Batch": "layouts.radmmm",
-    "DeviceFeatures": "runtime.device_features",
+    "DeviceFeatures": "loading.device_features",
     "Frontend": "frontend.frontend",
-    "Hooks": "transforms.user_code",
+    "Hooks": "audio.user_code",
     "PromptDataset": "frontend.prompts",
     "Sampling": "plan.options",
     "Shapes": "plan.options",
-    "Stages": "runtime.stages",
+    "Stages": "loading.stages",
     "Storage": "storage.store",
     "TTSDataset": "dataset",
     "TTSLoader": "loader",

@@ -9,25 +9,25 @@ import numpy as np
 import pyarrow as pa
 from torch.utils.data import IterableDataset
 
-from ttsstream.datasets.dataset import Dataset, rows_of
-from ttsstream.datasets.needs import EVERYTHING
-from ttsstream.datasets.table import Storages, Urls, open_dataset
+from ttsstream.audio.user_code import Hooks, Tokenizer, UserCode
+from ttsstream.data.dataset import Dataset, rows_of
+from ttsstream.data.needs import EVERYTHING
+from ttsstream.data.table import Storages, Urls, open_dataset
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.features.example import Clip
 from ttsstream.features.utterance import Utterance
-from ttsstream.format.columns import SIDE, Index, sides_in
-from ttsstream.format.sides import is_column
+from ttsstream.format.records import SIDE, Index, sides_in
+from ttsstream.format.sidecars import is_column
 from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.table import LayoutChoice
+from ttsstream.loading.iteration import Iteration
+from ttsstream.loading.ranks import rank_and_world_size
+from ttsstream.loading.reader import Reader, Request
+from ttsstream.loading.stream import POLICIES
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.recipe.load import dotted
-from ttsstream.runtime.iteration import Iteration
-from ttsstream.runtime.ranks import rank_and_world_size
-from ttsstream.runtime.reader import Reader, Request
-from ttsstream.runtime.stream import POLICIES
-from ttsstream.transforms.user_code import Hooks, Tokenizer, UserCode
 
 PLACES = ("host", "device")  # where the features are made
 

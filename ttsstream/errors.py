@@ -51,6 +51,16 @@ class DataError(TTSStreamError):
     """
 
 
+class InvalidRow(DataError, ValueError):
+    """One clip or text cannot be used. It is raised by code that does not know which row that is.
+
+    Its arguments are a reason, in a few words that all such faults share, and a detail with the cause and the fix.
+    """
+
+    def __str__(self) -> str:
+        return str(self.args[-1])
+
+
 class StorageError(TTSStreamError):
     """The store could not be read or written.
 

@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.layouts.layout import plain
+from ttsstream.loading.counts import summary, with_counts
+from ttsstream.loading.progress import Progress
+from ttsstream.loading.trainers import calling_accelerator
+from ttsstream.loading.transfer import copied_ahead, joining, made_current, pinning, usable
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.state import Position, decode_state
-from ttsstream.runtime.counts import summary, with_counts
-from ttsstream.runtime.progress import Progress
-from ttsstream.runtime.trainers import calling_accelerator
-from ttsstream.runtime.transfer import copied_ahead, joining, made_current, pinning, usable
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2

@@ -10,7 +10,7 @@ import xxhash
 from benchmarks.made_up import made_up_index, publish_made_up
 from tests.helpers import run, shared
 from ttsstream import Sampling, TTSDataset, TTSLoader
-from ttsstream.format.columns import ranges_of
+from ttsstream.format.records import ranges_of
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Shapes

@@ -24,7 +24,7 @@ from tests.fault_proxy import FaultProxy, on_shards, tunnel
 from tests.helpers import assert_same_batches, run
 from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError, TTSLoader
-from ttsstream.datasets.table import open_stored
+from ttsstream.data.table import open_snapshot
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
@@ -199,7 +199,7 @@ def test_a_web_server_is_reached_through_https_proxy(copied, certificate):
 def test_an_option_that_no_link_can_carry_is_left_to_fsspec(web, options, reason):
     web.behind, on_s3 = web.behind.parent, "cookies" not in options
     place = ("s3://copy", options | {"endpoint_url": web.endpoint}) if on_s3 else (f"{web.endpoint}/copy", options)
-    source = open_stored(Store(place[0], Storage(options=place[1])))
+    source = open_snapshot(Store(place[0], Storage(options=place[1])))
 
     [(_, (parts, _))] = read_ahead(source.files, [source.index()[:2]], lambda records: records)
 
@@ -238,7 +238,7 @@ def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, fault
 def test_bytes_that_are_still_held_are_never_written_over(web, copied, request):
     gc.disable()  # a buffer must not have to wait for it
     request.addfinalizer(gc.enable)
-    source = open_stored(Store(web.endpoint, Storage(read_ahead_bytes=0)))
+    source = open_snapshot(Store(web.endpoint, Storage(read_ahead_bytes=0)))
     index, held, places = source.index(), [], set()
 
     for number, (record, ([part], _)) in enumerate(read_ahead(source.files, index, np.atleast_1d)):
@@ -254,12 +254,12 @@ def test_bytes_that_are_still_held_are_never_written_over(web, copied, request):
 
 FORKS = """
 import os, sys
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.table import open_stored
+from ttsstream.data.stored import Snapshot
+from ttsstream.data.table import open_snapshot
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.store import Storage, Store
 
-source = open_stored(Store(sys.argv[1], Storage(retry_seconds=0, read_ahead_bytes=10**6)))
+source = open_snapshot(Store(sys.argv[1], Storage(retry_seconds=0, read_ahead_bytes=10**6)))
 index = source.index()
 
 def read(rows):

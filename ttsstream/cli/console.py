@@ -21,7 +21,7 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.terminal import as_text
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.dataset import Dataset
+    from ttsstream.data.dataset import Dataset
     from ttsstream.storage.settings import Storage
 
 Arguments = ParamSpec("Arguments")
@@ -122,7 +122,7 @@ def urls_in(arguments: Sequence[str]) -> list[str] | dict[str, str]:
 
 
 def open_source(urls: Sequence[str], version: str | None, **settings: Any) -> "Dataset":
-    from ttsstream.datasets.table import open_dataset
+    from ttsstream.data.table import open_dataset
 
     return open_dataset(urls_in(urls), quick_storage(**settings), version)
 

@@ -17,8 +17,8 @@ from ttsstream.cli.console import AsJson, CacheDir, Urls, Version, open_source, 
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.dataset import Dataset
-    from ttsstream.format.columns import Index
+    from ttsstream.data.dataset import Dataset
+    from ttsstream.format.records import Index
 
 STORE_CHECKS = ("store", "credentials", "ranged reads", "read path", "latency")
 PROBES = 16

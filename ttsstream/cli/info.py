@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ttsstream.cli.console import AsJson, Urls, Version, duration, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.dataset import Dataset
+    from ttsstream.data.dataset import Dataset
     from ttsstream.format.manifest import Manifest
 
 LISTED_NAMES = 8
@@ -30,8 +30,8 @@ def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> Non
 def _report(source: "Dataset") -> dict[str, Any]:
     import numpy as np
 
-    from ttsstream.datasets.view import View
-    from ttsstream.format.columns import LABELS
+    from ttsstream.data.view import View
+    from ttsstream.format.records import LABELS
 
     index, manifests = source.index(), [member.stored for member in source.members]
     seconds = index["samples"] / source.recipe.audio.sample_rate

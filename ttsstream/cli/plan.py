@@ -10,7 +10,7 @@ from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Urls, Version, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.dataset import Dataset
+    from ttsstream.data.dataset import Dataset
     from ttsstream.plan.epochs import Plan
 
 
@@ -46,8 +46,8 @@ def plan(
     Give it the job's own options. It reads no audio. It plans an unbroken run, so it does not know the rest of an epoch
     in which the global batch changed, and its token counts are the index's.
     """
-    from ttsstream.datasets.selection import Selection
-    from ttsstream.datasets.view import View
+    from ttsstream.data.selection import Selection
+    from ttsstream.data.view import View
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
 

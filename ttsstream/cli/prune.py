@@ -38,8 +38,8 @@ def prune(
     ours. It needs the right to write under history/. --unused refuses while work/ holds an unfinished conversion; it
     can still take a shard that has no receipt yet, and that conversion then fails and says so.
     """
-    from ttsstream.datasets.history import delete, read_head, update_copy
-    from ttsstream.datasets.latest import published
+    from ttsstream.data.history import delete, read_head, update_copy
+    from ttsstream.data.latest import published
     from ttsstream.format.manifest import version_path
     from ttsstream.storage.store import Storage, Store
 
@@ -77,17 +77,17 @@ def _plan(
     store: "Store", latest: str | None, named: list[str], unused: bool
 ) -> tuple[str, dict[str, "Manifest"], dict[str, int]]:
     """Return the latest version, the manifests that stay, and the bytes of each file that goes."""
-    from ttsstream.datasets.history import file_sizes
-    from ttsstream.datasets.table import open_stored
+    from ttsstream.data.history import file_sizes
+    from ttsstream.data.table import open_snapshot
     from ttsstream.format.manifest import VERSION_PATTERN, version_path
 
     manifests = {}
     for name in sorted(store.sizes("versions")):
         with suppress(MissingFileError):  # another prune has just deleted it
             if match := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name):
-                manifests[match[1]] = open_stored(store, match[1]).stored
+                manifests[match[1]] = open_snapshot(store, match[1]).stored
     if not latest or latest not in manifests:  # manifest.json has it alone, or opening that says what is wrong
-        manifest = open_stored(store).stored
+        manifest = open_snapshot(store).stored
         latest, manifests[manifest.version] = manifest.version, manifest
     for version in named:
         if version == latest:

@@ -14,9 +14,9 @@ from ttsstream.cli.vocoders import CHOICES, Vocoder
 from ttsstream.errors import SettingsError, import_extra, some
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.view import View
+    from ttsstream.data.view import View
     from ttsstream.features.utterance import Utterance
-    from ttsstream.format.columns import Index
+    from ttsstream.format.records import Index
     from ttsstream.frontend.frontend import Frontend
 
 
@@ -58,9 +58,9 @@ def show(
     tokenizer and hooks are not run.
     """
     import_extra("matplotlib", "plot", "ttsstream show")
-    from ttsstream.datasets.needs import needs_of
-    from ttsstream.datasets.selection import Selection
-    from ttsstream.datasets.view import View
+    from ttsstream.data.needs import needs_of
+    from ttsstream.data.selection import Selection
+    from ttsstream.data.view import View
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import parse_assignments
 
@@ -109,7 +109,7 @@ def _named(view: "View", keys: list[str]) -> "Index":
     """Return the records of these keys, or else the first, in any split. What a filter leaves out is not shown."""
     import numpy as np
 
-    from ttsstream.datasets.needs import EVERYTHING
+    from ttsstream.data.needs import EVERYTHING
     from ttsstream.plan.selection import select
 
     index = view.index(EVERYTHING)
@@ -128,11 +128,11 @@ def _named(view: "View", keys: list[str]) -> "Index":
 def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:
     from dataclasses import replace
 
+    from ttsstream.audio.user_code import UserCode
     from ttsstream.features.example import Clip, Setup
     from ttsstream.features.fields import Fields
     from ttsstream.features.table import DEFAULT
     from ttsstream.features.utterance import Utterance
-    from ttsstream.transforms.user_code import UserCode
 
     on_frames = Fields(view.recipe, DEFAULT, ()).need_pitch
     setup = Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=seed, on_frames=on_frames)

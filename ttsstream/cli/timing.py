@@ -10,10 +10,10 @@ import torch
 
 from ttsstream.dataset import TTSDataset
 from ttsstream.loader import TTSLoader
+from ttsstream.loading.device_features import DeviceFeatures
+from ttsstream.loading.stream import Draft
+from ttsstream.loading.transfer import moved, usable
 from ttsstream.plan.state import Position
-from ttsstream.runtime.device_features import DeviceFeatures
-from ttsstream.runtime.stream import Draft
-from ttsstream.runtime.transfer import moved, usable
 
 HELD_BATCHES = 4
 

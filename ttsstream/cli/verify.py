@@ -10,8 +10,8 @@ from ttsstream.cli.console import AsJson, Urls, Version, progress, show, show_js
 from ttsstream.errors import DataError, MissingFileError
 
 if TYPE_CHECKING:
-    from ttsstream.datasets.stored import StoredDataset
-    from ttsstream.format.columns import Index
+    from ttsstream.data.stored import Snapshot
+    from ttsstream.format.records import Index
     from ttsstream.storage.verify import Findings
 
 
@@ -28,7 +28,7 @@ def verify(
     decode. The catalog, any lexicon and the version's own manifest are checked too. Bytes that suffer on the way are
     read again, so what it names is damage in the store.
     """
-    from ttsstream.datasets.table import open_dataset
+    from ttsstream.data.table import open_dataset
     from ttsstream.storage.store import Storage
 
     reports = list(map(_report, open_dataset(urls_in(urls), Storage(connections=workers), version).members))
@@ -41,7 +41,7 @@ def verify(
         raise Exit(1)
 
 
-def _report(source: "StoredDataset") -> dict[str, Any]:
+def _report(source: "Snapshot") -> dict[str, Any]:
     manifest, index, sides = source.manifest, source.index(), dict[str, "Index"]()
     other_files = dict(_check_other_files(source, index, sides))
     findings = _check_shards(source, [index, *sides.values()])
@@ -62,7 +62,7 @@ def _report(source: "StoredDataset") -> dict[str, Any]:
     }
 
 
-def _check_shards(source: "StoredDataset", indexes: list["Index"]) -> list[tuple[str, "Findings"]]:
+def _check_shards(source: "Snapshot", indexes: list["Index"]) -> list[tuple[str, "Findings"]]:
     """Return them with each shard's name, or URL if it is not ours."""
     import numpy as np
 
@@ -79,7 +79,7 @@ def _check_shards(source: "StoredDataset", indexes: list["Index"]) -> list[tuple
         return [(name, job.result()) for name, job in jobs]
 
 
-def _check_other_files(source: "StoredDataset", index: "Index", sides: dict[str, "Index"]) -> Iterator[tuple[str, str]]:
+def _check_other_files(source: "Snapshot", index: "Index", sides: dict[str, "Index"]) -> Iterator[tuple[str, str]]:
     """Yield each bad file's name and what is wrong with it. `sides` gets the records of those that are sound."""
     import numpy as np
 

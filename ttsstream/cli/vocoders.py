@@ -76,7 +76,7 @@ class Vocoder:
 def _load(name: str) -> Any:
     import torch
 
-    from ttsstream.transforms.user_code import imported
+    from ttsstream.audio.user_code import imported
 
     if not os.path.isfile(name):
         if ":" not in name or "://" in name:

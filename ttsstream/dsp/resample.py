@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ttsstream.dsp.jit import kernel
 from ttsstream.dsp.lanes import LANES, load, spread, store
 from ttsstream.dsp.waveform import Waveform, resampled, to_float
-from ttsstream.format.columns import samples_at
+from ttsstream.format.records import samples_at
 from ttsstream.recipe.model import Audio
 
 ZEROS, ROLLOFF = 6, 0.99  # of the sinc: its crossings on each side, and its cut-off as a share of the lower Nyquist

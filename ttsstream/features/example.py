@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.audio.augment import change_speaker, draw_change
+from ttsstream.audio.segment import stretch_of
+from ttsstream.audio.user_code import UserCode
 from ttsstream.dsp.pitch import fit_frames, pitch_of
 from ttsstream.dsp.waveform import Waveform, to_float
 from ttsstream.features.feature import Feature
@@ -16,9 +19,6 @@ from ttsstream.format.sample import Sample
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.augment import change_speaker, draw_change
-from ttsstream.transforms.segment import stretch_of
-from ttsstream.transforms.user_code import UserCode
 
 
 class Clip(NamedTuple):

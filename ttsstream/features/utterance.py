@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.audio.user_code import as_array, seeded
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.features.example import Example
 from ttsstream.features.feature import Feature
 from ttsstream.features.table import FEATURES, PUBLIC
-from ttsstream.transforms.user_code import as_array, seeded
 
 BEING_MADE, REFERENCE = object(), "reference_"
 

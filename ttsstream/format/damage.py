@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ttsstream.format.columns import Index
+from ttsstream.format.records import Index
 from ttsstream.format.sample import checksum
 
 

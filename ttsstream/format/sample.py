@@ -11,7 +11,7 @@ import soundfile
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.format.columns import MAX_SAMPLES
+from ttsstream.format.records import MAX_SAMPLES
 
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)

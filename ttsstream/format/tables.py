@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ttsstream.errors import DataError
-from ttsstream.format.columns import LABELS, MAX_SAMPLES, RECORD, SPLITS, Index, samples_at
 from ttsstream.format.manifest import File, Manifest
+from ttsstream.format.records import LABELS, MAX_SAMPLES, RECORD, SPLITS, Index, samples_at
 from ttsstream.format.sample import BLOCK
 
 COLUMNS: tuple[str, ...] = RECORD.names or ()

@@ -7,10 +7,10 @@ import torch
 from pydantic import BaseModel, ConfigDict, ValidationError
 from torch.utils.data import Dataset
 
+from ttsstream.audio.user_code import Tokenizer, UserCode
 from ttsstream.errors import DataError, SettingsError, TTSStreamError
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.recipe.load import explain
-from ttsstream.transforms.user_code import Tokenizer, UserCode
 from ttsstream.utils.documents import parse_json
 from ttsstream.utils.text_files import read_text
 

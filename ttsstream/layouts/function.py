@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
+from ttsstream.audio.user_code import seeded
 from ttsstream.features.table import DEFAULT
 from ttsstream.layouts.layout import Layout, WholeBatch, others
 from ttsstream.layouts.marks import Marks, marked_tuple
-from ttsstream.transforms.user_code import seeded
 
 
 def layout_by(function: Callable[[Any], Any]) -> Layout:

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.format.columns import Index, follows_on_disk
+from ttsstream.format.records import Index, follows_on_disk
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
 from ttsstream.plan.partition import Integers, best_edges, split_wasteful

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttsstream.errors import SettingsError
-from ttsstream.format.columns import Index
+from ttsstream.format.records import Index
 from ttsstream.plan.buckets import Buckets, Population
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Shape

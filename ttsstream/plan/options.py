@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, Literal, NamedTuple
 
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.format.columns import LABELS
+from ttsstream.format.records import LABELS
 
 MAX_BUCKETS = 64
 MAX_RUN = 64

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.format.columns import SPLITS, TRAIN, Index
+from ttsstream.format.records import SPLITS, TRAIN, Index
 from ttsstream.plan.hashing import hashed
 
 

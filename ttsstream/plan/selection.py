@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError, some, suggest
-from ttsstream.format.columns import LABELS, SPLITS, Index
 from ttsstream.format.manifest import Tables, speaker_emotion
+from ttsstream.format.records import LABELS, SPLITS, Index
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.recipe.model import Select
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ttsstream.format.columns import Index
+from ttsstream.format.records import Index
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.partition import Integers
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ttsstream.format.columns import ranges_of
+from ttsstream.format.records import ranges_of
 from ttsstream.plan.epochs import Plan, PlannedBatch
 from ttsstream.plan.options import Shape
 from ttsstream.plan.sizing import round_up

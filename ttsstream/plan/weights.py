@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.format.columns import LABELS, Index
 from ttsstream.format.manifest import Tables
+from ttsstream.format.records import LABELS, Index
 from ttsstream.plan.hashing import key_of, shuffled
 from ttsstream.plan.options import Sampling
 from ttsstream.plan.partition import Integers

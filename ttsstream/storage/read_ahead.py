@@ -9,8 +9,8 @@ from multiprocessing import parent_process
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ttsstream.errors import StorageError
-from ttsstream.format.columns import PLACE_FIELDS, Index, in_order_of_bytes
 from ttsstream.format.damage import Damage
+from ttsstream.format.records import PLACE_FIELDS, Index, in_order_of_bytes
 from ttsstream.format.sample import checksum
 from ttsstream.storage.hedging import Hedging
 from ttsstream.storage.samples import Fetched, Files, fetch_run, runs_of

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ttsstream.errors import MissingFileError
-from ttsstream.format.columns import Index, follows_on_disk
 from ttsstream.format.damage import NO_SHARD, Damage, split_checked
+from ttsstream.format.records import Index, follows_on_disk
 from ttsstream.storage.backends.protocol import Bytes
 from ttsstream.storage.hedging import Hedging
 from ttsstream.storage.retries import Attempts

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ttsstream.errors import MissingFileError
-from ttsstream.format.columns import Index
 from ttsstream.format.damage import NO_SHARD, Damage, Part
 from ttsstream.format.manifest import Shard
+from ttsstream.format.records import Index
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.samples import Location, read_run, runs_of
 from ttsstream.storage.verdicts import SAME_ANSWERS

@@ -9,7 +9,7 @@ from typing import BinaryIO, TextIO
 
 from ttsstream.errors import SettingsError
 
-MAX_FILE_BYTES = 2**28
+MAX_TEXT_BYTES = 2**28
 UNDECODED = re.compile("[\udc80-\udcff]")  # what the error handler "surrogateescape" makes of a bad byte
 
 
@@ -36,10 +36,10 @@ def read_text(path: str | os.PathLike[str], encoding: str | None = None) -> str:
     """
     try:
         with open(path, "rb") as file:  # it may be a pipe
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_TEXT_BYTES + 1)
     except OSError as error:
         raise ValueError(error.strerror) from None
-    if len(data) > MAX_FILE_BYTES:
+    if len(data) > MAX_TEXT_BYTES:
         raise ValueError("it is over the limit of 256 MiB")
     text = open_text(io.BytesIO(data), encoding).read()
     if bad := UNDECODED.search(text):

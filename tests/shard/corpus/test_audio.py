@@ -12,12 +12,12 @@ import soxr
 
 from tests.helpers import convert, rejected, shared, stored_pitch, stored_samples
 from ttsstream import TTSDataset
-from ttsstream.format.audio import decode_audio
+from ttsstream.audio.decode import decode_audio
 
 Clip = namedtuple("Clip", "audio summary hertz")
 
 
-class Unusable(Exception):
+class InvalidRow(Exception):
     pass
 
 
@@ -29,7 +29,7 @@ def read_clip(path, flags="", text="a", seconds=""):
         try:
             summary = convert(source, out=Path(folder, "out"), flags=flags).stdout
         except AssertionError:
-            raise Unusable(convert(source, out=Path(folder, "out"), flags=flags, code=1).stderr) from None
+            raise InvalidRow(convert(source, out=Path(folder, "out"), flags=flags, code=1).stderr) from None
         [sample] = stored_samples(Path(folder, "out")).values()
     return Clip(soundfile.read(io.BytesIO(sample["wav"]), dtype="int16")[0], summary, stored_pitch(sample)[0])
 
@@ -98,7 +98,7 @@ def test_a_cut_file_is_rejected_and_a_whole_one_is_not(tmp_path, extension):
     assert len(read_clip(path).audio) == 60_000
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
 
-    with pytest.raises(Unusable, match=r"cut short|unreadable"):
+    with pytest.raises(InvalidRow, match=r"cut short|unreadable"):
         read_clip(path)
 
 
@@ -109,7 +109,7 @@ def test_a_cut_wav_is_noticed_behind_long_tags(tmp_path):
         path.read_bytes()[:36] + b"LIST" + len(tags).to_bytes(4, "little") + tags + path.read_bytes()[36:9000]
     )
 
-    with pytest.raises(Unusable, match="cut short"):
+    with pytest.raises(InvalidRow, match="cut short"):
         read_clip(path)
 
 
@@ -119,7 +119,7 @@ def test_an_mp3_without_its_xing_header_is_never_read_in_part(tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[data.index(data[:2], 100) :])
 
-    with pytest.raises(Unusable, match="ffmpeg"):
+    with pytest.raises(InvalidRow, match="ffmpeg"):
         read_clip(path)
 
 
@@ -127,14 +127,14 @@ def test_a_flac_of_unknown_length_gets_the_ffmpeg_line(tmp_path):
     soundfile.write(path := tmp_path / "a.flac", 0.5 * tone(22050), 22050)
     path.write_bytes(path.read_bytes()[:22] + bytes(4) + path.read_bytes()[26:])
 
-    with pytest.raises(Unusable, match="ffmpeg"):
+    with pytest.raises(InvalidRow, match="ffmpeg"):
         read_clip(path)
 
 
 def test_a_format_that_cannot_be_read_gets_a_command_to_paste(tmp_path):
     (path := tmp_path / "my clip.m4a").write_bytes(b"\0\0\0\x20ftypM4A " + bytes(2000))
 
-    with pytest.raises(Unusable, match=f"ffmpeg -i '{path}' '{path}.wav'"):
+    with pytest.raises(InvalidRow, match=f"ffmpeg -i '{path}' '{path}.wav'"):
         read_clip(path)
 
 

@@ -13,7 +13,7 @@ import soundfile
 from tests.helpers import rejected, stored_samples
 from tests.shard.corpora import OUT, RATE, rows_in, take, write_files
 from tests.shard.samples import audio_of
-from ttsstream.format.audio import decode_audio
+from ttsstream.audio.decode import decode_audio
 from ttsstream_shard.corpus import recordings
 
 NOISE = np.random.default_rng(0).integers(-999, 999, 3 * RATE, np.int16)

@@ -18,8 +18,8 @@ from tests.shard.versions.schedules import CHANGES, FAULTS, Process, control_sto
 from ttsstream import StorageError
 from ttsstream.cli.main import app
 from ttsstream.cli.prune import prune
-from ttsstream.datasets.history import update_copy
-from ttsstream.datasets.table import open_stored
+from ttsstream.data.history import update_copy
+from ttsstream.data.table import open_snapshot
 from ttsstream.errors import MissingFileError
 from ttsstream.format.manifest import File, Shard
 from ttsstream.storage.store import Store
@@ -69,7 +69,7 @@ class Commits:
     def write(self, url, row, update):
         store = Store(url)
         head = update_copy(store)
-        base = open_stored(store, head.version) if update else None
+        base = open_snapshot(store, head.version) if update else None
         if base and row in self.rows(base):
             return "Nothing has changed"
         shard = Shard(samples=1, **self._file("shards/000000", "tar", row))
@@ -116,7 +116,7 @@ class Race:
         self.faulty |= bool(fault)
         if process.name[0] == "=" and method == "write" and not hasattr(process, "saw"):
             process.saw = True  # what was there when it set to work is what it was told to replace
-            self.replaced |= self.writers.rows(open_stored(self.store)) - {process.name[1:]}
+            self.replaced |= self.writers.rows(open_snapshot(self.store)) - {process.name[1:]}
         process.step(fault)
         if isinstance(process.outcome, str):
             self.promised.add(process.name[1:])
@@ -129,7 +129,7 @@ class Race:
         return process.outcome
 
     def check(self):
-        latest = open_stored(self.store)
+        latest = open_snapshot(self.store)
         assert self.promised - self.replaced <= self.writers.rows(latest), "\n".join(self.log)
         pruned = {self.first} if any(process.name == "prune" for process in self.processes) else set()
         for version in (set(self._history()) - pruned) | {latest.manifest.version}:
@@ -142,7 +142,7 @@ class Race:
         if self.faulty:  # the dead must not be in the way of the next writer, which mends what they left
             assert isinstance(self.run(self.start("+b")), str), "\n".join(self.log)
         copy = json.loads(self.store.read("manifest.json"))
-        assert copy["version"] == self._history()[-1] == open_stored(self.store).manifest.version, self.log
+        assert copy["version"] == self._history()[-1] == open_snapshot(self.store).manifest.version, self.log
         for name in self.store.sizes("versions") if not self.faulty else ():
             assert name[9:-5] in (self.first, *self._history()), "\n".join(self.log)
             self._verify(name[9:-5])
@@ -167,7 +167,7 @@ def starts(tmp_path_factory):
     commands = Commands(folder)
     for row in ("old", "base"):
         commands.write(folder / "commands", row, update=False)
-    commits = Commits(open_stored(Store(folder / "commands")).manifest)
+    commits = Commits(open_snapshot(Store(folder / "commands")).manifest)
     for row in ("old", "base"):
         commits.write(folder / "commits", row, update=False)
     return {"commands": (commands, folder / "commands"), "commits": (commits, folder / "commits")}
@@ -308,9 +308,9 @@ def test_an_entry_that_an_earlier_release_left_without_its_manifest_is_passed_ov
     run = race("commands", [])
     run.store.write("history/000002.json", json.dumps({"version": "1" * 16, "job": "2" * 16}).encode())
 
-    assert run.writers.rows(open_stored(run.store)) == {"base"}
+    assert run.writers.rows(open_snapshot(run.store)) == {"base"}
     run.writers.write(run.url, "a", update=True)
-    assert run.writers.rows(open_stored(run.store)) == {"base", "a"}
+    assert run.writers.rows(open_snapshot(run.store)) == {"base", "a"}
 
 
 def test_a_version_beside_a_dead_prune_gets_other_names_and_can_be_pruned_in_its_turn(race):
@@ -319,7 +319,7 @@ def test_a_version_beside_a_dead_prune_gets_other_names_and_can_be_pruned_in_its
     run.step(run.processes[0], "die")
 
     run.run(run.start("=old"))
-    renamed = open_stored(run.store).manifest
+    renamed = open_snapshot(run.store).manifest
     assert all("-r3." in file.name for file in (*renamed.shards, renamed.index, renamed.catalog))
     run.run(run.start("+a"))
     call(app, "verify", run.url)
@@ -335,7 +335,7 @@ def test_a_manifest_whose_writer_died_before_its_commit_is_not_the_latest_and_is
     run.run(run.processes[0], until=lambda operation: operation.method == "create")
     run.step(run.processes[0], "die")
 
-    assert run.writers.rows(open_stored(run.store)) == {"base"}
+    assert run.writers.rows(open_snapshot(run.store)) == {"base"}
     assert call(app, "prune", run.url).stdout.count("not in the history") == 1
 
 

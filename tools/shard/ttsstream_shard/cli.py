@@ -213,8 +213,7 @@ def shard(
             raise SettingsError(message)
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
-    from ttsstream.recipe.load import parse_assignments
-    from ttsstream.storage.store import Storage, Store
+    from ttsstream.writing import Storage, Store, parse_assignments
     from ttsstream_shard.corpus.gather import parse_split
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.pack.convert import Conversion

@@ -38,9 +38,7 @@ def export(
     A filelist has five columns, and a line break in a text becomes a space. A list cannot hold a bar, or a speaker or
     emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.
     """
-    from ttsstream.datasets.table import open_stored
-    from ttsstream.recipe.load import CORPUS_FILTERS, parse_assignments
-    from ttsstream.storage.store import Store
+    from ttsstream.writing import CORPUS_FILTERS, Store, open_snapshot, parse_assignments
     from ttsstream_shard.formats.table import writable
     from ttsstream_shard.formats.unpack import Export
 
@@ -56,4 +54,4 @@ def export(
             raise SettingsError(
                 f"--set {key}: an export can only lift a filter, with null. {suggest(key, CORPUS_FILTERS)}"
             )
-    show(Export(open_stored(Store(url), version), out, mels=mels, given=given).run(kind.write))
+    show(Export(open_snapshot(Store(url), version), out, mels=mels, given=given).run(kind.write))

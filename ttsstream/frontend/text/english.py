@@ -4,7 +4,7 @@ import re
 
 from anyascii import anyascii
 
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import InvalidRow
 from ttsstream.frontend.text.numbers import spell_money, spell_numbers
 
 ABBREVIATIONS = {
@@ -50,7 +50,7 @@ def clean_ascii(text: str) -> str:
 
 def _clean(piece: str) -> str:
     if max(len(piece), len(spelled := anyascii(piece))) > MAX_WORD:
-        raise Unusable(
+        raise InvalidRow(
             "malformed row",
             f"the text has over {MAX_WORD:,} characters without a space, the English cleaner's limit, from "
             f"{piece[:20]!r} on. Correct the text, or choose another text.cleaner.",

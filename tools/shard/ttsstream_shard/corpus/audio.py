@@ -3,11 +3,11 @@
 import numpy as np
 import xxhash
 
-from ttsstream.format.audio import Audio
+from ttsstream.writing import DecodedAudio
 from ttsstream_shard.corpus.rows import Recording
 
 
-def recording_of(audio: Audio, source: bytes) -> Recording:
+def recording_of(audio: DecodedAudio, source: bytes) -> Recording:
     channels, mono, notes = audio.channels, audio.mono, []
     if 0.99 <= audio.peak <= 1:
         at_limit = np.abs(channels).max(axis=1) >= audio.peak - 2 / 32768

@@ -15,7 +15,7 @@ import numpy as np
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.foreign import NAMES
 from ttsstream.format.manifest import COLUMN_PATTERN
-from ttsstream.frontend.text.spelling import PHONEMES
+from ttsstream.writing import PHONEMES
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, locate, stem_of
 from ttsstream_shard.corpus.spec import LOCALE, NO_TEXT, Spec
 from ttsstream_shard.corpus.times import CLOCK, seconds_in

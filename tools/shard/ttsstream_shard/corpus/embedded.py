@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.format.audio import check_limits
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import InvalidRow
+from ttsstream.writing import check_limits
 from ttsstream_shard.corpus.columns import OTHER_AUDIO, names_audio
 from ttsstream_shard.corpus.entries import row_of
 from ttsstream_shard.corpus.files import Files
@@ -44,7 +44,7 @@ class Embedded:
         """Take a record that is `spelled`."""
         try:
             return self._row(line, record, origins, notes)
-        except Unusable as error:
+        except InvalidRow as error:
             return Rejection(origins[0].name, line, storable(self._fields.path(record)[:1000]), *error.args)
 
     def _row(self, line: int, record: Record, origins: tuple[Origin, Origin], notes: Notes) -> Row:
@@ -56,7 +56,7 @@ class Embedded:
         entry.split = split_in(record)
         if sound is None:
             if not name:
-                raise Unusable("missing audio", f"it has no audio. {AUDIO_IS}")
+                raise InvalidRow("missing audio", f"it has no audio. {AUDIO_IS}")
             return row_of(entry, origins[0], self._labels, notes, self._files.find(name))
         entry.place = *_, checksum = self._spool.add(_encoded(sound, record))
         if not name or self._checksums.setdefault(name, checksum) != checksum:  # its key must not depend on its place
@@ -107,7 +107,7 @@ def _array(value: Any, reason: str) -> NDArray[Any]:
     except (TypeError, ValueError):
         array = np.empty((), object)
     if array.dtype.kind not in "biuf" or not array.ndim:
-        raise Unusable(reason, f"a {type(value).__name__} stands where an array of numbers should. Correct it.")
+        raise InvalidRow(reason, f"a {type(value).__name__} stands where an array of numbers should. Correct it.")
     return array
 
 
@@ -115,12 +115,12 @@ def _as_wav(samples: NDArray[Any], rate: Any) -> bytes:
     from scipy.io import wavfile  # libsndfile would stamp a float file with the time
 
     if not isinstance(rate, int | float | np.number) or not 1000 <= float(rate) <= 768_000 or float(rate) % 1:
-        raise Unusable("unreadable audio", f"its sample_rate is {rate!r:.40}. Give the array's, in whole Hz.")
+        raise InvalidRow("unreadable audio", f"its sample_rate is {rate!r:.40}. Give the array's, in whole Hz.")
     if samples.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T
     is_pcm = samples.dtype in (np.int16, np.int32)
     if samples.ndim > 2 or samples[:1].size > 64 or not (is_pcm or samples.dtype.kind == "f"):
-        raise Unusable(
+        raise InvalidRow(
             "unreadable audio",
             f"its array is {samples.dtype} {list(samples.shape)}. Give floats, int16 or int32 on one or two axes.",
         )

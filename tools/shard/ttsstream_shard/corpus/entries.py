@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ttsstream.format.audio import SEGMENT_SLACK
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
+from ttsstream.errors import InvalidRow
+from ttsstream.writing import SEGMENT_SLACK, without_secrets
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.name_index import NameIndex
 from ttsstream_shard.corpus.places import is_url
@@ -87,7 +86,7 @@ def rows_of(
                     index = index or NameIndex(files.root, files, listed)
                     try:
                         found = index.find(entry.audio)
-                    except Unusable as error:
+                    except InvalidRow as error:
                         yield Rejection(origin.name, entry.line, entry.id or without_secrets(entry.audio), *error.args)
                         continue
                     file = found and os.path.join(files.root, found)
@@ -108,7 +107,7 @@ def _is_cut_already(row: Row) -> bool:
         return False
     try:
         frames, rate, *_ = clips.header(row)
-    except Unusable:
+    except InvalidRow:
         return False
     length = frames / rate
     if row.offset + row.seconds <= length + SEGMENT_SLACK:

@@ -5,9 +5,9 @@ from typing import Any
 import xxhash
 from numpy.typing import NDArray
 
+from ttsstream.errors import InvalidRow
 from ttsstream.format.foreign import as_number
 from ttsstream.format.sample import Sample, read_npy
-from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.places import file_stamp, read_file, size_of
 from ttsstream_shard.corpus.rows import Row
@@ -24,7 +24,7 @@ def read_extras(row: Row) -> tuple[dict[str, str | float], dict[str, NDArray[Any
             try:
                 texts[name] = as_number(name, value) if kind == "number" else value
             except ValueError as error:
-                raise Unusable("malformed row", f"{error}. Correct it, or remove the row.") from None
+                raise InvalidRow("malformed row", f"{error}. Correct it, or remove the row.") from None
             continue
         try:
             if not (path := _array_file(row, value)):
@@ -34,7 +34,7 @@ def read_extras(row: Row) -> tuple[dict[str, str | float], dict[str, NDArray[Any
             arrays[name] = read_npy(read_file(path))
         except (ValueError, OSError) as error:
             cure = "Give a file from numpy.save, beside the list or under the audio's folder."
-            raise Unusable("unusable array", f"{name}, {value!r:.200}: {error}. {cure}") from None
+            raise InvalidRow("unusable array", f"{name}, {value!r:.200}: {error}. {cure}") from None
     return texts, arrays
 
 

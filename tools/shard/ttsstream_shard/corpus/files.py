@@ -8,11 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ttsstream.errors import DeniedError, SettingsError
-from ttsstream.format.audio import check_limits, header_seconds, unreadable
+from ttsstream.errors import DeniedError, InvalidRow, SettingsError
 from ttsstream.format.foreign import AUDIO_FIELDS
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
+from ttsstream.writing import check_limits, header_seconds, unreadable, without_secrets
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.places import (
     Witness,
@@ -145,7 +143,7 @@ class Files(Recordings):
         meant = row.file or self.path(row.audio)
         if not is_url(meant) and (self.fits or meant.startswith(self.folder)):  # else it is another machine's path
             check_allowed(meant)
-        raise Unusable("missing audio", f"there is no file {meant}. Correct the path, or give --audio-root.")
+        raise InvalidRow("missing audio", f"there is no file {meant}. Correct the path, or give --audio-root.")
 
 
 def locate(

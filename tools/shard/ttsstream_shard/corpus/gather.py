@@ -5,10 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ttsstream.cli.console import LOG_INTERVAL
-from ttsstream.datasets.keys import key_for
 from ttsstream.errors import DataError, SettingsError
-from ttsstream.plan.hashing import key_of
-from ttsstream.storage.failures import without_secrets
+from ttsstream.writing import key_for, key_of, without_secrets
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines, list_at
 from ttsstream_shard.corpus.names import named_clips

@@ -6,10 +6,8 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from ttsstream.errors import DataError
-from ttsstream.format.unusable import Unusable
-from ttsstream.utils.documents import parse_json
-from ttsstream.utils.text_files import MAX_FILE_BYTES
+from ttsstream.errors import DataError, InvalidRow
+from ttsstream.writing import MAX_TEXT_BYTES, parse_json
 from ttsstream_shard.corpus.lines import COMMENT, MAX_LINE, SAMPLE_LINES, Lines, check_line, first_lines, read_lines
 
 MAX_ENTRY = 2**26  # characters of a line that lists all the segments of a recording
@@ -17,7 +15,7 @@ CURE = 'Write an array of objects, or each entry on one line, as {"audio_filepat
 
 
 class JsonRecords:
-    """It yields each object with its line, or its place in the array. A bad one comes as an Unusable."""
+    """It yields each object with its line, or its place in the array. A bad one comes as an InvalidRow."""
 
     def __init__(self, path: str, encoding: str | None, limit: int = MAX_LINE) -> None:
         self._lines, self._limit = Lines(path, encoding, limit), limit
@@ -25,7 +23,7 @@ class JsonRecords:
         is_array = first_lines(path, encoding, 1)[:1] and first_lines(path, encoding, 1)[0].lstrip().startswith("[")
         self._array = self._whole(path, encoding) if is_array else None
 
-    def __iter__(self) -> Iterator[tuple[int, dict[str, Any] | Unusable]]:
+    def __iter__(self) -> Iterator[tuple[int, dict[str, Any] | InvalidRow]]:
         if self._array is not None:
             return ((number, _object(each)) for number, each in enumerate(self._array, 1))
         return ((number, self._parsed(line)) for number, line in self._lines if not COMMENT.match(line))
@@ -37,19 +35,19 @@ class JsonRecords:
             records = [self._parsed(line) for _, line in self._lines.sample()]
         return [record for record in records if isinstance(record, dict)]
 
-    def _parsed(self, line: str) -> dict[str, Any] | Unusable:
+    def _parsed(self, line: str) -> dict[str, Any] | InvalidRow:
         try:
             check_line(line, self._limit)
             return _object(parse_json(line))
-        except Unusable as error:
+        except InvalidRow as error:
             return error
         except ValueError as error:
-            return Unusable("malformed row", f"{line!r:.200} is not JSON ({error}). {CURE}")
+            return InvalidRow("malformed row", f"{line!r:.200} is not JSON ({error}). {CURE}")
 
     def _whole(self, path: str, encoding: str | None) -> list[Any]:
         parts, size, last = [], 0, 1
-        for number, line in read_lines(path, encoding, MAX_FILE_BYTES):
-            if (size := size + len(line)) > MAX_FILE_BYTES:
+        for number, line in read_lines(path, encoding, MAX_TEXT_BYTES):
+            if (size := size + len(line)) > MAX_TEXT_BYTES:
                 raise DataError(f"{self.path} is over the limit of 256 MiB for a JSON array. Write it as JSON Lines.")
             parts += ["\n" * (number - last), line * (not COMMENT.match(line))]
             last = number
@@ -75,5 +73,5 @@ def first_record(path: str) -> dict[str, Any]:
     return {}
 
 
-def _object(value: Any) -> dict[str, Any] | Unusable:
-    return value if isinstance(value, dict) else Unusable("malformed row", f"{value!r:.200} is no object. {CURE}")
+def _object(value: Any) -> dict[str, Any] | InvalidRow:
+    return value if isinstance(value, dict) else InvalidRow("malformed row", f"{value!r:.200} is no object. {CURE}")

@@ -9,10 +9,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import BinaryIO, cast
 
-from ttsstream.errors import DataError, SettingsError
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
-from ttsstream.utils.text_files import open_text
+from ttsstream.errors import DataError, InvalidRow, SettingsError
+from ttsstream.writing import open_text, without_secrets
 from ttsstream_shard.corpus.places import WRONG_KIND, is_file, is_web, open_list
 from ttsstream_shard.corpus.rows import storable
 
@@ -107,8 +105,8 @@ def sha256_of(path: str) -> str:
 
 def check_line(line: str, limit: int = MAX_LINE) -> None:
     if len(line) > limit:
-        raise Unusable("malformed row", f"it is longer than the limit of {limit:,} characters. Split it.")
+        raise InvalidRow("malformed row", f"it is longer than the limit of {limit:,} characters. Split it.")
     if "\0" in line:  # no encoding would help
-        raise Unusable("not UTF-8", f"{line!r:.200} has a NUL character, which is no text. Take it out.")
+        raise InvalidRow("not UTF-8", f"{line!r:.200} has a NUL character, which is no text. Take it out.")
     if storable(line) != line:
-        raise Unusable("not UTF-8", f"{storable(line)!r:.200} has bytes that are no text. {GIVE_ENCODING}")
+        raise InvalidRow("not UTF-8", f"{storable(line)!r:.200} has bytes that are no text. {GIVE_ENCODING}")

@@ -6,9 +6,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ttsstream.errors import some
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
+from ttsstream.errors import InvalidRow, some
+from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, audio_path
 from ttsstream_shard.corpus.places import is_folder, walk
 
@@ -50,19 +49,21 @@ class NameIndex:
                     self._claims[file] = fit, path if fit > best or _same(owner, path) else None
 
     def find(self, listed: str) -> str | None:
-        """Return the file's path under the root, or None. Raise Unusable if there is more to say than that."""
+        """Return the file's path under the root, or None. Raise InvalidRow if there is more to say than that."""
         fit, fitting = self._best(listed)
         cure = "List it with its folder, or give that as --audio-root."
         if len(fitting) > 1:
-            raise Unusable("ambiguous audio", f"{listed} fits {some(fitting, 3)} in {self._shown}. {cure}")
+            raise InvalidRow("ambiguous audio", f"{listed} fits {some(fitting, 3)} in {self._shown}. {cure}")
         if fitting and _same((claim := self._claims.get(fitting[0], (fit, listed)))[1], listed):
             return fitting[0]
         if fitting and claim[0] == fit:
-            raise Unusable("ambiguous audio", f"{fitting[0]} in {self._shown} fits {listed} and another row's. {cure}")
+            raise InvalidRow(
+                "ambiguous audio", f"{fitting[0]} in {self._shown} fits {listed} and another row's. {cure}"
+            )
         if number := re.fullmatch(r"\d{1,18}", _parts(listed)[1]):
             for file in (file for width in range(19) for file in self._by_stem.get(number[0].zfill(width), ())):
                 if _parts(file)[1] != number[0]:
-                    raise Unusable(
+                    raise InvalidRow(
                         "missing audio",
                         f"there is no file for {listed}, but there is {file}. A spreadsheet drops leading zeros: "
                         "use the original list, or import that column as text.",

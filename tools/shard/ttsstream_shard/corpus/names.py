@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ttsstream.utils.documents import parse_json
+from ttsstream.writing import parse_json
 from ttsstream_shard.corpus.columns import from_header, names_audio
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import COMMENT, Lines

@@ -19,11 +19,18 @@ import fsspec
 from braceexpand import braceexpand
 
 from ttsstream.errors import DataError, DeniedError, MissingFileError, SettingsError
-from ttsstream.format.audio import MAX_FILE_BYTES
-from ttsstream.storage.backends.protocol import Details
-from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
-from ttsstream.storage.foreign import ForeignFile, ForeignStore
-from ttsstream.storage.retries import Attempts
+from ttsstream.writing import (
+    MAX_FILE_BYTES,
+    USER,
+    Attempts,
+    Details,
+    Failure,
+    ForeignFile,
+    ForeignStore,
+    cause_of,
+    classify,
+    without_secrets,
+)
 
 Result = TypeVar("Result")
 Witness = tuple[str, int] | None

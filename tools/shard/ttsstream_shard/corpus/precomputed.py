@@ -11,11 +11,9 @@ import lmdb
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.errors import SettingsError
-from ttsstream.format.audio import check_limits, checked_audio
+from ttsstream.errors import InvalidRow, SettingsError
 from ttsstream.format.sample import read_npy
-from ttsstream.format.unusable import Unusable
-from ttsstream.recipe.model import Recipe
+from ttsstream.writing import Recipe, check_limits, checked_audio
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.lines import list_at
@@ -45,8 +43,8 @@ def clips_and_tracks(spec: Spec, files: Files, *, pitch_column: bool = False) ->
     return clips, F0Cache(spec.features, as_written)
 
 
-def bad_track(name: str, cause: object) -> Unusable:
-    return Unusable("unusable pitch file", f"{name}: {cause}. Delete it, and the clip's f0 will be tracked.")
+def bad_track(name: str, cause: object) -> InvalidRow:
+    return InvalidRow("unusable pitch file", f"{name}: {cause}. Delete it, and the clip's f0 will be tracked.")
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ class AudioCache(Clips):
             if samples.ndim != 1 or not 1000 <= rate <= 768_000:
                 raise ValueError("it is no mono clip at a usual rate")
         except (ValueError, TypeError, LookupError) as error:
-            raise Unusable("unreadable audio", f"{name}: {error}. Make the cache again, or leave it out.") from None
+            raise InvalidRow("unreadable audio", f"{name}: {error}. Make the cache again, or leave it out.") from None
         check_limits(name, seconds=len(samples) / rate)
         return recording_of(checked_audio(samples[:, None].astype(np.float32), rate, name), data)
 

@@ -13,9 +13,10 @@ from typing import BinaryIO
 
 import xxhash
 
-from ttsstream.format.audio import (
+from ttsstream.errors import InvalidRow
+from ttsstream.writing import (
     MAX_HOURS,
-    Audio,
+    DecodedAudio,
     Header,
     check_limits,
     checked_audio,
@@ -24,7 +25,6 @@ from ttsstream.format.audio import (
     read_header,
     write_decoded,
 )
-from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
@@ -74,7 +74,7 @@ class Recordings(Clips):
     def pieces(self, row: Row, seconds: float) -> list[Row]:
         try:
             frames, rate, *_ = self.header(row)
-        except Unusable:
+        except InvalidRow:
             return [row]  # to be rejected when it is read
         first = round((row.offset or 0) * rate)
         length = min(frames - first, round(row.seconds * rate) if row.offset is not None and row.seconds else frames)
@@ -97,7 +97,7 @@ class Recordings(Clips):
                     os.rename(f"{path}.new", path)
         return path
 
-    def _segment(self, row: Row, offset: float) -> Audio:
+    def _segment(self, row: Row, offset: float) -> DecodedAudio:
         """Segments come in any order and to any worker, so a recording without quick seeks is decoded beforehand."""
         header, (source, name) = self.header(row), self.seekable(row)
         header.seconds(name, offset, row.seconds)
@@ -108,11 +108,11 @@ class Recordings(Clips):
         return decode_segment(copy or source, name, offset, row.seconds)
 
 
-def _channel_of(audio: Audio, row: Row) -> Audio:
+def _channel_of(audio: DecodedAudio, row: Row) -> DecodedAudio:
     if row.channel is None:
         return audio
     if row.channel >= audio.channels.shape[1]:
-        raise Unusable("malformed row", f"{row.audio} has no channel {row.channel}. Correct the row.")
+        raise InvalidRow("malformed row", f"{row.audio} has no channel {row.channel}. Correct the row.")
     return checked_audio(audio.channels[:, row.channel, None], audio.sample_rate, row.audio)
 
 

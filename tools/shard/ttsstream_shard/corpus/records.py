@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ttsstream.errors import DataError, some
+from ttsstream.errors import DataError, InvalidRow, some
 from ttsstream.format.foreign import NAMES, labels_in
-from ttsstream.format.unusable import Unusable
 from ttsstream_shard.corpus.columns import AUDIO_NAME, HEADERS, ID_NAMES, audio_beside_id, bare, own_columns
 from ttsstream_shard.corpus.entries import Entry
 from ttsstream_shard.corpus.lines import check_line
@@ -52,7 +51,7 @@ class Fields:
         field = self._spec.text_field and KNOWN.get(bare(self._spec.text_field), self._spec.text_field)
         values = labels_in(record, field if self._spec.text_field not in record else self._spec.text_field)
         if not self._spec.no_text and "text" not in values and not {*([field] if field else NAMES["text"])} & {*record}:
-            raise Unusable(
+            raise InvalidRow(
                 "malformed row",
                 f"it lacks {field or 'text'} among {some(record)}. Name that field with --text-field. {NO_TEXT}",
             )
@@ -62,7 +61,7 @@ class Fields:
         return values
 
     def entry(self, line: int, record: Record, audio: str) -> Entry:
-        """Take a record that is `spelled`, or raise Unusable."""
+        """Take a record that is `spelled`, or raise InvalidRow."""
         self._seen[tuple(record)] = None
         check_line(audio)
         wrapped: Record = next((record[name] for name in self._audio if isinstance(record.get(name), dict)), {})
@@ -113,9 +112,9 @@ def spelled(record: Record) -> Record:
 
 
 def split_in(record: Record) -> str:
-    """Or raise Unusable."""
+    """Or raise InvalidRow."""
     if not (split := split_named(str(value := record.get("split") or "train"))):
-        raise Unusable("malformed row", f"its split, {value!r:.80}, is not train, val or test. Correct it.")
+        raise InvalidRow("malformed row", f"its split, {value!r:.80}, is not train, val or test. Correct it.")
     return split
 
 
@@ -142,5 +141,5 @@ def _first(record: Record, names: Sequence[str]) -> Any:
 
 def _own(record: Record, name: str) -> str:
     if (key := name if name in record else next((key for key in record if bare(key) == bare(name)), None)) is None:
-        raise Unusable("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
+        raise InvalidRow("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
     return storable(value if isinstance(value := record[key], str) else json.dumps(value, default=str))

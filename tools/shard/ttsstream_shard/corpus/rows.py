@@ -10,12 +10,10 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.dsp.waveform import to_int16
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH
-from ttsstream.recipe.model import Recipe
-from ttsstream.storage.failures import without_secrets
+from ttsstream.writing import Recipe, to_int16, without_secrets
 from ttsstream_shard.corpus.rejections import Rejection
 
 
@@ -35,7 +33,7 @@ class Recording(NamedTuple):
 
 
 class Clips(ABC):
-    """Where a source's audio is. It is pickled for the workers, and its methods raise `Unusable`."""
+    """Where a source's audio is. It is pickled for the workers, and its methods raise `InvalidRow`."""
 
     @abstractmethod
     def read(self, row: "Row") -> Recording: ...

@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ttsstream.datasets.voices import WHY
-from ttsstream.errors import SettingsError
+from ttsstream.errors import InvalidRow, SettingsError
 from ttsstream.format.local_speakers import is_bare_number
-from ttsstream.format.unusable import Unusable
+from ttsstream.writing import WHY
 from ttsstream_shard.corpus.rows import Identity, Row
 from ttsstream_shard.corpus.spec import named_corpus_id
 from ttsstream_shard.corpus.splits import WORDS
@@ -132,6 +131,6 @@ def describe_clip(row: Row) -> str:
 
 
 def _has_audio(row: Row) -> bool:
-    with suppress(Unusable):
+    with suppress(InvalidRow):
         return row.origin.clips.seconds(row) > 0
     return False

@@ -11,9 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from ttsstream.format.manifest import Lineage
-from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.model import Section
-from ttsstream.storage.failures import without_secrets
+from ttsstream.writing import Section, key_of, without_secrets
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Identity, Notes, Row, storable

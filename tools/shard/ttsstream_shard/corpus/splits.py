@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from itertools import dropwhile, takewhile
 
-from ttsstream.format.columns import SPLITS
-from ttsstream.storage.failures import without_secrets
+from ttsstream.format.records import SPLITS
+from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.places import absolute, is_folder, is_pattern
 from ttsstream_shard.corpus.spec import Spec
 

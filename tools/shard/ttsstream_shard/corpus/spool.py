@@ -7,7 +7,7 @@ from pathlib import Path
 
 import xxhash
 
-from ttsstream.format.audio import check_limits
+from ttsstream.writing import check_limits
 from ttsstream_shard.corpus.recordings import Stretches
 
 

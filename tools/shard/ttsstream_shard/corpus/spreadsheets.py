@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from ttsstream.errors import DataError
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import DataError, InvalidRow
 
 ERROR_VALUE = re.compile(r"#[¿¡]?[A-ZÀ-ÞА-Я]{3,}(/0)?[?!]|#(N/[ADB]|NV|Н/Д)|Err:5\d\d")  # in most languages
 LOST_LETTER = re.compile(r"(?:[A-Za-z]|^|\s)\?+[a-z]")
@@ -37,9 +36,9 @@ def check_cells(text: str, others: Iterable[str] = ()) -> None:
     for cell in (text, *others):
         if cell[:1] in "#E" and ERROR_VALUE.fullmatch(cell):
             cure = "It takes a cell that starts with - or = for a formula. Restore the cell."
-            raise Unusable("malformed row", f"{cell} is a spreadsheet's error. {cure}")
+            raise InvalidRow("malformed row", f"{cell} is a spreadsheet's error. {cure}")
     if _is_lost(text):
-        raise Unusable("not UTF-8", f"the letters of {text!r:.80} have become question marks. {SAVE_AGAIN}")
+        raise InvalidRow("not UTF-8", f"the letters of {text!r:.80} have become question marks. {SAVE_AGAIN}")
 
 
 def _is_lost(text: str) -> bool:

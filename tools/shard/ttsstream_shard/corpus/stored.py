@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.datasets.needs import AUDIO, Needs
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.table import open_stored
-from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.format.columns import LABELS, PLACE_FIELDS, places_of
 from ttsstream.format.damage import NO_SHARD, Part
+from ttsstream.format.records import LABELS, PLACE_FIELDS, places_of
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, COLUMNS, schema_of
-from ttsstream.storage.retries import Attempts
-from ttsstream.storage.samples import read_run
-from ttsstream.storage.store import Store
+from ttsstream.writing import AUDIO, Attempts, Needs, Snapshot, Store, open_snapshot, read_run, to_float
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
 SAMPLES_TRIED = 4
@@ -33,7 +27,7 @@ _in_this_worker: dict[str, "StoredClips"] = {}
 class StoredClips(Clips):
     """A row's place is the bytes of its record."""
 
-    def __init__(self, dataset: StoredDataset, dtype: np.dtype[np.void]) -> None:
+    def __init__(self, dataset: Snapshot, dtype: np.dtype[np.void]) -> None:
         self._dataset, self._dtype, self._token = dataset, dtype, uuid.uuid4().hex
 
     def __reduce__(self) -> tuple[Any, ...]:  # a manifest is too large to go with every task
@@ -77,11 +71,11 @@ class StoredClips(Clips):
 
 def _reopened(token: str, store: Store, version: str, dtype: np.dtype[np.void]) -> StoredClips:
     if token not in _in_this_worker:
-        _in_this_worker[token] = StoredClips(open_stored(store, version), dtype)
+        _in_this_worker[token] = StoredClips(open_snapshot(store, version), dtype)
     return _in_this_worker[token]
 
 
-def contents_of(source: StoredDataset, needs: Needs = AUDIO) -> tuple[pa.Table, StoredClips]:
+def contents_of(source: Snapshot, needs: Needs = AUDIO) -> tuple[pa.Table, StoredClips]:
     """Return the catalog, by idx, with the index's columns and each `record`, and what reads those."""
     catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index(None, needs)
     for name, side in source.sides.items():

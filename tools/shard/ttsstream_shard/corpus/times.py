@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import InvalidRow
 
 CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:\.\d+)?)")
 TIME_NAME = re.compile(r"(?i)start|begin|end|stop|onset|offset|time|^(from|to|in|out|t\d|[tx]_?m(in|ax))(\b|_)")
@@ -43,7 +43,7 @@ def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
     if end in (None, ""):
         return offset, None if duration in (None, "") else _required("duration", duration)
     if (seconds := round(_required("end", end) - offset, 9)) <= 0:
-        raise Unusable("malformed row", f"its end, {end!r:.80}, is not after its start, {start!r:.80}. Correct them.")
+        raise InvalidRow("malformed row", f"its end, {end!r:.80}, is not after its start, {start!r:.80}. Correct them.")
     return offset, seconds
 
 
@@ -68,7 +68,7 @@ def unread_times(
 
 def _required(name: str, value: Any) -> float:
     if (seconds := seconds_in(value)) is None:
-        raise Unusable(
+        raise InvalidRow(
             "malformed row", f"its {name}, {value!r:.80}, is no number of seconds or h:mm:ss.fff. Correct it."
         )
     return seconds

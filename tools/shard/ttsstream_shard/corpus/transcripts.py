@@ -7,10 +7,8 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ttsstream.errors import DataError, some
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
-from ttsstream.utils.text_files import UNDECODED, open_text
+from ttsstream.errors import DataError, InvalidRow, some
+from ttsstream.writing import UNDECODED, open_text, without_secrets
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS
 from ttsstream_shard.corpus.lines import MAX_LINE, check_line, read_lines
 from ttsstream_shard.corpus.places import read_file
@@ -54,24 +52,24 @@ class Transcripts:
         return any("_mic" not in os.path.basename(path) for path in self._files.get(clip, ()) if "_mic" in clip)
 
     def text(self, clip: str) -> str:
-        """Or raise Unusable."""
+        """Or raise InvalidRow."""
         if (text := self._lines.get(os.path.splitext(clip)[0])) is not None:
             check_line(text)
             return text
         if not (paths := self._files.get(clip)):
-            raise Unusable("empty text", f"{clip} has no .txt or .lab file beside it. Add one, or move the clip.")
+            raise InvalidRow("empty text", f"{clip} has no .txt or .lab file beside it. Add one, or move the clip.")
         if len(paths) > 1:
-            raise Unusable("malformed row", f"{some(paths, 3)} all fit {clip}. Move the others out of the folder.")
+            raise InvalidRow("malformed row", f"{some(paths, 3)} all fit {clip}. Move the others out of the folder.")
         path = without_secrets(os.path.join(self._root, paths[0]))
         try:
             if isinstance(data := self._contents[paths[0]], OSError):
                 raise data
             lines = self._decoded(data).lstrip("\ufeff").strip().splitlines()
         except (OSError, UnicodeError) as error:
-            raise Unusable("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
+            raise InvalidRow("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
         check_line(text := " ".join(line.strip() for line in lines if line.strip()))
         if re.match(r"0(\.0*)?\s+[\d.]+\s", text) or (len(lines) > 1 and all(TIMED.match(line) for line in lines)):
-            raise Unusable(
+            raise InvalidRow(
                 "malformed row", f"{path} holds timed labels, not a transcript. Put the text into a .txt file."
             )
         return text

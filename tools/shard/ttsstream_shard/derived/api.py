@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ttsstream.errors import SettingsError
 
 if TYPE_CHECKING:
-    from ttsstream.storage.settings import Storage
+    from ttsstream.writing import Storage
 
 
 def derive(
@@ -59,9 +59,7 @@ def derive(
         >>> version = derive("data/multi", drop=["peak"])
     """
     from ttsstream.cli.console import say
-    from ttsstream.plan.options import whole_number
-    from ttsstream.recipe.load import dotted
-    from ttsstream.storage.store import Store
+    from ttsstream.writing import Store, dotted, whole_number
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.versions.job import Part
     from ttsstream_shard.workers import worker_count

@@ -9,22 +9,32 @@ from typing import Any
 import numpy as np
 
 from ttsstream.cli.console import progress, say, size
-from ttsstream.datasets.history import check_can_append, file_sizes, read_head, update_copy
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.table import open_stored
-from ttsstream.datasets.tally import Tally
-from ttsstream.datasets.view import View
 from ttsstream.errors import DataError, SettingsError, StorageError, some, suggest
-from ttsstream.features.example import Setup
-from ttsstream.format.columns import LABELS
+from ttsstream.format.records import LABELS
 from ttsstream.format.sample import Sample
-from ttsstream.format.sides import F0, PHONEMES, STATISTICS, is_column, kind_of
-from ttsstream.frontend.text.symbols import named_table
-from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.load import STORAGE_KEYS, changed, check_pitch_range, differences, flat
-from ttsstream.recipe.model import Recipe, Segment
-from ttsstream.storage.store import Store
-from ttsstream.transforms.user_code import UserCode
+from ttsstream.format.sidecars import F0, PHONEMES, STATISTICS, is_column, kind_of
+from ttsstream.writing import (
+    STORAGE_KEYS,
+    Recipe,
+    Segment,
+    Setup,
+    Snapshot,
+    Store,
+    Tally,
+    UserCode,
+    View,
+    changed,
+    check_can_append,
+    check_pitch_range,
+    differences,
+    file_sizes,
+    flat,
+    key_of,
+    named_table,
+    open_snapshot,
+    read_head,
+    update_copy,
+)
 from ttsstream_shard.derived.makers import OWN, Function, Maker, maker_for
 from ttsstream_shard.derived.tasks import Common, Order, Task, run_task, tasks_of
 from ttsstream_shard.pack.scratch import scratch_folder
@@ -66,7 +76,7 @@ class Derivation:
         makers = dict(maker_for(name, how, bool(self.batch_size)) for name, how in self.columns.items())
         done: dict[str, bytes] = {}
         while True:
-            base = open_stored(self.store, update_copy(self.store).version or None)
+            base = open_snapshot(self.store, update_copy(self.store).version or None)
             view = self._view(base)
             order = self._order(view, makers, part)
             tasks = tasks_of(order, view.dataset.members[0])
@@ -107,7 +117,7 @@ class Derivation:
 
     def _finalize(self, order: Order) -> tuple[str, list[str]]:
         while True:
-            base, sizes = open_stored(self.store, update_copy(self.store).version or None), file_sizes(self.store)
+            base, sizes = open_snapshot(self.store, update_copy(self.store).version or None), file_sizes(self.store)
             tasks = tasks_of(order, base.under(order.recipe))
             receipts = [stored_receipt(self.store, task.receipt, sizes) for task in tasks]
             found = self.store.sizes(WORK)
@@ -123,7 +133,7 @@ class Derivation:
             if outcome := self._publish(order, base, list(filter(None, receipts))):
                 return outcome
 
-    def _view(self, base: StoredDataset) -> View:
+    def _view(self, base: Snapshot) -> View:
         """What is filled in comes under the recipe that its other rows had, and no other."""
         filled = {name: base.sides.get(name) for name in self.columns if self.update or not is_column(name)}
         if unknown := [name for name, side in filled.items() if not (side or is_column(name))]:
@@ -227,7 +237,7 @@ class Derivation:
                     done[task.receipt] = receipt
                     advance(len(task.records))
 
-    def _publish(self, order: Order, base: StoredDataset, receipts: list[bytes]) -> tuple[str, list[str]] | None:
+    def _publish(self, order: Order, base: Snapshot, receipts: list[bytes]) -> tuple[str, list[str]] | None:
         """Return None if another writer has published first."""
         sides, store = Sides(base, order.recipe), self.store
         for name in {*order.drops, *(name for name in order.made_by if is_column(name) and name not in order.fills)}:
@@ -255,7 +265,7 @@ class Derivation:
         finish(store, [], order.id)
         return version, [f"Published {store.url}, version {version}", *lines]
 
-    def _checked(self, order: Order, base: StoredDataset, sides: Sides) -> Iterator[str]:
+    def _checked(self, order: Order, base: Snapshot, sides: Sides) -> Iterator[str]:
         """Yield the summary's lines."""
         for name in order.made_by:
             if not (side := sides.by_name.get(key := sides.name_for(name))):

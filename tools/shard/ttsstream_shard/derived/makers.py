@@ -14,17 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from ttsstream.datasets.dataset import Dataset
 from ttsstream.errors import DataError, SettingsError, suggest
-from ttsstream.features.example import Example
-from ttsstream.features.table import PUBLIC
-from ttsstream.features.text import SPELLING
-from ttsstream.features.utterance import Utterance
 from ttsstream.format.manifest import MAX_AXES
 from ttsstream.format.sample import read_npy
-from ttsstream.format.sides import F0, PHONEMES, STATISTICS, kind_of
-from ttsstream.plan.hashing import key_of
-from ttsstream.transforms.user_code import as_array, imported, seeded
+from ttsstream.format.sidecars import F0, PHONEMES, STATISTICS, kind_of
+from ttsstream.writing import PUBLIC, SPELLING, Dataset, Example, Utterance, as_array, imported, key_of, seeded
 from ttsstream_shard.corpus.columns import check_column_name
 from ttsstream_shard.corpus.extras import MAX_ARRAY_BYTES
 from ttsstream_shard.corpus.rows import storable

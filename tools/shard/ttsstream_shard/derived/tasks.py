@@ -9,18 +9,24 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from ttsstream.datasets.needs import EVERYTHING
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.tally import Sums, frame_sums
-from ttsstream.dsp.mel import log_mel
-from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import DataError
-from ttsstream.features.example import Clip, Example, Setup
-from ttsstream.format.columns import LABELS, SIDE, Index, sides_in
 from ttsstream.format.damage import Damage
+from ttsstream.format.records import LABELS, SIDE, Index, sides_in
 from ttsstream.format.sample import NO_PITCH, Sample
-from ttsstream.format.sides import STATISTICS, is_column, without_spelling
-from ttsstream.recipe.model import Recipe, Section
+from ttsstream.format.sidecars import STATISTICS, is_column, without_spelling
+from ttsstream.writing import (
+    EVERYTHING,
+    Clip,
+    Example,
+    Recipe,
+    Section,
+    Setup,
+    Snapshot,
+    Sums,
+    frame_sums,
+    log_mel,
+    to_float,
+)
 from ttsstream_shard.derived.makers import Maker
 from ttsstream_shard.versions.job import WORK, Piece, ShardSummary, encode_receipt, summary_in
 from ttsstream_shard.versions.sides import Sides, SideWriter
@@ -83,7 +89,7 @@ class _Watched(dict[str, Any]):
 class Common:
     """What every worker has."""
 
-    dataset: StoredDataset  # under the order's recipe
+    dataset: Snapshot  # under the order's recipe
     setup: Setup
     makers: Mapping[str, Maker]
     symbols: tuple[str, ...] | None
@@ -93,7 +99,7 @@ class Common:
     scratch: Path
 
 
-def tasks_of(order: Order, dataset: StoredDataset) -> list[Task]:
+def tasks_of(order: Order, dataset: Snapshot) -> list[Task]:
     index, sides = dataset.index(order.recipe.audio.sample_rate, EVERYTHING), Sides(dataset, order.recipe)
     lacking = {name: np.ones(len(index), bool) for name in order.made_by}
     for name in order.fills:

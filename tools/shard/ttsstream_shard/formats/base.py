@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ttsstream.datasets.stored import StoredDataset
+from ttsstream.writing import Snapshot
 from ttsstream_shard.corpus.columns import look_phonemized
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import list_at, sha256_of
@@ -38,7 +38,7 @@ class Context:
 class CorpusFormat(ABC):
     """One kind of source, and as an instance one source of that kind. Making one reads no rows yet."""
 
-    dataset: StoredDataset | None = None  # if the source brings a recipe and ids to start from
+    dataset: Snapshot | None = None  # if the source brings a recipe and ids to start from
     settings: ClassVar[frozenset[str]] = FOR_LISTS  # those of `OPTIONAL` that it makes use of
 
     def __init__(self, spec: Spec) -> None:

@@ -8,10 +8,9 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from ttsstream.errors import DataError, SettingsError
-from ttsstream.format.audio import header_seconds
+from ttsstream.errors import DataError, InvalidRow, SettingsError
 from ttsstream.format.sample import Sample
-from ttsstream.format.unusable import Unusable
+from ttsstream.writing import header_seconds
 from ttsstream_shard.corpus import columns as reading
 from ttsstream_shard.corpus import spreadsheets
 from ttsstream_shard.corpus.columns import FIVE_COLUMNS, NUMBER, PRINTED, SENTENCE, mostly
@@ -205,7 +204,7 @@ class _Reader:
                 check_line(line)
                 values = self._values(line, fields)
                 span = span_of(*(in_its_unit(named.get(at, ""), values.get(at)) for at in ("start", "end", "seconds")))
-            except Unusable as error:
+            except InvalidRow as error:
                 yield Rejection(path, number, storable(fields[0][:1000]), *error.args)
                 continue
             if CSV_QUOTED.fullmatch(values["text"]) and not self._dialect.quoted:
@@ -226,7 +225,7 @@ class _Reader:
             fields += [""] * (len(columns) - len(fields))
         if len(fields) != len(columns):
             cure = "Take any | out of the text" if mark == "|" else f"Put a text that has {NAMES[mark]} in quote marks"
-            raise Unusable(
+            raise InvalidRow(
                 "malformed row",
                 f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(columns)}. "
                 f"{cure}, or give --columns.",
@@ -239,26 +238,26 @@ class _Reader:
                 and values[PRINTED] != values["text"]
                 and _differs_in_words(values[PRINTED], values["text"])
             ):
-                raise Unusable(
+                raise InvalidRow(
                     "malformed row",
                     f"{line!r:.200} should hold one text twice, as printed and as spoken. "
                     "Take any | out of the text, or give --columns audio,skip,text to use the last column as it is.",
                 )
         for name in ("audio", "speaker"):
             if values.get(name) == "":
-                raise Unusable("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
+                raise InvalidRow("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
         if self._is_guessed and " " in (speaker := values.get("speaker", "")) and SENTENCE.fullmatch(speaker):
-            raise Unusable("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
+            raise InvalidRow("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
         labels = (values.get(name, "") for name in ("audio", "speaker", "emotion", "language"))
         spreadsheets.check_cells(values["text"] * self._has_text, labels)
         seconds = "" if self._header else values.get("seconds", "")  # without a header it may show shifted columns
         if not any(pattern.fullmatch(seconds) for pattern in (NUMBER, NO_DURATION, spreadsheets.ERROR_VALUE)):
-            raise Unusable("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
+            raise InvalidRow("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
         return values
 
     def _measure(self, listed: str) -> float | None:
         if not is_url(self.files.folder) and (path := self.files.find(listed)):
-            with suppress(Unusable):
+            with suppress(InvalidRow):
                 return header_seconds(path, path)
         return None
 

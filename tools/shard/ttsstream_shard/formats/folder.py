@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from ttsstream.errors import DataError, DeniedError, some
+from ttsstream.errors import DataError, DeniedError, InvalidRow, some
 from ttsstream.format.foreign import how_to_take
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
+from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.entries import reader_of
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import LIST_NAME, list_at
@@ -88,9 +87,9 @@ class Folder(CorpusFormat):
                     continue
                 try:
                     if storable(name) != name:
-                        raise Unusable("not UTF-8", "the file's name has bytes that are no text. Rename it.")
+                        raise InvalidRow("not UTF-8", "the file's name has bytes that are no text. Rename it.")
                     text = transcripts.text(name) if transcripts else ""
-                except Unusable as error:
+                except InvalidRow as error:
                     yield Rejection(origin.name, number, storable(name), *error.args)
                     continue
                 own = labels.of(name, reader_of(f"{folder}/{name}", labels))

@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from ttsstream.errors import DataError, TTSStreamError
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import DataError, InvalidRow, TTSStreamError
 from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled
@@ -36,7 +35,7 @@ class Rows(CorpusFormat):
         sample = list(islice(records, SAMPLE_ROWS))
         fields, labels, values = Fields(spec, sample), self.labels(context, spec.path), []
         for record in sample:
-            with suppress(Unusable):
+            with suppress(InvalidRow):
                 values.append(fields.values(record))
         fields.check_whole_files([record for record in sample if not sound_field(record)], spec.path)
         files = locate([], spec, context.scratch, home=os.getcwd())

@@ -6,9 +6,8 @@ import sys
 from collections.abc import Iterator
 from itertools import islice
 
-from ttsstream.errors import DataError
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
+from ttsstream.errors import DataError, InvalidRow
+from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.json_lines import MAX_ENTRY
@@ -71,10 +70,10 @@ class Kaldi(CorpusFormat):
             if segments is not None:
                 recording, *times = _value(segments, name, "segments").split()
                 if len(times) != 2:
-                    raise Unusable("malformed row", f"the segment {name} needs a recording, a start and an end.")
+                    raise InvalidRow("malformed row", f"the segment {name} needs a recording, a start and an end.")
                 span = span_of(*times)
             if _is_command(path := _value(recordings, recording, "wav.scp")):
-                raise Unusable("unreadable audio", _command(path))
+                raise InvalidRow("unreadable audio", _command(path))
             values = {label: _value(tables[label], name, file) for file, label in LABELS.items() if label in tables}
             return Entry(number, path, values | {"text": text * (main == "text")}, span, id=name)
 
@@ -88,7 +87,7 @@ class Kaldi(CorpusFormat):
                 try:
                     check_line(line)
                     yield entry(number, name, rest)
-                except Unusable as error:
+                except InvalidRow as error:
                     yield Rejection(lines.path, number, storable(name[:1000]), *error.args)
             if len(segments or recordings) > count:
                 names = {_pair(line)[0] for _, line in lines}
@@ -136,7 +135,7 @@ def _pair(line: str) -> tuple[str, str]:
 def _value(table: dict[str, str], key: str, file: str) -> str:
     if (value := table.get(key)) in (None, TWICE):
         cause = "no line" if value is None else "several lines"
-        raise Unusable("malformed row", f"{file} has {cause} for {key!r:.200}. Give it one.")
+        raise InvalidRow("malformed row", f"{file} has {cause} for {key!r:.200}. Give it one.")
     check_line(value or "")
     return value or ""
 

@@ -11,10 +11,9 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import without_secrets
+from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.columns import names_audio
 from ttsstream_shard.corpus.entries import Entry, row_of, rows_of
 from ttsstream_shard.corpus.files import locate
@@ -110,7 +109,7 @@ class Lhotse(WritableFormat):
                 try:
                     cut = _as_cut(record, kind, recordings)
                     yield from _entries(records.path, number, cut, fields, whole=spec.no_text and kind == "cuts")
-                except Unusable as error:
+                except InvalidRow as error:
                     yield Rejection(records.path, number, "", *error.args)
                 except (LookupError, TypeError, AttributeError, ValueError) as error:
                     detail = f"it is not as Lhotse writes {kind} ({error!r:.80}). Write the manifest again."
@@ -194,17 +193,17 @@ def _recordings_for(path: str, spec: Spec) -> dict[str, str]:
     return {str(record.get("id")): json.dumps(record) for record in records}
 
 
-def _as_cut(record: Record | Unusable, kind: str | None, recordings: dict[str, str]) -> Record:
-    if isinstance(record, Unusable):
+def _as_cut(record: Record | InvalidRow, kind: str | None, recordings: dict[str, str]) -> Record:
+    if isinstance(record, InvalidRow):
         raise record
     if kind == "recordings":
         return {"id": record["id"], "start": 0, "duration": record["duration"], "recording": record}
     if kind == "supervisions":
         if (recording := recordings.get(str(record["recording_id"]))) is None:
-            raise Unusable("missing audio", f"there is no recording {record['recording_id']!r:.200}. Add it.")
+            raise InvalidRow("missing audio", f"there is no recording {record['recording_id']!r:.200}. Add it.")
         return {"id": record["id"], "start": 0, "supervisions": [record], "recording": json.loads(recording)}
     if "recording" not in record:
-        raise Unusable(
+        raise InvalidRow(
             "unreadable audio", f"this {record.get('type', 'cut')} has no recording of its own. {SAVE_AUDIO}"
         )
     return record
@@ -213,7 +212,7 @@ def _as_cut(record: Record | Unusable, kind: str | None, recordings: dict[str, s
 def _entries(path: str, line: int, cut: Record, fields: Fields, *, whole: bool) -> Iterator[Entry | Rejection]:
     recording, said = cut["recording"], cut.get("supervisions") or [{}]
     if changes := [each["name"] for each in recording.get("transforms") or () if each["name"] != "Resample"]:
-        raise Unusable("unreadable audio", f"its audio is changed on loading, by {changes[0]}. {SAVE_AUDIO}")
+        raise InvalidRow("unreadable audio", f"its audio is changed on loading, by {changes[0]}. {SAVE_AUDIO}")
     if whole:
         said = [{name: value for name, value in said[0].items() if name in ("speaker", "language", "custom")}]
     for each in said:
@@ -225,13 +224,13 @@ def _entries(path: str, line: int, cut: Record, fields: Fields, *, whole: bool) 
             entry = fields.entry(line, spelled(record), source["source"] or name)
             start, seconds = cut["start"] + each.get("start", 0), each.get("duration", cut.get("duration"))
             if start < -SLACK:
-                raise Unusable("cut short", f"{name} starts before its audio does. Cut at the supervisions' ends.")
+                raise InvalidRow("cut short", f"{name} starts before its audio does. Cut at the supervisions' ends.")
             is_all = start < SLACK and abs(seconds - recording["duration"]) < SLACK
             entry.span = (None, seconds) if is_all else span_of(max(start, 0), None, seconds)
             entry.id, entry.channel, entry.may_be_cut = name, channel, False
             entry.place = str(cut["id"]) if source["type"] == "shar" else None
             yield entry
-        except Unusable as error:
+        except InvalidRow as error:
             yield Rejection(path, line, name, *error.args)
 
 
@@ -240,12 +239,14 @@ def _source(recording: Record, channel: int | list[int] | None) -> tuple[Record,
     wanted = {channel} if isinstance(channel, int) else set(channel or recording["sources"][0]["channels"])
     for source in recording["sources"]:
         if source["type"] not in ("file", "url", "shar"):
-            raise Unusable("unreadable audio", f"its source is a {source['type']}, and none is ever run. {SAVE_AUDIO}")
+            raise InvalidRow(
+                "unreadable audio", f"its source is a {source['type']}, and none is ever run. {SAVE_AUDIO}"
+            )
         if wanted == set(source["channels"]):
             return source, None
         if len(wanted) == 1 and wanted < set(source["channels"]):
             return source, source["channels"].index(*wanted)
-    raise Unusable("unreadable audio", f"no one file has just the channels {sorted(wanted)}. {SAVE_AUDIO}")
+    raise InvalidRow("unreadable audio", f"no one file has just the channels {sorted(wanted)}. {SAVE_AUDIO}")
 
 
 def _members(url: str) -> dict[str, tuple[int, int, str]]:

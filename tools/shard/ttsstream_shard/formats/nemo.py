@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ttsstream.dsp.contours import energy
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
-from ttsstream.format.unusable import Unusable
+from ttsstream.writing import energy
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.json_lines import CURE, JsonRecords, is_json
@@ -47,12 +46,12 @@ class NemoManifest(WritableFormat):
         )
         fields, sample = Fields(spec, objects := records.sample()), []
         for record in objects:
-            with suppress(Unusable):
+            with suppress(InvalidRow):
                 sample.append(_entry(0, record, fields))
         if not sample:
             try:
-                _entry(*next(iter(records), (1, Unusable("", f"it has no entries. {CURE}"))), fields)
-            except Unusable as error:
+                _entry(*next(iter(records), (1, InvalidRow("", f"it has no entries. {CURE}"))), fields)
+            except InvalidRow as error:
                 raise DataError(f"{records.path} is no NeMo manifest: {error}") from None
         fields.check_whole_files(objects, records.path)
         files = locate([entry.audio for entry in sample], spec, context.scratch)
@@ -63,8 +62,8 @@ class NemoManifest(WritableFormat):
             for number, record in records:
                 try:
                     entry = _entry(number, record, fields)
-                except Unusable as error:
-                    audio = "" if isinstance(record, Unusable) else fields.path(record)
+                except InvalidRow as error:
+                    audio = "" if isinstance(record, InvalidRow) else fields.path(record)
                     yield Rejection(records.path, number, storable(audio[:1000]), *error.args)
                     continue
                 if entry.audio in seen:
@@ -91,9 +90,9 @@ class NemoManifest(WritableFormat):
         export.write_lists("json", line)
 
 
-def _entry(number: int, record: Record | Unusable, fields: Fields) -> Entry:
-    if isinstance(record, Unusable):
+def _entry(number: int, record: Record | InvalidRow, fields: Fields) -> Entry:
+    if isinstance(record, InvalidRow):
         raise record
     if not (audio := fields.path(record := spelled(record))):
-        raise Unusable("malformed row", f"{record!r:.200} lacks audio_filepath. {CURE}")
+        raise InvalidRow("malformed row", f"{record!r:.200} lacks audio_filepath. {CURE}")
     return fields.entry(number, record, audio)

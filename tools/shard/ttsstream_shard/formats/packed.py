@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ttsstream.datasets.selection import idx_passing_stored_filters
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.table import open_stored
 from ttsstream.errors import DeniedError
-from ttsstream.format.columns import LABELS
-from ttsstream.storage.failures import without_secrets
-from ttsstream.storage.store import Store
+from ttsstream.format.records import LABELS
+from ttsstream.writing import Snapshot, Store, idx_passing_stored_filters, open_snapshot, without_secrets
 from ttsstream_shard.corpus.extras import columns_in
 from ttsstream_shard.corpus.lines import LIST_NAME
 from ttsstream_shard.corpus.places import is_file, is_folder, is_web, names_in
@@ -31,12 +27,12 @@ class Packed(CorpusFormat):
     sources, in an update, or with new labels, it gives only the rows that those filters keep.
     """
 
-    dataset: StoredDataset
+    dataset: Snapshot
     settings = frozenset()
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.dataset = open_stored(Store(spec.path))
+        self.dataset = open_snapshot(Store(spec.path))
         self._kept: np.ndarray | None = None
         lineage = self.dataset.lineage
         if spec.corpus:  # the user says which corpus it is

@@ -12,10 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ttsstream.errors import DataError, StorageError, TTSStreamError, some
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import cause_of, without_secrets
-from ttsstream.utils.documents import parse_json
+from ttsstream.errors import DataError, InvalidRow, StorageError, TTSStreamError, some
+from ttsstream.writing import cause_of, parse_json, without_secrets
 from ttsstream_shard.corpus.columns import HEADERS, bare
 from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
 from ttsstream_shard.corpus.entries import Entry, rows_of
@@ -93,7 +91,7 @@ class Parquet(WritableFormat):
             raise DataError(f"{name} has no audio among its columns, {some(names)}. Name that column audio.")
         values = []
         for record in sample:
-            with suppress(Unusable):
+            with suppress(InvalidRow):
                 values.append(fields.values(record))
         fields.check_whole_files([] if brought else sample, name)
         listed = [] if brought else list(map(fields.path, sample))
@@ -109,7 +107,7 @@ class Parquet(WritableFormat):
             for number, record in records(notes):
                 try:
                     yield replace(fields.entry(number, record, fields.path(record)), split=split_in(record))
-                except Unusable as error:
+                except InvalidRow as error:
                     yield Rejection(name, number, storable(fields.path(record)), *error.args)
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import InvalidRow
 from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
 from ttsstream_shard.corpus.entries import Entry, rows_of
 from ttsstream_shard.corpus.files import locate
@@ -39,7 +39,7 @@ class PathList(CorpusFormat):
                     continue
                 try:
                     check_line(path)
-                except Unusable as error:
+                except InvalidRow as error:
                     yield Rejection(origin.name, number, storable(path[:1000]), *error.args)
                 else:
                     yield Entry(number, path, {})

@@ -4,8 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from ttsstream.errors import DataError
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import DataError, InvalidRow
 from ttsstream_shard.corpus import spreadsheets
 from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
 from ttsstream_shard.corpus.entries import Entry, rows_of
@@ -73,9 +72,9 @@ class Prompts(CorpusFormat):
                 try:
                     check_line(line)
                     if not found:
-                        raise Unusable("malformed row", f"{line!r:.200} is not like the others, {form}. Correct it.")
+                        raise InvalidRow("malformed row", f"{line!r:.200} is not like the others, {form}. Correct it.")
                     spreadsheets.check_cells(text := _text(found, form))
-                except Unusable as error:
+                except InvalidRow as error:
                     yield Rejection(lines.path, number, storable(name[:1000]), *error.args)
                 else:
                     yield Entry(number, name, {"text": text})

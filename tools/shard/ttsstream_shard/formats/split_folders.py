@@ -4,8 +4,8 @@ import hashlib
 import os
 from dataclasses import replace
 
-from ttsstream.format.columns import SPLITS
-from ttsstream.storage.failures import without_secrets
+from ttsstream.format.records import SPLITS
+from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.places import absolute, is_folder, names_in
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.corpus.splits import WORDS, split_named

@@ -17,8 +17,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import IO, Any, cast
 
-from ttsstream.errors import DataError, SettingsError, StorageError, TTSStreamError
-from ttsstream.format.audio import MAX_FILE_BYTES, check_limits, decode_audio, header_seconds
+from ttsstream.errors import DataError, InvalidRow, SettingsError, StorageError, TTSStreamError
 from ttsstream.format.foreign import (
     AUDIO_FIELDS,
     TAR_NAME,
@@ -29,8 +28,7 @@ from ttsstream.format.foreign import (
     field_of,
     fields_ending,
 )
-from ttsstream.format.unusable import Unusable
-from ttsstream.storage.failures import cause_of, without_secrets
+from ttsstream.writing import MAX_FILE_BYTES, cause_of, check_limits, decode_audio, header_seconds, without_secrets
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.columns import own_columns
 from ttsstream_shard.corpus.lines import check_line
@@ -186,9 +184,9 @@ def rows_in(
         member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
         try:
             if not sounds:
-                raise Unusable("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
+                raise InvalidRow("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
             values, extras = _labels({field: content for field, (_, content) in members.items()}, spec, origin.extras)
-        except Unusable as error:
+        except InvalidRow as error:
             yield members, Rejection(origin.name, number, storable(member.name), *error.args)
             continue
         listed = {"audio": storable(member.name), "text": values["text"], **labels.of(member.name, values)}
@@ -199,13 +197,13 @@ def _labels(fields: dict[str, bytes], spec: Spec, columns: tuple[str, ...]) -> t
     try:
         values, document = describe(fields, spec.text_field, not spec.no_text)
     except UnicodeError:
-        raise Unusable("not UTF-8", "its text has bytes that are no text. Pack it again, as UTF-8.") from None
+        raise InvalidRow("not UTF-8", "its text has bytes that are no text. Pack it again, as UTF-8.") from None
     except ValueError as error:
-        raise Unusable("malformed row", f"{error}. Check the sample, and --text-field. {NO_TEXT}") from None
+        raise InvalidRow("malformed row", f"{error}. Check the sample, and --text-field. {NO_TEXT}") from None
     try:
         extras = tuple(map(str, columns_from(document, columns).values()))
     except ValueError as error:
-        raise Unusable("malformed row", f"{error}. Check the sample, and --columns.") from None
+        raise InvalidRow("malformed row", f"{error}. Check the sample, and --columns.") from None
     for text in (values["text"], *extras):
         check_line(text)
     return values, extras

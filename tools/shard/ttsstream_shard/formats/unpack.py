@@ -17,19 +17,25 @@ import yaml
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
-from ttsstream.datasets.selection import idx_passing_stored_filters
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.view import View
-from ttsstream.dsp.mel import log_mel
-from ttsstream.dsp.pitch import pitch_of
-from ttsstream.dsp.resample import at_recipes_rate
 from ttsstream.errors import DataError, SettingsError, StorageError
 from ttsstream.format.manifest import Resampling
 from ttsstream.format.sample import Sample
-from ttsstream.recipe.load import CORPUS_FILTERS, SYMBOL_PRESETS, changed, differences, flat
-from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.segment import as_loaded
-from ttsstream.transforms.storing import as_stored
+from ttsstream.writing import (
+    CORPUS_FILTERS,
+    SYMBOL_PRESETS,
+    Recipe,
+    Snapshot,
+    View,
+    as_loaded,
+    as_stored,
+    at_recipes_rate,
+    changed,
+    differences,
+    flat,
+    idx_passing_stored_filters,
+    log_mel,
+    pitch_of,
+)
 from ttsstream_shard.corpus.extras import column_for
 from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
 from ttsstream_shard.workers import in_order
@@ -45,7 +51,7 @@ class Export:
     A null in `given` lifts a filter. A format may change `settings`, `statistics` and `resamples` before it writes.
     """
 
-    def __init__(self, dataset: StoredDataset, out: Path, *, mels: bool, given: Mapping[str, Any]) -> None:
+    def __init__(self, dataset: Snapshot, out: Path, *, mels: bool, given: Mapping[str, Any]) -> None:
         self.out, self.mels, (contents, self._clips) = out, mels, contents_of(dataset, WITH_SIDES)
         self.contents = contents.filter(np.isin(contents["idx"], idx_passing_stored_filters(dataset, given)))
         self._left_out = len(contents) - len(self.contents)

@@ -9,7 +9,7 @@ from ttsstream.errors import SettingsError
 from ttsstream_shard.corpus.rejections import MAX_REJECTED
 
 if TYPE_CHECKING:
-    from ttsstream.storage.settings import Storage
+    from ttsstream.writing import Storage
 
 
 @dataclass(frozen=True)
@@ -88,10 +88,7 @@ def convert(
         >>> convert([{"audio": tone, "sample_rate": 22050, "text": "Ah."}], "data/tone").utterances
         1
     """
-    from ttsstream.datasets.table import open_stored
-    from ttsstream.plan.options import whole_number
-    from ttsstream.recipe.load import dotted
-    from ttsstream.storage.store import Store
+    from ttsstream.writing import Store, dotted, open_snapshot, whole_number
     from ttsstream_shard.formats.iterable import Rows
     from ttsstream_shard.pack.convert import Conversion
     from ttsstream_shard.pack.plan import Request
@@ -139,7 +136,7 @@ def convert(
     conversion = Conversion(
         request=request, store=store, workers=processes, strict=strict, overwrite=overwrite, max_rejected=max_rejected
     )
-    lines, manifest = tuple(conversion.run(None, dry=False)), open_stored(store).manifest
+    lines, manifest = tuple(conversion.run(None, dry=False)), open_snapshot(store).manifest
     splits = manifest.totals.splits.values()
     utterances, seconds = sum(each.utterances for each in splits), sum(each.seconds for each in splits)
     return Summary(manifest.version, utterances, seconds, dict(manifest.totals.rejected), lines)

@@ -6,10 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.dsp.mel import filterbank
-from ttsstream.dsp.waveform import Waveform
-from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.level import sounding
+from ttsstream.writing import Recipe, Waveform, filterbank, sounding
 from ttsstream_shard.corpus.rows import Row
 
 SILENCE_DB, LONG_SILENCE = 40, 1.0  # below the loudest part; seconds

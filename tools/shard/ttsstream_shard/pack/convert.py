@@ -8,12 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ttsstream.cli.console import say
-from ttsstream.datasets.history import check_can_append, file_sizes, read_head, update_copy
-from ttsstream.datasets.latest import Head
-from ttsstream.datasets.table import open_stored
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.format.sides import is_column
-from ttsstream.storage.store import Store
+from ttsstream.format.sidecars import is_column
+from ttsstream.writing import Head, Store, check_can_append, file_sizes, open_snapshot, read_head, update_copy
 from ttsstream_shard.corpus.rejections import MAX_REJECTED, check_strict
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.table import source_for
@@ -120,7 +117,7 @@ class Conversion:
     def _work(self, head: Head, scratch: Path) -> Work[Any]:
         start = Start.of(self.request, self.store, head, say)
         with suppress(DataError, MissingFileError):  # a damaged dataset can be overwritten too
-            if self.overwrite and head.version and (sides := open_stored(self.store, head.version).sides):
+            if self.overwrite and head.version and (sides := open_snapshot(self.store, head.version).sides):
                 for name in filter(is_column, sides):
                     say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
         in_place = bool(start.base.stored.sources) if start.base else self.request.in_place
@@ -170,7 +167,7 @@ class Conversion:
     def _published_before(self, *, tidy_up: bool) -> Iterator[str]:
         if tidy_up:
             finish(self.store, leftovers(self.store))
-        version = open_stored(self.store).manifest.version
+        version = open_snapshot(self.store).manifest.version
         return iter([f"Published {self.store.url}, version {version}, earlier. Nothing is left to do."])
 
     def _refusal(self) -> SettingsError:

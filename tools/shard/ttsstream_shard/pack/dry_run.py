@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ttsstream.cli.console import duration, progress, size
-from ttsstream.format.unusable import Unusable
-from ttsstream.recipe.load import changed
+from ttsstream.errors import InvalidRow
+from ttsstream.writing import changed
 from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, failure, listed
 from ttsstream_shard.corpus.rows import Row, note
 from ttsstream_shard.pack import report
@@ -83,6 +83,6 @@ def _check(rows: list[Row], resources: Resources) -> list[float | Rejection]:
             seconds = row.origin.clips.seconds(row)
             check_length(row, round(seconds * recipe.audio.sample_rate), recipe)
             results.append(seconds)
-        except Unusable as error:
+        except InvalidRow as error:
             results.append(row.rejected(*error.args))
     return results

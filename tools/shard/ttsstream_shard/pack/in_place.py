@@ -15,16 +15,10 @@ import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, size
 from ttsstream.cli.prune import OURS
-from ttsstream.datasets.latest import Head
-from ttsstream.datasets.stored import StoredDataset
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.manifest import Source, Tables
 from ttsstream.format.sample import checksum
-from ttsstream.frontend.text.symbols import PAD
-from ttsstream.storage.failures import without_secrets
-from ttsstream.storage.settings import MIRRORS_VARIABLE
-from ttsstream.storage.store import Store
-from ttsstream.storage.trust import REMOTE
+from ttsstream.writing import MIRRORS_VARIABLE, PAD, REMOTE, Head, Snapshot, Store, without_secrets
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
@@ -192,7 +186,7 @@ def _continued(labels: Labels, old: pa.Table | None) -> Labels:
 
 def _updated(
     request: Request,
-    base: StoredDataset,
+    base: Snapshot,
     old: pa.Table,
     tars: list[Tar],
     sources: list[Source],
@@ -229,7 +223,7 @@ def _updated(
     return wanted, moved
 
 
-def _known(tars: Sequence[Tar], urls: list[str], base: StoredDataset) -> Iterator[tuple[Tar, int | None]]:
+def _known(tars: Sequence[Tar], urls: list[str], base: Snapshot) -> Iterator[tuple[Tar, int | None]]:
     """Yield each with its number in the dataset, whose tars lie at `urls`, but no copy of one that is listed too.
 
     A tar in a known place is not read. One of a known name and size elsewhere is known if two of its samples are.

@@ -12,21 +12,14 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
-from ttsstream.datasets.keys import key_for
-from ttsstream.errors import DataError
-from ttsstream.format.audio import decode_audio
-from ttsstream.format.columns import LABELS
+from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.foreign import first_clip_in
 from ttsstream.format.manifest import Shard
+from ttsstream.format.records import LABELS
 from ttsstream.format.sample import BLOCK, Sample, checksum
-from ttsstream.format.sides import F0, PHONEMES
+from ttsstream.format.sidecars import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
-from ttsstream.format.unusable import Unusable
-from ttsstream.plan.sizing import round_up
-from ttsstream.storage.failures import without_secrets
-from ttsstream.storage.store import Store
-from ttsstream.storage.threads import Threads
-from ttsstream.transforms.storing import as_stored, storable_rate
+from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
 from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.gather import hold_out
 from ttsstream_shard.corpus.places import read_range
@@ -151,7 +144,7 @@ class Reading:
             hold_out([row], self._shares)
             try:
                 sample, prepared = prepare(row, self._resources)
-            except Unusable as error:
+            except InvalidRow as error:
                 yield row.rejected(*error.args)
                 continue
             own, rate = row.place[:2]
@@ -176,7 +169,7 @@ class Reading:
         audio = data[offset - start : offset - start + size]
         try:
             row.place = recording_of(decode_audio(audio, row.audio), audio)
-        except Unusable as error:
+        except InvalidRow as error:
             return row.rejected(*error.args)
         return row, {"offset": start, "size": len(data), "checksum": checksum(data)}
 

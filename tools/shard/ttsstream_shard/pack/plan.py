@@ -13,35 +13,37 @@ from typing import Any
 
 import soundfile
 
-from ttsstream.datasets.latest import Head
-from ttsstream.datasets.resampling import check_resampling
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.table import open_stored
-from ttsstream.errors import SettingsError, some
-from ttsstream.format.columns import LABELS
+from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.manifest import File, Resampling, Tables
-from ttsstream.format.unusable import Unusable
-from ttsstream.frontend.build import id_tables
-from ttsstream.frontend.text.arpabet import build_lexicon
-from ttsstream.frontend.text.ipa import espeak
-from ttsstream.frontend.text.symbols import PAD, named_table
-from ttsstream.plan.selection import check_names
-from ttsstream.recipe.load import (
+from ttsstream.format.records import LABELS
+from ttsstream.writing import (
     CONSENT_KEYS,
     FIXED_KEYS,
+    MAX_RATE,
+    PAD,
+    Head,
+    Recipe,
+    Snapshot,
+    Store,
+    Text,
+    build_lexicon,
     changed,
+    check_names,
     check_pitch_range,
+    check_resampling,
     configured,
     corpus_filters,
     differences,
+    espeak,
     flat,
     given_settings,
+    id_tables,
+    named_table,
+    open_snapshot,
     parse_assignments,
+    storable_rate,
+    without_secrets,
 )
-from ttsstream.recipe.model import MAX_RATE, Recipe, Text
-from ttsstream.storage.failures import without_secrets
-from ttsstream.storage.store import Store
-from ttsstream.transforms.storing import storable_rate
 from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rows import Corpus, Row, note
@@ -92,8 +94,8 @@ class Start:
     """What a job begins with, whether it packs or indexes."""
 
     inputs: Inputs
-    base: StoredDataset | None  # that it updates
-    earlier: StoredDataset | None  # that it takes a recipe and ids from
+    base: Snapshot | None  # that it updates
+    earlier: Snapshot | None  # that it takes a recipe and ids from
     resources: Resources
     held_out: list[Spec]
     shares: dict[str, float]  # that this job holds out
@@ -103,7 +105,7 @@ class Start:
     def of(cls, request: Request, store: Store, head: Head, say: Callable[[str], None]) -> "Start":
         inputs = read_inputs(request.sources, request.flags, say)
         inputs.sources += request.opened
-        base = open_stored(store, head.version or None) if request.update else None
+        base = open_snapshot(store, head.version or None) if request.update else None
         earlier = base or next((source.dataset for source in inputs.sources if source.dataset), None)
         has_text = _has_text(inputs, base)
         recipe = _recipe(request, inputs, earlier, base, has_text)
@@ -217,7 +219,7 @@ def set_up(
     return start.job(head, corpus, changes, _described(shards), **fields), shards
 
 
-def _has_text(inputs: Inputs, base: StoredDataset | None) -> bool:
+def _has_text(inputs: Inputs, base: Snapshot | None) -> bool:
     kinds = {not source.spec.no_text: source.spec.path for source in inputs.sources} | (
         {base.has_text: base.url} if base else {}
     )
@@ -235,7 +237,7 @@ def _lacks_rate(recipe: Recipe) -> bool:
 
 def _rates_of(rows: list[Row]) -> Iterator[int]:
     for row in sample_of(rows, SAMPLE_ROWS):
-        with suppress(Unusable):
+        with suppress(InvalidRow):
             yield row.origin.clips.sample_rate(row)
 
 
@@ -249,7 +251,7 @@ def _check_recipe(recipe: Recipe, say: Callable[[str], None]) -> None:
 
 
 def _recipe(
-    request: Request, inputs: Inputs, earlier: StoredDataset | None, base: StoredDataset | None, has_text: bool
+    request: Request, inputs: Inputs, earlier: Snapshot | None, base: Snapshot | None, has_text: bool
 ) -> Recipe:
     config = request.config or (None if base else inputs.config)  # the sources' only suggests one
     if earlier and not config:
@@ -294,7 +296,7 @@ def _passes_filters_on(inputs: Inputs) -> bool:
 
 
 def _with_stored_filters(
-    recipe: Recipe, earlier: StoredDataset, request: Request, given: Mapping[str, Any], *, keeps: bool
+    recipe: Recipe, earlier: Snapshot, request: Request, given: Mapping[str, Any], *, keeps: bool
 ) -> Recipe:
     """Return the recipe with the filters of the dataset that it goes on from, under any config, if it `keeps` them.
 
@@ -335,7 +337,7 @@ def _without_absent_names(
     return recipe
 
 
-def _resources(recipe: Recipe, earlier: StoredDataset | None, has_text: bool, keep: bool) -> Resources:
+def _resources(recipe: Recipe, earlier: Snapshot | None, has_text: bool, keep: bool) -> Resources:
     text, lexicon = recipe.text, None
     if text.phonemes == "arpabet":
         stored = earlier and is_stored(("text.dictionary", "text.heteronyms"), recipe, earlier, keep)
@@ -359,7 +361,7 @@ def _check_rows(rows: list[Row], recipe: Recipe) -> None:
 
 
 def _provenance(
-    corpus: Corpus, shares: dict[str, float], base: StoredDataset | None, removals: str | None
+    corpus: Corpus, shares: dict[str, float], base: Snapshot | None, removals: str | None
 ) -> dict[str, object]:
     libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}

@@ -9,20 +9,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.datasets.tally import Sums, frame_sums
-from ttsstream.dsp.mel import log_mel
-from ttsstream.dsp.pitch import fit_frames, pitch_of
-from ttsstream.errors import SettingsError, some
-from ttsstream.format.columns import samples_at
+from ttsstream.errors import InvalidRow, SettingsError, some
+from ttsstream.format.records import samples_at
 from ttsstream.format.sample import NO_PITCH, Sample, checksum, encode_sample
 from ttsstream.format.tables import AUDIO_HASH, NUMBER
-from ttsstream.format.unusable import Unusable
-from ttsstream.frontend.text.spelling import Spelling, spell
-from ttsstream.frontend.text.symbols import fitted, loses_most, split_symbols
-from ttsstream.recipe.load import LEVEL_KEYS, PITCH_KEYS, differences
-from ttsstream.recipe.model import Recipe
-from ttsstream.transforms.segment import as_loaded
-from ttsstream.transforms.storing import GAIN, Stored, as_stored
+from ttsstream.writing import (
+    GAIN,
+    LEVEL_KEYS,
+    PITCH_KEYS,
+    Recipe,
+    Spelling,
+    Stored,
+    Sums,
+    as_loaded,
+    as_stored,
+    differences,
+    fit_frames,
+    fitted,
+    frame_sums,
+    log_mel,
+    loses_most,
+    pitch_of,
+    spell,
+    split_symbols,
+)
 from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
@@ -76,7 +86,7 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
         for row in rows:
             try:
                 sample, prepared = prepare(row, resources)
-            except Unusable as error:
+            except InvalidRow as error:
                 results.append(row.rejected(*error.args))
                 continue
             data = encode_sample(sample, resources.recipe.audio.codec)
@@ -87,7 +97,7 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
 
 
 def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
-    """Decode one row's audio, clean its text, and return the sample to store. Raise Unusable for a bad row."""
+    """Decode one row's audio, clean its text, and return the sample to store. Raise InvalidRow for a bad row."""
     recipe, notes = resources.recipe, list[str]()
     sample, words, own_rate = _sample(row, resources, notes)
     audio = as_loaded(sample, recipe)
@@ -131,12 +141,12 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
     kept, dropped = symbols_of(spelling.cleaned)
     if not "".join(kept).strip():
         cause = "no symbol that text.symbols knows" if dropped else "no transcript"
-        raise Unusable(
+        raise InvalidRow(
             "empty text",
             f"{row.audio} has {cause}. Give it one, or remove the row." + f" {NO_TEXT}" * (not row.text.strip()),
         )
     if loses_most(kept, dropped):
-        raise Unusable(
+        raise InvalidRow(
             "unknown symbols",
             f"text.symbols lacks most of the text of {row.audio}: {some(sorted(set(dropped)))}. Choose a table or a "
             "text.cleaner that fits its language, or remove the row.",
@@ -147,7 +157,7 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
 
 def check_length(row: Row, samples: int, recipe: Recipe) -> None:
     if samples < recipe.mel.n_fft:
-        raise Unusable(
+        raise InvalidRow(
             "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
         )
 
@@ -175,7 +185,7 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
     audio, rate = stored.samples, stored.rate
     loaded = samples_at(len(audio), rate, recipe.audio.sample_rate)
     if len(audio) >= recipe.mel.n_fft and not audio.any():
-        raise Unusable("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
+        raise InvalidRow("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
     check_length(row, loaded, recipe)
 
     labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")

@@ -11,7 +11,7 @@ import numpy as np
 from ttsstream.cli.console import duration, size
 from ttsstream.format.manifest import REJECTED
 from ttsstream.format.statistics import Measured
-from ttsstream.storage.store import Store
+from ttsstream.writing import Store
 from ttsstream_shard.corpus.rejections import Rejection, listed
 from ttsstream_shard.corpus.rows import Notes
 from ttsstream_shard.versions.job import summary_in

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.recipe.load import PRESETS, explain, read_yaml
+from ttsstream.writing import PRESETS, explain, read_yaml
 from ttsstream_shard.corpus.lines import Lines, OneColumn, list_at
 from ttsstream_shard.corpus.places import forget_stores
 from ttsstream_shard.corpus.spec import PATH_KEYS, Labels, Listing, Spec

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from ttsstream.cli.console import progress
-from ttsstream.datasets.latest import Head
-from ttsstream.storage.store import Store
+from ttsstream.writing import Head, Store
 from ttsstream_shard.corpus.rejections import Rejection, check_strict
 from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.pack.dry_run import dry_run

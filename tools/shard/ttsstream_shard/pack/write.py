@@ -9,15 +9,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ttsstream.datasets.tally import Sums
-from ttsstream.format.columns import SPLITS
+from ttsstream.errors import InvalidRow
 from ttsstream.format.manifest import Shard
+from ttsstream.format.records import SPLITS
 from ttsstream.format.tables import NUMBER, index_schema
-from ttsstream.format.unusable import Unusable
-from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.model import Recipe
-from ttsstream.storage.store import Store
-from ttsstream.transforms.storing import storable_rate
+from ttsstream.writing import Recipe, Store, Sums, key_of, storable_rate
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
@@ -38,7 +34,7 @@ def stored_rate(rows: list[Row], recipe: Recipe) -> float:
     """Estimate the mean rate that these rows are stored at."""
     rates = []
     for row in sample_of(rows, SAMPLE_ROWS) if recipe.audio.own_rates else ():
-        with suppress(Unusable):
+        with suppress(InvalidRow):
             rates.append(storable_rate(row.origin.clips.sample_rate(row)))
     return sum(rates) / len(rates) if rates else recipe.audio.sample_rate
 
@@ -52,7 +48,7 @@ def assign_shards(rows: list[Row], recipe: Recipe, shard_size: int, first: int =
     """Group rows by a hash of the key, which makes each shard a random sample of the corpus."""
     sample, seconds = sample_of(rows, SAMPLE_ROWS), 0.0
     for row in sample:
-        with suppress(Unusable):
+        with suppress(InvalidRow):
             seconds += row.origin.clips.seconds(row)
     row_bytes = stored_bytes(seconds / max(len(sample), 1), stored_rate(sample, recipe), recipe)
     count = math.ceil(len(rows) * row_bytes / shard_size)

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from ttsstream.datasets.history import append, being_deleted, check_can_append, delete, file_sizes, read_head
-from ttsstream.datasets.latest import Head, published
 from ttsstream.errors import MissingFileError, StorageError
 from ttsstream.format.manifest import (
     File,
@@ -17,7 +15,17 @@ from ttsstream.format.manifest import (
     version_path,
 )
 from ttsstream.format.tables import is_intact
-from ttsstream.storage.store import Store
+from ttsstream.writing import (
+    Head,
+    Store,
+    append,
+    being_deleted,
+    check_can_append,
+    delete,
+    file_sizes,
+    published,
+    read_head,
+)
 
 NO_JOB = "0" * 16
 

@@ -6,15 +6,15 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.datasets.duplicates import (
+from ttsstream.format.records import SPLITS, TRAIN
+from ttsstream.format.tables import AUDIO_HASH
+from ttsstream.writing import (
     MovedClips,
     deciding_rows,
     identify_audio,
     rows_sharing_held_out_audio,
     split_numbers,
 )
-from ttsstream.format.columns import SPLITS, TRAIN
-from ttsstream.format.tables import AUDIO_HASH
 from ttsstream_shard.versions.job import IS_DRAWN, contents_in
 
 # Whose split a group of duplicates takes. Among equals it is that of the first row.

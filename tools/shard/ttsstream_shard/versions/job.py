@@ -10,15 +10,12 @@ import pyarrow.parquet as pq
 import xxhash
 from pydantic import Field
 
-from ttsstream.datasets.history import is_sealed, read_head, sealed
-from ttsstream.datasets.latest import Head
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.format.columns import RECORD
 from ttsstream.format.manifest import File, Resampling, Shard, Source, Tables
+from ttsstream.format.records import RECORD
 from ttsstream.format.statistics import GivenStatistics
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA
-from ttsstream.recipe.model import Extended, Recipe, Section
-from ttsstream.storage.store import Store
+from ttsstream.writing import Extended, Head, Recipe, Section, Store, is_sealed, read_head, sealed
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row

@@ -6,15 +6,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ttsstream.datasets.stored import StoredDataset
 from ttsstream.errors import DataError
-from ttsstream.format.columns import LABELS, RECORD
 from ttsstream.format.manifest import Tables, speaker_emotion
+from ttsstream.format.records import LABELS, RECORD
 from ttsstream.format.statistics import GivenStatistics
-from ttsstream.frontend.build import as_numbers, voices_of
-from ttsstream.frontend.given_statistics import read_given_statistics
-from ttsstream.recipe.load import differences, flat
-from ttsstream.recipe.model import Recipe
+from ttsstream.writing import Recipe, Snapshot, as_numbers, differences, flat, read_given_statistics, voices_of
 
 
 class Labelled(Protocol):
@@ -50,7 +46,7 @@ def numbered_tables(
 
 
 def given_statistics(
-    recipe: Recipe, tables: Tables, earlier: StoredDataset | None, keep: bool
+    recipe: Recipe, tables: Tables, earlier: Snapshot | None, keep: bool
 ) -> dict[str, GivenStatistics] | None:
     if not (path := recipe.speakers.stats):
         return None
@@ -61,7 +57,7 @@ def given_statistics(
     return given | (read_given_statistics(path, new) if (new := [v for v in voices if v not in given]) else {})
 
 
-def is_stored(keys: Iterable[str], recipe: Recipe, earlier: StoredDataset, keep: bool) -> bool:
+def is_stored(keys: Iterable[str], recipe: Recipe, earlier: Snapshot, keep: bool) -> bool:
     """Tell whether to take from a dataset what these keys' files held. Only an update prefers that to the files."""
     settings = flat(recipe)
     gone = any(settings[key] and not os.path.exists(settings[key]) for key in keys)

@@ -11,19 +11,22 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.datasets.duplicates import MovedClips
-from ttsstream.datasets.history import update_copy
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.datasets.table import open_stored
-from ttsstream.datasets.tally import Tally
 from ttsstream.errors import DataError, MissingFileError
-from ttsstream.format.columns import SPLITS
 from ttsstream.format.manifest import REJECTED, Amount, Manifest, Resampling, Shard, Totals
+from ttsstream.format.records import SPLITS
 from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS, encode_table, index_schema
-from ttsstream.frontend.text.symbols import extended
-from ttsstream.recipe.load import CONSENT_KEYS, changed
-from ttsstream.storage.store import Store
+from ttsstream.writing import (
+    CONSENT_KEYS,
+    MovedClips,
+    Snapshot,
+    Store,
+    Tally,
+    changed,
+    extended,
+    open_snapshot,
+    update_copy,
+)
 from ttsstream_shard.corpus.extras import form_of
 from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, encode_rejections, failure
 from ttsstream_shard.corpus.rows import Notes, note
@@ -53,7 +56,7 @@ def publish(
     store: Store, job: Job, receipts: Sequence[bytes], lexicon: bytes | None, *, strict: bool, max_rejected: float
 ) -> Outcome:
     """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
-    base = open_stored(store, job.updates) if job.updates else None
+    base = open_snapshot(store, job.updates) if job.updates else None
     old, clips = contents_of(base) if base else (CONTENTS.empty_table(), None)
     if job.sources:
         job, receipts = settled(job, receipts, base, old)
@@ -163,14 +166,14 @@ def _rejections_of(job: str) -> str:
     return f"{WORK}/{job}-{REJECTED}"
 
 
-def _shards_of(base: StoredDataset | None, job: Job) -> list[Shard]:
+def _shards_of(base: Snapshot | None, job: Job) -> list[Shard]:
     shards = list(base.stored.shards) if base else []
     for number, source, name in job.moved:
         shards[number] = shards[number].model_copy(update={"source": source, "name": name})
     return shards
 
 
-def _sides_of(job: Job, base: StoredDataset | None, receipts: Sequence[bytes], gone: np.ndarray, notes: Notes) -> Sides:
+def _sides_of(job: Job, base: Snapshot | None, receipts: Sequence[bytes], gone: np.ndarray, notes: Notes) -> Sides:
     """Return those that the base has, without what the job outdates, and with what it has made."""
     (sides := Sides(base, job.recipe)).extend(receipts, gone, {})
     first = next((table["key"][0].as_py() for table in map(contents_in, receipts) if len(table)), None)

@@ -7,16 +7,13 @@ from types import SimpleNamespace
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.frontend.build import id_tables
-from ttsstream.plan.hashing import key_of
-from ttsstream.plan.selection import check_names
+from ttsstream.writing import Snapshot, check_names, id_tables, key_of
 from ttsstream_shard.corpus.speakers import Voice, check_voices, corpora_and_speakers, unnamed_folders
 from ttsstream_shard.versions.job import Job, ShardSummary, contents_in, encode_receipt, summary_in
 from ttsstream_shard.versions.naming import given_statistics, numbered_tables
 
 
-def settled(job: Job, receipts: Sequence[bytes], base: StoredDataset | None, old: pa.Table) -> tuple[Job, list[bytes]]:
+def settled(job: Job, receipts: Sequence[bytes], base: Snapshot | None, old: pa.Table) -> tuple[Job, list[bytes]]:
     """Return the job and the receipts as a conversion of the same tars would have them. `old` is of `base`."""
     kept = old["key"].filter(np.isin(old["idx"], job.removed, invert=True))
     keys = _Keys([kept, *(contents_in(receipt)["key"] for receipt in receipts)])

@@ -10,16 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.datasets.respelling import count_symbols
-from ttsstream.datasets.stored import StoredDataset
 from ttsstream.errors import DataError
 from ttsstream.format.manifest import Shard, Side
 from ttsstream.format.sample import END_OF_TAR, Sample, checksum, encode_sample
-from ttsstream.format.sides import STATISTICS, entry_of, is_column, kind_of, side_schema
+from ttsstream.format.sidecars import STATISTICS, entry_of, is_column, kind_of, side_schema
 from ttsstream.format.tables import encode_table
-from ttsstream.frontend.text.symbols import PAD, extended
-from ttsstream.recipe.model import Recipe, Text
-from ttsstream.storage.store import Store
+from ttsstream.writing import PAD, Recipe, Snapshot, Store, Text, count_symbols, extended
 from ttsstream_shard.versions.job import Piece, contents_in, summary_in
 
 
@@ -91,7 +87,7 @@ class SideWriter:
 class Sides:
     """Those of a new version, and the `files` that they need. They start as those of `base`, under `recipe`."""
 
-    def __init__(self, base: StoredDataset | None, recipe: Recipe) -> None:
+    def __init__(self, base: Snapshot | None, recipe: Recipe) -> None:
         self._base, self._recipe = base.under(recipe) if base else None, recipe
         self.by_name, self.files = dict(base.sides if base else {}), dict[str, bytes]()
 

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ttsstream.format.columns import LABELS, SPLITS
 from ttsstream.format.manifest import Tables
+from ttsstream.format.records import LABELS, SPLITS
 from ttsstream.format.tables import CATALOG_SCHEMA
-from ttsstream.recipe.model import Audio
+from ttsstream.writing import Audio
 
 LEAST_SPAN, MOST_SPANS = 8192, 32
 COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)

@@ -7,10 +7,9 @@ from functools import cache
 
 import pyarrow as pa
 
-from ttsstream.datasets.stored import StoredDataset
-from ttsstream.errors import SettingsError, some
-from ttsstream.format.columns import LABELS
-from ttsstream.format.unusable import Unusable
+from ttsstream.errors import InvalidRow, SettingsError, some
+from ttsstream.format.records import LABELS
+from ttsstream.writing import Snapshot
 from ttsstream_shard.corpus.extras import checksum_with, columns_in, read_extras
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.gather import plain_key
@@ -33,7 +32,7 @@ class Changes:
     used_keys: list[str] = field(default_factory=list)
 
 
-def compare(corpus: Corpus, base: StoredDataset, removals: Lines | None, corpus_name: str | None) -> Changes:
+def compare(corpus: Corpus, base: Snapshot, removals: Lines | None, corpus_name: str | None) -> Changes:
     """Give replaced rows their old idx, key and split, and let the new ones continue the count."""
     contents, stored = contents_of(base)
     changes = Changes(used_keys=contents["key"].to_pylist())
@@ -93,7 +92,7 @@ def compare(corpus: Corpus, base: StoredDataset, removals: Lines | None, corpus_
 
 
 def removed_by(
-    removals: Lines, base: StoredDataset, contents: pa.Table, corpus_name: str | None, rows: list[Row]
+    removals: Lines, base: Snapshot, contents: pa.Table, corpus_name: str | None, rows: list[Row]
 ) -> tuple[str, list[int], set[str]]:
     """Return what identifies the request, the idx that it names, and the names that only `rows` have."""
     request = f"{removals.sha256} {corpus_name or ''}".strip()
@@ -121,5 +120,5 @@ def _checksum(row: Row) -> str | None:
     """Return None if only the audio is missing. What is unusable counts as changed, and is then rejected."""
     try:
         return checksum_with(row.origin.clips.checksum(row), *read_extras(row))
-    except Unusable as error:
+    except InvalidRow as error:
         return None if error.args[0] == "missing audio" and not row.extras else ""

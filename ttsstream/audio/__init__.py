@@ -1,0 +1,1 @@
+"""From audio files to the waveform that features are made of: the decoders and the transforms."""

@@ -1,0 +1,54 @@
+"""A recording as a dataset holds it. A conversion stores this, and a dataset in place makes it on each reading."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.audio.level import level_gain, trimmed_span
+from ttsstream.dsp.resample import converted
+from ttsstream.dsp.waveform import Waveform, to_float, to_int16
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Audio
+
+GAIN = "gain"  # in a sample's JSON: the factor by which the stored samples are louder than the recording
+LARGEST_SAMPLE = 32767 / 32768
+
+
+class Stored(NamedTuple):
+    samples: NDArray[np.int16]
+    rate: int
+    was_trimmed: bool = False
+    was_scaled_down: bool = False  # because it went over full scale
+    gain: float = 1.0  # that brought it to the recipe's level before it was rounded
+
+    @property
+    def details(self) -> dict[str, float]:
+        """What its sample's JSON must say of it."""
+        return {} if self.gain == 1 else {GAIN: self.gain}
+
+
+def storable_rate(rate: int) -> int:
+    return min(max(rate, MIN_RATE), MAX_RATE)
+
+
+def as_stored(audio: Waveform, rate: int, settings: Audio, *, at_own_rate: bool, trims: bool = True) -> Stored:
+    if at_own_rate:
+        settings = settings.model_copy(update={"sample_rate": storable_rate(rate)})
+    whole = converted(audio, rate, settings)
+    audio = whole[trimmed_span(whole, settings)] if trims else whole
+    peak = max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
+    is_too_loud = peak > 1 + 0.5 / 32768
+    if is_too_loud:
+        audio = audio * np.float32(LARGEST_SAMPLE / peak)
+    samples, gain = to_int16(audio), 1.0
+    # The level is set in float on each reading, so 16-bit samples are stored as they are. Others are rounded anyway.
+    if (settings.peak or settings.rms_db) and not np.array_equal(to_float(samples), audio):
+        gain = level_gain(audio, settings)
+        samples = to_int16(audio * np.float32(gain))
+    return Stored(samples, settings.sample_rate, len(audio) < len(whole), is_too_loud, gain)
+
+
+def recorded_gain(details: Mapping[str, Any]) -> float:
+    """Return the factor that brings a sample's audio back to the level that it was recorded at."""
+    return 1 / float(details.get(GAIN, 1))

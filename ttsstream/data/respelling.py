@@ -1,0 +1,77 @@
+"""A dataset's symbols and token counts under another text path than its conversion's, from the catalog."""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ttsstream.data.dataset import Dataset
+from ttsstream.format.records import Index
+from ttsstream.frontend.text.spelling import Spelling, spell
+from ttsstream.frontend.text.symbols import PAD, extended, fitted, loses_most, named_table, split_symbols
+from ttsstream.recipe.model import Text
+
+
+class Respelled(NamedTuple):
+    symbols: tuple[str, ...]  # the table that a conversion would build
+    idx: NDArray[np.int64]  # ascending
+    counts: NDArray[np.int32]  # of each one's symbols
+    garbled: Sequence[int] = ()  # the idx of the texts that lose most of their symbols to the table
+
+    def counts_of(self, index: Index) -> NDArray[np.int32]:
+        return np.asarray(self.counts[np.searchsorted(self.idx, index["idx"]).clip(max=len(self.idx) - 1)])
+
+
+def respelled(
+    dataset: Dataset, settings: Text, lexicon: bytes | None, phonemized: Collection[tuple[Any, Any]]
+) -> Respelled:
+    """`phonemized` has the corpus and the language of each list that is phonemes already."""
+    catalog, table = dataset.catalog("idx", "text", "corpus", "language"), set(named_table(settings.symbols) or ())
+    counts, seen, garbled = np.empty(len(catalog), np.int32), set[str](), []
+    for number, row in enumerate(row for batch in catalog.to_batches() for row in batch.to_pylist()):
+        is_phonemes = (row["corpus"], row["language"]) in phonemized
+        spelling = spell(row["text"], settings, row["language"], lexicon, phonemized=is_phonemes)
+        counts[number], is_garbled = count_symbols(spelling, is_phonemes or settings.reads_braces, table, seen)
+        if is_garbled:
+            garbled.append(row["idx"])
+    return Respelled(extended([PAD], seen), catalog["idx"].to_numpy(), counts, garbled)
+
+
+def garbled_by_table(
+    dataset: Dataset, settings: Text, lacking: Collection[str], phonemized: Collection[tuple[Any, Any]]
+) -> list[int]:
+    """Return the idx of the stored, cleaned texts that lose most of their symbols to the table of `settings`.
+
+    `lacking` are the dataset's symbols that this table does not have.
+    """
+    catalog, table = dataset.catalog("idx", "cleaned", "corpus", "language"), set(named_table(settings.symbols) or ())
+    garbled, suspects = [], catalog.filter(_may_lose_most(catalog["cleaned"], lacking))
+    for row in (row for batch in suspects.to_batches() for row in batch.to_pylist()):
+        braces = (row["corpus"], row["language"]) in phonemized or settings.reads_braces
+        if loses_most(*fitted(split_symbols(row["cleaned"], braces), table)):
+            garbled.append(row["idx"])
+    return garbled
+
+
+def _may_lose_most(texts: pa.ChunkedArray, lacking: Collection[str]) -> pa.ChunkedArray:
+    """Rule most texts out in Arrow first, since splitting each into its symbols is slow."""
+    spellings = (symbol.removeprefix("@") or symbol for symbol in lacking)
+    pattern = "|".join("".join(f"\\x{{{ord(letter):x}}}" for letter in spelling) for spelling in spellings)
+    lost = pc.count_substring_regex(texts, pattern)
+    letters = pc.subtract(pc.utf8_length(texts), pc.count_substring(texts, " "))
+    has_phones = pc.match_substring(texts, "{")  # whose symbols are longer than a letter
+    return pc.or_(pc.greater(pc.multiply(lost, 2), letters), pc.and_(has_phones, pc.greater(lost, 0)))
+
+
+def count_symbols(spelling: Spelling, braces: bool, table: Collection[str], seen: set[str]) -> tuple[int, bool]:
+    """Count the symbols that a named table has, or without one all, and tell whether the table lacks most.
+
+    They are added to those `seen`.
+    """
+    symbols = split_symbols(spelling.cleaned, braces)
+    seen.update(symbols, split_symbols(spelling.letters or "", True))
+    kept, dropped = fitted(symbols, table) if table else (symbols, [])
+    return len(kept), bool(dropped) and loses_most(kept, dropped)

@@ -1,0 +1,186 @@
+"""The utterances of a dataset that a split and a recipe's filters leave, and the plan of their epochs."""
+
+import logging
+from collections.abc import Callable, Mapping
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.data.coverage import partial_columns
+from ttsstream.data.dataset import Dataset
+from ttsstream.data.needs import Needs, needs_of
+from ttsstream.data.usable import TokenCounter, unusable_rows
+from ttsstream.data.view import View
+from ttsstream.data.voices import check_mix
+from ttsstream.errors import SettingsError
+from ttsstream.format.records import LABELS, SIDE, TRAIN, Index, sides_in
+from ttsstream.plan.buckets import Population
+from ttsstream.plan.epochs import Plan
+from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.references import References, speakers_without_choice
+from ttsstream.plan.selection import Mask, select, stored_filters
+from ttsstream.plan.sizing import round_up
+from ttsstream.plan.skips import Skips
+from ttsstream.plan.weights import Weights
+
+CHUNK = 2**18  # rows, so that looking through a large index takes little memory
+OUTSIZED = 4 * 2**30  # bytes of one batch
+OUTSIZED_CURE = (
+    'Leave long clips out with overrides={"select.max_seconds": N}, size batches by max_frames, or ask for less with '
+    "batch.fields."
+)
+
+
+def idx_passing_stored_filters(dataset: Dataset, given: Mapping[str, Any]) -> NDArray[np.int32]:
+    """Return the utterances of all splits that may leave a dataset. A null in `given` lifts a stored filter."""
+    index, stored = dataset.index(), dataset.stored_filters(given)
+    kept = index["idx"][select(index, "all", stored_filters(index, dataset, stored)).rows]
+    skipped = [key for each in stored for key in each.settings.get("select.skip_keys", ())]
+    return np.asarray(kept[~np.isin(kept, dataset.find_keys(skipped, "select.skip_keys"))] if skipped else kept)
+
+
+class Selection:
+    """The utterances of a view that a split and the filters leave, and the references that they may get.
+
+    Without `needs`, those of the default layout. `count_tokens` stands for the user's tokenizer, if there is one.
+    """
+
+    def __init__(
+        self, view: View, split: str, needs: Needs | None = None, count_tokens: TokenCounter | None = None
+    ) -> None:
+        self._dataset, self._split, self.recipe = view.dataset, split, view.recipe
+        needs = needs or needs_of(view.recipe)
+        if needs.audio or (needs.f0 and not all(fitting.has_f0 for fitting in view.fittings)):
+            view.check_resampling()
+        index = view.index(needs)
+        filters = chain(view.filters(index), unusable_rows(view, index, needs, count_tokens))
+        rows, allowed, self.report = select(index, split, filters, self.recipe.select.limit)
+        self.index = index if rows.all() else index[rows]
+        self._skipped = view.skipped_idx()
+        self._references: References | None = None
+        self._spare_references: References | None = None
+        read = self.index
+        if self.recipe.reference.fields:
+            borrowed = self._prepare_references(index, allowed & ~rows)
+            read = index[rows | borrowed] if borrowed.any() else read
+        self.left_out = partial_columns(view.dataset, read, needs, view.rate)
+        for name in self.left_out:
+            if SIDE + name in sides_in(self.index) and not needs.by_hooks:
+                self.index[SIDE + name]["size"] = 0
+        if (measured := self.recipe.batch.length_of) and not (
+            "length" in (self.index.dtype.names or ()) and self.index["length"].all()
+        ):
+            raise SettingsError(
+                f"batch.length_of names {measured!r}, which is no derived array, and only those have their lengths in "
+                "an index. Derive it, if only by a function that returns a packed column."
+            )
+
+    def plan(self, options: PlanOptions) -> Plan:
+        """Plan the epochs, after naming any utterance that no batch could hold."""
+        index, recipe, multiple, tables = self.index, self.recipe, options.shapes.frame_multiple, self._dataset.tables
+        if recipe.batch.length_of and (options.shapes.max_shapes or multiple > 1):
+            raise SettingsError(
+                "Shapes pad mel frames, and batch.length_of plans by a column. Leave one of them out, and pad the "
+                "column in a layout of your own."
+            )
+        if options.max_frames and (
+            too_long := self._over(round_up(recipe.planned_frames(index), multiple), options.max_frames, "frames")
+        ):
+            samples = recipe.mel.most_samples(options.max_frames // multiple * multiple) / recipe.augment.stretch
+            if recipe.batch.length_of:
+                samples = index["samples"][index["length"] > options.max_frames].min() - 1
+            seconds = samples * 100 // recipe.audio.sample_rate / 100
+            raise SettingsError(
+                f"max_frames is {options.max_frames:,}, but {too_long}. "
+                f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
+            )
+        if options.sampling.by in ("corpus", "speaker") and not recipe.speakers.join_by_name:
+            check_mix(self._dataset, options.sampling.by)
+        weights = Weights.of(options.sampling, index, tables)
+        population = Population.of(index, recipe, weights, self._skips(), self._references, self._spare_references)
+        plan = Plan(population, options)
+        if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
+            names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
+            logging.getLogger("ttsstream").warning(
+                f"Sampling repeats each utterance of the {weights.column} {names[int(weights.rates.argmax())]!r} "
+                f"{weights.rates.max():.0f} times in {plan.sweep_steps:,} steps. Keeping those repeats in different "
+                "batches takes wide buckets and so much padding, and may fail. Lower its weight or the temperature."
+            )
+        return plan
+
+    def check_tokens(self, max_tokens: int) -> None:
+        if too_long := self._over(self.index["tokens"], max_tokens, "tokens"):
+            raise SettingsError(
+                f"Shapes.max_tokens is {max_tokens:,}, but {too_long}. "
+                f'Raise it, or leave such texts out with overrides={{"select.max_tokens": {max_tokens}}}.'
+            )
+
+    def check_memory(self, plan: Plan, bytes_of: Callable[[Mapping[Any, Any]], Any], limit: float) -> None:
+        """Name the utterance that makes a batch outsized. `bytes_of` gives a row's size from its lengths, by axis."""
+        size, idx, rows = 0.0, 0, 0
+        for start in range(0, len(self.index), CHUNK):
+            part = self.index[start : start + CHUNK]
+            frames = self.recipe.frames(samples := self.recipe.samples_of(part))
+            counts = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, self.recipe.planned_frames(part))]
+            sizes = counts * bytes_of({"frames": frames, "tokens": part["tokens"], "samples": samples})
+            top = sizes.argmax()
+            size, idx, rows = max((size, idx, rows), (sizes[top], int(part["idx"][top]), counts[top]))
+        if size <= min(limit, OUTSIZED):
+            return
+        [entry] = self._dataset.names_of([idx])
+        [record] = self.index[self.index["idx"] == idx]
+        message = (
+            f"{entry['key']} ({entry['audio']}) has {record['samples'] / self.recipe.audio.sample_rate:,.0f} s and "
+            f"{record['tokens']:,} tokens, so its batch of {rows:,} would take {size / 2**30:,.1f} GiB"
+            + (f", and there are {limit / 2**30:,.1f} GiB of memory" if size > limit else "")
+            + f". {OUTSIZED_CURE}"
+        )
+        if size > limit:
+            raise SettingsError(message)
+        logging.getLogger("ttsstream").warning(message)
+
+    def _prepare_references(self, index: Index, unselected: Mask) -> Mask:
+        """Choose whom references are drawn from, and mark the train records among them that are not selected."""
+        held_out, candidates = self.index[self.index["split"] != TRAIN], self.index
+        originals, borrowed = dict[int, int](), np.zeros(len(index), bool)
+        if len(held_out):
+            originals = self._originals_of_copies(held_out)
+            choices = held_out[~np.isin(held_out["idx"], [*originals, *self._skipped])]
+            lonely = speakers_without_choice(choices, held_out)
+            borrowed = unselected & (index["split"] == TRAIN) & np.isin(index["speaker"], lonely)
+            candidates = np.concatenate([candidates[~np.isin(candidates["idx"], list(originals))], index[borrowed]])
+        self._references = References(candidates, originals)
+        if len(self._skipped):
+            self._spare_references = References(candidates[~np.isin(candidates["idx"], self._skipped)], originals)
+        return borrowed
+
+    def _originals_of_copies(self, held_out: Index) -> dict[int, int]:
+        """Map the idx of each of these records that repeats an earlier one's audio and speaker to that one's."""
+        idx, _, audio = self._dataset.audio_identities()
+        audio = audio[np.isin(idx, held_out["idx"])]  # both are in the index's order
+        firsts: dict[tuple[int, int], int] = {}
+        originals = {}
+        for (own, speaker), recording in zip(held_out[["idx", "speaker"]].tolist(), audio.tolist(), strict=True):
+            if (first := firsts.setdefault((speaker, recording), own)) != own:
+                originals[own] = first
+        return originals
+
+    def _skips(self) -> Skips | None:
+        """Steps are a training run's, whose overrides its validation may share."""
+        steps = () if self._split in ("val", "test") else self.recipe.select.skipped_steps
+        idx = self._skipped[np.isin(self._skipped, self.index["idx"])]
+        if not (len(idx) or steps):
+            return Skips(self._skipped, ()) if self._spare_references else None
+        self.report.append(f"select.skip_* leaves out {len(idx):,} utterances and {sum(map(len, steps)):,} steps")
+        logging.getLogger("ttsstream").warning(f"{self.report[-1]} (split {self._split})")
+        return Skips(self._skipped, steps)
+
+    def _over(self, amounts: NDArray[np.integer[Any]], limit: int, unit: str) -> str | None:
+        count = int((amounts > limit).sum())
+        if not count:
+            return None
+        [entry] = self._dataset.look_up([int(self.index["idx"][amounts.argmax()])], "key", "audio")
+        others = f", and {count - 1:,} more utterances are over it" if count > 1 else ""
+        return f"{entry['key']} ({entry['audio']}) has {amounts.max():,} {unit}{others}"

@@ -1,0 +1,81 @@
+"""Sums over each utterance's frames, and the speaker statistics that follow from them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ttsstream.dsp.contours import energy
+from ttsstream.format.manifest import speaker_emotion
+from ttsstream.format.sidecars import SUMS_SCHEMA
+from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics
+
+Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
+Voice = tuple[str, str]  # a speaker and an emotion
+
+
+def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32]) -> Sums:
+    voiced = hertz > 0
+    series = {"f0": hertz[voiced], "log_f0": np.log(hertz[voiced])}
+    series |= {"energy_mean": energy(log_mel, "mean"), "energy_norm": energy(log_mel, "norm")}
+    series |= {f"voiced_{name}": series[name][voiced] for name in ("energy_mean", "energy_norm")}
+    ordered = [series[name].astype(np.float64) for name in Measured.model_fields]
+    return np.array([(len(values), values.sum(), np.square(values).sum()) for values in ordered])
+
+
+class Tally:
+    """Adds up utterances. They must come in an order that does not depend on the workers: float sums would differ."""
+
+    def __init__(self) -> None:
+        self._train: dict[Voice, Sums] = {}
+        self._held_out: dict[Voice, Sums] = {}
+
+    def add(self, voice: Voice, split: str, sums: Sums) -> None:
+        totals = self._train if split == "train" else self._held_out
+        totals[voice] = totals.get(voice, 0) + sums
+
+    def table(self) -> pa.Table:
+        """Return the sums as a side stores them."""
+        by_split = {"train": self._train, "val": self._held_out}
+        groups = [(*voice, split, sums) for split, totals in by_split.items() for voice, sums in sorted(totals.items())]
+        rows = [dict(zip(SUMS_SCHEMA.names, [*names, *sums.ravel()], strict=True)) for *names, sums in groups]
+        return pa.Table.from_pylist(rows, SUMS_SCHEMA)
+
+    @classmethod
+    def of(cls, columns: dict[str, np.ndarray]) -> "Tally":
+        """Undo `table`."""
+        tally, sums = cls(), np.stack([columns[name] for name in SUMS_SCHEMA.names[3:]], axis=1)
+        for speaker, emotion, split, own in zip(*(columns[name] for name in SUMS_SCHEMA.names[:3]), sums, strict=True):
+            tally.add((speaker, emotion), split, own.reshape(-1, 3))
+        return tally
+
+    def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
+        """What an earlier version has measured stays `frozen`: a model has learned with those figures."""
+        totals = self._train if self._train or frozen else self._held_out
+        speakers, voices = _grouped(totals, lambda speaker, _: speaker), _grouped(totals, speaker_emotion)
+        return Statistics(
+            dataset=frozen.dataset if frozen else _grouped(totals, lambda *_: "")[""],
+            speakers=speakers | frozen.speakers if frozen else speakers,
+            speaker_emotions=voices | frozen.speaker_emotions if frozen else voices,
+            given=None if given is None else ByName.of(GivenStatistics, given),
+        )
+
+
+def _grouped(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
+    voices = sorted(totals)
+    names = [name_of(*voice) for voice in voices]
+    rows = {name: row for row, name in enumerate(sorted(set(names)))}
+    sums = np.zeros((len(rows), len(Measured.model_fields), 3))
+    for name, voice in zip(names, voices, strict=True):
+        sums[rows[name]] += totals[voice]
+    return moments_of(rows, sums)
+
+
+def moments_of(rows: dict[str, int], sums: NDArray[np.float64]) -> ByName[Measured]:
+    """`sums` has the Sums of each row."""
+    count, total, squares = sums.transpose(2, 0, 1)
+    mean = total / count.clip(min=1)
+    std = np.sqrt((squares / count.clip(min=1) - mean**2).clip(min=0))
+    moments = np.stack([count, mean.round(6), std.round(6)], axis=2)
+    return ByName(Measured, rows, moments.reshape(-1, len(Measured.columns())))

@@ -1,0 +1,97 @@
+"""Pads rows of values into tensors."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ttsstream.errors import DataError, SettingsError
+from ttsstream.features.fields import Values
+from ttsstream.features.utterance import batch_type
+from ttsstream.loading.buffers import new_buffer
+from ttsstream.plan.sizing import round_up
+
+Form = tuple[np.dtype[Any], tuple[int, ...]]
+NUMBER_TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
+
+
+def pad(
+    rows: Iterable[Values], count: int, last_axes: Mapping[str, tuple[int, ...]], pads: Mapping[str, float]
+) -> dict[str, Any]:
+    """Pad on the right. Each row's arrays are copied as it comes, while they are in the CPU's cache."""
+    kept = []
+    for i, values in enumerate(rows):
+        if i == 0:
+            forms = {name: _form(value, last_axes.get(name, ())) for name, value in values.items()}
+            tensors, arrays = _allocate(count, forms)
+            rooms = {name: arrays[name] for name, value in values.items() if isinstance(value, np.ndarray)}
+            fills = {name: checked_pad(name, pads, room.dtype) for name, room in rooms.items()}
+        for name, room in rooms.items():
+            _fill(room[i], values.pop(name), fills[name])
+        kept.append(values)
+    columns = {name: [values[name] for values in kept] for name in kept[0]}
+    for name in columns.keys() & tensors.keys():
+        arrays[name][:] = columns[name]
+    return columns | tensors
+
+
+def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[str, float]) -> dict[str, Any]:
+    """Return a user's columns and features: text as lists, and arrays padded, with each row's own shape."""
+    batch: dict[str, Any] = {}
+    for name in sorted({name for row in rows for name in row}):
+        values: list[Any] = [row.get(name) for row in rows]
+        kinds = ["text" if isinstance(v, str) else "nothing" if v is None else f"{v.ndim} axes" for v in values]
+        if other := next((i for i, kind in enumerate(kinds) if kind != kinds[0]), None):
+            raise DataError(
+                f"The column or feature {name} has {kinds[0]} for {keys[0]} but {kinds[other]} for {keys[other]}. "
+                "Give it the same kind of value in every row."
+            )
+        if kinds[0] == "text":
+            batch[name] = values
+            continue
+        shapes = np.array([value.shape for value in values], np.int64)
+        dtype = np.dtype[Any](batch_type(np.result_type(*{value.dtype for value in values})))
+        padded = np.full((len(rows), *shapes.max(axis=0)), checked_pad(name, pads, dtype), dtype)
+        for i, value in enumerate(values):
+            corner: Any = (i, *map(slice, value.shape))
+            padded[corner] = value
+        batch |= {name: torch.from_numpy(padded), f"{name}_shape": torch.from_numpy(shapes)}
+    return batch
+
+
+def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> float:
+    value = pads.get(name, 0)
+    if value and dtype.kind != "f" and value != (1 if dtype.kind == "b" else int(value)):
+        raise SettingsError(f"batch.pad gives {name} the value {value:g}, which its type, {dtype}, cannot hold.")
+    return value
+
+
+def _form(value: Any, last_axes: tuple[int, ...]) -> Form | None:
+    """Return the type and the padded shape of one row. What is no array or number has none, and stays in a list."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.shape[: value.ndim - len(last_axes)] + last_axes
+    return (np.dtype(NUMBER_TYPES[type(value)]), ()) if type(value) in NUMBER_TYPES else None
+
+
+def _fill(room: NDArray[Any], value: NDArray[Any], pad: float) -> None:
+    """Write each place once, for a value with one or two axes."""
+    if value.ndim == 2:
+        room[len(value) :], room = pad, room[: len(value)]
+    room[..., : value.shape[-1]], room[..., value.shape[-1] :] = value, pad
+
+
+def _allocate(rows: int, forms: dict[str, Form | None]) -> tuple[dict[str, torch.Tensor], dict[str, NDArray[Any]]]:
+    """Return tensors, and arrays to fill them by. Those of a type share a buffer: a worker pays for each it sends."""
+    tensors, arrays = {}, {}
+    for dtype in dict.fromkeys(form[0] for form in forms.values() if form):
+        shapes = {name: (rows, *form[1]) for name, form in forms.items() if form and form[0] == dtype}
+        starts = [0, *accumulate(round_up(math.prod(shape), 32) for shape in shapes.values())]  # keeps them aligned
+        tensor, array = new_buffer(starts[-1], dtype)
+        for (name, shape), start in zip(shapes.items(), starts, strict=False):
+            place = slice(start, start + math.prod(shape))
+            tensors[name], arrays[name] = tensor[place].view(shape), array[place].reshape(shape)
+    return tensors, arrays

@@ -1,0 +1,235 @@
+"""Stages: decoding, featurizing and collating as steps of a stock WebDataset pipeline."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ttsstream.audio.decode import decode_audio
+from ttsstream.audio.storing import as_stored
+from ttsstream.audio.user_code import Hooks, Tokenizer, UserCode
+from ttsstream.errors import DataError, SettingsError
+from ttsstream.features.example import Clip, Setup
+from ttsstream.features.table import OF_TEXT
+from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
+from ttsstream.format.manifest import speaker_emotion
+from ttsstream.format.records import samples_at
+from ttsstream.format.sample import NO_PITCH, Sample, read_npy
+from ttsstream.frontend.build import frontend_without_data
+from ttsstream.frontend.frontend import Frontend
+from ttsstream.frontend.text.spelling import spell
+from ttsstream.frontend.text.symbols import split_symbols
+from ttsstream.layouts.layout import plain
+from ttsstream.layouts.table import LayoutChoice
+from ttsstream.loading.collate import Collator
+from ttsstream.loading.lengths import longest
+from ttsstream.loading.ranks import process_group, rank_and_world_size
+from ttsstream.loading.stream_filters import passes_filters
+from ttsstream.loading.stream_memory import StreamMemory
+from ttsstream.plan.hashing import key_of
+from ttsstream.plan.options import whole_number
+from ttsstream.recipe.load import changed, configured
+
+NUMBERS = "\0numbers"  # stands for all speakers whose names are their ids: those cannot share one
+
+
+class Stages:
+    """Our featurizing and collating, as steps of a stock WebDataset pipeline over anybody's shards.
+
+    Leave `.decode()` out. The guarantees of a TTSDataset's epoch do not hold here.
+
+    Text and labels are found as in a conversion. f0 is tracked where it is wanted but not stored; our own shards' is
+    used whenever its rate and length fit, whichever pYIN made it. An item has `frames` to bucket by. There are no
+    reference clips.
+
+    Give a dataset's frontend for that dataset's shards. A stream cannot build tables, so without a frontend it needs a
+    `text.symbols` or a tokenizer, and `speakers.stats` if the recipe standardizes. If the batch has speakers' ids,
+    a stream of several speakers needs `speakers.ids`, or `speakers.numbered` and numbers for names. Several languages
+    need `speakers.accent_ids` likewise. Without a table, a second name is an error, and on several ranks any name is.
+
+    Random draws are new each time that a sample comes, unless you choose their epoch with `set_epoch`.
+
+    Args:
+        config: A dataset's or a model's frontend, a preset's name, or a recipe's YAML file.
+        overrides: Recipe keys to change, unless `config` is a frontend.
+        layout, tokenizer, hooks: As for `TTSDataset`.
+        text_field: The member or the JSON field that holds the text. By default the usual names are tried.
+        seed: Keys the random draws, with the epoch.
+
+    Attributes:
+        frontend: The text path, the id tables and the scalings.
+
+    Raises:
+        SettingsError: The recipe needs a symbol table or statistics that only a whole corpus can give.
+
+    Example:
+        >>> import glob, webdataset
+        >>> stages = Stages(TTSDataset("data/multi", batch_size=8).frontend)
+        >>> urls = [f"pipe:cat {path}" for path in glob.glob("data/multi/shards/*.tar")]
+        >>> shards = webdataset.WebDataset(urls, shardshuffle=False)
+        >>> batch = next(iter(shards.map(stages.featurize).batched(8, collation_fn=stages.collate)))
+    """
+
+    def __init__(
+        self,
+        config: Frontend | str = "default",
+        *,
+        overrides: Mapping[str, Any] | None = None,
+        layout: LayoutChoice = "radmmm",
+        tokenizer: Tokenizer | None = None,
+        hooks: Hooks | None = None,
+        text_field: str | None = None,
+        seed: int = 0,
+    ) -> None:
+        self._user, self._text_field, self._memory = UserCode(tokenizer, hooks), text_field, StreamMemory()
+        if isinstance(config, Frontend) and overrides:
+            raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
+        self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
+        self._collator = Collator(self.frontend.recipe, layout, list(self._user.hooks.features), self._user.pad, False)
+        recipe, on_frames = self.frontend.recipe, self._collator.fields.need_pitch
+        self._needs_text = recipe.has_tokens or bool(self._collator.fields.demanded & {*OF_TEXT})
+        self._collator.fields.check_text()
+        if recipe.reference.fields:
+            raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
+        self._setup = Setup(
+            frontend=self.frontend,
+            recipe=recipe,
+            user=self._user,
+            seed=seed,
+            on_frames=on_frames,
+            aligns=self._collator.fields.aligns,
+        )
+        self._filters_any_shard = not isinstance(config, Frontend)  # a frontend's filters are of its own dataset
+        self._rank, self._world_size = rank_and_world_size(None, None)
+
+    def __repr__(self) -> str:
+        return f"Stages({self.frontend!r}, layout={self._collator.layout.name!r})"
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch, from 0, that random draws depend on from now on. It reaches running workers too."""
+        self._memory.set_epoch(whole_number("epoch", epoch, least=0))
+
+    def featurize(self, sample: Mapping[str, Any]) -> dict[str, Any] | None:
+        """Turn one undecoded sample into an item for `collate`. It has `__key__`, and `frames` to bucket by.
+
+        The result is None, which webdataset's `map` passes over, for a sample that the recipe's filters on labels,
+        keys or numbers leave out. A frontend's filters apply only to our own shards.
+
+        Raises:
+            DataError: The sample has no usable audio or text.
+            SettingsError: Its speaker or its language cannot be given an id of its own.
+        """
+        key = str(sample.get("__key__"))
+        try:
+            stored = self._decode(key, sample)
+        except SettingsError:
+            raise
+        except ValueError as error:
+            raise DataError(
+                f"{sample.get('__url__')}: the sample {key} is unusable: {str(error).rstrip('.')}."
+            ) from None
+        if stored is None:
+            return None
+        example = self._setup.example(
+            Clip(stored, stored.details["idx"]), self._memory.epoch_for(key, self._ranks()[0])
+        )
+        if self._setup.aligns and len(example.tokens) > example.frames:
+            raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
+        return {"__key__": key, "frames": example.frames, "row": self._collator.row(example).made()}
+
+    def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
+        """Pad items of `featurize` into a batch in the layout."""
+        rows = [item["row"] for item in items]
+        return plain(self._collator.collate(rows, longest(rows)))
+
+    def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample | None:
+        frontend, recipe = self.frontend, self.frontend.recipe
+        labels, document = describe(fields, self._text_field, self._needs_text)
+        ours = {"cleaned", "idx", "audio"} <= document.keys()
+        if (ours or self._filters_any_shard) and not passes_filters(recipe.select, key, document | labels):
+            return None
+        data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
+        if not isinstance(data, bytes):
+            raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
+        decoded = decode_audio(data, key)
+        # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
+        waits = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
+        at_own_rate = bool(ours or waits)  # a TTSDataset resamples our own shards in float too
+        stored = as_stored(decoded.mono, decoded.sample_rate, recipe.audio, at_own_rate=at_own_rate, trims=not ours)
+        samples, own_rate = stored.samples, stored.rate
+        loaded = samples_at(len(samples), own_rate, recipe.audio.sample_rate)
+        if loaded < recipe.mel.n_fft:
+            raise ValueError("its audio is shorter than a window")
+        pitch = read_npy(fields["f0.npy"]) if ours and isinstance(fields.get("f0.npy"), bytes) else NO_PITCH
+        if pitch.shape != (2, recipe.frames(loaded)):
+            pitch = NO_PITCH
+        details: dict[str, Any] = {"idx": key_of(key) % 2**63, "audio": key} | labels | (document if ours else {})
+        details |= {"sample_rate": own_rate, **stored.details}
+        details["speaker"] = self._checked_name("speaker", details.get("speaker"), key) or ""
+        if recipe.speakers.combine_emotion and not frontend.speaker_ids:  # each emotion has an id of its own
+            self._checked_name("voice", speaker_emotion(details["speaker"], details.get("emotion", "neutral")), key)
+        details["language"] = self._checked_name("language", details.get("language"), key) or "en_US"
+        has_ipa = ours and "{" in document["cleaned"] and "letters" not in document  # which ARPAbet comes with
+        if not (has_ipa and recipe.text.phonemes == "ipa"):  # espeak-ng is slow
+            phonemized = bool(details.get("phonemized"))
+            spelling = spell(labels["text"], recipe.text, details["language"], frontend.lexicon, phonemized=phonemized)
+            details |= spelling._asdict()
+        symbols = split_symbols(details["cleaned"], details.get("phonemized") or recipe.text.reads_braces)
+        if recipe.has_tokens and not (
+            symbols if self._user.tokenizer is not None else frontend.symbol_table.known(symbols, details["cleaned"])
+        ):
+            raise ValueError("its text is empty, or has no symbol that the table knows")
+        arrays = [field for field in fields_ending(fields, ("npy",)) if ours and field != "f0.npy"]
+        return Sample(key, samples, pitch, labels["text"], details, {n[:-4]: read_npy(fields[n]) for n in arrays})
+
+    def _checked_name(self, label: str, name: str | None, key: str) -> str | None:
+        """Return a sample's speaker, voice or language, after making sure that no other shares its id."""
+        fields, speakers = self._collator.fields, self.frontend.speaker_table
+        if label != "language":
+            table, setting, has_ids = speakers.ids, "speakers.ids", fields.has_any(["speaker_ids"])
+        else:
+            table, setting, has_ids = speakers.accent_ids, "speakers.accent_ids", fields.has_any(["accent_ids"])
+        if table:
+            if name is None and has_ids and len(set(table.values())) > 1:
+                raise SettingsError(
+                    f"The sample {key} names no {label}, and the frontend has several. Put the {label} into the "
+                    "sample's JSON, or leave the ids out with batch.fields."
+                )
+            return name or next(iter(table))
+        # A layout that leaves the ids out for a single speaker must know from a table that there are several.
+        may_be_its_id = label == "speaker" and not fields.has_any(["_several_speakers"])
+        is_its_id = may_be_its_id and name is not None and speakers.number_in(name) is not None
+        if has_ids:
+            is_alone = self._memory.is_only_name(label, NUMBERS if is_its_id else name or "")
+            may_differ_by_rank = name and not is_its_id and self._ranks()[1] > 1
+            if not is_alone or may_differ_by_rank:
+                raise _needs_table(label, name, key, setting)
+        return name
+
+    def _ranks(self) -> tuple[int, int]:
+        """Lightning starts its process group after the user has built the pipeline. A spawned worker has none."""
+        return process_group() or (self._rank or 0, self._world_size)
+
+
+def _needs_table(label: str, name: str | None, key: str, setting: str) -> SettingsError:
+    return SettingsError(
+        f"The sample {key} has the {label} {name!r}, and a stream cannot number its {label}s alike in all workers and "
+        f'ranks. Give Stages a frontend, or a table in overrides={{"{setting}": {{{name!r}: 0, ...}}}}. If the model '
+        "needs no such ids, leave them out with batch.fields."
+    )
+
+
+def _from_recipe(config: str, overrides: Mapping[str, Any], tokenizer: Tokenizer | None) -> Frontend:
+    recipe = changed(configured(str(config)), overrides, "overrides")
+    if tokenizer is not None and recipe.text.symbols == "none":
+        recipe = changed(recipe, {"text.symbols": "corpus"}, "tokenizer")
+    if recipe.text.symbols == "corpus" and recipe.has_tokens and tokenizer is None:
+        raise SettingsError(
+            "A stream cannot build its symbol table. Give Stages a frontend, a tokenizer such as str.encode, "
+            'or overrides={"text.symbols": "fastpitch"} or a file of symbols.'
+        )
+    standardized = recipe.energy.standardize or (recipe.f0.scale == "standard" and recipe.f0.statistics != "fixed")
+    if standardized and not recipe.speakers.stats:
+        raise SettingsError(
+            "This recipe standardizes by statistics, which a stream cannot measure. "
+            'Give Stages a frontend, or overrides={"speakers.stats": FILE}.'
+        )
+    return frontend_without_data(recipe)

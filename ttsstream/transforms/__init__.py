@@ -1,1 +1,0 @@
-"""What changes the waveform before its features are made."""

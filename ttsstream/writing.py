@@ -1,0 +1,239 @@
+"""The writing interface: all that the converter takes from the library, beside `format`, `errors` and the console."""
+
+from ttsstream.audio.decode import (
+    MAX_FILE_BYTES,
+    MAX_HOURS,
+    SEGMENT_SLACK,
+    DecodedAudio,
+    Header,
+    check_limits,
+    checked_audio,
+    decode_audio,
+    decode_segment,
+    header_seconds,
+    read_header,
+    unreadable,
+    write_decoded,
+)
+from ttsstream.audio.level import sounding
+from ttsstream.audio.segment import as_loaded
+from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
+from ttsstream.audio.user_code import UserCode, as_array, imported, seeded
+from ttsstream.data.dataset import Dataset
+from ttsstream.data.duplicates import (
+    MovedClips,
+    deciding_rows,
+    identify_audio,
+    rows_sharing_held_out_audio,
+    split_numbers,
+)
+from ttsstream.data.history import (
+    append,
+    being_deleted,
+    check_can_append,
+    delete,
+    file_sizes,
+    is_sealed,
+    read_head,
+    sealed,
+    update_copy,
+)
+from ttsstream.data.keys import key_for
+from ttsstream.data.latest import Head, published
+from ttsstream.data.needs import AUDIO, EVERYTHING, Needs
+from ttsstream.data.resampling import check_resampling
+from ttsstream.data.respelling import count_symbols
+from ttsstream.data.selection import idx_passing_stored_filters
+from ttsstream.data.stored import Snapshot
+from ttsstream.data.table import open_snapshot
+from ttsstream.data.tally import Sums, Tally, frame_sums
+from ttsstream.data.view import View
+from ttsstream.data.voices import WHY
+from ttsstream.dsp.contours import energy
+from ttsstream.dsp.mel import filterbank, log_mel
+from ttsstream.dsp.pitch import fit_frames, pitch_of
+from ttsstream.dsp.resample import at_recipes_rate
+from ttsstream.dsp.waveform import Waveform, to_float, to_int16
+from ttsstream.features.example import Clip, Example, Setup
+from ttsstream.features.table import PUBLIC
+from ttsstream.features.text import SPELLING
+from ttsstream.features.utterance import Utterance
+from ttsstream.frontend.build import as_numbers, id_tables, voices_of
+from ttsstream.frontend.given_statistics import read_given_statistics
+from ttsstream.frontend.text.arpabet import build_lexicon
+from ttsstream.frontend.text.ipa import espeak
+from ttsstream.frontend.text.spelling import PHONEMES, Spelling, spell
+from ttsstream.frontend.text.symbols import PAD, extended, fitted, loses_most, named_table, split_symbols
+from ttsstream.plan.hashing import key_of
+from ttsstream.plan.options import whole_number
+from ttsstream.plan.selection import check_names
+from ttsstream.plan.sizing import round_up
+from ttsstream.recipe.load import (
+    CONSENT_KEYS,
+    CORPUS_FILTERS,
+    FIXED_KEYS,
+    LEVEL_KEYS,
+    PITCH_KEYS,
+    PRESETS,
+    STORAGE_KEYS,
+    SYMBOL_PRESETS,
+    changed,
+    check_pitch_range,
+    configured,
+    corpus_filters,
+    differences,
+    dotted,
+    explain,
+    flat,
+    given_settings,
+    parse_assignments,
+    read_yaml,
+)
+from ttsstream.recipe.model import MAX_RATE, Audio, Extended, Recipe, Section, Segment, Text
+from ttsstream.storage.backends.protocol import Details
+from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
+from ttsstream.storage.foreign import ForeignFile, ForeignStore
+from ttsstream.storage.retries import Attempts
+from ttsstream.storage.samples import read_run
+from ttsstream.storage.settings import MIRRORS_VARIABLE, Storage
+from ttsstream.storage.store import Store
+from ttsstream.storage.threads import Threads
+from ttsstream.storage.trust import REMOTE
+from ttsstream.utils.documents import parse_json
+from ttsstream.utils.text_files import MAX_TEXT_BYTES, UNDECODED, open_text
+
+__all__ = [
+    "AUDIO",
+    "CONSENT_KEYS",
+    "CORPUS_FILTERS",
+    "EVERYTHING",
+    "FIXED_KEYS",
+    "GAIN",
+    "LEVEL_KEYS",
+    "MAX_FILE_BYTES",
+    "MAX_HOURS",
+    "MAX_RATE",
+    "MAX_TEXT_BYTES",
+    "MIRRORS_VARIABLE",
+    "PAD",
+    "PHONEMES",
+    "PITCH_KEYS",
+    "PRESETS",
+    "PUBLIC",
+    "REMOTE",
+    "SEGMENT_SLACK",
+    "SPELLING",
+    "STORAGE_KEYS",
+    "SYMBOL_PRESETS",
+    "UNDECODED",
+    "USER",
+    "WHY",
+    "Attempts",
+    "Audio",
+    "Clip",
+    "Dataset",
+    "DecodedAudio",
+    "Details",
+    "Example",
+    "Extended",
+    "Failure",
+    "ForeignFile",
+    "ForeignStore",
+    "Head",
+    "Header",
+    "MovedClips",
+    "Needs",
+    "Recipe",
+    "Section",
+    "Segment",
+    "Setup",
+    "Snapshot",
+    "Spelling",
+    "Storage",
+    "Store",
+    "Stored",
+    "Sums",
+    "Tally",
+    "Text",
+    "Threads",
+    "UserCode",
+    "Utterance",
+    "View",
+    "Waveform",
+    "append",
+    "as_array",
+    "as_loaded",
+    "as_numbers",
+    "as_stored",
+    "at_recipes_rate",
+    "being_deleted",
+    "build_lexicon",
+    "cause_of",
+    "changed",
+    "check_can_append",
+    "check_limits",
+    "check_names",
+    "check_pitch_range",
+    "check_resampling",
+    "checked_audio",
+    "classify",
+    "configured",
+    "corpus_filters",
+    "count_symbols",
+    "deciding_rows",
+    "decode_audio",
+    "decode_segment",
+    "delete",
+    "differences",
+    "dotted",
+    "energy",
+    "espeak",
+    "explain",
+    "extended",
+    "file_sizes",
+    "filterbank",
+    "fit_frames",
+    "fitted",
+    "flat",
+    "frame_sums",
+    "given_settings",
+    "header_seconds",
+    "id_tables",
+    "identify_audio",
+    "idx_passing_stored_filters",
+    "imported",
+    "is_sealed",
+    "key_for",
+    "key_of",
+    "log_mel",
+    "loses_most",
+    "named_table",
+    "open_snapshot",
+    "open_text",
+    "parse_assignments",
+    "parse_json",
+    "pitch_of",
+    "published",
+    "read_given_statistics",
+    "read_head",
+    "read_header",
+    "read_run",
+    "read_yaml",
+    "round_up",
+    "rows_sharing_held_out_audio",
+    "sealed",
+    "seeded",
+    "sounding",
+    "spell",
+    "split_numbers",
+    "split_symbols",
+    "storable_rate",
+    "to_float",
+    "to_int16",
+    "unreadable",
+    "update_copy",
+    "voices_of",
+    "whole_number",
+    "without_secrets",
+    "write_decoded",
+]
