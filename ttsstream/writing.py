@@ -19,6 +19,7 @@ from ttsstream.audio.level import sounding
 from ttsstream.audio.segment import as_loaded
 from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
 from ttsstream.audio.user_code import UserCode, as_array, imported, seeded
+from ttsstream.data.commit import PRUNABLE_NAME, check_can_append, commit, file_sizes, is_sealed, sealed, update_copy
 from ttsstream.data.dataset import Dataset
 from ttsstream.data.duplicates import (
     MovedClips,
@@ -27,19 +28,8 @@ from ttsstream.data.duplicates import (
     rows_sharing_held_out_audio,
     split_numbers,
 )
-from ttsstream.data.history import (
-    append,
-    being_deleted,
-    check_can_append,
-    delete,
-    file_sizes,
-    is_sealed,
-    read_head,
-    sealed,
-    update_copy,
-)
+from ttsstream.data.history import Head, read_head
 from ttsstream.data.keys import key_for
-from ttsstream.data.latest import Head, published
 from ttsstream.data.needs import AUDIO, EVERYTHING, Needs
 from ttsstream.data.resampling import check_resampling
 from ttsstream.data.respelling import count_symbols
@@ -119,6 +109,7 @@ __all__ = [
     "PHONEMES",
     "PITCH_KEYS",
     "PRESETS",
+    "PRUNABLE_NAME",
     "PUBLIC",
     "REMOTE",
     "SEGMENT_SLACK",
@@ -160,13 +151,11 @@ __all__ = [
     "Utterance",
     "View",
     "Waveform",
-    "append",
     "as_array",
     "as_loaded",
     "as_numbers",
     "as_stored",
     "at_recipes_rate",
-    "being_deleted",
     "build_lexicon",
     "cause_of",
     "changed",
@@ -177,13 +166,13 @@ __all__ = [
     "check_resampling",
     "checked_audio",
     "classify",
+    "commit",
     "configured",
     "corpus_filters",
     "count_symbols",
     "deciding_rows",
     "decode_audio",
     "decode_segment",
-    "delete",
     "differences",
     "dotted",
     "energy",
@@ -213,7 +202,6 @@ __all__ = [
     "parse_assignments",
     "parse_json",
     "pitch_of",
-    "published",
     "read_given_statistics",
     "read_head",
     "read_header",

@@ -1,99 +1,103 @@
-"""The steps that publishing and pruning share. docs/format.md has the protocol, and why it loses nothing."""
+"""Reads a dataset's history, which tells its latest version. docs/format.md has the protocol.
+
+manifest.json is only a copy of that version's manifest. A slow writer can set it back, and leave it so if it dies.
+"""
 
 import json
+import logging
 import re
-import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
-from ttsstream.data.latest import HISTORY, Head, count_entries, entry_name, find_head
-from ttsstream.errors import DataError, MissingFileError, StorageError
+from ttsstream.errors import DataError, MissingFileError, OutageError, StorageError
 from ttsstream.format.manifest import LATEST, decode_manifest, is_whole, version_path
-from ttsstream.format.sample import checksum
+from ttsstream.recipe.model import Section
 from ttsstream.storage.store import Store
 
-NOTICE = re.compile(rf"{HISTORY}/deleting-[0-9a-f]{{16}}\.txt")
+HISTORY = "history"
+ENTRY = re.compile(rb'\{"version": "[0-9a-f]{16}", "job": "[0-9a-f]{16}"\}')
+
+
+class Head(Section):
+    """The end of a dataset's history, as someone found it."""
+
+    version: str | None  # the latest; None if there is none, and empty if its manifest is damaged
+    writes: int  # the entries so far, and so the number of the next
+    job: str | None  # that of the last entry, if that names this version
 
 
 def read_head(store: Store) -> Head:
-    return find_head(store, _copied(store))
+    """Return the end of the history, and change nothing."""
+    return find_head(store, read_copied_version(store))
 
 
-def check_can_append(store: Store) -> None:
-    """Refuse a store on which two writers could both add the next entry, and so lose one's rows."""
-    store.check_writes_are_guarded(HISTORY)
-
-
-def append(store: Store, head: Head, version: str, job: str) -> bool:
-    """Add the entry that follows `head`, and tell whether nobody else was first. Call `check_can_append` first."""
-    won = store.create(entry_name(head.writes), json.dumps({"version": version, "job": job}).encode())
-    if count_entries(store) <= head.writes:  # or whoever tries again would do so for ever
-        raise StorageError(
-            f"{store.url_of(entry_name(head.writes))} exists, but its folder does not list it. "
-            "Write to a store whose listings are up to date, and not through a cache."
-        )
-    return won
-
-
-def update_copy(store: Store) -> Head:
-    """Bring manifest.json up to date. A write may land late, so each is followed by another look at the history."""
-    copied = _copied(store)
-    while (head := find_head(store, copied)).version and head.version != copied:
-        name, copied = version_path(head.version or ""), head.version
+def latest_version(store: Store, copied: str) -> str:
+    """Return the version for a reader that has just found `copied` in manifest.json."""
+    latest = copied
+    if not re.search("https?://", store.url):  # a web server lists no folders
         try:
-            data = store.read_checked(name, 0, None, is_whole)
-        except MissingFileError:  # it was followed and pruned just now
-            continue
-        decode_manifest(data, store.url_of(name))
-        store.write(LATEST, data)
-    return head
+            latest = find_head(store, copied).version or copied
+        except OutageError:
+            raise  # the history may well name a later version
+        except StorageError:
+            pass  # this reader may not list the bucket
+    if latest != copied:
+        logging.getLogger("ttsstream.storage").warning(
+            f"{store.url_of(LATEST)} holds version {copied}, but {latest} was published after it, and is used. "
+            "If no conversion is running, run the last one again."
+        )
+    return latest
 
 
-def delete(store: Store, head: Head, names: Sequence[str]) -> bool:
-    """Delete files that no kept version needed at `head`. If the history has gone on, delete none and return False.
-
-    The entry stops every writer that began to publish before the notice, and all later ones see the notice.
-    """
-    if not names or not head.version:
-        return True
-    check_can_append(store)
-    job = uuid.uuid4().hex[:16]
-    notice = f"{HISTORY}/deleting-{job}.txt"
-    store.write(notice, sealed("\n".join(names).encode()))
-    if won := append(store, head, head.version, job):
-        for name in names:
-            store.remove(name)
-    store.remove(notice)  # not after a failure, when a request to delete may still be on its way
-    return won
-
-
-def being_deleted(store: Store) -> set[str]:
-    """Return the names that no new version may use. Call it after reading the head."""
-    names: set[str] = set()
-    for notice in filter(NOTICE.fullmatch, store.sizes(HISTORY)):
-        with suppress(MissingFileError):  # its work is done
-            names.update(store.read_checked(notice, 0, None, is_sealed).decode(errors="replace").split()[1:])
-    return names
-
-
-def file_sizes(store: Store) -> dict[str, int]:
-    """Return the bytes of every file where a version's may lie, by name."""
-    return {name.lstrip("/"): size for folder in ("", "shards", "sides") for name, size in store.sizes(folder).items()}
-
-
-def sealed(body: bytes) -> bytes:
-    """Put a line with a checksum before a writer's own record."""
-    return b"%016x\n" % checksum(body) + body
-
-
-def is_sealed(data: bytes) -> bool:
-    return data == sealed(data[17:])
-
-
-def _copied(store: Store) -> str | None:
+def read_copied_version(store: Store) -> str | None:
+    """Return the version in manifest.json: None if the file is missing, and empty if it is damaged."""
     try:
         return decode_manifest(store.read_checked(LATEST, 0, None, is_whole), store.url_of(LATEST)).version
     except MissingFileError:
         return None
     except DataError:
         return ""
+
+
+def find_head(store: Store, copied: str | None) -> Head:
+    """Return the end of the history. `copied` is the version in manifest.json, which must be read first.
+
+    That version counts where the history does not know it, as in a dataset that was copied without a history. It also
+    counts where the last entry has no manifest, as earlier releases left it when they were killed.
+    """
+    writes = count_entries(store)
+    last = _read_entry(store, writes - 1)
+    if last and last["version"] == copied:
+        return Head(writes=writes, **last)
+    if last and (not copied or copied in read_versions(store, range(writes))):
+        with suppress(MissingFileError):
+            store.read(version_path(last["version"]), 0, 1)
+            return Head(writes=writes, **last)
+        if count_entries(store) > writes:  # it was followed and pruned just now
+            return find_head(store, copied)
+    return Head(version=copied, writes=writes, job=None)
+
+
+def read_versions(store: Store, numbers: range) -> Iterator[str]:
+    """Yield the versions that these entries name, the newest first."""
+    for number in reversed(numbers):
+        if entry := _read_entry(store, number):
+            yield entry["version"]
+
+
+def count_entries(store: Store) -> int:
+    matches = (re.fullmatch(rf"{HISTORY}/(\d+)\.json", name) for name in store.sizes(HISTORY))
+    return max((int(match[1]) + 1 for match in matches if match), default=0)
+
+
+def entry_name(number: int) -> str:
+    return f"{HISTORY}/{number:06d}.json"
+
+
+def _read_entry(store: Store, number: int) -> dict[str, str]:
+    """Return an entry's version and job, or nothing if the entry is missing or damaged."""
+    data = b""
+    with suppress(MissingFileError):
+        if number >= 0:
+            data = store.read_checked(entry_name(number), 0, None, lambda data: bool(ENTRY.fullmatch(data)))
+    return dict(json.loads(data)) if ENTRY.fullmatch(data) else {}

@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import Any
 
 from ttsstream.data.dataset import Dataset
+from ttsstream.data.history import latest_version
 from ttsstream.data.in_place import InPlaceDataset
-from ttsstream.data.latest import latest_version
 from ttsstream.data.mixed import JOINER, MixedDataset
 from ttsstream.data.packed import PackedDataset
 from ttsstream.data.stored import Snapshot

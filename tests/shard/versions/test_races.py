@@ -18,14 +18,13 @@ from tests.shard.versions.schedules import CHANGES, FAULTS, Process, control_sto
 from ttsstream import StorageError
 from ttsstream.cli.main import app
 from ttsstream.cli.prune import prune
-from ttsstream.data.history import update_copy
+from ttsstream.data.commit import commit, update_copy
 from ttsstream.data.table import open_snapshot
 from ttsstream.errors import MissingFileError
 from ttsstream.format.manifest import File, Shard
 from ttsstream.storage.store import Store
 from ttsstream_shard.pack.convert import Conversion
 from ttsstream_shard.pack.plan import Request
-from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.publish import finish
 
 # A dataset starts with the row "old", overwritten by "base". "+a" is an update that adds the row a, "=old" overwrites

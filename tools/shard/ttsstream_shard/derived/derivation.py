@@ -26,6 +26,7 @@ from ttsstream.writing import (
     changed,
     check_can_append,
     check_pitch_range,
+    commit,
     differences,
     file_sizes,
     flat,
@@ -38,7 +39,6 @@ from ttsstream.writing import (
 from ttsstream_shard.derived.makers import OWN, Function, Maker, maker_for
 from ttsstream_shard.derived.tasks import Common, Order, Task, run_task, tasks_of
 from ttsstream_shard.pack.scratch import scratch_folder
-from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.job import (
     WORK,
     Part,

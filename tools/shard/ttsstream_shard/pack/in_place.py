@@ -14,11 +14,10 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, size
-from ttsstream.cli.prune import OURS
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.manifest import Source, Tables
 from ttsstream.format.sample import checksum
-from ttsstream.writing import MIRRORS_VARIABLE, PAD, REMOTE, Head, Snapshot, Store, without_secrets
+from ttsstream.writing import MIRRORS_VARIABLE, PAD, PRUNABLE_NAME, REMOTE, Head, Snapshot, Store, without_secrets
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
@@ -52,7 +51,7 @@ class Indexing(Work[Tar]):
         tars = _tars(start, sources, old, corpus, scratch, say)
         home = store.url_of("") if "://" in store.url else os.path.join(os.path.realpath(store.url), "")
         for tar in tars:
-            if OURS.fullmatch((tar.url if "://" in tar.url else os.path.realpath(tar.url)).removeprefix(home)):
+            if PRUNABLE_NAME.fullmatch((tar.url if "://" in tar.url else os.path.realpath(tar.url)).removeprefix(home)):
                 raise SettingsError(
                     f"{tar.url} is named like a shard of --out, which prune would delete. Give another --out."
                 )

@@ -23,6 +23,7 @@ from ttsstream.writing import (
     Store,
     Tally,
     changed,
+    commit,
     extended,
     open_snapshot,
     update_copy,
@@ -32,7 +33,6 @@ from ttsstream_shard.corpus.rejections import Rejection, check_share, check_stri
 from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
 from ttsstream_shard.corpus.stored import contents_of
-from ttsstream_shard.versions.commit import commit
 from ttsstream_shard.versions.duplicates import settle_splits
 from ttsstream_shard.versions.job import CONTENTS, WORK, Job, contents_in, summary_in
 from ttsstream_shard.versions.settling import settled
