@@ -90,7 +90,7 @@ from ttsstream.storage.store import Store
 from ttsstream.storage.threads import Threads
 from ttsstream.storage.trust import REMOTE
 from ttsstream.utils.documents import parse_json
-from ttsstream.utils.text_files import MAX_TEXT_BYTES, UNDECODED, open_text
+from ttsstream.utils.text_files import MAX_TEXT_BYTES, decode_text, open_text
 
 __all__ = [
     "AUDIO",
@@ -116,7 +116,6 @@ __all__ = [
     "SPELLING",
     "STORAGE_KEYS",
     "SYMBOL_PRESETS",
-    "UNDECODED",
     "USER",
     "WHY",
     "Attempts",
@@ -173,6 +172,7 @@ __all__ = [
     "deciding_rows",
     "decode_audio",
     "decode_segment",
+    "decode_text",
     "differences",
     "dotted",
     "energy",

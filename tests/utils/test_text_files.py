@@ -1,7 +1,6 @@
 """Every kind of text file reads the same, however it was saved."""
 
 import gzip
-import io
 
 import pytest
 
@@ -9,7 +8,7 @@ from ttsstream import SettingsError
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.symbols import named_table
 from ttsstream.recipe.load import configured
-from ttsstream.utils.text_files import open_text
+from ttsstream.utils.text_files import decode_text
 
 
 def lexicon(**files):
@@ -35,32 +34,43 @@ KINDS = {  # the content, how it is read, and what must come of it
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_file_reads_the_same_in_any_unicode_and_with_any_line_ends(tmp_path, kind):
     content, read, expected = KINDS[kind]
-    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"):
+    (tmp_path / kind).write_text(content, "utf-8")
+    assert read(tmp_path / kind) == expected
+
+    for encoding in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"):
         for end in ("\n", "\r\n", "\r"):
-            (tmp_path / kind).write_bytes(content.replace("\n", end).encode(encoding))
+            (tmp_path / kind).write_bytes(("\ufeff" + content).replace("\n", end).encode(encoding))
 
             assert read(tmp_path / kind) == expected, (encoding, end)
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_latin_1_is_read_where_cmudict_has_it_and_refused_elsewhere(tmp_path, kind):
-    content, read, expected = KINDS[kind]
+def test_latin_1_is_refused_with_its_line(tmp_path, kind):
+    content, read, _ = KINDS[kind]
     (tmp_path / kind).write_bytes(content.encode("latin-1"))
 
-    if kind in ("dictionary", "heteronyms"):
-        assert read(tmp_path / kind) == expected
-    else:
-        with pytest.raises(SettingsError, match=rf"{kind}.*line [23] is not UTF-8"):
-            read(tmp_path / kind)
+    with pytest.raises(SettingsError, match=rf"{kind}.*line [123] is not UTF-8"):
+        read(tmp_path / kind)
 
 
-def test_a_named_encoding_yields_to_utf_8_which_a_list_keeps_despite_a_damaged_row():
-    def read(data, encoding="cp1252", **options):
-        return open_text(io.BytesIO(data), encoding, **options).read()
+def test_the_one_entry_of_cmudict_that_is_in_latin_1_is_read(tmp_path):
+    (tmp_path / "cmudict").write_bytes(b"A  AH0\nD\xc9J\xc0  D EY2 JH AA1\n")
 
-    assert read("é\nü\n".encode()) == read("é\nü\n".encode("cp1252")) == read("é\nü\n".encode("utf-16-le")) == "é\nü\n"
-    assert read("é\nü\n".encode() + b"\xe9", rows=True) == "é\nü\n\udce9"
-    assert read("一二三".encode("utf-16-le"), "utf-16-le") == "一二三"
+    assert lexicon(dictionary=tmp_path / "cmudict") == "a AH0\ndéjà D EY2 JH AA1\n"
+
+
+def test_the_mark_decides_and_else_the_named_encoding():
+    assert decode_text("é".encode("utf-8-sig"), "cp1252") == "é"
+    assert decode_text("é".encode("utf-16"), "cp1252") == "é"
+    assert decode_text("é".encode("cp1252"), "cp1252") == "é"
+    assert decode_text("谢谢".encode("gbk"), "gbk") == "谢谢"  # these bytes are valid UTF-8 too
+    assert decode_text("一二三".encode("utf-16-le"), "utf-16-le") == "一二三"
+
+
+@pytest.mark.parametrize("name", ["klingon", "rot13", "hex"])
+def test_an_unknown_encoding_is_named(name):
+    with pytest.raises(SettingsError, match=f"--encoding {name} is unknown"):
+        decode_text(b"a", name)
 
 
 def test_an_endless_file_is_refused():

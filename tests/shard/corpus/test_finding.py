@@ -58,13 +58,18 @@ def test_transcripts_are_found_in_a_folder_beside_the_audios(here, source):
     assert rows_in("text") == [(0, "One."), (1, "Two.")]
 
 
-def test_whole_utf8_transcripts_stay_so_in_a_folder_of_another_encoding(here):
-    texts = ["谢谢".encode("gbk"), "今天天气".encode("gbk"), "我们明天".encode()]
-    write_files(here / "c", {f"{n}.txt": text for n, text in enumerate(texts)} | {f"{n}.wav": n for n in range(3)})
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16-le"])
+@pytest.mark.parametrize("name", ["1.txt", "chapter.trans.txt"])
+def test_one_transcript_that_does_not_decode_stops_the_conversion_of_its_folder(here, name, encoding):
+    texts = {"0.txt": "谢谢", "1.txt": "今天 so far"} if name == "1.txt" else {name: "0 谢谢\n1 今天 so far"}
+    write_files(here / "c", {"0.wav": 0, "1.wav": 1} | {name: text.encode(encoding) for name, text in texts.items()})
 
-    take("c", flags="--encoding gbk")
+    message = take("c", code=1).stderr
+    take("c", flags=f"--encoding {encoding}")
 
-    assert rows_in("text") == [(0, "谢谢"), (1, "今天天气"), (2, "我们明天")]
+    assert ".txt is not UTF-8" in message
+    assert "--encoding" in message
+    assert rows_in("text") == [(0, "谢谢"), (1, "今天 so far")]
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,8 @@ WAYS = {
     "plain": lambda _, rows: joined(rows),
     "no last line end": lambda _, rows: joined(rows).rstrip(),
     **{
-        name: lambda _, rows, name=name: joined(rows).encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+        name: lambda _, rows, name=name: ("\ufeff" + joined(rows)).encode(name)
+        for name in ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le")
     },
     "crlf": lambda _, rows: joined(rows, end="\r\n"),
     "cr": lambda _, rows: joined(rows, end="\r"),
@@ -247,6 +247,7 @@ def test_the_language_comes_from_the_flag_or_the_lists_name(tmp_path, name, give
         ("a.wav", r"has no \|"),
         (b"PK\3\4" + bytes(range(256)), "not UTF-8 text"),
         (bytes(5000), "not UTF-8 text"),
+        ("a.wav|Hello.".encode("utf-16-le"), "not UTF-8 text.*--encoding utf-16-le"),
         ("a.wav|Grüße\nb.wav|Café".encode("cp1252"), r"list.txt:1: 2 lines are not UTF-8.*--encoding"),
         ('[\n{"audio_filepath": "a.wav",\n"text": "x"}', "each entry on one line"),
     ],
@@ -261,7 +262,7 @@ def test_a_file_that_is_no_list_is_refused(tmp_path, content, message):
 )
 def test_a_legacy_encoding_is_decoded_once_it_is_named(tmp_path, encoding, text):
     assert read(tmp_path, f"a.wav|{text}".encode(encoding), encoding=encoding)[0].text == text
-    assert read(tmp_path, f"a.wav|{text}", encoding=encoding)[0].text == text
+    assert read(tmp_path, f"\ufeffa.wav|{text}", encoding=encoding)[0].text == text
 
 
 def test_a_line_over_the_limit_is_rejected_and_the_next_is_read(tmp_path):

@@ -68,7 +68,13 @@ def shard(
             "and skip. NAME:text, NAME:number and NAME:npy are columns of your own, and name fields of JSON too.",
         ),
     ] = None,
-    encoding: Annotated[str | None, _text("NAME", "Of text that is not Unicode, such as cp1252, gbk or cp932.")] = None,
+    encoding: Annotated[
+        str | None,
+        _text(
+            "NAME",
+            "The encoding of lists and transcripts without a byte order mark, such as cp1252 or gbk. Default: UTF-8.",
+        ),
+    ] = None,
     corpus: Annotated[
         str | None,
         _text(

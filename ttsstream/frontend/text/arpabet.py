@@ -9,11 +9,13 @@ from importlib.metadata import distribution
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.recipe.model import Text
-from ttsstream.utils.text_files import read_text
+from ttsstream.utils.text_files import decode_text, read_bytes
 
 PIECE = re.compile(r"(\{[^{}]*\}|[A-Za-zÀ-ž]+(?:'[A-Za-zÀ-ž]{1,2})?)")  # a word, or phonemes
 ENTRY = re.compile(r"^(?!;;;)([^\s(]+)(?:\(\d+\))?[ \t]+([A-Z]+[0-2]?(?: [A-Z]+[0-2]?)*)[ \t]*(?:#.*)?$", re.MULTILINE)
 MAX_LEXICON_BYTES = 2**27
+COMMENT = re.compile(rb"^;;;[^\r\n]*", re.MULTILINE)  # which need not decode
+LATIN_1_ENTRY = "\nDÉJÀ  D EY2 JH AA1"  # CMUdict 0.7b was published in ASCII, but for this entry
 
 
 def build_lexicon(settings: Text) -> bytes:
@@ -52,9 +54,10 @@ def word_pairs(letters: str, phonemes: str) -> list[tuple[str, str]]:
 
 def _read(path: str, key: str) -> str:
     try:
-        return read_text(path, "latin-1")  # as CMUdict 0.7b is
+        data = COMMENT.sub(b"", read_bytes(path))
+        return decode_text(data.replace(LATIN_1_ENTRY.encode("latin-1"), LATIN_1_ENTRY.encode()))
     except ValueError as error:
-        raise SettingsError(f"{key}: cannot read {path}: {error}. Check the path.") from None
+        raise SettingsError(f"{key}: cannot read {path}: {error}. Check the file.") from None
 
 
 @lru_cache(maxsize=2)

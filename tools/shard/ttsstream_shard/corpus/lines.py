@@ -7,7 +7,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from itertools import islice
-from typing import BinaryIO, cast
+from typing import BinaryIO, TextIO, cast
 
 from ttsstream.errors import DataError, InvalidRow, SettingsError
 from ttsstream.writing import open_text, without_secrets
@@ -19,11 +19,12 @@ SAMPLE_LINES = 200
 GIVE_ENCODING = "Save the list as UTF-8, or name its encoding, as in --encoding cp1252."
 COMMENT = re.compile(r"\s*(#|//(?!\S*[|\t]))")
 LIST_NAME = re.compile(r"(?i).*\.(csv|tsv|txt|list|jsonl?|scp|done\.data|parquet)(\.gz)?")
-Line = tuple[int, str]
+ARCHIVE_STARTS = ("PK\3\4", "\x1f\udc8b")  # of zip and gzip, as UTF-8 decodes them
+Line = tuple[int, str]  # its number, and its text
 
 
 class OneColumn(DataError):
-    """The list only names clips."""
+    """A list has one column, so it only names clips. That is enough for a list of clips to hold out."""
 
 
 class Lines:
@@ -35,11 +36,14 @@ class Lines:
         self.count, garbled = 0, []
         for number, line in self:
             self.count += 1
-            garbled += [number] * (storable(line) != line)
+            if storable(line) != line:
+                garbled.append(number)
         if not self.count:
             raise DataError(f"{path} has no rows. Write one clip a line, as audio|text.")
         if len(garbled) > max(1, self.count // 20):  # not a slip, and leaving those rows out would skew the data
-            raise DataError(f"{path}:{garbled[0]}: {len(garbled):,} lines are not UTF-8. {GIVE_ENCODING}")
+            raise DataError(
+                f"{path}:{garbled[0]}: {len(garbled):,} lines are not {encoding or 'UTF-8'}. {GIVE_ENCODING}"
+            )
 
     def __iter__(self) -> Iterator[Line]:
         return read_lines(self._source, self._encoding, self._limit)
@@ -61,7 +65,7 @@ def list_at(path: str) -> str:
 
 
 def first_lines(path: str, encoding: str | None, count: int = 20, limit: int = MAX_LINE) -> list[str]:
-    """Return those that are no comments, for a format to know its own. There are none in what is no text."""
+    """Return the first lines that are no comments, for a format to recognize. What is no text has none."""
     try:
         lines = read_lines(list_at(path), encoding, limit)
         return list(islice((line for _, line in lines if not COMMENT.match(line)), count))
@@ -74,25 +78,36 @@ def read_lines(path: str, encoding: str | None, limit: int = MAX_LINE) -> Iterat
     try:
         with open_list(path) as stored:
             binary = cast(BinaryIO, gzip.GzipFile(fileobj=stored)) if path.lower().endswith(".gz") else stored
-            start, _ = binary.read(4096), binary.seek(0)
-            file = open_text(binary, encoding, rows=True)
-            text = start.decode(file.encoding, "replace")
-            if text.count("\0") > len(text) // 20 or start.startswith((b"PK\3\4", b"\x1f\x8b")):
-                raise DataError(f"{path} is not UTF-8 text. Give a file list, saved as UTF-8 text or CSV.")
-            for number, line in enumerate(iter(lambda: file.readline(limit + 2), ""), 1):
-                rest = line
-                while rest and not rest.endswith("\n"):  # over the limit: skip it without holding it
-                    rest = file.readline(MAX_LINE)
-                if line.strip("\ufeff\x1a \t\n"):  # files that were joined have a mark in the middle
-                    yield number, line.rstrip("\n").lstrip("\ufeff")
+            file = open_text(binary, encoding)
+            start = file.read(4096)
+            if is_binary(start) or start.startswith(ARCHIVE_STARTS):
+                raise DataError(
+                    f"{path} is not UTF-8 text. Give a file list, saved as UTF-8 text or CSV, or name its encoding, "
+                    "as in --encoding utf-16-le."
+                )
+            file.seek(0)
+            yield from _number_lines(file, limit)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise DataError(f"{path} is cut short or damaged: {error}. Copy it again.") from None
     except OSError as error:
-        raise SettingsError(
-            f"Cannot read the list {path}: {error.strerror or error}. Give a file list's path."
-        ) from None
+        cause = error.strerror or error
+        raise SettingsError(f"Cannot read the list {path}: {cause}. Give a file list's path.") from None
     except UnicodeError as error:
         raise DataError(f"{path} is damaged text: {error}. {GIVE_ENCODING}") from None
+
+
+def _number_lines(file: TextIO, limit: int) -> Iterator[Line]:
+    for number, line in enumerate(iter(lambda: file.readline(limit + 2), ""), 1):
+        rest = line
+        while rest and not rest.endswith("\n"):  # the line is over the limit, so skip its rest without holding it
+            rest = file.readline(MAX_LINE)
+        if line.strip("\ufeff\x1a \t\n"):  # files that were joined have a byte order mark in the middle
+            yield number, line.rstrip("\n").lstrip("\ufeff")
+
+
+def is_binary(text: str) -> bool:
+    """Tell whether a file is full of NUL characters, which no text has."""
+    return text.count("\0") > len(text) // 4
 
 
 def sha256_of(path: str) -> str:
@@ -104,6 +119,7 @@ def sha256_of(path: str) -> str:
 
 
 def check_line(line: str, limit: int = MAX_LINE) -> None:
+    """Raise InvalidRow for a line or a cell that is too long, or that did not decode."""
     if len(line) > limit:
         raise InvalidRow("malformed row", f"it is longer than the limit of {limit:,} characters. Split it.")
     if "\0" in line:  # no encoding would help

@@ -1,159 +1,169 @@
-"""Where a folder keeps the transcript of each of its clips, and in which encoding."""
+"""Finds and reads the transcript of each clip of a folder."""
 
-import io
 import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 from ttsstream.errors import DataError, InvalidRow, some
-from ttsstream.writing import UNDECODED, open_text, without_secrets
+from ttsstream.writing import MAX_TEXT_BYTES, decode_text, without_secrets
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS
-from ttsstream_shard.corpus.lines import MAX_LINE, check_line, read_lines
+from ttsstream_shard.corpus.lines import MAX_LINE, check_line, is_binary
 from ttsstream_shard.corpus.places import read_file
 
-ENDINGS = (".normalized.txt", ".txt", ".lab")  # the first is LibriTTS's
-SHARED = ".trans.txt"  # LibriSpeech's, with a line for each clip of its folder
+ENDINGS = (".normalized.txt", ".txt", ".lab")  # the preferred one first, which is LibriTTS's
+CHAPTER_ENDING = ".trans.txt"  # LibriSpeech's, with a line for each clip of its folder
+MAX_TRANSCRIPT_BYTES = 4 * MAX_LINE + 8
 TIMED = re.compile(r"\s*[\d.]+\s+[\d.]+\s")
+TIMED_FROM_ZERO = re.compile(r"0(\.0*)?\s+[\d.]+\s")
 MICROPHONE = re.compile(r"_mic(\d)$")  # VCTK's clips have it, and its transcripts do not
 Tree = Mapping[str, Sequence[str]]  # the files of each folder, which is "" or "a/b/"
+
+
+class Transcripts:
+    """A folder's transcripts: those beside its clips, or else its chapters', or else those in folders without audio.
+
+    A transcript that does not decode raises a DataError, since its neighbours may then have decoded wrongly.
+    """
+
+    def __init__(self, root: str, tree: Tree, clips: Sequence[str], encoding: str | None) -> None:
+        self._root, self._encoding = root, encoding
+        files = {folder + clip: [folder + text] for folder, names in tree.items() for clip, text in pair_beside(names)}
+        self._chapter_lines = {} if files else dict(self._read_chapters(tree))
+        if not files and not self._chapter_lines:
+            files = _pair_across_folders(os.path.basename(root), tree, clips)
+        self._files = {clip: files[clip] for clip in clips if clip in files}
+
+    def __bool__(self) -> bool:
+        return bool(self._files or self._chapter_lines)
+
+    def is_shared_by_microphones(self, clip: str) -> bool:
+        """Tell whether the clip is named after a microphone, and its transcript is not."""
+        return "_mic" in clip and any("_mic" not in os.path.basename(path) for path in self._files.get(clip, ()))
+
+    def read(self, clip: str) -> str:
+        """Return a clip's transcript on one line. Raise InvalidRow if it has none that can be used."""
+        if (text := self._chapter_lines.get(os.path.splitext(clip)[0])) is not None:
+            check_line(text)
+            return text
+        if not (names := self._files.get(clip)):
+            raise InvalidRow("empty text", f"{clip} has no .txt or .lab file beside it. Add one, or move the clip.")
+        if len(names) > 1:
+            raise InvalidRow("malformed row", f"{some(names, 3)} all fit {clip}. Move the others out of the folder.")
+        lines = self._read_file(names[0], MAX_TRANSCRIPT_BYTES).strip().splitlines()
+        text = " ".join(line.strip() for line in lines if line.strip())
+        check_line(text)
+        if TIMED_FROM_ZERO.match(text) or (len(lines) > 1 and all(map(TIMED.match, lines))):
+            raise InvalidRow(
+                "malformed row",
+                f"{self._describe(names[0])} holds timed labels, not a transcript. Put the text into a .txt file.",
+            )
+        return text
+
+    def _read_chapters(self, tree: Tree) -> Iterator[tuple[str, str]]:
+        """Yield the path of each clip that a chapter's file lists, without an extension, and its text."""
+        chapters = [(folder, name) for folder in tree for name in tree[folder] if name.endswith(CHAPTER_ENDING)]
+        for folder, name in chapters:
+            for line in self._read_file(folder + name, MAX_TEXT_BYTES).split("\n"):
+                clip, *text = line.split(None, 1) or [""]
+                if clip:
+                    yield folder + clip, "".join(text).strip()
+
+    def _read_file(self, name: str, most_bytes: int) -> str:
+        root = os.path.dirname(self._root) if name.startswith("../") else self._root
+        try:
+            data = read_file(f"{root}/{name.removeprefix('../')}", most_bytes + 1)
+        except OSError as error:
+            detail = f"cannot read {self._describe(name)}: {error}. Save it again, as UTF-8."
+            raise InvalidRow("not UTF-8", detail) from None
+        if len(data) > most_bytes:
+            detail = f"{self._describe(name)} is longer than the limit of {most_bytes:,} bytes. Split it."
+            raise InvalidRow("malformed row", detail)
+        with suppress(UnicodeError):
+            if not is_binary(text := decode_text(data, self._encoding)):
+                return text.lstrip("\ufeff")
+        raise DataError(
+            f"{self._describe(name)} is not {self._encoding or 'UTF-8'}, so the other transcripts may not be either. "
+            "Save them all as UTF-8, or name their encoding, as in --encoding gbk."
+        )
+
+    def _describe(self, name: str) -> str:
+        return without_secrets(os.path.join(self._root, name))
 
 
 def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_EXTENSIONS)
 
 
-def beside(names: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Yield the clips of one folder that have a transcript in it, with that."""
-    known = {_folded(name): name for name in names} | {unicodedata.normalize("NFC", name): name for name in names}
+def pair_beside(names: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each clip among one folder's files that has its transcript there, with that transcript."""
+    known = {_fold(name): name for name in names} | {_compose(name): name for name in names}
     for name in filter(is_audio, names):
-        stems = [spell(stem) for spell in (_composed, _folded) for stem in (os.path.splitext(name)[0], name)]
-        if found := next((known[stem + end] for stem in stems for end in ENDINGS if stem + end in known), None):
-            yield name, found
+        stem = os.path.splitext(name)[0]
+        stems = _compose(stem), _compose(name), _fold(stem), _fold(name)
+        if found := [known[stem + ending] for stem in stems for ending in ENDINGS if stem + ending in known]:
+            yield name, found[0]
 
 
-class Transcripts:
-    """Those beside the clips, or else a chapter's, or else those in folders that have no audio."""
-
-    def __init__(self, root: str, tree: Tree, clips: Sequence[str], encoding: str | None) -> None:
-        self._root, self._encoding = root, encoding
-        self._files = {folder + clip: [folder + text] for folder, names in tree.items() for clip, text in beside(names)}
-        self._lines = {} if self._files else dict(self._shared(tree))
-        self._files = self._files or ({} if self._lines else _apart(os.path.basename(root), tree, clips))
-        self._files = {clip: self._files[clip] for clip in clips if clip in self._files}
-        self._contents = {path: self._bytes(path) for paths in self._files.values() for path in paths[:1]}
-        self._is_legacy = self._settle_encoding()
-
-    def __bool__(self) -> bool:
-        return bool(self._files or self._lines)
-
-    def is_shared_by_microphones(self, clip: str) -> bool:
-        return any("_mic" not in os.path.basename(path) for path in self._files.get(clip, ()) if "_mic" in clip)
-
-    def text(self, clip: str) -> str:
-        """Or raise InvalidRow."""
-        if (text := self._lines.get(os.path.splitext(clip)[0])) is not None:
-            check_line(text)
-            return text
-        if not (paths := self._files.get(clip)):
-            raise InvalidRow("empty text", f"{clip} has no .txt or .lab file beside it. Add one, or move the clip.")
-        if len(paths) > 1:
-            raise InvalidRow("malformed row", f"{some(paths, 3)} all fit {clip}. Move the others out of the folder.")
-        path = without_secrets(os.path.join(self._root, paths[0]))
-        try:
-            if isinstance(data := self._contents[paths[0]], OSError):
-                raise data
-            lines = self._decoded(data).lstrip("\ufeff").strip().splitlines()
-        except (OSError, UnicodeError) as error:
-            raise InvalidRow("not UTF-8", f"cannot read {path}: {error}. Save it again, as UTF-8.") from None
-        check_line(text := " ".join(line.strip() for line in lines if line.strip()))
-        if re.match(r"0(\.0*)?\s+[\d.]+\s", text) or (len(lines) > 1 and all(TIMED.match(line) for line in lines)):
-            raise InvalidRow(
-                "malformed row", f"{path} holds timed labels, not a transcript. Put the text into a .txt file."
-            )
-        return text
-
-    def _shared(self, tree: Tree) -> Iterator[tuple[str, str]]:
-        for path in (folder + name for folder, names in tree.items() for name in names if name.endswith(SHARED)):
-            for _, line in read_lines(os.path.join(self._root, path), self._encoding):
-                clip, *text = line.split(None, 1) or [""]
-                yield os.path.join(os.path.dirname(path), clip), "".join(text).strip()
-
-    def _bytes(self, name: str) -> bytes | OSError:
-        root, most = os.path.dirname(self._root) if name.startswith("../") else self._root, 4 * MAX_LINE + 8
-        try:
-            return read_file(f"{root}/{name.removeprefix('../')}", most)
-        except OSError as error:
-            return error
-
-    def _settle_encoding(self) -> bool:
-        """Tell whether the folder is in `--encoding`. A short text alone may be valid UTF-8 by chance."""
-        bad = [name for name, data in self._contents.items() if isinstance(data, bytes) and not _is_unicode(data)]
-        if not self._encoding and len(bad) > max(1, len(self._contents) // 20):
-            raise DataError(
-                f"{without_secrets(os.path.join(self._root, bad[0]))}: {len(bad):,} transcripts are not UTF-8. "
-                "Save them as that, or name their encoding, as in --encoding gbk."
-            )
-        return bool(bad and self._encoding)
-
-    def _decoded(self, data: bytes) -> str:
-        text = open_text(io.BytesIO(data), self._encoding).read()
-        if self._is_legacy and self._encoding and not UNDECODED.search(plain := data.decode(errors="surrogateescape")):
-            # Pairs of bytes that are one character in either encoding. Longer sequences do not arise by chance.
-            legacy = data.decode(self._encoding, "surrogateescape")
-            if len(legacy) == len(plain) and not plain.isascii() and not UNDECODED.search(legacy):
-                return legacy
-        return text
+class _TextFile(NamedTuple):
+    rank: int  # of its ending
+    folder: str
+    name: str
 
 
-def _is_unicode(data: bytes) -> bool:
-    try:
-        return data.isascii() or not UNDECODED.search(open_text(io.BytesIO(data)).read())
-    except UnicodeError:
-        return True  # it has a byte order mark, and is rejected by itself
+def _pair_across_folders(root_name: str, tree: Tree, clips: Sequence[str]) -> dict[str, list[str]]:
+    """Pair clips with the files of a parallel folder, as wav/p1/a.wav with txt/p1/a.txt, or else by a unique name."""
 
+    def split_folder(folder: str) -> list[str]:
+        return os.path.normpath(f"{root_name}/{folder}").split("/")
 
-def _apart(root: str, tree: Tree, clips: Iterable[str]) -> dict[str, list[str]]:
-    """Pair clips with the files of a like tree of folders, as txt/p1/a.txt with wav/p1/a.wav, or by a unique name."""
-    texts = defaultdict(list)
-    for folder, names in tree.items():
-        for name in () if any(map(is_audio, names)) else names:
-            if end := next((end for end in ENDINGS if name.lower().endswith(end)), None):
-                texts[_folded(name[: -len(end)])].append((ENDINGS.index(end), folder, name))
-    stems = {clip: MICROPHONE.sub("", _folded(os.path.splitext(os.path.basename(clip))[0])) for clip in clips}
-    folders = Counter(stem for stem, _ in {(stem, os.path.dirname(clip)) for clip, stem in stems.items()})
-    paired, with_audio = {}, {os.path.basename(os.path.dirname(clip)) for clip in stems}
-
-    def parts(folder: str) -> list[str]:
-        return os.path.normpath(f"{root}/{folder}").split("/")
-
-    twins = {
-        clip: [each for each in texts.get(stem, []) if _is_twin(parts(os.path.dirname(clip)), parts(each[1]))]
-        for clip, stem in stems.items()
-    }
-    with_twin = {os.path.dirname(clip) for clip, fitting in twins.items() if fitting}
+    texts = _index_text_files(tree)
+    stems = {clip: MICROPHONE.sub("", _fold(os.path.splitext(os.path.basename(clip))[0])) for clip in clips}
+    in_parallel = {}
     for clip, stem in stems.items():
-        namesakes, fitting = texts.get(stem, []), twins[clip]
-        # Where a folder's transcripts lie in its twin, a namesake elsewhere is another speaker's.
-        is_unique = os.path.dirname(clip) not in with_twin and folders[stem] == len(namesakes) == 1
-        if is_unique and parts(namesakes[0][1])[-1] not in with_audio:
-            fitting = namesakes
-        if fitting:
-            paired[clip] = [folder + name for rank, folder, name in fitting if rank == min(fitting)[0]]
+        own = split_folder(os.path.dirname(clip))
+        in_parallel[clip] = [text for text in texts[stem] if _is_parallel(own, split_folder(text.folder))]
+
+    # Where a folder's transcripts lie in a parallel folder, a file of the same name elsewhere is another speaker's.
+    folders_with_parallel = {os.path.dirname(clip) for clip in clips if in_parallel[clip]}
+    audio_folder_names = {os.path.basename(os.path.dirname(clip)) for clip in clips}
+    folder_counts = Counter(stem for stem, _ in {(stem, os.path.dirname(clip)) for clip, stem in stems.items()})
+    paired = {}
+    for clip, stem in stems.items():
+        matches = in_parallel[clip]
+        is_unique = os.path.dirname(clip) not in folders_with_parallel and folder_counts[stem] == len(texts[stem]) == 1
+        if is_unique and split_folder(texts[stem][0].folder)[-1] not in audio_folder_names:
+            matches = texts[stem]
+        if matches:
+            paired[clip] = [text.folder + text.name for text in matches if text.rank == min(matches).rank]
     return paired
 
 
-def _is_twin(folders: list[str], others: list[str]) -> bool:
-    """The others have one name in place of one of these, or beside them."""
+def _index_text_files(tree: Tree) -> defaultdict[str, list[_TextFile]]:
+    """Return the transcripts in folders without audio, by their names without the endings."""
+    texts = defaultdict(list)
+    for folder, names in tree.items():
+        if any(map(is_audio, names)):
+            continue
+        for name in names:
+            if ending := next((ending for ending in ENDINGS if name.lower().endswith(ending)), None):
+                texts[_fold(name[: -len(ending)])].append(_TextFile(ENDINGS.index(ending), folder, name))
+    return texts
+
+
+def _is_parallel(folders: list[str], others: list[str]) -> bool:
+    """Tell whether the other path has just one name more than this path, or one name in place of another."""
     return any(
         others[:at] + others[at + 1 :] in (folders, folders[:at] + folders[at + 1 :]) for at in range(len(others))
     )
 
 
-def _composed(name: str) -> str:
+def _compose(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _folded(name: str) -> str:
-    return _composed(name).lower()
+def _fold(name: str) -> str:
+    return _compose(name).lower()

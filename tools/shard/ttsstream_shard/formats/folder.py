@@ -29,7 +29,7 @@ from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
-from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, beside, is_audio
+from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, is_audio, pair_beside
 from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat
 
 CONTAINER = re.compile(r"(?i)\.(m4a|aac|webm)$")  # people keep these beside what they converted them to
@@ -54,7 +54,7 @@ class Folder(CorpusFormat):
         """Its clips have their transcripts beside them, whatever lists it may hold too."""
         if not is_folder(list_at(spec.path)):
             return False
-        return any(any(map(is_audio, names) if spec.no_text else beside(names)) for _, names in walk(spec.path))
+        return any(any(map(is_audio, names) if spec.no_text else pair_beside(names)) for _, names in walk(spec.path))
 
     @staticmethod
     def takes_all(paths: Sequence[str]) -> bool:
@@ -88,7 +88,7 @@ class Folder(CorpusFormat):
                 try:
                     if storable(name) != name:
                         raise InvalidRow("not UTF-8", "the file's name has bytes that are no text. Rename it.")
-                    text = transcripts.text(name) if transcripts else ""
+                    text = transcripts.read(name) if transcripts else ""
                 except InvalidRow as error:
                     yield Rejection(origin.name, number, storable(name), *error.args)
                     continue
