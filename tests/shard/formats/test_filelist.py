@@ -11,7 +11,7 @@ import pytest
 
 from tests.helpers import catalog, convert, rejected, shared, write_tone
 from ttsstream import DataError, SettingsError
-from ttsstream_shard.corpus.gather import gather
+from ttsstream_shard.gather import gather
 from ttsstream_shard.pack.sources import open_sources, read_inputs
 
 TEXTS = ['"Grüß dich, said she.', "Second # line; 2", 'He said "no", twice.', "Plain words here", "That's all."]
@@ -28,8 +28,8 @@ KINDS = {
 def read(tmp_path, content, name="list.txt", **flags):
     """Return the rows and the rejections, in the order of their lines."""
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    corpus = gather(open_sources(read_inputs([str(tmp_path / name)], flags, print), (), tmp_path), print)
-    return sorted([*corpus.rows, *corpus.rejections], key=lambda row: row.line)
+    corpus = gather(open_sources(read_inputs([str(tmp_path / name)], flags, print), (), tmp_path), tmp_path, print)
+    return sorted([*corpus.rows(), *corpus.rejections], key=lambda row: row.line)
 
 
 def joined(rows, separator="|", end="\n"):

@@ -220,7 +220,6 @@ def shard(
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
     from ttsstream.writing import Storage, Store, parse_assignments
-    from ttsstream_shard.corpus.gather import parse_split
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.pack.convert import Conversion
     from ttsstream_shard.pack.plan import Request
@@ -237,7 +236,7 @@ def shard(
         flags=flags,
         config=config,
         assignments=assignments or (),
-        held_out={split: parse_split(f"--{split}", value) for split, value in (("val", val), ("test", test)) if value},
+        held_out={split: _parse_split(f"--{split}", value) for split, value in (("val", val), ("test", test)) if value},
         shard_size=_parse_size(shard_size),
         update=update,
         remove=remove,
@@ -280,6 +279,17 @@ def shard(
 
 def _is_same(url: str, other: str) -> bool:
     return url.rstrip("/") == other.rstrip("/") or os.path.realpath(url) == os.path.realpath(other)
+
+
+def _parse_split(flag: str, value: str) -> str | float:
+    """Read `--val` or `--test`: a list, or the share of the rows to hold out."""
+    try:
+        share = float(value)
+    except ValueError:
+        return value
+    if not 0 <= share < 1:
+        raise SettingsError(f"{flag} {value}: give a list, or a fraction of the rows below 1, such as 0.01.")
+    return share
 
 
 def _parse_size(text: str) -> int:

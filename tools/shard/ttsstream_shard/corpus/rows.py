@@ -120,6 +120,7 @@ class Row:
     # Given once all sources are read.
     idx: int = -1
     is_drawn: bool = False  # it is held out by a fraction, and not by a list
+    has_requested_split: bool = False  # the user has listed it for its split, as with --val LIST
     key: str = ""
 
     @property
@@ -177,16 +178,6 @@ class Identity:
     is_named: bool  # by the user. A corpus's name that comes from a file's says nothing
     made_up: set[str] = field(default_factory=set)  # the speakers that nobody has named, as their rows come
     made_up_before: Sequence[str] = ()  # by the conversion of a source that is one of our datasets
-
-
-@dataclass
-class Corpus:
-    rows: list[Row] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
-    notes: Notes = field(default_factory=dict)
-    sources: list[dict[str, str]] = field(default_factory=list)  # for the manifest's provenance
-    identities: dict[str, Identity] = field(default_factory=dict)  # by the names of the rows' origins
-    listed: int = 0  # rows, with the rejected ones
 
 
 def storable(text: str) -> str:

@@ -3,12 +3,10 @@
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
-
-import pyarrow as pa
 
 from ttsstream.errors import InvalidRow, SettingsError
 from ttsstream.format.local_speakers import is_bare_number
@@ -19,7 +17,6 @@ from ttsstream_shard.corpus.splits import WORDS
 
 WITHIN = "\n"  # joins the two folders of `folder_of`
 ROWS_TRIED = 3  # of a folder, to see that it really has clips
-Folder = list[Row]  # its first few
 
 
 class Voice(NamedTuple):
@@ -36,17 +33,9 @@ class Voice(NamedTuple):
         return self.is_made_up or is_bare_number(self.speaker)
 
 
-def voices_in(rows: Iterable[Row], identities: Mapping[str, Identity]) -> Iterator[Voice]:
-    """Yield each speaker of each source once. `identities` has the sources' by their origins' names."""
-    for source, corpus, speaker in dict.fromkeys((row.origin.name, row.corpus, row.speaker) for row in rows):
-        identity = identities[source]
-        is_made_up = speaker in identity.made_up or speaker in identity.made_up_before
-        yield Voice(speaker, corpus, source, identity.corpus_ids, is_made_up)
-
-
-def corpora_and_speakers(catalog: pa.Table) -> list[tuple[str, str]]:
-    pairs = catalog.group_by(["corpus", "speaker"]).aggregate([])
-    return list(zip(pairs["corpus"].to_pylist(), pairs["speaker"].to_pylist(), strict=True))
+def voice_of(speaker: str, corpus: str, source: str, identity: Identity) -> Voice:
+    is_made_up = speaker in identity.made_up or speaker in identity.made_up_before
+    return Voice(speaker, corpus, source, identity.corpus_ids, is_made_up)
 
 
 def check_voices(voices: Iterable[Voice], earlier: Iterable[tuple[str, str]] = ()) -> None:
@@ -79,29 +68,24 @@ def _two_corpora(voice: Voice, other: str, corpus: str) -> SettingsError:
     )
 
 
-def folders_of_unnamed(rows: Iterable[Row], identities: Mapping[str, Identity]) -> list[list[Folder]]:
-    """Return the folders of the clips whose speaker nobody has named, for each source and split that has several."""
-    groups: dict[tuple[int, str, type], dict[str, Folder]] = defaultdict(lambda: defaultdict(list))
+def check_folders(rows: Iterable[Row], identities: Mapping[str, Identity]) -> None:
+    """Refuse a source and split whose clips without a named speaker lie in several folders, since each may be one."""
+    if not any(identity.made_up for identity in identities.values()):
+        return
+    groups: dict[tuple[int, str, type], dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         identity = identities[row.origin.name]
         if row.speaker in identity.made_up:
             kind = type(row.origin.clips)  # audio that a row holds itself lies in no folder beside the files
-            folder = groups[id(identity), row.split, kind][folder_of(row)]
-            if len(folder) < ROWS_TRIED:
-                folder.append(row)
-    return [list(folders.values()) for folders in groups.values() if len(folders) > 1]
-
-
-def check_folders(groups: Iterable[list[Folder]], identities: Mapping[str, Identity]) -> None:
-    """Refuse such folders, since each may be a speaker, unless an update has found their clips' speakers since."""
-
-    def is_in_doubt(row: Row) -> bool:
-        return row.speaker in identities[row.origin.name].made_up and _has_audio(row)
-
-    for folders in groups:
-        in_doubt = list(islice((folder[0] for folder in folders if any(map(is_in_doubt, folder))), 2))
-        if len(in_doubt) > 1:
-            raise unnamed_folders({folder_of(row): describe_clip(row) for row in in_doubt})
+            first_rows = groups[id(identity), row.split, kind][folder_of(row)]
+            if len(first_rows) < ROWS_TRIED:
+                first_rows.append(row)
+    for folders in groups.values():
+        if len(folders) > 1:
+            with_clips = (first_rows[0] for first_rows in folders.values() if any(map(_has_audio, first_rows)))
+            examples = list(islice(with_clips, 2))
+            if len(examples) > 1:
+                raise unnamed_folders({folder_of(row): describe_clip(row) for row in examples})
 
 
 def unnamed_folders(clips: Mapping[str, str]) -> SettingsError:

@@ -5,15 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ttsstream.cli.console import duration, progress, size
 from ttsstream.errors import InvalidRow
 from ttsstream.writing import changed
 from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, failure, listed
 from ttsstream_shard.corpus.rows import Row, note
+from ttsstream_shard.gather import Corpus
 from ttsstream_shard.pack import report
 from ttsstream_shard.pack.checks import duration_warnings
 from ttsstream_shard.pack.prepare import Prepared, Resources, check_length, prepare_rows, tokenize
-from ttsstream_shard.pack.write import sample_of, stored_bytes, stored_rate
+from ttsstream_shard.pack.write import SAMPLE_ROWS, stored_bytes, stored_rate
+from ttsstream_shard.rows import sample_rows
 from ttsstream_shard.versions.job import Job
 from ttsstream_shard.workers import in_order, worker_pool
 
@@ -24,46 +29,50 @@ TIMED_ROWS = 16
 def dry_run(
     job: Job,
     resources: Resources,
-    shards: dict[int, list[Row]],
+    corpus: Corpus,
+    shards: dict[int, NDArray[np.intp]],
     scratch: Path,
     *,
     workers: int,
     strict: bool,
     max_rejected: float,
 ) -> Iterator[str]:
-    rows = sorted((row for own in shards.values() for row in own), key=lambda row: row.idx)
-    rejections, notes, usable, seconds = list(job.rejections), dict(job.notes), [], 0.0
+    rows = corpus.table.take(np.sort(np.concatenate([np.empty(0, int), *shards.values()])))
+    rejections, notes, usable, seconds = list(job.rejections), dict(job.notes), np.zeros(len(rows), bool), 0.0
     with progress("Checking", len(rows), "rows") as advance, worker_pool(workers) as pool:
         tasks = (
-            pool.submit(_check, rows[i : i + ROWS_PER_TASK], resources) for i in range(0, len(rows), ROWS_PER_TASK)
+            pool.submit(_check, list(corpus.spool.read(rows[i : i + ROWS_PER_TASK])), resources)
+            for i in range(0, len(rows), ROWS_PER_TASK)
         )
-        for row, result in zip(rows, (each for some in in_order(tasks, 2 * workers) for each in some), strict=True):
+        results = (each for some in in_order(tasks, 2 * workers) for each in some)
+        for position, (row, result) in enumerate(zip(corpus.spool.read(rows), results, strict=True)):
             advance(1)
             if isinstance(result, Rejection):
                 rejections.append(result)
                 continue
-            usable.append(row)
+            usable[position] = True
             seconds += result
             for warning in duration_warnings(row, result):
                 note(notes, warning, row.where)
     check_strict(rejections, strict)
-    if not usable and not job.updates:
+    if not usable.any() and not job.updates:
         raise failure("No row is usable.", rejections)
     check_share(rejections, job.listed, max_rejected)
 
-    timed = sample_of(usable, TIMED_ROWS)
+    sample = list(corpus.spool.read(sample_rows(rows.filter(usable), SAMPLE_ROWS)))
+    timed = sample[:TIMED_ROWS]
     prepare_rows(timed[:1], resources, scratch / "trial")  # loads what the first row needs
     started = time.perf_counter()
     trial = sum(
         each.seconds for each in prepare_rows(timed, resources, scratch / "trial") if isinstance(each, Prepared)
     )
     pace = (time.perf_counter() - started) / (trial or 1)
-    total = len(usable) * stored_bytes(
-        seconds / max(len(usable), 1), stored_rate(usable, resources.recipe), resources.recipe
+    total = int(usable.sum()) * stored_bytes(
+        seconds / max(int(usable.sum()), 1), stored_rate(sample, resources.recipe), resources.recipe
     )
     lines = [
         "Dry run: nothing was written. Faults that only decoding shows were not looked for.",
-        f"  utterances  {len(usable):,}, {duration(seconds)}",
+        f"  utterances  {int(usable.sum()):,}, {duration(seconds)}",
         f"  speakers    {len(job.tables.speakers):,}",
         f"  size        about {size(total)} in {len(shards):,} shards",
         f"  time        about {duration(seconds * pace / workers)} with --workers {workers}, and the upload",

@@ -21,19 +21,21 @@ from ttsstream.writing import MIRRORS_VARIABLE, PAD, PRUNABLE_NAME, REMOTE, Head
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
-from ttsstream_shard.corpus.rows import Corpus, Notes, note, storable
+from ttsstream_shard.corpus.rows import Notes, note, storable
 from ttsstream_shard.corpus.speakers import unnamed_folders
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.stored import contents_of
 from ttsstream_shard.formats.base import Context
 from ttsstream_shard.formats.table import source_for
 from ttsstream_shard.formats.tars import Tars, columns_of, reading_tar, size_and_stamp
+from ttsstream_shard.gather import Corpus
 from ttsstream_shard.pack.indexing import COMPRESSED, Reading, Tar, index_tar
 from ttsstream_shard.pack.plan import Request, Start
 from ttsstream_shard.pack.work import Work
+from ttsstream_shard.rows import RowSpool
+from ttsstream_shard.update import Changes, only_label, removed_by
 from ttsstream_shard.versions.job import contents_in, summary_in
 from ttsstream_shard.versions.settling import UnnamedFolders
-from ttsstream_shard.versions.update import Changes, only_label, removed_by
 from ttsstream_shard.workers import in_order
 
 TRIED = 64  # samples, to find the commonest rate or to time a dry run
@@ -44,7 +46,7 @@ class Indexing(Work[Tar]):
     def __init__(
         self, request: Request, start: Start, store: Store, head: Head, scratch: Path, say: Callable[[str], None]
     ) -> None:
-        base, corpus, changes = start.base, Corpus(), Changes()
+        base, corpus, changes = start.base, Corpus(RowSpool(scratch)), Changes()
         old = contents_of(base)[0] if base else None
         self._store, self._scratch, self._shares = store, scratch, start.shares
         sources = list(base.stored.sources if base else ())

@@ -12,16 +12,17 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
+import pyarrow as pa
+
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.foreign import first_clip_in
 from ttsstream.format.manifest import Shard
-from ttsstream.format.records import LABELS
+from ttsstream.format.records import LABELS, SPLITS
 from ttsstream.format.sample import BLOCK, Sample, checksum
 from ttsstream.format.sidecars import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
 from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
 from ttsstream_shard.corpus.audio import recording_of
-from ttsstream_shard.corpus.gather import hold_out
 from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
@@ -30,6 +31,7 @@ from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
 from ttsstream_shard.pack.prepare import Prepared, Resources, prepare
 from ttsstream_shard.pack.write import contents_table, summary_of
+from ttsstream_shard.rows import draw_splits
 from ttsstream_shard.versions.job import Piece, encode_receipt, receipt_name
 from ttsstream_shard.versions.sides import SideWriter
 
@@ -141,7 +143,9 @@ class Reading:
             row, place = found
             row.idx, row.key, row.split = row.line - 1, key_for(row.audio), self._tar.labels.spec.split
             row.text *= self._resources.has_text
-            hold_out([row], self._shares)
+            if row.split == "train":
+                row.split = SPLITS[draw_splits(pa.chunked_array([[row.key]]), self._shares)[0]]
+                row.is_drawn = row.split != "train"
             try:
                 sample, prepared = prepare(row, self._resources)
             except InvalidRow as error:

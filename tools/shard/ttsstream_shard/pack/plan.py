@@ -11,11 +11,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
 import soundfile
+from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.manifest import File, Resampling, Tables
-from ttsstream.format.records import LABELS
 from ttsstream.writing import (
     CONSENT_KEYS,
     FIXED_KEYS,
@@ -44,30 +46,33 @@ from ttsstream.writing import (
     storable_rate,
     without_secrets,
 )
-from ttsstream_shard.corpus.gather import gather, give_keys, hold_out
 from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.corpus.rows import Corpus, Row, note
-from ttsstream_shard.corpus.speakers import (
-    check_folders,
-    check_voices,
-    corpora_and_speakers,
-    folders_of_unnamed,
-    voices_in,
-)
+from ttsstream_shard.corpus.rows import Row, note
+from ttsstream_shard.corpus.speakers import check_folders, check_voices, voice_of
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import CorpusFormat
+from ttsstream_shard.gather import Corpus, gather
 from ttsstream_shard.pack.checks import like_languages, recipe_warnings
 from ttsstream_shard.pack.prepare import Resources, warm_up
 from ttsstream_shard.pack.sources import Inputs, open_sources, read_inputs
-from ttsstream_shard.pack.write import SAMPLE_ROWS, assign_shards, sample_of
+from ttsstream_shard.pack.write import SAMPLE_ROWS, assign_shards
+from ttsstream_shard.rows import (
+    add_suffixes,
+    choose_suffixes,
+    distinct_rows,
+    hold_out,
+    iterate_rows,
+    iterate_texts,
+    key_identity,
+    sample_rows,
+)
+from ttsstream_shard.update import Changes, compare
 from ttsstream_shard.versions.job import Job
 from ttsstream_shard.versions.naming import given_statistics, is_stored, numbered_tables
-from ttsstream_shard.versions.update import Changes, compare
 
 LIBRARIES = ("ttsstream", "numpy", "scipy", "numba", "soxr", "pyarrow")
 # Old and new rows must be made alike, and the statistics must go on fitting them.
 KEPT_BY_UPDATE = (*FIXED_KEYS, "mel.", "text.", "speakers.stats")
-ROW_FIELDS = ("idx", "key", "line", "audio", "text", "split", *LABELS, "seconds", "offset", "place", "extras")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,8 +163,7 @@ class Start:
         identity = hashlib.sha256(ascii(job.model_dump(exclude={"head", "rejections", "notes"})).encode())
         for content in contents:
             identity.update(ascii(content).encode())
-        # A copy, because one name that is shared with the rows would keep Python from giving their memory back.
-        return Job.model_validate(json.loads(json.dumps(job.model_dump())) | {"id": identity.hexdigest()[:16]})
+        return job.model_copy(update={"id": identity.hexdigest()[:16]})
 
     def _resampled(self) -> tuple[Resampling, ...] | None:
         """Return the resampling that the datasets which this job builds on have had, or None if nothing is known."""
@@ -179,29 +183,37 @@ class Start:
 
 def set_up(
     request: Request, start: Start, head: Head, scratch: Path, say: Callable[[str], None]
-) -> tuple[Job, dict[int, list[Row]]]:
+) -> tuple[Job, Corpus, dict[int, NDArray[np.intp]]]:
     base, earlier = start.base, start.earlier
-    corpus = gather(open_sources(start.inputs, start.held_out, scratch), say)
-    listed = len(corpus.rows) + len(corpus.rejections)
+    corpus = gather(open_sources(start.inputs, start.held_out, scratch), scratch, say)
+    for clip_list in corpus.clip_lists:
+        clip_list.check_all_found()
+    listed = len(corpus.table) + len(corpus.rejections)
     if unused := start.inputs.unused(request.flags):
         note(corpus.notes, "flags were used by no source", ", ".join(unused), len(unused))
     start.inputs.opened.clear()
-    folders = folders_of_unnamed(corpus.rows, corpus.identities)
-    changes = Changes(new=corpus.rows)
+    changes = Changes()
     if base:
         changes = compare(corpus, base, Lines(request.remove) if request.remove else None, request.flags["corpus"])
         say(f"{len(changes.new):,} rows are new, {len(changes.replaced):,} changed, {len(changes.removed):,} to remove")
-    if changes.new:
-        check_folders(folders, corpus.identities)
-    hold_out(changes.new, start.shares)
-    give_keys(changes.new, changes.used_keys)
-    rows = changes.replaced + changes.new
-    start.settle_rate(_rates_of(rows), say)
+        corpus.table = changes.new
+    else:
+        check_folders(corpus.rows(), corpus.identities)
+    rows = hold_out(corpus.table, start.shares)
+    rows = add_suffixes(rows, choose_suffixes(rows["key"], map(key_identity, iterate_texts(changes.used_keys))))
+    if len(changes.replaced):
+        rows = pa.concat_tables([changes.replaced, rows]).combine_chunks()
+    corpus.table = rows
+    sample = list(corpus.spool.read(sample_rows(rows, SAMPLE_ROWS)))
+    start.settle_rate(_rates_of(sample), say)
     recipe, symbols = start.resources.recipe, start.resources.symbols or (PAD,)
-    _check_rows(rows, recipe)
-    voices = list(voices_in(rows, corpus.identities))
+    _check_rows(corpus, recipe)
+    voices = []
+    for number, corpus_name, speaker in distinct_rows(rows, "origin", "corpus", "speaker"):
+        source = corpus.spool.origins[number].name
+        voices.append(voice_of(speaker, corpus_name, source, corpus.identities[source]))
     if not recipe.speakers.join_by_name:
-        check_voices(voices, corpora_and_speakers(base.catalog("corpus", "speaker")) if base else ())
+        check_voices(voices, distinct_rows(base.catalog("corpus", "speaker"), "corpus", "speaker") if base else ())
     made_up = {voice.speaker for voice in voices if voice.is_made_up} | set(base.made_up_speakers if base else ())
     tables = numbered_tables(rows, recipe, symbols, earlier.manifest.tables if earlier else None, keep=base is not None)
     recipe = _without_absent_names(recipe, start.inputs.settings, tables, say)
@@ -211,12 +223,16 @@ def set_up(
     check_names(recipe.select, tables)
     id_tables(tables, recipe)
     first = 1 + max(int(shard.name[7:].partition("-")[0]) for shard in base.manifest.shards) if base else 0
-    shards = assign_shards(rows, recipe, request.shard_size, first)
+    shards = assign_shards(rows, sample, recipe, request.shard_size, first)
     given = given_statistics(recipe, tables, earlier, keep=base is not None)
     fields: dict[str, Any] = {"recipe": recipe, "tables": tables, "given": given, "shards": tuple(shards)}
     fields |= {"listed": listed, "made_up_speakers": tuple(sorted(made_up))}
     fields["has_named_corpora"] = all(identity.is_named for identity in corpus.identities.values())
-    return start.job(head, corpus, changes, _described(shards), **fields), shards
+    return (
+        start.job(head, corpus, changes, iterate_rows(rows.select(["idx", "key", "split", "content"])), **fields),
+        corpus,
+        shards,
+    )
 
 
 def _has_text(inputs: Inputs, base: Snapshot | None) -> bool:
@@ -236,7 +252,7 @@ def _lacks_rate(recipe: Recipe) -> bool:
 
 
 def _rates_of(rows: list[Row]) -> Iterator[int]:
-    for row in sample_of(rows, SAMPLE_ROWS):
+    for row in rows:
         with suppress(InvalidRow):
             yield row.origin.clips.sample_rate(row)
 
@@ -349,15 +365,16 @@ def _resources(recipe: Recipe, earlier: Snapshot | None, has_text: bool, keep: b
     return Resources(recipe, named_table(text.symbols), lexicon, has_text)
 
 
-def _check_rows(rows: list[Row], recipe: Recipe) -> None:
+def _check_rows(corpus: Corpus, recipe: Recipe) -> None:
     """Find now what would stop the run hours later."""
-    columns = {origin: origin.own_columns() for origin in dict.fromkeys(row.origin for row in rows)}
+    columns = {origin: origin.own_columns() for origin in corpus.spool.origins_in(corpus.table)}
     if len(set(columns.values())) > 1:
         names = "; ".join(f"{origin.name} has {', '.join(sorted(own)) or 'none'}" for origin, own in columns.items())
         raise SettingsError(f"The sources differ in the columns of your own: {names}. Give all the same ones.")
     if recipe.text.phonemes.startswith("ipa"):
-        for language in {row.language for row in rows if not row.origin.phonemized}:
-            espeak(language)
+        for number, language in distinct_rows(corpus.table, "origin", "language"):
+            if not corpus.spool.origins[number].phonemized:
+                espeak(language)
 
 
 def _provenance(
@@ -367,10 +384,3 @@ def _provenance(
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}
     optional = {"held_out": shares, "updates": base and base.manifest.version, "removals": removals}
     return provenance | {name: value for name, value in optional.items() if value}
-
-
-def _described(shards: Mapping[int, list[Row]]) -> Iterator[object]:
-    for number, rows in shards.items():
-        for row in rows:
-            origin = row.origin.phonemized, row.origin.extras, row.origin.tracks is None
-            yield [number, origin, *(getattr(row, name) for name in ROW_FIELDS)]

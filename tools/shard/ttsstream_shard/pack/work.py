@@ -7,6 +7,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ttsstream.cli.console import progress
 from ttsstream.writing import Head, Store
 from ttsstream_shard.corpus.rejections import Rejection, check_strict
@@ -41,15 +44,18 @@ class Work(ABC, Generic[Input]):
     def dry_run(self, workers: int, strict: bool, max_rejected: float) -> Iterator[str]: ...
 
 
-class Packing(Work[list[Row]]):
+class Packing(Work[NDArray[np.intp]]):
     def __init__(
         self, request: Request, start: Start, store: Store, head: Head, scratch: Path, say: Callable[[str], None]
     ) -> None:
-        self.job, self.shards = set_up(request, start, head, scratch, say)
+        self.job, self._corpus, self.shards = set_up(request, start, head, scratch, say)
         self.resources, self._store, self._scratch = start.resources, store, scratch
 
-    def stamp(self, shard: list[Row]) -> str:
-        return stamp_of(shard, self.resources.recipe)
+    def stamp(self, shard: NDArray[np.intp]) -> str:
+        return stamp_of(self._rows_at(shard), self.resources.recipe)
+
+    def _rows_at(self, positions: NDArray[np.intp]) -> list[Row]:
+        return list(self._corpus.spool.read(self._corpus.table.take(positions)))
 
     def make(self, pool: Executor, workers: int, strict: bool) -> Generator[bytes, None, None]:
         with progress("Converting", sum(map(len, self.shards.values())), "rows") as advance:
@@ -59,6 +65,7 @@ class Packing(Work[list[Row]]):
         return dry_run(
             self.job,
             self.resources,
+            self._corpus,
             self.shards,
             self._scratch,
             workers=workers,
@@ -74,16 +81,19 @@ class Packing(Work[list[Row]]):
         step = max(1, min(MAX_ROWS_PER_TASK, sum(map(len, self.shards.values())) // ahead))
 
         def tasks() -> Iterator[Future[list[Prepared | Rejection]]]:
-            for number, rows in self.shards.items():
-                stamps[number] = self.stamp(rows)  # before reading, so that a later change is noticed
+            for number, positions in self.shards.items():
+                rows = self._rows_at(positions)
+                stamps[number] = stamp_of(
+                    rows, self.resources.recipe
+                )  # before reading, so that a later change is noticed
                 for start in range(0, len(rows), step):
                     spool = scratch / f"{number}-{start}.spool"
                     yield pool.submit(prepare_rows, rows[start : start + step], self.resources, spool)
 
         prepared = in_order(tasks(), ahead)
-        for number, rows in self.shards.items():
+        for number, positions in self.shards.items():
             results: list[Prepared | Rejection] = []
-            for some in islice(prepared, -(-len(rows) // step)):
+            for some in islice(prepared, -(-len(positions) // step)):
                 check_strict([result for result in some if isinstance(result, Rejection)], strict)
                 results += some
                 advance(len(some))

@@ -1,13 +1,14 @@
 """Shards: which rows each one gets, their order within it, and a worker's second job of writing one."""
 
-import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow
 from ttsstream.format.manifest import Shard
@@ -17,6 +18,7 @@ from ttsstream.writing import Recipe, Store, Sums, key_of, storable_rate
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
+from ttsstream_shard.rows import hash_keys
 from ttsstream_shard.versions.job import CONTENTS, ShardSummary, encode_receipt, receipt_name
 from ttsstream_shard.versions.sides import write_tar
 
@@ -26,14 +28,10 @@ BYTES_PER_SAMPLE = {"wav": 2.0, "flac": 1.2}
 TAR_OVERHEAD = 4096  # four headers, their padding, the text and the JSON
 
 
-def sample_of(rows: list[Row], count: int) -> list[Row]:
-    return heapq.nsmallest(count, rows, key=lambda row: key_of("estimate", row.key))
-
-
 def stored_rate(rows: list[Row], recipe: Recipe) -> float:
-    """Estimate the mean rate that these rows are stored at."""
+    """Return the mean rate that a sample of rows is stored at."""
     rates = []
-    for row in sample_of(rows, SAMPLE_ROWS) if recipe.audio.own_rates else ():
+    for row in rows if recipe.audio.own_rates else ():
         with suppress(InvalidRow):
             rates.append(storable_rate(row.origin.clips.sample_rate(row)))
     return sum(rates) / len(rates) if rates else recipe.audio.sample_rate
@@ -44,18 +42,21 @@ def stored_bytes(seconds: float, rate: float, recipe: Recipe) -> float:
     return float(seconds * rate * BYTES_PER_SAMPLE[recipe.audio.codec] + 8 * frames + TAR_OVERHEAD)
 
 
-def assign_shards(rows: list[Row], recipe: Recipe, shard_size: int, first: int = 0) -> dict[int, list[Row]]:
-    """Group rows by a hash of the key, which makes each shard a random sample of the corpus."""
-    sample, seconds = sample_of(rows, SAMPLE_ROWS), 0.0
+def assign_shards(
+    rows: pa.Table, sample: list[Row], recipe: Recipe, shard_size: int, first: int
+) -> dict[int, NDArray[np.intp]]:
+    """Return the positions of each shard's rows. A hash of the key chooses, so each shard is a random sample."""
+    if not sample:
+        return {}
+    seconds = 0.0
     for row in sample:
         with suppress(InvalidRow):
             seconds += row.origin.clips.seconds(row)
-    row_bytes = stored_bytes(seconds / max(len(sample), 1), stored_rate(sample, recipe), recipe)
-    count = math.ceil(len(rows) * row_bytes / shard_size)
-    shards: dict[int, list[Row]] = {}
-    for row in rows:
-        shards.setdefault(first + key_of("shard", row.key) % count, []).append(row)
-    return dict(sorted(shards.items()))
+    row_bytes = stored_bytes(seconds / len(sample), stored_rate(sample, recipe), recipe)
+    shards = hash_keys(rows["key"], "shard") % np.uint64(math.ceil(len(rows) * row_bytes / shard_size))
+    order = np.argsort(shards, kind="stable")
+    numbers, starts = np.unique(shards[order], return_index=True)
+    return {first + number: own for number, own in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True)}
 
 
 def write_shard(

@@ -1,31 +1,24 @@
 """The ids of a version's speakers and other labels, and the statistics that the user gives for them."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ttsstream.errors import DataError
 from ttsstream.format.manifest import Tables, speaker_emotion
 from ttsstream.format.records import LABELS, RECORD
 from ttsstream.format.statistics import GivenStatistics
 from ttsstream.writing import Recipe, Snapshot, as_numbers, differences, flat, read_given_statistics, voices_of
+from ttsstream_shard.rows import distinct_rows
 
 
-class Labelled(Protocol):
-    corpus: str
-    speaker: str
-    emotion: str
-    language: str
-
-
-def numbered_tables(
-    rows: Sequence[Labelled], recipe: Recipe, symbols: tuple[str, ...], old: Tables | None, keep: bool
-) -> Tables:
+def numbered_tables(rows: pa.Table, recipe: Recipe, symbols: tuple[str, ...], old: Tables | None, keep: bool) -> Tables:
     """Number the names of all listed rows, so that a clip that turns out to be unreadable renumbers nobody."""
-    names = {table: {getattr(row, column) for row in rows} for column, table in LABELS.items()}
-    names["speaker_emotions"] = {speaker_emotion(row.speaker, row.emotion) for row in rows}
+    names = {table: set(rows[column].unique().to_pylist()) for column, table in LABELS.items()}
+    names["speaker_emotions"] = {speaker_emotion(*pair) for pair in distinct_rows(rows, "speaker", "emotion")}
     ids: dict[str, Any] = {}
     for table, present in names.items():
         known: dict[str, int] = getattr(old, table) if old else {}

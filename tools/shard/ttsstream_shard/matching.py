@@ -1,0 +1,196 @@
+"""Joins listed rows with those of a published version. In doubt it stops, because a wrong match destroys a row.
+
+Most rows have a stored row's corpus, path and audio, and are joined by hashes of those. The few that have only a known
+file name are then looked at one by one.
+"""
+
+import os
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ttsstream.errors import InvalidRow, SettingsError
+from ttsstream.writing import key_of
+from ttsstream_shard.corpus.extras import checksum_with, read_extras
+from ttsstream_shard.corpus.files import stem_of
+from ttsstream_shard.corpus.rows import Origin, Row
+from ttsstream_shard.corpus.stored import entries_of
+from ttsstream_shard.gather import Corpus
+from ttsstream_shard.rows import distinct_rows, iterate_rows, plain_key
+from ttsstream_shard.workers import in_order
+
+Entry = dict[str, Any]  # a stored row
+READERS = 8
+NO_MATCH = -1
+# Hashes of a row's file name; of its corpus, path and audio; and of those with its text.
+HASHES = np.dtype([("name", np.uint64), ("clip", np.uint64), ("clip_and_text", np.uint64)])
+
+
+class Join:
+    """Finds the stored row that each listed row means. A list need not have its old name, nor its old paths.
+
+    Attributes:
+        matches: For each listed row, the position of its stored row, or NO_MATCH.
+        checksums: For each listed row, that of its audio and columns. It is None for a missing file, and empty for a
+            file that is unusable or that no stored row could mean.
+    """
+
+    def __init__(self, corpus: Corpus, stored: pa.Table) -> None:
+        self._corpus, self._stored = corpus, stored
+        self.matches = np.full(len(corpus.table), NO_MATCH)
+        self._continued: dict[Origin, str] = {}  # the stored corpus of each list that names none
+
+        columns = stored.select(["corpus", "audio", "source_checksum", "text"])
+        stored_hashes = np.fromiter((_hash_row(*values) for values in iterate_rows(columns)), HASHES, len(stored))
+        self.checksums = list(_read_checksums(corpus, set(stored_hashes["name"].tolist())))
+        listed = zip(corpus.rows(), self.checksums, strict=True)
+        hashes = np.fromiter((_hash_row(row.corpus, row.audio, checksum, row.text) for row, checksum in listed), HASHES)
+        for field in ("clip_and_text", "clip"):
+            rows, free = self._unmatched()
+            found = _pair_in_order(hashes[field][rows], stored_hashes[field][free])
+            self.matches[rows[found != NO_MATCH]] = free[found[found != NO_MATCH]]
+
+        rows, free = self._unmatched()
+        rows = rows[np.isin(hashes["name"][rows], stored_hashes["name"][free])]
+        free = free[np.isin(stored_hashes["name"][free], hashes["name"][rows])]
+        doubtful = dict(zip(rows.tolist(), corpus.spool.read(corpus.table.take(rows)), strict=True))
+        entries = dict(zip(free.tolist(), entries_of(stored.take(free)), strict=True))
+        self._match_respelled_paths(doubtful, entries)
+        self._find_continued_corpora()
+        self._match_changed_audio(doubtful, entries)
+
+    def pairs(self) -> Iterator[tuple[Row, Entry | None]]:
+        """Yield each listed row and its stored row. The listed row has taken over the labels that its list omits."""
+        entries = entries_of(self._stored.take(self.matches[self.matches != NO_MATCH]))
+        for row, match in zip(self._corpus.rows(), self.matches.tolist(), strict=True):
+            row.corpus = self._continued.get(row.origin, row.corpus)
+            if match == NO_MATCH:
+                yield row, None
+                continue
+            entry = next(entries)
+            for name in row.origin.assumed:
+                setattr(row, name, entry[name])
+            yield row, entry
+
+    def _unmatched(self) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """Return the positions of the listed rows and of the stored rows that have no partner yet."""
+        is_free = np.ones(len(self._stored), bool)
+        is_free[self.matches[self.matches != NO_MATCH]] = False
+        return np.flatnonzero(self.matches == NO_MATCH), np.flatnonzero(is_free)
+
+    def _match_respelled_paths(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
+        """Pair rows with the same audio where one path ends in the other, and take them out of both arguments."""
+        by_audio = defaultdict(list)
+        for place, entry in entries.items():
+            by_audio[_file_name(entry["audio"]), entry["source_checksum"]].append(place)
+        for position, row in list(rows.items()):
+            places = by_audio[_file_name(row.audio), self.checksums[position]]
+            match = next((place for place in places if _is_respelled(row, entries[place])), None)
+            if match is not None:
+                self.matches[position] = match
+                places.remove(match)
+                del rows[position], entries[match]
+
+    def _find_continued_corpora(self) -> None:
+        """A list that names no corpus, and whose known clips are all of one, continues that corpus."""
+        is_matched = self.matches != NO_MATCH
+        origins = self._corpus.table["origin"].filter(is_matched)
+        pairs = pa.table({"origin": origins, "corpus": self._stored["corpus"].take(self.matches[is_matched])})
+        corpora = defaultdict(list)
+        for number, corpus in distinct_rows(pairs, "origin", "corpus"):
+            corpora[self._corpus.spool.origins[number]].append(corpus)
+        for origin, names in corpora.items():
+            if "corpus" in origin.assumed and len(names) == 1:
+                self._continued[origin] = names[0]
+
+    def _match_changed_audio(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
+        """Pair rows that have the same path, and of segments the same start, although their audio differs."""
+        by_path = defaultdict(list)
+        for place, entry in entries.items():
+            for key in {None, entry["key"], without_suffix(entry["key"])}:
+                by_path[stem_of(entry["audio"]), key].append(place)
+        for position, row in rows.items():
+            row.corpus = self._continued.get(row.origin, row.corpus)
+            key = None if row.offset is None else plain_key(row)
+            free = [place for place in by_path[stem_of(row.audio), key] if place in entries]
+            meant = [place for place in free if entries[place]["corpus"] == row.corpus]
+            if "corpus" in row.origin.assumed and row.origin not in self._continued:
+                meant = meant or free
+                if not _must_replace(row, [entries[place] for place in meant], self.checksums[position] is None):
+                    continue
+            if meant:
+                self.matches[position] = meant[0]
+                del entries[meant[0]]
+
+
+def without_suffix(key: str) -> str:
+    """Return a key without the -N that may have made it unique."""
+    return re.sub(r"-\d+$", "", key)
+
+
+def _file_name(audio: str) -> str:
+    return os.path.basename(stem_of(audio))
+
+
+def _hash_row(corpus: str, audio: str, checksum: str | None, text: str) -> tuple[int, int, int]:
+    """Return the values of HASHES."""
+    stem = stem_of(audio)
+    clip = key_of(ascii((corpus, stem, checksum)))
+    return key_of(ascii(os.path.basename(stem))), clip, key_of(clip, ascii(text))
+
+
+def _pair_in_order(left: NDArray[np.uint64], right: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Return for each value its position in `right`, or NO_MATCH. Of equal values, the nth goes with the nth."""
+    left_order, right_order = np.argsort(left, kind="stable"), np.argsort(right, kind="stable")
+    left, right = left[left_order], right[right_order]
+    rank_among_equals = np.arange(len(left)) - left.searchsorted(left)
+    places = right.searchsorted(left) + rank_among_equals
+    is_found = places < right.searchsorted(left, side="right")
+    found = np.full(len(left), NO_MATCH)
+    found[left_order[is_found]] = right_order[places[is_found]]
+    return found
+
+
+def _read_checksums(corpus: Corpus, known_names: set[int]) -> Iterator[str | None]:
+    """Yield `Join.checksums`. Only a file with a known name is read."""
+
+    def read_checksum(row: Row) -> str | None:
+        if key_of(ascii(_file_name(row.audio))) not in known_names:
+            return ""
+        try:
+            return checksum_with(row.origin.clips.checksum(row), *read_extras(row))
+        except InvalidRow as error:  # what is unusable counts as changed, and is rejected later
+            return None if error.args[0] == "missing audio" and not row.extras else ""
+
+    with ThreadPoolExecutor(READERS) as pool:
+        yield from in_order((pool.submit(read_checksum, row) for row in corpus.rows()), 4 * READERS)
+
+
+def _is_respelled(row: Row, entry: Entry) -> bool:
+    if row.corpus != entry["corpus"] and "corpus" not in row.origin.assumed:
+        return False
+    listed, stored = stem_of(row.audio).lstrip("/"), stem_of(entry["audio"]).lstrip("/")
+    return f"/{listed}".endswith(f"/{stored}") or f"/{stored}".endswith(f"/{listed}")
+
+
+def _must_replace(row: Row, entries: list[Entry], is_missing: bool) -> bool:
+    """Tell whether a row means the stored one of its path, where nothing shows its corpus. Stop if that is unclear."""
+    if len(entries) == 1:
+        is_alike = all(getattr(row, name) == entries[0][name] for name in ("corpus", "speaker", "text"))
+        if is_missing or is_alike:
+            return True
+    names_speaker = "speaker" not in row.origin.assumed and row.speaker != row.corpus
+    if all(names_speaker and row.speaker != entry["speaker"] and row.text != entry["text"] for entry in entries):
+        return False
+    raise SettingsError(
+        f"{row.where}: the corpus {entries[0]['corpus']!r} has another clip with the path {row.audio}. "
+        f"Give --corpus {shlex.quote(entries[0]['corpus'])} to replace it, "
+        "or --corpus with a new name to add this one."
+    )
