@@ -3,85 +3,104 @@
 import io
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow
 from ttsstream.writing import check_limits
 from ttsstream_shard.corpus.columns import OTHER_AUDIO, names_audio
-from ttsstream_shard.corpus.entries import row_of
+from ttsstream_shard.corpus.entries import reject, row_of
 from ttsstream_shard.corpus.files import Files
-from ttsstream_shard.corpus.records import Fields, Record, names_sound, path_in, split_in
+from ttsstream_shard.corpus.recordings import ByteRanges
+from ttsstream_shard.corpus.records import Record, RecordReader, names_sound, path_in, split_in
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Origin, Row, storable
+from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels
-from ttsstream_shard.corpus.spool import Spool
 
 RATE_NAMES = ("sample_rate", "sampling_rate", "sr")
-USED = ("split", *RATE_NAMES)
+USED = ("split", "id", *RATE_NAMES)  # the fields that are read here, beside the audio
 AUDIO_IS = "Give a path, encoded bytes, or an array with its sample_rate."
 
 
-class Embedded:
-    """Makes the rows of one source, and keeps their audio and their arrays in the temporary folder."""
+class RecordRows:
+    """Makes rows of one source's records. Their audio and arrays can be read only once, so it spools them to disk."""
 
-    def __init__(self, fields: Fields, labels: Labels, files: Files, scratch: Path) -> None:
-        self._fields, self._labels, self._files = fields, labels, files
-        self._spool, self._arrays, self._count = Spool(scratch), mkdtemp(dir=scratch), 0
-        self._array_names = [column[:-4] for column in fields.extras if column.endswith(":npy")]
+    def __init__(self, reader: RecordReader, origin: Origin, labels: Labels, files: Files, scratch: Path) -> None:
+        self._reader, self._labels, self._files = reader, labels, files
+        self._folder = mkdtemp(dir=scratch)
+        self._spool = f"{self._folder}/audio"
+        self._file_origin = replace(origin, array_folders=(self._folder, *origin.array_folders))
+        spooled = ByteRanges(partial(_read_range, self._spool), scratch=str(scratch))
+        self._spool_origin = replace(self._file_origin, clips=spooled, tracks=None)
+        self._array_names = [column.removesuffix(":npy") for column in reader.extras if column.endswith(":npy")]
+        self._array_count = 0
         self._checksums: dict[str, int] = {}  # of the first clip of each name
 
-    def origins(self, origin: Origin) -> tuple[Origin, Origin]:
-        """Return one for the rows that name a file, and one for those that bring their audio."""
-        origin = replace(origin, array_folders=(self._arrays, *origin.array_folders))
-        return origin, replace(origin, clips=self._spool.clips, tracks=None)
-
-    def row(self, line: int, record: Record, origins: tuple[Origin, Origin], notes: Notes) -> Row | Rejection:
-        """Take a record that is `spelled`."""
+    def make_row(self, line: int, record: Record, notes: Notes) -> Row | Rejection:
+        """Return the row of a record whose names are normalized, or its rejection."""
         try:
-            return self._row(line, record, origins, notes)
+            return self._make_row(line, record, notes)
         except InvalidRow as error:
-            return Rejection(origins[0].name, line, storable(self._fields.path(record)[:1000]), *error.args)
+            return reject(self._file_origin.name, line, self._reader.path(record), error)
 
-    def _row(self, line: int, record: Record, origins: tuple[Origin, Origin], notes: Notes) -> Row:
-        if self._array_names:
-            record = {**record, **{name: self._saved(record[name]) for name in self._array_names if name in record}}
-        sound = sound_in(record)
-        name = self._fields.path(record) or ("" if record.get("id") is None else str(record["id"]))
-        entry = self._fields.entry(line, record, name)
+    def _make_row(self, line: int, record: Record, notes: Notes) -> Row:
+        record = {**record, **{name: self._spool_array(record[name]) for name in self._array_names if name in record}}
+        name = self._reader.path(record)
+        if not name and record.get("id") is not None:
+            name = str(record["id"])
+        entry = self._reader.read_entry(line, record, name)
         entry.split = split_in(record)
-        if sound is None:
+        field = find_sound_field(record)
+        if field is None:
             if not name:
                 raise InvalidRow("missing audio", f"it has no audio. {AUDIO_IS}")
-            return row_of(entry, origins[0], self._labels, notes, self._files.find(name))
-        entry.place = *_, checksum = self._spool.add(_encoded(sound, record))
+            return row_of(entry, self._file_origin, self._labels, notes, self._files.find(name))
+        data = _encode_sound(record[field], record)
+        checksum = xxhash.xxh3_64_intdigest(data)
+        entry.place = self._spool_audio(data), len(data), checksum
         if not name or self._checksums.setdefault(name, checksum) != checksum:  # its key must not depend on its place
             entry.audio = f"{os.path.splitext(name)[0]}-{checksum:016x}".lstrip("-")
-        return row_of(entry, origins[1], self._labels, notes)
+        return row_of(entry, self._spool_origin, self._labels, notes)
 
-    def _saved(self, value: Any) -> Any:
+    def _spool_audio(self, data: bytes) -> int:
+        """Append an encoded clip to the spool, and return where it starts."""
+        check_limits("its audio", size=len(data))
+        with open(self._spool, "ab") as file:
+            start = file.tell()
+            file.write(data)
+        return start
+
+    def _spool_array(self, value: Any) -> str:
+        """Return the name of a file that holds an array column's value."""
         if isinstance(value, str | os.PathLike):
-            return os.fspath(value)
-        self._count += 1
-        np.save(f"{self._arrays}/{self._count}.npy", _array(value, "unusable array"), allow_pickle=False)
-        return f"{self._count}.npy"
+            return str(os.fspath(value))
+        self._array_count += 1
+        name = f"{self._array_count}.npy"
+        np.save(f"{self._folder}/{name}", _to_array(value, "unusable array"), allow_pickle=False)
+        return name
 
 
-def sound_in(record: Record) -> Any:
-    """Return the audio that a record brings along, or None."""
-    return record[name] if (name := sound_field(record)) else None
+def find_sound_field(record: Record) -> str | None:
+    """Return the name of the field with the audio that a record brings along, if it has any.
 
-
-def sound_field(record: Record) -> str | None:
-    """Of several the one named audio counts, and where no name tells, one that holds an audio file with its path."""
+    Of several, `audio` counts. Where no name tells, it is a field that holds an audio file with its path.
+    """
     if any(map(names_sound, record)):
         return next((name for name in ("audio", *record) if names_sound(name) and _is_sound(record.get(name))), None)
     wrapped = (name for name, value in record.items() if _is_sound(value) and names_audio(path_in(value)))
     return next((name for name in wrapped if not OTHER_AUDIO.search(name)), None)
+
+
+def _read_range(path: str, start: int, end: int) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(end - start)
 
 
 def _is_sound(value: Any) -> bool:
@@ -90,18 +109,20 @@ def _is_sound(value: Any) -> bool:
     return value is not None and not isinstance(value, str | int | float)
 
 
-def _encoded(sound: Any, record: Record) -> bytes:
+def _encode_sound(sound: Any, record: Record) -> bytes:
+    """Return a record's audio as the bytes of a file."""
     if hasattr(sound, "get_all_samples"):  # torchcodec's decoder, as Hugging Face's datasets give it
         decoded = sound.get_all_samples()
         sound = {"array": decoded.data, "sample_rate": decoded.sample_rate}
     if isinstance(sound, dict):
-        record, sound = {**record, **sound}, sound["array"] if sound.get("bytes") is None else sound["bytes"]
+        record = {**record, **sound}
+        sound = sound["array"] if sound.get("bytes") is None else sound["bytes"]
     if isinstance(sound, bytes | bytearray | memoryview):
         return bytes(sound)
-    return _as_wav(_array(sound, "unreadable audio"), next(filter(None, map(record.get, RATE_NAMES)), None))
+    return _encode_wav(_to_array(sound, "unreadable audio"), next(filter(None, map(record.get, RATE_NAMES)), None))
 
 
-def _array(value: Any, reason: str) -> NDArray[Any]:
+def _to_array(value: Any, reason: str) -> NDArray[Any]:
     try:
         array = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
     except (TypeError, ValueError):
@@ -111,7 +132,7 @@ def _array(value: Any, reason: str) -> NDArray[Any]:
     return array
 
 
-def _as_wav(samples: NDArray[Any], rate: Any) -> bytes:
+def _encode_wav(samples: NDArray[Any], rate: Any) -> bytes:
     from scipy.io import wavfile  # libsndfile would stamp a float file with the time
 
     if not isinstance(rate, int | float | np.number) or not 1000 <= float(rate) <= 768_000 or float(rate) % 1:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 from ttsstream.errors import InvalidRow
@@ -13,16 +14,19 @@ from ttsstream_shard.corpus.name_index import NameIndex
 from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.recordings import Recordings
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Origin, Row, note
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.times import Span
 
+SKIPPED_LINES = "header, title or comment lines were skipped"
 # LibriSpeech, LibriTTS and MLS: READER/BOOK/READER_BOOK_NUMBER
 READER = re.compile(r"(?:^|/)(\d+)/(\d+)/\1[-_]\2[-_]\d[^/]*$")
 
 
 @dataclass(slots=True)
 class Entry:
+    """What a list says of one clip, before its file is found and its labels are filled in."""
+
     line: int
     audio: str  # as listed
     values: Mapping[str, str]  # the text, and the labels that it has
@@ -31,15 +35,20 @@ class Entry:
     id: str | None = None  # of an utterance that is named apart from its file
     channel: int | None = None
     split: str = "train"
-    place: Any = None
+    place: Any = None  # as a Row's
     extras: tuple[str, ...] = ()
 
 
-Entries = Callable[[Notes], Iterable[Entry | Rejection]]
+Entries = Callable[[Notes], Iterable[Entry | Rejection]]  # reads a list from its start, each time that it is called
+
+
+def reject(list_path: str, line: int, audio: str, error: InvalidRow) -> Rejection:
+    """Return the rejection of a line, whose audio cell may be too long or no text."""
+    return Rejection(list_path, line, storable(audio[:1000]), *error.args)
 
 
 def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str | None = None, found: str = "") -> Row:
-    """`found` is the file's path under the root, if the list does not give that."""
+    """Return an entry's row. `found` is its file's path under the root, if that was found by its name."""
     path = without_secrets(entry.audio) if file and is_url(entry.audio) else entry.audio  # it is published
     row = Row(
         origin=origin,
@@ -54,7 +63,7 @@ def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str
         seconds=entry.span[1],
         place=entry.place,
         extras=entry.extras,
-        **labels.of(found or entry.audio, {**reader_of(file if found else None, labels), **entry.values}),
+        **labels.of(found or entry.audio, {**speaker_in_path(file if found else None, labels), **entry.values}),
     )
     if entry.may_be_cut and _is_cut_already(row):
         row.offset = row.seconds = None
@@ -62,47 +71,48 @@ def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str
     return row
 
 
-def reader_of(path: str | None, labels: Labels) -> dict[str, str]:
+def speaker_in_path(path: str | None, labels: Labels) -> dict[str, str]:
     """Return the speaker that the folders and the name of a LibriVox corpus's file agree on."""
     found = path and not labels.spec.speaker and READER.search(path)
     return {"speaker": found[1]} if found else {}
 
 
-def rows_of(
-    entries: Entries, origin: Origin, labels: Labels, files: Files
-) -> Callable[[Notes], Iterator[Row | Rejection]]:
-    """Return `Listing.rows` for entries that name files. If one is not where it says, they are read once more."""
+def rows_of(entries: Entries, origin: Origin, labels: Labels, files: Files, notes: Notes) -> Iterator[Row | Rejection]:
+    """Yield the rows of entries that name files. If a file is not where its entry says, all are read once more."""
 
-    def rows(notes: Notes) -> Iterator[Row | Rejection]:
-        index, last, file, found = None, None, None, None
-        for entry in entries(notes):
-            if isinstance(entry, Rejection):
-                yield entry
-                continue
-            if entry.audio != last:  # a recording's segments share the search, and its result's memory
-                last, file, found = None, files.find(entry.audio), None
-                if not file and files.root and not labels.spec.audio_cache:
-                    listed = (each.audio for each in entries({}) if isinstance(each, Entry))
-                    index = index or NameIndex(files.root, files, listed)
-                    try:
-                        found = index.find(entry.audio)
-                    except InvalidRow as error:
-                        yield Rejection(origin.name, entry.line, entry.id or without_secrets(entry.audio), *error.args)
-                        continue
-                    file = found and os.path.join(files.root, found)
-                last = entry.audio
-            is_needed = found or entry.id or is_url(files.folder)
-            known = (file or files.path(entry.audio)) if is_needed else None
-            row = row_of(entry, origin, labels, notes, known, found or "")
-            if found:
-                note(notes, "clips were found by their names", f"{row.where} ({found})")
-            yield row
+    @cache
+    def name_index(root: str) -> NameIndex:
+        return NameIndex(root, files, (each.audio for each in entries({}) if isinstance(each, Entry)))
 
-    return rows
+    @lru_cache(1)  # a recording's segments share the search, and its result's memory
+    def find_file(listed: str) -> tuple[str | None, str]:
+        """Return the file, and its path under the root if only its name led to it."""
+        file = files.find(listed)
+        if file or not files.root or labels.spec.audio_cache:
+            return file, ""
+        found = name_index(files.root).find(listed)
+        return (os.path.join(files.root, found), found) if found else (None, "")
+
+    for entry in entries(notes):
+        if isinstance(entry, Rejection):
+            yield entry
+            continue
+        try:
+            file, found = find_file(entry.audio)
+        except InvalidRow as error:
+            yield Rejection(origin.name, entry.line, entry.id or without_secrets(entry.audio), *error.args)
+            continue
+        if found or entry.id or is_url(files.folder):  # the row's `audio` does not lead to the file
+            row = row_of(entry, origin, labels, notes, file or files.path(entry.audio), found)
+        else:
+            row = row_of(entry, origin, labels, notes)
+        if found:
+            note(notes, "clips were found by their names", f"{row.where} ({found})")
+        yield row
 
 
 def _is_cut_already(row: Row) -> bool:
-    """Such times are often in milliseconds or samples."""
+    """Tell whether a row's file is its segment already. Its times may then be in seconds, milliseconds or samples."""
     if not (isinstance(clips := row.origin.clips, Recordings) and row.offset is not None and row.seconds):
         return False
     try:

@@ -37,6 +37,7 @@ MEL_FILE = re.compile(r"^(?!.{4097})(|.*/)mels?/(.*)\.(?:pt|npy)")
 
 
 def audio_path(listed: str) -> str:
+    """Return a listed path with forward slashes, and with `wavs/a` for FastPitch's `mels/a.pt`."""
     return MEL_FILE.sub(r"\1wavs/\2", listed.replace("\\", "/"))
 
 
@@ -67,6 +68,8 @@ def existing(path: str, endings: Sequence[str] = ()) -> str | None:
 
 @dataclass(frozen=True)
 class Files(Recordings):
+    """The folder that a list's paths start in, on a disk or at a URL."""
+
     folder: str
     prefix: str = ""  # of the listed paths, which the folder replaces
     root: str | None = None  # under which a clip is sought by its name
@@ -75,16 +78,18 @@ class Files(Recordings):
     denial: str = ""  # if no clip was found, and a folder that may hold them could not be searched
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A worker has found no file yet, so it would believe a store that is down."""
+        """Hand a worker the witness. It has found no file yet, so it would believe a store that is down."""
         self.__dict__.update(state)
         adopt_witness(self.folder, self.witness)
 
     def __str__(self) -> str:
-        where = f" in place of {self.prefix}" if self.prefix else "" if self.fits else " or below"
-        return without_secrets(self.folder) + where
+        folder = without_secrets(self.folder)
+        if self.prefix:
+            return f"{folder} in place of {self.prefix}"
+        return folder if self.fits else f"{folder} or below"
 
     def path(self, listed: str) -> str:
-        """A list at a URL leads to no other store, and to no local file."""
+        """Return where a listed path leads. From a folder at a URL that is never another store or a local file."""
         listed = listed.replace("\\", "/").removeprefix(self.prefix)
         if not is_url(self.folder):
             return os.path.join(self.folder, listed)
@@ -92,6 +97,7 @@ class Files(Recordings):
         return f"{self.folder}/{inside.lstrip('/').replace('::', ':')}"  # fsspec chains stores with ::
 
     def find(self, listed: str) -> str | None:
+        """Return the audio file that a listed path means, if it exists."""
         return existing(self.path(audio_path(listed)), (*AUDIO_EXTENSIONS, ".WAV"))
 
     def names_clip(self, words: str) -> bool:
@@ -113,28 +119,33 @@ class Files(Recordings):
         return file_stamp(row.file or self.find(row.audio))
 
     def seconds(self, row: Row) -> float:
-        path = self._required(row)
+        path = self._require_file(row)
         if row.offset is None:
             check_limits(path, size=size_of(path))
         return self.header(row).seconds(path, row.offset, row.seconds)
 
-    def encoded(self, row: Row) -> tuple[bytes, str]:
-        path = self._required(row)
+    def read_encoded(self, row: Row) -> tuple[bytes, str]:
+        path = self._require_file(row)
         try:
             check_limits(path, size=size_of(path), seconds=0 if is_url(path) else header_seconds(path, path))
             return read_file(path), path
         except OSError as error:
             raise unreadable(path, error) from None
 
-    def seekable(self, row: Row) -> tuple[str | BinaryIO, str]:
-        if not is_url(path := self._required(row)):
+    def open_seekable(self, row: Row) -> tuple[str | BinaryIO, str]:
+        if not is_url(path := self._require_file(row)):
             return path, path
         check_limits(path, size=size_of(path))
-        copy = row.offset is not None and self.copy_of(path, lambda target: Path(target).write_bytes(read_file(path)))
-        return (copy, path) if copy else super().seekable(row)
+        if row.offset is not None:  # the recording's other segments need it too
+            copy = self.share_copy(path, lambda target: Path(target).write_bytes(read_file(path)))
+            if copy:
+                return copy, path
+        return super().open_seekable(row)
 
-    def _required(self, row: Row) -> str:
-        if path := (row.file if is_file(row.file) else None) if row.file else self.find(row.audio):
+    def _require_file(self, row: Row) -> str:
+        """Return the row's file. Raise InvalidRow if it is missing, and DeniedError if it may be closed to the user."""
+        path = row.file or self.find(row.audio)
+        if path and (not row.file or is_file(path)):
             if not is_url(path):
                 check_allowed(path)
             return path
@@ -158,23 +169,23 @@ def locate(
     """Choose one folder for a whole list from a sample of it, so that a missing clip is never taken from elsewhere.
 
     `home` is where a list of this kind has its audio, by default the list's own folder. One that is kept in a recipe's
-    data/NAME has it `or_above` that.
+    data/NAME has it `or_above` that. `hint` is the folder of the list that a held-out list belongs to.
     """
     audio_root = spec.audio_root
     if audio_root and not (spec.audio_cache or is_folder(audio_root) or is_web(audio_root)):
         raise SettingsError(f"--audio-root {audio_root} is not a folder. Give the one that the listed paths start in.")
     root = absolute(audio_root or home or os.path.dirname(list_at(spec.path)))
-    folders = [root, os.path.join(root, "wavs"), os.path.join(root, "clips")]
-    folders += [] if audio_root else [os.getcwd()] * (not is_url(root)) + [parent_of(root)]
-    above = or_above and not audio_root
-    folders += [parent_of(parent_of(root))] * above
-    nowhere = Files(
-        root,
-        root=parent_of(root) if above else root,
-        fits=False,
-        scratch=str(scratch) if scratch else None,
-    )
-    listed = listed[:: 1 + len(listed) // 3] if is_web(root) else listed  # where each try is a request
+    folders, search_root = [root, os.path.join(root, "wavs"), os.path.join(root, "clips")], root
+    if not audio_root:
+        if not is_url(root):
+            folders.append(os.getcwd())
+        folders.append(parent_of(root))
+        if or_above:
+            folders.append(parent_of(parent_of(root)))
+            search_root = parent_of(root)
+    nowhere = Files(root, root=search_root, fits=False, scratch=str(scratch) if scratch else None)
+    if is_web(root):  # where each try is a request
+        listed = listed[:: 1 + len(listed) // 3]
     denials: list[str] = []
 
     def count_found(files: Files) -> int:
@@ -189,7 +200,8 @@ def locate(
 
     for prefix in _shared_prefixes(listed) if audio_root else [""]:
         choices = [replace(nowhere, folder=folder, prefix=prefix, fits=True) for folder in folders]
-        choices += [hint] if hint and is_url(hint.folder) == is_url(root) else []
+        if hint and is_url(hint.folder) == is_url(root):
+            choices.append(hint)
         found = list(map(count_found, choices))
         if any(found):
             best = choices[found.index(max(found))]

@@ -1,124 +1,167 @@
-"""The audio files under a folder by name, for listed paths that lead to no file as they are written."""
+"""Finds audio files under a folder by their names, for listed paths that lead to no file as they are written."""
 
 import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from ttsstream.errors import InvalidRow, some
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, audio_path
 from ttsstream_shard.corpus.places import is_folder, walk
 
-FEW = 16
+MOST_CANDIDATES = 16
 MAX_OTHER_FILES = 500_000  # the root is then somebody's home, and no corpus
-FOREIGN = re.compile(r"[/\\~]|\w+:")  # an absolute path, which may be another machine's
-Fit = tuple[int, int, int]  # shared folders, whether they are all of one path's, and whether the letter case agrees
+ABSOLUTE = re.compile(r"[/\\~]|\w+:")  # such a path may be another machine's
+
+
+class _Score(NamedTuple):
+    """How well a file matches a listed path. The greater one wins."""
+
+    shared_folders: int  # counted from the file upwards
+    shares_all: bool  # those are all the folders of one of the two paths
+    has_same_case: bool
+
+
+class _Path(NamedTuple):
+    """A path in lower case."""
+
+    folders: list[str]
+    stem: str
+    extension: str  # empty unless it is one of audio
+
+
+NO_MATCH = _Score(0, False, False)
+EXACT = _Score(2**31, True, True)
 
 
 class NameIndex:
-    """A name that fits two files is never guessed, and no file goes to a path while another fits it as well."""
+    """The audio files under `root`, and which of the `listed` paths each one belongs to.
+
+    A path that matches two files equally well gets neither, and neither do two paths that match one file.
+    """
 
     def __init__(self, root: str, files: Files, listed: Iterable[str]) -> None:
         self._root, self._files = root, files
         self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
-        self._by_tail: dict[str, defaultdict[tuple[str, ...], list[str]]] = {}  # for stems that many files have
-        self._folders: set[str] = set()  # their own names
-        others = 0
-        for folder, names in walk(root, forgiving=True):
-            for name in names:
-                stem, extension = os.path.splitext(_folded(name))
-                if extension in AUDIO_EXTENSIONS:
-                    self._by_stem[stem].append(folder + name)
-                    self._folders.add(_folded(folder[:-1].rpartition("/")[2]))
-                else:
-                    others += 1
-            if others > MAX_OTHER_FILES + 4 * len(self._by_stem):
-                self._by_stem.clear()
-                break
-        self._claims: dict[str, tuple[Fit, str | None]] = {}  # each file's best fit, and whose it is alone
-        paths = list(dict.fromkeys(listed if self._by_stem else ()))
-        self._listed_folders = {tuple(_parts(path)[0]) for path in paths}
+        self._by_last_folders: dict[str, defaultdict[tuple[str, ...], list[str]]] = {}  # for stems of many files
+        self._folder_names: set[str] = set()
+        self._scan_root()
+        paths = list(dict.fromkeys(listed)) if self._by_stem else []
+        self._listed_folders = {tuple(_split_path(path).folders) for path in paths}
+        self._claims: dict[str, tuple[_Score, str | None]] = {}  # each file's best score, and its path unless tied
         for path in paths:
-            direct = files.find(path)
-            fit, fitting = ((2**31, 0, 0), [direct.removeprefix(f"{root}/")]) if direct else self._best(path)
-            for file in fitting if len(fitting) == 1 else ():
-                best, owner = self._claims.get(file, (fit, path))
-                if fit >= best:
-                    self._claims[file] = fit, path if fit > best or _same(owner, path) else None
+            self._claim_file(path)
 
     def find(self, listed: str) -> str | None:
         """Return the file's path under the root, or None. Raise InvalidRow if there is more to say than that."""
-        fit, fitting = self._best(listed)
-        cure = "List it with its folder, or give that as --audio-root."
-        if len(fitting) > 1:
-            raise InvalidRow("ambiguous audio", f"{listed} fits {some(fitting, 3)} in {self._shown}. {cure}")
-        if fitting and _same((claim := self._claims.get(fitting[0], (fit, listed)))[1], listed):
-            return fitting[0]
-        if fitting and claim[0] == fit:
-            raise InvalidRow(
-                "ambiguous audio", f"{fitting[0]} in {self._shown} fits {listed} and another row's. {cure}"
-            )
-        if number := re.fullmatch(r"\d{1,18}", _parts(listed)[1]):
-            for file in (file for width in range(19) for file in self._by_stem.get(number[0].zfill(width), ())):
-                if _parts(file)[1] != number[0]:
-                    raise InvalidRow(
-                        "missing audio",
-                        f"there is no file for {listed}, but there is {file}. A spreadsheet drops leading zeros: "
-                        "use the original list, or import that column as text.",
-                    )
+        score, matches = self._find_best(listed)
+        root, fix = without_secrets(self._root), "List it with its folder, or give that as --audio-root."
+        if len(matches) > 1:
+            raise InvalidRow("ambiguous audio", f"{listed} fits {some(matches, 3)} in {root}. {fix}")
+        if matches:
+            best, owner = self._claims.get(matches[0], (score, listed))
+            if _is_same_clip(owner, listed):
+                return matches[0]
+            if best == score:
+                raise InvalidRow("ambiguous audio", f"{matches[0]} in {root} fits {listed} and another row's. {fix}")
+        self._check_leading_zeros(listed)
         return None
 
-    @property
-    def _shown(self) -> str:
-        return without_secrets(self._root)
+    def _scan_root(self) -> None:
+        other_files = 0
+        for folder, names in walk(self._root, forgiving=True):
+            for name in names:
+                stem, extension = os.path.splitext(_fold(name))
+                if extension in AUDIO_EXTENSIONS:
+                    self._by_stem[stem].append(folder + name)
+                    self._folder_names.add(_fold(folder[:-1].rpartition("/")[2]))
+                else:
+                    other_files += 1
+            if other_files > MAX_OTHER_FILES + 4 * len(self._by_stem):
+                self._by_stem.clear()
+                return
 
-    def _best(self, listed: str) -> tuple[Fit, list[str]]:
-        folders, stem, extension = _parts(listed)
-        is_foreign, name = bool(FOREIGN.match(listed)), "/" + audio_path(listed).rpartition("/")[2]
-        meant = _parts(self._files.path(listed))[0]
-        # Among clips that are where the list says, one that is not is missing, and its namesake is another clip.
-        is_strict = self._files.fits and (not folders or is_folder(os.path.dirname(self._files.path(listed))))
-        may_be_renamed = (is_foreign or not self._files.fits) and not self._folders.intersection(folders[-1:])
-        fits: defaultdict[Fit, list[str]] = defaultdict(list)
-        for file in self._nearest(stem, meant if is_strict else folders):
-            own, _, own_extension = _parts(f"{self._root}/{file}")
-            shared = len(os.path.commonprefix([folders[::-1], own[::-1]]))  # noqa: RUF071
-            swapped = (*folders[: -shared - 1], *own[-shared - 1 :])
-            if shared < len(folders) and swapped in self._listed_folders:
-                continue  # the list knows that folder too, as another speaker's
-            is_tail = shared >= len(folders) or (shared >= file.count("/") and (shared or may_be_renamed))
-            if extension in ("", own_extension) and (
-                own == meant if is_strict else is_tail or shared or may_be_renamed
-            ):
-                fits[shared, bool(is_tail), name in f"/{file}"].append(file)
-        return max(fits.items(), default=((0, 0, 0), []))
+    def _claim_file(self, listed: str) -> None:
+        """Record a listed path as the owner of the file that it matches, unless another path matches that better."""
+        if exact := self._files.find(listed):
+            score, matches = EXACT, [exact.removeprefix(f"{self._root}/")]
+        else:
+            score, matches = self._find_best(listed)
+        if len(matches) != 1:
+            return
+        best, owner = self._claims.get(matches[0], (score, listed))
+        if score > best or (score == best and _is_same_clip(owner, listed)):
+            self._claims[matches[0]] = score, listed
+        elif score == best:
+            self._claims[matches[0]] = score, None
 
-    def _nearest(self, stem: str, folders: list[str]) -> list[str]:
-        """Thousands of speakers may each have a 0001.wav. Return a few of those that share the most folders."""
-        if len(files := self._by_stem.get(stem, [])) <= FEW:
+    def _check_leading_zeros(self, listed: str) -> None:
+        """Raise InvalidRow if a file has the listed number for its name, but with more zeros before it."""
+        number = _split_path(listed).stem
+        if not re.fullmatch(r"\d{1,18}", number):
+            return
+        for width in range(len(number) + 1, 19):
+            if files := self._by_stem.get(number.zfill(width)):
+                raise InvalidRow(
+                    "missing audio",
+                    f"there is no file for {listed}, but there is {files[0]}. A spreadsheet drops leading zeros: "
+                    "use the original list, or import that column as text.",
+                )
+
+    def _find_best(self, listed: str) -> tuple[_Score, list[str]]:
+        """Return the best score that any file has for a listed path, and the files that have it."""
+        folders, stem, extension = _split_path(listed)
+        name, meant = "/" + audio_path(listed).rpartition("/")[2], self._files.path(listed)
+        meant_folders = _split_path(meant).folders
+        # Among clips that are where the list says, one that is not is missing, and a file elsewhere is another clip.
+        must_be_there = self._files.fits and (not folders or is_folder(os.path.dirname(meant)))
+        may_have_moved = bool(ABSOLUTE.match(listed)) or not self._files.fits
+        may_be_renamed = may_have_moved and self._folder_names.isdisjoint(folders[-1:])  # its folder, that is
+        matches: defaultdict[_Score, list[str]] = defaultdict(list)
+        for file in self._find_candidates(stem, meant_folders if must_be_there else folders):
+            own = _split_path(f"{self._root}/{file}")
+            shared = len(os.path.commonprefix([folders[::-1], own.folders[::-1]]))  # noqa: RUF071
+            if extension not in ("", own.extension) or self._is_in_listed_sibling(folders, own.folders, shared):
+                continue
+            is_related = shared > 0 or may_be_renamed
+            shares_all = shared >= len(folders) or (shared >= file.count("/") and is_related)
+            is_match = own.folders == meant_folders if must_be_there else shares_all or is_related
+            if is_match:
+                matches[_Score(shared, shares_all, name in f"/{file}")].append(file)
+        return max(matches.items(), default=(NO_MATCH, []))
+
+    def _is_in_listed_sibling(self, listed: list[str], own: list[str], shared: int) -> bool:
+        """Tell whether a file lies in a folder that the list names too, such as another speaker's."""
+        return shared < len(listed) and (*listed[: -shared - 1], *own[-shared - 1 :]) in self._listed_folders
+
+    def _find_candidates(self, stem: str, folders: list[str]) -> list[str]:
+        """Return a few files of this name that share the most folders. Thousands of speakers may have a 0001.wav."""
+        files = self._by_stem.get(stem, [])
+        if len(files) <= MOST_CANDIDATES:
             return files
-        if stem not in self._by_tail:
-            tails = self._by_tail.setdefault(stem, defaultdict(list))
+        if stem not in self._by_last_folders:
+            self._by_last_folders[stem] = defaultdict(list)
             for file in files:
-                own = _parts(file)[0]
+                own = _split_path(file).folders
                 for at in range(len(own) + 1):
-                    tails[tuple(own[at:])].append(file)
-        found = (self._by_tail[stem].get(tuple(folders[at:])) for at in range(len(folders) + 1))
-        return next(filter(None, found))[:FEW]
+                    self._by_last_folders[stem][tuple(own[at:])].append(file)
+        found = (self._by_last_folders[stem].get(tuple(folders[at:])) for at in range(len(folders) + 1))
+        return next(filter(None, found))[:MOST_CANDIDATES]
 
 
-def _folded(name: str) -> str:
+def _fold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _parts(path: str) -> tuple[list[str], str, str]:
-    *folders, name = _folded(audio_path(path)).split("/")
+def _split_path(path: str) -> _Path:
+    *folders, name = _fold(audio_path(path)).split("/")
     stem, extension = os.path.splitext(name)
     folders = [folder for folder in folders if folder not in ("", ".", "..")]
-    return (folders, stem, extension) if extension in AUDIO_EXTENSIONS else (folders, name, "")
+    return _Path(folders, stem, extension) if extension in AUDIO_EXTENSIONS else _Path(folders, name, "")
 
 
-def _same(owner: str | None, listed: str) -> bool:
-    return owner is not None and (owner == listed or _parts(owner)[:2] == _parts(listed)[:2])
+def _is_same_clip(owner: str | None, listed: str) -> bool:
+    return owner is not None and (owner == listed or _split_path(owner)[:2] == _split_path(listed)[:2])

@@ -6,28 +6,38 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ttsstream.writing import parse_json
-from ttsstream_shard.corpus.columns import from_header, names_audio
+from ttsstream_shard.corpus.columns import names_audio, parse_header
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import COMMENT, Lines
 
 
 class Named(NamedTuple):
+    """A clip that one line of such a list names."""
+
     line: int
     name: str  # without an audio extension
     is_path: bool  # it had one, so it is no key
-    others: frozenset[str]  # the rest of a whole row, which tells namesakes apart
+    others: frozenset[str]  # the rest of a whole row, which tells clips of one name apart
 
 
 def named_clips(lines: Lines) -> Iterator[Named]:
     for number, line in lines:
-        fields = _fields(line.strip())
-        if not COMMENT.match(line) and not from_header(fields):
+        fields = _split_line(line.strip())
+        if not COMMENT.match(line) and not parse_header(fields):
             name = next(filter(names_audio, fields), fields[0])
             yield Named(number, stem_of(name), names_audio(name), frozenset(fields) - {name})
 
 
-def _fields(line: str) -> list[str]:
+def _split_line(line: str) -> list[str]:
+    """Return the texts of a JSON object, or the cells of a list's row."""
     with suppress(ValueError, AttributeError):
         return [value for value in parse_json(line).values() if isinstance(value, str)] or [line]
-    separator = next((mark for mark in "|\t" if mark in line), "" if names_audio(line) else "[;,](?! )")
-    return [field.strip() for field in re.split("[|]" if separator == "|" else separator or "\n", line)]
+    if "|" in line:
+        fields = line.split("|")
+    elif "\t" in line:
+        fields = line.split("\t")
+    elif names_audio(line):  # a path may have commas
+        fields = [line]
+    else:
+        fields = re.split("[;,](?! )", line)
+    return [field.strip() for field in fields]

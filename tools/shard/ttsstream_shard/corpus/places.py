@@ -33,7 +33,7 @@ from ttsstream.writing import (
 )
 
 Result = TypeVar("Result")
-Witness = tuple[str, int] | None
+Witness = tuple[str, int] | None  # a file that exists, and its size: a store that denies having it is down
 URL = re.compile(r"[A-Za-z][\w+:]*://")
 STORE_AND_NAME = re.compile(rf"({URL.pattern}(?:{USER})?[^/]*)/?(.*)", re.DOTALL)
 WILDCARD = re.compile(r"[*?\[]")
@@ -47,7 +47,7 @@ def is_url(path: str) -> bool:
 
 
 def is_web(path: str) -> bool:
-    """A web server has files, but no folders to list."""
+    """Tell whether a path is on a web server, which has files but no folders to list."""
     return path.startswith(("http://", "https://"))
 
 
@@ -56,13 +56,13 @@ def absolute(path: str) -> str:
 
 
 def parent_of(folder: str) -> str:
-    """The top of a store is its own parent."""
+    """Return a folder's parent. The top of a store is its own."""
     parent = os.path.dirname(folder)
     return folder if is_url(folder) and not is_url(parent) else parent
 
 
 def is_file(path: str) -> bool:
-    """Raise DeniedError if a store at a URL will not say."""
+    """Tell whether a file exists. Raise DeniedError if a store at a URL will not say."""
     return _details(path).get("type") == "file" if is_url(path) else stat.S_ISREG(_mode_of(path))
 
 
@@ -106,9 +106,11 @@ def names_in(folder: str) -> tuple[list[str], list[str]]:
 
 def walk(root: str, *, forgiving: bool = False) -> Iterator[tuple[str, list[str]]]:
     """Yield each folder, as "" or "a/b/", with its files. Links are followed, but never to a folder seen before."""
-    waiting, seen, real = [""], set(), absolute if is_url(root) else os.path.realpath
+    real = absolute if is_url(root) else os.path.realpath
+    waiting, seen = [""], set()
     while waiting:
-        seen.add(real(f"{root}/{(folder := waiting.pop())}"))
+        folder = waiting.pop()
+        seen.add(real(f"{root}/{folder}"))
         try:
             folders, files = names_in(f"{root}/{folder}")
         except OSError as error:
@@ -152,8 +154,8 @@ def open_file(path: str, block_bytes: int) -> BinaryIO:
 
 
 def open_list(path: str) -> BinaryIO:
-    """A list is read several times, so one at a URL is fetched once and kept."""
-    return io.BytesIO(_fetched(path)) if is_url(path) else _on_disk(_open, path)
+    """Open a list. It is read several times, so one at a URL is fetched once and kept."""
+    return io.BytesIO(_fetch_list(path)) if is_url(path) else _on_disk(_open, path)
 
 
 def is_pattern(path: str) -> bool:
@@ -162,7 +164,7 @@ def is_pattern(path: str) -> bool:
     return bool(re.search(r"[*?]|\{.*\}|\[.*\]", path)) and not os.path.lexists(path)
 
 
-def expanded(pattern: str, what: str = "file") -> list[str]:
+def expand_pattern(pattern: str, what: str = "file") -> list[str]:
     """Return what a pattern with braces or wildcards stands for."""
     try:
         urls = list(braceexpand(pattern, escape=False))
@@ -191,7 +193,7 @@ def adopt_witness(path: str, witness: Witness) -> None:
 
 def forget_stores() -> None:
     """Let the next conversion in this process see what has changed."""
-    for remembered in (_listing_or_denial, _details_or_denial, _fetched, _store):
+    for remembered in (_listing_or_denial, _details_or_denial, _fetch_list, _store):
         remembered.cache_clear()
 
 
@@ -201,7 +203,7 @@ def _store(root: str) -> ForeignStore:
 
 
 def _store_and_name(path: str) -> tuple[ForeignStore, str]:
-    """There is one store for each bucket or host, and one for this machine's files."""
+    """Return a path's store and its name there. There is a store for each bucket or host, and one for local files."""
     if match := STORE_AND_NAME.fullmatch(path):
         return _store(f"{match[1]}/"), match[2]
     return _store("/"), os.path.join(os.getcwd(), os.path.expanduser(path)).lstrip("/")
@@ -242,7 +244,7 @@ def _open_if_allowed(path: str) -> BinaryIO:
 
 
 def _details(url: str) -> Details:
-    """Those of a missing file are empty."""
+    """Return a file's details from its folder's listing if possible. Those of a missing file are empty."""
     folder, _, name = url.rpartition("/")
     if is_url(folder) and not is_web(url):
         with suppress(DeniedError):  # a bucket may serve files that it will not list
@@ -282,14 +284,14 @@ def _listing_or_denial(folder: str) -> dict[str, Details] | DeniedError:
 
 
 @lru_cache(4)  # a Kaldi folder has as many
-def _fetched(url: str) -> bytes:
+def _fetch_list(url: str) -> bytes:
     if size_of(url) > MAX_FILE_BYTES:
         raise DataError(f"{without_secrets(url)} is over the limit of 2 GiB for a list at a URL. Download it first.")
     return read_file(url)
 
 
 def _glob(pattern: str) -> set[str]:
-    """fsspec's own glob passes over a folder whose listing fails."""
+    """Return the paths that match. At a URL, fsspec's own glob would pass over a folder whose listing fails."""
     if match := STORE_AND_NAME.fullmatch(pattern):
         return set(_matches(match[1], match[2].rstrip("/").split("/")))
 

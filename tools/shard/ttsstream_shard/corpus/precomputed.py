@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from ttsstream.errors import InvalidRow, SettingsError
 from ttsstream.format.sample import read_npy
 from ttsstream.writing import Recipe, check_limits, checked_audio
-from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.places import file_stamp, parent_of, read_file
+from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.corpus.tensors import load_arrays
@@ -26,10 +26,11 @@ Track = tuple[str, NDArray[Any]]
 
 
 def clips_and_tracks(spec: Spec, files: Files, *, pitch_column: bool = False) -> tuple[Clips, Tracks | None]:
+    """Return where a source's audio is, and where its f0 is if another program has tracked it."""
     clips: Clips = files
     as_written = Files(spec.audio_root, files.prefix) if spec.audio_root else files  # RAD-MMM's keys hold it so
     if spec.audio_cache:
-        _database(spec.audio_cache)
+        _open_lmdb(spec.audio_cache)
         clips = AudioCache(spec.audio_cache, as_written, files)
     if pitch_column:
         folders = spec.features or files.folder, parent_of(files.folder), os.path.dirname(list_at(spec.path))
@@ -49,14 +50,14 @@ def bad_track(name: str, cause: object) -> InvalidRow:
 
 @dataclass(frozen=True)
 class PitchFiles(Tracks):
-    """A list's pitch column: a tensor [1, T] in Hz."""
+    """The files that a list's pitch column names. Each is a tensor [1, T] in Hz."""
 
     folders: tuple[str, ...]
     prefix: str
 
     def read(self, row: Row, recipe: Recipe, frames: int) -> Track | None:
         path = self._find(row)
-        return _track(path, lambda: (_file(path), None, None)) if path else None
+        return _load_track(path, lambda: (_load_file(path), None, None)) if path else None
 
     def stamp(self, row: Row, recipe: Recipe) -> str:
         return file_stamp(self._find(row))
@@ -68,7 +69,7 @@ class PitchFiles(Tracks):
 
 @dataclass(frozen=True)
 class NemoFeatures(Tracks):
-    """FOLDER/pitch/relative/audio/path.npy and the same under voiced_mask, for whole recordings."""
+    """NeMo's feature folder: pitch/relative/audio/path.npy and the same under voiced_mask, for whole recordings."""
 
     folder: str
 
@@ -76,7 +77,7 @@ class NemoFeatures(Tracks):
         if not (path := self._find(row, "pitch")):
             return None
         mask = self._find(row, "voiced_mask")
-        name, track = _track(path, lambda: (_file(path), _file(mask) if mask else None, None))
+        name, track = _load_track(path, lambda: (_load_file(path), _load_file(mask) if mask else None, None))
         if row.offset is None:
             return name, track
         return name, track[:, int(row.offset * recipe.audio.sample_rate / recipe.mel.hop_length) :][:, :frames]
@@ -85,7 +86,7 @@ class NemoFeatures(Tracks):
         return file_stamp(self._find(row, "pitch")) + file_stamp(self._find(row, "voiced_mask"))
 
     def _find(self, row: Row, feature: str) -> str | None:
-        """An absolute path does not say where NeMo's audio folder ended, so the longest ending that exists is taken."""
+        """Return a feature's file. Of an absolute path, which hides NeMo's audio folder, the longest ending counts."""
         path = PurePosixPath(row.audio.replace("\\", "/"))
         parts = (*path.parts[:-1], f"{path.stem}.npy")
         starts = range(1, len(parts)) if path.is_absolute() else [0]
@@ -94,20 +95,15 @@ class NemoFeatures(Tracks):
 
 @dataclass(frozen=True)
 class F0Cache(Tracks):
-    """RAD-MMM's, as .pt files in a folder or as an LMDB. An entry's name holds the tracker's settings."""
+    """RAD-MMM's f0 cache, as .pt files in a folder or as an LMDB. An entry's name holds the tracker's settings."""
 
     path: str
     files: Files
 
     def read(self, row: Row, recipe: Recipe, frames: int) -> Track | None:
         for name in self._names(row, recipe):
-            if (data := self._entry(name)) is not None:
-
-                def parts(data: bytes = data) -> tuple[Any, Any, Any]:
-                    entry = load_arrays(data)
-                    return entry["f0"], entry["voiced_mask"], entry["p_voiced"]
-
-                return _track(f"{self.path}/{name}", parts)
+            if (data := self._read_entry(name)) is not None:
+                return _load_track(f"{self.path}/{name}", partial(_load_cached_f0, data))
         return None
 
     def stamp(self, row: Row, recipe: Recipe) -> str:
@@ -121,9 +117,9 @@ class F0Cache(Tracks):
         ranges = f"f0min{low}_f0max{high}", f"f0min{low:g}_f0max{high:g}"
         return [f"{start}_{hertz}_log{log}.pt" for hertz in ranges for log in (True, False)]
 
-    def _entry(self, name: str) -> bytes | None:
+    def _read_entry(self, name: str) -> bytes | None:
         if os.path.isfile(self.path) or os.path.isfile(os.path.join(self.path, "data.mdb")):
-            return _get(self.path, _key_folder(self.path) + name)
+            return _read_lmdb(self.path, _key_folder(self.path) + name)
         return read_file(path) if (path := existing(os.path.join(self.path, name))) else None
 
 
@@ -145,7 +141,10 @@ class AudioCache(Clips):
         if row.offset is not None:
             return self.files.read(row)
         key = self.as_written.path(row.audio)
-        data, name = _get(self.path, key) or _get(self.path, self.files.path(row.audio)), f"{key} in {self.path}"
+        data, name = (
+            _read_lmdb(self.path, key) or _read_lmdb(self.path, self.files.path(row.audio)),
+            f"{key} in {self.path}",
+        )
         if data is None:
             recording = self.files.read(row)
             return recording._replace(notes=(*recording.notes, "not in the audio cache, so read from disk"))
@@ -160,12 +159,17 @@ class AudioCache(Clips):
         return recording_of(checked_audio(samples[:, None].astype(np.float32), rate, name), data)
 
 
-def _file(path: str) -> Any:
+def _load_file(path: str) -> Any:
     data = read_file(path)
     return read_npy(data) if path.endswith(".npy") else load_arrays(data)
 
 
-def _track(name: str, load: Callable[[], tuple[Any, Any, Any]]) -> Track:
+def _load_cached_f0(data: bytes) -> tuple[Any, Any, Any]:
+    entry = load_arrays(data)
+    return entry["f0"], entry["voiced_mask"], entry["p_voiced"]
+
+
+def _load_track(name: str, load: Callable[[], tuple[Any, Any, Any]]) -> Track:
     """Check and join what `load` returns: f0, and a voicing mask and probability or None."""
     try:
         f0, mask, chance = (None if part is None else np.asarray(part, np.float32).squeeze() for part in load())
@@ -181,10 +185,10 @@ def _track(name: str, load: Callable[[], tuple[Any, Any, Any]]) -> Track:
 
 
 @cache
-def _database(path: str) -> Any:
-    """LMDB refuses a second open of a path in one process."""
+def _open_lmdb(path: str) -> Any:
+    """Open a database once, since LMDB refuses a second open of a path in one process."""
     if path != (real := os.path.realpath(path)):
-        return _database(real)
+        return _open_lmdb(real)
     try:
         database = lmdb.open(path, readonly=True, lock=False, readahead=False, subdir=os.path.isdir(path))
     except lmdb.Error as error:
@@ -195,15 +199,15 @@ def _database(path: str) -> Any:
     return database
 
 
-def _get(path: str, key: str) -> bytes | None:
-    with _database(path).begin() as transaction:
+def _read_lmdb(path: str, key: str) -> bytes | None:
+    with _open_lmdb(path).begin() as transaction:
         found: bytes | None = transaction.get(os.fsencode(key)) if len(os.fsencode(key)) < 512 else None
         return found
 
 
 @cache
 def _key_folder(path: str) -> str:
-    """The keys start with the folder in which the trainer would have kept files."""
-    with _database(path).begin() as transaction:
+    """Return what an f0 cache's keys start with: the folder in which the trainer would have kept files."""
+    with _open_lmdb(path).begin() as transaction:
         key = next((key for key in transaction.cursor().iternext(values=False) if b"_f0_sr" in key), b"")
     return os.fsdecode(key[: key.rfind(b"/") + 1])

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import BinaryIO
 
+import numpy as np
 import xxhash
 
 from ttsstream.errors import InvalidRow
@@ -25,7 +26,6 @@ from ttsstream.writing import (
     read_header,
     write_decoded,
 )
-from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
 SHORT_RECORDING = 30  # seconds, which are gone through more quickly than they are copied
@@ -36,23 +36,25 @@ _headers: dict[str, Header] = {}  # of recordings with segments, by stamp
 
 @dataclass(frozen=True, kw_only=True)
 class Recordings(Clips):
-    scratch: str | None = None
+    """Clips that are audio files or segments of them. A subclass says where a file's bytes are."""
+
+    scratch: str | None = None  # a folder for copies
 
     @abstractmethod
-    def encoded(self, row: Row) -> tuple[bytes, str]:
+    def read_encoded(self, row: Row) -> tuple[bytes, str]:
         """Return the bytes of the row's whole file, and its name for messages."""
 
-    def seekable(self, row: Row) -> tuple[str | BinaryIO, str]:
+    def open_seekable(self, row: Row) -> tuple[str | BinaryIO, str]:
         """Return a local path or an open file, and that name."""
-        data, name = self.encoded(row)
+        data, name = self.read_encoded(row)
         return io.BytesIO(data), name
 
     def header(self, row: Row) -> Header:
-        """That of a long MP3 or M4A takes a while to read, so it is remembered."""
+        """Return the header of the row's file. That of a long MP3 or M4A is slow to read, so it is remembered."""
         if (header := _headers.get(stamp := self.stamp(row))) is None:
             if len(_headers) >= REMEMBERED_HEADERS:
                 _headers.clear()
-            _headers[stamp] = header = read_header(*self.seekable(row))
+            _headers[stamp] = header = read_header(*self.open_seekable(row))
         return header
 
     def seconds(self, row: Row) -> float:
@@ -63,13 +65,13 @@ class Recordings(Clips):
 
     def read(self, row: Row) -> Recording:
         if row.offset is not None:
-            segment = _channel_of(self._segment(row, row.offset), row)
+            segment = _pick_channel(self._read_segment(row, row.offset), row)
             return recording_of(segment, segment.channels.tobytes())
-        data, name = self.encoded(row)
-        return recording_of(_channel_of(decode_audio(data, name), row), data)
+        data, name = self.read_encoded(row)
+        return recording_of(_pick_channel(decode_audio(data, name), row), data)
 
     def checksum(self, row: Row) -> str:
-        return super().checksum(row) if row.offset is not None else xxhash.xxh3_64_hexdigest(self.encoded(row)[0])
+        return super().checksum(row) if row.offset is not None else xxhash.xxh3_64_hexdigest(self.read_encoded(row)[0])
 
     def pieces(self, row: Row, seconds: float) -> list[Row]:
         try:
@@ -77,13 +79,16 @@ class Recordings(Clips):
         except InvalidRow:
             return [row]  # to be rejected when it is read
         first = round((row.offset or 0) * rate)
-        length = min(frames - first, round(row.seconds * rate) if row.offset is not None and row.seconds else frames)
-        if frames > MAX_HOURS * 3600 * rate or (count := math.ceil(length / int(seconds * rate))) < 2:
+        length = frames - first
+        if row.offset is not None and row.seconds:
+            length = min(length, round(row.seconds * rate))
+        count = math.ceil(length / int(seconds * rate))
+        if count < 2 or frames > MAX_HOURS * 3600 * rate:
             return [row]
         cuts = pairwise(first + length * number // count for number in range(count + 1))
         return [replace(row, offset=start / rate, seconds=(end - start) / rate, has_id=False) for start, end in cuts]
 
-    def copy_of(self, what: str, write: Callable[[str], object], size: int = 0) -> str | None:
+    def share_copy(self, what: str, write: Callable[[str], object], size: int = 0) -> str | None:
         """Return a file that the first worker to need it writes, or None if there is no room for `size` bytes."""
         if self.scratch is None:
             return None
@@ -97,18 +102,28 @@ class Recordings(Clips):
                     os.rename(f"{path}.new", path)
         return path
 
-    def _segment(self, row: Row, offset: float) -> DecodedAudio:
-        """Segments come in any order and to any worker, so a recording without quick seeks is decoded beforehand."""
-        header, (source, name) = self.header(row), self.seekable(row)
-        header.seconds(name, offset, row.seconds)
+    def _read_segment(self, row: Row, offset: float) -> DecodedAudio:
+        """Decode a segment. They come in any order, so a recording without quick seeks is decoded to a copy first."""
+        header, (source, name) = self.header(row), self.open_seekable(row)
+        header.seconds(name, offset, row.seconds)  # raises if the segment lies outside its file
         copy = None
         if header.is_sequential and SHORT_RECORDING < header.frames / header.sample_rate <= MAX_HOURS * 3600:
             size = 4 * header.frames * header.channels
-            copy = self.copy_of(f"decoded {self.stamp(row)}", lambda path: write_decoded(source, name, path), size)
+            copy = self.share_copy(f"decoded {self.stamp(row)}", lambda path: write_decoded(source, name, path), size)
         return decode_segment(copy or source, name, offset, row.seconds)
 
 
-def _channel_of(audio: DecodedAudio, row: Row) -> DecodedAudio:
+def recording_of(audio: DecodedAudio, source: bytes) -> Recording:
+    """Return a decoded clip in mono, with a checksum of its `source` bytes and a warning if it is clipped."""
+    notes: tuple[str, ...] = ()
+    if 0.99 <= audio.peak <= 1:
+        at_limit = np.abs(audio.channels).max(axis=1) >= audio.peak - 2 / 32768
+        if (at_limit[2:] & at_limit[1:-1] & at_limit[:-2]).any():
+            notes = ("clipped in the recording",)
+    return Recording(audio.mono, audio.sample_rate, len(source), xxhash.xxh3_64_hexdigest(source), notes)
+
+
+def _pick_channel(audio: DecodedAudio, row: Row) -> DecodedAudio:
     if row.channel is None:
         return audio
     if row.channel >= audio.channels.shape[1]:
@@ -117,12 +132,12 @@ def _channel_of(audio: DecodedAudio, row: Row) -> DecodedAudio:
 
 
 @dataclass(frozen=True)
-class Stretches(Recordings):
+class ByteRanges(Recordings):
     """Encoded files inside a larger one. A row's place is its file's start, its size, and what changes with it."""
 
     read_range: Callable[[int, int], bytes]
 
-    def encoded(self, row: Row) -> tuple[bytes, str]:
+    def read_encoded(self, row: Row) -> tuple[bytes, str]:
         start, size, _ = row.place
         check_limits(row.audio, size=size)
         return self.read_range(start, start + size), row.audio

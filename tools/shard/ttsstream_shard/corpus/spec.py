@@ -24,6 +24,8 @@ PATH_KEYS = ("path", "audio_root", "features", "audio_cache")
 
 
 class Spec(Section):
+    """The settings of one source. `ttsstream-shard --help` describes them."""
+
     path: str = ""
     split: Literal["train", "val", "test"] = "train"
     corpus: str | None = None
@@ -67,27 +69,32 @@ class Labels:
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
 
     def of(self, audio: str, listed: Mapping[str, str]) -> dict[str, Any]:
+        """Return all labels of a row, which has `listed` some."""
         speaker = listed.get("speaker") or self.spec.speaker or self.corpus
         if self.spec.speaker and "{" in self.spec.speaker:
-            folders = audio.replace("\\", "/").strip("/").split("/")[:-1] or [self.corpus]
-            parts = {"top": folders[0], "folder": folders[-1], "corpus": self.corpus}
-            parts["speaker"] = listed.get("speaker") or self.corpus
-            speaker = re.sub(r"\{(\w+)\}", lambda part: parts.get(part[1], part[0]), self.spec.speaker)
-        labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
-        if not listed.get("speaker") or speaker != listed["speaker"]:
+            speaker = self._fill_template(self.spec.speaker, audio, listed.get("speaker"))
+        if speaker != listed.get("speaker"):
             self.used.add("speaker")
         if not listed.get("speaker") and not self.spec.speaker:
             self.identity.made_up.add(speaker)
         if not listed.get("language"):
             self.used.add("language")
+        labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
         labels["language"] = listed.get("language") or self.language
         return {name: sys.intern(storable(value)) for name, value in labels.items()}
 
+    def _fill_template(self, template: str, audio: str, speaker: str | None) -> str:
+        folders = audio.replace("\\", "/").strip("/").split("/")[:-1] or [self.corpus]
+        parts = {"top": folders[0], "folder": folders[-1], "corpus": self.corpus, "speaker": speaker or self.corpus}
+        return re.sub(r"\{(\w+)\}", lambda part: parts.get(part[1], part[0]), template)
+
     def assumed(self, listed: Collection[str]) -> frozenset[str]:
+        """Return the labels that neither the source has `listed` nor the user has given."""
         names = ("speaker", "emotion", "language", "corpus")
         return frozenset(name for name in names if name not in listed and not getattr(self.spec, name, None))
 
     def describe(self, listed: Collection[str]) -> str:
+        """Return words on the speaker and the language that the rows get, where the source has not `listed` them."""
         defaults = {"speaker": self.spec.speaker or self.corpus, "language": self.language}
         return "".join(f", {name} {value}" for name, value in defaults.items() if name not in listed)
 
@@ -99,14 +106,14 @@ class Listing:
     labels: Labels
     reading: str  # how it is read, for the user to check
     rows: Callable[[Notes], Iterable[Row | Rejection]]
-    layout: object = None  # what its format has found out, for the held-out lists that belong to it
+    reader: object = None  # what its format has found out, for the held-out lists that belong to it
 
 
-def corpus_name(path: str, namesakes: Collection[str] = ()) -> str:
+def corpus_name(path: str, other_lists: Collection[str] = ()) -> str:
     """Name a corpus after its list, or after its folder where the list's name says too little."""
     place = Path(os.path.abspath(list_at(path)))
     if place.stem in USUAL_NAMES:
         return place.parent.name
-    if any(Path(other).name == place.name and os.path.abspath(other) != str(place) for other in namesakes):
+    if any(Path(other).name == place.name and os.path.abspath(other) != str(place) for other in other_lists):
         return f"{place.parent.name}-{place.stem}"  # or two speakers would become one
     return place.stem

@@ -27,16 +27,21 @@ def split_named(name: str) -> str | None:
     return next(filter(None, map(WORDS.get, reversed(words))), None)
 
 
-def by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
-    """Return each file with the split that it, or its folder, is named after, or the user's."""
+def sort_by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
+    """Return each file with its split, train first: the user's, or else the one in its name or its folder's."""
     are_apart = len({absolute(path).rpartition("/")[0] for path in paths}) > 1
 
     def split_of(path: str) -> str:
+        if "split" in spec.model_fields_set:
+            return spec.split
         *_, folder, name = ["", *absolute(path).split("/")]
+        if split := split_named(name):
+            return split
+        if are_apart:
+            return split_named(folder) or "train"
         is_numbered = all(map(PART.fullmatch, re.split(r"[\W\d_]+", name.partition(".")[0])))
-        alone = WORDS.get(re.split(r"[-.]", folder.lower())[0]) if is_numbered else None  # my_test may be any folder
-        named = split_named(name) or (split_named(folder) if are_apart else alone)
-        return spec.split if "split" in spec.model_fields_set else named or "train"
+        first_word = re.split(r"[-.]", folder.lower())[0]  # my_test may be any folder
+        return WORDS.get(first_word, "train") if is_numbered else "train"
 
     return sorted(((split_of(path), path) for path in paths), key=lambda pair: SPLITS.index(pair[0]))
 

@@ -20,12 +20,12 @@ LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 def load_arrays(data: bytes) -> Any:
     """Return an array, or a dict of arrays and numbers. Raise ValueError for anything else."""
     try:
-        return _plain(_load(data))
+        return _materialize(_load(data))
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise ValueError(str(error) or type(error).__name__) from None
 
 
-class _Lazy:
+class _LazyArray:
     """An array whose bytes may come later in the stream."""
 
     def __init__(self, make: Callable[[], NDArray[Any]] | None = None) -> None:
@@ -37,6 +37,8 @@ class _Lazy:
 
 
 class _Dtype:
+    """Stands in for numpy.dtype, and takes only numbers."""
+
     def __init__(self, name: str, *_: object) -> None:
         self.dtype = np.dtype(name)
         if self.dtype.kind not in "biuf":
@@ -50,17 +52,18 @@ def _from_buffer(data: bytes, dtype: _Dtype, shape: Any = (), order: Any = "C", 
     return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
-def _tensor(storage: _Lazy, offset: int, shape: Any, strides: Any, *_: object) -> _Lazy:
+def _rebuild_tensor(storage: _LazyArray, offset: int, shape: Any, strides: Any, *_: object) -> _LazyArray:
     def make() -> NDArray[Any]:
-        flat = _plain(storage)
+        flat = _materialize(storage)
         if math.prod(shape) * flat.itemsize > MAX_BYTES:
             raise ValueError("its tensor is too large")
         return np.ndarray(shape, flat.dtype, flat, offset * flat.itemsize, [s * flat.itemsize for s in strides])
 
-    return _Lazy(make)
+    return _LazyArray(make)
 
 
 def _load(data: bytes) -> Any:
+    """Unpickle a zip file of torch.save, a file in torch's older format, or a plain pickle."""
     if data.startswith(b"PK"):  # torch.save
         archive = zipfile.ZipFile(io.BytesIO(data))
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -71,13 +74,13 @@ def _load(data: bytes) -> Any:
     contents: dict[str, bytes] = {}
     sizes: dict[str, int] = {}
 
-    def following() -> Any:
+    def load_next() -> Any:
         return _Unpickler(stream, contents.__getitem__, sizes).load()
 
-    first = following()
+    first = load_next()
     if not isinstance(first, int) or first != LEGACY_MAGIC:
         return first
-    _protocol, _system, value, keys = (following() for _ in range(4))  # torch's older format, and a pickled tensor's
+    _protocol, _system, value, keys = (load_next() for _ in range(4))  # torch's older format, and a pickled tensor's
     for key in keys:
         contents[key] = stream.read(int.from_bytes(stream.read(8), "little") * sizes[key])
     return value
@@ -88,15 +91,17 @@ ALLOWED: dict[str, Any] = {f"torch.{name}Storage": np.dtype(code) for name, code
     "_codecs.encode": lambda text, _: text.encode("latin-1"),
     "numpy.dtype": _Dtype,
     "numpy.ndarray": None,
-    "numpy.core.multiarray._reconstruct": lambda *_: _Lazy(),
+    "numpy.core.multiarray._reconstruct": lambda *_: _LazyArray(),
     "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype),
     "numpy.core.numeric._frombuffer": _from_buffer,
-    "torch._utils._rebuild_tensor_v2": _tensor,
+    "torch._utils._rebuild_tensor_v2": _rebuild_tensor,
     "torch.storage._load_from_bytes": _load,
 }
 
 
 class _Unpickler(pickle.Unpickler):
+    """Knows only the ALLOWED names. `content` gives a storage's bytes by its key, and `sizes` gets its item size."""
+
     def __init__(
         self, stream: io.BytesIO, content: Callable[[str], bytes], sizes: dict[str, int] | None = None
     ) -> None:
@@ -110,16 +115,17 @@ class _Unpickler(pickle.Unpickler):
         allowed = ALLOWED[full]
         return (lambda *arguments: allowed(*arguments)) if callable(allowed) else allowed  # a pickle can set attributes
 
-    def persistent_load(self, saved: Any) -> _Lazy:
+    def persistent_load(self, saved: Any) -> _LazyArray:
         _, dtype, key, *_ = saved
         self._sizes[key] = dtype.itemsize
-        return _Lazy(lambda: np.frombuffer(self._content(key), dtype))
+        return _LazyArray(lambda: np.frombuffer(self._content(key), dtype))
 
 
-def _plain(value: Any) -> Any:
+def _materialize(value: Any) -> Any:
+    """Return what was unpickled with real arrays in place of the lazy ones."""
     if isinstance(value, dict):
-        return {key: _plain(inner) for key, inner in value.items()}
-    if isinstance(value, _Lazy) and value.make:
+        return {key: _materialize(inner) for key, inner in value.items()}
+    if isinstance(value, _LazyArray) and value.make:
         return value.make()
     if not isinstance(value, np.ndarray | int | float | str | None):
         raise ValueError(f"it holds a {type(value).__name__}, and only arrays and tensors are allowed")

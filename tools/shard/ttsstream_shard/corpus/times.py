@@ -34,27 +34,27 @@ def in_its_unit(name: str, value: Any) -> Any:
 
 
 def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
-    """Without a start or an end the row is a whole file, and its duration only a hint."""
+    """Return a row's offset and seconds. Without a start or an end it is a whole file, and its duration a hint."""
     if start in (None, "") and end in (None, ""):
         return None, seconds_in(duration)
-    offset = _required("start", start)
+    offset = _require_seconds("start", start)
     if TO_THE_END.fullmatch(str(end)):
         return offset or None, None
     if end in (None, ""):
-        return offset, None if duration in (None, "") else _required("duration", duration)
-    if (seconds := round(_required("end", end) - offset, 9)) <= 0:
+        return offset, None if duration in (None, "") else _require_seconds("duration", duration)
+    if (seconds := round(_require_seconds("end", end) - offset, 9)) <= 0:
         raise InvalidRow("malformed row", f"its end, {end!r:.80}, is not after its start, {start!r:.80}. Correct them.")
     return offset, seconds
 
 
 def are_whole_files(rows: Sequence[tuple[str, Any, Any]]) -> bool:
-    """Whether these triples of a file, a start and an end have a file each, and only dates or zeros for times."""
+    """Tell whether rows of a file, a start and an end have a file each, and only dates or zeros for times."""
     return len({audio for audio, _, _ in rows}) == len(rows) > 0 and all(
         DATE.match(str(start)) or seconds_in(start) == seconds_in(end) == 0 for _, start, end in rows
     )
 
 
-def unread_times(
+def find_unread_times(
     clips: Sequence[tuple[str, str]], records: Sequence[Mapping[str, Any]], unused: Iterable[str]
 ) -> list[str]:
     """Return the unused fields that seem to be times, if most of these pairs of a file and a text share their files."""
@@ -66,7 +66,7 @@ def unread_times(
     return [name for name, times in values.items() if len(set(times) - {None}) > len(files)]
 
 
-def _required(name: str, value: Any) -> float:
+def _require_seconds(name: str, value: Any) -> float:
     if (seconds := seconds_in(value)) is None:
         raise InvalidRow(
             "malformed row", f"its {name}, {value!r:.80}, is no number of seconds or h:mm:ss.fff. Correct it."

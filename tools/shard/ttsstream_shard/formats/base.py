@@ -1,15 +1,18 @@
-"""What a format has to provide."""
+"""The base class of the kinds of source. A new kind is a subclass in a file of its own, and a line in `table.py`."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ttsstream.writing import Snapshot
 from ttsstream_shard.corpus.columns import look_phonemized
+from ttsstream_shard.corpus.entries import Entries, rows_of
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import list_at, sha256_of
 from ttsstream_shard.corpus.places import absolute, is_url
@@ -17,9 +20,7 @@ from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, corpus_name
-
-if TYPE_CHECKING:
-    from ttsstream_shard.formats.unpack import Export
+from ttsstream_shard.formats.unpack import Export
 
 FOR_LISTS = frozenset({"audio_root", "encoding", "phonemized", "features", "audio_cache"})
 OPTIONAL = FOR_LISTS | {"columns", "text_field", "one_per_file"}  # the keys of `Spec` that not every format has use for
@@ -30,7 +31,7 @@ class Context:
     """What a source may need to know of the run."""
 
     scratch: Path  # a folder that lasts as long
-    paths: Sequence[str] = ()  # of all train sources, to tell namesakes apart
+    paths: Sequence[str] = ()  # of all train sources, to tell lists of one name apart
     part_of: Listing | None = None  # the source that a held-out one belongs to
     labels: Labels | None = None  # of the source whose split this is
 
@@ -70,14 +71,14 @@ class CorpusFormat(ABC):
         name = corpus_name(self.spec.path, context.paths) if corpus is None else corpus
         return context.labels or Labels(self.spec, name, context.part_of.labels if context.part_of else None)
 
-    def origin(
+    def make_origin(
         self, name: str, labels: Labels, files: Files, sample: Sequence[Mapping[str, str]], extras: tuple[str, ...] = ()
-    ) -> tuple[Origin, str]:
-        """Return what the rows of a list share, and words for its reading. `sample` is some rows' texts and labels."""
+    ) -> Origin:
+        """Return what the rows of the list `name` share. `sample` has some rows' texts and labels."""
         spec, listed = self.spec, {label for values in sample for label in values}
         clips, tracks = clips_and_tracks(spec, files, pitch_column="pitch" in listed)
         phonemized = look_phonemized([values.get("text", "") for values in sample])
-        origin = Origin(
+        return Origin(
             name=name,
             clips=clips,
             tracks=tracks,
@@ -86,7 +87,24 @@ class CorpusFormat(ABC):
             array_folders=(files.folder, os.path.dirname(absolute(spec.path if is_url(name) else name))),
             assumed=labels.assumed(listed),
         )
-        return origin, f"audio in {files}{labels.describe(listed)}" + ", phonemized" * origin.phonemized
+
+    def make_listing(
+        self,
+        name: str,
+        entries: Entries,
+        *,
+        kind: str,
+        labels: Labels,
+        files: Files,
+        sample: Sequence[Mapping[str, str]] = (),
+        extras: tuple[str, ...] = (),
+    ) -> Listing:
+        """Return the opened source for a list whose entries name files. `kind` tells the user how it is read."""
+        origin = self.make_origin(name, labels, files, sample, extras)
+        reading = f"{kind}, audio in {files}{labels.describe({label for values in sample for label in values})}"
+        if origin.phonemized:
+            reading += ", phonemized"
+        return Listing(labels=labels, reading=reading, rows=partial(rows_of, entries, origin, labels, files))
 
 
 class WritableFormat(CorpusFormat):
@@ -96,11 +114,16 @@ class WritableFormat(CorpusFormat):
 
     @staticmethod
     @abstractmethod
-    def write(export: "Export") -> None:
+    def write(export: Export) -> None:
         """Write every utterance under `export.out`, and add what converts them again to `export.sources`."""
 
 
-def joined(parts: Sequence[tuple[str, Listing]], labels: Labels) -> Listing:
+def hash_texts(texts: Iterable[str]) -> str:
+    """Return one fingerprint for a source of several files."""
+    return hashlib.sha256(os.fsencode("".join(texts))).hexdigest()
+
+
+def join_listings(parts: Sequence[tuple[str, Listing]], labels: Labels) -> Listing:
     """Return one source for several files, each with its split."""
 
     def rows(notes: Notes) -> Iterator[Row | Rejection]:
@@ -110,6 +133,7 @@ def joined(parts: Sequence[tuple[str, Listing]], labels: Labels) -> Listing:
                     row.split = split
                 yield row
 
-    counts = ", ".join(f"{count:,} for {split}" for split, count in Counter(split for split, _ in parts).items())
-    files = f"; files: {counts}" * (len(parts) > 1 or parts[0][0] != "train")
-    return Listing(labels=labels, reading=parts[0][1].reading + files, rows=rows)
+    splits, reading = Counter(split for split, _ in parts), parts[0][1].reading
+    if splits != {"train": 1}:
+        reading += "; files: " + ", ".join(f"{count:,} for {split}" for split, count in splits.items())
+    return Listing(labels=labels, reading=reading, rows=rows)

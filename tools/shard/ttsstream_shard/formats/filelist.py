@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import pyarrow.compute as pc
@@ -11,18 +12,34 @@ import pyarrow.compute as pc
 from ttsstream.errors import DataError, InvalidRow, SettingsError
 from ttsstream.format.sample import Sample
 from ttsstream.writing import header_seconds
-from ttsstream_shard.corpus import columns as reading
 from ttsstream_shard.corpus import spreadsheets
-from ttsstream_shard.corpus.columns import FIVE_COLUMNS, NUMBER, PRINTED, SENTENCE, mostly
-from ttsstream_shard.corpus.dialect import NAMES, Dialect, detect
-from ttsstream_shard.corpus.entries import Entry, rows_of
+from ttsstream_shard.corpus.classifier import classify_columns
+from ttsstream_shard.corpus.columns import (
+    FIVE_COLUMNS,
+    ID_NAMES,
+    NUMBER,
+    PRINTED,
+    SENTENCE,
+    Columns,
+    bare,
+    find_audio_beside_id,
+    find_audio_column,
+    mostly,
+    names_audio,
+    parse_columns,
+    parse_header,
+    skip_times,
+    usual_count,
+)
+from ttsstream_shard.corpus.dialect import SEPARATORS, Dialect, detect_dialect
+from ttsstream_shard.corpus.entries import SKIPPED_LINES, Entry, reject
 from ttsstream_shard.corpus.files import Files, locate
 from ttsstream_shard.corpus.lines import COMMENT, Line, Lines, OneColumn, check_line, list_at
 from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
-from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.corpus.times import are_whole_files, in_its_unit, span_of, unread_times
+from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
+from ttsstream_shard.corpus.times import are_whole_files, find_unread_times, in_its_unit, span_of
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
 
@@ -61,12 +78,21 @@ class FileList(WritableFormat):
         return False  # it has no mark of its own, and gets what no other format claims
 
     def read(self, context: Context) -> Listing:
-        lines, whole = Lines(list_at(self.spec.path), self.spec.encoding), context.part_of and context.part_of.layout
-        labels = self.labels(context)
-        reader = _Reader(lines, self.spec, labels, context, whole if isinstance(whole, _Reader) else None)
-        origin, where = self.origin(lines.path, labels, reader.files, reader.sample, reader.extras)
-        rows = rows_of(reader.entries, origin, labels, reader.files)
-        return Listing(labels=labels, reading=f"{reader}, {where}", rows=rows, layout=reader)
+        spec, labels = self.spec, self.labels(context)
+        lines = Lines(list_at(spec.path), spec.encoding)
+        reader = _ListReader(lines, spec, context)
+        if not spec.columns and spec.text_field and bare(spec.text_field) in map(bare, reader.header):
+            labels.used.add("text_field")
+        listing = self.make_listing(
+            lines.path,
+            reader.read_entries,
+            kind=str(reader),
+            labels=labels,
+            files=reader.files,
+            sample=reader.sample,
+            extras=reader.extras,
+        )
+        return replace(listing, reader=reader)
 
     @staticmethod
     def write(export: Export) -> None:
@@ -99,72 +125,136 @@ def bar_separated(entry: dict[str, Any], cells: dict[str, str]) -> ListLine:
     return "|".join(cells.values()), {"columns": ",".join(cells)}
 
 
-class _Reader:
-    """One list, with the reading that a sample of its rows suggests."""
+class _ListReader:
+    """Reads one file list. A sample of its lines tells its dialect, its header, its audio folder and its columns."""
 
-    def __init__(self, lines: Lines, spec: Spec, labels: Labels, context: Context, part_of: "_Reader | None") -> None:
-        self._lines, sample = lines, lines.sample()
-        indented = [line.startswith("\t") for _, line in sample[:20]]
-        self._has_second_lines = len(indented) > 1 and all(each == at % 2 for at, each in enumerate(indented))
-        if self._has_second_lines:  # as a pronunciation under each text
+    def __init__(self, lines: Lines, spec: Spec, context: Context) -> None:
+        self._lines, self._spec = lines, spec
+        sample = lines.sample()
+        self._has_second_lines = _has_second_lines(sample)
+        if self._has_second_lines:
             sample = [(number, line) for number, line in sample if not line.startswith("\t")]
-        texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
-        if not texts or not (dialect := detect(lines, texts)):
-            example = storable(texts[0]) if texts else "a line over the limit"
-            raise OneColumn(
-                f"{lines.path}: {example!r:.200} has no |. Separate the columns with it: audio|text. "
-                + ("Or check --audio-root: its lines are no files." if spec.no_text else NO_TEXT)
-            )
-        spreadsheets.check_lines(lines.path, texts, dialect.separator, trusted=bool(spec.columns))
-        self._dialect = dialect
-        records = [(number, line) for number, line in dialect.records(sample) if any(dialect.split(line))]
-        self._start, self._header = _preamble(records, dialect, spec)
-        if not (spec.no_text or spec.columns or self._header):
-            without_text = reading.from_header(dialect.split(records[0][1]) if records else (), needs_text=False)
-            if without_text and not {"skip", "text"} & {*without_text}:
-                raise SettingsError(f"{lines.path}: its header names {', '.join(without_text)}, and no text. {NO_TEXT}")
-        below = [(line, dialect.split(line)) for number, line in records if number >= self._start]
-        rows = [fields for line, fields in below if not COMMENT.match(line) and fields != self._header]
-        rows = rows or [fields for _, fields in below if reading.names_audio(fields[0])]  # names may start with #
-        if not rows:
-            raise DataError(f"{lines.path} has no rows below its header or comments. Write one clip a line.")
+        self._dialect = self._find_dialect(sample)
+        sample = [(number, line) for number, line in self._dialect.join_lines(sample) if any(self._dialect.split(line))]
+        self._first_line, self.header = self._find_header(sample)
+        rows = self._split_rows(sample)
 
-        needed = ("audio",) if spec.no_text else ("audio", "text")
-        named = reading.parse_columns(spec.columns, needed) if spec.columns else self._headed(rows, spec)
-        count = len(named) if named else reading.usual_count(rows)
-        whole = [fields for fields in rows if len(fields) == count] or rows[:1]
-        at = named.index("audio") if named else reading.audio_column(whole)
-        listed = [fields[at] for fields in whole if at < len(fields)]
-        self.files: Files = locate(listed, spec, context.scratch, part_of.files if part_of else None)
-        if not named and part_of and len(part_of.columns) == count and part_of.columns.index("audio") == at:
-            named = part_of.columns  # a few held-out rows say less than the whole list
-        if named and not spec.columns:
-            named = _without_false_times(named, whole)
+        named = self._find_named_columns(rows)
+        count = len(named) if named else usual_count(rows)
+        full_rows = [fields for fields in rows if len(fields) == count] or rows[:1]
+        audio = named.index("audio") if named else find_audio_column(full_rows)
+        paths = [fields[audio] for fields in full_rows if audio < len(fields)]
+        parent = context.part_of.reader if context.part_of else None
+        if not isinstance(parent, _ListReader):
+            parent = None
+        self.files: Files = locate(paths, spec, context.scratch, parent.files if parent else None)
+
+        if not named and parent and len(parent.columns) == count and parent.columns.index("audio") == audio:
+            named = parent.columns  # a few held-out rows say less than the whole list
+        if named and not spec.columns and _has_false_times(named, full_rows):
+            named = skip_times(named)
         self._is_guessed = not named
-        self.columns: reading.Columns = named or reading.recognize(rows, lines.path, self._measure)
+        self.columns: Columns = named or classify_columns(rows, lines.path, self._measure_clip)
         self.extras = tuple(name for name in self.columns if ":" in name)
-        self.sample = [dict.fromkeys(self.columns, "") | dict(zip(self.columns, row, strict=False)) for row in whole]
-        if not spec.columns and spec.text_field and reading.bare(spec.text_field) in map(reading.bare, self._header):
-            labels.used.add("text_field")
-        self._has_text = not spec.no_text
-        if self._has_text:
-            trusted = bool(spec.columns or spec.phonemized)
-            spreadsheets.check_texts(lines.path, [values["text"] for values in self.sample], trusted=trusted)
-        skipped = zip(self._header, () if spec.columns else self.columns, strict=False)
-        self._unused = [name for name, column in skipped if name and column == "skip"]
-        if self._has_text and "start" not in self.columns:
-            self._check_whole_files(whole)
+        empty_row = dict.fromkeys(self.columns, "")
+        self.sample = [empty_row | dict(zip(self.columns, fields, strict=False)) for fields in full_rows]
+        if not spec.no_text:
+            texts = [values["text"] for values in self.sample]
+            spreadsheets.check_texts(lines.path, texts, trusted=bool(spec.columns or spec.phonemized))
+            self._check_whole_files(full_rows)
 
     def __str__(self) -> str:
-        separator = self._dialect.separator
-        return f"rows of {'|'.join(self.columns)}" + (f" between {NAMES[separator]}" if separator != "|" else "")
+        words, separator = f"rows of {'|'.join(self.columns)}", self._dialect.separator
+        return words if separator == "|" else f"{words} between {SEPARATORS[separator]}"
+
+    def read_entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
+        path = self._lines.path
+        note_unused(notes, self._find_unused(), path)
+        for number, line in self._dialect.join_lines(self._lines):
+            fields = self._dialect.split(line, len(self.columns))
+            if not any(fields):
+                continue
+            if self._has_second_lines and line.startswith("\t"):
+                note(notes, "indented second lines were skipped", f"{path}:{number}")
+                continue
+            if self._is_no_row(number, line, fields):
+                note(notes, SKIPPED_LINES, f"{path}:{number}")
+                continue
+            try:
+                entry = self._read_entry(number, line, fields)
+            except InvalidRow as error:
+                yield reject(path, number, fields[0], error)
+                continue
+            if not self._dialect.quoted and CSV_QUOTED.fullmatch(entry.values["text"]):
+                note(notes, "texts look quoted as CSV, and keep those quote marks", f"{path}:{number}")
+            yield entry
+
+    def _find_dialect(self, sample: Sequence[Line]) -> Dialect:
+        path = self._lines.path
+        texts = [line for _, line in sample if not COMMENT.match(line)] or [line for _, line in sample]
+        dialect = detect_dialect(self._lines, texts) if texts else None
+        if dialect is None:
+            example = storable(texts[0]) if texts else "a line over the limit"
+            hint = "Or check --audio-root: its lines are no files." if self._spec.no_text else NO_TEXT
+            raise OneColumn(f"{path}: {example!r:.200} has no |. Separate the columns with it: audio|text. {hint}")
+        spreadsheets.check_lines(path, texts, dialect.separator, trusted=bool(self._spec.columns))
+        return dialect
+
+    def _find_header(self, sample: Sequence[Line]) -> tuple[int, list[str]]:
+        """Return the line on which the rows start, and the header's cells if the list has a header that we know."""
+        spec = self._spec
+        rows = {number: self._dialect.split(line) for number, line in sample if not COMMENT.match(line)}
+        for number, _ in sample[:10]:
+            if number in rows and parse_header(rows[number], not spec.no_text, spec.text_field):
+                rows_above = [other for other in rows if other < number and any(map(names_audio, rows[other]))]
+                return min([*rows_above, number + 1]), rows[number]
+        if sample and not (spec.no_text or spec.columns):
+            columns = parse_header(self._dialect.split(sample[0][1]), needs_text=False)
+            if columns and "skip" not in columns and "text" not in columns:
+                raise SettingsError(
+                    f"{self._lines.path}: its header names {', '.join(columns)}, and no text. {NO_TEXT}"
+                )
+        return _find_first_row(rows), []
+
+    def _split_rows(self, sample: Sequence[Line]) -> list[list[str]]:
+        """Return the cells of the sample's lines that are no title, header or comment."""
+        below = [(line, self._dialect.split(line)) for number, line in sample if number >= self._first_line]
+        rows = [fields for line, fields in below if not COMMENT.match(line) and fields != self.header]
+        rows = rows or [fields for _, fields in below if names_audio(fields[0])]  # names may start with #
+        if not rows:
+            raise DataError(f"{self._lines.path} has no rows below its header or comments. Write one clip a line.")
+        return rows
+
+    def _find_named_columns(self, rows: list[list[str]]) -> Columns | None:
+        """Return the columns that `--columns` names, or else those that the header does."""
+        spec, header = self._spec, self.header
+        if spec.columns:
+            return parse_columns(spec.columns, ("audio",) if spec.no_text else ("audio", "text"))
+        columns = parse_header(header, not spec.no_text, spec.text_field)
+        if not columns or bare(header[columns.index("audio")]) not in map(bare, ID_NAMES):
+            return columns
+        ids = columns.index("audio")
+        cells = [[row[at] for row in rows if len(row) == len(header)] for at in range(len(header))]
+        others = {header[at]: cells[at] for at, column in enumerate(columns) if column == "skip"}
+        audio = find_audio_beside_id(cells[ids], others, spec)
+        if audio is None:
+            return columns
+        roles = {ids: "skip", header.index(audio): "audio"}
+        return tuple(roles.get(at, column) for at, column in enumerate(columns))
+
+    def _find_unused(self) -> list[str]:
+        """Return the header's names that nothing is taken from, unless the user has chosen the columns."""
+        if self._spec.columns:
+            return []
+        return [name for name, column in zip(self.header, self.columns, strict=False) if name and column == "skip"]
 
     def _check_whole_files(self, rows: list[list[str]]) -> None:
-        cells = [dict(zip(self._header, row, strict=False)) for row in rows]
-        pairs = [(values["audio"], values["text"]) for values in self.sample]
-        if times := unread_times(pairs, cells, self._unused):
+        """Refuse segments whose times have names that we do not know, since each would get its whole recording."""
+        cells = [dict(zip(self.header, row, strict=False)) for row in rows]
+        clips = [(values["audio"], values["text"]) for values in self.sample]
+        if "start" not in self.columns and (times := find_unread_times(clips, cells, self._find_unused())):
             columns = ["skip" if column == PRINTED else column for column in self.columns]
-            roles = dict(zip(map(self._header.index, times), ("start", "end"), strict=False))
+            roles = dict(zip(map(self.header.index, times), ("start", "end"), strict=False))
             as_segments = shlex.quote(",".join(roles.get(at, name) for at, name in enumerate(columns)))
             as_files = shlex.quote(",".join(columns))
             raise SettingsError(
@@ -173,123 +263,96 @@ class _Reader:
                 f"convert any other unit first. For the whole file in each row, give --columns {as_files}."
             )
 
-    def _headed(self, rows: list[list[str]], spec: Spec) -> reading.Columns | None:
-        header = self._header
-        if not (columns := reading.from_header(header, not spec.no_text, spec.text_field)):
-            return None
-        at = columns.index("audio")
-        if reading.bare(header[at]) in map(reading.bare, reading.ID_NAMES):
-            cells = [[row[i] for row in rows if len(row) == len(header)] for i in range(len(header))]
-            others = {header[i]: cells[i] for i, column in enumerate(columns) if column == "skip"}
-            if (name := reading.audio_beside_id(cells[at], others, spec)) is not None:
-                roles = {at: "skip", header.index(name): "audio"}
-                return tuple(roles.get(i, column) for i, column in enumerate(columns))
-        return columns
-
-    def entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
-        path, named = self._lines.path, dict(zip(self.columns, self._header, strict=False))
-        note_unused(notes, self._unused, path)
-        for number, line in self._dialect.records(self._lines):
-            fields = self._dialect.split(line, len(self.columns))
-            if not any(fields):
-                continue
-            if self._has_second_lines and line.startswith("\t"):
-                note(notes, "indented second lines were skipped", f"{path}:{number}")
-                continue
-            is_aside = number < self._start or fields == self._header or COMMENT.match(line)
-            if is_aside and not self.files.names_clip(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0]):
-                note(notes, "header, title or comment lines were skipped", f"{path}:{number}")
-                continue
-            try:
-                check_line(line)
-                values = self._values(line, fields)
-                span = span_of(*(in_its_unit(named.get(at, ""), values.get(at)) for at in ("start", "end", "seconds")))
-            except InvalidRow as error:
-                yield Rejection(path, number, storable(fields[0][:1000]), *error.args)
-                continue
-            if CSV_QUOTED.fullmatch(values["text"]) and not self._dialect.quoted:
-                note(notes, "texts look quoted as CSV, and keep those quote marks", f"{path}:{number}")
-            extras = tuple(values[name] for name in self.extras)
-            yield Entry(
-                number, values["audio"], values, span, may_be_cut=True, place=values.get("pitch"), extras=extras
-            )
-
-    def _values(self, line: str, fields: list[str]) -> dict[str, str]:
-        columns, mark = self.columns, self._dialect.separator
-        if not any(fields[len(columns) :]):  # spreadsheets add empty cells, and other programs leave them out
-            fields = fields[: len(columns)]
-        optional = {"skip", "text"} if PRINTED in columns else {"skip"}
-        if (self._header and set(columns[len(fields) :]) <= optional) or (
-            columns[len(fields) :] == ("text",) and PRINTED in columns
-        ):
-            fields += [""] * (len(columns) - len(fields))
-        if len(fields) != len(columns):
-            cure = "Take any | out of the text" if mark == "|" else f"Put a text that has {NAMES[mark]} in quote marks"
-            raise InvalidRow(
-                "malformed row",
-                f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(columns)}. "
-                f"{cure}, or give --columns.",
-            )
-        values = {"text": ""} | dict(zip(columns, fields, strict=True))
-        if PRINTED in values:  # many such lists give the spoken form only where it differs
-            values["text"] = values["text"] or values[PRINTED]
-            if (
-                not self._header
-                and values[PRINTED] != values["text"]
-                and _differs_in_words(values[PRINTED], values["text"])
-            ):
-                raise InvalidRow(
-                    "malformed row",
-                    f"{line!r:.200} should hold one text twice, as printed and as spoken. "
-                    "Take any | out of the text, or give --columns audio,skip,text to use the last column as it is.",
-                )
-        for name in ("audio", "speaker"):
-            if values.get(name) == "":
-                raise InvalidRow("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
-        if self._is_guessed and " " in (speaker := values.get("speaker", "")) and SENTENCE.fullmatch(speaker):
-            raise InvalidRow("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
-        labels = (values.get(name, "") for name in ("audio", "speaker", "emotion", "language"))
-        spreadsheets.check_cells(values["text"] * self._has_text, labels)
-        seconds = "" if self._header else values.get("seconds", "")  # without a header it may show shifted columns
-        if not any(pattern.fullmatch(seconds) for pattern in (NUMBER, NO_DURATION, spreadsheets.ERROR_VALUE)):
-            raise InvalidRow("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
-        return values
-
-    def _measure(self, listed: str) -> float | None:
+    def _measure_clip(self, listed: str) -> float | None:
         if not is_url(self.files.folder) and (path := self.files.find(listed)):
             with suppress(InvalidRow):
                 return header_seconds(path, path)
         return None
 
+    def _is_no_row(self, number: int, line: str, fields: list[str]) -> bool:
+        """Tell whether a line is a title, a header or a comment. A clip's name and `#NAME?` only look so."""
+        looks_so = number < self._first_line or fields == self.header or bool(COMMENT.match(line))
+        return looks_so and not self.files.names_clip(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0])
 
-def _preamble(records: Sequence[Line], dialect: Dialect, spec: Spec) -> tuple[int, list[str]]:
-    """Return the line on which the rows start, and the header if there is one."""
-    rows = [(number, dialect.split(line)) for number, line in records if not COMMENT.match(line)]
-    for number, line in records[:10]:
-        if reading.from_header(fields := dialect.split(line), not spec.no_text, spec.text_field) and not COMMENT.match(
-            line
-        ):
-            earlier = [n for n, other in rows if n < number and any(map(reading.names_audio, other))]
-            return min([*earlier, number + 1]), fields
+    def _read_entry(self, number: int, line: str, fields: list[str]) -> Entry:
+        check_line(line)
+        values = {"text": ""} | dict(zip(self.columns, self._fit_to_columns(line, fields), strict=True))
+        if PRINTED in values and not values["text"]:  # many such lists give the spoken form only where it differs
+            values["text"] = values[PRINTED]
+        self._check_values(line, values)
+        names = dict(zip(self.columns, self.header, strict=False))
+        span = span_of(*(in_its_unit(names.get(role, ""), values.get(role)) for role in ("start", "end", "seconds")))
+        extras = tuple(values[name] for name in self.extras)
+        return Entry(number, values["audio"], values, span, may_be_cut=True, place=values.get("pitch"), extras=extras)
 
-    def is_row(fields: list[str]) -> bool:
-        """A title has words but no columns, and a header in another language has no path, digit or sentence."""
-        if any(map(reading.names_audio, fields)) or re.fullmatch(r"[^\s=\d]*\d\S*", fields[0]):
-            return True
-        return sum(map(bool, fields)) > 1 and (not names_have_digits or any(map(SENTENCE.fullmatch, fields[1:])))
+    def _fit_to_columns(self, line: str, fields: list[str]) -> list[str]:
+        """Return a cell for each column. Spreadsheets add empty cells at the end, and other programs leave them out."""
+        columns, mark = self.columns, self._dialect.separator
+        missing = set(columns[len(fields) :])
+        optional = {"text"} if PRINTED in columns else set()
+        if self.header:
+            optional.add("skip")
+        if missing <= optional and not any(fields[len(columns) :]):
+            return fields[: len(columns)] + [""] * (len(columns) - len(fields))
+        fix = "Take any | out of the text" if mark == "|" else f"Put a text that has {SEPARATORS[mark]} in quote marks"
+        raise InvalidRow(
+            "malformed row",
+            f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(columns)}. "
+            f"{fix}, or give --columns.",
+        )
 
-    names_have_digits = mostly([re.search(r"\d", f[0]) or any(map(reading.names_audio, f)) for _, f in rows[1:]])
-    return next((number for number, fields in rows[:10] if is_row(fields)), 1), []
+    def _check_values(self, line: str, values: dict[str, str]) -> None:
+        """Raise InvalidRow for a row whose cells have shifted, or that a spreadsheet has damaged."""
+        text, speaker = values["text"], values.get("speaker", "")
+        printed = values.get(PRINTED, text)
+        if not self.header and printed != text and _differs_in_words(printed, text):
+            raise InvalidRow(
+                "malformed row",
+                f"{line!r:.200} should hold one text twice, as printed and as spoken. "
+                "Take any | out of the text, or give --columns audio,skip,text to use the last column as it is.",
+            )
+        for name in ("audio", "speaker"):
+            if values.get(name) == "":
+                raise InvalidRow("malformed row", f"{line!r:.200} has an empty {name} column. Fill it in.")
+        if self._is_guessed and " " in speaker and SENTENCE.fullmatch(speaker):
+            raise InvalidRow("malformed row", f"its speaker, {speaker!r:.80}, reads like text. Check its columns.")
+        labels = (values.get(name, "") for name in ("audio", "speaker", "emotion", "language"))
+        spreadsheets.check_cells("" if self._spec.no_text else text, labels)
+        seconds = values.get("seconds", "")
+        is_duration = any(pattern.fullmatch(seconds) for pattern in (NUMBER, NO_DURATION, spreadsheets.ERROR_VALUE))
+        if not self.header and not is_duration:
+            raise InvalidRow("malformed row", f"its duration, {seconds!r:.80}, is no number. Check its columns.")
 
 
-def _without_false_times(columns: reading.Columns, rows: list[list[str]]) -> reading.Columns:
+def _has_second_lines(sample: Sequence[Line]) -> bool:
+    """Tell whether each row has an indented line under it, such as its pronunciation."""
+    indented = [line.startswith("\t") for _, line in sample[:20]]
+    return len(indented) > 1 and not any(indented[::2]) and all(indented[1::2])
+
+
+def _find_first_row(rows: dict[int, list[str]]) -> int:
+    """Return the first line that is neither a title nor a header in words that we do not know.
+
+    A title has no columns. Among rows whose names have digits, such a header has no path, digit or sentence.
+    """
+    later_rows = list(rows.values())[1:]
+    names_have_digits = mostly([re.search(r"\d", row[0]) or any(map(names_audio, row)) for row in later_rows])
+    for number, fields in list(rows.items())[:10]:
+        if any(map(names_audio, fields)) or re.fullmatch(r"[^\s=\d]*\d\S*", fields[0]):
+            return number
+        has_columns = sum(map(bool, fields)) > 1
+        if has_columns and (not names_have_digits or any(map(SENTENCE.fullmatch, fields[1:]))):
+            return number
+    return 1
+
+
+def _has_false_times(columns: Columns, rows: list[list[str]]) -> bool:
     cells = [dict(zip(columns, row, strict=False)) for row in rows]
-    is_whole = are_whole_files([(each.get("audio", ""), each.get("start"), each.get("end")) for each in cells])
-    return tuple("skip" if is_whole and column in ("start", "end") else column for column in columns)
+    return are_whole_files([(each.get("audio", ""), each.get("start"), each.get("end")) for each in cells])
 
 
 def _differs_in_words(printed: str, spoken: str) -> bool:
-    """Spelling out numbers and abbreviations leaves most words of a text as they are."""
+    """Tell whether two texts differ by more than spelling out numbers and abbreviations would explain."""
     printed = printed.removesuffix(".") if printed.count(" ") > 1 else printed  # other dots end abbreviations
     words = re.findall(r"[\u3040-\u9fff]|\b[^\W\d]{2,}\b(?!\.)", re.sub(r"\b[A-Z]{2,}\b", "", printed).lower())
     least = 2 if re.search(r"\d", printed) else 1

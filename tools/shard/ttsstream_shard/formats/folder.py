@@ -1,6 +1,5 @@
 """A folder of audio files with their transcripts, or a pattern that picks some of its clips."""
 
-import hashlib
 import os
 import re
 import shlex
@@ -11,12 +10,12 @@ from functools import cached_property
 from ttsstream.errors import DataError, DeniedError, InvalidRow, some
 from ttsstream.format.foreign import how_to_take
 from ttsstream.writing import without_secrets
-from ttsstream_shard.corpus.entries import reader_of
+from ttsstream_shard.corpus.entries import reject, speaker_in_path
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.lines import LIST_NAME, list_at
 from ttsstream_shard.corpus.places import (
     absolute,
-    expanded,
+    expand_pattern,
     is_folder,
     is_pattern,
     is_url,
@@ -30,7 +29,7 @@ from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, is_audio, pair_beside
-from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat
+from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat, hash_texts
 
 CONTAINER = re.compile(r"(?i)\.(m4a|aac|webm)$")  # people keep these beside what they converted them to
 NO_LIST = re.compile(r"(?i)(.*/)?(readme|licen[cs]e|copying)[^/]*")
@@ -51,10 +50,12 @@ class Folder(CorpusFormat):
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        """Its clips have their transcripts beside them, whatever lists it may hold too."""
+        """Tell whether it is a folder of clips with their transcripts beside them, whatever lists it holds too."""
         if not is_folder(list_at(spec.path)):
             return False
-        return any(any(map(is_audio, names) if spec.no_text else pair_beside(names)) for _, names in walk(spec.path))
+        if spec.no_text:
+            return any(any(map(is_audio, names)) for _, names in walk(spec.path))
+        return any(any(pair_beside(names)) for _, names in walk(spec.path))
 
     @staticmethod
     def takes_all(paths: Sequence[str]) -> bool:
@@ -62,14 +63,12 @@ class Folder(CorpusFormat):
 
     def read(self, context: Context) -> Listing:
         spec, folder, names = self.spec, self._root, self._names
-        transcripts = None if spec.no_text else Transcripts(folder, self._tree, names, spec.encoding)
-        if transcripts is not None and not transcripts:
-            transcripts = Transcripts(folder, self._tree | dict(self._texts_beside()), names, spec.encoding)
+        transcripts = None if spec.no_text else self._find_transcripts()
         if not names or not (transcripts or spec.no_text):
             raise self._refusal()
         labels = self.labels(context, os.path.basename(without_secrets(folder)))
         clips, tracks = clips_and_tracks(spec, Files(folder, witness=witness_of(folder), scratch=str(context.scratch)))
-        listed = reader_of(f"{folder}/{names[0]}", labels)
+        listed = speaker_in_path(f"{folder}/{names[0]}", labels)
         origin = Origin(
             name=without_secrets(spec.path),
             clips=clips,
@@ -79,10 +78,10 @@ class Folder(CorpusFormat):
         )
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
-            last = None
+            takes = [MICROPHONE.sub("", os.path.splitext(name)[0]) for name in names]
             for number, name in enumerate(names, 1):
-                take, last = last, MICROPHONE.sub("", os.path.splitext(name)[0])
-                if transcripts and take == last and transcripts.is_shared_by_microphones(name):
+                is_same_take = number > 1 and takes[number - 1] == takes[number - 2]
+                if transcripts and is_same_take and transcripts.is_shared_by_microphones(name):
                     note(notes, "clips of a further microphone were left out (a pattern can pick them)", name)
                     continue
                 try:
@@ -90,17 +89,21 @@ class Folder(CorpusFormat):
                         raise InvalidRow("not UTF-8", "the file's name has bytes that are no text. Rename it.")
                     text = transcripts.read(name) if transcripts else ""
                 except InvalidRow as error:
-                    yield Rejection(origin.name, number, storable(name), *error.args)
+                    yield reject(origin.name, number, name, error)
                     continue
-                own = labels.of(name, reader_of(f"{folder}/{name}", labels))
+                own = labels.of(name, speaker_in_path(f"{folder}/{name}", labels))
                 file = f"{folder}/{name}" if is_url(folder) else None
                 yield Row(origin=origin, line=number, audio=name, file=file, text=text, **own)
 
-        reading = f"a folder of audio{' with transcripts' * (not spec.no_text)}{labels.describe(listed)}"
-        return Listing(labels=labels, reading=reading + ", speakers by their folders" * bool(listed), rows=rows)
+        reading = ("a folder of audio" if spec.no_text else "a folder of audio with transcripts") + labels.describe(
+            listed
+        )
+        if listed:
+            reading += ", speakers by their folders"
+        return Listing(labels=labels, reading=reading, rows=rows)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(os.fsencode("\n".join(self._names))).hexdigest()
+        return hash_texts(["\n".join(self._names)])
 
     @cached_property
     def _root(self) -> str:
@@ -113,23 +116,30 @@ class Folder(CorpusFormat):
 
     @cached_property
     def _names(self) -> list[str]:
+        """The clips' paths under the root, sorted."""
         if is_pattern(self.spec.path):
             paths = (
                 absolute(path).removeprefix(self._root.removeprefix("file://") + "/")
-                for path in expanded(self.spec.path)
+                for path in expand_pattern(self.spec.path)
             )
             return sorted(path for path in paths if not os.path.basename(path).startswith("."))
         clips = [folder + name for folder, names in self._tree.items() for name in names if is_audio(name)]
         converted = {os.path.splitext(clip)[0] for clip in clips if not CONTAINER.search(clip)}
         return sorted(clip for clip in clips if not (CONTAINER.search(clip) and CONTAINER.sub("", clip) in converted))
 
-    def _texts_beside(self) -> Iterator[tuple[str, list[str]]]:
-        parent = parent_of(self._root)
+    def _find_transcripts(self) -> Transcripts:
+        """Return those under the root, or else those in a folder such as txt/ beside the root."""
+        transcripts = Transcripts(self._root, self._tree, self._names, self.spec.encoding)
+        if transcripts or not self._names:
+            return transcripts
+        parent, tree = parent_of(self._root), dict(self._tree)
         with suppress(OSError, DeniedError):
-            for name in filter(TEXT_FOLDER.fullmatch, names_in(parent)[0] if self._names else ()):
-                yield from ((f"../{name}/{folder}", names) for folder, names in walk(f"{parent}/{name}"))
+            for name in filter(TEXT_FOLDER.fullmatch, names_in(parent)[0]):
+                tree.update((f"../{name}/{folder}", names) for folder, names in walk(f"{parent}/{name}"))
+        return Transcripts(self._root, tree, self._names, self.spec.encoding)
 
     def _refusal(self) -> DataError:
+        """Return the error for a folder without usable clips, which names what it holds instead."""
         path, files = self.spec.path, [folder + name for folder, names in self._tree.items() for name in names]
         if not self._names and (tar := next((name for name in files if name.endswith(".tar")), None)):
             tars = os.path.join(path, "**/*.tar" if "/" in tar else "*.tar")
@@ -138,15 +148,12 @@ class Folder(CorpusFormat):
             return DataError(f"{path} holds no audio, and no dataset. Give the folder with the recordings.")
         lists = sorted(filter(LIST_NAME.fullmatch, files), key=lambda name: (name.count("/"), name))
         lists = [name for name in lists if not NO_LIST.fullmatch(name)]
-        example = f"ttsstream-shard {shlex.quote(os.path.join(path, lists[0]))}" if lists else ""
+        fix = "Give the path of its list."
+        if lists:
+            example = f"ttsstream-shard {shlex.quote(os.path.join(path, lists[0]))}"
+            fix = f"It has the lists {some(lists)}: give those, as in {example}."
         return DataError(
-            f"{path} holds no audio with a .txt or .lab file of the same name, and no dataset. "
-            + (
-                f"It has the lists {some(lists)}: give those, as in {example}."
-                if lists
-                else "Give the path of its list."
-            )
-            + f" {NO_TEXT}"
+            f"{path} holds no audio with a .txt or .lab file of the same name, and no dataset. {fix} {NO_TEXT}"
         )
 
 

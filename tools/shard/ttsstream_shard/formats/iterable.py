@@ -1,25 +1,25 @@
 """The rows that `convert` is given: any iterable of dicts, which is gone through once."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from ttsstream.errors import DataError, InvalidRow, TTSStreamError
-from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
+from ttsstream.errors import DataError, TTSStreamError
+from ttsstream_shard.corpus.embedded import USED, RecordRows, find_sound_field
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled
+from ttsstream_shard.corpus.records import Record, RecordReader, names_sound, normalize_names
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused
 from ttsstream_shard.corpus.spec import Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat
+from ttsstream_shard.formats.base import Context, CorpusFormat, hash_texts
 
 SAMPLE_ROWS = 16
 
 
 class Rows(CorpusFormat):
+    """The dicts that a program hands to `convert`."""
+
     settings = frozenset({"audio_root", "phonemized", "columns", "text_field"})
 
     def __init__(self, spec: Spec, rows: Iterable[Any]) -> None:
@@ -31,37 +31,33 @@ class Rows(CorpusFormat):
         return False  # no path leads to it
 
     def read(self, context: Context) -> Listing:
-        spec, records = self.spec, self._records()
+        spec, records = self.spec, self._read_records()
         sample = list(islice(records, SAMPLE_ROWS))
-        fields, labels, values = Fields(spec, sample), self.labels(context, spec.path), []
-        for record in sample:
-            with suppress(InvalidRow):
-                values.append(fields.values(record))
-        fields.check_whole_files([record for record in sample if not sound_field(record)], spec.path)
+        reader, labels = RecordReader(spec, sample), self.labels(context, spec.path)
+        reader.check_whole_files([record for record in sample if not find_sound_field(record)], spec.path)
         files = locate([], spec, context.scratch, home=os.getcwd())
-        origin, _ = self.origin(spec.path, labels, files, values, fields.extras)
+        origin = self.make_origin(spec.path, labels, files, reader.sample_labels(sample), reader.extras)
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
-            embedded = Embedded(fields, labels, files, context.scratch)
-            origins = embedded.origins(origin)
+            maker = RecordRows(reader, origin, labels, files, context.scratch)
             for number, record in enumerate(chain(sample, records), 1):
-                yield embedded.row(number, record, origins, notes)
-            sounds = [name for record in sample if (name := sound_field(record))]
+                yield maker.make_row(number, record, notes)
+            sounds = list(filter(None, map(find_sound_field, sample)))
             sounds += [name for record in sample[:1] for name in record if names_sound(name)]
-            note_unused(notes, fields.unused(used=[*USED, *sounds[:1], "id"]), spec.path)
+            note_unused(notes, reader.find_unused(used=[*USED, *sounds[:1]]), spec.path)
 
         return Listing(labels=labels, reading=f"dicts{labels.describe(origin.listed())}", rows=rows)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256().hexdigest()  # nothing is known of them before they are read
+        return hash_texts([])  # nothing is known of them before they are read
 
-    def _records(self) -> Iterator[Record]:
+    def _read_records(self) -> Iterator[Record]:
         number = 1
         try:
             for row in self._rows:
                 if not isinstance(row, Mapping):
                     raise DataError(f"Row {number} is a {type(row).__name__}. Give dicts, with audio and text.")
-                yield spelled({name: _plain(value) for name, value in row.items()})
+                yield normalize_names({name: _to_builtin(value) for name, value in row.items()})
                 number += 1
         except TTSStreamError:
             raise
@@ -69,7 +65,7 @@ class Rows(CorpusFormat):
             raise DataError(f"The rows failed at row {number}, so nothing was published: {error!r:.300}") from error
 
 
-def _plain(value: Any) -> Any:
+def _to_builtin(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if getattr(value, "shape", None) == ():  # a number of NumPy's or torch's

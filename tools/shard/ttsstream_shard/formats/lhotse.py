@@ -1,6 +1,5 @@
 """Lhotse's manifests: cuts, recordings with their supervisions, and Shar. A supervision is a row."""
 
-import hashlib
 import json
 import os
 import re
@@ -15,13 +14,13 @@ from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.columns import names_audio
-from ttsstream_shard.corpus.entries import Entry, row_of, rows_of
+from ttsstream_shard.corpus.entries import Entries, Entry, row_of
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.json_lines import MAX_ENTRY, JsonRecords, first_record
 from ttsstream_shard.corpus.lines import SAMPLE_LINES, sha256_of
 from ttsstream_shard.corpus.places import (
     absolute,
-    expanded,
+    expand_pattern,
     is_file,
     is_folder,
     is_pattern,
@@ -29,19 +28,20 @@ from ttsstream_shard.corpus.places import (
     open_file,
     read_range,
 )
-from ttsstream_shard.corpus.recordings import Stretches
-from ttsstream_shard.corpus.records import Fields, Record, path_in, spelled
+from ttsstream_shard.corpus.recordings import ByteRanges
+from ttsstream_shard.corpus.records import Record, RecordReader, normalize_names, path_in
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Row, note_unused, storable
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.corpus.splits import by_split, corpus_of
+from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
 from ttsstream_shard.corpus.times import span_of
-from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, joined
+from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, hash_texts, join_listings
 from ttsstream_shard.formats.tars import BLOCK_BYTES, Member, reading_tar, size_and_stamp
 from ttsstream_shard.formats.unpack import Export, ListLine
 
 MANIFEST = re.compile(r"(?i).*\.jsonl?(\.gz)?")
 IDS = ("id", "recording_id")
+SUPERVISION_FIELDS = ("text", "speaker", "language", "gender")
 SLACK = 0.002  # seconds by which Lhotse's rounded times may differ
 SAVE_AUDIO = "Write such cuts out first, with Lhotse's save_audios or to_shar."
 
@@ -60,11 +60,11 @@ class Lhotse(WritableFormat):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._manifests = _manifests(spec)
+        self._manifests = _find_manifests(spec)
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        return not is_pattern(spec.path) and bool(_manifests(spec))
+        return not is_pattern(spec.path) and bool(_find_manifests(spec))
 
     @staticmethod
     def takes_all(paths: Sequence[str]) -> bool:
@@ -72,11 +72,14 @@ class Lhotse(WritableFormat):
 
     def read(self, context: Context) -> Listing:
         labels = self.labels(context, corpus_of(self.spec.path))
-        parts = [(split, self._listing(path, labels, context)) for split, path in by_split(self._manifests, self.spec)]
-        return joined(parts, labels)
+        parts = [
+            (split, self._read_manifest(path, labels, context))
+            for split, path in sort_by_split(self._manifests, self.spec)
+        ]
+        return join_listings(parts, labels)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(map(sha256_of, self._manifests)).encode()).hexdigest()
+        return hash_texts(map(sha256_of, self._manifests))
 
     @staticmethod
     def write(export: Export) -> None:
@@ -97,94 +100,96 @@ class Lhotse(WritableFormat):
 
         export.write_lists("cuts.jsonl", line)
 
-    def _listing(self, path: str, labels: Labels, context: Context) -> Listing:
-        spec, fields, kind = self.spec, Fields(self.spec), _kind_of(path)
+    def _read_manifest(self, path: str, labels: Labels, context: Context) -> Listing:
+        spec, reader, kind = self.spec, RecordReader(self.spec), _kind_of(path)
         records = JsonRecords(path, spec.encoding, MAX_ENTRY)
-        recordings = _recordings_for(path, spec) if kind == "supervisions" else {}
+        name, whole = records.path, spec.no_text and kind == "cuts"
+        recordings = _read_recordings(path, spec) if kind == "supervisions" else {}
         if kind == "recordings" and not spec.no_text:
-            raise DataError(f"{records.path} has no supervisions beside it. Give their manifest. {NO_TEXT}")
+            raise DataError(f"{name} has no supervisions beside it. Give their manifest. {NO_TEXT}")
 
         def entries(notes: Notes) -> Iterator[Entry | Rejection]:
             for number, record in records:
                 try:
-                    cut = _as_cut(record, kind, recordings)
-                    yield from _entries(records.path, number, cut, fields, whole=spec.no_text and kind == "cuts")
+                    yield from _read_cut(name, number, _as_cut(record, kind, recordings), reader, whole=whole)
                 except InvalidRow as error:
-                    yield Rejection(records.path, number, "", *error.args)
+                    yield Rejection(name, number, "", *error.args)
                 except (LookupError, TypeError, AttributeError, ValueError) as error:
                     detail = f"it is not as Lhotse writes {kind} ({error!r:.80}). Write the manifest again."
-                    yield Rejection(records.path, number, "", "malformed row", detail)
-            note_unused(notes, fields.unused(used=["id"]), records.path)
+                    yield Rejection(name, number, "", "malformed row", detail)
+            note_unused(notes, reader.find_unused(used=["id"]), name)
 
-        sample = [entry for entry in islice(entries({}), SAMPLE_LINES) if isinstance(entry, Entry)]
-        is_shar = any(entry.place for entry in sample)
-        listed, home = [entry.audio for entry in sample if not is_shar], os.path.dirname(absolute(path))
-        files = locate(listed, spec, context.scratch, home=home, or_above=True)
-        origin, where = self.origin(records.path, labels, files, [entry.values for entry in sample], fields.extras)
-        if not is_shar:
-            return Listing(
-                labels=labels, reading=f"Lhotse {kind}, {where}", rows=rows_of(entries, origin, labels, files)
-            )
-        folder, name = os.path.split(absolute(path))
-        tar = re.sub(r"\.jsonl(\.gz)?$", ".tar", name.replace("cuts", "recording", 1))
-        origin = replace(
-            origin, clips=Stretches(partial(read_range, f"{folder}/{tar}"), scratch=files.scratch), tracks=None
+        first = [entry for entry in islice(entries({}), SAMPLE_LINES) if isinstance(entry, Entry)]
+        sample, is_shar = [entry.values for entry in first], any(entry.place for entry in first)
+        listed = [] if is_shar else [entry.audio for entry in first]
+        files = locate(listed, spec, context.scratch, home=os.path.dirname(absolute(path)), or_above=True)
+        if is_shar:
+            origin = self.make_origin(name, labels, files, sample, reader.extras)
+            rows = partial(_read_shar, path, entries, origin, labels, files.scratch)
+            return Listing(labels=labels, reading=f"Lhotse Shar{labels.describe(origin.listed())}", rows=rows)
+        return self.make_listing(
+            name, entries, kind=f"Lhotse {kind}", labels=labels, files=files, sample=sample, extras=reader.extras
         )
 
-        def rows(notes: Notes) -> Iterator[Row | Rejection]:
-            places = _members(f"{folder}/{tar}")
-            for entry in entries(notes):
-                if isinstance(entry, Rejection):
-                    yield entry
-                elif place := places.get(entry.place):
-                    entry.place = place
-                    yield row_of(entry, origin, labels, notes)
-                else:
-                    detail = f"{tar} has no audio for this cut. Write the Shar again."
-                    yield Rejection(records.path, entry.line, entry.audio, "missing audio", detail)
 
-        return Listing(labels=labels, reading=f"Lhotse Shar{labels.describe(origin.listed())}", rows=rows)
+def _read_shar(
+    path: str, entries: Entries, origin: Origin, labels: Labels, scratch: str | None, notes: Notes
+) -> Iterator[Row | Rejection]:
+    """Yield the rows of a manifest of cuts whose audio lies in the tar of the same number."""
+    folder, name = os.path.split(absolute(path))
+    tar = re.sub(r"\.jsonl(\.gz)?$", ".tar", name.replace("cuts", "recording", 1))
+    origin = replace(origin, clips=ByteRanges(partial(read_range, f"{folder}/{tar}"), scratch=scratch), tracks=None)
+    byte_ranges = _index_shar_tar(f"{folder}/{tar}")
+    for entry in entries(notes):
+        if isinstance(entry, Rejection):
+            yield entry
+        elif entry.place in byte_ranges:
+            yield row_of(replace(entry, place=byte_ranges[entry.place]), origin, labels, notes)
+        else:
+            detail = f"{tar} has no audio for this cut. Write the Shar again."
+            yield Rejection(origin.name, entry.line, entry.audio, "missing audio", detail)
 
 
 def _kind_of(path: str) -> str | None:
-    record = first_record(path) if MANIFEST.fullmatch(without_secrets(path)) and is_file(path) else {}
+    """Return which of Lhotse's manifests a file is, by its first record, or None if it is none."""
+    if not MANIFEST.fullmatch(without_secrets(path)) or not is_file(path):
+        return None
+    record = first_record(path)
     if "id" in record and (str(record.get("type")).endswith("Cut") or {"supervisions", "recording"} <= record.keys()):
         return "cuts"
     if {"id", "sources", "sampling_rate"} <= record.keys():
         return "recordings"
-    is_supervision = {"id", "recording_id", "start", "duration"} <= record.keys()
-    return (
-        "supervisions"
-        if is_supervision and not any(names_audio(path_in(record[k])) for k in record if k not in IDS)
-        else None
-    )
+    names_files = any(names_audio(path_in(value)) for name, value in record.items() if name not in IDS)
+    if {"id", "recording_id", "start", "duration"} <= record.keys() and not names_files:
+        return "supervisions"
+    return None
 
 
-def _manifests(spec: Spec) -> list[str]:
+def _find_manifests(spec: Spec) -> list[str]:
     """Return the source's cuts, or else its supervisions, or else its recordings."""
-    paths = expanded(spec.path) if is_pattern(spec.path) else [spec.path]
+    paths = expand_pattern(spec.path) if is_pattern(spec.path) else [spec.path]
     if is_folder(spec.path):
         paths = [os.path.join(spec.path, name) for name in names_in(spec.path)[1]]
     kinds = {path: _kind_of(path) for path in paths}
     for wanted in ("cuts", "supervisions"):
         if wanted in kinds.values():  # with any that are too damaged to tell, so that they are named
             return [path for path in paths if kinds[path] == wanted or (not kinds[path] and _is_named(path, wanted))]
-    recordings = [path for path, kind in kinds.items() if kind]
-    return [other if is_file(other := _beside(path, "recordings", "supervisions")) else path for path in recordings]
+    supervisions = {path: _sibling_of(path, "recordings", "supervisions") for path, kind in kinds.items() if kind}
+    return [other if is_file(other) else path for path, other in supervisions.items()]
 
 
 def _is_named(path: str, kind: str) -> bool:
     return bool(MANIFEST.fullmatch(path)) and kind in os.path.basename(path)
 
 
-def _beside(path: str, kind: str, other: str) -> str:
+def _sibling_of(path: str, kind: str, other: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, name.replace(kind, other))
 
 
-def _recordings_for(path: str, spec: Spec) -> dict[str, str]:
-    """Return each as JSON, which takes a fraction of a dict's memory."""
-    if _kind_of(beside := _beside(path, "supervisions", "recordings")) != "recordings":
+def _read_recordings(path: str, spec: Spec) -> dict[str, str]:
+    """Return the recordings beside a manifest of supervisions, by id. As JSON they take less memory than as dicts."""
+    if _kind_of(beside := _sibling_of(path, "supervisions", "recordings")) != "recordings":
         raise DataError(
             f"{without_secrets(path)} holds supervisions, but no recordings lie beside it. Name the two alike, as "
             "supervisions_train.jsonl.gz and recordings_train.jsonl.gz."
@@ -194,6 +199,7 @@ def _recordings_for(path: str, spec: Spec) -> dict[str, str]:
 
 
 def _as_cut(record: Record | InvalidRow, kind: str | None, recordings: dict[str, str]) -> Record:
+    """Return a record of any kind of manifest as a cut, or raise InvalidRow."""
     if isinstance(record, InvalidRow):
         raise record
     if kind == "recordings":
@@ -209,32 +215,40 @@ def _as_cut(record: Record | InvalidRow, kind: str | None, recordings: dict[str,
     return record
 
 
-def _entries(path: str, line: int, cut: Record, fields: Fields, *, whole: bool) -> Iterator[Entry | Rejection]:
-    recording, said = cut["recording"], cut.get("supervisions") or [{}]
-    if changes := [each["name"] for each in recording.get("transforms") or () if each["name"] != "Resample"]:
+def _read_cut(path: str, line: int, cut: Record, reader: RecordReader, *, whole: bool) -> Iterator[Entry | Rejection]:
+    """Yield an entry for each of a cut's supervisions, or one for the `whole` cut."""
+    transforms = cut["recording"].get("transforms") or ()
+    if changes := [each["name"] for each in transforms if each["name"] != "Resample"]:
         raise InvalidRow("unreadable audio", f"its audio is changed on loading, by {changes[0]}. {SAVE_AUDIO}")
+    supervisions = cut.get("supervisions") or [{}]
     if whole:
-        said = [{name: value for name, value in said[0].items() if name in ("speaker", "language", "custom")}]
-    for each in said:
-        name = storable(str(each.get("id", cut["id"])))
+        supervisions = [
+            {key: value for key, value in supervisions[0].items() if key in ("speaker", "language", "custom")}
+        ]
+    for supervision in supervisions:
+        name = storable(str(supervision.get("id", cut["id"])))
         try:
-            source, channel = _source(recording, each.get("channel", cut.get("channel")))
-            own = {key: each[key] for key in ("text", "speaker", "language", "gender") if each.get(key) is not None}
-            record = {"text": ""} | (cut.get("custom") or {}) | (each.get("custom") or {}) | own
-            entry = fields.entry(line, spelled(record), source["source"] or name)
-            start, seconds = cut["start"] + each.get("start", 0), each.get("duration", cut.get("duration"))
-            if start < -SLACK:
-                raise InvalidRow("cut short", f"{name} starts before its audio does. Cut at the supervisions' ends.")
-            is_all = start < SLACK and abs(seconds - recording["duration"]) < SLACK
-            entry.span = (None, seconds) if is_all else span_of(max(start, 0), None, seconds)
-            entry.id, entry.channel, entry.may_be_cut = name, channel, False
-            entry.place = str(cut["id"]) if source["type"] == "shar" else None
-            yield entry
+            yield _read_supervision(line, name, supervision, cut, reader)
         except InvalidRow as error:
             yield Rejection(path, line, name, *error.args)
 
 
-def _source(recording: Record, channel: int | list[int] | None) -> tuple[Record, int | None]:
+def _read_supervision(line: int, name: str, supervision: Record, cut: Record, reader: RecordReader) -> Entry:
+    source, channel = _find_audio_source(cut["recording"], supervision.get("channel", cut.get("channel")))
+    record = {"text": ""} | (cut.get("custom") or {}) | (supervision.get("custom") or {})
+    record |= {key: supervision[key] for key in SUPERVISION_FIELDS if supervision.get(key) is not None}
+    entry = reader.read_entry(line, normalize_names(record), source["source"] or name)
+    start, seconds = cut["start"] + supervision.get("start", 0), supervision.get("duration", cut.get("duration"))
+    if start < -SLACK:
+        raise InvalidRow("cut short", f"{name} starts before its audio does. Cut at the supervisions' ends.")
+    is_whole_file = start < SLACK and abs(seconds - cut["recording"]["duration"]) < SLACK
+    entry.span = (None, seconds) if is_whole_file else span_of(max(start, 0), None, seconds)
+    entry.id, entry.channel, entry.may_be_cut = name, channel, False
+    entry.place = str(cut["id"]) if source["type"] == "shar" else None
+    return entry
+
+
+def _find_audio_source(recording: Record, channel: int | list[int] | None) -> tuple[Record, int | None]:
     """Return the file that holds these channels, and which of its own to take if not all."""
     wanted = {channel} if isinstance(channel, int) else set(channel or recording["sources"][0]["channels"])
     for source in recording["sources"]:
@@ -249,8 +263,8 @@ def _source(recording: Record, channel: int | list[int] | None) -> tuple[Record,
     raise InvalidRow("unreadable audio", f"no one file has just the channels {sorted(wanted)}. {SAVE_AUDIO}")
 
 
-def _members(url: str) -> dict[str, tuple[int, int, str]]:
-    """Return the place of each cut's audio, by the cut's id."""
+def _index_shar_tar(url: str) -> dict[str, tuple[int, int, str]]:
+    """Return the offset, the size and the tar's stamp of each cut's audio, by the cut's id."""
     with (
         reading_tar(url),
         open_file(url, BLOCK_BYTES) as file,

@@ -10,13 +10,13 @@ import numpy as np
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
 from ttsstream.writing import energy
-from ttsstream_shard.corpus.entries import Entry, rows_of
+from ttsstream_shard.corpus.entries import Entry, reject
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.json_lines import CURE, JsonRecords, is_json
+from ttsstream_shard.corpus.json_lines import WRITE_JSON, JsonRecords, is_json
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.records import Fields, Record, spelled
+from ttsstream_shard.corpus.records import Record, RecordReader, normalize_names
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
+from ttsstream_shard.corpus.rows import Notes, note, note_unused
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.formats.base import OPTIONAL, Context, WritableFormat
 from ttsstream_shard.formats.unpack import Export, ListLine
@@ -39,41 +39,34 @@ class NemoManifest(WritableFormat):
         return is_json(spec.path, spec.encoding)
 
     def read(self, context: Context) -> Listing:
-        spec, labels, records = (
-            self.spec,
-            self.labels(context),
-            JsonRecords(list_at(self.spec.path), self.spec.encoding),
-        )
-        fields, sample = Fields(spec, objects := records.sample()), []
-        for record in objects:
-            with suppress(InvalidRow):
-                sample.append(_entry(0, record, fields))
-        if not sample:
-            try:
-                _entry(*next(iter(records), (1, InvalidRow("", f"it has no entries. {CURE}"))), fields)
-            except InvalidRow as error:
-                raise DataError(f"{records.path} is no NeMo manifest: {error}") from None
-        fields.check_whole_files(objects, records.path)
-        files = locate([entry.audio for entry in sample], spec, context.scratch)
-        origin, where = self.origin(records.path, labels, files, [entry.values for entry in sample], fields.extras)
+        spec, labels = self.spec, self.labels(context)
+        records = JsonRecords(list_at(spec.path), spec.encoding)
+        path, sample = records.path, records.sample()
+        reader = RecordReader(spec, sample)
+        first = _sample_entries(records, sample, reader)
+        reader.check_whole_files(sample, path)
+        files = locate([entry.audio for entry in first], spec, context.scratch)
 
         def entries(notes: Notes) -> Iterator[Entry | Rejection]:
             seen: set[str] = set()
             for number, record in records:
                 try:
-                    entry = _entry(number, record, fields)
+                    entry = _read_entry(number, record, reader)
                 except InvalidRow as error:
-                    audio = "" if isinstance(record, InvalidRow) else fields.path(record)
-                    yield Rejection(records.path, number, storable(audio[:1000]), *error.args)
+                    yield reject(path, number, "" if isinstance(record, InvalidRow) else reader.path(record), error)
                     continue
                 if entry.audio in seen:
-                    note(notes, "further entries of a file were left out, as asked", f"{records.path}:{number}")
+                    note(notes, "further entries of a file were left out, as asked", f"{path}:{number}")
                     continue
-                seen.update([entry.audio] * spec.one_per_file)
+                if spec.one_per_file:
+                    seen.add(entry.audio)
                 yield entry
-            note_unused(notes, fields.unused(), records.path)
+            note_unused(notes, reader.find_unused(), path)
 
-        return Listing(labels=labels, reading=f"a NeMo manifest, {where}", rows=rows_of(entries, origin, labels, files))
+        values = [entry.values for entry in first]
+        return self.make_listing(
+            path, entries, kind="a NeMo manifest", labels=labels, files=files, sample=values, extras=reader.extras
+        )
 
     @staticmethod
     def write(export: Export) -> None:
@@ -90,9 +83,25 @@ class NemoManifest(WritableFormat):
         export.write_lists("json", line)
 
 
-def _entry(number: int, record: Record | InvalidRow, fields: Fields) -> Entry:
+def _sample_entries(records: JsonRecords, sample: list[dict[str, Any]], reader: RecordReader) -> list[Entry]:
+    """Return the sample's sound entries. If it has none, raise a DataError with the first record's fault."""
+    entries = []
+    for record in sample:
+        with suppress(InvalidRow):
+            entries.append(_read_entry(0, record, reader))
+    if not entries:
+        number, first = next(iter(records), (1, InvalidRow("", f"it has no entries. {WRITE_JSON}")))
+        try:
+            _read_entry(number, first, reader)
+        except InvalidRow as error:
+            raise DataError(f"{records.path} is no NeMo manifest: {error}") from None
+    return entries
+
+
+def _read_entry(number: int, record: Record | InvalidRow, reader: RecordReader) -> Entry:
     if isinstance(record, InvalidRow):
         raise record
-    if not (audio := fields.path(record := spelled(record))):
-        raise InvalidRow("malformed row", f"{record!r:.200} lacks audio_filepath. {CURE}")
-    return fields.entry(number, record, audio)
+    record = normalize_names(record)
+    if not (audio := reader.path(record)):
+        raise InvalidRow("malformed row", f"{record!r:.200} lacks audio_filepath. {WRITE_JSON}")
+    return reader.read_entry(number, record, audio)

@@ -41,7 +41,7 @@ class Packed(CorpusFormat):
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        """A URL at which nothing can be seen is taken for one, whose errors say why."""
+        """Tell whether it is a dataset. A URL that shows nothing is taken for one, whose errors say why."""
         if "://" not in spec.path:
             return all(Path(spec.path, name).exists() for name in ("manifest.json", "versions"))
         if LIST_NAME.fullmatch(without_secrets(spec.path)):

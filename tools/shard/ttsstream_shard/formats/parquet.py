@@ -1,11 +1,11 @@
 """Parquet, as Hugging Face keeps audio: the encoded files in a column, and the splits in the files' names."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,21 @@ import pyarrow.parquet as pq
 from ttsstream.errors import DataError, InvalidRow, StorageError, TTSStreamError, some
 from ttsstream.writing import cause_of, parse_json, without_secrets
 from ttsstream_shard.corpus.columns import HEADERS, bare
-from ttsstream_shard.corpus.embedded import USED, Embedded, sound_field
-from ttsstream_shard.corpus.entries import Entry, rows_of
+from ttsstream_shard.corpus.embedded import USED, RecordRows, find_sound_field
+from ttsstream_shard.corpus.entries import Entry, reject
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.places import absolute, expanded, is_folder, is_pattern, open_file, size_of, walk
-from ttsstream_shard.corpus.records import Fields, Record, names_sound, spelled, split_in
+from ttsstream_shard.corpus.places import absolute, expand_pattern, is_folder, is_pattern, open_file, size_of, walk
+from ttsstream_shard.corpus.records import Record, RecordReader, names_sound, normalize_names, split_in
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, Row, note_unused, storable
+from ttsstream_shard.corpus.rows import Notes, Row, note_unused
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
-from ttsstream_shard.corpus.splits import by_split, corpus_of
-from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, joined
+from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
+from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, hash_texts, join_listings
 from ttsstream_shard.formats.parquet_export import write_parquet
 from ttsstream_shard.formats.unpack import Export
 
 BLOCK_BYTES = 2**23
+SAMPLE_ROWS = 16
 BATCH_BYTES, BATCH_ROWS = 2**24, 1024
 MAX_ROW_BYTES, MAX_GROWTH = 2**31, 1000  # of a row group's rows on average; and of a large one when it is unpacked
 
@@ -48,7 +49,9 @@ class Parquet(WritableFormat):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._paths = expanded(spec.path) if is_pattern(spec.path) else list(_files_under(spec.path)) or [spec.path]
+        self._paths = (
+            expand_pattern(spec.path) if is_pattern(spec.path) else list(_files_under(spec.path)) or [spec.path]
+        )
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -60,64 +63,63 @@ class Parquet(WritableFormat):
 
     def read(self, context: Context) -> Listing:
         labels = self.labels(context, corpus_of(self.spec.path))
-        parts = [(split, self._listing(path, labels, context)) for split, path in by_split(self._paths, self.spec)]
+        parts = [
+            (split, self._read_file(path, labels, context)) for split, path in sort_by_split(self._paths, self.spec)
+        ]
         if (size := sum(map(size_of, self._paths))) > shutil.disk_usage(context.scratch).free:
             raise StorageError(
                 f"The audio of {self.spec.path} is first copied to the temporary folder, which has no room for "
                 f"{size / 1e9:,.1f} GB. Set TMPDIR to a larger one, or add a few files at a time with --update."
             )
-        return joined(parts, labels)
+        return join_listings(parts, labels)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(
-            ascii([(os.path.basename(path), size_of(path)) for path in self._paths]).encode()
-        ).hexdigest()
+        return hash_texts([ascii([(os.path.basename(path), size_of(path)) for path in self._paths])])
 
     @staticmethod
     def write(export: Export) -> None:
         write_parquet(export)
 
-    def _listing(self, path: str, labels: Labels, context: Context) -> Listing:
+    def _read_file(self, path: str, labels: Labels, context: Context) -> Listing:
         spec, name = self.spec, without_secrets(path)
-        with _opened(path) as file:
-            names, sample = file.schema_arrow.names, list(next(_batches(file, None, 16), []))
-        fields = Fields(spec, sample)
-        own = {name: column for column in names for name in spelled({column: None})}
-        brought = [own.get(name, name) for name in map(sound_field, sample) if name]
-        sounds = brought or [column for column in names if names_sound(column)]
-        unused = fields.unused(names, [*USED, *sounds[:1], "id"])
-        columns = [column for column in names if column not in unused or bare(column) in map(bare, HEADERS["text"])]
-        if sample and not (sounds or fields.path(sample[0])):
+        with _open_parquet(path) as file:
+            names, first = file.schema_arrow.names, list(next(_read_batches(file, None, SAMPLE_ROWS), []))
+        reader = RecordReader(spec, first)
+        stored_names = normalize_names({column: column for column in names})
+        with_audio = [stored_names[field] for field in map(find_sound_field, first) if field]
+        sounds = with_audio or list(filter(names_sound, names))
+        if first and not (sounds or reader.path(first[0])):
             raise DataError(f"{name} has no audio among its columns, {some(names)}. Name that column audio.")
-        values = []
-        for record in sample:
-            with suppress(InvalidRow):
-                values.append(fields.values(record))
-        fields.check_whole_files([] if brought else sample, name)
-        listed = [] if brought else list(map(fields.path, sample))
-        files = locate(listed, spec, context.scratch, home=os.path.dirname(absolute(path)))
-        origin, where = self.origin(name, labels, files, values, fields.extras)
+        unused = reader.find_unused(names, [*USED, *sounds[:1]])
+        wanted = [column for column in names if column not in unused or bare(column) in map(bare, HEADERS["text"])]
+        with_paths = [] if with_audio else first
+        reader.check_whole_files(with_paths, name)
+        files = locate(list(map(reader.path, with_paths)), spec, context.scratch, home=os.path.dirname(absolute(path)))
+        sample = reader.sample_labels(first)
 
         def records(notes: Notes) -> Iterator[tuple[int, Record]]:
             note_unused(notes, unused, name)
-            with _opened(path) as file:
-                yield from enumerate((record for batch in _batches(file, columns) for record in batch), 1)
+            with _open_parquet(path) as file:
+                yield from enumerate(chain.from_iterable(_read_batches(file, wanted)), 1)
 
         def entries(notes: Notes) -> Iterator[Entry | Rejection]:
             for number, record in records(notes):
                 try:
-                    yield replace(fields.entry(number, record, fields.path(record)), split=split_in(record))
+                    yield replace(reader.read_entry(number, record, reader.path(record)), split=split_in(record))
                 except InvalidRow as error:
-                    yield Rejection(name, number, storable(fields.path(record)), *error.args)
+                    yield reject(name, number, reader.path(record), error)
+
+        if not with_audio:
+            return self.make_listing(
+                name, entries, kind="Parquet", labels=labels, files=files, sample=sample, extras=reader.extras
+            )
+        origin = self.make_origin(name, labels, files, sample, reader.extras)
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
-            embedded = Embedded(fields, labels, files, context.scratch)
-            origins = embedded.origins(origin)
+            maker = RecordRows(reader, origin, labels, files, context.scratch)
             for number, record in records(notes):
-                yield embedded.row(number, record, origins, notes)
+                yield maker.make_row(number, record, notes)
 
-        if not brought:
-            return Listing(labels=labels, reading=f"Parquet, {where}", rows=rows_of(entries, origin, labels, files))
         return Listing(labels=labels, reading=f"Parquet with its audio{labels.describe(origin.listed())}", rows=rows)
 
 
@@ -126,13 +128,15 @@ def _is_parquet(path: str) -> bool:
 
 
 def _files_under(path: str) -> Iterator[str]:
-    for folder, names in walk(path) if is_folder(path) else ():
+    if not is_folder(path):
+        return
+    for folder, names in walk(path):
         yield from (os.path.join(path, folder + name) for name in names if _is_parquet(name))
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[pq.ParquetFile]:
-    """Name the file in whatever goes wrong. Its footer is checked before any of it is unpacked."""
+def _open_parquet(path: str) -> Iterator[pq.ParquetFile]:
+    """Open a file whose footer claims no huge size, and name the file in whatever goes wrong."""
     name = without_secrets(path)
     with open_file(path, BLOCK_BYTES) as source:
         try:
@@ -156,22 +160,20 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
             raise StorageError(f"Cannot read {name}: {cause_of(error)}. Run the command again.") from None
 
 
-def _batches(file: pq.ParquetFile, columns: list[str] | None, most: int = BATCH_ROWS) -> Iterator[list[Record]]:
+def _read_batches(file: pq.ParquetFile, columns: list[str] | None, most: int = BATCH_ROWS) -> Iterator[list[Record]]:
+    """Yield lists of records with normalized names, of at most this many rows and about BATCH_BYTES."""
     classes = _class_names(file.schema_arrow)
     for number in range(file.num_row_groups):
         group = file.metadata.row_group(number)
         size = max(1, min(most, BATCH_BYTES * group.num_rows // max(1, group.total_byte_size)))
         for batch in file.iter_batches(size, [number], columns, use_threads=False):
-            cells = {
-                name: _cells(column, classes.get(name))
-                for name, column in zip(batch.schema.names, batch.columns, strict=True)
-            }
-            cells = dict(spelled(cells))
+            named = zip(batch.schema.names, batch.columns, strict=True)
+            cells = normalize_names({name: _read_cells(column, classes.get(name)) for name, column in named})
             yield [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
 
 
-def _cells(column: pa.Array, classes: dict[int, str] | None) -> list[Any]:
-    """Lists of numbers keep their type."""
+def _read_cells(column: pa.Array, classes: dict[int, str] | None) -> list[Any]:
+    """Return a column's values: a list of numbers as an array of their type, and a class by its name."""
     kind, cells = column.type, column.to_pylist()
     while hasattr(kind, "value_type") and not pa.types.is_dictionary(kind):
         kind = kind.value_type
@@ -183,7 +185,7 @@ def _cells(column: pa.Array, classes: dict[int, str] | None) -> list[Any]:
 
 
 def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
-    """Hugging Face stores a ClassLabel as a number, and its names in the schema."""
+    """Return the names of each ClassLabel column's numbers, which Hugging Face stores in the schema."""
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         features = parse_json(schema.metadata[b"huggingface"])["info"]["features"].items()
         labels = [

@@ -3,16 +3,17 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream_shard.corpus import spreadsheets
-from ttsstream_shard.corpus.columns import from_header, mostly, names_audio
-from ttsstream_shard.corpus.entries import Entry, rows_of
-from ttsstream_shard.corpus.files import locate
+from ttsstream_shard.corpus.columns import has_repeats, mostly, names_audio, parse_header
+from ttsstream_shard.corpus.entries import SKIPPED_LINES, Entry, reject
+from ttsstream_shard.corpus.files import Files, locate
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, first_lines, list_at
 from ttsstream_shard.corpus.places import absolute, is_folder, parent_of
 from ttsstream_shard.corpus.rejections import Rejection
-from ttsstream_shard.corpus.rows import Notes, note, storable
+from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
@@ -30,84 +31,92 @@ class Prompts(CorpusFormat):
 
     @staticmethod
     def matches(spec: Spec) -> bool:
-        return _form_of(first_lines(spec.path, spec.encoding, 50), spec) is not None
+        return _find_form(first_lines(spec.path, spec.encoding, 50), spec) is not None
 
     def read(self, context: Context) -> Listing:
         spec, lines = self.spec, Lines(list_at(self.spec.path), self.spec.encoding)
-        form = _form_of(first_lines(spec.path, spec.encoding, 50), spec) or FESTVOX
+        form = _find_form(first_lines(spec.path, spec.encoding, 50), spec) or FESTVOX
         texts = [line.strip() for _, line in lines.sample()]
-        sample = [(found[1], _text(found, form)) for found in map(FORMS[form].fullmatch, texts) if found]
+        pairs = list(filter(None, (_split_line(line, form) for line in texts)))
+        ids, transcripts = [name for name, _ in pairs], [text for _, text in pairs]
         spreadsheets.check_lines(lines.path, texts, "", trusted=bool(spec.columns))
-        spreadsheets.check_texts(
-            lines.path, [text for _, text in sample], trusted=bool(spec.columns or spec.phonemized)
-        )
-        if mostly([TIMED.match(text) for _, text in sample]):
+        spreadsheets.check_texts(lines.path, transcripts, trusted=bool(spec.columns or spec.phonemized))
+        if mostly(list(map(TIMED.match, transcripts))):
             raise DataError(
-                f"{lines.path}: its texts start with times, as in {sample[0][1]!r:.80}. "
+                f"{lines.path}: its texts start with times, as in {transcripts[0]!r:.80}. "
                 "Put a | between the columns, and the line audio|start|end|text above them."
             )
-        home = os.path.dirname(absolute(list_at(spec.path)))
-        is_voice = os.path.basename(home) == "etc"  # Festvox keeps its prompts there, beside wav/
-        home = parent_of(home) if is_voice else home
-        is_usual = is_voice or os.path.basename(lines.path).lower() == "text"
-        labels = self.labels(context, os.path.basename(home) if is_usual else None)
-        home = f"{home}/wav" if is_voice and is_folder(f"{home}/wav") else home
-        files = locate([name for name, _ in sample], spec, context.scratch, home=home)
-        origin, where = self.origin(lines.path, labels, files, [{"text": text} for _, text in sample])
-        have_digits = mostly([_is_id(name) for name, _ in sample])
-
-        def entries(notes: Notes) -> Iterator[Entry | Rejection]:
-            is_above = True  # the first row
-            for number, line in lines:
-                found = FORMS[form].fullmatch(line := line.strip())
-                name = found[1] if found else line
-                is_title = is_above and (
-                    (have_digits and not (found and _is_id(name))) or from_header(line.split()[:2])
-                )
-                is_aside = is_title or COMMENT.match(line) or line.startswith(";")
-                if is_aside and not files.names_clip(name):
-                    note(notes, "header, title or comment lines were skipped", f"{lines.path}:{number}")
-                    continue
-                is_above = False
-                try:
-                    check_line(line)
-                    if not found:
-                        raise InvalidRow("malformed row", f"{line!r:.200} is not like the others, {form}. Correct it.")
-                    spreadsheets.check_cells(text := _text(found, form))
-                except InvalidRow as error:
-                    yield Rejection(lines.path, number, storable(name[:1000]), *error.args)
-                else:
-                    yield Entry(number, name, {"text": text})
-
-        return Listing(labels=labels, reading=f"lines of {form}, {where}", rows=rows_of(entries, origin, labels, files))
+        home, corpus = _find_home(absolute(list_at(spec.path)))
+        labels, files = self.labels(context, corpus), locate(ids, spec, context.scratch, home=home)
+        entries = partial(_read_entries, lines, form, files, mostly(list(map(_is_id, ids))))
+        sample = [{"text": text} for text in transcripts]
+        return self.make_listing(
+            lines.path, entries, kind=f"lines of {form}", labels=labels, files=files, sample=sample
+        )
 
 
-def _text(found: re.Match[str], form: str) -> str:
+def _find_home(path: str) -> tuple[str, str | None]:
+    """Return the folder with a list's audio, and its corpus's name if the list's own name is one that all have."""
+    folder, name = os.path.split(path)
+    if os.path.basename(folder) == "etc":  # Festvox keeps its prompts there, beside wav/
+        voice = parent_of(folder)
+        return f"{voice}/wav" if is_folder(f"{voice}/wav") else voice, os.path.basename(voice)
+    return folder, os.path.basename(folder) if name.lower() == "text" else None
+
+
+def _read_entries(
+    lines: Lines, form: str, files: Files, ids_have_digits: bool, notes: Notes
+) -> Iterator[Entry | Rejection]:
+    is_above_rows = True
+    for number, line in lines:
+        line = line.strip()
+        pair = _split_line(line, form)
+        name = pair[0] if pair else line
+        is_title = ids_have_digits and not (pair and _is_id(name))
+        is_heading = is_above_rows and (is_title or parse_header(line.split()[:2]))
+        if (is_heading or COMMENT.match(line) or line.startswith(";")) and not files.names_clip(name):
+            note(notes, SKIPPED_LINES, f"{lines.path}:{number}")
+            continue
+        is_above_rows = False
+        try:
+            check_line(line)
+            if not pair:
+                raise InvalidRow("malformed row", f"{line!r:.200} is not like the others, {form}. Correct it.")
+            spreadsheets.check_cells(pair[1])
+            yield Entry(number, name, {"text": pair[1]})
+        except InvalidRow as error:
+            yield reject(lines.path, number, name, error)
+
+
+def _split_line(line: str, form: str) -> tuple[str, str] | None:
+    """Return the id and the text of a line, if it has this form."""
+    if not (found := FORMS[form].fullmatch(line)):
+        return None
     text = (found[2] or "").strip()
-    return re.sub(r'\\(["\\])', r"\1", text) if form == FESTVOX else text
+    return found[1], re.sub(r'\\(["\\])', r"\1", text) if form == FESTVOX else text
 
 
 def _is_id(name: str) -> bool:
     return names_audio(name) or any(map(str.isdigit, name))
 
 
-def _form_of(lines: Sequence[str], spec: Spec) -> str | None:
-    """A file list's paths may have spaces too, so whatever can be read as one is left to that format."""
-    if mostly(["|" in line or "\t" in line.strip() for line in lines]) and not mostly(
-        [each[:1] == "(" for each in lines]
-    ):
+def _find_form(lines: Sequence[str], spec: Spec) -> str | None:
+    """Return the form that most of these lines have, or None if they have none or may be a file list's."""
+    has_columns = mostly(["|" in line or "\t" in line.strip() for line in lines])
+    if has_columns and not mostly([line.startswith("(") for line in lines]):
         return None
     for form, pattern in FORMS.items():
-        matches = [found if found and found[2] else None for found in map(pattern.fullmatch, map(str.strip, lines))]
-        if not mostly(matches):
-            continue
-        ids, cells = [found[1] for found in matches if found], [re.split("[,;]", line.strip()) for line in lines]
-        if form == FESTVOX:
-            return form
-        firsts = [each[0].strip() for each in cells]
-        if any(map(from_header, cells[:3])) or mostly([any(map(names_audio, each)) for each in cells]):
-            return None
-        if 2 * len(set(ids)) <= len(ids) or locate(firsts, spec).fits:
-            return None
-        return form if mostly(list(map(_is_id, ids))) or locate(ids, spec).fits else None
+        ids = [found[1] for found in map(pattern.fullmatch, map(str.strip, lines)) if found and found[2]]
+        if ids and 2 * len(ids) >= len(lines):
+            return form if form == FESTVOX or _are_clip_ids(ids, lines, spec) else None
     return None
+
+
+def _are_clip_ids(ids: Sequence[str], lines: Sequence[str], spec: Spec) -> bool:
+    """Tell whether the lines' first words name clips. They may as well begin the paths or the cells of a CSV file."""
+    rows = [re.split("[,;]", line.strip()) for line in lines]
+    if any(map(parse_header, rows[:3])) or mostly([any(map(names_audio, cells)) for cells in rows]):
+        return False
+    if has_repeats(ids) or locate([cells[0].strip() for cells in rows], spec).fits:
+        return False
+    return mostly(list(map(_is_id, ids))) or locate(ids, spec).fits

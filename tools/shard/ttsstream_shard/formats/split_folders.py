@@ -1,6 +1,5 @@
 """A folder with a list under its usual name, or with one in a folder for each split, as Hugging Face's and MLS."""
 
-import hashlib
 import os
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.places import absolute, is_folder, names_in
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.corpus.splits import WORDS, split_named
-from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat, joined
+from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat, hash_texts, join_listings
 from ttsstream_shard.formats.filelist import FileList
 from ttsstream_shard.formats.kaldi import Kaldi
 from ttsstream_shard.formats.nemo import NemoManifest
@@ -43,12 +42,14 @@ class SplitFolders(CorpusFormat):
     def read(self, context: Context) -> Listing:
         labels = self.labels(context, os.path.basename(absolute(without_secrets(self.spec.path))))
         listings = [part.read(Context(context.scratch, labels=labels)) for part in self._parts]
-        listing = joined(list(zip(self._splits, listings, strict=True)), labels)
-        left_out = f"; left out, as they name no split: {', '.join(self._others)}" * bool(self._others)
-        return replace(listing, reading=listing.reading + left_out)
+        listing = join_listings(list(zip(self._splits, listings, strict=True)), labels)
+        if self._others:
+            left_out = f"left out, as they name no split: {', '.join(self._others)}"
+            return replace(listing, reading=f"{listing.reading}; {left_out}")
+        return listing
 
     def fingerprint(self) -> str:
-        return hashlib.sha256("".join(part.fingerprint() for part in self._parts).encode()).hexdigest()
+        return hash_texts(part.fingerprint() for part in self._parts)
 
 
 def _list_in(folder: str) -> str | None:

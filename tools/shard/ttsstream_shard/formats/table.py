@@ -1,6 +1,6 @@
-"""The built-in formats. A source is of the first that matches it."""
+"""The registry of the kinds of source. A source is of the first kind that matches it."""
 
-from ttsstream_shard.corpus.places import expanded, is_pattern
+from ttsstream_shard.corpus.places import expand_pattern, is_pattern
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import CorpusFormat, WritableFormat
 from ttsstream_shard.formats.fastpitch import FastPitchList
@@ -34,15 +34,15 @@ FORMATS: dict[str, type[CorpusFormat]] = {
 
 
 def source_for(spec: Spec) -> CorpusFormat:
-    """What no format claims is taken for a file list, whose errors say what is wrong with it."""
+    """Return the source at a path. What no kind claims is taken for a file list, whose errors say what is wrong."""
     return next((kind for kind in FORMATS.values() if kind.matches(spec)), FileList)(spec)
 
 
 def sources_for(spec: Spec) -> list[CorpusFormat]:
-    """A pattern stands for the files of one source, or else for a source each, as if a shell had expanded it."""
+    """Return the sources at a path or a pattern. A pattern's files make one source, or else a source each."""
     if not is_pattern(spec.path) or Tars.matches(spec):
         return [source_for(spec)]
-    paths = expanded(spec.path)
+    paths = expand_pattern(spec.path)
     if kind := next((kind for kind in FORMATS.values() if kind.takes_all(paths)), None):
         return [kind(spec)]
     return [source_for(spec.model_copy(update={"path": path})) for path in paths]

@@ -1,7 +1,6 @@
 """Other people's WebDataset shards, on any fsspec store."""
 
 import gzip
-import hashlib
 import io
 import lzma
 import os
@@ -29,34 +28,35 @@ from ttsstream.format.foreign import (
     fields_ending,
 )
 from ttsstream.writing import MAX_FILE_BYTES, cause_of, check_limits, decode_audio, header_seconds, without_secrets
-from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.columns import own_columns
 from ttsstream_shard.corpus.lines import check_line
-from ttsstream_shard.corpus.places import details_of, expanded, file_stamp, is_url, open_file, read_range
+from ttsstream_shard.corpus.places import details_of, expand_pattern, file_stamp, is_url, open_file, read_range
+from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat
+from ttsstream_shard.formats.base import Context, CorpusFormat, hash_texts
 
 MAX_TEXT_BYTES = 2**22
 MAX_HEADER_BYTES = 2**16  # of long names and PAX records, which tarfile reads whole and parses in quadratic time
 EXTENDED_HEADERS = b"xgXLK"
 BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
-Fields = dict[str, tuple[tarfile.TarInfo, bytes]]
+Fields = dict[str, tuple[tarfile.TarInfo, bytes]]  # a sample's members, with the content of any that may hold text
 
 
 @dataclass(frozen=True)
-class Members(Clips):
-    """A row's place is its audio's offset and size in the tar."""
+class TarClips(Clips):
+    """The audio members of one tar. A row's place is its member's offset and size."""
 
     url: str
     version: str
 
     def read(self, row: Row) -> Recording:
-        return recording_of(decode_audio(data := self._bytes(row), row.audio), data)
+        data = self._read_member(row)
+        return recording_of(decode_audio(data, row.audio), data)
 
     def seconds(self, row: Row) -> float:
-        return header_seconds(io.BytesIO(self._bytes(row)), row.audio)
+        return header_seconds(io.BytesIO(self._read_member(row)), row.audio)
 
     def identity(self, row: Row) -> str:
         return f"{row.origin.name} {row.audio}"
@@ -64,7 +64,7 @@ class Members(Clips):
     def stamp(self, row: Row) -> str:
         return f"{self.version} {row.place}"
 
-    def _bytes(self, row: Row) -> bytes:
+    def _read_member(self, row: Row) -> bytes:
         start, size = row.place
         check_limits(row.audio, size=size)
         return read_range(self.url, start, start + size)
@@ -85,7 +85,7 @@ class Tars(CorpusFormat):
         super().__init__(spec)
         if spec.path.startswith("pipe:"):  # not shown, since a command may hold a secret in any form
             raise SettingsError("pipe: would run a shell. Give the shards' URL, such as s3://bucket/a-{0..9}.tar.")
-        self.urls = expanded(spec.path, "shard")
+        self.urls = expand_pattern(spec.path, "shard")
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -97,13 +97,13 @@ class Tars(CorpusFormat):
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             for url in self.urls:
                 with reading_tar(url):
-                    yield from _rows(url, labels, context.scratch)
+                    yield from _read_tar(url, labels, context.scratch)
 
         reading = f"{len(self.urls):,} WebDataset shards; where their JSON names none{labels.describe(())}"
         return Listing(labels=labels, reading=reading, rows=rows)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(os.fsencode(" ".join(url.rpartition("/")[2] for url in self.urls))).hexdigest()
+        return hash_texts([" ".join(url.rpartition("/")[2] for url in self.urls)])
 
 
 @contextmanager
@@ -125,9 +125,10 @@ def reading_tar(secret_url: str) -> Iterator[None]:
 
 
 def columns_of(spec: Spec) -> tuple[str, ...]:
+    """Return the user's own columns of a source of tars, which can be no arrays."""
     columns = own_columns(spec.columns)
-    for column in (column for column in columns if column.endswith(":npy")):
-        raise SettingsError(f"--columns {column}: those of tars are fields of their JSON. Add arrays with --derive.")
+    if arrays := [column for column in columns if column.endswith(":npy")]:
+        raise SettingsError(f"--columns {arrays[0]}: those of tars are fields of their JSON. Add arrays with --derive.")
     return columns
 
 
@@ -139,6 +140,8 @@ def _shared_name(pattern: str) -> str:
 
 
 class Member(tarfile.TarInfo):
+    """A tar header that refuses the sizes on which tarfile would hang."""
+
     def _proc_member(self, tar: tarfile.TarFile) -> Any:  # tarfile's place for a subclass to step in
         if self.type in EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
             raise DataError(
@@ -151,26 +154,27 @@ class Member(tarfile.TarInfo):
         return member
 
 
-def _rows(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
+def _read_tar(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
     with ExitStack() as stack:
         file, copy = stack.enter_context(open_file(url, BLOCK_BYTES)), None
         tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=Member))
         if tar.fileobj is not file:  # it is compressed, and so cannot be read at an offset
             copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
-        clips = Members(copy.name if copy else url, size_and_stamp(url)[1])
+        clips = TarClips(copy.name if copy else url, size_and_stamp(url)[1])
         yield from (row for _, row in rows_in(tar, url, clips, labels, copy))
 
 
 def size_and_stamp(url: str) -> tuple[int, str]:
+    """Return a tar's size, and what changes when the tar does."""
     details = details_of(url)
-    return details["size"], file_stamp(None if is_url(url) else url) + str(
-        [details.get(key) for key in ("size", "ETag", "LastModified")]
-    )
+    versions = [details.get(key) for key in ("size", "ETag", "LastModified")]
+    return details["size"], file_stamp(None if is_url(url) else url) + str(versions)
 
 
 def rows_in(
     tar: tarfile.TarFile, url: str, clips: Clips, labels: Labels, copy: IO[bytes] | None = None
 ) -> Iterator[tuple[Fields, Row | Rejection]]:
+    """Yield the members of each of an open tar's clips, with its row. `copy` gets the audio of a compressed tar."""
     spec = labels.spec
     origin = Origin(
         name=without_secrets(url),
@@ -179,13 +183,15 @@ def rows_in(
         extras=columns_of(spec),
         assumed=labels.assumed(["speaker"]),
     )
-    for number, members in enumerate(_samples(tar, spec.text_field, copy), 1):
+    for number, members in enumerate(_read_samples(tar, spec.text_field, copy), 1):
         sounds = fields_ending(members, AUDIO_FIELDS)
         member = members[sounds[0]][0] if sounds else next(iter(members.values()))[0]
         try:
             if not sounds:
                 raise InvalidRow("missing audio", f"the sample has only {', '.join(members)}. Add its audio.")
-            values, extras = _labels({field: content for field, (_, content) in members.items()}, spec, origin.extras)
+            values, extras = _read_labels(
+                {field: content for field, (_, content) in members.items()}, spec, origin.extras
+            )
         except InvalidRow as error:
             yield members, Rejection(origin.name, number, storable(member.name), *error.args)
             continue
@@ -193,7 +199,9 @@ def rows_in(
         yield members, Row(origin=origin, line=number, place=(member.offset_data, member.size), extras=extras, **listed)
 
 
-def _labels(fields: dict[str, bytes], spec: Spec, columns: tuple[str, ...]) -> tuple[dict[str, str], tuple[str, ...]]:
+def _read_labels(
+    fields: dict[str, bytes], spec: Spec, columns: tuple[str, ...]
+) -> tuple[dict[str, str], tuple[str, ...]]:
     try:
         values, document = describe(fields, spec.text_field, not spec.no_text)
     except UnicodeError:
@@ -209,7 +217,7 @@ def _labels(fields: dict[str, bytes], spec: Spec, columns: tuple[str, ...]) -> t
     return values, extras
 
 
-def _samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | None) -> Iterator[Fields]:
+def _read_samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | None) -> Iterator[Fields]:
     """Yield each sample's members by field, with the content of those that may hold text.
 
     `copy` gets the audio, each member at its own offset.

@@ -22,8 +22,8 @@ from ttsstream.format.sample import BLOCK, Sample, checksum
 from ttsstream.format.sidecars import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
 from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
-from ttsstream_shard.corpus.audio import recording_of
 from ttsstream_shard.corpus.places import read_range
+from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 from ttsstream_shard.corpus.speakers import Voice, describe_clip, folder_of
