@@ -8,12 +8,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ttsstream.data.tally import Tally
-from ttsstream.format.manifest import LATEST, Amount, Manifest, Shard, Tables, Totals, encode_manifest, speaker_emotion
+from ttsstream.data.statistics import Tally
+from ttsstream.features.cached import declare_own_columns
+from ttsstream.format.files import Shard
+from ttsstream.format.manifest import LATEST, Amount, Manifest, Tables, Totals, encode_manifest, speaker_emotion
 from ttsstream.format.records import RECORD, Index
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.speakers import split_off
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, COLUMNS, encode_table, index_schema
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, encode_table, index_schema
 from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
@@ -61,7 +63,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
             file.write(data)
 
     audio_hashes = np.random.default_rng(1).integers(1, 2**64, size=len(index), dtype=np.uint64)
-    columns = {name: index[name] for name in COLUMNS} | {AUDIO_HASH: audio_hashes}
+    columns = {name: index[name] for name in RECORD_FIELDS} | {AUDIO_HASH: audio_hashes}
     index_file, index_bytes = encode_table("index", [pa.table(columns)], index_schema())
     tally, ids = Tally(), {"one": 0}
     for voice, sums in zip(
@@ -77,6 +79,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
         shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
         index=index_file,
         catalog=encode_table("catalog", [], CATALOG_SCHEMA)[0],
+        columns=declare_own_columns(RECIPE, (), has_text=True, in_place=False),
         tables=Tables(**labels, speaker_stride=speakers, symbols=extended([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),

@@ -12,9 +12,8 @@ import numpy as np
 
 from benchmarks.made_up import made_up_index, publish_made_up
 from benchmarks.scale import BASELINE, BATCH_SIZE, READABLE, in_new_process, seconds_to_batch, steady_memory
-from ttsstream.data.needs import AUDIO
+from ttsstream.data.open import open_dataset
 from ttsstream.data.selection import Selection
-from ttsstream.data.table import open_dataset
 from ttsstream.data.view import View
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.state import Position
@@ -26,7 +25,7 @@ def build(folder: Path, each: int) -> dict[str, Path]:
     """One folder stands for all five, which are read and held each by itself."""
     index, urls = made_up_index(np.random.default_rng(1).uniform(1, 10, each)), dict.fromkeys("abcde", folder)
     publish_made_up(folder, index)
-    plan = Selection(View(open_dataset(urls)), "train", AUDIO).plan(PlanOptions(batch_size=BATCH_SIZE, max_frames=None))
+    plan = Selection(View(open_dataset(urls)), "train").plan(PlanOptions(batch_size=BATCH_SIZE, max_frames=None))
     wanted = [idx % each for batch in islice(plan.batches(Position(), 0), READABLE) for idx in batch.records["idx"]]
     publish_made_up(folder, index, [index["idx"][0], *wanted])
     return urls

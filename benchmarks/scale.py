@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 
 from benchmarks.made_up import made_up_index, publish_made_up
 from ttsstream import Storage, TTSDataset, TTSLoader
+from ttsstream.data.open import open_snapshot
 from ttsstream.data.selection import Selection
-from ttsstream.data.table import open_snapshot
 from ttsstream.data.view import View
 from ttsstream.format.records import ranges_of
 from ttsstream.plan.options import PlanOptions

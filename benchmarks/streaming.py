@@ -17,7 +17,7 @@ from benchmarks.bucket import Bucket, served
 from benchmarks.cores import OWN_CORE, pin
 from benchmarks.corpus import BATCH_SIZE, DEFAULT_FOLDER, read_clips, repeated, shard
 from ttsstream import Sampling, Storage, TTSDataset, TTSLoader
-from ttsstream.data.table import open_snapshot
+from ttsstream.data.open import open_snapshot
 from ttsstream.storage.store import Store
 
 DELAY, COPIES, ROUNDS, EPOCHS = 0.05, 34, 5, 200

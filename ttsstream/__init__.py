@@ -15,12 +15,12 @@ from ttsstream.utils.terminal import guard_loggers
 if TYPE_CHECKING:
     from ttsstream.audio.user_code import Hooks
     from ttsstream.dataset import TTSDataset
+    from ttsstream.device_features import DeviceFeatures
     from ttsstream.features.utterance import Utterance
     from ttsstream.frontend.frontend import Frontend
     from ttsstream.frontend.prompts import PromptDataset
     from ttsstream.layouts.radmmm import Batch
     from ttsstream.loader import TTSLoader
-    from ttsstream.loading.device_features import DeviceFeatures
     from ttsstream.loading.stages import Stages
     from ttsstream.plan.options import Sampling, Shapes
     from ttsstream.storage.store import Storage
@@ -50,7 +50,7 @@ __all__ = [
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
     "Batch": "layouts.radmmm",
-    "DeviceFeatures": "loading.device_features",
+    "DeviceFeatures": "device_features",
     "Frontend": "frontend.frontend",
     "Hooks": "audio.user_code",
     "PromptDataset": "frontend.prompts",

@@ -2,34 +2,34 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 from torch.utils.data import IterableDataset
 
 from ttsstream.audio.user_code import Hooks, Tokenizer, UserCode
-from ttsstream.data.dataset import Dataset, rows_of
-from ttsstream.data.needs import EVERYTHING
-from ttsstream.data.table import Storages, Urls, open_dataset
+from ttsstream.data.mix import rows_of
+from ttsstream.data.open import Storages, Urls, open_dataset
+from ttsstream.data.view import View
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.features.example import Clip
 from ttsstream.features.utterance import Utterance
-from ttsstream.format.records import SIDE, Index, sides_in
-from ttsstream.format.sidecars import is_column
-from ttsstream.format.tables import CATALOG_SCHEMA, COLUMNS
+from ttsstream.format.records import Index
+from ttsstream.format.tables import RECORD_FIELDS
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
-from ttsstream.layouts.table import LayoutChoice
+from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.iteration import Iteration
 from ttsstream.loading.ranks import rank_and_world_size
-from ttsstream.loading.reader import Reader, Request
+from ttsstream.loading.reader import Arguments, Reader
 from ttsstream.loading.stream import POLICIES
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.recipe.load import dotted
 
 PLACES = ("host", "device")  # where the features are made
+# Each view's catalog and whole index, once asked for. In the TTSDataset, every spawned worker would get a copy.
+_tables_by_view: WeakKeyDictionary[View, tuple[pa.Table, Index]] = WeakKeyDictionary()
 
 
 class TTSDataset(IterableDataset[Any]):
@@ -120,7 +120,7 @@ class TTSDataset(IterableDataset[Any]):
                 'Hooks.mel runs in the loader, which makes no mel under features="device". '
                 'Change the mel that DeviceFeatures returns, or use features="host".'
             )
-        request = Request(
+        arguments = Arguments(
             split=split,
             config=config,
             overrides=dotted(overrides or {}),
@@ -145,14 +145,14 @@ class TTSDataset(IterableDataset[Any]):
             sampling=sampling or Sampling(),
             shapes=shapes or Shapes(),
         )
-        self.reader = Reader(open_dataset(url, storage, version), request, options, rank)
+        self.reader = Reader(open_dataset(url, storage, version), arguments, options, rank)
 
     def __repr__(self) -> str:
         reader, options = self.reader, self.reader.plan.options
-        facts = {"version": self.version, "split": reader.request.split, "utterances": self.num_utterances}
+        facts = {"version": self.version, "split": reader.arguments.split, "utterances": self.num_utterances}
         facts |= {name: size for name in ("batch_size", "max_frames") if (size := getattr(options, name))}
         facts |= {"batches": len(self), "rank": reader.rank, "world_size": options.world_size}
-        return f"TTSDataset({reader.dataset.url!r}, {', '.join(f'{name}={fact!r}' for name, fact in facts.items())})"
+        return f"TTSDataset({reader.view.mix.url!r}, {', '.join(f'{name}={fact!r}' for name, fact in facts.items())})"
 
     @property
     def frontend(self) -> Frontend:
@@ -172,7 +172,7 @@ class TTSDataset(IterableDataset[Any]):
     @property
     def version(self) -> str:
         """The version that is being read. Loading a state moves to the one that it was saved on."""
-        return self.reader.dataset.version
+        return self.reader.view.mix.version
 
     @property
     def num_utterances(self) -> int:
@@ -189,8 +189,8 @@ class TTSDataset(IterableDataset[Any]):
         """The selected utterances of all ranks, as a PyArrow table in the order of `idx`. No audio is read.
 
         Its columns are `idx`, `key`, `audio` (the path as listed), `text`, `cleaned`, `split`, `corpus`, `speaker`,
-        `emotion`, `language`, `seconds`, `source_bytes`, `source_checksum`, your numeric columns, and `has_NAME` for
-        each derived one.
+        `emotion`, `language`, `seconds`, `source_bytes`, `source_checksum`, your numeric columns, your derived texts,
+        and `has_NAME` for each derived column.
 
         Example:
             >>> data = TTSDataset("data/multi", batch_size=8, split="val")
@@ -217,21 +217,20 @@ class TTSDataset(IterableDataset[Any]):
             True
         """
         reader, (catalog, index) = self.reader, self._tables
-        found = reader.dataset.find_keys([str(key)], "utterance()", catalog)
+        found = reader.view.mix.find_keys([str(key)], "utterance()", catalog)
         if len(found) > 1:
             keys = rows_of(catalog, found)["key"].to_pylist()
-            cure = f"Give a key, such as {keys[0]!r}."
+            fix = f"Give a key, such as {keys[0]!r}."
             if len(set(keys)) < len(keys):
-                cure = f"Put its dataset's name or place before it, as in {next(iter(reader.dataset.names), 0)}:KEY."
-            raise SettingsError(f"{len(found):,} utterances come from {key!r}. {cure}")
+                fix = f"Put its dataset's name or place before it, as in {next(iter(reader.view.mix.names), 0)}:KEY."
+            raise SettingsError(f"{len(found):,} utterances come from {key!r}. {fix}")
         records, sweep = index[np.isin(index["idx"], found)], reader.plan.sweep_of(reader.position.epoch)
-        as_planned = np.zeros(1, reader.plan.population.index.dtype)  # which may have fewer sides
-        as_planned[list(COLUMNS)] = records[list(COLUMNS)]
+        as_planned = np.zeros(1, reader.plan.population.index.dtype)  # which may have fewer further fields
+        as_planned[list(RECORD_FIELDS)] = records[list(RECORD_FIELDS)]
+        [sample], reference = reader.view.samples(records), None
         if (references := reader.plan.references_of(as_planned, sweep)) is not None:
-            records = np.concatenate([records, index[index["idx"] == references["idx"]]])
-        samples = reader.dataset.samples(records, self.frontend.recipe.audio.sample_rate)
-        own, *reference = map(Clip, samples, records["idx"].tolist())
-        return Utterance(reader.setup().example(Clip(own.sample, own.idx, *reference), sweep))
+            [reference] = reader.view.samples(index[index["idx"] == references["idx"]])
+        return Utterance(sample, reader.setup(), sweep, reference=reference)
 
     def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
@@ -257,15 +256,7 @@ class TTSDataset(IterableDataset[Any]):
 
     @property
     def _tables(self) -> tuple[pa.Table, Index]:
-        return _read_tables(self.reader.dataset, self.frontend.recipe.audio.sample_rate)
-
-
-@lru_cache(maxsize=1)  # outside the TTSDataset, whose spawned workers would each get a copy
-def _read_tables(dataset: Dataset, rate: int) -> tuple[pa.Table, Index]:
-    catalog, index = dataset.catalog(*CATALOG_SCHEMA.names), dataset.index(rate, EVERYTHING)
-    further = {name: dataset.numbers(name, index) for name in dataset.numeric_columns}
-    having = {f"has_{name.removeprefix(SIDE)}": index[name]["size"] > 0 for name in sides_in(index) if is_column(name)}
-    for name, values in (further | having).items():
-        if name not in CATALOG_SCHEMA.names:
-            catalog = catalog.append_column(name, pa.array(values[np.argsort(index["idx"])], from_pandas=True))
-    return catalog, index
+        view = self.reader.view
+        if view not in _tables_by_view:
+            _tables_by_view[view] = view.mix.whole_catalog(), view.index(view.everything)
+        return _tables_by_view[view]

@@ -16,11 +16,10 @@ from ttsstream.audio.decode import (
     write_decoded,
 )
 from ttsstream.audio.level import sounding
-from ttsstream.audio.segment import as_loaded
+from ttsstream.audio.segment import load_clip
 from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
-from ttsstream.audio.user_code import UserCode, as_array, imported, seeded
+from ttsstream.audio.user_code import as_array, imported, seeded
 from ttsstream.data.commit import PRUNABLE_NAME, check_can_append, commit, file_sizes, is_sealed, sealed, update_copy
-from ttsstream.data.dataset import Dataset
 from ttsstream.data.duplicates import (
     MovedClips,
     deciding_rows,
@@ -30,25 +29,25 @@ from ttsstream.data.duplicates import (
 )
 from ttsstream.data.history import Head, read_head
 from ttsstream.data.keys import key_for
-from ttsstream.data.needs import AUDIO, EVERYTHING, Needs
-from ttsstream.data.resampling import check_resampling
-from ttsstream.data.respelling import count_symbols
+from ttsstream.data.open import open_snapshot
+from ttsstream.data.retokenize import count_symbols
 from ttsstream.data.selection import idx_passing_stored_filters
-from ttsstream.data.stored import Snapshot
-from ttsstream.data.table import open_snapshot
-from ttsstream.data.tally import Sums, Tally, frame_sums
-from ttsstream.data.view import View
+from ttsstream.data.snapshot import Snapshot
+from ttsstream.data.statistics import Sums, Tally, frame_sums
+from ttsstream.data.view import View, check_resampling
 from ttsstream.data.voices import WHY
-from ttsstream.dsp.contours import energy
-from ttsstream.dsp.mel import filterbank, log_mel
+from ttsstream.dsp.mel import energy, filterbank, log_mel
 from ttsstream.dsp.pitch import fit_frames, pitch_of
 from ttsstream.dsp.resample import at_recipes_rate
 from ttsstream.dsp.waveform import Waveform, to_float, to_int16
-from ttsstream.features.example import Clip, Example, Setup
-from ttsstream.features.table import PUBLIC
+from ttsstream.features.cached import cached_settings, declare_cached, declare_own_columns, find_derived
+from ttsstream.features.f0 import PITCH
+from ttsstream.features.registry import public_features
+from ttsstream.features.resolve import BatchRequest, Reads, Resolution, resolve
 from ttsstream.features.text import SPELLING
 from ttsstream.features.utterance import Utterance
 from ttsstream.frontend.build import as_numbers, id_tables, voices_of
+from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.ipa import espeak
@@ -61,9 +60,6 @@ from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.load import (
     CONSENT_KEYS,
     CORPUS_FILTERS,
-    FIXED_KEYS,
-    LEVEL_KEYS,
-    PITCH_KEYS,
     PRESETS,
     STORAGE_KEYS,
     SYMBOL_PRESETS,
@@ -79,7 +75,7 @@ from ttsstream.recipe.load import (
     parse_assignments,
     read_yaml,
 )
-from ttsstream.recipe.model import MAX_RATE, Audio, Extended, Recipe, Section, Segment, Text
+from ttsstream.recipe.model import MAX_RATE, Audio, Recipe, Section, Segment, Text
 from ttsstream.storage.backends.protocol import Details
 from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
 from ttsstream.storage.foreign import ForeignFile, ForeignStore
@@ -93,13 +89,9 @@ from ttsstream.utils.documents import parse_json
 from ttsstream.utils.text_files import MAX_TEXT_BYTES, decode_text, open_text
 
 __all__ = [
-    "AUDIO",
     "CONSENT_KEYS",
     "CORPUS_FILTERS",
-    "EVERYTHING",
-    "FIXED_KEYS",
     "GAIN",
-    "LEVEL_KEYS",
     "MAX_FILE_BYTES",
     "MAX_HOURS",
     "MAX_RATE",
@@ -107,10 +99,9 @@ __all__ = [
     "MIRRORS_VARIABLE",
     "PAD",
     "PHONEMES",
-    "PITCH_KEYS",
+    "PITCH",
     "PRESETS",
     "PRUNABLE_NAME",
-    "PUBLIC",
     "REMOTE",
     "SEGMENT_SLACK",
     "SPELLING",
@@ -120,23 +111,21 @@ __all__ = [
     "WHY",
     "Attempts",
     "Audio",
-    "Clip",
-    "Dataset",
+    "BatchRequest",
     "DecodedAudio",
     "Details",
-    "Example",
-    "Extended",
     "Failure",
     "ForeignFile",
     "ForeignStore",
+    "Frontend",
     "Head",
     "Header",
     "MovedClips",
-    "Needs",
+    "Reads",
     "Recipe",
+    "Resolution",
     "Section",
     "Segment",
-    "Setup",
     "Snapshot",
     "Spelling",
     "Storage",
@@ -146,16 +135,15 @@ __all__ = [
     "Tally",
     "Text",
     "Threads",
-    "UserCode",
     "Utterance",
     "View",
     "Waveform",
     "as_array",
-    "as_loaded",
     "as_numbers",
     "as_stored",
     "at_recipes_rate",
     "build_lexicon",
+    "cached_settings",
     "cause_of",
     "changed",
     "check_can_append",
@@ -170,6 +158,8 @@ __all__ = [
     "corpus_filters",
     "count_symbols",
     "deciding_rows",
+    "declare_cached",
+    "declare_own_columns",
     "decode_audio",
     "decode_segment",
     "decode_text",
@@ -181,6 +171,7 @@ __all__ = [
     "extended",
     "file_sizes",
     "filterbank",
+    "find_derived",
     "fit_frames",
     "fitted",
     "flat",
@@ -194,6 +185,7 @@ __all__ = [
     "is_sealed",
     "key_for",
     "key_of",
+    "load_clip",
     "log_mel",
     "loses_most",
     "named_table",
@@ -202,11 +194,13 @@ __all__ = [
     "parse_assignments",
     "parse_json",
     "pitch_of",
+    "public_features",
     "read_given_statistics",
     "read_head",
     "read_header",
     "read_run",
     "read_yaml",
+    "resolve",
     "round_up",
     "rows_sharing_held_out_audio",
     "sealed",

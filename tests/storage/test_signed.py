@@ -24,7 +24,7 @@ from tests.fault_proxy import FaultProxy, on_shards, tunnel
 from tests.helpers import assert_same_batches, run
 from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError, TTSLoader
-from ttsstream.data.table import open_snapshot
+from ttsstream.data.open import open_snapshot
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
@@ -254,8 +254,8 @@ def test_bytes_that_are_still_held_are_never_written_over(web, copied, request):
 
 FORKS = """
 import os, sys
-from ttsstream.data.stored import Snapshot
-from ttsstream.data.table import open_snapshot
+from ttsstream.data.snapshot import Snapshot
+from ttsstream.data.open import open_snapshot
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.store import Storage, Store
 

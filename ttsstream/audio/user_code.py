@@ -17,8 +17,6 @@ from ttsstream.errors import SettingsError
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from ttsstream.features.utterance import Utterance
-
 
 class TextProcessor(Protocol):
     def encode_text(self, text: str, *, language: str, is_phonemized: bool) -> Any: ...
@@ -57,7 +55,7 @@ class Hooks:
     audio: "Callable[[Tensor], Any] | None" = None
     mel: "Callable[[Tensor], Any] | None" = None
     track_f0: bool = False
-    features: "Mapping[str, Callable[[Utterance], Any]]" = field(default_factory=dict, hash=False)
+    features: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name in ("audio", "mel"):
@@ -75,6 +73,8 @@ class Hooks:
 
 
 class UserCode:
+    """Runs a tokenizer and hooks with seeded generators, and checks what they return."""
+
     def __init__(self, tokenizer: Tokenizer | None = None, hooks: Hooks | None = None) -> None:
         if not (tokenizer is None or callable(tokenizer) or hasattr(tokenizer, "encode_text")):
             raise SettingsError(
@@ -87,6 +87,7 @@ class UserCode:
         self.pad = pad if isinstance(pad := getattr(tokenizer, "pad", 0), int) else 0
 
     def tokens(self, text: str, language: str, phonemized: bool, name: str, key: int) -> NDArray[np.int64]:
+        """Return the tokenizer's ids for the text of the utterance `name`, with the generators seeded by `key`."""
         with seeded(key):
             if hasattr(self.tokenizer, "encode_text"):
                 result = self.tokenizer.encode_text(text, language=language, is_phonemized=phonemized)
@@ -100,7 +101,8 @@ class UserCode:
             )
         return tokens.astype(np.int64)
 
-    def hooked(self, place: str, values: NDArray[np.float32], name: str, key: int) -> NDArray[np.float32]:
+    def run_hook(self, place: str, values: NDArray[np.float32], name: str, key: int) -> NDArray[np.float32]:
+        """Return what the "audio" or the "mel" hook makes of an utterance's values, or those if there is no hook."""
         if (hook := getattr(self.hooks, place)) is None:
             return values
         import torch  # late: the commands run no user code, and start without it
@@ -137,7 +139,7 @@ def seeded(key: int) -> Iterator[None]:
 
 
 def as_array(result: Any) -> NDArray[Any]:
-    """What is no array of one type gives an empty array of objects."""
+    """Return a tensor, a list or a number as an array. What is ragged gives an empty array of objects."""
     if hasattr(result, "detach"):
         result = result.detach().cpu()
         result = result.float() if result.is_floating_point() else result  # NumPy has no bfloat16
@@ -149,7 +151,8 @@ def as_array(result: Any) -> NDArray[Any]:
 
 def imported(name: str, argument: str) -> Any:
     """Return the function that a flag names as MODULE:FUNCTION. `argument` says what it is to take."""
-    sys.path += [os.getcwd()] * (os.getcwd() not in sys.path)  # as `python -m` has it
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # as `python -m` has it
     try:
         function = resolve_name(name)
     except Exception as error:  # importing runs the user's code

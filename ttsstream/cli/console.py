@@ -21,7 +21,7 @@ from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.terminal import as_text
 
 if TYPE_CHECKING:
-    from ttsstream.data.dataset import Dataset
+    from ttsstream.data.mix import Mix
     from ttsstream.storage.settings import Storage
 
 Arguments = ParamSpec("Arguments")
@@ -121,8 +121,8 @@ def urls_in(arguments: Sequence[str]) -> list[str] | dict[str, str]:
     return named
 
 
-def open_source(urls: Sequence[str], version: str | None, **settings: Any) -> "Dataset":
-    from ttsstream.data.table import open_dataset
+def open_source(urls: Sequence[str], version: str | None, **settings: Any) -> "Mix":
+    from ttsstream.data.open import open_dataset
 
     return open_dataset(urls_in(urls), quick_storage(**settings), version)
 

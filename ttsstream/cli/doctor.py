@@ -17,7 +17,7 @@ from ttsstream.cli.console import AsJson, CacheDir, Urls, Version, open_source, 
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
-    from ttsstream.data.dataset import Dataset
+    from ttsstream.data.mix import Mix
     from ttsstream.format.records import Index
 
 STORE_CHECKS = ("store", "credentials", "ranged reads", "read path", "latency")
@@ -93,7 +93,7 @@ def doctor(
         raise Exit(1)
 
 
-def _reads(source: "Dataset", index: "Index") -> Iterator[Check]:
+def _reads(source: "Mix", index: "Index") -> Iterator[Check]:
     """Read samples from all over the dataset, as the loader would."""
     import numpy as np
 

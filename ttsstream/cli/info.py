@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from ttsstream.cli.console import AsJson, Urls, Version, duration, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.data.dataset import Dataset
+    from ttsstream.data.mix import Mix
+    from ttsstream.format.columns import Column
     from ttsstream.format.manifest import Manifest
 
 LISTED_NAMES = 8
@@ -17,7 +18,7 @@ HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
 def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> None:
     """Show a dataset's size, splits, speakers, lengths, recipe and rejected rows.
 
-    It also lists the corpora, emotions and languages, the ids that a model gets, and the derived columns. It reads no
+    It also lists the corpora, emotions and languages, the ids that a model gets, and the columns. It reads no
     audio.
     """
     report = _report(open_source(urls, version))
@@ -27,9 +28,10 @@ def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> Non
         show(_lines(report))
 
 
-def _report(source: "Dataset") -> dict[str, Any]:
+def _report(source: "Mix") -> dict[str, Any]:
     import numpy as np
 
+    from ttsstream.data.snapshot import numeric_columns
     from ttsstream.data.view import View
     from ttsstream.format.records import LABELS
 
@@ -50,7 +52,8 @@ def _report(source: "Dataset") -> dict[str, Any]:
         "shards": sum(len(manifest.shards) for manifest in manifests),
         "bytes": sum(shard.bytes for manifest in manifests for shard in manifest.shards),
         "in_place": list(dict.fromkeys(each.root for manifest in manifests for each in manifest.sources)),
-        "numbers": source.numeric_columns,
+        "numbers": sorted(numeric_columns(source.user_columns)),
+        "columns": {name: _declaration(column) for name, column in source.user_columns.items()},
         "derived": _derived(manifests),
         "rows": sum(manifest.totals.rows for manifest in manifests),
         "splits": splits,
@@ -75,21 +78,46 @@ def _report(source: "Dataset") -> dict[str, Any]:
     }
 
 
+def _declaration(column: "Column") -> dict[str, Any]:
+    return column.model_dump(include={"kind", "dtype", "shape", "frame_rate", "is_timeless", "stored_in"})
+
+
 def _derived(manifests: list["Manifest"]) -> dict[str, dict[str, Any]]:
+    """Describe each derived column, summed over the datasets of a mix."""
     derived: dict[str, dict[str, Any]] = {}
-    for name, side in (item for manifest in manifests for item in manifest.sides.items()):
-        made_by = side.made_by
-        if (recipe := side.recipe) and not side.is_column:
-            made_by = f"{recipe.audio.sample_rate:,} Hz, hop {recipe.mel.hop_length}"
-            made_by = (
-                made_by
-                if side.kind != "phonemes"
-                else f"cleaner {recipe.text.cleaner}, phonemes {recipe.text.phonemes}"
-            )
-        entry = derived.setdefault(name, {"kind": side.kind, "axes": side.axes, "made_by": made_by})
-        entry["utterances"] = entry.get("utterances", 0) + side.utterances
-        entry["bytes"] = entry.get("bytes", 0) + sum(shard.bytes for shard in side.shards)
+    for manifest in manifests:
+        for name, column in manifest.derived_columns.items():
+            facts = {"kind": column.kind, "axes": len(column.shape), "made_by": _made_by(column)}
+            entry = derived.setdefault(name, facts | {"utterances": 0, "bytes": 0})
+            entry["utterances"] += column.utterances
+            entry["bytes"] += sum(file.bytes for file in (*column.shards, column.index) if file)
     return derived
+
+
+def _made_by(column: "Column") -> str:
+    """Name the user's function, or the settings that tell a cached column from others of its kind."""
+    recipe = column.recipe
+    if column.is_users or recipe is None:
+        return column.made_by
+    if column.kind == "phonemes":
+        return f"cleaner {recipe.text.cleaner}, phonemes {recipe.text.phonemes}"
+    return f"{recipe.audio.sample_rate:,} Hz, hop {recipe.mel.hop_length}"
+
+
+def _column_lines(report: dict[str, Any]) -> Iterator[str]:
+    for name, column in report["columns"].items():
+        facts = "text" if column["kind"] == "text" else column["dtype"] or "unknown type"
+        if column["shape"]:
+            facts += f" [{', '.join('varies' if size is None else str(size) for size in column['shape'])}]"
+        if column["frame_rate"]:
+            facts += f", {column['frame_rate']:g} frames a second"
+        elif column["is_timeless"]:
+            facts += ", no time axis"
+        yield f"  column      {name}: {facts}"
+    for name, column in report["derived"].items():
+        line = f"  derived     {name} ({column['made_by']}), {size(column['bytes'])}"
+        lacking = report["utterances"] - column["utterances"]
+        yield f"{line}; {lacking:,} utterances lack it" if lacking else line
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -98,14 +126,9 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"  shards      {report['shards']:,}, {size(report['bytes'])}"
     if report["in_place"]:
         yield f"  in place    {_first(report['in_place'])}"
-    if report["numbers"]:
-        yield f"  numbers     {_first(report['numbers'])}"
-    for name, side in report["derived"].items():
-        kind = f"{side['axes']} axes, " * (side["kind"] == "array")
-        lacking = f"; {count:,} utterances lack it" if (count := report["utterances"] - side["utterances"]) else ""
-        yield f"  derived     {name} ({kind}{side['made_by']}), {size(side['bytes'])}{lacking}"
+    yield from _column_lines(report)
     rates = _first([f"{rate:,}" for rate in report["sample_rates"]])
-    yield f"  audio       {rates} Hz{', without text' * (not report['has_text'])}"
+    yield f"  audio       {rates} Hz" if report["has_text"] else f"  audio       {rates} Hz, without text"
     for table in ("splits", "corpora", "speakers", "emotions", "languages"):
         largest = sorted(report[table].items(), key=lambda item: -item[1]["seconds"])
         names = [f"{name} ({entry['utterances']:,}, {duration(entry['seconds'])})" for name, entry in largest]

@@ -10,7 +10,7 @@ from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Urls, Version, open_source, show, show_json, size
 
 if TYPE_CHECKING:
-    from ttsstream.data.dataset import Dataset
+    from ttsstream.data.mix import Mix
     from ttsstream.plan.epochs import Plan
 
 
@@ -48,13 +48,15 @@ def plan(
     """
     from ttsstream.data.selection import Selection
     from ttsstream.data.view import View
+    from ttsstream.features.resolve import resolve
     from ttsstream.plan.summary import every_batch, summarize
     from ttsstream.recipe.load import parse_assignments
 
     overrides = parse_assignments(assignments or ())
     options = flags.plan_options(context.params, flags.take_groups(overrides))
     source = open_source(urls, version)
-    selection = Selection(View(source, overrides, config), split)
+    view = View(source, overrides, config)
+    selection = Selection(view, split, resolve(view.batch_request(split=split, layout_takes_columns=False)))
     planned = selection.plan(options)
     if step is None:
         report = {"version": source.version, "filters": selection.report} | summarize(planned, epoch)
@@ -68,7 +70,7 @@ def plan(
         show(_epoch_lines(report) if step is None else _step_lines(report))
 
 
-def _describe(source: "Dataset", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
+def _describe(source: "Mix", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:
     wanted = [idx for batch in batches for idx in batch.records["idx"].tolist()]
     entries = iter(source.look_up(wanted, "key", "audio", "speaker", "seconds", "text"))
     described = [

@@ -15,7 +15,7 @@ from ttsstream.errors import SettingsError, import_extra, some
 
 if TYPE_CHECKING:
     from ttsstream.data.view import View
-    from ttsstream.features.utterance import Utterance
+    from ttsstream.features.utterance import Setup, Utterance
     from ttsstream.format.records import Index
     from ttsstream.frontend.frontend import Frontend
 
@@ -58,9 +58,11 @@ def show(
     tokenizer and hooks are not run.
     """
     import_extra("matplotlib", "plot", "ttsstream show")
-    from ttsstream.data.needs import needs_of
+    import numpy as np
+
     from ttsstream.data.selection import Selection
     from ttsstream.data.view import View
+    from ttsstream.features.resolve import resolve
     from ttsstream.plan.state import Position
     from ttsstream.recipe.load import parse_assignments
 
@@ -73,6 +75,7 @@ def show(
     groups = flags.take_groups(overrides)
     view = View(open_source(urls, version), overrides, config)
     view.check_resampling()
+    resolution = resolve(view.batch_request(split=split, layout_takes_columns=False))  # as the picture has none
     voice = None if vocoder is None else Vocoder(vocoder, view.recipe)
     if step is None:
         records, sweep, name = _named(view, keys), epoch, None
@@ -80,15 +83,19 @@ def show(
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
-        plan = Selection(view, split, needs_of(view.recipe)._replace(audio=True, f0=True)).plan(options)
+        plan = Selection(view, split, resolution).plan(options)
         start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
         batch = next(plan.batches(start, rank, micro_step))
-        records, sweep = batch.records[: batch.valid or 1], batch.sweep
+        index = view.index(view.everything)
+        records = np.concatenate([index[index["idx"] == idx] for idx in batch.records["idx"][: batch.valid or 1]])
+        sweep = batch.sweep
         name = f"epoch-{start.epoch}-step-{start.step}-rank-{rank}-micro-step-{micro_step}"
     if len(records) > limit:
         console.say(f"Showing {limit} of {len(records):,} utterances; --limit changes that.")
     frontend = view.frontend()
-    report = _save(_utterances(view, records[:limit], frontend, seed, sweep), frontend, out, name, voice)
+    report = _save(
+        _utterances(view, records[:limit], resolution.setup(frontend, seed=seed), sweep), frontend, out, name, voice
+    )
     if as_json:
         console.show_json(report)
     else:
@@ -109,40 +116,30 @@ def _named(view: "View", keys: list[str]) -> "Index":
     """Return the records of these keys, or else the first, in any split. What a filter leaves out is not shown."""
     import numpy as np
 
-    from ttsstream.data.needs import EVERYTHING
     from ttsstream.plan.selection import select
 
-    index = view.index(EVERYTHING)
+    index = view.index(view.everything)
     if not keys:
         selected = index[select(index, "all", view.filters(index), view.recipe.select.limit).rows]
         selected = selected[~np.isin(selected["idx"], view.skipped_idx())]
         return np.asarray(selected[np.argsort(selected["idx"])[:1]])
-    is_named = np.isin(index["idx"], view.dataset.find_keys(keys, "The command"))
+    is_named = np.isin(index["idx"], view.mix.find_keys(keys, "The command"))
     for name, passes, fix in view.filters(index):
         if (is_named & ~passes).any():
-            entries = view.dataset.look_up(index["idx"][is_named & ~passes].tolist(), "key")
+            entries = view.mix.look_up(index["idx"][is_named & ~passes].tolist(), "key")
             raise SettingsError(f"{name} leaves out {some(entry['key'] for entry in entries)}. {fix}")
     return np.asarray(index[is_named])
 
 
-def _utterances(view: "View", records: "Index", frontend: "Frontend", seed: int, sweep: int) -> list["Utterance"]:
-    from dataclasses import replace
-
-    from ttsstream.audio.user_code import UserCode
-    from ttsstream.features.example import Clip, Setup
-    from ttsstream.features.fields import Fields
-    from ttsstream.features.table import DEFAULT
+def _utterances(view: "View", records: "Index", setup: "Setup", sweep: int) -> list["Utterance"]:
+    """Read these records, and sort them as a batch has them."""
     from ttsstream.features.utterance import Utterance
 
-    on_frames = Fields(view.recipe, DEFAULT, ()).need_pitch
-    setup = Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=seed, on_frames=on_frames)
-    samples, entries = view.dataset.samples(records, view.rate), view.dataset.look_up(records["idx"].tolist(), "key")
-    # The key becomes a file's name, and the catalog's is known to be a plain one.
-    examples = [
-        setup.example(Clip(replace(sample, key=entry["key"]), entry["idx"]), sweep)
-        for sample, entry in zip(samples, entries, strict=True)
-    ]
-    return list(map(Utterance, sorted(examples, key=lambda example: -len(example.tokens))))  # as a batch has them
+    utterances = []
+    for sample, entry in zip(view.samples(records), view.mix.look_up(records["idx"].tolist(), "key"), strict=True):
+        sample.key = entry["key"]  # it becomes a file's name, and the catalog's is known to be a plain one
+        utterances.append(Utterance(sample, setup, sweep))
+    return sorted(utterances, key=lambda utterance: -(utterance["input_lengths"] or 0))
 
 
 def _save(
@@ -155,7 +152,7 @@ def _save(
 
     picture = out / f"{name or utterances[0].key}.png"
     keys = Counter(key for key, _ in {(row.key, row["idx"]) for row in utterances})  # a mix may have one twice
-    names = [row.key + f"-{row['idx']}" * (keys[row.key] > 1) for row in utterances]
+    names = [f"{row.key}-{row.idx}" if keys[row.key] > 1 else row.key for row in utterances]
     entries = [
         {"key": row.key, "audio": str(out / f"{name}.wav"), "text": row.text}
         | ({"mel_audio": str(out / f"{name}.mel.wav")} if vocoder else {})

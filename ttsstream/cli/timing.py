@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 import torch
 
 from ttsstream.dataset import TTSDataset
+from ttsstream.device_features import DeviceFeatures
+from ttsstream.features.audio import WAVEFORM
+from ttsstream.features.f0 import PITCH
+from ttsstream.features.feature import dependencies
+from ttsstream.features.text import TOKENS
+from ttsstream.features.utterance import Utterance
 from ttsstream.loader import TTSLoader
-from ttsstream.loading.device_features import DeviceFeatures
-from ttsstream.loading.stream import Draft
+from ttsstream.loading.lengths import longest
+from ttsstream.loading.padding import Lengths, Values
+from ttsstream.loading.stream import Decoded
 from ttsstream.loading.transfer import moved, usable
+from ttsstream.plan.epochs import PlannedBatch
 from ttsstream.plan.state import Position
 
 HELD_BATCHES = 4
@@ -28,40 +36,55 @@ class Rate(NamedTuple):
 def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
     """Run each of a worker's stages alone. Reading goes on through the epoch; the others repeat its first batches."""
     stream, plan, recipe = data.reader.stream(), data.reader.plan, data.frontend.recipe
+    collator, resolution = stream.collator, stream.collator.resolution
     held: list[Any] = []
 
-    def frames_of(draft: Draft) -> int:
-        return int(recipe.frames(recipe.samples_of(draft.planned.records)).sum())
+    def frames_of(batch: PlannedBatch) -> int:
+        return int(recipe.frames(recipe.samples_of(batch.records)).sum())
 
-    def reading() -> Generator[int, None, None]:
-        for draft in stream.fetch(batch for epoch in count() for batch in plan.batches(Position(epoch=epoch), 0)):
+    def read() -> Generator[int, None, None]:
+        endless = (batch for epoch in count() for batch in plan.batches(Position(epoch=epoch), 0))
+        for batch, arrived in stream.fetch(endless):
             if len(held) < HELD_BATCHES:
-                held.append(draft)
-            yield frames_of(draft)
+                held.append((batch, arrived))
+            yield frames_of(batch)
 
-    def prepare(draft: Draft) -> Draft:
-        draft = stream.prepare(draft)
-        for example in draft.rows:  # these wait to be asked for, and are this stage's work
-            _ = example.tokens, recipe.f0.scale == "none" or example.pitch
-        return draft
+    def prepare(decoded: Decoded) -> list[Utterance]:
+        utterances = stream.prepare(decoded)
+        for utterance in utterances:  # these wait to be asked for, and are this stage's work
+            for feature in (WAVEFORM, TOKENS, PITCH):
+                if feature in needed:
+                    utterance.compute(feature)
+        return utterances
 
-    stages: dict[str, Callable[[Draft], Any]] = {
-        "decoding": stream.decode,
-        "augmentation"
-        if recipe.augment.changes
-        else "resampling"
-        if data.reader.setup().resamples
-        else "text": prepare,
-        "features": lambda draft: draft._replace(rows=[row.made() for row in stream.featurize(draft).rows]),
-        "padding": stream.collate,
+    def featurize(utterances: list[Utterance]) -> list[tuple[Lengths, Values]]:
+        return [(collator.lengths_of(each, resolution), collator.values_of(each, resolution)) for each in utterances]
+
+    def pad(rows: list[tuple[Lengths, Values]]) -> Any:
+        lengths = longest([lengths for lengths, _ in rows])
+        return collator.pad((dict(values) for _, values in rows), len(rows), lengths, resolution)
+
+    needed = dependencies(resolution.features, recipe)
+    stages: dict[str, Callable[[Any], Any]] = {
+        "decoding": lambda fetched: stream.decode(*fetched),
+        _name_preparation(data): prepare,
+        "features": featurize,
+        "padding": pad,
     }
-    with closing(reading()) as reads:
+    with closing(read()) as reads:
         rates = {"reading": _rate(reads, seconds)}
-    frames = list(map(frames_of, held))
+    frames = [frames_of(batch) for batch, _ in held]
     for name, stage in stages.items():
         inputs, held = held, list(map(stage, held))
         rates[name] = _rate(_repeating(stage, inputs, frames), seconds / len(stages))
     return rates
+
+
+def _name_preparation(data: TTSDataset) -> str:
+    """Name the stage between decoding and the features after its slowest work."""
+    if data.frontend.recipe.augment.changes:
+        return "augmentation"
+    return "resampling" if data.reader.view.resamples else "text"
 
 
 def loader_rate(data: TTSDataset, workers: int, seconds: float) -> Rate:

@@ -10,7 +10,7 @@ from ttsstream.cli.console import AsJson, Urls, Version, progress, show, show_js
 from ttsstream.errors import DataError, MissingFileError
 
 if TYPE_CHECKING:
-    from ttsstream.data.stored import Snapshot
+    from ttsstream.data.snapshot import Snapshot
     from ttsstream.format.records import Index
     from ttsstream.storage.verify import Findings
 
@@ -28,7 +28,7 @@ def verify(
     decode. The catalog, any lexicon and the version's own manifest are checked too. Bytes that suffer on the way are
     read again, so what it names is damage in the store.
     """
-    from ttsstream.data.table import open_dataset
+    from ttsstream.data.open import open_dataset
     from ttsstream.storage.store import Storage
 
     reports = list(map(_report, open_dataset(urls_in(urls), Storage(connections=workers), version).members))
@@ -42,9 +42,11 @@ def verify(
 
 
 def _report(source: "Snapshot") -> dict[str, Any]:
-    manifest, index, sides = source.manifest, source.index(), dict[str, "Index"]()
-    other_files = dict(_check_other_files(source, index, sides))
-    findings = _check_shards(source, [index, *sides.values()])
+    from ttsstream.data.mix import Mix
+
+    manifest, index, sidecars = source.manifest, source.index(), dict[str, "Index"]()
+    other_files = dict(_check_other_files(source, index, sidecars))
+    findings = _check_shards(source, [index, *sidecars.values()])
     bad = [(idx, name, cause) for name, found in findings for idx, cause in found.bad_samples.items()]
     problems = [*other_files.items(), *((name, found.problem) for name, found in findings if found.problem)]
     return {
@@ -57,13 +59,13 @@ def _report(source: "Snapshot") -> dict[str, Any]:
         "bad_files": [{"name": name, "cause": cause} for name, cause in problems],
         "bad_samples": [
             entry | {"shard": name, "cause": cause}
-            for entry, (_, name, cause) in zip(source.names_of([idx for idx, _, _ in bad]), bad, strict=True)
+            for entry, (_, name, cause) in zip(Mix([source]).names_of([idx for idx, _, _ in bad]), bad, strict=True)
         ],
     }
 
 
 def _check_shards(source: "Snapshot", indexes: list["Index"]) -> list[tuple[str, "Findings"]]:
-    """Return them with each shard's name, or URL if it is not ours."""
+    """Read all shards, and return what was found in each, with its name, or its URL if it is not ours."""
     import numpy as np
 
     from ttsstream.storage.threads import Threads
@@ -74,15 +76,16 @@ def _check_shards(source: "Snapshot", indexes: list["Index"]) -> list[tuple[str,
     connections = source.store.backend.connections
     with progress("Verifying", sum(map(len, indexes)), "samples") as advance, Threads(connections) as threads:
         for number, (file, shard) in enumerate(zip(source.files, source.shards, strict=True)):
-            check = ShardCheck(file, shard, records.get(number, indexes[0][:0]), source.decode_part, threads.stopped)
+            check = ShardCheck(file, shard, records.get(number, indexes[0][:0]), source.decode, threads.stopped)
             jobs.append((shard.name if shard.source is None else file.url, threads.submit(check.run, advance)))
         return [(name, job.result()) for name, job in jobs]
 
 
-def _check_other_files(source: "Snapshot", index: "Index", sides: dict[str, "Index"]) -> Iterator[tuple[str, str]]:
-    """Yield each bad file's name and what is wrong with it. `sides` gets the records of those that are sound."""
+def _check_other_files(source: "Snapshot", index: "Index", sidecars: dict[str, "Index"]) -> Iterator[tuple[str, str]]:
+    """Yield each bad file's name and what is wrong with it. `sidecars` gets the records of those that are sound."""
     import numpy as np
 
+    from ttsstream.data.open import read_manifest
     from ttsstream.format.manifest import version_path
 
     manifest = source.manifest
@@ -91,16 +94,20 @@ def _check_other_files(source: "Snapshot", index: "Index", sides: dict[str, "Ind
         if not np.array_equal(np.sort(source.catalog("idx", "key")["idx"].to_numpy()), np.sort(index["idx"])):
             raise DataError("it does not list the same utterances as the index")
 
-    def check_side(name: str) -> None:
-        sides[name] = source.side_records(name)
+    def check_column(name: str) -> None:
+        fields = source.column_index(name)
+        if manifest.columns[name].shards:
+            sidecars[name] = source.sidecar_records(name, fields)
 
     checks: dict[str, Callable[[], object]] = {
         manifest.catalog.name: check_catalog,
-        version_path(manifest.version): lambda: source.at_version(manifest.version),  # a resume needs it
+        version_path(manifest.version): lambda: read_manifest(source.store, manifest.version),  # a resume needs it
     }
-    checks |= {manifest.lexicon.name: source.lexicon} if manifest.lexicon else {}
-    for name, side in manifest.sides.items():
-        checks[side.index.name] = partial(source.sums_in if side.kind == "statistics" else check_side, name)
+    if manifest.lexicon:
+        checks[manifest.lexicon.name] = source.lexicon
+    for name, column in manifest.columns.items():
+        if column.index:
+            checks[column.index.name] = partial(check_column, name)
     for name, check in checks.items():
         if _find_fault(check):
             source.store.wait_until_up(manifest.index.name)  # a store that is down can seem to have lost any file

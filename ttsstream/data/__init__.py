@@ -1,1 +1,1 @@
-"""The kinds of dataset that a loader can read, a file for each."""
+"""Datasets as a loader reads them: a Snapshot is one version, a Mix joins several, and a View puts a recipe on top."""

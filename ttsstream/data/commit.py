@@ -21,16 +21,17 @@ from ttsstream.data.history import (
     read_head,
     read_versions,
 )
-from ttsstream.data.table import open_snapshot
+from ttsstream.data.open import read_manifest
 from ttsstream.errors import MissingFileError, SettingsError, StorageError, some, suggest
+from ttsstream.format.files import File
 from ttsstream.format.manifest import (
     LATEST,
     VERSION_PATTERN,
-    File,
     Manifest,
-    decode_manifest,
     encode_manifest,
     is_whole,
+    parse_manifest,
+    validate_manifest,
     version_path,
 )
 from ttsstream.format.sample import checksum
@@ -79,7 +80,7 @@ def update_copy(store: Store) -> Head:
             data = store.read_checked(name, 0, None, is_whole)
         except MissingFileError:  # it was followed and pruned just now
             continue
-        decode_manifest(data, store.url_of(name))
+        parse_manifest(data, store.url_of(name))
         store.write(LATEST, data)
 
 
@@ -146,7 +147,7 @@ def _try_commit(
 def _encode_version(manifest: Manifest) -> tuple[Manifest, bytes]:
     """Return the manifest with its version filled in, and its bytes."""
     data = encode_manifest(manifest)
-    return decode_manifest(data, "The new version"), data
+    return validate_manifest(json.loads(data), "The new version"), data
 
 
 def _rename_files(manifest: Manifest, names: set[str], head: Head) -> Manifest:
@@ -256,10 +257,10 @@ def _read_manifests(store: Store, head: Head) -> tuple[dict[str, Manifest], str]
     for name in sorted(store.sizes("versions")):
         with suppress(MissingFileError):  # another prune has just deleted it
             if match := re.fullmatch(version_path(f"({VERSION_PATTERN})"), name):
-                manifests[match[1]] = open_snapshot(store, match[1]).stored
+                manifests[match[1]] = read_manifest(store, match[1])
     if head.version and head.version in manifests:
         return manifests, head.version
-    manifest = open_snapshot(store).stored  # manifest.json has it alone, or opening that says what is wrong
+    manifest = read_manifest(store)  # manifest.json has it alone, or opening that says what is wrong
     return manifests | {manifest.version: manifest}, manifest.version
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ttsstream.errors import DataError, MissingFileError, OutageError, StorageError
-from ttsstream.format.manifest import LATEST, decode_manifest, is_whole, version_path
+from ttsstream.format.manifest import LATEST, is_whole, parse_manifest, version_path
 from ttsstream.recipe.model import Section
 from ttsstream.storage.store import Store
 
@@ -52,7 +52,7 @@ def latest_version(store: Store, copied: str) -> str:
 def read_copied_version(store: Store) -> str | None:
     """Return the version in manifest.json: None if the file is missing, and empty if it is damaged."""
     try:
-        return decode_manifest(store.read_checked(LATEST, 0, None, is_whole), store.url_of(LATEST)).version
+        return str(parse_manifest(store.read_checked(LATEST, 0, None, is_whole), store.url_of(LATEST))["version"])
     except MissingFileError:
         return None
     except DataError:

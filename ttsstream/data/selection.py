@@ -1,40 +1,43 @@
-"""The utterances of a dataset that a split and a recipe's filters leave, and the plan of their epochs."""
+"""Selection: the utterances of a view that a split and the filters leave, and the plan of their epochs."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.data.coverage import partial_columns
-from ttsstream.data.dataset import Dataset
-from ttsstream.data.needs import Needs, needs_of
-from ttsstream.data.usable import TokenCounter, unusable_rows
+from ttsstream.data.mix import Mix
+from ttsstream.data.partial_columns import find_partial_columns
+from ttsstream.data.snapshot import Snapshot, audio_identities
 from ttsstream.data.view import View
 from ttsstream.data.voices import check_mix
 from ttsstream.errors import SettingsError
-from ttsstream.format.records import LABELS, SIDE, TRAIN, Index, sides_in
+from ttsstream.features.resolve import Resolution, resolve
+from ttsstream.features.text import TOKENS
+from ttsstream.format.records import LABELS, SIDECAR, SKIPS_SAMPLE, TRAIN, Index, sidecar_fields
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.references import References, speakers_without_choice
-from ttsstream.plan.selection import Mask, select, stored_filters
+from ttsstream.plan.selection import Filter, Mask, select, stored_filters
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
 
+TokenCounter = Callable[[dict[str, Any], bool], int]  # of a catalog's entry, and whether its text is phonemes
 CHUNK = 2**18  # rows, so that looking through a large index takes little memory
 OUTSIZED = 4 * 2**30  # bytes of one batch
-OUTSIZED_CURE = (
+OUTSIZED_FIX = (
     'Leave long clips out with overrides={"select.max_seconds": N}, size batches by max_frames, or ask for less with '
     "batch.fields."
 )
 
 
-def idx_passing_stored_filters(dataset: Dataset, given: Mapping[str, Any]) -> NDArray[np.int32]:
+def idx_passing_stored_filters(snapshot: Snapshot, given: Mapping[str, Any]) -> NDArray[np.int32]:
     """Return the utterances of all splits that may leave a dataset. A null in `given` lifts a stored filter."""
+    dataset = Mix([snapshot])
     index, stored = dataset.index(), dataset.stored_filters(given)
     kept = index["idx"][select(index, "all", stored_filters(index, dataset, stored)).rows]
     skipped = [key for each in stored for key in each.settings.get("select.skip_keys", ())]
@@ -44,60 +47,54 @@ def idx_passing_stored_filters(dataset: Dataset, given: Mapping[str, Any]) -> ND
 class Selection:
     """The utterances of a view that a split and the filters leave, and the references that they may get.
 
-    Without `needs`, those of the default layout. `count_tokens` stands for the user's tokenizer, if there is one.
+    Without a `resolution`, it selects for the default batch. `count_tokens` stands for the user's tokenizer.
+
+    Attributes:
+        index: The selected records.
+        report: A line on what each filter removed.
+        left_out: A sentence on each column that batches cannot hold, because some selected utterances lack it.
     """
 
     def __init__(
-        self, view: View, split: str, needs: Needs | None = None, count_tokens: TokenCounter | None = None
+        self, view: View, split: str, resolution: Resolution | None = None, count_tokens: TokenCounter | None = None
     ) -> None:
-        self._dataset, self._split, self.recipe = view.dataset, split, view.recipe
-        needs = needs or needs_of(view.recipe)
-        if needs.audio or (needs.f0 and not all(fitting.has_f0 for fitting in view.fittings)):
+        self._mix, self._split, self.recipe = view.mix, split, view.recipe
+        resolution = resolution or resolve(view.batch_request(split=split))
+        reads = resolution.reads
+        tracks_f0 = "f0" in reads.cached and not all(member.has_cached("f0") for member in view.members)
+        if reads.audio or tracks_f0:
             view.check_resampling()
-        index = view.index(needs)
-        filters = chain(view.filters(index), unusable_rows(view, index, needs, count_tokens))
+        index = view.index(reads)
+        filters = chain(view.filters(index), _filters_for_batch(view, index, resolution, count_tokens))
         rows, allowed, self.report = select(index, split, filters, self.recipe.select.limit)
         self.index = index if rows.all() else index[rows]
         self._skipped = view.skipped_idx()
+
         self._references: References | None = None
         self._spare_references: References | None = None
-        read = self.index
+        fetched = self.index
         if self.recipe.reference.fields:
             borrowed = self._prepare_references(index, allowed & ~rows)
-            read = index[rows | borrowed] if borrowed.any() else read
-        self.left_out = partial_columns(view.dataset, read, needs, view.rate)
-        for name in self.left_out:
-            if SIDE + name in sides_in(self.index) and not needs.by_hooks:
-                self.index[SIDE + name]["size"] = 0
-        if (measured := self.recipe.batch.length_of) and not (
-            "length" in (self.index.dtype.names or ()) and self.index["length"].all()
-        ):
-            raise SettingsError(
-                f"batch.length_of names {measured!r}, which is no derived array, and only those have their lengths in "
-                "an index. Derive it, if only by a function that returns a packed column."
-            )
+            if borrowed.any():
+                fetched = index[rows | borrowed]
+
+        self.left_out = find_partial_columns(view.mix, fetched, resolution)
+        if not resolution.request.users_features:  # which may read such a column where a row has it
+            self._stop_fetching(self.left_out)
+        self._check_planned_lengths()
 
     def plan(self, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
-        index, recipe, multiple, tables = self.index, self.recipe, options.shapes.frame_multiple, self._dataset.tables
+        index, recipe, multiple, tables = self.index, self.recipe, options.shapes.frame_multiple, self._mix.tables
         if recipe.batch.length_of and (options.shapes.max_shapes or multiple > 1):
             raise SettingsError(
                 "Shapes pad mel frames, and batch.length_of plans by a column. Leave one of them out, and pad the "
                 "column in a layout of your own."
             )
-        if options.max_frames and (
-            too_long := self._over(round_up(recipe.planned_frames(index), multiple), options.max_frames, "frames")
-        ):
-            samples = recipe.mel.most_samples(options.max_frames // multiple * multiple) / recipe.augment.stretch
-            if recipe.batch.length_of:
-                samples = index["samples"][index["length"] > options.max_frames].min() - 1
-            seconds = samples * 100 // recipe.audio.sample_rate / 100
-            raise SettingsError(
-                f"max_frames is {options.max_frames:,}, but {too_long}. "
-                f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
-            )
+        if options.max_frames:
+            self._check_frames(options.max_frames, multiple)
         if options.sampling.by in ("corpus", "speaker") and not recipe.speakers.join_by_name:
-            check_mix(self._dataset, options.sampling.by)
+            check_mix(self._mix, options.sampling.by)
         weights = Weights.of(options.sampling, index, tables)
         population = Population.of(index, recipe, weights, self._skips(), self._references, self._spare_references)
         plan = Plan(population, options)
@@ -110,8 +107,25 @@ class Selection:
             )
         return plan
 
+    def _check_frames(self, max_frames: int, multiple: int) -> None:
+        """Refuse an utterance that is over the budget by itself, and say which bound would leave it out."""
+        index, recipe = self.index, self.recipe
+        too_long = self._describe_excess(round_up(recipe.planned_frames(index), multiple), max_frames, "frames")
+        if not too_long:
+            return
+        if recipe.batch.length_of:
+            samples = index["samples"][index["length"] > max_frames].min() - 1
+        else:
+            samples = recipe.mel.most_samples(max_frames // multiple * multiple) / recipe.augment.stretch
+        seconds = samples * 100 // recipe.audio.sample_rate / 100
+        raise SettingsError(
+            f"max_frames is {max_frames:,}, but {too_long}. "
+            f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
+        )
+
     def check_tokens(self, max_tokens: int) -> None:
-        if too_long := self._over(self.index["tokens"], max_tokens, "tokens"):
+        """Refuse a text that has more tokens than the fixed shapes allow."""
+        if too_long := self._describe_excess(self.index["tokens"], max_tokens, "tokens"):
             raise SettingsError(
                 f"Shapes.max_tokens is {max_tokens:,}, but {too_long}. "
                 f'Raise it, or leave such texts out with overrides={{"select.max_tokens": {max_tokens}}}.'
@@ -129,17 +143,31 @@ class Selection:
             size, idx, rows = max((size, idx, rows), (sizes[top], int(part["idx"][top]), counts[top]))
         if size <= min(limit, OUTSIZED):
             return
-        [entry] = self._dataset.names_of([idx])
+        [entry] = self._mix.names_of([idx])
         [record] = self.index[self.index["idx"] == idx]
         message = (
             f"{entry['key']} ({entry['audio']}) has {record['samples'] / self.recipe.audio.sample_rate:,.0f} s and "
             f"{record['tokens']:,} tokens, so its batch of {rows:,} would take {size / 2**30:,.1f} GiB"
             + (f", and there are {limit / 2**30:,.1f} GiB of memory" if size > limit else "")
-            + f". {OUTSIZED_CURE}"
+            + f". {OUTSIZED_FIX}"
         )
         if size > limit:
             raise SettingsError(message)
         logging.getLogger("ttsstream").warning(message)
+
+    def _stop_fetching(self, columns: Iterable[str]) -> None:
+        for name in columns:
+            if SIDECAR + name in sidecar_fields(self.index):
+                self.index[SIDECAR + name]["size"] = 0
+                self.index[SKIPS_SAMPLE] = False  # that entry may have been the one to stand in
+
+    def _check_planned_lengths(self) -> None:
+        column = self.recipe.batch.length_of
+        if column and not ("length" in (self.index.dtype.names or ()) and self.index["length"].all()):
+            raise SettingsError(
+                f"batch.length_of names {column!r}, which is no derived array, and only those have their lengths in "
+                "an index. Derive it, if only by a function that returns a packed column."
+            )
 
     def _prepare_references(self, index: Index, unselected: Mask) -> Mask:
         """Choose whom references are drawn from, and mark the train records among them that are not selected."""
@@ -158,7 +186,7 @@ class Selection:
 
     def _originals_of_copies(self, held_out: Index) -> dict[int, int]:
         """Map the idx of each of these records that repeats an earlier one's audio and speaker to that one's."""
-        idx, _, audio = self._dataset.audio_identities()
+        idx, _, audio = audio_identities(self._mix.members)
         audio = audio[np.isin(idx, held_out["idx"])]  # both are in the index's order
         firsts: dict[tuple[int, int], int] = {}
         originals = {}
@@ -168,7 +196,7 @@ class Selection:
         return originals
 
     def _skips(self) -> Skips | None:
-        """Steps are a training run's, whose overrides its validation may share."""
+        """Return what `select.skip_*` leaves out. The steps are a training run's, so held-out splits ignore them."""
         steps = () if self._split in ("val", "test") else self.recipe.select.skipped_steps
         idx = self._skipped[np.isin(self._skipped, self.index["idx"])]
         if not (len(idx) or steps):
@@ -177,10 +205,41 @@ class Selection:
         logging.getLogger("ttsstream").warning(f"{self.report[-1]} (split {self._split})")
         return Skips(self._skipped, steps)
 
-    def _over(self, amounts: NDArray[np.integer[Any]], limit: int, unit: str) -> str | None:
+    def _describe_excess(self, amounts: NDArray[np.integer[Any]], limit: int, unit: str) -> str | None:
+        """Name the utterance that is furthest over a limit, if any is."""
         count = int((amounts > limit).sum())
         if not count:
             return None
-        [entry] = self._dataset.look_up([int(self.index["idx"][amounts.argmax()])], "key", "audio")
+        [entry] = self._mix.look_up([int(self.index["idx"][amounts.argmax()])], "key", "audio")
         others = f", and {count - 1:,} more utterances are over it" if count > 1 else ""
         return f"{entry['key']} ({entry['audio']}) has {amounts.max():,} {unit}{others}"
+
+
+def _filters_for_batch(
+    view: View, index: Index, resolution: Resolution, count_tokens: TokenCounter | None
+) -> Iterator[Filter]:
+    """Yield filters for what this batch cannot hold: utterances without a frame or a token, or too short to align."""
+    recipe, filters = view.recipe, []
+    frames = recipe.frames(recipe.samples_of(index))
+    filters.append(Filter("having no frame", frames > 0, "Use a shorter mel.hop_length."))
+    if resolution.needs(TOKENS) and count_tokens is None:
+        is_garbled = np.concatenate([member.garbled_texts() for member in view.members])
+        has_text = (recipe.text.symbols_in(index["tokens"]) > 0) & ~is_garbled
+        filters.append(Filter("losing most symbols to text.symbols", has_text, "Choose a table that fits the texts."))
+    if resolution.aligns:
+        fits = frames >= index["tokens"]
+        if count_tokens and not fits.all():  # the index has our own counts, and a tokenizer's may be far lower
+            fits[~fits] = frames[~fits] >= _count_users_tokens(view, index[~fits], count_tokens)
+        fix = "Use a shorter mel.hop_length or fewer tokens, or ask for no alignment: set prior.kind to none."
+        filters.append(Filter("having too few frames to align the tokens with", fits, fix))
+    yield from (each for each in filters if not each.passes.all())
+
+
+def _count_users_tokens(view: View, records: Index, count_tokens: TokenCounter) -> NDArray[np.int64]:
+    entries = view.mix.look_up(records["idx"].tolist(), "key", "text", "corpus", "language")
+    phonemized = {
+        (view.mix.name_of(number, "corpora", corpus), language)
+        for number, member in enumerate(view.members)
+        for corpus, language in member.lists_of_phonemes
+    }
+    return np.array([count_tokens(entry, (entry["corpus"], entry["language"]) in phonemized) for entry in entries])

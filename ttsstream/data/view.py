@@ -1,28 +1,40 @@
-"""A dataset under a recipe. Its stored work is used where it fits, and made afresh where it does not."""
+"""View: a dataset under a recipe. Cached columns are used where they are valid, and computed afresh where not."""
 
 import os
+import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.data.dataset import Dataset
-from ttsstream.data.fitting import Fitting
-from ttsstream.data.needs import AUDIO, Needs
-from ttsstream.data.resampling import check_resampling
+from ttsstream.data.member import Member
+from ttsstream.data.mix import Mix
+from ttsstream.data.snapshot import Snapshot
 from ttsstream.data.voices import check_frontend, check_mix, merge_local_speakers
-from ttsstream.errors import SettingsError
-from ttsstream.format.manifest import Tables
-from ttsstream.format.records import Index
+from ttsstream.errors import DataError, SettingsError
+from ttsstream.features.audio import FRAME_COUNT
+from ttsstream.features.cached import outdated_settings
+from ttsstream.features.f0 import PITCH
+from ttsstream.features.feature import settings_of
+from ttsstream.features.mel import LOG_MEL
+from ttsstream.features.registry import FEATURES
+from ttsstream.features.resolve import BatchRequest, Reads
+from ttsstream.features.text import SPELLING
+from ttsstream.format.columns import PHONEMES
+from ttsstream.format.damage import Damage, Part
+from ttsstream.format.manifest import Resampling, Tables
+from ttsstream.format.records import SPLITS, VALUE, Index
+from ttsstream.format.sample import Sample
+from ttsstream.format.statistics import Statistics
 from ttsstream.frontend.build import (
+    MUST_MATCH,
     NamesInUse,
     check_compatible,
     frontend_for,
     id_tables,
-    inherited_settings,
     keeps_statistics,
     names_in_use,
     numbered,
@@ -31,10 +43,9 @@ from ttsstream.frontend.build import (
 from ttsstream.frontend.frontend import Frontend, has_ipa
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.plan.selection import Filter, StoredFilters, recipe_filters, stored_filters
-from ttsstream.recipe.fit import Fit
 from ttsstream.recipe.load import (
     CORPUS_FILTERS,
-    TEXT_KEYS,
+    FILE_KEYS,
     at_load,
     changed,
     corpus_filters,
@@ -42,18 +53,18 @@ from ttsstream.recipe.load import (
     flat,
     given_settings,
 )
-from ttsstream.recipe.model import Recipe
-
-FRAME_KEYS = ("audio.sample_rate", "mel.hop_length", "mel.center")
-TOKEN_KEYS = (*TEXT_KEYS, "text.blanks")
+from ttsstream.recipe.model import Audio, Recipe
 
 
 class View:
-    """`config` replaces the stored recipe. Then come what `earlier`'s model depends on, and the overrides."""
+    """A mix, or one snapshot, under the recipe that it is loaded with. It gives the index, samples and the frontend.
+
+    `config` replaces the stored recipe. Then come the settings that `earlier`'s model depends on, and the overrides.
+    """
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Mix | Snapshot,
         overrides: Mapping[str, Any] | None = None,
         config: str | os.PathLike[str] | None = None,
         earlier: Frontend | None = None,
@@ -64,128 +75,230 @@ class View:
             raise SettingsError(
                 f"config is {config!r:.80}. Give a preset's name or a YAML file, and keys in overrides."
             )
-        self.stored, self._earlier = dataset.recipe, earlier
+        self.mix = dataset if isinstance(dataset, Mix) else Mix([dataset])
+        self.stored, self._earlier, self.has_tokenizer = self.mix.recipe, earlier, has_tokenizer
         self.config, self.overrides = None if config is None else os.fspath(config), dict(overrides or {})
         self.given = given_settings(self.config, self.overrides)
         self.recipe = at_load(self.stored, self.config, self.overrides)
         if earlier:
             check_compatible(earlier, self.recipe)
-            self.recipe = at_load(self.stored, self.config, inherited_settings(earlier) | self.overrides)
-        self._has_tokenizer = has_tokenizer
+            self.recipe = at_load(self.stored, self.config, _inherited_settings(earlier) | self.overrides)
         if has_tokenizer and self.recipe.text.symbols == "none":
             self.recipe = changed(self.recipe, {"text.symbols": "corpus"}, "tokenizer")
-        self.dataset = dataset.under(self.recipe, earlier.lexicon if earlier else None)
         self.rate = self.recipe.audio.sample_rate
-        self.resamples = any(member.needs_resampling for member in self.dataset.members)
-        self._overridden = {*self.overrides, *(differences(self.recipe, self.stored) if config else ())}
+        # The keys for which the dataset's own tables do not count. A file that is named again may have been edited.
+        named_files = {key for key in FILE_KEYS if os.path.isfile(str(self.given.get(key)))}
+        self._replaced_keys = {*differences(self.recipe, self.stored), *named_files}
         if self.recipe.has_tokens:
             self.require_text("The tokenizer" if has_tokenizer else "The recipe")
 
+    @cached_property
+    def members(self) -> list[Member]:
+        is_a_models = bool(self._earlier and self._earlier.lexicon)
+        return [
+            Member(snapshot, self.recipe, self.lexicon, lexicon_is_a_models=is_a_models, is_first=number == 0)
+            for number, snapshot in enumerate(self.mix.members)
+        ]
+
+    @cached_property
+    def lexicon(self) -> bytes | None:
+        """The ARPAbet dictionary: the earlier frontend's, the dataset's, or the one that the recipe names."""
+        if self._earlier and self._earlier.lexicon:
+            return self._earlier.lexicon
+        if self.recipe.text.phonemes != "arpabet":
+            return None
+        first = self.mix.members[0]
+        if outdated_settings(first.columns[PHONEMES], self.recipe):
+            return build_lexicon(self.recipe.text)
+        return first.lexicon()
+
+    @property
+    def resamples(self) -> bool:
+        """Whether any clip comes at another rate than the recipe's."""
+        return any(member.resamples for member in self.members)
+
+    @property
+    def everything(self) -> Reads:
+        """The reads for code that may ask an utterance for anything."""
+        return Reads.everything(self.mix.user_columns)
+
+    def batch_request(self, **choices: Any) -> BatchRequest:
+        """Return what `resolve` takes. Without `choices`, that is a request for the default batch."""
+        return BatchRequest(recipe=self.recipe, columns=self.mix.user_columns, **choices)
+
     def require_text(self, who: str) -> None:
-        for url in [member.url for member in self.dataset.members if not member.has_text]:
-            raise SettingsError(
-                f"{who} asks for text, but {url} was converted with --no-text. Load it for a vocoder or "
-                'a codec, as with config="hifigan" and that layout, or convert the corpus with its transcripts.'
-            )
+        """Refuse a dataset without text. `who` has asked for it."""
+        for snapshot in self.mix.members:
+            if not snapshot.has_text:
+                raise SettingsError(
+                    f"{who} asks for text, but {snapshot.url} was converted with --no-text. Load it for a vocoder or "
+                    'a codec, as with config="hifigan" and that layout, or convert the corpus with its transcripts.'
+                )
 
     def check_resampling(self) -> None:
         """Refuse audio that its conversion resampled in a way that has changed this recipe's features."""
-        for member in self.dataset.members:
-            check_resampling(member.url, member.resampled, self.recipe.audio)
+        for snapshot in self.mix.members:
+            if not snapshot.is_in_place:  # whose tars still have the recordings
+                check_resampling(snapshot.url, snapshot.stored.resampled or (), self.recipe.audio)
+
+    # The index and the samples.
+
+    def index(self, reads: Reads | None = None) -> Index:
+        """Read the records, with the recipe's lengths and with what fetching `reads` takes: by default the samples."""
+        wanted, declared = reads or Reads(), self.mix.user_columns
+        return self.mix.join_indexes(lambda number: self.members[number].index(wanted, declared))
+
+    def decode(self, record: np.void, parts: Sequence[Part]) -> Sample | Damage:
+        """Return the sample that was fetched for a record, with the record's idx, labels and numbers."""
+        idx = int(record["idx"])
+        number = self.mix.member_of(idx)
+        member, first_file = self.members[number], self.mix.first_file[number]
+        if first_file:
+            parts = [part._replace(shard=part.shard - first_file) for part in parts]
+        sample = member.decode(record, parts)
+        if isinstance(sample, Damage):
+            sample.shard += first_file
+            return sample
+        sample.details["idx"] = idx
+        sample.details["split"] = SPLITS[record["split"]]  # the index knows of a move to a duplicate's split
+        if member.snapshot.is_in_place or not self.mix.is_single:
+            sample.details |= self.mix.labels_of(record)
+        for field in _value_fields(record.dtype):
+            number_value, is_known = record[field].item()
+            if is_known:
+                sample.columns[field.removeprefix(VALUE)] = number_value
+        return sample
+
+    def try_samples(self, records: Index) -> list[Sample | Damage]:
+        """Read a few utterances outside an epoch."""
+        [(_, arrived)] = self.mix.fetch([records], lambda records: records)
+        return [self.decode(record, parts) for record, parts in zip(records, arrived.parts, strict=True)]
+
+    def samples(self, records: Index) -> list[Sample]:
+        """Read a few utterances outside an epoch, and raise DataError for a damaged one."""
+        samples = []
+        for row, sample in enumerate(self.try_samples(records)):
+            if isinstance(sample, Damage):
+                [sentence] = self.mix.describe_damage(records[row : row + 1], [sample])
+                raise DataError(f"{sentence} {self.mix.fix_for(sample)}.")
+            samples.append(sample)
+        return samples
+
+    # The filters.
 
     def filters(self, index: Index) -> Iterator[Filter]:
         """Yield the filters that the members were converted with, and then the recipe's, for the whole index."""
-        yield from stored_filters(index, self.dataset, self._stored_filters)
-        yield from recipe_filters(index, self.dataset, self.recipe.select, self.rate)
+        yield from stored_filters(index, self.mix, self._stored_filters)
+        yield from recipe_filters(index, self.mix, self.recipe.select, self.rate)
 
     def skipped_idx(self) -> NDArray[np.int64]:
         """Return the utterances that the recipe's `select.skip_keys` names, or a member's."""
         keys = list(self.recipe.select.skip_keys or ())
         for stored in self._stored_filters:
             keys += stored.settings.get("select.skip_keys", ())
-        return self.dataset.find_keys(keys, "select.skip_keys") if keys else np.empty(0, np.int64)
+        return self.mix.find_keys(keys, "select.skip_keys") if keys else np.empty(0, np.int64)
 
     @cached_property
     def _stored_filters(self) -> list[StoredFilters]:
         """The members' stored filters, without any that the user has lifted or that the recipe applies anyway."""
         own, filters = flat(self.recipe), []
-        for stored in self.dataset.stored_filters(self.given):
+        for stored in self.mix.stored_filters(self.given):
             settings = {key: value for key, value in stored.settings.items() if value != own[key]}
             filters.append(stored._replace(settings=settings))
         return filters
 
-    def garbled_texts(self) -> NDArray[np.bool_]:
-        """Mark the records of the whole index whose texts lose most of their symbols to the recipe's table."""
-        return np.concatenate([each.garbled_texts() for each in self.fittings])
-
     @property
     def lengths(self) -> list[str]:
-        """What gives another plan than the stored recipe does, in few words. A state must record it."""
-        column = self.recipe.batch.length_of
-        is_other = column != self.stored.batch.length_of
-        return [*_other_lengths(self.recipe, self.stored), *[f"by {column}"] * is_other, *self.dataset.names]
+        """What gives another plan than the stored recipe does, in few words. States record these words as they are."""
+        words = _describe_lengths(self.recipe, self.stored)
+        if self.recipe.batch.length_of != self.stored.batch.length_of:
+            words.append(f"by {self.recipe.batch.length_of}")
+        return [*words, *self.mix.names]
 
     @property
     def changes_lengths(self) -> bool:
-        return any(_other_lengths(self.recipe, member.recipe) for member in self.dataset.members)
+        """Whether any member has other frames or tokens than it was converted with."""
+        return any(_describe_lengths(self.recipe, snapshot.recipe) for snapshot in self.mix.members)
 
     @property
-    def has_other_symbols(self) -> bool:
-        return "text.symbols" in self._overridden and not all(each.respelled for each in self.fittings)
+    def knows_token_counts(self) -> bool:
+        """Whether the index has the counts of the tokens that will come."""
+        has_other_symbols = "text.symbols" in self._replaced_keys and not all(m.token_counts for m in self.members)
+        return not (self.has_tokenizer or self.recipe.text.phoneme_share < 1 or has_other_symbols)
 
-    def index(self, needs: Needs = AUDIO) -> Index:
-        """Return the index, with the samples at the recipe's rate and its count of tokens."""
-        return self.dataset.joined_index(each.index(needs) for each in self.fittings)
+    # The frontend.
 
     def frontend(self, *, measures: bool | None = None, tells_speakers_apart: bool = False) -> Frontend:
         """Return the tables and the scalings of this view, which go on from the earlier frontend's if there is one.
 
         Args:
-            measures: Whether to measure statistics that do not fit. By default, if the recipe has f0 or energy.
+            measures: Whether to measure statistics that are outdated. By default, if the recipe has f0 or energy.
             tells_speakers_apart: Whether it matters who speaks. If so, two voices with one local name are refused.
         """
-        local_speakers = self._earlier.local_speakers if self._earlier else ()
-        if tells_speakers_apart and not self.recipe.speakers.join_by_name:
+        recipe = self.recipe
+        if tells_speakers_apart and not recipe.speakers.join_by_name:
             self._check_voices(measures)
+        local_speakers = self._earlier.local_speakers if self._earlier else ()
         if tells_speakers_apart or not self._earlier:
-            local_speakers = merge_local_speakers(local_speakers, self.dataset.local_speakers())
-        dataset, recipe, first = self.dataset, self.recipe, self.fittings[0]
-        earlier = self._earlier if keeps_statistics(self._earlier, recipe, self._overridden) else None
-        known = earlier and voices_of(self._tables(), recipe).keys() <= earlier.speaker_table.statistics.keys()
-        voices = []
-        for each in self.fittings:
-            is_given = recipe.speakers.stats and (each is first or "speakers.stats" in self._overridden)
-            voices.append(each.voices(measures=not (measures is False or known or is_given), demanded=bool(measures)))
-        tables, statistics = dataset.joined_voices(voices)
+            local_speakers = merge_local_speakers(local_speakers, self.mix.local_speakers())
+
+        tables, statistics = self._voices(measures)
         if recipe.speakers.numbered and not self.stored.speakers.numbered:
             tables = numbered(tables)
-        overridden = self._overridden | ({"text.symbols"} if first.respelled else set())
-        changes_text = (recipe.text.cleaner, recipe.text.phonemes) != ("basic", "none")
-        phonemized = self._phonemized() if changes_text and has_ipa(dataset.tables.symbols) else {}
-        converted_with = recipe if measures is False else self.stored
+        if statistics.given and measures is not False:
+            self._warn_of_outdated_figures()
+        replaced_keys = set(self._replaced_keys)
+        if self.members[0].token_counts:
+            replaced_keys.add("text.symbols")
         return frontend_for(
             tables,
             statistics,
             id_tables(tables, recipe, self._names_in_use()),
             lexicon=self.lexicon,
-            phonemized=phonemized,
-            stored=converted_with,
+            phonemized=self._phonemized_languages(),
             recipe=recipe,
-            overridden=overridden,
+            overridden=replaced_keys,
             earlier=self._earlier,
             local_speakers=local_speakers,
         )
 
+    def _voices(self, measures: bool | None) -> tuple[Tables, Statistics]:
+        """Return the joined tables and statistics. Nothing is measured that a file or the earlier frontend gives."""
+        recipe, earlier, voices = self.recipe, self._earlier, []
+        may_measure = measures is not False
+        if earlier and keeps_statistics(earlier, recipe, self._replaced_keys):
+            stored = [snapshot.voices(recipe.speakers.combine_emotion) for snapshot in self.mix.members]
+            if voices_of(self.mix.join_voices(stored)[0], recipe).keys() <= earlier.speaker_table.statistics.keys():
+                may_measure = False
+        for number, member in enumerate(self.members):
+            is_given = bool(recipe.speakers.stats) and (number == 0 or "speakers.stats" in self._replaced_keys)
+            voices.append(member.voices(measures=may_measure and not is_given, demanded=bool(measures)))
+        return self.mix.join_voices(voices)
+
+    def _warn_of_outdated_figures(self) -> None:
+        """Warn if the statistics file that the dataset was converted with describes another energy."""
+        recipe = self.recipe
+        if not recipe.speakers.stats or "speakers.stats" in self._replaced_keys or recipe.energy.kind == "none":
+            return
+        if outdated := differences(recipe, self.stored, (*settings_of(LOG_MEL), "energy.", "speakers.combine_emotion")):
+            warnings.warn(
+                f"Overriding {', '.join(outdated)} changes the energy, and speaker_energy_mean and speaker_energy_std "
+                "stay those of the file that you gave as speakers.stats. Override that with another file, or with "
+                "null to have them measured.",
+                stacklevel=6,
+            )
+
     def _check_voices(self, measures: bool | None) -> None:
-        check_mix(self.dataset)
+        """Refuse to take two voices for one speaker, within the mix or with the earlier frontend."""
+        check_mix(self.mix)
         if earlier := self._earlier:
 
             def own_frontend() -> Frontend:
-                overrides = inherited_settings(earlier) | self.overrides
-                alone = View(self.dataset, overrides, self.config, has_tokenizer=self._has_tokenizer)
+                overrides = _inherited_settings(earlier) | self.overrides
+                alone = View(self.mix, overrides, self.config, has_tokenizer=self.has_tokenizer)
                 return alone.frontend(measures=measures)
 
-            check_frontend(self.dataset, earlier, self.recipe, own_frontend)
+            check_frontend(self.mix, earlier, self.recipe, own_frontend)
 
     def _names_in_use(self) -> NamesInUse | None:
         """Return the voices and the languages that the stored filters leave, if a given table must have them."""
@@ -193,52 +306,64 @@ class View:
         if not settings.has_tables:
             return None
         voices, languages = set[str](), set[str]()
-        for number, member in enumerate(self.dataset.members):
+        for number, member in enumerate(self.mix.members):
             stored = dict.fromkeys(CORPUS_FILTERS) | corpus_filters(member.recipe, self.given)
             tables = member.voices(settings.combine_emotion)[0]
             own = names_in_use(tables, changed(self.recipe, stored, member.url))
-            voices |= {self.dataset.name_of(number, "speakers", name) for name in own.voices}
+            voices |= {self.mix.name_of(number, "speakers", name) for name in own.voices}
             languages |= own.languages
         return NamesInUse(voices, languages)
 
-    def _tables(self) -> Tables:
-        voices = [each.voices(self.recipe.speakers.combine_emotion) for each in self.dataset.members]
-        return self.dataset.joined_voices(voices)[0]
-
-    @cached_property
-    def fittings(self) -> list[Fitting]:
-        return [
-            Fitting(member, self.recipe, self.lexicon, follows=number > 0)
-            for number, member in enumerate(self.dataset.members)
-        ]
-
-    @cached_property
-    def lexicon(self) -> bytes | None:
-        if self._earlier and self._earlier.lexicon:
-            return self._earlier.lexicon
-        if Fit.of(self.stored, self.recipe).text:
-            return self.dataset.members[0].lexicon()
-        if self.recipe.text.phonemes != "arpabet":
-            return None
-        return build_lexicon(self.recipe.text)
-
-    def _phonemized(self) -> dict[str, bool]:
+    def _phonemized_languages(self) -> dict[str, bool]:
+        """Return whether each language's file lists were phonemes, where that matters and the lists agree."""
+        leaves_text_alone = self.recipe.text.cleaner == "basic" and self.recipe.text.phonemes == "none"
+        if leaves_text_alone or not has_ipa(self.mix.tables.symbols):
+            return {}
         found = defaultdict(set)
-        for (_, language), flag in (item for each in self.fittings for item in each.phonemized.items()):
-            found[language].add(flag)
+        for member in self.members:
+            for (_, language), is_phonemes in member.phonemized.items():
+                found[language].add(is_phonemes)
         return {language: all(kinds) for language, kinds in sorted(found.items()) if len(kinds) == 1}
 
 
-def _other_lengths(recipe: Recipe, stored: Recipe) -> list[str]:
-    """Describe what gives other frames or tokens."""
-    text, segment, lengths = recipe.text, recipe.segment, []
-    if differences(recipe, stored, FRAME_KEYS):
-        lengths.append(
-            f"{recipe.audio.sample_rate}/{recipe.mel.hop_length}" + "u" * (not recipe.mel.center)
-        )  # uncentred
+def check_resampling(url: str, resampled: Iterable[Resampling], wanted: Audio) -> None:
+    """Refuse a higher rate or another resampler than a dataset's clips were resampled with, unless the user insists."""
+    if wanted.resample_again:
+        return
+    for done in resampled:
+        if wanted.sample_rate > done.sample_rate or wanted.resampler != done.resampler:
+            raise SettingsError(
+                f"The conversion of {url} resampled clips to {done.sample_rate:,} Hz with {done.resampler}, and this "
+                f"recipe wants {wanted.sample_rate:,} Hz by {wanted.resampler}, so the top mel bands would not be the "
+                "recordings'. Convert the original corpus with this recipe, or with neither --config nor a rate. To "
+                'use these clips anyway, pass overrides={"audio.resample_again": True}, or to a command '
+                "--set audio.resample_again=true."
+            )
+
+
+def _inherited_settings(earlier: Frontend) -> dict[str, object]:
+    """Return the settings that a model's features were made with, apart from files and from those that must match."""
+    keys = set(settings_of(*FEATURES.values())) - set(FILE_KEYS)
+    if earlier.recipe.f0.scale == "none":  # the model has not learned from any tracker
+        keys -= set(PITCH.settings)
+    return {key: value for key, value in flat(earlier.recipe).items() if key in keys and not key.startswith(MUST_MATCH)}
+
+
+def _describe_lengths(recipe: Recipe, stored: Recipe) -> list[str]:
+    """Describe what gives other frames or tokens than the stored recipe does."""
+    text, segment, words = recipe.text, recipe.segment, []
+    if differences(recipe, stored, settings_of(FRAME_COUNT)):
+        uncentred = "" if recipe.mel.center else "u"
+        words.append(f"{recipe.audio.sample_rate}/{recipe.mel.hop_length}{uncentred}")
     if segment != stored.segment:
-        lengths += map(str, ({"samples": None} | segment.model_dump(exclude_defaults=True)).values())
-    if recipe.has_tokens and (lengths or not stored.has_tokens or differences(recipe, stored, TOKEN_KEYS)):
-        path = text.cleaner, text.phonemes, text.symbols, text.dictionary, text.heteronyms
-        lengths += [*filter(None, path), f"{text.tokens(0)}+{1 + text.blanks}n"]
-    return lengths
+        words += map(str, ({"samples": None} | segment.model_dump(exclude_defaults=True)).values())
+    has_other_text = not stored.has_tokens or differences(recipe, stored, (*settings_of(SPELLING), "text.blanks"))
+    if recipe.has_tokens and (words or has_other_text):
+        pipeline = text.cleaner, text.phonemes, text.symbols, text.dictionary, text.heteronyms
+        words += [*filter(None, pipeline), f"{text.tokens(0)}+{1 + text.blanks}n"]
+    return words
+
+
+@cache
+def _value_fields(dtype: np.dtype[np.void]) -> list[str]:
+    return [name for name in dtype.names or () if name.startswith(VALUE)]

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import combinations
 
-from ttsstream.data.dataset import Dataset
+from ttsstream.data.mix import Mix
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.local_speakers import LocalSpeakers
+from ttsstream.format.records import LABELS
 from ttsstream.format.statistics import SpeakerStatistics
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.recipe.model import Recipe
@@ -15,12 +16,12 @@ WHY = "A bare number, or a name that was made up from a file's name, means a voi
 TO_JOIN = 'pass overrides={"speakers.join_by_name": True}, or to a command --set speakers.join_by_name=true.'
 
 
-def check_mix(dataset: Dataset, label: str = "speaker") -> None:
+def check_mix(dataset: Mix, label: str = "speaker") -> None:
     """Refuse a list of datasets in which two different corpora have the same local speaker, or the same "corpus"."""
-    if dataset.names or not (dataset.shared_speakers if label == "speaker" else dataset.shared_corpora):
+    if not dataset.shared_names(LABELS[label]):
         return
     for first, second in combinations(dataset.members, 2):
-        ours, theirs = first.own_local_speakers, second.own_local_speakers
+        ours, theirs = first.local_speakers, second.local_speakers
         if ours.has_same_corpus(theirs):
             continue
         if label == "speaker":
@@ -36,7 +37,7 @@ def check_mix(dataset: Dataset, label: str = "speaker") -> None:
             )
 
 
-def check_frontend(dataset: Dataset, earlier: Frontend, recipe: Recipe, own_frontend: Callable[[], Frontend]) -> None:
+def check_frontend(dataset: Mix, earlier: Frontend, recipe: Recipe, own_frontend: Callable[[], Frontend]) -> None:
     """Refuse a dataset whose local speaker would get the id and the statistics of another voice in the frontend.
 
     `own_frontend` makes the one that the dataset would have by itself.

@@ -1,4 +1,4 @@
-"""The log-mel spectrogram."""
+"""The log-mel spectrogram, and the energy of its frames."""
 
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.dsp.spectrum import Filters, fft_plan, filtered_spectra
-from ttsstream.recipe.model import Mel
+from ttsstream.recipe.model import EnergyKind, Mel
 
 Values = TypeVar("Values")
 
@@ -80,3 +80,11 @@ def _tables(sample_rate: int | None, settings: Mel) -> tuple[NDArray[np.float32]
     bank = filterbank(sample_rate, settings) if sample_rate else np.eye(settings.n_fft // 2 + 1, dtype=np.float32)
     first_bins = (bank > 0).argmax(axis=1)
     return hann_window(settings), Filters(bank, first_bins, first_bins + (bank > 0).sum(axis=1))
+
+
+def energy(log_mel: NDArray[np.float32], kind: EnergyKind) -> NDArray[np.float32]:
+    """Return [frames] from [n_mels, frames]: the mean of the bands, that mean as (mean + 20) / 20, or their L2 norm."""
+    if kind == "norm":
+        return np.asarray(np.sqrt(np.square(log_mel).sum(axis=0)))
+    mean: NDArray[np.float32] = log_mel.mean(axis=0)
+    return mean if kind == "mean" else np.asarray((mean + 20) / 20, np.float32)

@@ -1,1 +1,1 @@
-"""The keys of a batch, a file for each, with its host and device forms side by side."""
+"""The keys of a batch, the Utterance that they are made from, and `resolve`, which says what a batch takes."""

@@ -1,20 +1,35 @@
-"""The waveform, as [1, samples] in [-1, 1]. A raw batch has it as stored, and each row's gain beside it."""
+"""The waveform, as [1, samples] in [-1, 1], and its lengths. A raw batch has it as stored, with each row's gain."""
 
 from ttsstream.dsp.waveform import to_float
 from ttsstream.features.feature import Feature
 
-STORED = Feature("audio", lambda example: example.audio, ("samples",))
-GAIN = Feature("_gain", lambda example: example.gain)
+SAMPLE_COUNT = Feature(
+    "audio_lengths", lambda utterance: utterance.samples, settings=("audio.sample_rate",), on_request=True
+)
+FRAME_COUNT = Feature(
+    "output_lengths", lambda utterance: utterance.frames, settings=("audio.sample_rate", "mel.hop_length", "mel.center")
+)
+WAVEFORM = Feature(
+    "audio",
+    lambda utterance: utterance.signal.audio,
+    column="audio",
+    settings=("audio.sample_rate", "audio.resampler"),
+    axes=("samples",),
+)
+GAIN = Feature(
+    "_gain", lambda utterance: utterance.signal.gain, column="audio", settings=("audio.peak", "audio.rms_db")
+)
 AUDIO = Feature(
     "audio",
-    lambda example: to_float(example.audio, example.gain)[None],
-    ("samples",),
-    lambda batch: (batch[STORED].float() * batch[GAIN][:, None])[:, None],
-    needs=(STORED, GAIN),
+    lambda utterance: to_float(utterance.compute(WAVEFORM), utterance.compute(GAIN))[None],
+    inputs=(WAVEFORM, GAIN),
+    axes=("samples",),
+    on_device=lambda batch: (batch.compute(WAVEFORM).float() * batch.compute(GAIN)[:, None])[:, None],
     on_request=True,
 )
 FEATURES = (
+    FRAME_COUNT,
     AUDIO,
-    Feature("audio_lengths", lambda example: len(example.audio), on_request=True),
-    Feature("segment_start", lambda example: example.start, on_request=True),
+    SAMPLE_COUNT,
+    Feature("segment_start", lambda utterance: utterance.span.start, on_request=True),
 )

@@ -1,12 +1,17 @@
 """f0 on the recipe's scale with 0 where unvoiced, where that is, and how likely: each as [frames]."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.features.example import Example
+from ttsstream.dsp.pitch import fit_frames, pitch_of
+from ttsstream.dsp.waveform import to_float
+from ttsstream.features.audio import FRAME_COUNT, WAVEFORM
 from ttsstream.features.feature import Feature
+from ttsstream.features.speaker import VOICE
+from ttsstream.features.utterance import Utterance
 from ttsstream.recipe.model import Recipe
 
 if TYPE_CHECKING:
@@ -15,13 +20,26 @@ if TYPE_CHECKING:
     from ttsstream.features.device_batch import DeviceBatch
 
 
-def _on_host(example: Example) -> NDArray[np.float32]:
-    settings, f0 = example.recipe.f0, example.pitch[0]
+def _pitch(utterance: Utterance) -> NDArray[np.float32]:
+    """Return [2, frames]: Hz with 0 for unvoiced, and the probability of voicing. Stored f0 is used where it holds."""
+    recipe, span, stored = utterance.recipe, utterance.span, utterance.sample.pitch
+    if utterance.setup.transforms and (utterance.signal.has_new_pitch or utterance.samples != span.length):
+        return pitch_of(utterance.signal.audio, recipe)
+    first, off_frame = divmod(span.start, recipe.mel.hop_length)
+    if not stored.size or off_frame or span.is_repeated:
+        return pitch_of(to_float(utterance.loaded.audio, utterance.loaded.gain), recipe)
+    if first == 0 and stored.shape[1] == utterance.frames:
+        return stored
+    return fit_frames(stored[:, first:], utterance.frames)
+
+
+def _on_host(utterance: Utterance) -> NDArray[np.float32]:
+    settings, f0 = utterance.recipe.f0, utterance.compute(PITCH)[0]
     voiced = f0 > 0
     if settings.scale == "log":
         f0 = np.log(np.where(f0 >= np.float32(settings.fmin), f0, np.float32(1)))
     elif settings.scale == "standard":
-        mean, std = example.frontend.f0_scaling(example.voice)
+        mean, std = utterance.setup.frontend.f0_scaling(utterance.compute(SCALED_VOICE))
         f0 = np.where(voiced, (f0 - mean) / std, 0)
     if settings.distance_transform and voiced.any():
         frames = np.arange(len(voiced))
@@ -35,12 +53,12 @@ def _on_device(batch: "DeviceBatch") -> "Tensor":
     from ttsstream.dsp.masks_torch import places_since
 
     settings = batch.recipe.f0
-    f0: Tensor = batch[PITCH][:, 0]
+    f0: Tensor = batch.compute(PITCH)[:, 0]
     voiced = f0 > 0
     if settings.scale == "log":
         f0 = f0.masked_fill(f0 < float(np.float32(settings.fmin)), 1).log()
     elif settings.scale == "standard":
-        mean, std = batch[SCALING].split(1, dim=1)
+        mean, std = batch.compute(SCALING).split(1, dim=1)
         f0 = (f0 - mean) / std * voiced
     if settings.distance_transform:
         distance = places_since(voiced).minimum(places_since(voiced.flip(1)).flip(1))
@@ -52,28 +70,45 @@ def _is_on(recipe: Recipe) -> bool:
     return recipe.f0.scale != "none"
 
 
-PITCH = Feature("_pitch", lambda example: example.pitch, ("frames",))
+PITCH = Feature(
+    "_pitch",
+    _pitch,
+    inputs=(WAVEFORM, FRAME_COUNT),
+    settings=("mel.n_fft", "f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate"),
+    axes=("frames",),
+)
+SCALED_VOICE = replace(VOICE, is_on=lambda recipe: recipe.f0.statistics == "speaker")  # other scalings ignore it
 SCALING = Feature(
     "_f0_scaling",
-    lambda example: np.array(example.frontend.f0_scaling(example.voice), np.float32),
+    lambda utterance: np.array(utterance.setup.frontend.f0_scaling(utterance.compute(SCALED_VOICE)), np.float32),
+    inputs=(SCALED_VOICE,),
+    settings=("f0.statistics", "f0.mean", "f0.std"),
     is_on=lambda recipe: recipe.f0.scale == "standard",
 )
 FEATURES = (
-    Feature("f0", _on_host, ("frames",), _on_device, needs=(PITCH, SCALING), is_on=_is_on),
+    Feature(
+        "f0",
+        _on_host,
+        inputs=(PITCH, SCALING),
+        settings=("f0.scale", "f0.distance_transform"),
+        axes=("frames",),
+        on_device=_on_device,
+        is_on=_is_on,
+    ),
     Feature(
         "voiced_mask",
-        lambda example: (example.pitch[0] > 0).astype(np.float32),
-        ("frames",),
-        lambda batch: (batch[PITCH][:, 0] > 0).float(),
-        needs=(PITCH,),
+        lambda utterance: (utterance.compute(PITCH)[0] > 0).astype(np.float32),
+        inputs=(PITCH,),
+        axes=("frames",),
+        on_device=lambda batch: (batch.compute(PITCH)[:, 0] > 0).float(),
         is_on=_is_on,
     ),
     Feature(
         "p_voiced",
-        lambda example: example.pitch[1],
-        ("frames",),
-        lambda batch: batch[PITCH][:, 1],
-        needs=(PITCH,),
+        lambda utterance: utterance.compute(PITCH)[1],
+        inputs=(PITCH,),
+        axes=("frames",),
+        on_device=lambda batch: batch.compute(PITCH)[:, 1],
         is_on=_is_on,
     ),
 )

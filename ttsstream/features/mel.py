@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.dsp.mel import log_mel, normalized
-from ttsstream.features.audio import AUDIO
-from ttsstream.features.example import Example
+from ttsstream.features.audio import AUDIO, FRAME_COUNT
 from ttsstream.features.feature import Feature
+from ttsstream.features.utterance import Utterance
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from ttsstream.features.device_batch import DeviceBatch
 
 
-def _on_host(example: Example) -> NDArray[np.float32]:
-    mel = log_mel(example.audio, example.recipe.audio.sample_rate, example.recipe.mel, example.gain)
-    if noise := example[NOISE]:
+def _on_host(utterance: Utterance) -> NDArray[np.float32]:
+    mel = log_mel(utterance.signal.audio, utterance.sample_rate, utterance.recipe.mel, utterance.signal.gain)
+    if noise := utterance.compute(NOISE):
         key, _, level = noise
         mel += np.float32(level) * np.random.default_rng(key).standard_normal(mel.shape, np.float32)
     return mel
@@ -28,29 +28,45 @@ def _on_device(batch: "DeviceBatch") -> "Tensor":
     from ttsstream.dsp import mel_torch
 
     recipe, lengths = batch.recipe, batch.lengths["samples"]
-    mel = mel_torch.log_mel(batch[AUDIO][:, 0], lengths, recipe.audio.sample_rate, recipe.mel, batch.real_only)
-    for row, noise in zip(mel, batch[NOISE], strict=True) if any(batch[NOISE]) else ():
-        mel_torch.add_noise(row, *noise)
+    mel = mel_torch.log_mel(batch.compute(AUDIO)[:, 0], lengths, recipe.audio.sample_rate, recipe.mel, batch.real_only)
+    if any(batch.compute(NOISE)):
+        for row, noise in zip(mel, batch.compute(NOISE), strict=True):
+            mel_torch.add_noise(row, *noise)
     return mel
 
 
-def _noise(example: Example) -> tuple[int, int, float] | None:
-    """It travels with the row, so that one DeviceFeatures serves datasets with noise and without."""
-    level = example.recipe.mel.noise
-    return (example.random_key("noise"), example.frames, level) if level else None
+def _noise(utterance: Utterance) -> tuple[int, int, float] | None:
+    """Return the noise's key, frames and deviation.
+
+    Those travel with the row, so that one DeviceFeatures serves datasets with noise and without.
+    """
+    level = utterance.recipe.mel.noise
+    return (utterance.random_key("noise"), utterance.frames, level) if level else None
 
 
+def _final_mel(utterance: Utterance) -> NDArray[np.float32]:
+    mel = normalized(utterance.compute(LOG_MEL), utterance.recipe.mel)
+    return utterance.setup.user.run_hook("mel", mel, utterance.key, utterance.random_key("mel hook"))
+
+
+STFT_SETTINGS = ("mel.n_fft", "mel.win_length", "mel.window", "mel.padding", "mel.power", "mel.epsilon")
+BAND_SETTINGS = ("mel.n_mels", "mel.fmin", "mel.scale", "mel.norm", "mel.compression", "mel.floor")
 NOISE = Feature("_noise", _noise)
-BEFORE_HOOK = Feature("_mel", _on_host, ("frames",), _on_device, needs=(AUDIO, NOISE))
+LOG_MEL = Feature(
+    "_mel",
+    _on_host,
+    inputs=(AUDIO, FRAME_COUNT, NOISE),
+    settings=(*STFT_SETTINGS, *BAND_SETTINGS, "mel.fmax"),
+    axes=("frames",),
+    on_device=_on_device,
+)
 FEATURES = (
     Feature(
         "mel",
-        lambda example: example.user.hooked(
-            "mel", normalized(example[BEFORE_HOOK], example.recipe.mel), example.key, example.random_key("mel hook")
-        ),
-        ("frames",),
-        lambda batch: normalized(batch[BEFORE_HOOK], batch.recipe.mel),
-        needs=(BEFORE_HOOK,),
+        _final_mel,
+        inputs=(LOG_MEL,),
+        settings=("mel.mean", "mel.std"),
+        axes=("frames",),
+        on_device=lambda batch: normalized(batch.compute(LOG_MEL), batch.recipe.mel),
     ),
-    Feature("output_lengths", lambda example: example.frames),
 )

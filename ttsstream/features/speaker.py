@@ -1,30 +1,57 @@
 """Who speaks, in which language, and that speaker's statistics."""
 
-from ttsstream.features.example import Example
 from ttsstream.features.feature import Feature
+from ttsstream.features.utterance import Utterance
 
 
-def _speaker_id(example: Example) -> int:
-    table = example.frontend.speaker_table
-    # Only Stages has no table, and it has made sure that two speakers do not both get 0.
-    own = table.id_of(example.voice) if table.ids else table.number_in(example.voice) or 0
-    return own + (example.change or 0) * table.stride
+def _voice(utterance: Utterance) -> str:
+    table = utterance.setup.frontend.speaker_table
+    return table.voice(utterance.sample.details["speaker"], utterance.compute(EMOTION))
 
 
-def _accent_id(example: Example) -> int:
-    table = example.frontend.speaker_table
-    return table.accent_id_of(example.details["language"]) if table.accent_ids else 0
+def _speaker_id(utterance: Utterance) -> int:
+    table, voice = utterance.setup.frontend.speaker_table, utterance.compute(VOICE)
+    if table.ids:
+        own_id = table.id_of(voice)
+    else:  # only Stages has no table, and it has made sure that two speakers do not both get 0
+        own_id = table.number_in(voice) or 0
+    if utterance.setup.transforms and utterance.signal.change:  # each augmentation makes a speaker of its own
+        return own_id + utterance.signal.change * table.stride
+    return own_id
 
 
-STATISTICS = Feature("_statistics", lambda example: example.frontend.speaker_table.statistics_of(example.voice))
+def _accent_id(utterance: Utterance) -> int:
+    table = utterance.setup.frontend.speaker_table
+    return table.accent_id_of(utterance.compute(LANGUAGE)) if table.accent_ids else 0
+
+
+def _f0_figures(utterance: Utterance) -> tuple[float, float]:
+    mean, std = utterance.compute(STATISTICS).f0(utterance.recipe.speakers.f0_stats)
+    return mean, std
+
+
+EMOTION = Feature(
+    "_emotion",
+    lambda utterance: utterance.sample.details.get("emotion", "neutral"),
+    column="emotion",
+    is_on=lambda recipe: recipe.speakers.combine_emotion,
+)
+VOICE = Feature("_voice", _voice, inputs=(EMOTION,), column="speaker", settings=("speakers.combine_emotion",))
+LANGUAGE = Feature("language", lambda utterance: utterance.sample.details["language"], column="language")
+STATISTICS = Feature(
+    "_statistics",
+    lambda utterance: utterance.setup.frontend.speaker_table.statistics_of(utterance.compute(VOICE)),
+    inputs=(VOICE,),
+)
+F0_FIGURES = Feature("_f0_figures", _f0_figures, inputs=(STATISTICS,), settings=("speakers.f0_stats",))
 FEATURES = (
-    Feature("speaker_f0_mean", lambda example: example[STATISTICS].f0(example.recipe.speakers.f0_stats)[0]),
-    Feature("speaker_f0_std", lambda example: example[STATISTICS].f0(example.recipe.speakers.f0_stats)[1]),
-    Feature("speaker_energy_mean", lambda example: example[STATISTICS].energy_mean),
-    Feature("speaker_energy_std", lambda example: example[STATISTICS].energy_std),
-    Feature("speaker_ids", _speaker_id),
-    Feature("accent_ids", _accent_id),
-    Feature("language", lambda example: example.details["language"]),
+    Feature("speaker_f0_mean", lambda utterance: utterance.compute(F0_FIGURES)[0], inputs=(F0_FIGURES,)),
+    Feature("speaker_f0_std", lambda utterance: utterance.compute(F0_FIGURES)[1], inputs=(F0_FIGURES,)),
+    Feature("speaker_energy_mean", lambda utterance: utterance.compute(STATISTICS).energy_mean, inputs=(STATISTICS,)),
+    Feature("speaker_energy_std", lambda utterance: utterance.compute(STATISTICS).energy_std, inputs=(STATISTICS,)),
+    Feature("speaker_ids", _speaker_id, inputs=(VOICE,)),
+    Feature("accent_ids", _accent_id, inputs=(LANGUAGE,)),
+    LANGUAGE,
     # As text it stays on the host, where a layout can look at it.
-    Feature("_several_speakers", lambda example: "yes" * (example.frontend.num_speakers > 1)),
+    Feature("_several_speakers", lambda utterance: "yes" if utterance.setup.frontend.num_speakers > 1 else ""),
 )

@@ -1,61 +1,71 @@
 """The text: as token ids, cleaned, and as written. A segment has none, since nothing says which words are in it."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.errors import DataError
 from ttsstream.features.feature import Feature
+from ttsstream.features.speaker import LANGUAGE
+from ttsstream.features.utterance import Utterance
 from ttsstream.frontend.text.arpabet import word_pairs
 from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.recipe.model import Recipe
 
-if TYPE_CHECKING:
-    from ttsstream.features.example import Example
+
+def _spelling(utterance: Utterance) -> Spelling:
+    """Return the cleaned text with its phonemes. A sample brings those only where they are valid for the recipe."""
+    sample, lexicon = utterance.sample, utterance.setup.frontend.lexicon
+    if "cleaned" in sample.details:
+        return Spelling(sample.details["cleaned"], sample.details.get("letters"))
+    phonemized = sample.details.get("phonemized", False)
+    return spell(sample.text, utterance.recipe.text, utterance.compute(LANGUAGE), lexicon, phonemized=phonemized)
 
 
-def token_ids(example: "Example") -> NDArray[np.int64]:
-    settings, details, table = example.recipe.text, example.details, example.frontend.symbol_table
-    phonemized = details.get("phonemized", False)
-    if example.user.tokenizer is not None:
-        key = example.random_key("tokenizer")
-        tokens = example.user.tokens(example.sample.text, details["language"], phonemized, example.key, key)
-        if example.aligns and len(tokens) > (frames := example.recipe.frames(len(example.audio))):
-            raise DataError(
-                f"The tokenizer gives {example.key} {len(tokens):,} tokens, more than its {frames:,} frames, so they "
-                "cannot be aligned. Leave it out with select.skip_keys, or set prior.kind to none if the model does "
-                "not align."
-            )
-        return tokens
-    cleaned, letters = example[SPELLING]
-    symbols = split_symbols(cleaned, phonemized or settings.reads_braces)
+def _token_ids(utterance: Utterance) -> NDArray[np.int64]:
+    if utterance.setup.user.tokenizer is not None:
+        return _users_token_ids(utterance)
+    settings, sample, table = utterance.recipe.text, utterance.sample, utterance.setup.frontend.symbol_table
+    cleaned, letters = utterance.compute(SPELLING)
+    symbols = split_symbols(cleaned, sample.details.get("phonemized") or settings.reads_braces)
     if settings.phoneme_share < 1 and letters:
-        pairs = word_pairs(letters, cleaned)
-        draws = np.random.default_rng(example.random_key("phonemes")).random(len(pairs)) < settings.phoneme_share
-        mixed = split_symbols("".join(pair[draw] for pair, draw in zip(pairs, draws.tolist(), strict=True)), True)
-        # The selection has made sure only that the phonemes fit, and letters may be more.
-        frames = example.recipe.frames(len(example.audio))
-        if not example.aligns or settings.tokens(len(mixed)) <= frames:
+        mixed = _mix_letters_and_phonemes(utterance, letters, cleaned)
+        # The selection has made sure only that the phonemes can be aligned, and letters may be more.
+        if not utterance.setup.aligns or settings.tokens(len(mixed)) <= utterance.frames:
             symbols = mixed
-    if not (ids := table.encode(symbols if "cleaned" in details else table.known(symbols, cleaned))):
+    if "cleaned" not in sample.details:  # the symbols of a stored text were checked when it was stored
+        symbols = table.known(symbols, cleaned)
+    ids = table.encode(symbols)
+    if not ids:
         raise DataError(
-            f"The text of {example.key}, {example.sample.text!r:.80}, has no symbol that text.symbols knows. "
+            f"The text of {sample.key}, {sample.text!r:.80}, has no symbol that text.symbols knows. "
             "Choose another table, or leave the utterance out with select.exclude_keys."
         )
     return np.array(ids, np.int64)
 
 
-def _spelling(example: "Example") -> Spelling:
-    details, lexicon = example.details, example.frontend.lexicon
-    if "cleaned" in details:  # a sample brings it only where it fits
-        return Spelling(details["cleaned"], details.get("letters"))
-    phonemized = details.get("phonemized", False)
-    return spell(example.sample.text, example.recipe.text, details["language"], lexicon, phonemized=phonemized)
+def _mix_letters_and_phonemes(utterance: Utterance, letters: str, phonemes: str) -> list[str]:
+    """Return the symbols of a text in which each word is phonemes with the chance `text.phoneme_share`."""
+    pairs = word_pairs(letters, phonemes)
+    draws = np.random.default_rng(utterance.random_key("phonemes")).random(len(pairs))
+    as_phonemes = (draws < utterance.recipe.text.phoneme_share).tolist()
+    return split_symbols("".join(pair[choice] for pair, choice in zip(pairs, as_phonemes, strict=True)), True)
 
 
-def has_tokens(recipe: Recipe) -> bool:
+def _users_token_ids(utterance: Utterance) -> NDArray[np.int64]:
+    sample, key = utterance.sample, utterance.random_key("tokenizer")
+    phonemized = sample.details.get("phonemized", False)
+    tokens = utterance.setup.user.tokens(sample.text, utterance.compute(LANGUAGE), phonemized, sample.key, key)
+    if utterance.setup.aligns and len(tokens) > utterance.frames:
+        raise DataError(
+            f"The tokenizer gives {sample.key} {len(tokens):,} tokens, more than its {utterance.frames:,} frames, so "
+            "they cannot be aligned. Leave it out with select.skip_keys, or set prior.kind to none if the model does "
+            "not align."
+        )
+    return tokens
+
+
+def _has_tokens(recipe: Recipe) -> bool:
     return recipe.has_tokens
 
 
@@ -63,11 +73,41 @@ def _is_whole(recipe: Recipe) -> bool:
     return not recipe.segment.samples
 
 
-SPELLING = Feature("_spelling", _spelling)
+TRANSCRIPT = Feature("text_raw", lambda utterance: utterance.sample.text, column="text", is_on=_is_whole)
+SPELLING = Feature(
+    "_spelling",
+    _spelling,
+    inputs=(TRANSCRIPT, LANGUAGE),
+    settings=("text.cleaner", "text.phonemes", "text.dictionary", "text.heteronyms"),
+)
+TOKENS = Feature(
+    "text",
+    _token_ids,
+    inputs=(SPELLING,),
+    settings=(
+        "text.symbols",
+        "text.phoneme_share",
+        "text.prepend_space",
+        "text.append_space",
+        "text.bos_eos",
+        "text.blanks",
+    ),
+    axes=("tokens",),
+    is_on=_has_tokens,
+)
+TOKEN_COUNT = Feature(
+    "input_lengths", lambda utterance: len(utterance.compute(TOKENS)), inputs=(TOKENS,), is_on=_has_tokens
+)
 FEATURES = (
-    Feature("text", lambda example: example.tokens, ("tokens",), is_on=has_tokens),
-    Feature("input_lengths", lambda example: len(example.tokens), is_on=has_tokens),
-    Feature("text_raw", lambda example: example.sample.text, is_on=_is_whole),
-    Feature("text_cleaned", lambda example: example[SPELLING].cleaned, is_on=_is_whole, on_request=True),
-    Feature("_characters", lambda example: len(example.sample.text), is_on=_is_whole),
+    TOKENS,
+    TOKEN_COUNT,
+    TRANSCRIPT,
+    Feature(
+        "text_cleaned",
+        lambda utterance: utterance.compute(SPELLING).cleaned,
+        inputs=(SPELLING,),
+        is_on=_is_whole,
+        on_request=True,
+    ),
+    Feature("_characters", lambda utterance: len(utterance.sample.text), inputs=(TRANSCRIPT,), is_on=_is_whole),
 )

@@ -1,19 +1,26 @@
-"""Utterance: one utterance as a user sees it, and the features that users make from one."""
+"""Utterance: one row of a dataset, whose features are made on demand."""
 
-from collections.abc import Iterator, Mapping
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.audio.user_code import as_array, seeded
+from ttsstream.audio.segment import choose_span, cut_frames, load_span
+from ttsstream.audio.user_code import UserCode, as_array, seeded
+from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.features.example import Example
-from ttsstream.features.feature import Feature
-from ttsstream.features.table import FEATURES, PUBLIC
+from ttsstream.features.feature import Feature, columns_of
+from ttsstream.format.columns import Column, batch_type
+from ttsstream.format.sample import Sample
+from ttsstream.frontend.frontend import Frontend
+from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.model import Recipe
 
-BEING_MADE, REFERENCE = object(), "reference_"
+REFERENCE = "reference_"  # begins the keys of a reference clip
+BEING_MADE = object()
 
 
 class FeatureError(SettingsError):
@@ -24,8 +31,34 @@ class UnknownKeyError(SettingsError, KeyError):
     __str__ = SettingsError.__str__  # KeyError's would put the message in quotes
 
 
+class Signal(NamedTuple):
+    """An utterance's audio on its way through the transforms."""
+
+    audio: NDArray[Any]  # int16 as stored, or float32. A transform always gets float32, with a gain of 1
+    gain: float  # brings the audio to the recipe's level
+    has_new_pitch: bool = False  # so the stored f0 no longer describes it
+    change: int | None = 0  # the entry of `augment.changes` that was applied; None for one that failed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What the utterances of one stream share. `Resolution.setup` makes it."""
+
+    recipe: Recipe
+    frontend: Frontend
+    user: UserCode
+    seed: int
+    features: Mapping[str, Feature]  # those that a user can ask for, by name
+    columns: Mapping[str, Column]  # the user's
+    transforms: tuple[Callable[[Signal, "Utterance"], Signal], ...]
+    frame_step: int  # a segment starts on a multiple of this many samples
+    aligns: bool  # the model needs at least a frame for each token
+    resamples: bool  # some clips are not stored at the recipe's rate
+    of_references: "Setup | None"
+
+
 class Utterance(Mapping[str, Any]):
-    """One utterance, as `TTSDataset.utterance` returns it and as a function of `Hooks.features` gets it.
+    """One utterance, as `TTSDataset.utterance` returns it, and as `derive` and `Hooks.features` give it to a function.
 
     `utterance[name]` is its own, unpadded value for any key of the default batch, whatever `batch.fields` says: a NumPy
     array without the batch's axis, a number, a text, or None for a feature that the recipe turns off. Your columns and
@@ -35,9 +68,6 @@ class Utterance(Mapping[str, Any]):
     Attributes:
         key: Its name in the dataset.
         sample_rate: In Hz.
-        text: As written. `utterance["text"]` is the token ids.
-        speaker: The name as listed. `utterance["speaker_ids"]` is the id.
-        language: Such as "en_US".
 
     Raises:
         KeyError: No such name; it is a SettingsError too.
@@ -51,28 +81,73 @@ class Utterance(Mapping[str, Any]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a Mapping's would make and compare every feature
 
-    def __init__(self, example: Example) -> None:
-        self.key: str = example.key
-        self.sample_rate: int = example.recipe.audio.sample_rate
-        self.text: str = example.sample.text
-        self.speaker: str = example.details["speaker"]
-        self.language: str = example.details["language"]
-        self._example = example
-        self._copies: dict[str, Any] = {}
+    def __init__(
+        self,
+        sample: Sample,
+        setup: Setup,
+        sweep: int = 0,
+        *,
+        reference: Sample | None = None,
+        owner: "Utterance | None" = None,
+    ) -> None:
+        # `sweep` counts the passes through the data. `owner` is the utterance whose reference clip this is.
+        self.sample, self.setup, self.recipe = sample, setup, setup.recipe
+        self.key: str = sample.key
+        self.sample_rate: int = setup.recipe.audio.sample_rate
+        self.idx: int = sample.details["idx"]
+        self.columns_read: set[str] = set()  # by the user's code
+        self._computed: dict[Feature | str, Any] = {}  # ours by the Feature, and the user's by name
+        self._copies: dict[str, Any] = {}  # that the user's code has been given
 
-    @cached_property
+        # A reference draws as its owner does. A held-out owner may have one from the train split.
+        self.draw: tuple[int, int, int] = owner.draw if owner is not None else (setup.seed, sweep, self.idx)
+        self.trains: bool = owner.trains if owner is not None else sample.details.get("split", "train") == "train"
+        self._role = "reference " if owner is not None else ""
+
+        clip_length = sample.length_at(self.sample_rate)
+        self.span = choose_span(
+            clip_length, self.recipe, trains=self.trains, step=setup.frame_step, key=self.random_key
+        )
+        self.samples = self.span.length  # transforms see this length, and may change it
+        if setup.transforms:
+            self.samples = len(self.signal.audio)
+        self.reference: Utterance | None = None
+        if reference and setup.of_references:
+            self.reference = Utterance(reference, setup.of_references, owner=self)
+
+    # What a user's function reads.
+
+    @property
+    def text(self) -> str:
+        """The text as written. `utterance["text"]` is the token ids."""
+        self.columns_read.add("text")
+        return self.sample.text
+
+    @property
+    def speaker(self) -> str:
+        """The name as listed. `utterance["speaker_ids"]` is the id."""
+        self.columns_read.add("speaker")
+        return str(self.sample.details["speaker"])
+
+    @property
+    def language(self) -> str:
+        """Such as "en_US"."""
+        self.columns_read.add("language")
+        return str(self.sample.details["language"])
+
+    @property
     def audio(self) -> NDArray[np.float32]:
         """float32 [samples], after the recipe's rate, level, segment and augmentation, and `Hooks.audio`."""
         return np.asarray(self["audio"][0])
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._copies:
-            value = self._value(name)
+            value = self._look_up(name)
             self._copies[name] = value.copy() if isinstance(value, np.ndarray) else value
         return self._copies[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(dict.fromkeys([*PUBLIC, *self._example.columns, *self._example.user.hooks.features]))
+        return iter(dict.fromkeys([*self.setup.features, *self.sample.columns, *self.setup.user.hooks.features]))
 
     def __contains__(self, name: object) -> bool:
         return name in list(iter(self))
@@ -81,62 +156,123 @@ class Utterance(Mapping[str, Any]):
         return sum(1 for _ in self)
 
     def __repr__(self) -> str:
-        seconds, text = len(self._example.audio) / self.sample_rate, self.text[:60] + "..." * (len(self.text) > 60)
-        return f"Utterance({self.key!r}, {seconds:.2f} s, speaker={self.speaker!r}, text={text!r})"
+        text = self.sample.text if len(self.sample.text) <= 60 else self.sample.text[:60] + "..."
+        seconds, speaker = self.samples / self.sample_rate, self.sample.details["speaker"]
+        return f"Utterance({self.key!r}, {seconds:.2f} s, speaker={speaker!r}, text={text!r})"
 
-    def _value(self, name: str) -> Any:
-        example = self._example
-        if name in example.columns:
-            value = example.columns[name]
+    # What features, transforms and collating use. None of it is public.
+
+    def compute(self, feature: Feature) -> Any:
+        """Return a feature's value, which is made once. The caller must not change it."""
+        if feature not in self._computed:
+            self._computed[feature] = feature.on_host(self)
+        return self._computed[feature]
+
+    def random_key(self, purpose: str) -> int:
+        """Return 64 random bits that depend on their purpose, the seed, the sweep and `idx` alone."""
+        return key_of(self._role + purpose, *self.draw)
+
+    @property
+    def frames(self) -> int:
+        """The length in mel frames."""
+        return int(self.recipe.frames(self.samples))
+
+    @cached_property
+    def loaded(self) -> Signal:
+        """The span's audio at the recipe's rate, before any transform."""
+        return Signal(*load_span(self.sample, self.span, self.recipe, trains=self.trains, key=self.random_key))
+
+    @cached_property
+    def signal(self) -> Signal:
+        """The audio that features are made from."""
+        signal = self.loaded
+        if self.setup.transforms or self.setup.resamples:  # so that all the rows of a batch have one type
+            signal = Signal(to_float(signal.audio, signal.gain), 1.0)
+        for transform in self.setup.transforms:
+            signal = transform(signal, self)
+        return signal
+
+    def column(self, name: str) -> Any:
+        """Return the value of a user's column, as a text or an array. One with a frame rate is cut with the audio."""
+        value = self.sample.columns[name]
+        if isinstance(value, str):
+            return value
+        column = self.setup.columns[name]
+        if not column.shape:
+            return np.asarray(value, column.dtype)
+        if not column.frame_rate:
+            return value
+        try:
+            if self.samples != self.span.length:
+                raise ValueError("the audio's length was changed")
+            return cut_frames(value, column.frame_rate, self.span, self.recipe)
+        except ValueError as error:
+            raise SettingsError(
+                f"The column {name!r} would not line up with the audio of {self.key}: {error}. Leave the column out, "
+                "or load it without that cut or change."
+            ) from None
+
+    def compute_users_feature(self, name: str) -> NDArray[Any] | str:
+        """Return what a function of `Hooks.features` makes of this utterance. It runs once."""
+        if self._computed.get(name) is BEING_MADE:
+            raise SettingsError(f"it needs {name!r}, which is still being made. No feature can depend on itself")
+        if name not in self._computed:
+            self._computed[name] = BEING_MADE
+            callers_copies, self._copies = self._copies, {}  # each function gets copies of its own
+            try:
+                result = self._run_users_feature(name)
+            finally:
+                self._copies = callers_copies
+                del self._computed[name]
+            self._computed[name] = result
+        return self._computed[name]  # type: ignore[no-any-return]
+
+    def forget_reads(self) -> None:
+        """Prepare for another function of the user's, which gets copies of its own and has read no column yet."""
+        self._copies, self.columns_read = {}, set()
+
+    def free_memory(self) -> None:
+        """Drop the large features, so that the next row works in the same memory, which is in the CPU's cache."""
+        self._computed = {
+            feature: value
+            for feature, value in self._computed.items()
+            if isinstance(feature, Feature) and feature.on_device is None
+        }
+
+    def _look_up(self, name: str) -> Any:
+        if name in self.sample.columns:  # a stored column wins over a key of ours with its name
+            self.columns_read.add(name)
+            value = self.column(name)
             return value if isinstance(value, str) else value.astype(batch_type(value.dtype), copy=False)
-        if name in example.user.hooks.features:
-            return own_value(example, name)
-        if name in PUBLIC:
-            return example[FEATURES[name]] if FEATURES[name].is_on(example.recipe) else None
-        if example.reference and str(name).startswith(REFERENCE):
-            return Utterance(example.reference)[name.removeprefix(REFERENCE)]
-        if (array := str(name).removesuffix("_shape")) in self and array not in PUBLIC:
+        if name in self.setup.user.hooks.features:
+            return self.compute_users_feature(name)
+        if feature := self.setup.features.get(name):
+            self.columns_read |= columns_of([feature], self.recipe)
+            return self.compute(feature) if feature.is_on(self.recipe) else None
+        if self.reference is not None and str(name).startswith(REFERENCE):
+            return self.reference[name.removeprefix(REFERENCE)]
+        array = str(name).removesuffix("_shape")
+        if array in self and array not in self.setup.features:
             return np.array(np.shape(self[array]), np.int64)
         raise UnknownKeyError(f"An utterance has no {name!r}. {suggest(str(name), self)}")
 
-
-def batch_type(dtype: np.dtype[Any]) -> type:
-    """The type that an array of a user's has in a batch."""
-    return {"b": np.bool_, "f": np.float32}.get(dtype.kind, np.int64)
-
-
-def own_value(example: Example, name: str) -> NDArray[Any] | str:
-    """Return what a function of `Hooks.features` makes of this utterance."""
-    value = example[_own_feature(name)]
-    if value is BEING_MADE:
-        raise SettingsError(f"it needs {name!r}, which is still being made. No feature can depend on itself")
-    return value  # type: ignore[no-any-return]
-
-
-@cache
-def _own_feature(name: str) -> Feature:
-    def on_host(example: Example) -> NDArray[Any] | str:
-        example.made[feature] = BEING_MADE
+    def _run_users_feature(self, name: str) -> NDArray[Any] | str:
         try:
-            with seeded(example.random_key(f"feature {name}")):
-                result = example.user.hooks.features[name](Utterance(example))
+            with seeded(self.random_key(f"feature {name}")):
+                result = self.setup.user.hooks.features[name](self)
         except FeatureError:
             raise  # it names the feature that this one asked for
         except Exception as error:
             raise FeatureError(
-                f"The feature {name!r} failed on {example.key} ({example.details['audio']}): {type(error).__name__}: "
+                f"The feature {name!r} failed on {self.key} ({self.sample.details['audio']}): {type(error).__name__}: "
                 f"{str(error).rstrip('.')}. Mend it, or leave the utterance out with select.exclude_keys."
             ) from error
-        finally:
-            del example.made[feature]
         if isinstance(result, str):
             return result
-        if (array := as_array(result)).dtype.kind not in "biuf":
+        array = as_array(result)
+        if array.dtype.kind not in "biuf":
             raise FeatureError(
-                f"The feature {name!r} returned {result!r:.80} for {example.key}. "
+                f"The feature {name!r} returned {result!r:.80} for {self.key}. "
                 "It must return a number, a text, or an array or a tensor of real numbers."
             )
         return array.astype(batch_type(array.dtype))  # a copy, since the function may fill one array again and again
-
-    feature = Feature(name, on_host)
-    return feature

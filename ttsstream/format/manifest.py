@@ -2,78 +2,34 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, model_validator
 
 from ttsstream.errors import DataError
+from ttsstream.format.columns import COLUMN_PATTERN, PHONEMES, STATISTICS, Column
+from ttsstream.format.files import File, Natural, Shard
 from ttsstream.format.statistics import Statistics
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Extended, Id, Recipe, Section
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Id, Recipe, Section
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LATEST = "manifest.json"
 REJECTED = "rejected.jsonl"
 FILE_FIELDS = ("index", "catalog", "lexicon", "speakers", "speaker_emotions", "given")  # beside the shards
 VERSION_PATTERN = r"[0-9a-f]{16}"
 
-OWN_NAME = r"^(shards/|sides/)?[0-9a-z_-]+\.(tar|parquet|gz)$"
-COLUMN_PATTERN = r"[a-z][a-z0-9_]{0,19}"
-MAX_AXES = 8
-
-Natural = Annotated[int, Field(ge=0)]
 Ids = dict[str, Id]
 
 
-class File(Section):
-    name: str = Field(pattern=OWN_NAME)
-    bytes: Natural
-    sha256: str
-
-
-class Shard(File, Extended):
-    later_keys = ("source",)
-
-    name: str
-    samples: Natural
-    source: Natural | None = None  # of somebody else's tar, whose name is its path under that root
-
-    @model_validator(mode="after")
-    def _check_name(self) -> "Shard":
-        leaves_its_root = re.search(r"^/|(^|/)\.\.(/|$)|::|://|[\\\0]", self.name)
-        if leaves_its_root or (self.source is None and not re.search(OWN_NAME, self.name)):
-            raise ValueError("that is no shard's name")
-        return self
-
-
-class Source(Section):
+class TarRoot(Section):
     """A folder of somebody's tars, and how their samples are read."""
 
     root: str  # an absolute path, or a URL without credentials
     text_field: str | None = None
     columns: tuple[str, ...] = ()  # fields of the JSON, as NAME:text or NAME:number
     phonemized: bool = False
-
-
-class Side(Extended):
-    """Work that was added to a dataset: a column, or the f0, the phonemes or the statistics of a recipe."""
-
-    later_keys = ("axes", "made_by", "recipe", "symbols")
-
-    kind: Literal["array", "text", "f0", "phonemes", "statistics"]
-    utterances: Natural  # that have an entry, or were measured
-    shards: tuple[Shard, ...]
-    index: File  # of its entries. Statistics have none, and this holds their sums
-    axes: Annotated[int, Field(ge=0, le=MAX_AXES)] = 0
-    made_by: str = ""  # the user's function
-    recipe: Recipe | None = None  # that it was made under
-    symbols: tuple[str, ...] = ()  # that the phonemes have
-
-    @property
-    def is_column(self) -> bool:
-        return self.kind in ("array", "text")
 
 
 class Tables(Section):
@@ -116,21 +72,10 @@ class Totals(Section):
     rejected: dict[str, Natural]
 
 
-class Manifest(Extended):
-    later_keys = (
-        "speakers",
-        "speaker_emotions",
-        "given",
-        "rates",
-        "has_text",
-        "numbers",
-        "sources",
-        "has_namesakes",
-        "sides",
-        "resampled",
-    )
+class Manifest(Section):
+    """One version of a dataset: its files, its columns, the names of its ids, and its statistics."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION  # that it was stored in
     version: str = ""
     recipe: Recipe
     shards: tuple[Shard, ...]
@@ -141,15 +86,13 @@ class Manifest(Extended):
     speaker_emotions: File | None = None
     given: File | None = None
     rates: tuple[Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)], ...] = ()  # the clips', where they have their own
-    has_text: bool = True
-    numbers: tuple[Annotated[str, Field(pattern=f"^{COLUMN_PATTERN}$")], ...] = ()  # the columns that the index has too
-    sources: tuple[Source, ...] = ()  # of a dataset that was indexed in place
-    has_namesakes: bool = False  # among their samples
-    sides: dict[Annotated[str, Field(pattern=rf"^{COLUMN_PATTERN}(-\d+)?$")], Side] = Field(default_factory=dict)
+    columns: dict[Annotated[str, Field(pattern=rf"^{COLUMN_PATTERN}(-\d+)?$")], Column]
+    sources: tuple[TarRoot, ...] = ()  # of a dataset that was indexed in place
+    has_namesakes: bool = False  # whether any of their samples has a key with a suffix, such as -2
     resampled: tuple[Resampling, ...] | None = None  # None where the conversion did not record it
     has_audio_hashes: bool = False  # in the index. Clips with the same audio then share a split already
     corpus_ids: tuple[str, ...] = ()  # see LocalSpeakers
-    made_up_speakers: tuple[str, ...] | None = None  # None where the conversion did not record them
+    made_up_speakers: tuple[str, ...] = ()  # that nobody named
     tables: Tables
     statistics: Statistics
     totals: Totals
@@ -159,31 +102,52 @@ class Manifest(Extended):
     def utterances(self) -> int:
         return sum(amount.utterances for amount in self.totals.splits.values())
 
+    @property
+    def has_text(self) -> bool:
+        return "text" in self.columns
+
+    @property
+    def user_columns(self) -> dict[str, Column]:
+        """The numbers, texts and arrays that the user has packed or derived."""
+        return {name: column for name, column in self.columns.items() if column.is_users}
+
+    @property
+    def packed_columns(self) -> dict[str, Column]:
+        """The user's columns that lie in the samples."""
+        return {name: column for name, column in self.user_columns.items() if not column.is_derived}
+
+    @property
+    def derived_columns(self) -> dict[str, Column]:
+        """The columns that have files of their own: the user's, and f0, phonemes and statistics for other recipes."""
+        return {name: column for name, column in self.columns.items() if column.is_derived}
+
     def files(self) -> list[File]:
         """Return every file of ours that the version needs beside its manifest. Others' tars are not among them."""
-        found: list[File] = []
-        self.with_files(lambda file: found.append(file) or file)  # type: ignore[func-returns-value]
-        return found
+        files: list[File | None] = [shard for shard in self.shards if shard.source is None]
+        files += [getattr(self, field) for field in FILE_FIELDS]
+        for column in self.columns.values():
+            files += [*column.shards, column.index]
+        return [file for file in files if file]
 
     def with_files(self, change: Callable[[Any], Any]) -> "Manifest":
-        """Return the manifest with each of those files' entries changed."""
+        """Return the manifest with `change` applied to the entry of each of those files."""
 
-        def changed(holder: Any, fields: tuple[str, ...]) -> Any:
+        def change_files(holder: Any, fields: tuple[str, ...]) -> Any:
             shards = tuple(change(shard) if shard.source is None else shard for shard in holder.shards)
-            others = {field: change(file) for field in fields if (file := getattr(holder, field))}
-            return holder.model_copy(update={"shards": shards, **others})
+            tables = {field: change(getattr(holder, field)) for field in fields if getattr(holder, field)}
+            return holder.model_copy(update={"shards": shards, **tables})
 
-        manifest: Manifest = changed(self, FILE_FIELDS)
-        return manifest.model_copy(
-            update={"sides": {name: changed(side, ("index",)) for name, side in self.sides.items()}}
-        )
+        manifest: Manifest = change_files(self, FILE_FIELDS)
+        columns = {name: change_files(column, ("index",)) for name, column in self.columns.items()}
+        return manifest.model_copy(update={"columns": columns})
 
     @model_validator(mode="after")
     def _check_sources(self) -> "Manifest":
         allowed = range(len(self.sources)) if self.sources else [None]
-        of_sides = (shard for side in self.sides.values() for shard in side.shards)
-        if any(shard.source not in allowed for shard in self.shards) or any(s.source is not None for s in of_sides):
+        if any(shard.source not in allowed for shard in self.shards):
             raise ValueError("a shard names a source that it cannot have")
+        if not self.columns.keys() >= {PHONEMES, STATISTICS}:
+            raise ValueError(f"its columns lack {PHONEMES} or {STATISTICS}")
         return self
 
 
@@ -212,7 +176,9 @@ def is_whole(data: bytes) -> bool:
         return False
 
 
-def decode_manifest(data: bytes, url: str) -> Manifest:
+def parse_manifest(data: bytes, url: str) -> dict[str, Any]:
+    """Return the JSON of a manifest in any format that we know, or refuse one that is not as it was written."""
+
     def damaged(cause: str) -> DataError:
         return DataError(
             f"{url}: the manifest is damaged or was edited: {cause}. "
@@ -232,13 +198,22 @@ def decode_manifest(data: bytes, url: str) -> Manifest:
         )
     if document.get("version") != _version_of(document):
         raise damaged("its content does not match its version hash")
+    return document
+
+
+def validate_manifest(document: dict[str, Any], url: str) -> Manifest:
+    """Return the manifest that JSON of today's format describes."""
     try:
         return Manifest.model_validate(document)
     except ValidationError as error:
-        raise DataError(
-            f"{url}: the manifest is intact, but this ttsstream cannot use it: {explain(error)}. "
-            "If a later release wrote it, upgrade ttsstream."
-        ) from None
+        raise unusable_manifest(url, error) from None
+
+
+def unusable_manifest(url: str, error: ValidationError) -> DataError:
+    return DataError(
+        f"{url}: the manifest is intact, but this ttsstream cannot use it: {explain(error)}. "
+        "If a later release wrote it, upgrade ttsstream."
+    )
 
 
 def _version_of(document: dict[str, Any]) -> str:

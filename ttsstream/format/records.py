@@ -28,14 +28,16 @@ RECORD = np.dtype(
         ("checksum", "<u8"),
     ]
 )
-Index = NDArray[np.void]  # it may have further fields, such as a PLACE for each side that is read
+Index = NDArray[np.void]  # it has a further field for each derived column that is read
 PLACE_FIELDS = ("shard", "offset", "size", "checksum")
 PLACE = np.dtype([(name, RECORD[name]) for name in PLACE_FIELDS])  # of one part; one of size 0 is not read
-SIDE = "side "  # begins the name of a side's field
-SPARED = "is_spared"  # the field that is true where the sides hold all that is wanted of an utterance
+# The further fields. Each of the first two is followed by a column's name.
+SIDECAR = "sidecar "  # the PLACE of the entry
+VALUE = "value "  # a derived number, as `number`, and whether the row has one, as `is_known`
+SKIPS_SAMPLE = "skips_sample"  # true where the sidecars hold all that is wanted of an utterance
 
 
-def widened(index: Index, fields: Mapping[str, Any]) -> Index:
+def add_fields(index: Index, fields: Mapping[str, Any]) -> Index:
     """Return the records with these further fields, by name and type. Those that are new hold zeros."""
     own = {name: index.dtype[name] for name in index.dtype.names or ()}
     if fields.keys() <= own.keys():
@@ -50,19 +52,29 @@ def bytes_of(records: Index) -> NDArray[np.uint8]:
     return records.view(np.uint8).reshape(len(records), records.itemsize)
 
 
-def sides_in(records: Index) -> list[str]:
-    return [name for name in records.dtype.names or () if name.startswith(SIDE)]
+def sidecar_fields(records: Index) -> list[str]:
+    return [name for name in records.dtype.names or () if name.startswith(SIDECAR)]
+
+
+def has_value(records: Index, column: str) -> NDArray[np.bool_]:
+    """Mark the records that have a value of a derived column, which they were read with."""
+    fields = records.dtype.names or ()
+    if SIDECAR + column in fields:
+        return np.asarray(records[SIDECAR + column]["size"] > 0)
+    if VALUE + column in fields:
+        return np.asarray(records[VALUE + column]["is_known"])
+    return np.zeros(len(records), bool)
 
 
 def places_of(records: Index) -> NDArray[np.void]:
-    """Return [records, parts]: the place of each whole sample, and then those of its entries in the sides."""
-    sides = sides_in(records)
-    places = np.empty((len(records), 1 + len(sides)), PLACE)
+    """Return [records, parts]: the place of each whole sample, and then those of its sidecar entries."""
+    sidecars = sidecar_fields(records)
+    places = np.empty((len(records), 1 + len(sidecars)), PLACE)
     places[:, 0] = records[list(PLACE_FIELDS)]
-    for column, name in enumerate(sides, 1):
+    for column, name in enumerate(sidecars, 1):
         places[:, column] = records[name]
-    if sides:
-        places["size"][records[SPARED], 0] = 0
+    if sidecars:
+        places["size"][records[SKIPS_SAMPLE], 0] = 0
     return places
 
 

@@ -1,4 +1,4 @@
-"""One utterance as a stretch of a tar: the members KEY.f0.npy, KEY.json, KEY.txt and KEY.wav (or KEY.flac)."""
+"""One utterance as neighbouring members of a tar: KEY.f0.npy, KEY.json, KEY.txt and KEY.wav (or KEY.flac)."""
 
 import io
 import json
@@ -11,7 +11,7 @@ import soundfile
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.format.records import MAX_SAMPLES
+from ttsstream.format.records import MAX_SAMPLES, samples_at
 
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)
@@ -20,20 +20,20 @@ NO_AUDIO = np.empty(0, np.int16)
 NO_PITCH = np.empty((2, 0), np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sample:
-    key: str
-    audio: NDArray[np.int16]
-    pitch: NDArray[np.float32]  # [2, frames]: Hz with 0 for unvoiced, and the probability of voicing
-    text: str  # as written
-    details: dict[str, Any]  # KEY.json
-    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)  # the user's own columns, as KEY.NAME.npy
+    """What is stored of one utterance, decoded."""
 
-    @property
-    def columns(self) -> dict[str, Any]:
-        """All of the user's own columns: texts and arrays, of which numbers have no axes."""
-        extras = self.details.get("extras", {}).items()
-        return {name: v if isinstance(v, str) else np.array(v, np.float32) for name, v in extras} | self.arrays
+    key: str
+    audio: NDArray[np.int16]  # empty if it was not read
+    pitch: NDArray[np.float32]  # [2, frames]: Hz with 0 for unvoiced, and the probability of voicing. Or empty
+    text: str  # as written
+    details: dict[str, Any]  # KEY.json: the labels, the cleaned text, the rate and the length
+    columns: dict[str, Any] = field(default_factory=dict)  # the user's: texts, Python numbers and arrays
+
+    def length_at(self, rate: int) -> int:
+        """Return the clip's length in samples at this rate, whether or not its audio was read."""
+        return int(samples_at(len(self.audio) or self.details["samples"], self.details["sample_rate"], rate))
 
 
 def checksum(data: bytes | memoryview) -> int:
@@ -43,11 +43,14 @@ def checksum(data: bytes | memoryview) -> int:
 def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
     """Return the members with their headers and padding. They hold no time or owner, so the bytes repeat.
 
-    Without a codec it is a side's entry, which has no audio.
+    Without a codec it is a sidecar's entry, which has no audio.
     """
+    arrays = {name: value for name, value in sample.columns.items() if isinstance(value, np.ndarray)}
+    extras = {name: value for name, value in sample.columns.items() if name not in arrays}
+    document = (sample.details | {"extras": extras}) if extras else sample.details
     members = {
         "f0.npy": _npy(np.ascontiguousarray(sample.pitch, "<f4")),
-        "json": json.dumps(sample.details, ensure_ascii=False, sort_keys=True).encode(),
+        "json": json.dumps(document, ensure_ascii=False, sort_keys=True).encode(),
         "txt": sample.text.encode(),
     }
     if codec:
@@ -55,7 +58,7 @@ def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
         members[codec] = audio.getvalue()
     if not sample.pitch.size:
         del members["f0.npy"]
-    members |= {f"{name}.npy": _npy(array) for name, array in sorted(sample.arrays.items())}
+    members |= {f"{name}.npy": _npy(array) for name, array in sorted(arrays.items())}
     parts = []
     for name, content in members.items():
         header = tarfile.TarInfo(f"{sample.key}.{name}")
@@ -83,8 +86,9 @@ def decode_sample(data: memoryview) -> Sample:
     npy, pitch = members.pop("f0.npy", None), NO_PITCH
     if npy is not None:
         pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
+    details = json.loads(str(members["json"], "utf-8"))
     arrays = {name[:-4]: read_npy(content) for name, content in members.items() if name.endswith(".npy")}
-    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), json.loads(str(members["json"], "utf-8")), arrays)
+    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), details, details.pop("extras", {}) | arrays)
 
 
 def read_npy(data: bytes | memoryview) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Format 2's tables of speakers: what a manifest says of each, in Parquet files beside it once there are many."""
+"""The speakers' ids and statistics, in Parquet beside the manifest: in JSON each speaker would take 1.2 KB."""
 
 from collections.abc import Callable, Collection, Mapping
 from itertools import compress
@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ttsstream.format.manifest import File, Manifest
+from ttsstream.format.files import File
+from ttsstream.format.manifest import Manifest
 from ttsstream.format.statistics import ByName, Figures, GivenStatistics, Measured, places
 from ttsstream.format.tables import damaged_table, entry_for, open_table, room_for
 from ttsstream.recipe.model import MAX_ID
 
-MOST_IN_MANIFEST = 5000  # each takes 1.2 KB of JSON there, and far longer to read
 # The manifest's field for each file. It is also that of its statistics, and of any ids among the tables.
 KINDS: dict[str, type[Figures]] = {"speakers": Measured, "speaker_emotions": Measured, "given": GivenStatistics}
 
@@ -21,8 +21,6 @@ KINDS: dict[str, type[Figures]] = {"speakers": Measured, "speaker_emotions": Mea
 def split_off(manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
     """Return the manifest as it is stored, and the files that hold the rest of it, by name."""
     tables, statistics = manifest.tables, manifest.statistics
-    if max(len(tables.speakers), len(tables.speaker_emotions)) <= MOST_IN_MANIFEST:
-        return manifest, {}
     entries, files = {}, {}
     for field in KINDS:
         if (figures := getattr(statistics, field)) is not None:
@@ -33,7 +31,7 @@ def split_off(manifest: Manifest) -> tuple[Manifest, dict[str, bytes]]:
     return _replaced(manifest, empty).model_copy(update=entries), files
 
 
-def joined(manifest: Manifest, fields: Collection[str], read: Callable[[File], tuple[bytes, str]]) -> Manifest:
+def read_speakers(manifest: Manifest, fields: Collection[str], read: Callable[[File], tuple[bytes, str]]) -> Manifest:
     """Return a stored manifest with what these fields' files hold. `read` gives a file's bytes and its URL."""
     entries = {field: entry for field in fields if (entry := getattr(manifest, field))}
     return _replaced(manifest, {field: _decode(KINDS[field], entry, *read(entry)) for field, entry in entries.items()})

@@ -9,12 +9,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ttsstream.errors import DataError
-from ttsstream.format.manifest import File, Manifest
+from ttsstream.format.files import File
+from ttsstream.format.manifest import Manifest
 from ttsstream.format.records import LABELS, MAX_SAMPLES, RECORD, SPLITS, Index, samples_at
 from ttsstream.format.sample import BLOCK
 
-COLUMNS: tuple[str, ...] = RECORD.names or ()
-INDEX_SCHEMA = pa.schema([(name, pa.from_numpy_dtype(RECORD[name])) for name in COLUMNS])
+RECORD_FIELDS: tuple[str, ...] = RECORD.names or ()
+INDEX_SCHEMA = pa.schema([(name, pa.from_numpy_dtype(RECORD[name])) for name in RECORD_FIELDS])
 CATALOG_SCHEMA = pa.schema(
     [
         ("idx", pa.int64()),
@@ -36,8 +37,13 @@ KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 def index_schema(
     own_rates: bool = False, in_place: bool = False, numbers: Sequence[str] = (), audio_hashes: bool = True
 ) -> pa.Schema:
-    counts = ["sample_rate"] * (own_rates or in_place) + ["own_samples", "namesake"] * in_place
-    further = [(name, pa.int32()) for name in counts] + [(NUMBER + name, pa.float32()) for name in numbers]
+    """Return the index's columns: those of every record, and those that only some datasets have."""
+    further = []
+    if own_rates or in_place:
+        further.append(("sample_rate", pa.int32()))
+    if in_place:
+        further += [("own_samples", pa.int32()), ("namesake", pa.int32())]
+    further += [(NUMBER + name, pa.float32()) for name in numbers]
     if audio_hashes:
         further.append((AUDIO_HASH, pa.uint64()))
     return pa.schema([*INDEX_SCHEMA, *further])
@@ -45,7 +51,8 @@ def index_schema(
 
 def schema_of(manifest: Manifest) -> pa.Schema:
     own_rates, in_place = manifest.recipe.audio.own_rates, bool(manifest.sources)
-    return index_schema(own_rates, in_place, manifest.numbers, manifest.has_audio_hashes)
+    numbers = [name for name, column in manifest.packed_columns.items() if column.kind == "number"]
+    return index_schema(own_rates, in_place, numbers, manifest.has_audio_hashes)
 
 
 def encode_table(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> tuple[File, bytes]:
@@ -65,34 +72,43 @@ def entry_for(kind: str, data: bytes) -> File:
     return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest)
 
 
-def decode_index(data: bytes, manifest: Manifest, url: str, rate: int, from_own: bool = False) -> Index:
-    """Return the records, with their samples counted at `rate`.
+def decode_index(
+    data: bytes, manifest: Manifest, url: str, rate: int, *, from_own_rates: bool = False, first_group: bool = False
+) -> Index:
+    """Return the index's records, with their samples counted at `rate`.
 
-    `from_own` says that the clips of somebody's tars are brought to that rate straight from their own.
+    `from_own_rates` says that the clips of somebody's tars are brought to that rate straight from their own.
+    With `first_group`, only the first GROUP_ROWS records are returned.
     """
-    audio, schema = manifest.recipe.audio, schema_of(manifest)
-    file = _open(data, manifest, manifest.index, schema, url)
-    index, start = np.empty(file.metadata.num_rows, RECORD), 0
-    names = [*COLUMNS, *["sample_rate"] * (audio.own_rates or from_own), *["own_samples"] * from_own]
+    audio = manifest.recipe.audio
+    file = _open(data, manifest, manifest.index, schema_of(manifest), url)
+    names = list(RECORD_FIELDS)
+    if audio.own_rates or from_own_rates:
+        names.append("sample_rate")
+    if from_own_rates:
+        names.append("own_samples")
     ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
     ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
+    index, start = np.empty(file.metadata.num_rows, RECORD), 0
     for batch in _batches(file, names, url):
-        part = index[start : start + len(batch)]
         columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in names}
-        columns["samples"], own = columns.pop("own_samples", columns["samples"]), columns.pop("sample_rate", None)
+        if from_own_rates:
+            columns["samples"] = columns.pop("own_samples")
+        rates = columns.pop("sample_rate", audio.sample_rate)
         check_ranges(columns, ends, url)
         if (columns["size"] < columns["tokens"]).any():
             raise damaged_table(url, "its column size has values too small for a sample and its text")
-        if own is None:
-            own = audio.sample_rate
-        elif not np.isin(own, manifest.rates or audio.sample_rate).all():
+        if "sample_rate" in names and not np.isin(rates, manifest.rates or audio.sample_rate).all():
             raise damaged_table(url, "its column sample_rate has rates that the manifest does not list")
-        if np.any(own != rate):
-            columns["samples"] = samples_at(columns["samples"].astype(np.int64), own, rate).clip(max=2**31 - 1)
-        for name in COLUMNS:
-            part[name] = columns[name]
-        _check_order(index[max(0, start - 1) : start + len(batch)], url)
-        start += len(batch)
+        if np.any(rates != rate):
+            columns["samples"] = samples_at(columns["samples"].astype(np.int64), rates, rate).clip(max=2**31 - 1)
+        end = start + len(batch)
+        for name in RECORD_FIELDS:
+            index[name][start:end] = columns[name]
+        _check_order(index[max(0, start - 1) : end], url)
+        if first_group:
+            return index[:end]
+        start = end
     pa.default_memory_pool().release_unused()
     return index
 
@@ -181,7 +197,7 @@ def check_ranges(columns: dict[str, np.ndarray], ends: dict[str, int], url: str)
     for name, values in columns.items():
         if values.dtype != RECORD[name] or not 0 <= values.min() <= values.max() < ends.get(name, np.inf):
             raise damaged_table(url, f"its column {name} has values that are missing or out of range")
-    if columns["size"].min() < BLOCK:
+    if "size" in columns and columns["size"].min() < BLOCK:
         raise damaged_table(url, "its column size has values too small for a sample and its text")
 
 

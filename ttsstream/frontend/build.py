@@ -1,7 +1,6 @@
 """Frontends from a stored dataset, from a recipe alone, and from an earlier one that a new dataset extends."""
 
 import logging
-import warnings
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
@@ -18,40 +17,12 @@ from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.symbols import PAD, end_symbols, extended, named_table
-from ttsstream.recipe.fit import AFTER_ENERGY
-from ttsstream.recipe.load import LEVEL_KEYS, differences, flat, set_flags
+from ttsstream.recipe.load import differences, flat, set_flags
 from ttsstream.recipe.model import Recipe
 
-# A model's weights depend on the first, which must be asked for, and on the second, which a dataset takes over.
+# A model's weights depend on these, so a dataset must be loaded with them. It takes the model's other settings over.
 MUST_MATCH = ("audio.sample_rate", "mel.", "text.cleaner", "text.phonemes")
-TRACKER = ("f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")  # taken over too, if the model has learned from f0
-INHERITED = (
-    "audio.peak",
-    "audio.rms_db",
-    "audio.resampler",
-    "f0.scale",
-    "f0.statistics",
-    "f0.mean",
-    "f0.std",
-    "f0.distance_transform",
-    "energy.",
-    "prior.",
-    "text.phoneme_share",
-    "text.prepend_space",
-    "text.append_space",
-    "text.bos_eos",
-    "text.blanks",
-    "speakers.f0_stats",
-    "speakers.combine",
-)
 UNMEASURED = SpeakerStatistics(f0_mean=0, f0_std=1, log_f0_mean=0, log_f0_std=1, energy_mean=0, energy_std=1)
-
-
-def inherited_settings(earlier: Frontend | None) -> dict[str, object]:
-    if not earlier:
-        return {}
-    inherited = INHERITED if earlier.recipe.f0.scale == "none" else (*INHERITED, *TRACKER)
-    return {key: value for key, value in flat(earlier.recipe).items() if key.startswith(inherited)}
 
 
 def check_compatible(earlier: Frontend, recipe: Recipe) -> None:
@@ -71,20 +42,19 @@ def frontend_for(
     *,
     lexicon: bytes | None,
     phonemized: dict[str, bool],
-    stored: Recipe,
     recipe: Recipe,
     overridden: Collection[str],
     earlier: Frontend | None,
     local_speakers: tuple[LocalSpeakers, ...],
 ) -> Frontend:
-    """Return the frontend of a dataset that was converted with `stored` and is read with `recipe`.
+    """Return the frontend of a dataset that is read with `recipe`.
 
-    `ids` are the dataset's own `id_tables`.
+    `ids` are the dataset's own `id_tables`. For the `overridden` keys, the recipe counts and not the dataset's tables.
     """
     settings, voices = recipe.speakers, voices_of(tables, recipe)
     stride = (tables.speaker_emotion_stride or len(voices)) if settings.combine_emotion else tables.speaker_stride
     speakers, accents = ids
-    statistics = _statistics(measured, stored, recipe, voices, "speakers.stats" in overridden)
+    statistics = _statistics(measured, recipe, voices, "speakers.stats" in overridden)
     if settings.map:  # before an earlier frontend's are added, which may know the old name as another voice
         statistics = _renamed(statistics, settings.map)
     stride, copies = _end(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
@@ -271,22 +241,12 @@ def _symbols(stored: Tables, recipe: Recipe, overridden: Collection[str]) -> tup
 
 
 def _statistics(
-    measured: Statistics, stored: Recipe, recipe: Recipe, voices: Collection[str], overridden: bool
+    measured: Statistics, recipe: Recipe, voices: Collection[str], overridden: bool
 ) -> ByName[SpeakerStatistics]:
     settings = recipe.speakers
     given = measured.given if settings.stats else None
     if settings.stats and overridden:
         given = ByName.of(GivenStatistics, read_given_statistics(settings.stats, voices))
-    elif given:
-        measured_on = ("mel.", "audio.sample_rate", *LEVEL_KEYS, "energy.", "speakers.combine")
-        outdated = [key for key in differences(recipe, stored, measured_on) if key not in AFTER_ENERGY]
-        if outdated and recipe.energy.kind != "none":
-            warnings.warn(
-                f"Overriding {', '.join(outdated)} changes the energy, and speaker_energy_mean and speaker_energy_std "
-                "stay those of the file that you gave as speakers.stats. Override that with another file, or with "
-                "null to have them measured.",
-                stacklevel=7,
-            )
     own = measured.speaker_emotions if settings.combine_emotion else measured.speakers
     computed = measured.computed(voices, own, recipe.energy)
     if given:

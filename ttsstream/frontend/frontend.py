@@ -10,25 +10,24 @@ import numpy as np
 from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, StateError, some
+from ttsstream.format.files import Natural
 from ttsstream.format.local_speakers import LocalSpeakers
-from ttsstream.format.manifest import Ids, Natural
+from ttsstream.format.manifest import Ids
 from ttsstream.format.statistics import SpeakerStatistics, StoredByName
 from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.symbol_table import SymbolTable
 from ttsstream.frontend.text.spelling import PHONEMES, spell
 from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.recipe.load import explain
-from ttsstream.recipe.model import Extended, Recipe
+from ttsstream.recipe.model import Recipe, Section
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
-class _State(Extended):
-    later_keys = ("phonemized",)
-
+class _State(Section):
     format_version: int = FORMAT_VERSION
     recipe: Recipe
     symbols: tuple[str, ...]

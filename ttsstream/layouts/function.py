@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ttsstream.audio.user_code import seeded
-from ttsstream.features.table import DEFAULT
+from ttsstream.features.registry import DEFAULT
 from ttsstream.layouts.layout import Layout, WholeBatch, others
 from ttsstream.layouts.marks import Marks, marked_tuple
 

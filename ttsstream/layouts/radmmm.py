@@ -4,7 +4,7 @@ from typing import Any, TypedDict
 
 from torch import Tensor
 
-from ttsstream.features.table import DEFAULT
+from ttsstream.features.registry import DEFAULT
 from ttsstream.layouts.layout import LAST, Layout, WholeBatch, others
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import torch
 from numpy.typing import NDArray
 
 from ttsstream.errors import DataError, SettingsError
-from ttsstream.features.fields import Values
-from ttsstream.features.utterance import batch_type
+from ttsstream.features.feature import Axis
+from ttsstream.format.columns import batch_type
 from ttsstream.loading.buffers import new_buffer
 from ttsstream.plan.sizing import round_up
 
+Values = dict[str, Any]  # one row's, under the batch's names
+Lengths = dict[Axis, int]
+USERS = "_users"  # among a row's values: its columns and the user's features
 Form = tuple[np.dtype[Any], tuple[int, ...]]
 NUMBER_TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
 
@@ -23,20 +26,20 @@ def pad(
     rows: Iterable[Values], count: int, last_axes: Mapping[str, tuple[int, ...]], pads: Mapping[str, float]
 ) -> dict[str, Any]:
     """Pad on the right. Each row's arrays are copied as it comes, while they are in the CPU's cache."""
-    kept = []
-    for i, values in enumerate(rows):
-        if i == 0:
-            forms = {name: _form(value, last_axes.get(name, ())) for name, value in values.items()}
-            tensors, arrays = _allocate(count, forms)
-            rooms = {name: arrays[name] for name, value in values.items() if isinstance(value, np.ndarray)}
-            fills = {name: checked_pad(name, pads, room.dtype) for name, room in rooms.items()}
-        for name, room in rooms.items():
-            _fill(room[i], values.pop(name), fills[name])
-        kept.append(values)
-    columns = {name: [values[name] for values in kept] for name in kept[0]}
-    for name in columns.keys() & tensors.keys():
-        arrays[name][:] = columns[name]
-    return columns | tensors
+    rows = iter(rows)
+    first = next(rows)
+    tensors, arrays = _allocate(count, {name: _form(value, last_axes.get(name, ())) for name, value in first.items()})
+    padded = {name: arrays[name] for name, value in first.items() if isinstance(value, np.ndarray)}
+    fills = {name: checked_pad(name, pads, array.dtype) for name, array in padded.items()}
+    listed: dict[str, list[Any]] = {name: [] for name in first if name not in padded}
+    for row, values in enumerate(chain([first], rows)):
+        for name, array in padded.items():
+            _fill(array[row], values.pop(name), fills[name])  # popped, so that its memory serves the next row
+        for name, column in listed.items():
+            column.append(values[name])
+    for name in listed.keys() & tensors.keys():  # the numbers
+        arrays[name][:] = listed[name]
+    return listed | tensors
 
 
 def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[str, float]) -> dict[str, Any]:
@@ -44,7 +47,7 @@ def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[st
     batch: dict[str, Any] = {}
     for name in sorted({name for row in rows for name in row}):
         values: list[Any] = [row.get(name) for row in rows]
-        kinds = ["text" if isinstance(v, str) else "nothing" if v is None else f"{v.ndim} axes" for v in values]
+        kinds = list(map(_describe_kind, values))
         if other := next((i for i, kind in enumerate(kinds) if kind != kinds[0]), None):
             raise DataError(
                 f"The column or feature {name} has {kinds[0]} for {keys[0]} but {kinds[other]} for {keys[other]}. "
@@ -54,7 +57,7 @@ def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[st
             batch[name] = values
             continue
         shapes = np.array([value.shape for value in values], np.int64)
-        dtype = np.dtype[Any](batch_type(np.result_type(*{value.dtype for value in values})))
+        dtype = batch_type(np.result_type(*{value.dtype for value in values}))
         padded = np.full((len(rows), *shapes.max(axis=0)), checked_pad(name, pads, dtype), dtype)
         for i, value in enumerate(values):
             corner: Any = (i, *map(slice, value.shape))
@@ -64,10 +67,17 @@ def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[st
 
 
 def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> float:
+    """Return the padding value of a key, or refuse one that its type cannot hold."""
     value = pads.get(name, 0)
     if value and dtype.kind != "f" and value != (1 if dtype.kind == "b" else int(value)):
         raise SettingsError(f"batch.pad gives {name} the value {value:g}, which its type, {dtype}, cannot hold.")
     return value
+
+
+def _describe_kind(value: Any) -> str:
+    if value is None:
+        return "nothing"
+    return "text" if isinstance(value, str) else f"{value.ndim} axes"
 
 
 def _form(value: Any, last_axes: tuple[int, ...]) -> Form | None:

@@ -3,24 +3,28 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from ttsstream.audio.augment import praat
 from ttsstream.audio.user_code import UserCode
-from ttsstream.data.dataset import Dataset
-from ttsstream.data.needs import needs_of
-from ttsstream.data.old_states import migrate_state
+from ttsstream.data.migrate import upgrade_state
+from ttsstream.data.mix import Mix
+from ttsstream.data.open import reopen_dataset
 from ttsstream.data.selection import Selection
 from ttsstream.data.view import View
 from ttsstream.errors import MissingFileError, SettingsError, StateError
-from ttsstream.features.example import Setup
-from ttsstream.features.table import OF_STATISTICS
+from ttsstream.features.f0 import PITCH
+from ttsstream.features.feature import dependencies
+from ttsstream.features.resolve import Resolution
+from ttsstream.features.text import TOKENS
+from ttsstream.features.utterance import Setup
 from ttsstream.frontend.frontend import Frontend
-from ttsstream.layouts.table import LayoutChoice
-from ttsstream.loading.checks import check_request, warn_of_costs
+from ttsstream.layouts.registry import LayoutChoice
+from ttsstream.loading.advice import warn_of_costs
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.counts import note_counts
 from ttsstream.loading.passes import Passes
@@ -29,23 +33,24 @@ from ttsstream.loading.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.loading.stream import BatchStream
 from ttsstream.loading.trainers import refuse_second_sharding, refuse_skipping_batches
 from ttsstream.plan.epochs import Plan
-from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.options import PlanOptions, Shapes
 from ttsstream.plan.state import (
     SELECTION,
-    SPLIT_BUCKETS,
+    WHOLE_BUCKETS,
     Position,
+    State,
     decode_state,
     describe_settings,
     encode_state,
     position_of,
 )
-from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.load import check_pitch_range
 from ttsstream.utils.limits import memory_limit
 from ttsstream.utils.linux import release_freed_memory
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class Arguments:
     """What a TTSDataset was asked for, apart from the options of its plan."""
 
     split: str
@@ -60,11 +65,15 @@ class Request:
     rank: int | None
     world_size: int | None
 
-    def collator(self, recipe: Recipe) -> Collator:
-        return Collator(recipe, self.layout, list(self.user.hooks.features), self.user.pad, self.raw)
-
-    def view(self, dataset: Dataset) -> View:
-        return View(dataset, self.overrides, self.config, self.earlier, has_tokenizer=self.user.tokenizer is not None)
+    def make_collator(self, view: View, left_out: Iterable[str] = ()) -> Collator:
+        """Resolve the batch that these arguments ask of a view."""
+        request = view.batch_request(
+            split=self.split,
+            left_out=frozenset(left_out),
+            users_features=tuple(self.user.hooks.features),
+            has_audio_hook=self.user.changes_audio,
+        )
+        return Collator(request, self.layout, self.user.pad, self.raw)
 
     def count_tokens(self, entry: dict[str, Any], phonemized: bool) -> int:
         """Return how many tokens the user's tokenizer makes of an entry of the catalog."""
@@ -73,28 +82,30 @@ class Request:
 
 @dataclass(frozen=True)
 class Opened:
-    dataset: Dataset
+    """What a Reader has of one version of its dataset. All its workers share one copy."""
+
+    view: View
     frontend: Frontend
+    collator: Collator
     plan: Plan
-    resamples: bool
-    left_out: frozenset[str]  # the columns that only some of the utterances have
-    split: str
-    lengths: list[str]  # as `View` describes them
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """As a state records them."""
-        options = self.plan.options
-        settings = describe_settings(self.split, self.frontend.recipe, options, self.lengths)
-        if options.splits_buckets or self.plan.buckets.were_split:
-            settings |= SPLIT_BUCKETS
+        """The settings that a state records, and is only good for."""
+        options, resolution = self.plan.options, self.collator.resolution
+        lengths = [*_describe_segment_starts(resolution), *self.view.lengths]
+        settings = describe_settings(resolution.request.split, self.view.recipe, options, lengths)
+        if not options.splits_buckets:
+            settings |= WHOLE_BUCKETS
         return settings | {SELECTION: self.plan.population.fingerprint()}
 
 
 class Reader:
-    def __init__(self, dataset: Dataset, request: Request, options: PlanOptions, rank: int | None) -> None:
-        self.request, self.rank = request, rank
-        self.shared = Shared(_open(dataset, request, options))  # a new one whenever the version or the plan changes
+    """Opens a dataset for one rank, keeps its place in the plan, and starts a BatchStream for each worker."""
+
+    def __init__(self, mix: Mix, arguments: Arguments, options: PlanOptions, rank: int | None) -> None:
+        self.arguments, self.rank = arguments, rank
+        self.shared = Shared(_open(mix, arguments, options))  # a new one whenever the version or the plan changes
         self.position = Position()  # where a plain iteration starts
         self.epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
         self.passes = Passes()  # of plain iterations since `set_epoch`
@@ -109,8 +120,12 @@ class Reader:
         return self.__dict__
 
     @property
-    def dataset(self) -> Dataset:
-        return self.shared.value.dataset
+    def view(self) -> View:
+        return self.shared.value.view
+
+    @property
+    def collator(self) -> Collator:
+        return self.shared.value.collator
 
     @property
     def frontend(self) -> Frontend:
@@ -123,8 +138,8 @@ class Reader:
 
     @property
     def suits_a_thread(self) -> bool:
-        """User code and Praat run under seeded global generators, which other threads would be drawing from."""
-        return self.request.raw and not (self.request.user.runs or self.frontend.recipe.augment.changes)
+        """Whether a background thread may make the batches. User code and Praat seed generators that are global."""
+        return self.arguments.raw and not (self.arguments.user.runs or self.frontend.recipe.augment.changes)
 
     def check_caller(self) -> None:
         """Refuse another library's wrapper that would drop or repeat data."""
@@ -133,22 +148,12 @@ class Reader:
             refuse_skipping_batches()
 
     def setup(self) -> Setup:
-        frontend, opened = self.frontend, self.shared.value
-        collator = self.request.collator(frontend.recipe)
-        return Setup(
-            frontend=frontend,
-            recipe=frontend.recipe,
-            user=self.request.user,
-            seed=self.plan.options.seed,
-            on_frames=collator.fields.need_pitch,
-            aligns=any(fields.aligns for fields in collator.all_fields),
-            resamples=opened.resamples,
-            left_out=opened.left_out,
-        )
+        """Return what this dataset's Utterances are made with."""
+        seed = self.plan.options.seed
+        return self.collator.resolution.setup(self.frontend, self.arguments.user, seed, self.view.resamples)
 
     def stream(self) -> BatchStream:
-        collator = self.request.collator(self.frontend.recipe)
-        return BatchStream(self.dataset, self.plan, self.setup(), collator, self.request.on_error)
+        return BatchStream(self.view, self.plan, self.setup(), self.collator, self.arguments.on_error)
 
     def set_epoch(self, epoch: int) -> None:
         self.position = Position(epoch=epoch)
@@ -197,72 +202,104 @@ class Reader:
             yield batch
 
     def save(self, position: Position) -> dict[str, Any]:
-        return encode_state(position, self.dataset.version, self.shared.value.settings)
+        """Return the state that resumes at a position."""
+        return encode_state(position, self.view.mix.version, self.shared.value.settings)
 
     def restore(self, state: Mapping[str, Any], *, may_reopen: bool = True) -> Position:
-        """Return the state's position, after moving to the version of the data that it was saved on."""
+        """Return the state's position, after moving to the version and the buckets that it was saved with."""
         saved = decode_state(state)
-        version, options, opened = saved.version, self.plan.options, self.shared.value
-        if version != (own := opened.dataset.version):
-            other = f"The loader state is from version {version} of its dataset, but {opened.dataset.url}"
-            afresh = f"or start afresh: with set_epoch({saved.epoch}), or load_state_dict(state, keep_version=False)."
-            if self.request.pins_version or not may_reopen:
-                raise StateError(f"{other} was opened at version {own}. Pass version={version!r}, {afresh}")
-            try:
-                opened = _open(opened.dataset.at_version(version), self.request, options)
-            except MissingFileError:
-                raise StateError(
-                    f"{other} is other data: it has version {own} and not that one. "
-                    f"Give the URL that the run started on, {afresh}"
-                ) from None
-        if saved.format_version == 1:
-            saved = migrate_state(saved, self.request.view(opened.dataset), opened.plan, opened.settings)
-        fresh_steps = opened.plan.sweep_steps if opened.plan.buckets.were_split else None
-        opened = replace(opened, plan=opened.plan.resuming(SPLIT_BUCKETS.items() <= saved.settings.items()))
+        opened = self._open_version_of(saved, may_reopen)
+        saved = upgrade_state(saved, opened.view, opened.plan, opened.settings)
+        own_plan, splits_buckets = opened.plan, not WHOLE_BUCKETS.items() <= saved.settings.items()
+        if splits_buckets != own_plan.options.splits_buckets:
+            opened = replace(opened, plan=own_plan.with_options(splits_buckets=splits_buckets))
         position = position_of(saved, opened.settings)
-        if fresh_steps and not opened.plan.buckets.were_split:
+        if len(opened.plan.buckets.edges) < len(own_plan.buckets.edges):
             logging.getLogger("ttsstream").warning(
                 f"This run keeps the buckets that its state was saved with, and their {opened.plan.sweep_steps:,} "
-                f"steps an epoch. A fresh one would pad far less, in {fresh_steps:,} steps: to change over, leave the "
-                f"state out and call set_epoch({saved.epoch + 1})."
+                f"steps an epoch. A fresh one would pad far less, in {own_plan.sweep_steps:,} steps: to change over, "
+                f"leave the state out and call set_epoch({saved.epoch + 1})."
             )
         opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
         self.shared = Shared(opened)
         return position
 
+    def _open_version_of(self, state: State, may_reopen: bool) -> Opened:
+        """Return the dataset at the version that a state was saved on."""
+        options, mix = self.plan.options, self.view.mix
+        if state.version == mix.version:
+            return self.shared.value
+        other = f"The loader state is from version {state.version} of its dataset, but {mix.url}"
+        afresh = f"or start afresh: with set_epoch({state.epoch}), or load_state_dict(state, keep_version=False)."
+        if self.arguments.pins_version or not may_reopen:
+            raise StateError(f"{other} was opened at version {mix.version}. Pass version={state.version!r}, {afresh}")
+        try:
+            return _open(reopen_dataset(mix, state.version), self.arguments, options)
+        except MissingFileError:
+            raise StateError(
+                f"{other} is other data: it has version {mix.version} and not that one. "
+                f"Give the URL that the run started on, {afresh}"
+            ) from None
+
     def _follow_group(self) -> None:
         """Lightning starts its process group after the user has built the dataset."""
         if process_group():
-            self.rank, world_size = rank_and_world_size(self.request.rank, self.request.world_size)
+            self.rank, world_size = rank_and_world_size(self.arguments.rank, self.arguments.world_size)
             opened = self.shared.value
             if world_size != opened.plan.options.world_size:
                 self.shared = Shared(replace(opened, plan=opened.plan.with_options(world_size=world_size)))
 
 
-def _open(dataset: Dataset, request: Request, options: PlanOptions) -> Opened:
-    """Whatever is wrong with the request shows now, not in a worker."""
-    has_tokenizer = request.user.tokenizer is not None
-    view = request.view(dataset)
-    collator = request.collator(view.recipe)
-    needs = needs_of(view.recipe, collator.all_fields, request.user.hooks)
-    selection = Selection(view, request.split, needs, request.count_tokens if has_tokenizer else None)
-    counts_are_known = check_request(view, selection, collator, options.shapes, has_tokenizer)
-    demands_statistics = any(fields.demanded & OF_STATISTICS for fields in collator.all_fields)
-    groups_by_speaker = bool(view.recipe.reference.fields) or needs.by_hooks
-    tells_speakers_apart = groups_by_speaker or collator.fields.tells_speakers_apart
-    frontend = view.frontend(measures=demands_statistics or None, tells_speakers_apart=tells_speakers_apart)
+def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
+    """Resolve the batch, select the utterances and plan the epochs. Whatever is wrong shows now, not in a worker."""
+    has_tokenizer = arguments.user.tokenizer is not None
+    view = View(mix, arguments.overrides, arguments.config, arguments.earlier, has_tokenizer=has_tokenizer)
+    collator = arguments.make_collator(view)
+    _check_dataset_serves(view, collator.resolution)
+
+    selection = Selection(view, arguments.split, collator.resolution, arguments.count_tokens if has_tokenizer else None)
+    if selection.left_out:
+        collator = arguments.make_collator(view, selection.left_out)
+    resolution = collator.resolution
+    _check_token_shapes(view, selection, resolution, options.shapes)
+
+    measures = True if resolution.demands_statistics else None
+    frontend = view.frontend(measures=measures, tells_speakers_apart=resolution.tells_speakers_apart)
     plan = selection.plan(options)
     # A device's memory is not known here, so that gets a warning at most.
-    limit = memory_limit() if counts_are_known and not request.raw else math.inf
-    selection.check_memory(plan, collator.fields.least_bytes, limit)
-    warn_of_costs(view, selection, frontend, collator, has_tokenizer)
-    starts = ["f0"] * (collator.fields.is_cut and collator.fields.need_pitch)  # which moves segments onto frames
-    return Opened(
-        view.dataset,
-        frontend,
-        plan,
-        view.resamples,
-        frozenset(selection.left_out),
-        request.split,
-        starts + view.lengths,
-    )
+    limit = memory_limit() if view.knows_token_counts and not arguments.raw else math.inf
+    selection.check_memory(plan, resolution.least_bytes, limit)
+    warn_of_costs(view, selection, resolution, frontend)
+    return Opened(view, frontend, collator, plan)
+
+
+def _check_dataset_serves(view: View, resolution: Resolution) -> None:
+    """Refuse a batch that needs text which the dataset lacks, f0 that cannot be tracked, or a missing extra."""
+    _ = view.mix.files  # which refuses a place that a manifest may not name
+    for each in resolution.with_reference:
+        if each.demands_text:
+            view.require_text(each.request.asker)
+    if resolution.needs(PITCH) and not all(each.has_cached("f0") or each.has_f0_statistics for each in view.members):
+        check_pitch_range(view.recipe)
+    if view.recipe.augment.changes:
+        praat()
+
+
+def _check_token_shapes(view: View, selection: Selection, resolution: Resolution, shapes: Shapes) -> None:
+    """Refuse fixed shapes that a text might not fit."""
+    if shapes.max_shapes and not shapes.max_tokens and resolution.needs(TOKENS) and not view.knows_token_counts:
+        raise SettingsError(
+            "Fixed shapes need the length of the longest text, and the index does not know the counts of an injected "
+            "tokenizer, of mixed phonemes or of another symbol table. State it: Shapes(max_shapes=..., max_tokens=N)."
+        )
+    if shapes.max_tokens and view.recipe.has_tokens and not view.has_tokenizer:
+        selection.check_tokens(shapes.max_tokens)
+
+
+def _describe_segment_starts(resolution: Resolution) -> list[str]:
+    """Say for a state where segments may start, unless that is anywhere."""
+    recipe = resolution.request.recipe
+    if resolution.frame_step not in (1, recipe.mel.hop_length):
+        return [f"every {resolution.frame_step}"]
+    has_f0 = PITCH in dependencies(resolution.features, recipe)
+    return ["f0"] if recipe.segment.samples and (has_f0 or resolution.frame_step > 1) else []

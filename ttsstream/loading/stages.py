@@ -4,21 +4,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ttsstream.audio.decode import decode_audio
-from ttsstream.audio.storing import as_stored
+from ttsstream.audio.storing import Stored, as_stored
 from ttsstream.audio.user_code import Hooks, Tokenizer, UserCode
 from ttsstream.errors import DataError, SettingsError
-from ttsstream.features.example import Clip, Setup
-from ttsstream.features.table import OF_TEXT
+from ttsstream.features.registry import FEATURES
+from ttsstream.features.resolve import BatchRequest
+from ttsstream.features.utterance import Utterance
+from ttsstream.format.columns import Column
 from ttsstream.format.foreign import AUDIO_FIELDS, describe, fields_ending
 from ttsstream.format.manifest import speaker_emotion
-from ttsstream.format.records import samples_at
 from ttsstream.format.sample import NO_PITCH, Sample, read_npy
 from ttsstream.frontend.build import frontend_without_data
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.text.spelling import spell
 from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.layouts.layout import plain
-from ttsstream.layouts.table import LayoutChoice
+from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.lengths import longest
 from ttsstream.loading.ranks import process_group, rank_and_world_size
@@ -27,6 +28,7 @@ from ttsstream.loading.stream_memory import StreamMemory
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
 from ttsstream.recipe.load import changed, configured
+from ttsstream.recipe.model import Recipe
 
 NUMBERS = "\0numbers"  # stands for all speakers whose names are their ids: those cannot share one
 
@@ -83,20 +85,16 @@ class Stages:
         if isinstance(config, Frontend) and overrides:
             raise SettingsError("A frontend has its settings. Give the overrides to the TTSDataset that it comes from.")
         self.frontend = config if isinstance(config, Frontend) else _from_recipe(config, overrides or {}, tokenizer)
-        self._collator = Collator(self.frontend.recipe, layout, list(self._user.hooks.features), self._user.pad, False)
-        recipe, on_frames = self.frontend.recipe, self._collator.fields.need_pitch
-        self._needs_text = recipe.has_tokens or bool(self._collator.fields.demanded & {*OF_TEXT})
-        self._collator.fields.check_text()
+        recipe, self._layout, self._seed = self.frontend.recipe, layout, seed
         if recipe.reference.fields:
             raise SettingsError("A stream cannot choose a speaker's other clip. Load references with a TTSDataset.")
-        self._setup = Setup(
-            frontend=self.frontend,
-            recipe=recipe,
-            user=self._user,
-            seed=seed,
-            on_frames=on_frames,
-            aligns=self._collator.fields.aligns,
+        self._collators: dict[tuple[tuple[str, str], ...], Collator] = {}
+        # Until a sample shows the columns, any name that is none of ours is taken for one.
+        named = {name.removesuffix("_shape") for name in (*(recipe.batch.fields or ()), *(recipe.batch.pad or ()))}
+        self._collator = self._collator_for(
+            dict.fromkeys(named - FEATURES.keys() - self._user.hooks.features.keys(), "")
         )
+        self._needs_text = recipe.has_tokens or self._collator.resolution.demands_text
         self._filters_any_shard = not isinstance(config, Frontend)  # a frontend's filters are of its own dataset
         self._rank, self._world_size = rank_and_world_size(None, None)
 
@@ -128,65 +126,89 @@ class Stages:
             ) from None
         if stored is None:
             return None
-        example = self._setup.example(
-            Clip(stored, stored.details["idx"]), self._memory.epoch_for(key, self._ranks()[0])
-        )
-        if self._setup.aligns and len(example.tokens) > example.frames:
+        collator = self._collator_for(stored.columns)
+        resolution, epoch = collator.resolution, self._memory.epoch_for(key, self._ranks()[0])
+        utterance = Utterance(stored, resolution.setup(self.frontend, self._user, self._seed), epoch)
+        lengths = collator.lengths_of(utterance, resolution)
+        if resolution.aligns and lengths["tokens"] > lengths["frames"]:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
-        return {"__key__": key, "frames": example.frames, "row": self._collator.row(example).made()}
+        values = collator.values_of(utterance, resolution)
+        return {"__key__": key, "frames": utterance.frames, "lengths": lengths, "values": values}
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
         """Pad items of `featurize` into a batch in the layout."""
-        rows = [item["row"] for item in items]
-        return plain(self._collator.collate(rows, longest(rows)))
+        collator, lengths = self._collator, [item["lengths"] for item in items]
+        rows = [dict(items[place]["values"]) for place in collator.order(lengths)]
+        return plain(collator.deliver(collator.pad(rows, len(rows), longest(lengths), collator.resolution)))
+
+    def _collator_for(self, values: Mapping[str, Any]) -> Collator:
+        """Return the collator for samples with columns like these. A stream has no manifest to declare them."""
+        columns = {name: Column.of_value(value, 0, "samples") for name, value in sorted(values.items())}
+        forms = tuple((name, column.form) for name, column in columns.items())
+        if forms not in self._collators:
+            request = BatchRequest(
+                recipe=self.frontend.recipe,
+                columns=columns,
+                users_features=tuple(self._user.hooks.features),
+                has_audio_hook=self._user.changes_audio,
+            )
+            self._collators[forms] = Collator(request, self._layout, self._user.pad, raw=False)
+        return self._collators[forms]
 
     def _decode(self, key: str, fields: Mapping[str, Any]) -> Sample | None:
-        frontend, recipe = self.frontend, self.frontend.recipe
+        """Return what a dataset would have stored of a sample, or None if the filters leave it out."""
+        recipe = self.frontend.recipe
         labels, document = describe(fields, self._text_field, self._needs_text)
-        ours = {"cleaned", "idx", "audio"} <= document.keys()
-        if (ours or self._filters_any_shard) and not passes_filters(recipe.select, key, document | labels):
+        is_ours = {"cleaned", "idx", "audio"} <= document.keys()
+        if (is_ours or self._filters_any_shard) and not passes_filters(recipe.select, key, document | labels):
             return None
-        data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
-        if not isinstance(data, bytes):
-            raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
-        decoded = decode_audio(data, key)
-        # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
-        waits = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
-        at_own_rate = bool(ours or waits)  # a TTSDataset resamples our own shards in float too
-        stored = as_stored(decoded.mono, decoded.sample_rate, recipe.audio, at_own_rate=at_own_rate, trims=not ours)
-        samples, own_rate = stored.samples, stored.rate
-        loaded = samples_at(len(samples), own_rate, recipe.audio.sample_rate)
-        if loaded < recipe.mel.n_fft:
+        stored = _decode_audio(key, fields, recipe, is_ours)
+        details: dict[str, Any] = {"idx": key_of(key) % 2**63, "audio": key} | labels | (document if is_ours else {})
+        details |= {"sample_rate": stored.rate, **stored.details}
+        sample = Sample(key, stored.samples, NO_PITCH, labels["text"], details, dict(details.pop("extras", {})))
+        length = sample.length_at(recipe.audio.sample_rate)
+        if length < recipe.mel.n_fft:
             raise ValueError("its audio is shorter than a window")
-        pitch = read_npy(fields["f0.npy"]) if ours and isinstance(fields.get("f0.npy"), bytes) else NO_PITCH
-        if pitch.shape != (2, recipe.frames(loaded)):
-            pitch = NO_PITCH
-        details: dict[str, Any] = {"idx": key_of(key) % 2**63, "audio": key} | labels | (document if ours else {})
-        details |= {"sample_rate": own_rate, **stored.details}
-        details["speaker"] = self._checked_name("speaker", details.get("speaker"), key) or ""
-        if recipe.speakers.combine_emotion and not frontend.speaker_ids:  # each emotion has an id of its own
-            self._checked_name("voice", speaker_emotion(details["speaker"], details.get("emotion", "neutral")), key)
-        details["language"] = self._checked_name("language", details.get("language"), key) or "en_US"
-        has_ipa = ours and "{" in document["cleaned"] and "letters" not in document  # which ARPAbet comes with
-        if not (has_ipa and recipe.text.phonemes == "ipa"):  # espeak-ng is slow
-            phonemized = bool(details.get("phonemized"))
-            spelling = spell(labels["text"], recipe.text, details["language"], frontend.lexicon, phonemized=phonemized)
+        if is_ours:
+            arrays = {field.removesuffix(".npy"): read_npy(fields[field]) for field in fields_ending(fields, ("npy",))}
+            pitch = arrays.pop("f0", NO_PITCH)
+            sample.columns |= arrays
+            if pitch.shape == (2, recipe.frames(length)):
+                sample.pitch = pitch
+        self._fill_in_labels(sample)
+        self._fill_in_spelling(sample, is_ours)
+        return sample
+
+    def _fill_in_labels(self, sample: Sample) -> None:
+        details = sample.details
+        details["speaker"] = self._checked_name("speaker", details.get("speaker"), sample.key) or ""
+        if self.frontend.recipe.speakers.combine_emotion and not self.frontend.speaker_ids:
+            voice = speaker_emotion(details["speaker"], details.get("emotion", "neutral"))
+            self._checked_name("voice", voice, sample.key)  # each emotion has an id of its own
+        details["language"] = self._checked_name("language", details.get("language"), sample.key) or "en_US"
+
+    def _fill_in_spelling(self, sample: Sample, is_ours: bool) -> None:
+        """Clean the text, and refuse one that would give no token. Stored IPA is kept, since espeak-ng is slow."""
+        frontend, recipe, details = self.frontend, self.frontend.recipe, sample.details
+        phonemized = bool(details.get("phonemized"))
+        has_ipa = is_ours and "{" in details["cleaned"] and "letters" not in details  # ARPAbet comes with its letters
+        if not (has_ipa and recipe.text.phonemes == "ipa"):
+            spelling = spell(sample.text, recipe.text, details["language"], frontend.lexicon, phonemized=phonemized)
             details |= spelling._asdict()
-        symbols = split_symbols(details["cleaned"], details.get("phonemized") or recipe.text.reads_braces)
-        if recipe.has_tokens and not (
-            symbols if self._user.tokenizer is not None else frontend.symbol_table.known(symbols, details["cleaned"])
-        ):
-            raise ValueError("its text is empty, or has no symbol that the table knows")
-        arrays = [field for field in fields_ending(fields, ("npy",)) if ours and field != "f0.npy"]
-        return Sample(key, samples, pitch, labels["text"], details, {n[:-4]: read_npy(fields[n]) for n in arrays})
+        if recipe.has_tokens:
+            symbols = split_symbols(details["cleaned"], phonemized or recipe.text.reads_braces)
+            if self._user.tokenizer is None:
+                symbols = frontend.symbol_table.known(symbols, details["cleaned"])
+            if not symbols:
+                raise ValueError("its text is empty, or has no symbol that the table knows")
 
     def _checked_name(self, label: str, name: str | None, key: str) -> str | None:
         """Return a sample's speaker, voice or language, after making sure that no other shares its id."""
-        fields, speakers = self._collator.fields, self.frontend.speaker_table
-        if label != "language":
-            table, setting, has_ids = speakers.ids, "speakers.ids", fields.has_any(["speaker_ids"])
+        resolution, speakers = self._collator.resolution, self.frontend.speaker_table
+        if label == "language":
+            table, setting, has_ids = speakers.accent_ids, "speakers.accent_ids", resolution.has("accent_ids")
         else:
-            table, setting, has_ids = speakers.accent_ids, "speakers.accent_ids", fields.has_any(["accent_ids"])
+            table, setting, has_ids = speakers.ids, "speakers.ids", resolution.has("speaker_ids")
         if table:
             if name is None and has_ids and len(set(table.values())) > 1:
                 raise SettingsError(
@@ -194,19 +216,33 @@ class Stages:
                     "sample's JSON, or leave the ids out with batch.fields."
                 )
             return name or next(iter(table))
+        if not has_ids:
+            return name
+        # Without a table, a numbered speaker is its own id, and any other name gets 0, so it must be the only one.
         # A layout that leaves the ids out for a single speaker must know from a table that there are several.
-        may_be_its_id = label == "speaker" and not fields.has_any(["_several_speakers"])
+        may_be_its_id = label == "speaker" and not resolution.has("_several_speakers")
         is_its_id = may_be_its_id and name is not None and speakers.number_in(name) is not None
-        if has_ids:
-            is_alone = self._memory.is_only_name(label, NUMBERS if is_its_id else name or "")
-            may_differ_by_rank = name and not is_its_id and self._ranks()[1] > 1
-            if not is_alone or may_differ_by_rank:
-                raise _needs_table(label, name, key, setting)
+        is_alone = self._memory.is_only_name(label, NUMBERS if is_its_id else name or "")
+        may_differ_by_rank = name and not is_its_id and self._ranks()[1] > 1
+        if not is_alone or may_differ_by_rank:
+            raise _needs_table(label, name, key, setting)
         return name
 
     def _ranks(self) -> tuple[int, int]:
-        """Lightning starts its process group after the user has built the pipeline. A spawned worker has none."""
+        """Return the rank and the world size. Lightning starts its group late, and a spawned worker has none."""
         return process_group() or (self._rank or 0, self._world_size)
+
+
+def _decode_audio(key: str, fields: Mapping[str, Any], recipe: Recipe, is_ours: bool) -> Stored:
+    """Return a sample's audio as a dataset would hold it."""
+    data = next((fields[field] for field in fields_ending(fields, AUDIO_FIELDS)), None)
+    if not isinstance(data, bytes):
+        raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
+    decoded = decode_audio(data, key)
+    # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
+    resamples_later = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
+    at_own_rate = bool(is_ours or resamples_later)  # a TTSDataset resamples our own shards in float too
+    return as_stored(decoded.mono, decoded.sample_rate, recipe.audio, at_own_rate=at_own_rate, trims=not is_ours)
 
 
 def _needs_table(label: str, name: str | None, key: str, setting: str) -> SettingsError:
@@ -218,6 +254,7 @@ def _needs_table(label: str, name: str | None, key: str, setting: str) -> Settin
 
 
 def _from_recipe(config: str, overrides: Mapping[str, Any], tokenizer: Tokenizer | None) -> Frontend:
+    """Return the frontend of a recipe, or refuse one that needs a whole corpus."""
     recipe = changed(configured(str(config)), overrides, "overrides")
     if tokenizer is not None and recipe.text.symbols == "none":
         recipe = changed(recipe, {"text.symbols": "corpus"}, "tokenizer")

@@ -1,143 +1,162 @@
-"""BatchStream: a worker's loop. It fetches, decodes, prepares, featurizes and collates the batches of its plan."""
+"""BatchStream: a worker's loop. It fetches, decodes, prepares and collates the batches of its plan."""
 
 import logging
 from collections import Counter
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from itertools import cycle, islice, zip_longest
+from itertools import cycle, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttsstream.data.dataset import Dataset
-from ttsstream.data.selection import OUTSIZED_CURE
+from ttsstream.data.mix import Arrived
+from ttsstream.data.selection import OUTSIZED_FIX
+from ttsstream.data.view import View
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.features.example import Clip, Setup
+from ttsstream.features.resolve import Resolution
+from ttsstream.features.utterance import Setup, Utterance
 from ttsstream.format.damage import NO_SHARD, Damage
 from ttsstream.format.sample import Sample
 from ttsstream.loading.collate import Collator
-from ttsstream.loading.lengths import name_longest, padded_lengths, reference_lengths
+from ttsstream.loading.lengths import name_longest, padded_lengths, padded_reference_lengths
 from ttsstream.plan.epochs import Plan, PlannedBatch
 
 POLICIES = ("raise", "skip")
-STAND_IN_TRIES = 32
+FILLER_TRIES = 32
+log = logging.getLogger("ttsstream")
 
 
 class OutsizedBatchError(SettingsError, MemoryError):
-    pass
+    """A batch does not fit into the memory."""
 
 
-class Draft(NamedTuple):
-    """A batch between two stages."""
+class Decoded(NamedTuple):
+    """A planned batch's samples, without the damaged ones."""
 
     planned: PlannedBatch
-    rows: list[Any]  # bytes, then Clips, then Examples, then Rows
-    valid: int  # the rows after this many are fillers
-    counts: Counter[str]  # what it took so far
+    samples: list[Sample]
+    references: list[Sample | None]  # one for each sample
+    valid: int  # the samples after this many are fillers
+    counts: Counter[str]  # what the batch has taken so far, for the loader's `stats`
 
 
 class BatchStream:
-    """It serves one worker for one epoch."""
+    """Makes one worker's batches of one epoch. `run` is the whole loop, and each of its steps is a method."""
 
-    def __init__(self, dataset: Dataset, plan: Plan, setup: Setup, collator: Collator, on_error: str) -> None:
-        self._dataset, self._plan, self._setup, self._collator = dataset, plan, setup, collator
-        self._rate = setup.recipe.audio.sample_rate
-        self._on_error, self._skips_left = on_error, dataset.storage.max_skips
+    def __init__(self, view: View, plan: Plan, setup: Setup, collator: Collator, on_error: str) -> None:
+        self._view, self._plan, self._setup, self.collator = view, plan, setup, collator
+        self._on_error, self._skips_left = on_error, view.mix.storage.max_skips
 
     def run(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[Any, Counter[str]], None, None]:
         """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
-        with closing(self.fetch(planned)) as drafts:
-            for draft in drafts:
-                yield self.collate(self.featurize(self.prepare(self.decode(draft))))
+        with closing(self.fetch(planned)) as fetched:
+            for batch, arrived in fetched:
+                decoded = self.decode(batch, arrived)
+                yield self.collate(decoded, self.prepare(decoded)), decoded.counts
 
-    def fetch(self, planned: Iterable[PlannedBatch]) -> Generator[Draft, None, None]:
-        with closing(self._dataset.fetch(planned, attrgetter("fetched"))) as fetched:
-            for batch, (parts, counts) in fetched:
-                yield Draft(batch, parts, batch.valid, counts)
+    def fetch(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[PlannedBatch, Arrived], None, None]:
+        """Yield each batch with the bytes of its utterances, and then of their references. It reads ahead."""
+        return self._view.mix.fetch(planned, attrgetter("fetched"))
 
-    def decode(self, draft: Draft) -> Draft:
-        planned, records = draft.planned, draft.planned.fetched
-        samples = [self._dataset.decode(*pair, self._rate) for pair in zip(records, draft.rows, strict=True)]
-        damage = {i: cause for i, cause in enumerate(samples) if isinstance(cause, Damage)}
+    def decode(self, planned: PlannedBatch, arrived: Arrived) -> Decoded:
+        """Decode a batch's samples, and pair each with its reference."""
+        results = [self._view.decode(*pair) for pair in zip(planned.fetched, arrived.parts, strict=True)]
+        damage = {row: cause for row, cause in enumerate(results) if isinstance(cause, Damage)}
         lost = self._skip_or_raise(planned, damage) if damage else 0
-        draft.counts["skips"] += lost + planned.skipped
-        clips = [
-            Clip(sample, idx) if isinstance(sample, Sample) else None
-            for sample, idx in zip(samples, records["idx"].tolist(), strict=True)
+        arrived.counts["skips"] += lost + planned.skipped
+
+        count = len(planned.records)
+        samples, references = list[Sample](), list[Sample | None]()
+        for row, sample in enumerate(results[:count]):
+            if isinstance(sample, Sample):
+                reference = results[count + row] if len(results) > count else None
+                samples.append(sample)
+                references.append(sample if isinstance(reference, Damage) else reference)
+        if not samples:
+            samples.append(self._find_filler(planned, arrived.counts))
+            references.append(samples[0])
+        return Decoded(planned, samples, references, planned.valid - lost, arrived.counts)
+
+    def prepare(self, decoded: Decoded) -> list[Utterance]:
+        """Make the utterances, which chooses their segments and runs the transforms."""
+        utterances = [
+            Utterance(sample, self._setup, decoded.planned.sweep, reference=reference)
+            for sample, reference in zip(decoded.samples, decoded.references, strict=True)
         ]
-        own, references = clips[: len(planned.records)], clips[len(planned.records) :]
-        pairs = [(clip, reference) for clip, reference in zip_longest(own, references) if clip]
-        pairs = pairs or [(self._stand_in(draft), None)]
-        rows = [clip._replace(reference=reference or clip) if references else clip for clip, reference in pairs]
-        return draft._replace(rows=rows, valid=draft.valid - lost)
+        for utterance in utterances[: decoded.valid]:
+            if self._setup.transforms and utterance.signal.change is None:
+                decoded.counts["failed_augmentations"] += 1
+            if utterance.reference is not None and utterance.reference.idx == utterance.idx:
+                decoded.counts["self_references"] += 1
+        return utterances
 
-    def prepare(self, draft: Draft) -> Draft:
-        """Settle the audio: its rate, its level, any segment and any change."""
-        examples = [self._setup.example(clip, draft.planned.sweep) for clip in draft.rows]
-        draft.counts.update(
-            failed_augmentations=sum(each.change is None for each in examples[: draft.valid]),
-            self_references=sum(each.reference.idx == each.idx for each in examples[: draft.valid] if each.reference),
+    def collate(self, decoded: Decoded, utterances: list[Utterance]) -> Any:
+        """Compute the utterances' features, a row at a time, and pad them into a batch."""
+        collator, resolution, shape = self.collator, self.collator.resolution, decoded.planned.shape
+        rows = list(islice(cycle(utterances), shape.utterances)) if shape else utterances  # a fixed shape gets fillers
+        lengths = [collator.lengths_of(row, resolution) for row in rows]
+        padded = padded_lengths(rows, lengths, shape, self._plan)
+        frames = sum(each["frames"] for each in lengths[: decoded.valid])
+        decoded.counts.update(
+            batches=1, utterances=decoded.valid, frames=frames, padded_frames=len(rows) * padded["frames"]
         )
-        return draft._replace(rows=examples)
-
-    def featurize(self, draft: Draft) -> Draft:
-        """The rows put the work off until `collate` copies them, or `Row.made` asks for it."""
-        shape = draft.planned.shape
-        examples = islice(cycle(draft.rows), shape.utterances) if shape else draft.rows
-        return draft._replace(rows=[self._collator.row(each, i < draft.valid) for i, each in enumerate(examples)])
-
-    def collate(self, draft: Draft) -> tuple[Any, Counter[str]]:
-        rows, padded = draft.rows, padded_lengths(draft.rows, draft.planned.shape, self._plan)
-        frames = sum(row.lengths["frames"] for row in rows[: draft.valid])
-        draft.counts.update(
-            batches=1, utterances=draft.valid, frames=frames, padded_frames=len(rows) * padded["frames"]
-        )
+        order = collator.order(lengths)
         try:
-            return self._collator.collate(rows, padded, reference_lengths(rows, self._plan)), draft.counts
+            values = (collator.values_of(rows[place], resolution) | {"valid": place < decoded.valid} for place in order)
+            batch = collator.pad(values, len(rows), padded, resolution)
+            if resolution.reference:
+                batch["_references"] = self._collate_references([rows[place] for place in order], resolution.reference)
+            return collator.deliver(batch)
         except MemoryError as error:
             raise OutsizedBatchError(
                 f"There is no memory for a batch of {len(rows):,} rows of {padded['frames']:,} frames and "
-                f"{padded['tokens']:,} tokens, whose longest is {name_longest(rows, 'frames')} ({error}). "
-                + OUTSIZED_CURE
+                f"{padded['tokens']:,} tokens, whose longest is {name_longest(rows, lengths, 'frames')} ({error}). "
+                + OUTSIZED_FIX
             ) from None
 
+    def _collate_references(self, rows: list[Utterance], resolution: Resolution) -> dict[str, Any]:
+        references = [row.reference for row in rows if row.reference is not None]
+        lengths = [self.collator.lengths_of(reference, resolution) for reference in references]
+        values = (self.collator.values_of(reference, resolution) for reference in references)
+        return self.collator.pad(values, len(references), padded_reference_lengths(lengths, self._plan), resolution)
+
     def _skip_or_raise(self, batch: PlannedBatch, damage: dict[int, Damage]) -> int:
-        """Return how many of the bad rows were meant to be trained on. A lost filler is no loss."""
+        """Apply `on_error`, and return how many of the bad rows were meant to be trained on."""
         causes = list(damage.values())
-        sentences = self._dataset.describe_damage(batch.fetched[list(damage)], causes)
+        sentences = self._view.mix.describe_damage(batch.fetched[list(damage)], causes)
         if self._on_error == "raise":
             raise (MissingFileError if causes[0] == NO_SHARD else DataError)(
-                f"{sentences[0]} {self._dataset.cure_for(causes[0])}, leave the sample out with select.exclude_keys, "
+                f"{sentences[0]} {self._view.mix.fix_for(causes[0])}, leave the sample out with select.exclude_keys, "
                 'or pass on_error="skip". `ttsstream verify` names all bad samples.'
             )
         lost = [sentence for i, sentence in zip(damage, sentences, strict=True) if i < batch.valid]
         self._skips_left -= len(lost)
         if self._skips_left < 0:
             raise DataError(
-                f"{lost[-1]} That makes more than the {self._dataset.storage.max_skips:,} bad samples that a "
+                f"{lost[-1]} That makes more than the {self._view.mix.storage.max_skips:,} bad samples that a "
                 "worker may skip in an epoch. Restore what `ttsstream verify` names, or raise Storage.max_skips."
             )
         for i, sentence in zip(damage, sentences, strict=True):
-            if i < batch.valid or i >= len(batch.records):
-                outcome = (
-                    "It is skipped." if i < batch.valid else "The utterance that refers to it gets itself instead."
-                )
-                logging.getLogger("ttsstream").warning(f"{sentence} {outcome}")
+            if i < batch.valid:
+                log.warning(f"{sentence} It is skipped.")
+            elif i >= len(batch.records):  # a reference. Between the two are fillers, which are no loss
+                log.warning(f"{sentence} The utterance that refers to it gets itself instead.")
         return len(lost)
 
-    def _stand_in(self, draft: Draft) -> Clip:
+    def _find_filler(self, batch: PlannedBatch, counts: Counter[str]) -> Sample:
         """Find a filler for a batch that was lost whole. It is real speech, for trainers that ignore `valid`."""
-        batch, index, frames = draft.planned, self._plan.population.index, self._plan.population.frames
+        index, frames = self._plan.population.index, self._plan.population.frames
         fitting = np.flatnonzero(frames <= (batch.shape.frames if batch.shape else frames.max()))
-        spread = batch.records["idx"][0] + np.arange(STAND_IN_TRIES) * len(fitting) // STAND_IN_TRIES
+        spread = batch.records["idx"][0] + np.arange(FILLER_TRIES) * len(fitting) // FILLER_TRIES
         candidates = index[fitting[np.unique(spread % len(fitting))]]
-        for record in candidates[np.argsort(candidates["shard"] == batch.records["shard"][0], kind="stable")]:
-            [(_, ([parts], more))] = self._dataset.fetch([record], np.atleast_1d)
-            draft.counts.update(more)
-            if isinstance(sample := self._dataset.decode(record, parts, self._rate), Sample):
-                return Clip(sample, int(record["idx"]))
+        is_in_the_same_shard = candidates["shard"] == batch.records["shard"][0]
+        for record in candidates[np.argsort(is_in_the_same_shard, kind="stable")]:  # those last
+            [(_, arrived)] = self._view.mix.fetch([record], np.atleast_1d)
+            counts.update(arrived.counts)
+            if isinstance(sample := self._view.decode(record, arrived.parts[0]), Sample):
+                return sample
         raise DataError(
-            f"{self._dataset.url}: a whole batch is bad, and so are the {len(candidates)} utterances that were "
+            f"{self._view.mix.url}: a whole batch is bad, and so are the {len(candidates)} utterances that were "
             "tried in its place. Run `ttsstream verify` and restore the shards."
         )

@@ -67,7 +67,7 @@ class Buckets:
 
     def __init__(self, population: Population, sizer: Sizer, options: PlanOptions) -> None:
         self._population, self._options = population, options
-        self.edges, self.were_split = _edges(population, sizer, options)  # each bucket's longest length
+        self.edges = _edges(population, sizer, options)  # each bucket's longest length
         covered = np.cumsum(population.histogram)[self.edges]
         self.counts = np.ceil(np.diff(covered, prepend=0)).astype(np.int64)  # each queue's length
 
@@ -110,10 +110,10 @@ def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
     return np.asarray(np.repeat(firsts, runs) + spans(np.zeros_like(runs), runs) * run_length)
 
 
-def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> tuple[Integers, bool]:
+def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> Integers:
     choices, histogram, width = sizer.lengths, population.histogram, options.sampling.bucket_width
     if width is None:
-        return choices[-1:], False
+        return choices[-1:]
     if sizer.rungs is not None:  # a bucket narrower than a shape would mix less and pad the same
         choices = choices[np.searchsorted(choices, sizer.rungs, side="right") - 1]
     apart = np.zeros(len(histogram), np.int64)
@@ -122,7 +122,6 @@ def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> tuple[
         np.maximum.at(apart, population.frames, np.where(repeats > 1, 2 * repeats, 0)[population.index[weights.column]])
     sizes = sizer.global_batch(choices)
     edges = best_edges(histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=apart.clip(min=MIN_BATCHES))
-    if options.splits_buckets is False:
-        return edges, False
-    more = split_wasteful(edges, histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=apart)
-    return more, len(more) > len(edges)
+    if not options.splits_buckets:
+        return edges
+    return split_wasteful(edges, histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=apart)

@@ -1,7 +1,6 @@
 """Epochs: which batches follow a position, and how a position carries over to another layout."""
 
 from collections.abc import Iterator
-from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -76,15 +75,6 @@ class Plan:
 
     def with_options(self, **changes: Any) -> "Plan":
         return Plan(self.population, replace(self.options, **changes))
-
-    def resuming(self, splits_buckets: bool) -> "Plan":
-        """Return the plan for a state that was saved with split buckets, or without: its order depends on that."""
-        buckets_fit = self.options.splits_buckets is not False if splits_buckets else not self.buckets.were_split
-        if not buckets_fit:
-            return self.with_options(splits_buckets=splits_buckets)
-        same = copy(self)
-        same.options, same._earlier_buckets = replace(self.options, splits_buckets=splits_buckets), {}  # noqa: SLF001
-        return same
 
     def batches(self, start: Position, rank: int, first: int = 0, stride: int = 1) -> Iterator[PlannedBatch]:
         """Yield every `stride`th of the rank's batches in the rest of the epoch, from the `first` on."""

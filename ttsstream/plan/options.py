@@ -153,7 +153,7 @@ class PlanOptions:
     drop_last: bool = False
     sampling: Sampling = Sampling()
     shapes: Shapes = Shapes()
-    splits_buckets: bool | None = None  # as a loaded state says; a fresh run does
+    splits_buckets: bool = True  # false only for a run whose state began without split buckets
 
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_frames is None:

@@ -16,8 +16,8 @@ from ttsstream.recipe.model import Recipe, Section
 
 FORMAT_VERSION = 2
 LABEL_LENGTH, RECIPE_LENGTH = 34, 27  # the most that keeps any state under 1 KB
-SPLIT_BUCKETS = {"buckets": "split"}  # a setting only where it changes the order, which releases without it refuse
-SELECTION = "rows"  # the setting that holds the population's fingerprint. Format 1 lacks it
+WHOLE_BUCKETS = {"buckets": "whole"}  # the setting of a run whose plan does not split wasteful buckets
+SELECTION = "rows"  # the setting that holds the population's fingerprint
 
 Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
@@ -126,9 +126,10 @@ def decode_state(saved: Any) -> State:
 def position_of(state: State, settings: Mapping[str, str]) -> Position:
     """Return the state's position, if it was saved under these settings."""
     names = sorted((state.settings.keys() | settings.keys()) - {SELECTION})
+    explained = {"recipe": "the rate/hop, segments or text path: recipe"}
     differences = [
-        f"{'the rate/hop, segments or text path: ' * (name == 'recipe')}"
-        f"{name} was {state.settings.get(name, 'not set')} and is now {settings.get(name, 'not set')}"
+        f"{explained.get(name, name)} was {state.settings.get(name, 'not set')} "
+        f"and is now {settings.get(name, 'not set')}"
         for name in names
         if state.settings.get(name) != settings.get(name)
     ]
@@ -138,10 +139,12 @@ def position_of(state: State, settings: Mapping[str, str]) -> Position:
             "move a text across a bound on tokens, or when only one of the two batches aligns text and audio"
         ]
     if differences:
-        skipping = ", with select.skip_keys or select.skip_steps to go on without some utterances"
+        skipping = ""
+        if state.settings.get("select") != settings.get("select"):
+            skipping = ", with select.skip_keys or select.skip_steps to go on without some utterances"
         raise StateError(
             f"The loader state was saved under other settings: {'; '.join(differences)}. Use the old settings"
-            f"{skipping * (state.settings.get('select') != settings.get('select'))}, or "
+            f"{skipping}, or "
             f"leave the state out and start an epoch afresh with set_epoch({state.epoch})."
         )
     return Position(**{name: getattr(state, name) for name in Position.model_fields})

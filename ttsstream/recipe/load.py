@@ -17,11 +17,6 @@ from ttsstream.utils.documents import parse_json, parse_yaml
 from ttsstream.utils.text_files import read_text
 
 PRESETS = {path.stem: path for path in sorted((Path(__file__).parent / "presets").glob("*.yaml"))}
-# What the stored audio, f0 and text depend on.
-LEVEL_KEYS = ("audio.peak", "audio.rms_db")
-PITCH_KEYS = ("mel.hop_length", "mel.center", "f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")
-TEXT_KEYS = ("text.cleaner", "text.phonemes", "text.dictionary", "text.heteronyms")
-FIXED_KEYS = ("audio.", *PITCH_KEYS, "f0.track", *TEXT_KEYS, "speakers.numbered")
 STORAGE_KEYS = ("audio.codec", "audio.trim_db", "audio.trim_margin", "audio.own_rates")  # no loader can change these
 TABLE_KEYS = ("speakers.ids", "speakers.accent_ids", "speakers.map", "speakers.accent_map")  # or a file that holds one
 FILE_KEYS = ("speakers.stats", "text.dictionary", "text.heteronyms", "text.symbols", *TABLE_KEYS)

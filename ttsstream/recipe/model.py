@@ -5,11 +5,10 @@ A stored recipe that lacks a key gets the default here, so a new key's default m
 
 import math
 import re
-from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_serializer, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
@@ -39,21 +38,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class Extended(Section):
-    """A released section with later keys. They are written only where set, so that earlier releases can read it."""
-
-    later_keys: ClassVar[tuple[str, ...]]
-
-    @model_serializer(mode="wrap")
-    def _without_later_defaults(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-        fields = type(self).model_fields
-        unset = [
-            key for key in self.later_keys if getattr(self, key) == fields[key].get_default(call_default_factory=True)
-        ]
-        return {key: value for key, value in dump(self).items() if key not in unset}
-
-
-class Audio(Extended):
+class Audio(Section):
     """The waveform: its 16-bit samples over 32,768. Only the codec, `own_rates` and trimming are fixed at
     conversion.
 
@@ -72,8 +57,6 @@ class Audio(Extended):
             resampler. The top bands of the mel then differ from the recordings'. A dataset does not store this key.
     """
 
-    later_keys = ("own_rates", "resampler", "random_peak_db")
-
     sample_rate: int = Field(default=22050, ge=MIN_RATE, le=MAX_RATE)
     codec: Literal["wav", "flac"] = "wav"
     trim_db: Positive | None = None
@@ -86,15 +69,15 @@ class Audio(Extended):
     resample_again: bool = False
 
 
-class Mel(Extended):
+class Mel(Section):
     """The mel spectrogram. A clip has 1 + samples // `hop_length` frames, or one fewer without `center`.
 
     torchaudio's `MelSpectrogram` is `scale: htk`, `norm: none`, `power: 2`, `fmax: null` and `compression: none`, with
     your sizes.
 
     Attributes:
-        n_fft, hop_length, win_length: In samples. f0 is tracked in frames of the `n_fft` at conversion. A large prime
-            factor in `n_fft` is slow.
+        n_fft, hop_length, win_length: In samples. f0 is tracked in frames of `n_fft` too. A large prime factor in
+            `n_fft` is slow.
         n_mels, fmin, fmax: The bands, and their range in Hz. An `fmax` of null is half the sample rate.
         window: The Hann window is `periodic` or `symmetric`.
         padding: At a clip's edges: `reflect` or `zeros`.
@@ -108,8 +91,6 @@ class Mel(Extended):
         mean, std: The batch has (mel − mean) / std; energy is taken before that.
         loss_fmax: The top of a second mel, `mel_loss`; null is half the sample rate.
     """
-
-    later_keys = ("center", "epsilon", "mean", "std", "loss_fmax")
 
     n_fft: int = Field(default=1024, ge=64, le=16384, multiple_of=2)
     hop_length: Count = 256
@@ -147,7 +128,7 @@ class Mel(Extended):
         return frames * self.hop_length - 1 + self.n_fft - 2 * self.margin
 
 
-class F0(Extended):
+class F0(Section):
     """Pitch, by pYIN with librosa's default thresholds and transitions. Unvoiced frames are 0.
 
     librosa changed its pYIN between releases, so a model expects the flavor that it was trained on. With frames of N
@@ -165,8 +146,6 @@ class F0(Extended):
         distance_transform: Gives an unvoiced frame −ln of its distance to a voiced one. A clip with none stays 0.
         track: False converts without f0.
     """
-
-    later_keys = ("track",)
 
     flavor: Annotated[Literal["0.8", "0.9", "0.11"], BeforeValidator(str)] = "0.11"
     fmin: float = Field(default=50.0, ge=10)
@@ -211,7 +190,7 @@ class Prior(Section):
     scaling: float = Field(default=0.05, ge=1e-6, le=1e6)
 
 
-class Text(Extended):
+class Text(Section):
     """From text to token ids.
 
     A list that is phonemized already is neither cleaned nor phonemized again. In braces, as in `{h ɐ z}`, phones are
@@ -244,8 +223,6 @@ class Text(Extended):
         prepend_space, append_space, bos_eos: Symbols at the ends; BOS and EOS are outermost.
         blanks: Id 0 between the tokens, and at both ends.
     """
-
-    later_keys = ("blanks",)
 
     cleaner: Literal["basic", "lowercase", "english", "ascii"] = "basic"
     phonemes: Annotated[Literal["none", "arpabet", "ipa", "ipa_characters"], NoneByName] = "none"
@@ -336,6 +313,10 @@ class Augment(Section):
         """The most that a clip can be lengthened by."""
         return max([1.0, *(scale for kind, scale, chance in self.changes if kind == "duration" and chance)])
 
+    @property
+    def changes_speed(self) -> bool:
+        return any(kind == "duration" and scale != 1 and chance for kind, scale, chance in self.changes)
+
     @field_validator("changes")
     @classmethod
     def _check_changes(cls, changes: Any) -> Any:
@@ -345,13 +326,13 @@ class Augment(Section):
 
 
 class Segment(Section):
-    """A random stretch of each clip, new in each epoch and the same after a resume.
+    """A random segment of each clip, new in each epoch and the same after a resume.
 
-    Its features, augmentation and hooks come after the cut. The whole sample is read and checked, but beyond finding
-    its peak only the stretch is worked on. If the batch has f0, the stretch starts on a frame and the stored f0 is cut
-    to match; otherwise it starts anywhere, and a state refuses the other way. An utterance that weights repeat has the
-    same stretch each time in an epoch. Text and the prior are None in the default batch, and asking for them is an
-    error. Array columns stay those of the whole clip, with a warning.
+    Features, augmentation and hooks come after the cut. Stored f0 and the columns that have a frame rate are cut with
+    the audio, so a segment starts on a frame that all those in the batch share. A batch is refused if such frames are
+    over half a second apart, or if it holds an array of varying length that has no frame rate. An utterance that
+    weights repeat has the same segment each time in an epoch. Text and the prior are None in the default batch, and
+    asking for them is an error.
 
     Attributes:
         samples: The length, at the recipe's rate.
@@ -385,14 +366,15 @@ class Reference(Section):
 
     Attributes:
         fields: Each comes as `reference_NAME`, with its lengths and `reference_keys`.
-        max_seconds: Take a random stretch of a longer clip. That goes with neither text nor array columns.
+        max_seconds: Take a random segment of a longer clip, with the columns that have a frame rate. A cropped
+            reference has no text.
     """
 
     fields: Names | None = None
     max_seconds: Annotated[float, Field(gt=0, le=600)] | None = None
 
 
-class Batch(Extended):
+class Batch(Section):
     """What a batch holds. These take the default layout's names in any layout.
 
     Attributes:
@@ -402,12 +384,10 @@ class Batch(Extended):
             needs it. What is left out is None in FastPitch's tuple, and what a layout has no place for comes beside
             your columns.
         pad: Padding values by key where 0 is a real one, as in `{codes: -100}`.
-        length_of: A derived array, whose length takes the place of mel frames in the buckets and in `max_frames`. It is
-            that of the axis that varies the most, or of the longest. It does not go with segments, `Shapes.max_shapes`
-            or `frame_multiple`.
+        length_of: A derived array, whose length takes the place of mel frames in the buckets and in `max_frames`. That
+            is its last axis if it has a frame rate, and otherwise the axis that varies the most. It does not go with
+            segments, `Shapes.max_shapes` or `frame_multiple`.
     """
-
-    later_keys = ("fields", "pad", "length_of")
 
     audio: bool = False
     fields: Names | None = None
@@ -415,7 +395,7 @@ class Batch(Extended):
     length_of: str | None = None
 
 
-class Select(Extended):
+class Select(Section):
     """Filters, which apply at load and never renumber speakers.
 
     The filters on speakers, emotions, languages, corpora, keys and numeric columns that a dataset was converted with
@@ -437,8 +417,6 @@ class Select(Extended):
         skip_steps: Optimizer steps, and ranges with both ends, whose utterances are left out that once. They count from
             0 through all epochs. The val and test splits ignore it.
     """
-
-    later_keys = ("at_least", "at_most", "skip_keys", "skip_steps")
 
     speakers: Names | None = None
     emotions: Names | None = None
@@ -476,9 +454,7 @@ class Select(Extended):
         return listed
 
 
-class Recipe(Extended):
-    later_keys = ("segment", "reference")
-
+class Recipe(Section):
     audio: Audio = Audio()
     mel: Mel = Mel()
     f0: F0 = F0()

@@ -226,7 +226,7 @@ class Store:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        cure = error.cure if isinstance(error, ExplainedError) else self.backend.cure_for(failure)
+        cure = error.cure if isinstance(error, ExplainedError) else self.backend.fix_for(failure)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
             cure += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."

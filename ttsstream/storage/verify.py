@@ -9,7 +9,7 @@ import numpy as np
 
 from ttsstream.errors import MissingFileError
 from ttsstream.format.damage import NO_SHARD, Damage, Part
-from ttsstream.format.manifest import Shard
+from ttsstream.format.files import Shard
 from ttsstream.format.records import Index
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.samples import Location, read_run, runs_of

@@ -19,9 +19,9 @@ from ttsstream import StorageError
 from ttsstream.cli.main import app
 from ttsstream.cli.prune import prune
 from ttsstream.data.commit import commit, update_copy
-from ttsstream.data.table import open_snapshot
+from ttsstream.data.open import open_snapshot
 from ttsstream.errors import MissingFileError
-from ttsstream.format.manifest import File, Shard
+from ttsstream.format.files import File, Shard
 from ttsstream.storage.store import Store
 from ttsstream_shard.pack.convert import Conversion
 from ttsstream_shard.pack.plan import Request

@@ -11,7 +11,7 @@ import pyarrow as pa
 from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.records import LABELS
 from ttsstream.writing import Snapshot
-from ttsstream_shard.corpus.extras import columns_in
+from ttsstream_shard.corpus.extras import column_flags
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.names import named_clips
@@ -47,7 +47,7 @@ def compare(corpus: Corpus, base: Snapshot, removals: Lines | None, corpus_name:
     )
     stale = {idx for idx, audio, name in iterate_rows(unmatched) if (stem_of(audio), name) in whole}
     changes.removed = sorted({*changes.removed, *stale})
-    columns = columns_in(sample) if (sample := stored.first_sample(contents)) else None
+    columns = column_flags(base.stored.packed_columns)
     only = {name: only_label(contents, name) for name in ("speaker", "language")}
 
     @cache

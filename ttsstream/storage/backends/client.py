@@ -104,7 +104,7 @@ class Client:
     def classify(self, error: Exception) -> Failure:
         return classify(error)
 
-    def cure_for(self, failure: Failure) -> str:
+    def fix_for(self, failure: Failure) -> str:
         cures = {Failure.MISSING: "Create the bucket first.", Failure.DENIED: "Check the credentials and their rights."}
         return cures.get(failure, "Check the URL and the network.")
 

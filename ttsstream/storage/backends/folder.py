@@ -73,5 +73,5 @@ class Folder(Client):
     def route(self) -> Route:
         return Route("the file system, since the dataset is a folder")
 
-    def cure_for(self, failure: Failure) -> str:
+    def fix_for(self, failure: Failure) -> str:
         return "Check the path, its permissions and the free space."

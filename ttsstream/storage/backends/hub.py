@@ -47,12 +47,12 @@ class Hub(Signed):
         is_crossed_commit = answer_of(error).status == 412  # the converter's workers commit side by side
         return Failure.PASSING if is_crossed_commit else super().classify(error)
 
-    def cure_for(self, failure: Failure) -> str:
+    def fix_for(self, failure: Failure) -> str:
         cures = {
             Failure.MISSING: "Create the repository first.",
             Failure.DENIED: "Check the repository's name, and the token (HF_TOKEN, or `hf auth login`) and its rights.",
         }
-        return cures.get(failure) or super().cure_for(failure)
+        return cures.get(failure) or super().fix_for(failure)
 
     def options(self) -> dict[str, Any]:
         import_extra("huggingface_hub", "hf", "An hf:// URL")

@@ -60,5 +60,5 @@ class Backend(Protocol):
     def classify(self, error: Exception) -> Failure:
         """Tell what an error of these methods means."""
 
-    def cure_for(self, failure: Failure) -> str:
+    def fix_for(self, failure: Failure) -> str:
         """Return the sentence that tells a user what to do about it."""

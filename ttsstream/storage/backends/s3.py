@@ -73,14 +73,14 @@ class S3(Signed):
     def classify(self, error: Exception) -> Failure:
         return BY_CODE.get(answer_of(error).code) or super().classify(error)
 
-    def cure_for(self, failure: Failure) -> str:
+    def fix_for(self, failure: Failure) -> str:
         if failure is Failure.DENIED:
             return (
                 "Check the credentials (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE) and their rights. "
                 "Without s3:ListBucket, a missing file looks like this too."
             )
         if failure is Failure.MISSING:
-            return super().cure_for(failure)
+            return super().fix_for(failure)
         return "Check the endpoint (AWS_ENDPOINT_URL) and the network."
 
     def connect(self) -> tuple[Any, str]:

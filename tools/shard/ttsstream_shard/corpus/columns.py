@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from ttsstream.errors import SettingsError, suggest
+from ttsstream.format.columns import COLUMN_PATTERN
 from ttsstream.format.foreign import NAMES
-from ttsstream.format.manifest import COLUMN_PATTERN
 from ttsstream.writing import PHONEMES
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, locate, stem_of
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec

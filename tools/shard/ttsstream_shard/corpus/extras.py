@@ -1,13 +1,15 @@
 """The user's own columns: text, numbers, and arrays in .npy files."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow
+from ttsstream.format.columns import Column
 from ttsstream.format.foreign import as_number
-from ttsstream.format.sample import Sample, read_npy
+from ttsstream.format.sample import read_npy
 from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.places import file_stamp, read_file, size_of
 from ttsstream_shard.corpus.rows import Row
@@ -38,20 +40,26 @@ def read_extras(row: Row) -> tuple[dict[str, str | float], dict[str, NDArray[Any
     return texts, arrays
 
 
-def columns_in(sample: Sample) -> frozenset[str]:
-    """Return the sample's own columns as `--columns` names them."""
-    texts = [column_for(name, value) for name, value in sample.details.get("extras", {}).items()]
-    return frozenset([*texts, *(f"{name}:npy" for name in sample.arrays)])
+def column_flags(columns: Mapping[str, Column]) -> frozenset[str]:
+    """Return the user's columns as `--columns` names them."""
+    return frozenset(column_flag(name, column) for name, column in columns.items())
 
 
-def column_for(name: str, value: str | float) -> str:
-    return f"{name}:{'text' if isinstance(value, str) else 'number'}"
+def column_flag(name: str, column: Column) -> str:
+    return f"{name}:{'npy' if column.kind == 'array' else column.kind}"
 
 
-def form_of(sample: Sample) -> str:
+def describe_columns(columns: Mapping[str, Column]) -> str:
     """Describe what samples must have in common to share a batch."""
-    axes = {f"{name}:npy": f" with {array.ndim} axes" for name, array in sample.arrays.items()}
-    return ", ".join(column + axes.get(column, "") for column in sorted(columns_in(sample))) or "none"
+    words = []
+    for name, column in sorted(columns.items()):
+        words.append(column_flag(name, column) + (f" with {column.form}" if column.kind == "array" else ""))
+    return ", ".join(words) or "none"
+
+
+def merge_columns(first: Mapping[str, Column], second: Mapping[str, Column]) -> dict[str, Column]:
+    """Return the declarations that fit two sets of samples, for which `describe_columns` says the same."""
+    return {name: column.merge(second[name]) for name, column in first.items()}
 
 
 def checksum_with(checksum: str, texts: dict[str, str | float], arrays: dict[str, NDArray[Any]]) -> str:

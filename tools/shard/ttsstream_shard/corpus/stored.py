@@ -4,7 +4,6 @@ import re
 import sys
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,11 @@ from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.damage import NO_SHARD, Part
 from ttsstream.format.records import LABELS, PLACE_FIELDS, places_of
 from ttsstream.format.sample import Sample
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, COLUMNS, schema_of
-from ttsstream.writing import AUDIO, Attempts, Needs, Snapshot, Store, open_snapshot, read_run, to_float
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, schema_of
+from ttsstream.writing import Attempts, Reads, Snapshot, Store, View, open_snapshot, read_run, to_float
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
-SAMPLES_TRIED = 4
 VALID_KEY = re.compile(r"[A-Za-z0-9_-]{1,80}")
-WITH_SIDES = Needs(f0=True, all_columns=True)
 _in_this_worker: dict[str, "StoredClips"] = {}
 
 
@@ -29,6 +26,7 @@ class StoredClips(Clips):
 
     def __init__(self, dataset: Snapshot, dtype: np.dtype[np.void]) -> None:
         self._dataset, self._dtype, self._token = dataset, dtype, uuid.uuid4().hex
+        self._view = View(dataset)
 
     def __reduce__(self) -> tuple[Any, ...]:  # a manifest is too large to go with every task
         return _reopened, (self._token, self._dataset.store, self._dataset.version, self._dtype)
@@ -36,21 +34,14 @@ class StoredClips(Clips):
     def sample(self, place: bytes) -> Sample:
         dataset, records, parts = self._dataset, np.frombuffer(place, self._dtype), []
         for own in (places := places_of(records))[places["size"] > 0]:
-            _, [data] = read_run(dataset.files[own["shard"]], np.atleast_1d(own), Attempts(dataset.storage))
+            _, [data] = read_run(dataset.files[own["shard"]], np.atleast_1d(own), Attempts(dataset.store.storage))
             parts.append(Part(int(own["shard"]), int(own["offset"]), data))
-        if isinstance(sample := dataset.decode(records[0], parts), Sample):
+        if isinstance(sample := self._view.decode(records[0], parts), Sample):
             return sample
         raise (MissingFileError if sample == NO_SHARD else DataError)(
-            f"{dataset.describe_damage(records, [sample])[0]} {dataset.cure_for(sample)}; "
+            f"{self._view.mix.describe_damage(records, [sample])[0]} {self._view.mix.fix_for(sample)}; "
             "`ttsstream verify` names all that is damaged."
         )
-
-    def first_sample(self, contents: pa.Table) -> Sample | None:
-        """Return one that shows the user's columns, or None if the first few are all damaged."""
-        for entry in entries_of(contents[:SAMPLES_TRIED]):
-            with suppress(DataError, MissingFileError):  # an update may be what takes a damaged row out
-                return self.sample(entry["record"])
-        return None
 
     def read(self, row: Row) -> Recording:
         sample = self.sample(row.place)
@@ -75,13 +66,14 @@ def _reopened(token: str, store: Store, version: str, dtype: np.dtype[np.void]) 
     return _in_this_worker[token]
 
 
-def contents_of(source: Snapshot, needs: Needs = AUDIO) -> tuple[pa.Table, StoredClips]:
+def contents_of(source: Snapshot, *, with_derived: bool = False) -> tuple[pa.Table, StoredClips]:
     """Return the catalog, by idx, with the index's columns and each `record`, and what reads those."""
-    catalog, index = source.catalog(*CATALOG_SCHEMA.names), source.index(None, needs)
-    for name, side in source.sides.items():
-        if side.is_column and needs.wants(name) and side.utterances < len(index):
+    reads = Reads(cached=frozenset({"f0"}), columns=frozenset(source.stored.user_columns)) if with_derived else Reads()
+    catalog, index = source.catalog(*CATALOG_SCHEMA.names), View(source).index(reads)
+    for name, column in source.stored.derived_columns.items():
+        if name in reads.columns and column.utterances < len(index):
             raise SettingsError(
-                f"{len(index) - side.utterances:,} utterances of {source.url} lack the column {name!r}. "
+                f"{len(index) - column.utterances:,} utterances of {source.url} lack the column {name!r}. "
                 f"Fill it in with --update --derive, or take it out with --drop {name}."
             )
     order = np.argsort(index["idx"])
@@ -89,7 +81,7 @@ def contents_of(source: Snapshot, needs: Needs = AUDIO) -> tuple[pa.Table, Store
         raise DataError(f"{source.store.url}: the index and the catalog list different rows. Restore the dataset.")
     columns = {name: index[name] for name in (*PLACE_FIELDS, "tokens")}
     columns["sample_rate"] = np.full(len(index), source.recipe.audio.sample_rate, np.int32)
-    columns |= source.index_columns("samples", *schema_of(source.stored).names[len(COLUMNS) :])
+    columns |= source.index_columns("samples", *schema_of(source.stored).names[len(RECORD_FIELDS) :])
     columns.setdefault(AUDIO_HASH, np.zeros(len(index), np.uint64))
     for name, values in columns.items():
         catalog = catalog.append_column(name, [values[order]])

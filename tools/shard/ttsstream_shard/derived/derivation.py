@@ -10,18 +10,15 @@ import numpy as np
 
 from ttsstream.cli.console import progress, say, size
 from ttsstream.errors import DataError, SettingsError, StorageError, some, suggest
+from ttsstream.format.columns import F0, PHONEMES, STATISTICS, is_users_name, kind_in
 from ttsstream.format.records import LABELS
-from ttsstream.format.sample import Sample
-from ttsstream.format.sidecars import F0, PHONEMES, STATISTICS, is_column, kind_of
 from ttsstream.writing import (
     STORAGE_KEYS,
     Recipe,
     Segment,
-    Setup,
     Snapshot,
     Store,
     Tally,
-    UserCode,
     View,
     changed,
     check_can_append,
@@ -34,6 +31,7 @@ from ttsstream.writing import (
     named_table,
     open_snapshot,
     read_head,
+    resolve,
     update_copy,
 )
 from ttsstream_shard.derived.makers import OWN, Function, Maker, maker_for
@@ -56,6 +54,7 @@ from ttsstream_shard.workers import in_order, worker_pool
 
 # A stored value is of the whole clip, and the same in every epoch.
 WHOLE = {"audio.random_peak_db": None, "mel.noise": 0, "augment.changes": (), "batch.length_of": None}
+WHOLE |= {"batch.fields": None, "batch.pad": None, "reference.fields": None, "reference.max_seconds": None}
 WHOLE |= {f"segment.{name}": value for name, value in Segment()}
 
 
@@ -79,7 +78,7 @@ class Derivation:
             base = open_snapshot(self.store, update_copy(self.store).version or None)
             view = self._view(base)
             order = self._order(view, makers, part)
-            tasks = tasks_of(order, view.dataset.members[0])
+            tasks = tasks_of(order, view)
             check_can_append(self.store)  # now, and not after hours of work
             if part:
                 self._supersede(order)
@@ -101,7 +100,7 @@ class Derivation:
     def finalize(self) -> tuple[str, list[str]]:
         """Publish each derivation whose parts are all done. It needs nothing but the store."""
         version, lines, faults = "", [], []
-        named = set(filter(is_column, self.columns)) - OWN.keys()
+        named = set(filter(is_users_name, self.columns)) - OWN.keys()
         for order in (order for order in self.waiting() if not named or named & order.columns):
             try:
                 version, more = self._finalize(order)
@@ -118,7 +117,7 @@ class Derivation:
     def _finalize(self, order: Order) -> tuple[str, list[str]]:
         while True:
             base, sizes = open_snapshot(self.store, update_copy(self.store).version or None), file_sizes(self.store)
-            tasks = tasks_of(order, base.under(order.recipe))
+            tasks = tasks_of(order, View(base, flat(order.recipe)))
             receipts = [stored_receipt(self.store, task.receipt, sizes) for task in tasks]
             found = self.store.sizes(WORK)
             awaited = {number for number in range(order.parts) if order.end_of(number) not in found}
@@ -126,7 +125,7 @@ class Derivation:
                 task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not task.is_done_by(own)
             }:
                 message = (
-                    f"These parts of {', '.join(map(kind_of, order.made_by))} are missing, unfinished, or of another "
+                    f"These parts of {', '.join(map(kind_in, order.made_by))} are missing, unfinished, or of another "
                     f"function or version: {', '.join(f'{n}/{order.parts}' for n in sorted(missing))}. Run them."
                 )
                 raise missing_parts(self.store, order.id, message, all_ended=not awaited)
@@ -135,9 +134,15 @@ class Derivation:
 
     def _view(self, base: Snapshot) -> View:
         """What is filled in comes under the recipe that its other rows had, and no other."""
-        filled = {name: base.sides.get(name) for name in self.columns if self.update or not is_column(name)}
-        if unknown := [name for name, side in filled.items() if not (side or is_column(name))]:
-            raise SettingsError(f"{base.url} has no side {unknown[0]!r} to fill in. {suggest(unknown[0], base.sides)}")
+        filled = {
+            name: base.stored.derived_columns.get(name)
+            for name in self.columns
+            if self.update or not is_users_name(name)
+        }
+        if unknown := [name for name, side in filled.items() if not (side or is_users_name(name))]:
+            raise SettingsError(
+                f"{base.url} has no side {unknown[0]!r} to fill in. {suggest(unknown[0], base.stored.derived_columns)}"
+            )
         recipes = {name: side.recipe for name, side in filled.items() if side and side.recipe}
         overrides = self.overrides
         if recipes and not (self.config or overrides):
@@ -159,25 +164,21 @@ class Derivation:
                 finish(self.store, [], other.id)
 
     def _order(self, view: View, makers: Mapping[str, Maker | None], part: Part | None) -> Order:
-        [fitting], base = view.fittings, view.dataset.members[0]
-        if (packed := base.known_columns()) is None:
-            [sample] = base.try_samples(base.index()[:1])
-            packed = sample.columns if isinstance(sample, Sample) else {}
-        if taken := {*makers, *self.drops} & packed.keys():
+        [member], base = view.members, view.mix.members[0]
+        if taken := {*makers, *self.drops} & base.stored.packed_columns.keys():
             raise SettingsError(
                 f"The column {min(taken)} lies in the samples themselves, which never change. Derive it under another "
                 "name, and leave this one out with batch.fields."
             )
-        if unknown := {*self.drops} - base.sides.keys():
-            cure = suggest(min(unknown), base.sides) if base.sides else "It has none."
+        if unknown := {*self.drops} - base.stored.derived_columns.keys():
+            cure = suggest(min(unknown), base.stored.derived_columns) if base.stored.derived_columns else "It has none."
             raise SettingsError(f"{base.url} has no derived column {min(unknown)!r} to drop. {cure}")
         if PHONEMES in makers:
             view.require_text("Deriving phonemes")
-        has_statistics = fitting.fit.has("statistics") or fitting.whole_side("statistics")
-        is_stored = {F0: fitting.has_f0, PHONEMES: fitting.has_phonemes, STATISTICS: has_statistics}
+        is_stored = {name: member.has_cached(kind_in(name)) for name in (F0, PHONEMES, STATISTICS)}
         names = [*makers, *[STATISTICS] * (F0 in makers)]
         wanted = {name: makers.get(name) for name in names if not is_stored.get(name)}
-        fills = tuple(name for name in wanted if name in (F0, PHONEMES) or (self.update and is_column(name)))
+        fills = tuple(name for name in wanted if name in (F0, PHONEMES) or (self.update and is_users_name(name)))
         recipe = changed(view.recipe, {"f0.track": True}, "derive")
         identities = sorted((name, maker.identity if maker else "") for name, maker in wanted.items())
         facts = recipe.model_dump(), identities, sorted(fills), sorted(self.drops), self.batch_size
@@ -202,10 +203,10 @@ class Derivation:
         if not left:
             return
         for maker in makers.values():
-            maker.look_at(view.dataset)
-        [fitting], catalog = view.fittings, None
+            maker.look_at(view.mix.members[0])
+        [member], catalog = view.members, None
         if not (STATISTICS in left[0].wanted or any(maker.hears for maker in makers.values())):
-            catalog = view.dataset.catalog("idx", "key", "audio", "text", "cleaned", "split", *LABELS)
+            catalog = view.mix.catalog("idx", "key", "audio", "text", "cleaned", "split", *LABELS)
         if catalog is None:
             view.check_resampling()
         if F0 in makers:
@@ -214,12 +215,13 @@ class Derivation:
         frontend = view.frontend(measures=None if runs_code else False)
         with scratch_folder() as scratch:
             common = Common(
-                dataset=fitting.dataset,
-                setup=Setup(frontend=frontend, recipe=view.recipe, user=UserCode(), seed=0, on_frames=True),
+                view=view,
+                resolution=resolve(view.batch_request(layout_takes_columns=False)),
+                frontend=frontend,
                 makers=makers,
                 symbols=named_table(view.recipe.text.symbols) if PHONEMES in makers else None,
-                phonemized=fitting.phonemized if catalog else {},
-                has_stored_text=fitting.fit.text,
+                phonemized=member.phonemized if catalog else {},
+                has_stored_text=member.samples_have_phonemes,
                 batch_size=self.batch_size,
                 scratch=scratch,
             )
@@ -239,8 +241,11 @@ class Derivation:
 
     def _publish(self, order: Order, base: Snapshot, receipts: list[bytes]) -> tuple[str, list[str]] | None:
         """Return None if another writer has published first."""
-        sides, store = Sides(base, order.recipe), self.store
-        for name in {*order.drops, *(name for name in order.made_by if is_column(name) and name not in order.fills)}:
+        sides, store = Sides(base, order.recipe, base.rates), self.store
+        for name in {
+            *order.drops,
+            *(name for name in order.made_by if is_users_name(name) and name not in order.fills),
+        }:
             sides.by_name.pop(name, None)
         sides.extend(receipts, np.empty(0, int), order.made_by)
         if STATISTICS in order.made_by:
@@ -250,11 +255,12 @@ class Derivation:
             sides.put_statistics(tally.table(), base.stored.utterances)
         lines = list(self._checked(order, base, sides))
         self._supersede(order)
-        if sides.by_name == base.sides:
+        if sides.by_name == base.stored.derived_columns:
             finish(store, [], order.id)
             return base.version, [f"Nothing has changed: {store.url} stays at version {base.version}", *lines]
         provenance = {name: value for name, value in base.stored.provenance.items() if name != "entry"}
-        changes = {"sides": sides.by_name, "provenance": provenance | {"updates": base.version}, "format_version": 1}
+        own = {name: column for name, column in base.columns.items() if not column.is_derived}
+        changes = {"columns": own | sides.by_name, "provenance": provenance | {"updates": base.version}}
         try:
             version = commit(store, base.version, order.id, base.stored.model_copy(update=changes), sides.files).version
         except StorageError:
@@ -277,7 +283,7 @@ class Derivation:
                 f"  {key:<10}  {side.utterances:,} utterances"
                 + f", {size(sum(s.bytes for s in side.shards))}" * bool(side.shards)
             )
-            if name in order.fills and (old := base.sides.get(key)) and old.made_by != side.made_by:
+            if name in order.fills and (old := base.stored.derived_columns.get(key)) and old.made_by != side.made_by:
                 yield f"  warning     the other rows of {name} were made by {old.made_by}"
             if lacking := base.stored.utterances - side.utterances:
                 if self.strict:

@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from ttsstream.errors import DataError, SettingsError, suggest
-from ttsstream.format.manifest import MAX_AXES
+from ttsstream.format.columns import F0, MAX_AXES, PHONEMES, STATISTICS, kind_in
 from ttsstream.format.sample import read_npy
-from ttsstream.format.sidecars import F0, PHONEMES, STATISTICS, kind_of
-from ttsstream.writing import PUBLIC, SPELLING, Dataset, Example, Utterance, as_array, imported, key_of, seeded
+from ttsstream.writing import PITCH, SPELLING, Snapshot, Utterance, as_array, imported, key_of, public_features, seeded
 from ttsstream_shard.corpus.columns import check_column_name
 from ttsstream_shard.corpus.extras import MAX_ARRAY_BYTES
 from ttsstream_shard.corpus.rows import storable
@@ -36,24 +35,24 @@ class Maker(ABC):
     def identity(self) -> str:
         return self.made_by
 
-    def look_at(self, dataset: Dataset) -> None:  # noqa: B027
+    def look_at(self, dataset: Snapshot) -> None:  # noqa: B027
         """Learn what it needs to know of all rows, before it gets any."""
 
     @abstractmethod
-    def values(self, examples: Sequence[Example]) -> list[Any]:
+    def values(self, utterances: Sequence[Utterance]) -> list[Any]:
         """Return each one's, or None where it has none."""
 
 
 class Pitch(Maker):
-    def values(self, examples: Sequence[Example]) -> list[Any]:
-        return [each.pitch if each.frames > 0 else np.empty((2, 0), np.float32) for each in examples]
+    def values(self, utterances: Sequence[Utterance]) -> list[Any]:
+        return [each.compute(PITCH) if each.frames > 0 else np.empty((2, 0), np.float32) for each in utterances]
 
 
 class Phonemes(Maker):
     hears = False
 
-    def values(self, examples: Sequence[Example]) -> list[Any]:
-        return [each[SPELLING] for each in examples]
+    def values(self, utterances: Sequence[Utterance]) -> list[Any]:
+        return [each.compute(SPELLING) for each in utterances]
 
 
 @dataclass
@@ -77,30 +76,30 @@ class Function(Maker):
         settings = [(name, value) for name, value in bound if isinstance(value, PLAIN)]
         return f"{self.made_by} {key_of(ascii([code, settings])):x}"
 
-    def values(self, examples: Sequence[Example]) -> list[Any]:
+    def values(self, utterances: Sequence[Utterance]) -> list[Any]:
         if not self.takes_lists:
-            return [checked(self.name, self._call(Utterance(each), each), each.key) for each in examples]
-        results = self._call(list(map(Utterance, examples)), examples[0])
+            return [checked(self.name, self._call(each, each), each.key) for each in utterances]
+        results = self._call(list(utterances), utterances[0])
         is_list = isinstance(results, list | tuple) or getattr(results, "ndim", 0) > 0
-        if not is_list or len(results) != len(examples):
+        if not is_list or len(results) != len(utterances):
             raise SettingsError(
-                f"The function for {self.name} got {len(examples)} utterances, and returned {results!r:.80}. "
+                f"The function for {self.name} got {len(utterances)} utterances, and returned {results!r:.80}. "
                 "It must return a list with a value for each, without padding."
             )
-        return [checked(self.name, result, each.key) for result, each in zip(results, examples, strict=True)]
+        return [checked(self.name, result, each.key) for result, each in zip(results, utterances, strict=True)]
 
     def _inner(self) -> Any:
         function = imported(self.function, "an Utterance") if isinstance(self.function, str) else self.function
         return function.func if isinstance(function, partial) else function
 
-    def _call(self, argument: Any, first: Example) -> Any:
+    def _call(self, argument: Any, first: Utterance) -> Any:
         function = imported(self.function, "an Utterance") if isinstance(self.function, str) else self.function
         try:
             with seeded(first.random_key(f"column {self.name}")):
                 return function(argument)
         except Exception as error:
             raise SettingsError(
-                f"The function for {self.name} failed on {first.key} ({first.details['audio']})"
+                f"The function for {self.name} failed on {first.key} ({first.sample.details['audio']})"
                 f"{' or another of its list' * self.takes_lists}: {type(error).__name__}: {str(error).rstrip('.')}. "
                 "Mend it, or have it return None there, and run this again."
             ) from error
@@ -115,17 +114,17 @@ class Attached(Maker):
     def __post_init__(self) -> None:
         self.made_by = self.arrays.name if isinstance(self.arrays, Path) else "attached arrays"
 
-    def look_at(self, dataset: Dataset) -> None:
+    def look_at(self, dataset: Snapshot) -> None:
         stems = Counter(os.path.splitext(path)[0] for path in dataset.catalog("audio")["audio"].to_pylist())
         self._shared = {stem for stem, count in stems.items() if count > 1}
 
-    def values(self, examples: Sequence[Example]) -> list[Any]:
-        return [checked(self.name, self._find(each), each.key) for each in examples]
+    def values(self, utterances: Sequence[Utterance]) -> list[Any]:
+        return [checked(self.name, self._find(each), each.key) for each in utterances]
 
-    def _find(self, example: Example) -> Any:
+    def _find(self, utterance: Utterance) -> Any:
         """Go by its key, or else by its audio's path, if no other row has that."""
-        stem = os.path.splitext(example.details["audio"])[0]
-        names = [example.key, *(() if stem in self._shared else (example.details["audio"], stem))]
+        stem = os.path.splitext(utterance.sample.details["audio"])[0]
+        names = [utterance.key, *(() if stem in self._shared else (utterance.sample.details["audio"], stem))]
         if not isinstance(self.arrays, Path):
             return next((self.arrays[name] for name in names if name in self.arrays), None)
         root: Any = self.arrays if self.arrays.is_dir() else _archive(self.arrays, self.arrays.stat().st_mtime_ns)
@@ -143,12 +142,12 @@ class Attached(Maker):
 def maker_for(name: str, how: Any, takes_lists: bool) -> tuple[str, Maker | None]:
     """Return the side's name, and its maker. Statistics have none."""
     if how is None:
-        if kind_of(name) not in OWN:
+        if kind_in(name) not in OWN:
             raise SettingsError(
                 f"Nothing says how to derive {name!r}. Give {name}=MODULE:FUNCTION. {suggest(name, OWN)}"
             )
-        return OWN[kind_of(name)], {"f0": Pitch(), "phonemes": Phonemes()}.get(kind_of(name))
-    check_column_name(name, "derive", PUBLIC)
+        return OWN[kind_in(name)], {"f0": Pitch(), "phonemes": Phonemes()}.get(kind_in(name))
+    check_column_name(name, "derive", public_features())
     if isinstance(how, str | os.PathLike) and os.path.exists(how):
         return name, Attached(name, Path(how).resolve())
     if isinstance(how, Mapping):

@@ -10,19 +10,20 @@ import pyarrow as pa
 import xxhash
 
 from ttsstream.errors import DataError
+from ttsstream.format.columns import STATISTICS, is_users_name
 from ttsstream.format.damage import Damage
-from ttsstream.format.records import LABELS, SIDE, Index, sides_in
-from ttsstream.format.sample import NO_PITCH, Sample
-from ttsstream.format.sidecars import STATISTICS, is_column, without_spelling
+from ttsstream.format.records import LABELS, SIDECAR, VALUE, Index
+from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
+from ttsstream.format.sidecars import SPELLING, drop_spelling
 from ttsstream.writing import (
-    EVERYTHING,
-    Clip,
-    Example,
+    PITCH,
+    Frontend,
     Recipe,
+    Resolution,
     Section,
-    Setup,
-    Snapshot,
     Sums,
+    Utterance,
+    View,
     frame_sums,
     log_mel,
     to_float,
@@ -47,7 +48,7 @@ class Order(Section):
 
     @property
     def columns(self) -> set[str]:
-        return set(filter(is_column, [*self.made_by, *self.drops]))
+        return set(filter(is_users_name, [*self.made_by, *self.drops]))
 
     @property
     def file(self) -> str:
@@ -66,8 +67,14 @@ class Task(NamedTuple):
 
     def stamp(self, read: Iterable[str]) -> str:
         """Describe the derived columns that the functions have read, which may be replaced before the run ends."""
-        names = sorted(name for name in read if SIDE + name in sides_in(self.records))
-        entries = b"".join(self.records[SIDE + name]["checksum"].tobytes() for name in names)
+        fields, names, entries = self.records.dtype.names or (), [], b""
+        for name in sorted(read):
+            if SIDECAR + name in fields:
+                names.append(name)
+                entries += self.records[SIDECAR + name]["checksum"].tobytes()
+            elif VALUE + name in fields:
+                names.append(name)
+                entries += self.records[VALUE + name].tobytes()
         return " ".join([*names, xxhash.xxh3_64_hexdigest(entries)])
 
     def is_done_by(self, receipt: bytes | None) -> bool:
@@ -75,22 +82,13 @@ class Task(NamedTuple):
         return stamp == self.stamp(stamp.split()[:-1])
 
 
-class _Watched(dict[str, Any]):
-    def __init__(self, columns: dict[str, Any], read: set[str]) -> None:
-        super().__init__(columns)
-        self._read = read
-
-    def __getitem__(self, name: str) -> Any:
-        self._read.add(name)
-        return super().__getitem__(name)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Common:
     """What every worker has."""
 
-    dataset: Snapshot  # under the order's recipe
-    setup: Setup
+    view: View  # under the order's recipe
+    resolution: Resolution
+    frontend: Frontend
     makers: Mapping[str, Maker]
     symbols: tuple[str, ...] | None
     phonemized: Mapping[tuple[str, str], bool]
@@ -99,12 +97,13 @@ class Common:
     scratch: Path
 
 
-def tasks_of(order: Order, dataset: Snapshot) -> list[Task]:
-    index, sides = dataset.index(order.recipe.audio.sample_rate, EVERYTHING), Sides(dataset, order.recipe)
+def tasks_of(order: Order, view: View) -> list[Task]:
+    [dataset] = view.mix.members
+    index, sides = view.index(view.everything), Sides(dataset, order.recipe, dataset.rates)
     lacking = {name: np.ones(len(index), bool) for name in order.made_by}
     for name in order.fills:
-        if (stored := sides.name_for(name)) in dataset.sides:
-            lacking[name] = np.isin(index["idx"], dataset.side_index(stored)["idx"], invert=True)
+        if (stored := sides.name_for(name)) in dataset.columns:
+            lacking[name] = np.isin(index["idx"], dataset.column_index(stored)["idx"], invert=True)
     rows, tasks = np.flatnonzero(np.logical_or.reduce([np.zeros(len(index), bool), *lacking.values()])), []
     for own in np.split(rows, np.flatnonzero(np.diff(index["shard"][rows])) + 1) if len(rows) else ():
         records, wanted = index[own], {name: lacks[own] for name, lacks in lacking.items()}
@@ -117,23 +116,23 @@ def tasks_of(order: Order, dataset: Snapshot) -> list[Task]:
 def run_task(task: Task, entries: pa.Table | None) -> bytes:
     """Put its side shards in the store, and then its receipt. With the catalog's `entries`, no audio is read."""
     common: Common = shared()
-    recipe, store = common.setup.recipe, common.dataset.store
-    writers = {name: SideWriter(name, common.scratch, recipe.text, common.symbols) for name in common.makers}
+    recipe, store = common.view.recipe, common.view.mix.members[0].store
+    setup = common.resolution.setup(common.frontend)
+    writers = {name: SideWriter(name, common.scratch, recipe, common.symbols) for name in common.makers}
     sums, read = dict[tuple[str, str, str], Sums](), set[str]()
     for samples in _read(common, task, entries):
-        examples = {
-            row: common.setup.example(Clip(each, int(task.records["idx"][row])), 0) for row, each in samples.items()
-        }
-        for example in examples.values():
-            example.columns = _Watched(example.columns, read)
+        utterances = {row: Utterance(sample, setup) for row, sample in samples.items()}
         for name, maker in common.makers.items():
-            own = {row: example for row, example in examples.items() if task.wanted[name][row]}
-            for (row, example), value in zip(own.items(), maker.values([*own.values()]) if own else (), strict=True):
+            own = {row: utterance for row, utterance in utterances.items() if task.wanted[name][row]}
+            for (row, utterance), value in zip(own.items(), maker.values([*own.values()]) if own else (), strict=True):
+                read |= utterance.columns_read
+                utterance.forget_reads()
                 if value is not None:
-                    writers[name].add(row, _as_stored(example.sample, common), value)
-        for example in (each for each in examples.values() if STATISTICS in task.wanted and each.frames > 0):
-            group = example.details["speaker"], example.details["emotion"], example.details["split"]
-            sums[group] = sums.get(group, 0) + _sums(example)
+                    writers[name].add(row, _as_stored(utterance.sample, common), value)
+        for utterance in (each for each in utterances.values() if STATISTICS in task.wanted and each.frames > 0):
+            labels = utterance.sample.details
+            group = labels["speaker"], labels["emotion"], labels["split"]
+            sums[group] = sums.get(group, 0) + _sums(utterance)
     contents, pieces = pa.table({"idx": np.ascontiguousarray(task.records["idx"])}), dict[str, Piece]()
     for writer in writers.values():
         piece, contents = writer.finish(task.number, contents, store)
@@ -147,10 +146,12 @@ def run_task(task: Task, entries: pa.Table | None) -> bytes:
 
 def _read(common: Common, task: Task, entries: pa.Table | None) -> Iterator[dict[int, Sample]]:
     """Yield the samples by their rows, a list at a time."""
-    dataset, records, size = common.dataset, task.records, common.batch_size
-    rate = common.setup.recipe.audio.sample_rate
+    dataset, records, size = common.view.mix, task.records, common.batch_size
     if entries is not None:
-        yield from ({row: _unheard(entry, common)} for row, entry in enumerate(entries.to_pylist()))
+        yield from (
+            {row: _without_audio(entry, int(records["samples"][row]), common)}
+            for row, entry in enumerate(entries.to_pylist())
+        )
         return
     rows = np.argsort(records["samples"], kind="stable") if size else np.arange(len(records))
     chunks = np.split(rows, range(size or CHUNK, len(rows), size or CHUNK))
@@ -158,29 +159,32 @@ def _read(common: Common, task: Task, entries: pa.Table | None) -> Iterator[dict
         samples = {}
         for row, (whole, *sides) in zip(chunk.tolist(), fetched.parts, strict=True):
             parts = [whole, *(part for part in sides if not isinstance(part.data, Damage))]  # so one can be made again
-            if isinstance(sample := dataset.decode(records[row], parts, rate), Damage):
+            if isinstance(sample := common.view.decode(records[row], parts), Damage):
                 raise DataError(
-                    f"{dataset.describe_damage(records[row : row + 1], [sample])[0]} {dataset.cure_for(sample)}, or "
+                    f"{dataset.describe_damage(records[row : row + 1], [sample])[0]} {dataset.fix_for(sample)}, or "
                     "take the row out with --update --remove, and run this again."
                 )
             samples[row] = sample
         yield samples
 
 
-def _unheard(entry: dict[str, Any], common: Common) -> Sample:
-    recipe, stored = common.setup.recipe, common.dataset.recipe
-    details = entry | {"sample_rate": recipe.audio.sample_rate}
+def _without_audio(entry: dict[str, Any], samples: int, common: Common) -> Sample:
+    """Return the sample that an entry of the catalog describes."""
+    details = entry | {"sample_rate": common.view.rate, "samples": samples}
     details["phonemized"] = common.phonemized.get((entry["corpus"], entry["language"]), False)
-    if stored.text.phonemes == "arpabet" or not common.has_stored_text:  # the catalog lacks the letters
-        details = without_spelling(details)
-    return Sample(entry["key"], np.zeros(recipe.mel.n_fft, np.int16), NO_PITCH, entry["text"], details)
+    sample = Sample(entry["key"], NO_AUDIO, NO_PITCH, entry["text"], details)
+    if common.view.stored.text.phonemes == "arpabet" or not common.has_stored_text:  # the catalog lacks the letters
+        drop_spelling(sample)
+    return sample
 
 
 def _as_stored(sample: Sample, common: Common) -> Sample:
     """An entry repeats the cleaned text of the dataset's own recipe, or none."""
-    return sample if common.has_stored_text else replace(sample, details=without_spelling(sample.details))
+    if common.has_stored_text:
+        return sample
+    return replace(sample, details={field: value for field, value in sample.details.items() if field not in SPELLING})
 
 
-def _sums(example: Example) -> Sums:
-    audio, recipe = to_float(example.audio, example.gain), example.recipe
-    return frame_sums(example.pitch[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))
+def _sums(utterance: Utterance) -> Sums:
+    audio, recipe = to_float(utterance.signal.audio, utterance.signal.gain), utterance.recipe
+    return frame_sums(utterance.compute(PITCH)[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))

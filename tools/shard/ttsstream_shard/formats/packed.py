@@ -10,12 +10,12 @@ import numpy as np
 from ttsstream.errors import DeniedError
 from ttsstream.format.records import LABELS
 from ttsstream.writing import Snapshot, Store, idx_passing_stored_filters, open_snapshot, without_secrets
-from ttsstream_shard.corpus.extras import columns_in
+from ttsstream_shard.corpus.extras import column_flags
 from ttsstream_shard.corpus.lines import LIST_NAME
 from ttsstream_shard.corpus.places import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, named_corpus_id
-from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
+from ttsstream_shard.corpus.stored import contents_of, entries_of
 from ttsstream_shard.formats.base import Context, CorpusFormat
 
 
@@ -63,10 +63,10 @@ class Packed(CorpusFormat):
         given |= {"split": spec.split} if spec.split != "train" else {}
 
         def rows(notes: Notes) -> Iterator[Row]:
-            contents, clips = contents_of(self.dataset, WITH_SIDES)
+            contents, clips = contents_of(self.dataset, with_derived=True)
             if self._kept is not None:
                 contents = contents.filter(np.isin(contents["idx"], self._kept))
-            columns = columns_in(sample) if (sample := clips.first_sample(contents)) else frozenset()
+            columns = column_flags(self.dataset.stored.user_columns)
             origin = Origin(name=store.url, clips=clips, stored_extras=columns)
             for entry in entries_of(contents):
                 kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)} | given

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
 
+from ttsstream.format.columns import Column
 from ttsstream.format.sample import Sample
-from ttsstream_shard.corpus.extras import column_for
+from ttsstream_shard.corpus.extras import column_flag
 from ttsstream_shard.formats.unpack import Export
 
 GROUP_ROWS, FILE_BYTES = 100, 500 * 10**6  # as Hugging Face writes them
@@ -39,9 +40,8 @@ def _record(entry: dict[str, Any], sample: Sample) -> tuple[dict[str, Any], str 
     soundfile.write(file := io.BytesIO(), sample.audio, sample.details["sample_rate"], "PCM_16", format="WAV")
     record = {"audio": {"bytes": file.getvalue(), "path": f"{entry['key']}.wav"}}
     record |= {name: entry[name] for name in ("text", "speaker", "emotion", "language")}
-    extras = sample.details.get("extras", {})
-    columns = [*(column_for(name, value) for name, value in extras.items()), *(f"{name}:npy" for name in sample.arrays)]
-    return record | extras | sample.arrays, ",".join(columns) or None
+    columns = [column_flag(name, Column.of_value(value, 0, "samples")) for name, value in sample.columns.items()]
+    return record | sample.columns, ",".join(columns) or None
 
 
 class _Writer:

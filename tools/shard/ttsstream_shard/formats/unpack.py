@@ -26,18 +26,18 @@ from ttsstream.writing import (
     Recipe,
     Snapshot,
     View,
-    as_loaded,
     as_stored,
     at_recipes_rate,
     changed,
     differences,
     flat,
     idx_passing_stored_filters,
+    load_clip,
     log_mel,
     pitch_of,
 )
-from ttsstream_shard.corpus.extras import column_for
-from ttsstream_shard.corpus.stored import WITH_SIDES, contents_of, entries_of
+from ttsstream_shard.corpus.extras import column_flag
+from ttsstream_shard.corpus.stored import contents_of, entries_of
 from ttsstream_shard.workers import in_order
 
 THREADS = 8
@@ -52,7 +52,7 @@ class Export:
     """
 
     def __init__(self, dataset: Snapshot, out: Path, *, mels: bool, given: Mapping[str, Any]) -> None:
-        self.out, self.mels, (contents, self._clips) = out, mels, contents_of(dataset, WITH_SIDES)
+        self.out, self.mels, (contents, self._clips) = out, mels, contents_of(dataset, with_derived=True)
         self.contents = contents.filter(np.isin(contents["idx"], idx_passing_stored_filters(dataset, given)))
         self._left_out = len(contents) - len(self.contents)
         self.frontend = View(dataset).frontend(measures=False)
@@ -133,10 +133,10 @@ class Export:
                 lists[group].write(line + "\n")
 
     def mel(self, sample: Sample) -> NDArray[np.float32]:
-        return log_mel(as_loaded(sample, self._recipe), self._recipe.audio.sample_rate, self._recipe.mel)
+        return log_mel(load_clip(sample, self._recipe), self._recipe.audio.sample_rate, self._recipe.mel)
 
     def hertz(self, sample: Sample) -> NDArray[np.float32]:
-        pitch = sample.pitch if sample.pitch.size else pitch_of(as_loaded(sample, self._recipe), self._recipe)
+        pitch = sample.pitch if sample.pitch.size else pitch_of(load_clip(sample, self._recipe), self._recipe)
         return np.asarray(pitch[0])
 
     def path(self, name: str) -> Path:
@@ -149,7 +149,7 @@ class Export:
         lineage, settings = self._dataset.lineage, self._recipe.audio
         speakers = set(self.contents["speaker"].unique().to_pylist())
         changes: dict[str, Any] = {"made_up_speakers": tuple(sorted(speakers.intersection(lineage.made_up_speakers)))}
-        if self.resamples and self._dataset.needs_resampling:
+        if self.resamples and View(self._dataset).resamples:
             own = Resampling(sample_rate=settings.sample_rate, resampler=settings.resampler)
             changes["resampled"] = (*(lineage.resampled or ()), own)
         return lineage.model_copy(update=changes).model_dump(mode="json")
@@ -166,8 +166,11 @@ class Export:
         return {name: number for name, number in self.frontend.speaker_ids.items() if name in names}
 
     def _extras(self, key: str, sample: Sample) -> dict[str, str]:
-        extras = {column_for(name, value): str(value) for name, value in sample.details.get("extras", {}).items()}
-        for name, array in sample.arrays.items():
+        extras = {}
+        for name, array in sample.columns.items():
+            if not isinstance(array, np.ndarray):
+                extras[column_flag(name, self._dataset.columns[name])] = str(array)
+                continue
             if not re.fullmatch(r"\w+", name):
                 raise DataError(f"The sample {key} has an array named {name!r}, which is no name. Restore the dataset.")
             extras[f"{name}:npy"] = f"arrays/{name}/{key}.npy"

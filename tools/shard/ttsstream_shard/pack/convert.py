@@ -9,7 +9,7 @@ from typing import Any
 
 from ttsstream.cli.console import say
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.format.sidecars import is_column
+from ttsstream.format.columns import is_users_name
 from ttsstream.writing import Head, Store, check_can_append, file_sizes, open_snapshot, read_head, update_copy
 from ttsstream_shard.corpus.rejections import MAX_REJECTED, check_strict
 from ttsstream_shard.corpus.spec import Spec
@@ -117,8 +117,8 @@ class Conversion:
     def _work(self, head: Head, scratch: Path) -> Work[Any]:
         start = Start.of(self.request, self.store, head, say)
         with suppress(DataError, MissingFileError):  # a damaged dataset can be overwritten too
-            if self.overwrite and head.version and (sides := open_snapshot(self.store, head.version).sides):
-                for name in filter(is_column, sides):
+            if self.overwrite and head.version:
+                for name in filter(is_users_name, open_snapshot(self.store, head.version).stored.derived_columns):
                     say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
         in_place = bool(start.base.stored.sources) if start.base else self.request.in_place
         if self.request.in_place and not in_place:

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, size
 from ttsstream.errors import SettingsError, some
-from ttsstream.format.manifest import Source, Tables
+from ttsstream.format.manifest import Tables, TarRoot
 from ttsstream.format.sample import checksum
 from ttsstream.writing import MIRRORS_VARIABLE, PAD, PRUNABLE_NAME, REMOTE, Head, Snapshot, Store, without_secrets
 from ttsstream_shard.corpus.lines import Lines
@@ -85,7 +85,7 @@ class Indexing(Work[Tar]):
             sources=tuple(sources),
             moved=tuple(moved),
             has_named_corpora=all(tar.labels.identity.is_named for tar in tars),
-            made_up_speakers=tuple(base.made_up_speakers) if base else (),
+            made_up_speakers=tuple(base.stored.made_up_speakers) if base else (),
         )
 
     def stamp(self, shard: Tar) -> str:
@@ -121,7 +121,12 @@ class Indexing(Work[Tar]):
 
 
 def _tars(
-    start: Start, sources: list[Source], old: pa.Table | None, corpus: Corpus, scratch: Path, say: Callable[[str], None]
+    start: Start,
+    sources: list[TarRoot],
+    old: pa.Table | None,
+    corpus: Corpus,
+    scratch: Path,
+    say: Callable[[str], None],
 ) -> list[Tar]:
     """Return each listed tar once. `sources` gets their roots, and `corpus` their provenance."""
     specs, tars = [source.spec for source in start.inputs.sources] + start.held_out, dict[str, Tar]()
@@ -144,7 +149,7 @@ def _tars(
         corpus.sources.append({"list": name, "sha256": kind.fingerprint(), "split": spec.split})
         urls = list(map(_readable, kind.urls))
         root = "/".join(os.path.commonprefix([url.split("/")[:-1] for url in urls])) or "/"  # noqa: RUF071
-        source = Source(
+        source = TarRoot(
             root=without_secrets(root),
             text_field=spec.text_field,
             columns=columns_of(spec),
@@ -190,7 +195,7 @@ def _updated(
     base: Snapshot,
     old: pa.Table,
     tars: list[Tar],
-    sources: list[Source],
+    sources: list[TarRoot],
     changes: Changes,
     notes: Notes,
     say: Callable[[str], None],

@@ -15,11 +15,11 @@ from typing import IO, cast
 import pyarrow as pa
 
 from ttsstream.errors import DataError, InvalidRow
+from ttsstream.format.columns import F0, PHONEMES
+from ttsstream.format.files import Shard
 from ttsstream.format.foreign import first_clip_in
-from ttsstream.format.manifest import Shard
 from ttsstream.format.records import LABELS, SPLITS
 from ttsstream.format.sample import BLOCK, Sample, checksum
-from ttsstream.format.sidecars import F0, PHONEMES
 from ttsstream.format.tables import MAX_SAMPLE_BYTES
 from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
 from ttsstream_shard.corpus.places import read_range
@@ -184,7 +184,7 @@ def index_tar(
     """Put its side shards in the store, and then its receipt, which is returned."""
     recipe, reading = resources.recipe, Reading(tar, resources, shares)
     names = [F0] * recipe.f0.track + [PHONEMES] * recipe.text.phonemes.startswith("ipa")  # the rest is quick
-    writers = {name: SideWriter(name, scratch, recipe.text, resources.symbols) for name in names}
+    writers = {name: SideWriter(name, scratch, recipe, resources.symbols) for name in names}
     results, samples = list[Prepared | Rejection](), list[Prepared]()
     with closing(reading.samples()) as found:
         for result in found:

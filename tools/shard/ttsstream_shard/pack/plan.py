@@ -17,10 +17,10 @@ import soundfile
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow, SettingsError, some
-from ttsstream.format.manifest import File, Resampling, Tables
+from ttsstream.format.files import File
+from ttsstream.format.manifest import Resampling, Tables
 from ttsstream.writing import (
     CONSENT_KEYS,
-    FIXED_KEYS,
     MAX_RATE,
     PAD,
     Head,
@@ -29,6 +29,7 @@ from ttsstream.writing import (
     Store,
     Text,
     build_lexicon,
+    cached_settings,
     changed,
     check_names,
     check_pitch_range,
@@ -72,7 +73,7 @@ from ttsstream_shard.versions.naming import given_statistics, is_stored, numbere
 
 LIBRARIES = ("ttsstream", "numpy", "scipy", "numba", "soxr", "pyarrow")
 # Old and new rows must be made alike, and the statistics must go on fitting them.
-KEPT_BY_UPDATE = (*FIXED_KEYS, "mel.", "text.", "speakers.stats")
+KEPT_BY_UPDATE = ("audio.", "mel.", "text.", "f0.track", "speakers.numbered", "speakers.stats", *cached_settings("f0"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -214,7 +215,9 @@ def set_up(
         voices.append(voice_of(speaker, corpus_name, source, corpus.identities[source]))
     if not recipe.speakers.join_by_name:
         check_voices(voices, distinct_rows(base.catalog("corpus", "speaker"), "corpus", "speaker") if base else ())
-    made_up = {voice.speaker for voice in voices if voice.is_made_up} | set(base.made_up_speakers if base else ())
+    made_up = {voice.speaker for voice in voices if voice.is_made_up} | set(
+        base.stored.made_up_speakers if base else ()
+    )
     tables = numbered_tables(rows, recipe, symbols, earlier.manifest.tables if earlier else None, keep=base is not None)
     recipe = _without_absent_names(recipe, start.inputs.settings, tables, say)
     for name, other in like_languages(tables.languages, recipe):

@@ -10,30 +10,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow, SettingsError, some
+from ttsstream.format.columns import Column
 from ttsstream.format.records import samples_at
 from ttsstream.format.sample import NO_PITCH, Sample, checksum, encode_sample
 from ttsstream.format.tables import AUDIO_HASH, NUMBER
 from ttsstream.writing import (
     GAIN,
-    LEVEL_KEYS,
-    PITCH_KEYS,
     Recipe,
     Spelling,
     Stored,
     Sums,
-    as_loaded,
     as_stored,
+    cached_settings,
     differences,
     fit_frames,
     fitted,
     frame_sums,
+    load_clip,
     log_mel,
     loses_most,
     pitch_of,
     spell,
     split_symbols,
 )
-from ttsstream_shard.corpus.extras import checksum_with, form_of, read_extras
+from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
@@ -42,7 +42,7 @@ from ttsstream_shard.pack.checks import clip_warnings, duration_warnings
 from ttsstream_shard.versions.job import IS_DRAWN
 
 CUT_KEYS = ("audio.sample_rate", "audio.own_rates", "audio.trim")
-TRACKER_KEYS = (*CUT_KEYS, "audio.resampler", *LEVEL_KEYS, "mel.n_fft", "f0.track", *PITCH_KEYS)
+TRACKER_KEYS = (*CUT_KEYS, "f0.track", *cached_settings("f0"))
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Prepared:
     where: str
     words: Tokenized
     sums: Sums
-    form: str  # of the user's columns
+    columns: dict[str, Column]  # the user's
     notes: list[str]
     resampled_to: int | None  # the rate that it is stored at, if that is not its own
     level: int  # RMS of the stored samples, in dB below full scale
@@ -100,7 +100,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     """Decode one row's audio, clean its text, and return the sample to store. Raise InvalidRow for a bad row."""
     recipe, notes = resources.recipe, list[str]()
     sample, words, own_rate = _sample(row, resources, notes)
-    audio = as_loaded(sample, recipe)
+    audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
     notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
     if words.tokens > len(hertz) and recipe.text.symbols != "none":
@@ -109,11 +109,11 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, IS_DRAWN: row.is_drawn}
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
     resampled_to = None if own_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
-    entry |= {
-        NUMBER + name: value for name, value in sample.details.get("extras", {}).items() if not isinstance(value, str)
-    }
+    seconds = len(audio) / recipe.audio.sample_rate
+    columns = {name: Column.of_value(value, seconds, "samples") for name, value in sample.columns.items()}
+    entry |= {NUMBER + name: float(sample.columns[name]) for name in columns if columns[name].kind == "number"}
     return sample, Prepared(
-        entry, f"{row.where} ({row.audio})", words, sums, form_of(sample), notes, resampled_to, _level(sample.audio)
+        entry, f"{row.where} ({row.audio})", words, sums, columns, notes, resampled_to, _level(sample.audio)
     )
 
 
@@ -176,9 +176,10 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
     notes += [*recording.notes, *duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     texts, arrays = read_extras(row)
     source_checksum, phonemized = checksum_with(recording.source_checksum, texts, arrays), row.origin.phonemized
+    columns = texts | arrays
     if recording.stored:
         old = recording.stored[0]
-        texts, arrays = old.details.get("extras", {}), old.arrays
+        columns = old.columns
         phonemized = phonemized or old.details["phonemized"]
     words = tokenize(row, resources, phonemized)
     stored = _audio(recording, recipe, notes)
@@ -193,13 +194,14 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
     details |= {"sample_rate": rate, "cleaned": words.spelling.cleaned}
     details |= {"source_bytes": recording.source_bytes, "source_checksum": source_checksum}
     details |= {AUDIO_HASH: recording.audio_hash(), **stored.details}
-    details |= {name: value for name, value in (("letters", words.spelling.letters), ("extras", texts)) if value}
-    sample = Sample(row.key, audio, NO_PITCH, row.text, details, arrays)
+    if words.spelling.letters:
+        details["letters"] = words.spelling.letters
+    sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns)
     if not recipe.f0.track:
         return sample, words, recording.sample_rate
     pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
     if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
-        pitch = pitch_of(as_loaded(sample, recipe), recipe)
+        pitch = pitch_of(load_clip(sample, recipe), recipe)
     return replace(sample, pitch=pitch), words, recording.sample_rate
 
 

@@ -11,10 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow
-from ttsstream.format.manifest import Shard
+from ttsstream.format.columns import Column
+from ttsstream.format.files import Shard
 from ttsstream.format.records import SPLITS
 from ttsstream.format.tables import NUMBER, index_schema
 from ttsstream.writing import Recipe, Store, Sums, key_of, storable_rate
+from ttsstream_shard.corpus.extras import describe_columns, merge_columns
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note
 from ttsstream_shard.pack.prepare import Prepared
@@ -79,7 +81,11 @@ def summary_of(stamp: str, shard: Shard | None, results: Sequence[Prepared | Rej
     notes: Notes = {}
     dropped: Counter[str] = Counter()
     sums: dict[tuple[str, str, str], Sums] = {}
+    columns: dict[str, tuple[dict[str, Column], str]] = {}
     for sample in samples:
+        form = describe_columns(sample.columns)
+        earlier, where = columns.get(form, (sample.columns, sample.where))
+        columns[form] = merge_columns(earlier, sample.columns), where
         for topic in sample.notes:
             note(notes, topic, sample.where)
         for symbol, count in sample.words.dropped.items():
@@ -97,7 +103,7 @@ def summary_of(stamp: str, shard: Shard | None, results: Sequence[Prepared | Rej
         dropped=dropped,
         resampled_to=sorted({sample.resampled_to for sample in samples if sample.resampled_to}),
         levels=Counter(sample.level for sample in samples),
-        forms={sample.form: sample.where for sample in reversed(samples)},
+        columns=columns,
     )
 
 

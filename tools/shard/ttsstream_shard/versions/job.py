@@ -11,11 +11,13 @@ import xxhash
 from pydantic import Field
 
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.format.manifest import File, Resampling, Shard, Source, Tables
+from ttsstream.format.columns import Column
+from ttsstream.format.files import File, Shard
+from ttsstream.format.manifest import Resampling, Tables, TarRoot
 from ttsstream.format.records import RECORD
 from ttsstream.format.statistics import GivenStatistics
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA
-from ttsstream.writing import Extended, Head, Recipe, Section, Store, is_sealed, read_head, sealed
+from ttsstream.writing import Head, Recipe, Section, Store, is_sealed, read_head, sealed
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row
@@ -32,10 +34,8 @@ CONTENTS = pa.schema(
 )
 
 
-class Job(Extended):
+class Job(Section):
     """All that publishing needs beside the receipts. It is known before any audio is decoded."""
-
-    later_keys = ("has_text", "sources", "moved")
 
     id: str  # a hash of everything that decides the dataset's bytes, but the audio's content
     recipe: Recipe
@@ -53,7 +53,7 @@ class Job(Extended):
     has_named_corpora: bool = False
     made_up_speakers: tuple[str, ...] = ()
     has_text: bool = True
-    sources: tuple[Source, ...] = ()  # of a job in place, whose `tables`, `given` and `rows` wait for its receipts
+    sources: tuple[TarRoot, ...] = ()  # of a job in place, whose `tables`, `given` and `rows` wait for its receipts
     moved: tuple[tuple[int, int, str], ...] = ()  # the number of a tar that has, with its new source and name
     # These may differ from machine to machine.
     head: Head
@@ -64,13 +64,10 @@ class Job(Extended):
 
 
 class Piece(Section):
-    """One shard of a side. The receipt's contents have its entries' columns, after the side's name and a space."""
+    """One task's part of a derived column. The receipt's contents have its index, as the fields "NAME FIELD"."""
 
-    shard: Shard
-    kind: str
-    axes: int
-    first: str  # an entry's key
-    symbols: list[str]
+    column: Column  # with its sidecar shard, if it has one
+    first: str  # the key of a row that has a value
 
 
 class ShardSummary(Section):
@@ -85,7 +82,7 @@ class ShardSummary(Section):
     dropped: dict[str, int] = Field(default_factory=dict)
     resampled_to: list[int] = Field(default_factory=list)  # the rates that clips were brought to
     levels: dict[int, int] = Field(default_factory=dict)  # how many clips have each, in whole dB
-    forms: dict[str, str] = Field(default_factory=dict)  # of the user's columns, each with a row that has it
+    columns: dict[str, tuple[dict[str, Column], str]] = Field(default_factory=dict)  # by `describe_columns`, with a row
     pieces: dict[str, Piece] = Field(default_factory=dict)
     listed: int = 0  # the samples of somebody's tar
     labels: list[dict[str, str]] = Field(default_factory=list)  # each combination that those have
@@ -93,7 +90,7 @@ class ShardSummary(Section):
     unnamed: dict[str, str] = Field(default_factory=dict)  # a clip of two of their folders that name no speaker
 
     def is_stored(self, sizes: Mapping[str, int]) -> bool:
-        shards = [self.shard, *(piece.shard for piece in self.pieces.values())]
+        shards = [self.shard, *(shard for piece in self.pieces.values() for shard in piece.column.shards)]
         return all(sizes.get(shard.name) == shard.bytes for shard in shards if shard and shard.source is None)
 
 

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 
 from ttsstream.errors import DataError, MissingFileError
-from ttsstream.format.manifest import REJECTED, Amount, Manifest, Resampling, Shard, Totals
+from ttsstream.format.columns import Column
+from ttsstream.format.files import Shard
+from ttsstream.format.manifest import REJECTED, Amount, Manifest, Resampling, Totals
 from ttsstream.format.records import SPLITS
 from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS, encode_table, index_schema
@@ -24,11 +27,12 @@ from ttsstream.writing import (
     Tally,
     changed,
     commit,
+    declare_own_columns,
     extended,
     open_snapshot,
     update_copy,
 )
-from ttsstream_shard.corpus.extras import form_of
+from ttsstream_shard.corpus.extras import describe_columns, merge_columns
 from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, encode_rejections, failure
 from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
@@ -57,11 +61,11 @@ def publish(
 ) -> Outcome:
     """Readers see the whole version or none. `lexicon` is None if it is in the store already."""
     base = open_snapshot(store, job.updates) if job.updates else None
-    old, clips = contents_of(base) if base else (CONTENTS.empty_table(), None)
+    old = contents_of(base)[0] if base else CONTENTS.empty_table()
     if job.sources:
         job, receipts = settled(job, receipts, base, old)
     rejections, notes, tally, shards = list(job.rejections), dict(job.notes), Tally(), []
-    symbols, dropped, forms = set[str](), Counter(job.tables.dropped_symbols), dict[str, str]()
+    symbols, dropped = set[str](), Counter(job.tables.dropped_symbols)
     resampled_to: set[int] = set()
     for summary in map(summary_in, receipts):
         resampled_to.update(summary.resampled_to)
@@ -69,7 +73,6 @@ def publish(
         shards += [summary.shard] if summary.shard else []
         symbols.update(summary.symbols)
         dropped.update(summary.dropped)
-        forms = summary.forms | forms
         for topic, (count, first) in summary.notes.items():
             note(notes, topic, first, count)
         for speaker, emotion, split, sums in summary.sums:
@@ -85,13 +88,7 @@ def publish(
     new_idx = [contents_in(receipt)["idx"].to_numpy() for receipt in receipts] if base else []
     gone = np.concatenate([*new_idx, np.array(job.removed, int)])
     kept = old.filter(np.isin(old["idx"], gone, invert=True))
-    if clips and forms and not job.sources and (sample := clips.first_sample(kept)):
-        forms[form_of(sample)] = f"the dataset's row {sample.key}"
-    if len(forms) > 1:
-        raise DataError(
-            "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
-            f"{'; '.join(f'{where} has {form}' for form, where in forms.items())}. Give all the same ones."
-        )
+    packed = _packed_columns(base if len(kept) else None, receipts)
     moved_clips, all_audio = settle_splits(kept, receipts)
     shards, contents = _contents(receipts, shards, _shards_of(base, job), kept)
     del old, kept
@@ -100,7 +97,7 @@ def publish(
         raise failure(f"{cause}, so nothing was published.", rejections)
     text = {"symbols": extended(job.tables.symbols, symbols), "dropped_symbols": dict(sorted(dropped.items()))}
     tables = job.tables.model_copy(update=text)
-    numbers = base.stored.numbers if base else tuple(re.findall(r"(\w+):number", next(iter(forms))))
+    numbers = [name for name, column in packed.items() if column.kind == "number"]
     schema = index_schema(job.recipe.audio.own_rates, bool(job.sources), numbers)
     builder = TableBuilder(tables, job.recipe.audio, schema, job.rows)
     index = builder.index(map(moved_clips.applied_to, contents))
@@ -108,7 +105,9 @@ def publish(
     catalog_file, catalog_bytes = encode_table(
         "catalog", _noting_moves(builder.catalog(), moved_clips, notes), CATALOG_SCHEMA
     )
-    sides = _sides_of(job, base, receipts, gone, notes)
+    rates = tuple(np.unique(index["sample_rate"]).tolist()) if "sample_rate" in schema.names else ()
+    sides = _sides_of(job, base, receipts, gone, notes, rates)
+    own = declare_own_columns(job.recipe, rates, has_text=job.has_text, in_place=bool(job.sources))
     used = sorted({shard.source for shard in shards if shard.source is not None})
     manifest = Manifest(
         recipe=changed(job.recipe, dict.fromkeys(CONSENT_KEYS, False), "The recipe"),
@@ -118,12 +117,10 @@ def publish(
         index=index_file,
         catalog=catalog_file,
         lexicon=job.lexicon,
-        rates=tuple(np.unique(index["sample_rate"]).tolist()) if "sample_rate" in schema.names else (),
-        has_text=job.has_text,
-        numbers=numbers,
+        rates=rates,
+        columns=own | packed | sides.by_name,
         sources=tuple(job.sources[number] for number in used),
         has_namesakes=bool(used) and bool(index["namesake"].to_numpy().any()),
-        sides=sides.by_name,
         resampled=_resampling(job, resampled_to),
         has_audio_hashes=True,
         corpus_ids=_corpus_ids(job, all_audio),
@@ -141,6 +138,21 @@ def publish(
     stored = commit(store, job.head.version, job.id, stored, files)
     finish(store, finished, job.id)
     return Outcome(stored.model_copy(update={"tables": tables, "statistics": manifest.statistics}), rejections, notes)
+
+
+def _packed_columns(base: Snapshot | None, receipts: Sequence[bytes]) -> dict[str, Column]:
+    """Declare the user's columns in the samples of `base` and of these receipts, or refuse ones that differ."""
+    found = [each for receipt in receipts for each in summary_in(receipt).columns.values()]
+    if base:
+        found.insert(0, (base.stored.packed_columns, "the dataset"))
+    forms = {describe_columns(columns): where for columns, where in reversed(found)}
+    if len(forms) > 1:
+        raise DataError(
+            "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
+            f"{'; '.join(f'{where} has {form}' for form, where in forms.items())}. Give all the same ones."
+        )
+    merged = reduce(merge_columns, (columns for columns, _ in found)) if found else {}
+    return dict(sorted(merged.items()))
 
 
 def leftovers(store: Store) -> list[str]:
@@ -173,9 +185,11 @@ def _shards_of(base: Snapshot | None, job: Job) -> list[Shard]:
     return shards
 
 
-def _sides_of(job: Job, base: Snapshot | None, receipts: Sequence[bytes], gone: np.ndarray, notes: Notes) -> Sides:
+def _sides_of(
+    job: Job, base: Snapshot | None, receipts: Sequence[bytes], gone: np.ndarray, notes: Notes, rates: Sequence[int]
+) -> Sides:
     """Return those that the base has, without what the job outdates, and with what it has made."""
-    (sides := Sides(base, job.recipe)).extend(receipts, gone, {})
+    (sides := Sides(base, job.recipe, rates)).extend(receipts, gone, {})
     first = next((table["key"][0].as_py() for table in map(contents_in, receipts) if len(table)), None)
     summaries = (
         [(each.shard.samples, [*each.pieces]) for each in map(summary_in, receipts) if each.shard] if base else []
@@ -184,12 +198,12 @@ def _sides_of(job: Job, base: Snapshot | None, receipts: Sequence[bytes], gone: 
         sum(count for count, _ in summaries),
         {sides.name_for(name) for _, names in summaries for name in names},
     )
-    for name, side in (base.sides if base and len(gone) else {}).items():
+    for name, side in (base.stored.derived_columns if base and len(gone) else {}).items():
         if side.kind == "statistics":
             del sides.by_name[name]
             note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
         elif first and name not in made:
-            flag = f"--update --derive {name}=..." if side.is_column else f"--derive {name}"
+            flag = f"--update --derive {name}=..." if side.is_users else f"--derive {name}"
             note(notes, f"rows lack {name}, as all new and changed ones do ({flag} fills it in)", first, added)
     return sides
 

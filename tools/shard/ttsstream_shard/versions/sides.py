@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.errors import DataError
-from ttsstream.format.manifest import Shard, Side
+from ttsstream.format.columns import STATISTICS, Column, batch_type, is_users_name, kind_in
+from ttsstream.format.files import Shard
 from ttsstream.format.sample import END_OF_TAR, Sample, checksum, encode_sample
-from ttsstream.format.sidecars import STATISTICS, entry_of, is_column, kind_of, side_schema
+from ttsstream.format.sidecars import column_index_schema, make_entry
 from ttsstream.format.tables import encode_table
-from ttsstream.writing import PAD, Recipe, Snapshot, Store, Text, count_symbols, extended
+from ttsstream.writing import PAD, Recipe, Snapshot, Store, count_symbols, declare_cached, extended, find_derived
 from ttsstream_shard.versions.job import Piece, contents_in, summary_in
 
 
@@ -36,123 +37,157 @@ def write_tar(stem: str, samples: Iterable[bytes], store: Store, scratch: Path) 
 
 
 class SideWriter:
-    """Takes one shard's entries in any order, and stores them in that of their samples, so that runs stay runs."""
+    """Takes one task's values of a derived column in any order, and stores them in that of their samples.
 
-    def __init__(self, name: str, scratch: Path, text: Text, table: Sequence[str] | None) -> None:
-        self._name, self._scratch, self._text, self._table = name, scratch, text, set(table or ())
+    Neighbouring samples so have neighbouring entries, which one request reads. A number is only in the index.
+    """
+
+    def __init__(self, name: str, scratch: Path, recipe: Recipe, table: Sequence[str] | None) -> None:
+        self._name, self._scratch, self._recipe, self._table = name, scratch, recipe, set(table or ())
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
-        self._entries: dict[int, dict[str, Any]] = {}  # by row
-        self._forms: dict[tuple[str, int], str] = {}
+        self._rows: dict[int, dict[str, Any]] = {}  # the fields of the column's index
+        self._piece: Piece | None = None
         self._symbols: set[str] = set()
 
     def add(self, row: int, sample: Sample, value: Any) -> None:
-        kind, shape = "text" if isinstance(value, str) else "array", getattr(value, "shape", ())
-        if not is_column(self._name):
-            kind, shape = kind_of(self._name), ()
-        if kind == "phonemes":
-            braces = bool(sample.details.get("phonemized")) or self._text.reads_braces
+        """Take the value of the task's `row`th utterance."""
+        fields: dict[str, Any] = {}
+        if is_users_name(self._name):
+            is_number = isinstance(value, np.ndarray) and not value.ndim
+            if is_number:
+                value = value.astype(batch_type(value.dtype)).item()
+            rate = self._recipe.audio.sample_rate
+            column = Column.of_value(value, sample.length_at(rate) / rate, "index" if is_number else "sidecar")
+            if column.kind == "array":
+                fields = {f"axis_{axis}": size for axis, size in enumerate(value.shape)}
+            else:
+                fields["value"] = value
+        else:
+            column = (
+                self._piece.column if self._piece else declare_cached(kind_in(self._name), "sidecar", self._recipe, ())
+            )
+        if column.kind == "phonemes":
+            braces = bool(sample.details.get("phonemized")) or self._recipe.text.reads_braces
             symbols, is_garbled = count_symbols(value, braces, self._table, self._symbols)
-            shape = (0 if is_garbled else symbols,)  # a loader leaves out a text without symbols
-        self._forms.setdefault((kind, len(shape)), sample.key)
-        _check_alike(self._name, self._forms)
-        data = encode_sample(entry_of(sample, self._name, kind, value))
-        entry = {"start": self._spool.tell(), "size": len(data), "checksum": checksum(data)}
-        entry |= {f"axis_{n}": size for n, size in enumerate(shape)}
-        self._entries[row] = entry | {"value": float(value) if kind == "array" and not shape else np.nan}
-        self._spool.write(data)
+            fields["axis_0"] = 0 if is_garbled else symbols  # a loader leaves out a text without symbols
+        self._piece = _merge_pieces(self._name, self._piece, Piece(column=column, first=sample.key))
+        if column.stored_in == "sidecar":
+            data = encode_sample(make_entry(sample, self._name, column.kind, value))
+            fields |= {"start": self._spool.tell(), "size": len(data), "checksum": checksum(data)}
+            self._spool.write(data)
+        self._rows[row] = fields
 
     def finish(self, number: int, contents: pa.Table, store: Store) -> tuple[dict[str, Piece], pa.Table]:
-        """Return its piece, if it has any entry, and the receipt's contents with its columns."""
+        """Return its piece, if any row has a value, and the receipt's contents with the fields of its index."""
         with self._spool:
-            if not self._entries:
+            if not self._piece:
                 return {}, contents
-            stem = f"sides/{kind_of(self._name)}-{number:06d}"
-            shard = write_tar(stem, self._in_order(), store, self._scratch)
-        [((kind, axes), first)] = self._forms.items()
-        for field in list(side_schema(axes))[2:]:
-            values = [self._entries[row][field.name] if row in self._entries else None for row in range(len(contents))]
-            contents = contents.append_column(f"{self._name} {field.name}", pa.array(values, field.type))
-        return {
-            self._name: Piece(shard=shard, kind=kind, axes=axes, first=first, symbols=sorted(self._symbols))
-        }, contents
+            column, shards = self._piece.column, []
+            if column.stored_in == "sidecar":
+                stem = f"sides/{kind_in(self._name)}-{number:06d}"
+                shards.append(write_tar(stem, self._in_order(), store, self._scratch))
+        column = column.model_copy(update={"shards": tuple(shards), "symbols": tuple(sorted(self._symbols))})
+        for field in column_index_schema(column):
+            if field.name not in ("idx", "shard"):
+                values = [self._rows[row][field.name] if row in self._rows else None for row in range(len(contents))]
+                if column.kind == "number":  # whose rows may be of different types
+                    values = [None if value is None else np.dtype(column.dtype).type(value).item() for value in values]
+                contents = contents.append_column(f"{self._name} {field.name}", pa.array(values, field.type))
+        return {self._name: Piece(column=column, first=self._piece.first)}, contents
 
     def _in_order(self) -> Iterator[bytes]:
         offset = 0
-        for _, entry in sorted(self._entries.items()):
+        for _, entry in sorted(self._rows.items()):
             self._spool.seek(entry["start"])
             entry["offset"], offset = offset, offset + entry["size"]
             yield self._spool.read(entry["size"])
 
 
 class Sides:
-    """Those of a new version, and the `files` that they need. They start as those of `base`, under `recipe`."""
+    """The derived columns of a new version, and the `files` that they need. They start as those of `base`.
 
-    def __init__(self, base: Snapshot | None, recipe: Recipe) -> None:
-        self._base, self._recipe = base.under(recipe) if base else None, recipe
-        self.by_name, self.files = dict(base.sides if base else {}), dict[str, bytes]()
+    New values are made under `recipe`, from clips at these `rates`.
+    """
+
+    def __init__(self, base: Snapshot | None, recipe: Recipe, rates: Sequence[int]) -> None:
+        self._base, self._recipe, self._rates = base, recipe, rates
+        self._old = base.stored.derived_columns if base else {}
+        self.by_name, self.files = dict(self._old), dict[str, bytes]()
 
     def name_for(self, provisional: str) -> str:
-        """Give F0, PHONEMES or STATISTICS the number of the side that fits the recipe, or else a new one."""
-        if is_column(provisional):
+        """Give F0, PHONEMES or STATISTICS the number of the column that is valid for the recipe, or else a new one."""
+        if is_users_name(provisional):
             return provisional
-        kind = kind_of(provisional)
-        free = (name for n in count(1) if (name := f"{kind}-{n}") not in (self._base.sides if self._base else ()))
-        return (self._base and self._base.side_for(kind)) or next(free)
+        kind = kind_in(provisional)
+        free = (name for n in count(1) if (name := f"{kind}-{n}") not in self._old)
+        return find_derived(self._old, kind, self._recipe) or next(free)
 
     def extend(self, receipts: Sequence[bytes], gone: np.ndarray, made_by: Mapping[str, str]) -> None:
-        """Take the entries of the utterances that are `gone` out of every side, and add the receipts'."""
+        """Take the values of the utterances that are `gone` out of every column, and add the receipts'."""
         new: dict[str, list[tuple[Piece, pa.Table]]] = {}
         for receipt in receipts:
             pieces = summary_in(receipt).pieces
             contents = contents_in(receipt) if pieces else None
             for name, piece in pieces.items():
-                new.setdefault(self.name_for(name), []).append((piece, _entries_in(contents, name, piece.axes)))
-        for name in sorted({name for name, side in self.by_name.items() if side.shards and len(gone)} | new.keys()):
+                new.setdefault(self.name_for(name), []).append((piece, _entries_in(contents, name)))
+        outdated = {name for name, column in self.by_name.items() if column.kind != "statistics" and len(gone)}
+        for name in sorted(outdated | new.keys()):
             self._rebuild(name, new.get(name, []), gone, made_by.get(name, ""))
 
     def put_statistics(self, sums: pa.Table, utterances: int) -> None:
         entry, data = encode_table("sums", [sums], sums.schema)
         self.files[entry.name] = data
-        side = Side(kind="statistics", utterances=utterances, shards=(), index=entry, recipe=self._recipe)
-        self.by_name[self.name_for(STATISTICS)] = side
+        column = declare_cached("statistics", "index", self._recipe, self._rates)
+        facts = {"utterances": utterances, "index": entry, "recipe": self._recipe}
+        self.by_name[self.name_for(STATISTICS)] = column.model_copy(update=facts)
 
     def _rebuild(self, name: str, new: list[tuple[Piece, pa.Table]], gone: np.ndarray, made_by: str) -> None:
         old, shards, tables = self.by_name.pop(name, None), list[Shard](), list[pa.Table]()
-        forms = {(piece.kind, piece.axes): piece.first for piece, _ in reversed(new)}
+        whole = None
         if old and self._base:
-            columns = self._base.side_index(name)
-            kept = np.isin(columns["idx"], gone, invert=True)
-            used, numbers = np.unique(columns["shard"][kept], return_inverse=True)
-            shards = [old.shards[number] for number in used]
-            tables = [pa.table({field: values[kept] for field, values in columns.items()} | {"shard": numbers})]
-            forms[old.kind, old.axes] = "the dataset's other rows"
-        _check_alike(name, forms)
+            fields = self._base.column_index(name)
+            stays = np.isin(fields["idx"], gone, invert=True)
+            kept = {field: values[stays] for field, values in fields.items()}
+            if old.shards:
+                used, kept["shard"] = np.unique(kept["shard"], return_inverse=True)
+                shards = [old.shards[number] for number in used]
+            tables, whole = [pa.table(kept)], Piece(column=old, first="the dataset's other rows")
         for piece, entries in new:
-            tables.append(entries.add_column(1, "shard", [np.full(len(entries), len(shards))]))
-            shards.append(piece.shard)
-        [(kind, axes)] = forms
-        if shards:
-            schema = side_schema(axes)
-            entry, data = encode_table("side", [pa.concat_tables(each.cast(schema) for each in tables)], schema)
-            symbols = extended(old.symbols if old else [PAD], (symbol for piece, _ in new for symbol in piece.symbols))
-            self.files[entry.name] = data
-            self.by_name[name] = Side.model_validate(
-                {"kind": kind, "axes": axes, "utterances": sum(map(len, tables)), "shards": shards, "index": entry}
-                | {"made_by": made_by or (old.made_by if old else ""), "symbols": symbols * (kind == "phonemes")}
-                | {"recipe": old.recipe if old else self._recipe}
-            )
+            whole = _merge_pieces(name, whole, piece)
+            tables.append(entries.append_column("shard", [np.full(len(entries), len(shards))]))
+            shards += piece.column.shards
+        utterances = sum(map(len, tables))
+        if not (whole and utterances):
+            return
+        column, schema = whole.column, column_index_schema(whole.column)
+        table = pa.concat_tables(each.select(schema.names).cast(schema, safe=False) for each in tables)
+        entry, data = encode_table("side", [table], schema)
+        self.files[entry.name] = data
+        facts: dict[str, Any] = {"utterances": utterances, "shards": tuple(shards), "index": entry}
+        facts |= {"made_by": made_by or column.made_by, "recipe": column.recipe or self._recipe}
+        if new and not column.is_users:
+            facts["fingerprint"] = declare_cached(column.kind, "sidecar", self._recipe, self._rates).fingerprint
+        if column.kind == "phonemes":
+            symbols = (symbol for piece, _ in new for symbol in piece.column.symbols)
+            facts["symbols"] = extended(old.symbols if old else [PAD], symbols)
+        self.by_name[name] = column.model_copy(update=facts)
 
 
-def _entries_in(contents: Any, name: str, axes: int) -> pa.Table:
-    fields = side_schema(axes).names[2:]
-    table = contents.select(["idx", *(f"{name} {field}" for field in fields)]).rename_columns(["idx", *fields])
-    return table.filter(table["size"].is_valid())
+def _entries_in(contents: Any, name: str) -> pa.Table:
+    """Return the rows of a column's index that a receipt holds."""
+    fields = [field for field in contents.column_names if field.startswith(f"{name} ")]
+    table = contents.select(["idx", *fields]).rename_columns(["idx", *(field.partition(" ")[2] for field in fields)])
+    return table.filter(table[1].is_valid())
 
 
-def _check_alike(name: str, forms: Mapping[tuple[str, int], str]) -> None:
-    if len(forms) > 1:
-        kinds = (f"{'text' if kind == 'text' else f'{axes} axes'} for {key}" for (kind, axes), key in forms.items())
+def _merge_pieces(name: str, earlier: Piece | None, later: Piece) -> Piece:
+    """Return the declaration that fits both, or refuse values that no batch could hold together."""
+    if earlier is None:
+        return later
+    if (earlier.column.form, earlier.column.stored_in) != (later.column.form, later.column.stored_in):
         raise DataError(
-            f"The column {name} has {' but '.join(kinds)}, so no batch could hold it, and nothing was published. "
+            f"The column {name} has {earlier.column.form} for {earlier.first} but {later.column.form} for "
+            f"{later.first}, so no batch could hold it, and nothing was published. "
             "Give it the same kind of value in every row."
         )
+    return Piece(column=earlier.column.merge(later.column), first=earlier.first)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ttsstream.data.stored import Snapshot
-from ttsstream.data.tally import moments_of
+from ttsstream.data.snapshot import Snapshot
+from ttsstream.data.statistics import moments_of
 from ttsstream.errors import SettingsError
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import LABELS, RECORD
@@ -27,6 +27,7 @@ class Naming:
         self._name, self._has_one_corpus = name, len(tables.corpora) == 1
 
     def of(self, table: str, own: str) -> str:
+        """Return the mix's name for one of the member's speakers, corpora, emotions or languages."""
         if self._name is None or table in ("emotions", "languages"):
             return own
         return self._name if table == "corpora" and self._has_one_corpus else f"{self._name}/{own}"
@@ -42,13 +43,15 @@ class Naming:
 
 
 def shared_names(tables: Sequence[Mapping[str, int]]) -> list[str]:
+    """Return the names that several of these tables have."""
     return [name for name, count in Counter(name for each in tables for name in each).items() if count > 1]
 
 
-def joined_tables(members: Sequence[Tables], namings: Sequence[Naming]) -> Tables:
+def join_tables(members: Sequence[Tables], namings: Sequence[Naming]) -> Tables:
+    """Return the ids and the symbols of a mix. The first member's stay as they are."""
     ids: dict[str, Any] = {}
     for table in (*LABELS.values(), "speaker_emotions"):
-        ids[table] = _followed(
+        ids[table] = _join_ids(
             [naming.table(table, getattr(own, table)) for own, naming in zip(members, namings, strict=True)]
         )
     for column, table in LABELS.items():
@@ -60,21 +63,22 @@ def joined_tables(members: Sequence[Tables], namings: Sequence[Naming]) -> Table
     return Tables.model_construct(**ids, speaker_stride=stride, symbols=tuple(symbols), dropped_symbols=dict(dropped))
 
 
-def joined_statistics(members: Sequence[Statistics], namings: Sequence[Naming]) -> Statistics:
-    """A speaker who is in several gets the figures of all their frames."""
+def join_statistics(members: Sequence[Statistics], namings: Sequence[Naming]) -> Statistics:
+    """Return the statistics of a mix. A speaker who is in several members gets the figures of all their frames."""
     pairs = list(zip(members, namings, strict=True))
     given = ByName.of(GivenStatistics, {})
     for own, naming in reversed(pairs):
-        given = given | _renamed(own.given, naming) if own.given else given
+        if own.given:
+            given = given | _rename_speakers(own.given, naming)
     return Statistics(
-        dataset=_pooled([ByName.of(Measured, {"": own.dataset}) for own in members])[""],
-        speakers=_pooled([_renamed(own.speakers, naming) for own, naming in pairs]),
-        speaker_emotions=_pooled([_renamed(own.speaker_emotions, naming) for own, naming in pairs]),
+        dataset=_pool_moments([ByName.of(Measured, {"": own.dataset}) for own in members])[""],
+        speakers=_pool_moments([_rename_speakers(own.speakers, naming) for own, naming in pairs]),
+        speaker_emotions=_pool_moments([_rename_speakers(own.speaker_emotions, naming) for own, naming in pairs]),
         given=given or None,
     )
 
 
-def joined_recipe(members: Sequence[Snapshot], namings: Sequence[Naming]) -> Recipe:
+def join_recipes(members: Sequence[Snapshot], namings: Sequence[Naming]) -> Recipe:
     """Return the first one's recipe, with its names as the mix has them. Any tables of ids go on for the others.
 
     Its filters on the corpus are not the mix's: `stored_filters` has them, for that dataset alone.
@@ -89,11 +93,11 @@ def joined_recipe(members: Sequence[Snapshot], namings: Sequence[Naming]) -> Rec
     for key, table in ("ids", voices), ("accent_ids", "languages"):
         if given := getattr(settings, key):
             own = [given, *(getattr(each.voices(settings.combine_emotion)[0], table) for each in members[1:])]
-            changes[f"speakers.{key}"] = _followed([n.table(table, ids) for n, ids in zip(namings, own, strict=True)])
+            changes[f"speakers.{key}"] = _join_ids([n.table(table, ids) for n, ids in zip(namings, own, strict=True)])
     return changed(recipe, changes, "The mix") if changes else recipe
 
 
-def _followed(tables: Sequence[Mapping[str, int]]) -> dict[str, int]:
+def _join_ids(tables: Sequence[Mapping[str, int]]) -> dict[str, int]:
     """Keep the first table's ids, and number the others' new names after them, in the order of their own ids."""
     ids = dict(tables[0])
     for own in tables[1:]:
@@ -102,11 +106,12 @@ def _followed(tables: Sequence[Mapping[str, int]]) -> dict[str, int]:
     return ids
 
 
-def _renamed(figures: ByName[Any], naming: Naming) -> ByName[Any]:
+def _rename_speakers(figures: ByName[Any], naming: Naming) -> ByName[Any]:
     return ByName(figures.kind, dict(naming.table("speakers", figures.rows)), figures.array)
 
 
-def _pooled(members: Sequence[ByName[Measured]]) -> ByName[Measured]:
+def _pool_moments(members: Sequence[ByName[Measured]]) -> ByName[Measured]:
+    """Return each name's moments over its frames in all the members."""
     rows = places(list(dict.fromkeys(name for own in members for name in own)))
     sums = np.zeros((len(rows), len(Measured.model_fields), 3))
     for own in members:

@@ -1,4 +1,4 @@
-"""Opens URLs as the kind of dataset that they make. Nothing else in the loader names a kind."""
+"""Opens URLs as a Mix of Snapshots."""
 
 import os
 import re
@@ -6,15 +6,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ttsstream.data.dataset import Dataset
 from ttsstream.data.history import latest_version
-from ttsstream.data.in_place import InPlaceDataset
-from ttsstream.data.mixed import JOINER, MixedDataset
-from ttsstream.data.packed import PackedDataset
-from ttsstream.data.stored import Snapshot
+from ttsstream.data.migrate import complete_snapshot, upgrade_manifest
+from ttsstream.data.mix import JOINER, Mix
+from ttsstream.data.snapshot import Snapshot
 from ttsstream.errors import DataError, MissingFileError, SettingsError, StorageError
 from ttsstream.format.foreign import TAR_NAME, how_to_take
-from ttsstream.format.manifest import LATEST, VERSION_PATTERN, decode_manifest, is_whole, version_path
+from ttsstream.format.manifest import (
+    LATEST,
+    VERSION_PATTERN,
+    Manifest,
+    is_whole,
+    parse_manifest,
+    validate_manifest,
+    version_path,
+)
 from ttsstream.storage.store import Storage, Store, service_of
 
 Url = str | os.PathLike[str]
@@ -24,7 +30,8 @@ MANIFEST_BYTES = 2**22, 2**29  # enough for nearly all, and for any that an earl
 MOST_DATASETS = 256
 
 
-def open_dataset(urls: Urls, storage: Storages = None, version: str | None = None) -> Dataset:
+def open_dataset(urls: Urls, storage: Storages = None, version: str | None = None) -> Mix:
+    """Open one URL, a list of them or a dict of them by name, at the given or the latest version."""
     names = list(urls) if isinstance(urls, Mapping) else []
     given: Any = list(urls.values()) if isinstance(urls, Mapping) else urls
     listed = given if isinstance(given, list | tuple) else [given]
@@ -37,28 +44,43 @@ def open_dataset(urls: Urls, storage: Storages = None, version: str | None = Non
         raise SettingsError(
             f"version is {version!r}, but there are {len(listed)} datasets. Give each one's, joined by {JOINER}."
         )
-    members = list(map(open_snapshot, _stores(listed, storage), versions))
-    return members[0] if len(members) == 1 and not names else MixedDataset(members, names)
+    return Mix(list(map(open_snapshot, _stores(listed, storage), versions)), names)
+
+
+def reopen_dataset(mix: Mix, version: str) -> Mix:
+    """Open the same datasets at another version, or raise MissingFileError."""
+    versions = version.split(JOINER)
+    if len(versions) != len(mix.members):
+        raise MissingFileError(f"{version} is no version of {len(mix.members)} datasets.")
+    return Mix([open_snapshot(member.store, own) for member, own in zip(mix.members, versions, strict=True)], mix.names)
 
 
 def open_snapshot(store: Store, version: str | None = None) -> Snapshot:
+    """Open the given or the latest version of the dataset in a store."""
+    return complete_snapshot(Snapshot(store, read_manifest(store, version)))
+
+
+def read_manifest(store: Store, version: str | None = None) -> Manifest:
+    """Read the given or the latest version's manifest, and no other file of that version."""
     if version is not None and not re.fullmatch(VERSION_PATTERN, str(version)):
         raise SettingsError(f"version is {version!r}. Give the 16 characters that `ttsstream info` shows.")
     name = version_path(version) if version else LATEST
     try:
-        manifest = decode_manifest(_read_manifest(store, name), store.url_of(name))
+        data, url = _read_bytes(store, name), store.url_of(name)
     except MissingFileError:
         what = f"version {version} of a dataset" if version else "dataset"
-        cure = _tars_at(store) or "Check the URL and the bucket, or make the dataset with ttsstream-shard."
-        raise MissingFileError(f"There is no {what} at {store.url}: {name} is missing. {cure}") from None
+        fix = _tars_at(store) or "Check the URL and the bucket, or make the dataset with ttsstream-shard."
+        raise MissingFileError(f"There is no {what} at {store.url}: {name} is missing. {fix}") from None
+    manifest = validate_manifest(upgrade_manifest(parse_manifest(data, url), url), url)
     if version is None and (latest := latest_version(store, manifest.version)) != manifest.version:
-        return open_snapshot(store, latest)
+        return read_manifest(store, latest)
     if version not in (None, manifest.version):
         raise DataError(f"{store.url_of(name)} holds version {manifest.version}. Restore it from a copy.")
-    return (InPlaceDataset if manifest.sources else PackedDataset)(store, manifest)
+    return manifest
 
 
 def _stores(urls: Sequence[Url], storage: Storages) -> list[Store]:
+    """Return a store for each URL. Credentials go only to the store that they were given for."""
     storages: Any = storage if isinstance(storage, list | tuple) else [storage or Storage()] * len(urls)
     if len(storages) != len(urls) or not all(isinstance(each, Storage) for each in storages):
         raise SettingsError(
@@ -82,7 +104,8 @@ def _tars_at(store: Store) -> str | None:
     return None
 
 
-def _read_manifest(store: Store, name: str) -> bytes:
+def _read_bytes(store: Store, name: str) -> bytes:
+    """Read a manifest's file in two steps, so that a huge file of that name is not read whole at once."""
     for limit in MANIFEST_BYTES:
         data = store.read_checked(name, 0, limit, lambda data: len(data) in MANIFEST_BYTES or is_whole(data))
         if len(data) < limit:

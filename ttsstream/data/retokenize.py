@@ -1,6 +1,6 @@
-"""A dataset's symbols and token counts under another text path than its conversion's, from the catalog."""
+"""A dataset's symbols and token counts under another text pipeline than its conversion's, from the catalog."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,48 +8,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ttsstream.data.dataset import Dataset
+from ttsstream.data.snapshot import Snapshot
 from ttsstream.format.records import Index
 from ttsstream.frontend.text.spelling import Spelling, spell
 from ttsstream.frontend.text.symbols import PAD, extended, fitted, loses_most, named_table, split_symbols
 from ttsstream.recipe.model import Text
 
 
-class Respelled(NamedTuple):
+class TokenCounts(NamedTuple):
+    """The symbols of all of a dataset's texts under a text pipeline."""
+
     symbols: tuple[str, ...]  # the table that a conversion would build
     idx: NDArray[np.int64]  # ascending
     counts: NDArray[np.int32]  # of each one's symbols
     garbled: Sequence[int] = ()  # the idx of the texts that lose most of their symbols to the table
 
     def counts_of(self, index: Index) -> NDArray[np.int32]:
+        """Return the count for each record."""
         return np.asarray(self.counts[np.searchsorted(self.idx, index["idx"]).clip(max=len(self.idx) - 1)])
 
 
-def respelled(
-    dataset: Dataset, settings: Text, lexicon: bytes | None, phonemized: Collection[tuple[Any, Any]]
-) -> Respelled:
-    """`phonemized` has the corpus and the language of each list that is phonemes already."""
-    catalog, table = dataset.catalog("idx", "text", "corpus", "language"), set(named_table(settings.symbols) or ())
+def retokenize(
+    snapshot: Snapshot, settings: Text, lexicon: bytes | None, phonemized: Collection[tuple[Any, Any]]
+) -> TokenCounts:
+    """Clean and count every text. `phonemized` has the corpus and language of each list that is phonemes already."""
+    catalog, table = snapshot.catalog("idx", "text", "corpus", "language"), set(named_table(settings.symbols) or ())
     counts, seen, garbled = np.empty(len(catalog), np.int32), set[str](), []
-    for number, row in enumerate(row for batch in catalog.to_batches() for row in batch.to_pylist()):
+    for number, row in enumerate(_rows_in(catalog)):
         is_phonemes = (row["corpus"], row["language"]) in phonemized
         spelling = spell(row["text"], settings, row["language"], lexicon, phonemized=is_phonemes)
         counts[number], is_garbled = count_symbols(spelling, is_phonemes or settings.reads_braces, table, seen)
         if is_garbled:
             garbled.append(row["idx"])
-    return Respelled(extended([PAD], seen), catalog["idx"].to_numpy(), counts, garbled)
+    return TokenCounts(extended([PAD], seen), catalog["idx"].to_numpy(), counts, garbled)
 
 
 def garbled_by_table(
-    dataset: Dataset, settings: Text, lacking: Collection[str], phonemized: Collection[tuple[Any, Any]]
+    snapshot: Snapshot, settings: Text, lacking: Collection[str], phonemized: Collection[tuple[Any, Any]]
 ) -> list[int]:
     """Return the idx of the stored, cleaned texts that lose most of their symbols to the table of `settings`.
 
     `lacking` are the dataset's symbols that this table does not have.
     """
-    catalog, table = dataset.catalog("idx", "cleaned", "corpus", "language"), set(named_table(settings.symbols) or ())
+    catalog, table = snapshot.catalog("idx", "cleaned", "corpus", "language"), set(named_table(settings.symbols) or ())
     garbled, suspects = [], catalog.filter(_may_lose_most(catalog["cleaned"], lacking))
-    for row in (row for batch in suspects.to_batches() for row in batch.to_pylist()):
+    for row in _rows_in(suspects):
         braces = (row["corpus"], row["language"]) in phonemized or settings.reads_braces
         if loses_most(*fitted(split_symbols(row["cleaned"], braces), table)):
             garbled.append(row["idx"])
@@ -75,3 +78,8 @@ def count_symbols(spelling: Spelling, braces: bool, table: Collection[str], seen
     seen.update(symbols, split_symbols(spelling.letters or "", True))
     kept, dropped = fitted(symbols, table) if table else (symbols, [])
     return len(kept), bool(dropped) and loses_most(kept, dropped)
+
+
+def _rows_in(table: pa.Table) -> Iterator[dict[str, Any]]:
+    for batch in table.to_batches():
+        yield from batch.to_pylist()

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ttsstream.dsp.contours import energy
+from ttsstream.dsp.mel import energy
 from ttsstream.format.manifest import speaker_emotion
 from ttsstream.format.sidecars import SUMS_SCHEMA
 from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics
@@ -16,6 +16,7 @@ Voice = tuple[str, str]  # a speaker and an emotion
 
 
 def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32]) -> Sums:
+    """Return the sums of one utterance, from its f0 [frames] and its log-mel [n_mels, frames]."""
     voiced = hertz > 0
     series = {"f0": hertz[voiced], "log_f0": np.log(hertz[voiced])}
     series |= {"energy_mean": energy(log_mel, "mean"), "energy_norm": energy(log_mel, "norm")}
@@ -36,7 +37,7 @@ class Tally:
         totals[voice] = totals.get(voice, 0) + sums
 
     def table(self) -> pa.Table:
-        """Return the sums as a side stores them."""
+        """Return the sums as derived statistics store them."""
         by_split = {"train": self._train, "val": self._held_out}
         groups = [(*voice, split, sums) for split, totals in by_split.items() for voice, sums in sorted(totals.items())]
         rows = [dict(zip(SUMS_SCHEMA.names, [*names, *sums.ravel()], strict=True)) for *names, sums in groups]
@@ -51,18 +52,21 @@ class Tally:
         return tally
 
     def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
-        """What an earlier version has measured stays `frozen`: a model has learned with those figures."""
+        """Return the statistics. What an earlier version has measured stays `frozen`, since models have learned it."""
         totals = self._train if self._train or frozen else self._held_out
-        speakers, voices = _grouped(totals, lambda speaker, _: speaker), _grouped(totals, speaker_emotion)
+        speakers, voices = (
+            _moments_by_name(totals, lambda speaker, _: speaker),
+            _moments_by_name(totals, speaker_emotion),
+        )
         return Statistics(
-            dataset=frozen.dataset if frozen else _grouped(totals, lambda *_: "")[""],
+            dataset=frozen.dataset if frozen else _moments_by_name(totals, lambda *_: "")[""],
             speakers=speakers | frozen.speakers if frozen else speakers,
             speaker_emotions=voices | frozen.speaker_emotions if frozen else voices,
             given=None if given is None else ByName.of(GivenStatistics, given),
         )
 
 
-def _grouped(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
+def _moments_by_name(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
     voices = sorted(totals)
     names = [name_of(*voice) for voice in voices]
     rows = {name: row for row, name in enumerate(sorted(set(names)))}
@@ -73,7 +77,7 @@ def _grouped(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> B
 
 
 def moments_of(rows: dict[str, int], sums: NDArray[np.float64]) -> ByName[Measured]:
-    """`sums` has the Sums of each row."""
+    """Return each name's counts, means and deviations. `sums` has the Sums of each row."""
     count, total, squares = sums.transpose(2, 0, 1)
     mean = total / count.clip(min=1)
     std = np.sqrt((squares / count.clip(min=1) - mean**2).clip(min=0))

@@ -1,20 +1,17 @@
 """DeviceFeatures: finishes the raw batches of `features="device"` on an accelerator."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ttsstream.dataset import TTSDataset
 from ttsstream.dsp.mel_torch import WITH_FFT
 from ttsstream.dsp.precision_torch import in_float32
 from ttsstream.errors import SettingsError
 from ttsstream.layouts.layout import plain
-from ttsstream.loading.reader import Reader
 from ttsstream.loading.transfer import moved
-
-if TYPE_CHECKING:
-    from ttsstream.dataset import TTSDataset
 
 
 class DeviceFeatures(torch.nn.Module):
@@ -46,15 +43,15 @@ class DeviceFeatures(torch.nn.Module):
         torch.Size([8, 80])
     """
 
-    def __init__(self, data: "TTSDataset", *, real_only: bool | None = None) -> None:
+    def __init__(self, data: TTSDataset, *, real_only: bool | None = None) -> None:
         super().__init__()
-        if not isinstance(getattr(data, "reader", None), Reader) or not data.reader.request.raw:
+        if not isinstance(data, TTSDataset) or not data.reader.collator.raw:
             raise SettingsError('DeviceFeatures finishes raw batches. Give it a TTSDataset(..., features="device").')
-        self._collator, self._real_only = data.reader.request.collator(data.frontend.recipe), real_only
+        self._collator, self._real_only = data.reader.collator, real_only
         self._marker = torch.empty(0)
 
     def extra_repr(self) -> str:
-        made = [feature.name for feature in self._collator.fields.on_host() if feature.on_device]
+        made = [feature.name for feature in self._collator.resolution.features if feature.on_device]
         return f"{made}, layout={self._collator.layout.name!r}, real_only={self._real_only}"
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "DeviceFeatures":
@@ -88,8 +85,8 @@ class DeviceFeatures(torch.nn.Module):
             )
         entries = [*batch.items(), *batch.get("_references", {}).items()]
         private = (value for name, value in entries if name.startswith("_") and torch.is_tensor(value))
-        for dtype in {value.dtype for value in private if value.is_floating_point()} - {torch.float32}:
+        if other_types := {value.dtype for value in private if value.is_floating_point()} - {torch.float32}:
             raise SettingsError(
-                f"The raw batch was cast to {dtype}, which would spoil the features. "
+                f"The raw batch was cast to {other_types.pop()}, which would spoil the features. "
                 'Call DeviceFeatures before the cast, train under autocast, or use features="host".'
             )

@@ -1,0 +1,293 @@
+"""Member: one Snapshot of a View. It knows which cached columns are valid, and computes what the others would hold."""
+
+import gzip
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.audio.segment import load_clip
+from ttsstream.data.mix import Mix
+from ttsstream.data.retokenize import TokenCounts, garbled_by_table, retokenize
+from ttsstream.data.snapshot import Snapshot
+from ttsstream.data.statistics import Tally, frame_sums
+from ttsstream.dsp.mel import log_mel
+from ttsstream.dsp.pitch import pitch_of
+from ttsstream.errors import DataError
+from ttsstream.features.cached import find_derived, outdated_settings
+from ttsstream.features.f0 import PITCH
+from ttsstream.features.mel import LOG_MEL
+from ttsstream.features.resolve import Reads
+from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column, batch_type
+from ttsstream.format.damage import Damage, Part
+from ttsstream.format.manifest import Tables
+from ttsstream.format.records import PLACE, PLACE_FIELDS, SIDECAR, SKIPS_SAMPLE, VALUE, Index, add_fields, has_value
+from ttsstream.format.sample import NO_PITCH, Sample
+from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
+from ttsstream.format.statistics import Statistics
+from ttsstream.frontend.text.symbols import PAD, named_table
+from ttsstream.plan.hashing import hashed, key_of
+from ttsstream.recipe.model import Recipe
+
+# Statistics that no column has are measured on this many utterances: at least, for each speaker, and at most.
+LEAST_MEASURED, MEASURED_EACH, MOST_MEASURED = 1000, 4, 20_000
+CHUNK = 32  # utterances that are fetched together
+
+
+class Member:
+    """A snapshot under a recipe.
+
+    Args:
+        lexicon: The ARPAbet dictionary that the recipe spells with, if it has one.
+        lexicon_is_a_models: That dictionary came with a frontend, so it may differ from the snapshot's of that name.
+        is_first: It is the first member of its mix, whose symbol table the recipe goes on from.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, recipe: Recipe, lexicon: bytes | None, *, lexicon_is_a_models: bool, is_first: bool
+    ) -> None:
+        self.snapshot, self._recipe, self._lexicon, self._is_first = snapshot, recipe, lexicon, is_first
+        self._rate, columns, stored = recipe.audio.sample_rate, snapshot.columns, snapshot.recipe.audio
+
+        # Clips in place go straight to the recipe's rate: a detour through the conversion's would change the top bands.
+        has_other_resampler = bool(snapshot.stored.resampled) and recipe.audio.resampler != stored.resampler
+        is_other_audio = self._rate != stored.sample_rate or has_other_resampler
+        self._from_own_rates = snapshot.is_in_place and not stored.own_rates and is_other_audio
+        arriving_rates = snapshot.rates if stored.own_rates or self._from_own_rates else [stored.sample_rate]
+        self.resamples = set(arriving_rates) != {self._rate}
+
+        # What the samples themselves cache.
+        self.samples_have_f0 = F0 in columns and not outdated_settings(columns[F0], recipe)
+        self.samples_have_phonemes = not outdated_settings(columns[PHONEMES], recipe)
+        self.has_other_lexicon = False
+        if self.samples_have_phonemes and lexicon_is_a_models and lexicon and (own := snapshot.lexicon()):
+            self.has_other_lexicon = gzip.decompress(own) != gzip.decompress(lexicon)
+
+        # The derived columns that are valid, by kind. Some rows may lack them.
+        found = {kind: find_derived(columns, kind, recipe) for kind in ("f0", "phonemes", "statistics")}
+        self.derived = {kind: name for kind, name in found.items() if name}
+        if self.has_other_lexicon:
+            self.samples_have_phonemes = False
+            self.derived.pop("phonemes", None)
+        self.measured = 0  # the utterances that `voices` has measured statistics on
+
+    def has_cached(self, kind: str) -> bool:
+        """Tell whether valid "f0", "phonemes" or "statistics" are stored for every utterance."""
+        in_samples = {
+            "f0": self.samples_have_f0,
+            "phonemes": self.samples_have_phonemes,
+            "statistics": self.has_f0_statistics and self._has_energy_statistics,
+        }
+        return in_samples[kind] or self._whole_column(kind) is not None
+
+    @property
+    def has_f0_statistics(self) -> bool:
+        """Whether the conversion has tracked f0 as this recipe would."""
+        statistics = self.snapshot.columns[STATISTICS]
+        return self.snapshot.recipe.f0.track and not outdated_settings(statistics, self._recipe, PITCH)
+
+    @property
+    def _has_energy_statistics(self) -> bool:
+        is_measured = self.snapshot.stored.statistics.dataset.energy_mean.count > 0
+        return is_measured and not outdated_settings(self.snapshot.columns[STATISTICS], self._recipe, LOG_MEL)
+
+    def _whole_column(self, kind: str) -> str | None:
+        """Return the name of the valid derived column of this kind, if no row lacks it."""
+        name = self.derived.get(kind)
+        return name if name and self.snapshot.columns[name].utterances == self.snapshot.stored.utterances else None
+
+    # The index.
+
+    def index(self, reads: Reads, declared: Mapping[str, Column]) -> Index:
+        """Read the records with the recipe's lengths, and with a further field for each derived column in `reads`.
+
+        `declared` has the user's columns of the whole mix, whose members must give a number the same type.
+        """
+        index = self._read_records(reads, declared)
+        stored, text = self.snapshot.recipe.text, self._recipe.text
+        if self.token_counts:
+            index["tokens"] = text.tokens(self.token_counts.counts_of(index))
+        elif stored != text:
+            index["tokens"] = text.tokens(stored.symbols_in(index["tokens"]))
+        return index
+
+    def _read_records(self, reads: Reads, declared: Mapping[str, Column]) -> Index:
+        snapshot, columns = self.snapshot, self.snapshot.columns
+        derived = [name for name in sorted(reads.columns) if name in snapshot.stored.derived_columns]
+        numbers = [name for name in derived if columns[name].stored_in == "index"]
+        # A sidecar's field is named by its role, because the members of a mix number their f0 and phonemes apart.
+        sidecars = {name: name for name in derived if name not in numbers}
+        for kind, role in ("f0", F0), ("phonemes", PHONEMES):
+            if kind in reads.cached and kind in self.derived:
+                sidecars[role] = self.derived[kind]
+
+        fields: dict[str, object] = {SIDECAR + role: PLACE for role in sidecars}
+        for name in numbers:
+            dtype = declared[name].dtype if declared[name].form == columns[name].form else columns[name].dtype
+            fields[VALUE + name] = [("number", batch_type(np.dtype(dtype))), ("is_known", np.bool_)]
+        if sidecars:
+            fields[SKIPS_SAMPLE] = np.bool_
+        if self._recipe.batch.length_of in sidecars:
+            fields["length"] = np.int32
+        index = add_fields(snapshot.index(self._rate, from_own_rates=self._from_own_rates), fields)
+
+        for name in numbers:
+            idx, values = snapshot.column_values(name)
+            index[VALUE + name]["number"] = snapshot.spread(idx, values, index["idx"])
+            index[VALUE + name]["is_known"] = snapshot.spread(idx, np.ones(len(idx), bool), index["idx"])
+        for role, name in sidecars.items():
+            self._fill_in_sidecar(index, role, name)
+        if sidecars and not reads.audio:
+            index[SKIPS_SAMPLE] = _sidecars_suffice(index, reads, numbers)
+        return index
+
+    def _fill_in_sidecar(self, index: Index, role: str, name: str) -> None:
+        """Give each record the place of its entry, and its length if batches are planned by this column."""
+        snapshot = self.snapshot
+        fields = snapshot.column_index(name)
+        entries = snapshot.sidecar_records(name, fields)
+        for field in PLACE_FIELDS:
+            index[SIDECAR + role][field] = snapshot.spread(entries["idx"], entries[field], index["idx"])
+        axes = axes_in(fields)
+        if name == self._recipe.batch.length_of and axes:
+            if snapshot.columns[name].frame_rate:
+                lengths = axes[-1]
+            else:  # the axis that varies the most; of two such, the longer
+                lengths = max(axes, key=lambda sizes: (np.ptp(sizes), sizes.max()))
+            index["length"] = snapshot.spread(entries["idx"], lengths.clip(min=1), index["idx"])
+
+    # The samples.
+
+    def decode(self, record: np.void, parts: Sequence[Part]) -> Sample | Damage:
+        """Make one sample of a record's parts, with only the cached f0 and phonemes that are valid for the recipe.
+
+        The first part is the whole sample, or a sidecar's entry that stands in for it.
+        """
+        snapshot, decoded = self.snapshot, []
+        for part in parts:
+            result = snapshot.decode(record, part, self._rate, self._from_own_rates)
+            if isinstance(result, Damage):
+                return result
+            decoded.append(result)
+        sample = decoded[0]
+        if snapshot.column_of_shard[parts[0].shard]:
+            length = {"sample_rate": self._rate, "samples": int(record["samples"])}
+            sample = Sample(sample.key, sample.audio, NO_PITCH, sample.text, sample.details | length)
+        if not self.samples_have_f0:
+            sample.pitch = NO_PITCH
+        if not self.samples_have_phonemes:
+            drop_spelling(sample)
+        for part, entry in zip(parts, decoded, strict=True):
+            if name := snapshot.column_of_shard[part.shard]:
+                add_entry(sample, entry, name, snapshot.columns[name].kind)
+        return sample
+
+    # The text.
+
+    @cached_property
+    def token_counts(self) -> TokenCounts | None:
+        """The texts' symbols under the recipe, or None where the index's own counts hold."""
+        snapshot, text = self.snapshot, self._recipe.text
+        takes_other_symbols = not self._is_first and text.symbols != snapshot.recipe.text.symbols
+        if not self._recipe.has_tokens or (self.samples_have_phonemes and not takes_other_symbols):
+            return None
+        if name := self._whole_column("phonemes"):
+            column = snapshot.columns[name]
+            if column.recipe and column.recipe.text.symbols == text.symbols:
+                fields = snapshot.column_index(name)
+                order = np.argsort(fields["idx"])
+                return TokenCounts(column.symbols, fields["idx"][order], fields["axis_0"][order])
+        return retokenize(snapshot, text, self._lexicon, self.lists_of_phonemes)
+
+    def garbled_texts(self) -> NDArray[np.bool_]:
+        """Mark the records of the index whose texts lose most of their symbols to another table than the stored one."""
+        snapshot, text, garbled = self.snapshot, self._recipe.text, list[int]()
+        if self.token_counts:
+            garbled = list(self.token_counts.garbled)
+        elif text.symbols != snapshot.recipe.text.symbols and (table := named_table(text.symbols)):
+            lacking = {*snapshot.tables.symbols[1:], *snapshot.tables.dropped_symbols} - set(table)
+            if lacking:
+                garbled = garbled_by_table(snapshot, text, lacking, self.lists_of_phonemes)
+        if not garbled:
+            return np.zeros(snapshot.stored.utterances, bool)
+        return np.isin(snapshot.index_columns("idx")["idx"], garbled)
+
+    @property
+    def lists_of_phonemes(self) -> set[tuple[str, str]]:
+        """The corpus and the language of each file list whose text was phonemes already."""
+        return {key for key, is_phonemes in self.phonemized.items() if is_phonemes}
+
+    @cached_property
+    def phonemized(self) -> dict[tuple[str, str], bool]:
+        """Whether each corpus and language was listed as phonemes, which only samples say."""
+        index = self.snapshot.index(self._rate, from_own_rates=self._from_own_rates)
+        _, firsts = np.unique(index["corpus"].astype(np.int32) << 16 | index["language"], return_index=True)
+        found = (sample.details for sample in self._read_samples(index[firsts]))
+        return {(each["corpus"], each["language"]): bool(each.get("phonemized")) for each in found}
+
+    # The statistics.
+
+    def voices(self, *, measures: bool, demanded: bool) -> tuple[Tables, Statistics]:
+        """Return the tables and the statistics under the recipe.
+
+        If it `measures`, it replaces outdated statistics that the recipe's f0 or energy need, or that are `demanded`.
+        """
+        recipe = self._recipe
+        tables, statistics = self.snapshot.voices(recipe.speakers.combine_emotion)
+        if self.token_counts:
+            symbols = self.token_counts.symbols if recipe.text.symbols == "corpus" else (PAD,)
+            tables = tables.model_copy(update={"symbols": symbols, "dropped_symbols": {}})
+        wants_f0 = demanded or recipe.f0.scale != "none" or recipe.energy.standardize
+        wants_energy = demanded or recipe.energy.kind != "none"
+        is_outdated = (wants_f0 and not self.has_f0_statistics) or (wants_energy and not self._has_energy_statistics)
+        if not (measures and is_outdated):
+            return tables, statistics
+        if name := self._whole_column("statistics"):
+            return tables, Tally.of(self.snapshot.column_index(name)).statistics(None)
+        return tables, self._measure_statistics()
+
+    def _measure_statistics(self) -> Statistics:
+        """Measure f0 and energy on a fixed sample of the train split."""
+        recipe, tally = self._recipe, Tally()
+        records = _choose_for_statistics(self._read_records(Reads(cached=frozenset({"f0"})), {}))
+        self.measured, found = len(records), 0
+        for sample in self._read_samples(records[recipe.frames(records["samples"]) > 0]):
+            audio = load_clip(sample, recipe)
+            hertz = (sample.pitch if sample.pitch.size else pitch_of(audio, recipe))[0]
+            voice = sample.details["speaker"], sample.details["emotion"]
+            tally.add(voice, "train", frame_sums(hertz, log_mel(audio, self._rate, recipe.mel)))
+            found += 1
+        if not found:
+            raise DataError(f"{self.snapshot.url}: no sample can be read, so no statistics. Run `ttsstream verify`.")
+        return tally.statistics(None)
+
+    def _read_samples(self, records: Index) -> Iterator[Sample]:
+        """Yield those of these records' samples that are sound, under the snapshot's own labels."""
+        alone = Mix([self.snapshot])
+        chunks = [records[start : start + CHUNK] for start in range(0, len(records), CHUNK)]
+        for chunk, arrived in alone.fetch(chunks, lambda chunk: chunk):
+            for record, parts in zip(chunk, arrived.parts, strict=True):
+                sample = self.decode(record, parts)
+                if isinstance(sample, Sample):
+                    sample.details |= alone.labels_of(record)
+                    yield sample
+
+
+def _sidecars_suffice(index: Index, reads: Reads, numbers: Sequence[str]) -> NDArray[np.bool_]:
+    """Mark the records whose sidecar entries hold all that is read, so that their samples need not be fetched."""
+    required = set(reads.columns) - set(numbers)
+    if "f0" in reads.cached:
+        required.add(F0)
+    if not required:  # Text alone: the entry of the phonemes repeats it.
+        required.add(PHONEMES)
+    return np.asarray(np.logical_and.reduce([has_value(index, role) for role in required]))
+
+
+def _choose_for_statistics(index: Index) -> Index:
+    """Take each speaker's utterances in turn, so that every one gets some."""
+    index = index[index["split"] == index["split"].min()]
+    index = index[np.lexsort((hashed(index["idx"], key_of("statistics")), index["speaker"]))]
+    turns = np.arange(len(index)) - np.searchsorted(index["speaker"], index["speaker"])
+    count = min(max(LEAST_MEASURED, MEASURED_EACH * int((turns == 0).sum())), MOST_MEASURED)
+    return np.asarray(index[np.argsort(turns, kind="stable")[:count]])

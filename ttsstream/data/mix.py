@@ -1,0 +1,391 @@
+"""Mix: one or more Snapshots as one dataset, with one range of idx, one list of files and one table of each id."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ttsstream.data.duplicates import MovedClips
+from ttsstream.data.mix_tables import Naming, join_recipes, join_statistics, join_tables, shared_names
+from ttsstream.data.snapshot import Snapshot, audio_identities, numeric_columns
+from ttsstream.errors import DataError, MissingFileError, SettingsError, some, suggest
+from ttsstream.format.columns import Column
+from ttsstream.format.damage import NO_SHARD, Damage, Part
+from ttsstream.format.local_speakers import LocalSpeakers
+from ttsstream.format.manifest import Tables
+from ttsstream.format.records import LABELS, RECORD, SPLITS, Index, add_fields, bytes_of, places_of, sidecar_fields
+from ttsstream.format.statistics import Statistics
+from ttsstream.format.tables import CATALOG_SCHEMA, RECORD_FIELDS
+from ttsstream.plan.selection import StoredFilters
+from ttsstream.recipe.load import corpus_filters
+from ttsstream.storage.read_ahead import read_ahead
+from ttsstream.storage.samples import Files
+from ttsstream.utils.terminal import as_text
+
+JOINER = "+"  # of the members' versions
+CHUNK = 2**14  # records, which stay in the CPU's cache while their fields are changed one by one
+Item = TypeVar("Item")
+
+
+class Arrived(NamedTuple):
+    """The bytes of some records."""
+
+    parts: list[list[Part]]  # for each record: its whole sample, unless that was skipped, and its sidecar entries
+    counts: Counter[str]  # of what fetching them took
+
+
+class Mix:
+    """Joins the tables of its `members`, and fetches their bytes. The first member's ids stay as they are.
+
+    With `names`, each member's speakers and corpora are its own. A dataset by itself is a mix of one without a name.
+    """
+
+    def __init__(self, members: Sequence[Snapshot], names: Sequence[str] = ()) -> None:
+        self.members, self.names = members, names
+        self.is_single = len(members) == 1 and not names  # so nothing is renamed or renumbered
+        self.url = " + ".join(member.url for member in members)
+        self.version = JOINER.join(member.version for member in members)
+        self.storage = members[0].store.storage
+        # Where each member begins, and where the last one ends.
+        self.first_idx = [0, *accumulate(member.stored.totals.rows for member in members)]
+        self.first_file = [0, *accumulate(len(member.shards) for member in members)]
+        self._first_row = [0, *accumulate(member.stored.utterances for member in members)]
+        if self.first_idx[-1] >= 2**31:
+            raise SettingsError(f"The datasets list {self.first_idx[-1]:,} rows, over the limit of 2**31. Mix fewer.")
+        self.recipe = members[0].recipe if self.is_single else join_recipes(members, self._namings)
+
+    # Names and ids.
+
+    @cached_property
+    def tables(self) -> Tables:
+        """The names of the joined index's ids, and the symbols."""
+        if self.is_single:
+            return self.members[0].tables
+        return join_tables([member.tables for member in self.members], self._namings)
+
+    @cached_property
+    def user_columns(self) -> dict[str, Column]:
+        """The user's columns, each declared so as to fit all the members that have it in the first one's form."""
+        columns: dict[str, Column] = {}
+        for member in self.members:
+            for name, column in member.stored.user_columns.items():
+                earlier = columns.setdefault(name, column)
+                if earlier.form == column.form:
+                    frame_rate = column.frame_rate if column.frame_rate == earlier.frame_rate else None
+                    time_axis = {"frame_rate": frame_rate, "is_timeless": earlier.is_timeless and column.is_timeless}
+                    columns[name] = earlier.merge(column).model_copy(update=time_axis)
+        return columns
+
+    def shared_names(self, table: str) -> list[str]:
+        """Return the "speakers" or the "corpora" that several members have, and that therefore count as one."""
+        if self.names or self.is_single:
+            return []
+        return shared_names([getattr(member.tables, table) for member in self.members])
+
+    def name_of(self, member: int, table: str, own: str) -> str:
+        """Return what a member's speaker, corpus, emotion or language is called here. `table` says which it is."""
+        return self._namings[member].of(table, own)
+
+    def labels_of(self, record: np.void) -> dict[str, str]:
+        """Return the names of a record's split, corpus, speaker, emotion and language."""
+        return {column: names[int(record[column])] for column, names in self._names_by_id.items()}
+
+    def local_speakers(self) -> list[LocalSpeakers]:
+        """Return each member's speakers whose names mean nothing outside its corpus, as they are called here."""
+        own = [member.local_speakers for member in self.members]
+        if not self.names:
+            return own
+        return [
+            each.model_copy(update={"names": tuple(naming.of("speakers", name) for name in each.names)})
+            for each, naming in zip(own, self._namings, strict=True)
+        ]
+
+    def join_voices(self, voices: Sequence[tuple[Tables, Statistics]]) -> tuple[Tables, Statistics]:
+        """Make one of the members' tables and statistics."""
+        if self.is_single:
+            return voices[0]
+        tables, statistics = zip(*voices, strict=True)
+        return join_tables(tables, self._namings), join_statistics(statistics, self._namings)
+
+    @cached_property
+    def _namings(self) -> list[Naming]:
+        names: Sequence[str | None] = self.names or [None] * len(self.members)
+        return [Naming(name, member.stored.tables) for name, member in zip(names, self.members, strict=True)]
+
+    @cached_property
+    def _names_by_id(self) -> dict[str, dict[int, str]]:
+        tables = {column: getattr(self.tables, table).items() for column, table in LABELS.items()}
+        names = {column: {number: name for name, number in table} for column, table in tables.items()}
+        return names | {"split": dict(enumerate(SPLITS))}
+
+    # The index.
+
+    def member_of(self, idx: int) -> int:
+        """Return the place of the member that has this utterance."""
+        return bisect_right(self.first_idx, idx) - 1
+
+    def index(self) -> Index:
+        """Read each utterance's record, with its samples counted at the rate of the mix's own recipe."""
+        return self.join_indexes(lambda number: self.members[number].index(self.recipe.audio.sample_rate))
+
+    def join_indexes(self, read_index: Callable[[int], Index]) -> Index:
+        """Make one index of the members'. They are read one at a time, by their places, to save memory."""
+        if self.is_single:
+            return read_index(0)
+        moved_clips = self._moved_clips  # first, so that finding them and the whole index do not take memory at once
+        whole = np.empty(self._first_row[-1], RECORD)
+        for number in range(len(self.members)):
+            own = read_index(number)
+            whole = add_fields(whole, {name: own.dtype[name] for name in own.dtype.names or ()})
+            self._copy_records(own, whole[self._rows_of(number)], number)
+            del own
+        moved_clips.apply(whole["idx"], whole["split"])
+        return whole
+
+    def _rows_of(self, member: int) -> slice:
+        return slice(self._first_row[member], self._first_row[member + 1])
+
+    def _copy_records(self, own: Index, target: Index, member: int) -> None:
+        """Copy a member's records into its part of the joined index, with the mix's idx, shards and ids."""
+        new_ids = self._new_ids(member)
+        for start in range(0, len(own), CHUNK):
+            source, copy = own[start : start + CHUNK], target[start : start + CHUNK]
+            bytes_of(copy)[:, : RECORD.itemsize] = bytes_of(source)[:, : RECORD.itemsize]
+            for name in (own.dtype.names or ())[len(RECORD_FIELDS) :]:
+                copy[name] = source[name]
+            copy["idx"] += self.first_idx[member]
+            copy["shard"] += self.first_file[member]
+            for name in sidecar_fields(own):
+                copy[name]["shard"] += self.first_file[member]
+            for column, ids in new_ids.items():
+                copy[column] = ids[source[column]]
+
+    def _new_ids(self, member: int) -> dict[str, NDArray[np.int32]]:
+        """Return the mix's id for each of a member's ids, in the columns where any differs."""
+        new_ids = {}
+        for column, table in LABELS.items():
+            own = self._namings[member].table(table, getattr(self.members[member].tables, table))
+            joined = getattr(self.tables, table)
+            if not own.items() <= joined.items():
+                new_ids[column] = np.zeros(max(own.values()) + 1, np.int32)
+                new_ids[column][list(own.values())] = [joined[name] for name in own]
+        return new_ids
+
+    @cached_property
+    def _moved_clips(self) -> MovedClips:
+        """The clips that are read in another split than their own, because another member holds their audio out."""
+        splits = {split for member in self.members for split in member.stored.totals.splits}
+        if len(self.members) == 1 or len(splits) == 1:
+            return MovedClips.none()
+        return MovedClips.to_held_out(*audio_identities(self.members))
+
+    # What filters ask for. A key or a column may have a member's name or place before it, as in NAME:KEY.
+
+    def stored_filters(self, given: Mapping[str, Any] | None = None) -> list[StoredFilters]:
+        """Return the filters that each member was converted with, without those that the `given` settings lift."""
+        filters = []
+        for number, member in enumerate(self.members):
+            settings = corpus_filters(member.recipe, given)
+            if not self.is_single:
+                settings = {key: self._rename_in_filter(number, key, value) for key, value in settings.items()}
+            filters.append(StoredFilters(member.url, settings, self._rows_of(number)))
+        return filters
+
+    def members_for_column(self, name: str) -> tuple[str, dict[str, list[str]]]:
+        """Return the numeric column that a bound names, and by URL the numeric columns of the members meant."""
+        column, numbers = self._members_named(name)
+        return column, {self.members[n].url: numeric_columns(self.members[n].columns) for n in numbers}
+
+    def numbers(self, name: str, index: Index, elsewhere: float = np.nan) -> NDArray[np.float32]:
+        """Read a value or NaN for each record of the whole index.
+
+        A member that lacks the column, or that the name is not for, gives `elsewhere`.
+        """
+        result = np.full(len(index), elsewhere, np.float32)
+        column, numbers = self._members_named(name)
+        for number in numbers:
+            member, rows = self.members[number], self._rows_of(number)
+            if column in numeric_columns(member.columns):
+                idx, values = member.column_values(column)
+                own_idx = index["idx"][rows] - self.first_idx[number]
+                result[rows] = member.spread(idx, values.astype(np.float32, copy=False), own_idx, np.nan)
+        return result
+
+    def find_keys(self, names: Sequence[str], setting: str, catalog: pa.Table | None = None) -> NDArray[np.int64]:
+        """Return the idx of each utterance with one of these keys, or audio paths as listed.
+
+        `setting` is for messages. A caller that holds the `catalog` saves reading it.
+        """
+        catalog = self.catalog("idx", "key", "audio") if catalog is None else catalog
+        found, unprefixed = [np.empty(0, np.int64)], set(names)
+        for number in range(0 if self.is_single else len(self.members)):
+            prefixed = [name for name in names if name.startswith(self._prefix(number))]
+            if prefixed:
+                keys = [name.removeprefix(self._prefix(number)) for name in prefixed]
+                found.append(_find_keys_in(catalog[self._rows_of(number)], keys, setting))
+                unprefixed -= set(prefixed)
+        if unprefixed:
+            found.append(_find_keys_in(catalog, sorted(unprefixed), setting))
+        return np.concatenate(found)
+
+    def _prefix(self, member: int) -> str:
+        return f"{self.names[member] if self.names else member}:"
+
+    def _members_named(self, name: str) -> tuple[str, list[int]]:
+        """Return the column of COLUMN or NAME:COLUMN, and the members that it is for."""
+        numbers = list(range(len(self.members)))
+        if self.is_single or ":" not in name:
+            return name, numbers
+        for number in numbers:
+            if name.startswith(self._prefix(number)):
+                return name.removeprefix(self._prefix(number)), [number]
+        column = name.partition(":")[2]
+        choices = [self._prefix(number) + column for number in numbers]
+        raise SettingsError(f"The bound on {name!r} names no dataset of the mix. {suggest(name, choices)}")
+
+    def _rename_in_filter(self, member: int, key: str, value: Any) -> Any:
+        """Return the value of a member's filter, with its names as the mix has them."""
+        subject = key.removeprefix("select.").removeprefix("exclude_")
+        if subject in LABELS.values():
+            return [self.name_of(member, subject, name) for name in value]
+        if subject in ("at_least", "at_most"):
+            return {self._prefix(member) + column: bound for column, bound in value.items()}
+        return [self._prefix(member) + name for name in value]
+
+    # The catalog.
+
+    def catalog(self, *columns: str) -> pa.Table:
+        """Read these columns of the table for people, which has a row for each idx."""
+        if self.is_single:
+            return self.members[0].catalog(*columns)
+        names, pieces = list(dict.fromkeys(["idx", *columns])), []
+        for member, naming, first in zip(self.members, self._namings, self.first_idx, strict=False):
+            own = member.catalog(*names)
+            renamed = {name: naming.column(name, own[name]) for name in names}
+            pieces.append(pa.table(renamed | {"idx": pc.add(own["idx"], first)}))
+        catalog = pa.concat_tables(pieces)
+        if "split" in columns:
+            catalog = self._moved_clips.applied_to(catalog)
+        return catalog.select(columns)
+
+    def whole_catalog(self) -> pa.Table:
+        """Read the catalog with the user's numbers and derived texts, and `has_NAME` for each derived column."""
+        catalog = self.catalog(*CATALOG_SCHEMA.names)
+        further = [
+            _users_catalog(member, catalog["idx"][self._rows_of(number)].to_numpy() - self.first_idx[number])
+            for number, member in enumerate(self.members)
+        ]
+        for name in dict.fromkeys(name for own in further for name in own):
+            pieces = []
+            for member, own in zip(self.members, further, strict=True):
+                if name in own:
+                    pieces.append(pa.table({name: own[name]}))
+                elif name.startswith("has_") and name not in self.user_columns:
+                    is_packed = name.removeprefix("has_") in member.columns
+                    pieces.append(pa.table({name: np.full(member.stored.utterances, is_packed)}))
+                else:
+                    pieces.append(pa.table({name: pa.nulls(member.stored.utterances)}))
+            if name not in catalog.column_names:
+                with suppress(pa.ArrowTypeError):  # it is a text in one member and a number in another
+                    catalog = catalog.append_column(name, pa.concat_tables(pieces, promote_options="permissive")[0])
+        return catalog
+
+    def look_up(self, idx: Sequence[int], *columns: str) -> list[dict[str, Any]]:
+        """Return these utterances' catalog entries, in the order asked for."""
+        entries = {entry["idx"]: entry for entry in rows_of(self.catalog("idx", *columns), idx).to_pylist()}
+        if unlisted := set(idx) - entries.keys():
+            raise DataError(
+                f"{self.url}: the catalog lacks the rows {some(unlisted)} of the index. Convert the corpus again."
+            )
+        return [entries[number] for number in idx]
+
+    def names_of(self, idx: Sequence[int]) -> list[dict[str, Any]]:
+        """Return the idx, key and audio path of bad samples, or what can be said of them without a catalog."""
+        try:
+            return self.look_up(idx, "key", "audio") if idx else []
+        except (DataError, MissingFileError):
+            return [{"idx": number, "key": f"row {number}", "audio": "an unknown file"} for number in idx]
+
+    # The bytes.
+
+    @cached_property
+    def files(self) -> Files:
+        """Where each shard lies, by a record's `shard`."""
+        return [file for member in self.members for file in member.files]
+
+    def fetch(
+        self, items: Iterable[Item], records_of: Callable[[Item], Index]
+    ) -> Generator[tuple[Item, Arrived], None, None]:
+        """Yield each item, in order, with its records' checked bytes. Later items' are fetched meanwhile."""
+
+        def places_to_read(pair: tuple[Item, Index]) -> Index:
+            _, places = pair
+            return places[places["size"] > 0]
+
+        with_places = ((item, places_of(records_of(item))) for item in items)
+        with closing(read_ahead(self.files, with_places, places_to_read)) as arrivals:
+            for (item, places), (contents, counts) in arrivals:
+                data, parts = iter(contents), []
+                for row in places.tolist():
+                    parts.append([Part(shard, offset, next(data)) for shard, offset, size, _ in row if size])
+                yield item, Arrived(parts, counts)
+
+    def describe_damage(self, records: Index, causes: Sequence[Damage]) -> list[str]:
+        """Return a sentence about each of these bad samples."""
+        sentences = []
+        for cause, entry in zip(causes, self.names_of(records["idx"].tolist()), strict=True):
+            file = self.files[cause.shard]
+            sample = f"the sample {entry['key']} (from {as_text(entry['audio'])}) at byte {cause.offset:,}"
+            if cause == NO_SHARD:
+                fate = "it does not exist" if file.canary else "the tar has vanished since it was indexed"
+                sentences.append(f"{file.url}: {fate}, so {sample} is lost.")
+            else:
+                fate = "" if file.canary else "the tar has changed since it was indexed, so "
+                sentences.append(f"{file.url}: {fate}{sample} is damaged: {cause}.")
+        return sentences
+
+    def fix_for(self, damage: Damage) -> str:
+        """Say what brings a bad sample back."""
+        if self.files[damage.shard].canary:
+            return "Restore the shard"
+        return "Restore the tar or name its new place in Storage.mirrors"
+
+
+def rows_of(catalog: pa.Table, idx: Any) -> pa.Table:
+    """Return the rows of a catalog that have one of these idx."""
+    return catalog.filter(pc.is_in(catalog["idx"], pa.array(idx, pa.int64())))
+
+
+def _find_keys_in(catalog: pa.Table, names: Sequence[str], setting: str) -> NDArray[np.int64]:
+    wanted = pa.array(names, pa.string())
+    found = catalog.filter(pc.or_(pc.is_in(catalog["key"], wanted), pc.is_in(catalog["audio"], wanted)))
+    if unknown := sorted(set(names) - set(found["key"].to_pylist()) - set(found["audio"].to_pylist())):
+        raise SettingsError(
+            f"{setting} names {some(unknown)}, which the dataset does not have. "
+            f"Give keys, such as {catalog['key'][0].as_py()!r}, or audio paths as they were listed."
+        )
+    return np.asarray(found["idx"].to_numpy())
+
+
+def _users_catalog(snapshot: Snapshot, idx: NDArray[np.int64]) -> dict[str, pa.Array]:
+    """Read a snapshot's numbers, its derived texts, and `has_NAME` for its derived columns, for these utterances."""
+    values_by_name, presence = {}, {}
+    for name, column in snapshot.stored.user_columns.items():
+        has_values = column.kind == "number" or (column.kind == "text" and column.is_derived and column.dtype)
+        if not (has_values or column.is_derived):
+            continue
+        own_idx, values = snapshot.column_values(name) if has_values else (snapshot.column_index(name)["idx"], None)
+        rows = snapshot.spread(own_idx, np.arange(len(own_idx)), idx, absent=-1)
+        if values is not None:
+            values_by_name[name] = pa.array(values, from_pandas=True).take(pa.array(rows, mask=rows < 0))
+        if column.is_derived:
+            presence[f"has_{name}"] = pa.array(rows >= 0)
+    return presence | values_by_name

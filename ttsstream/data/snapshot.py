@@ -1,0 +1,272 @@
+"""Snapshot: one published version of a dataset, whether its audio is packed or lies in somebody else's tars."""
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ttsstream.data.duplicates import MovedClips, identify_audio
+from ttsstream.data.in_place import decode_foreign_sample
+from ttsstream.data.keys import key_for
+from ttsstream.errors import DataError
+from ttsstream.format.columns import Column
+from ttsstream.format.damage import Damage, Part
+from ttsstream.format.files import File
+from ttsstream.format.local_speakers import LocalSpeakers, is_bare_number
+from ttsstream.format.manifest import Lineage, Manifest, Tables
+from ttsstream.format.records import PLACE, PLACE_FIELDS, Index, add_fields
+from ttsstream.format.sample import Sample, decode_sample
+from ttsstream.format.sidecars import add_entry, decode_column_index, decode_sums
+from ttsstream.format.speakers import read_speakers
+from ttsstream.format.statistics import Statistics
+from ttsstream.format.tables import AUDIO_HASH, NUMBER, decode_catalog, decode_columns, decode_index, is_intact
+from ttsstream.plan.hashing import key_of
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE
+from ttsstream.storage.samples import Files, Location
+from ttsstream.storage.store import Store
+from ttsstream.storage.trust import store_for
+
+UNDECODABLE = (ValueError, LookupError, TypeError, RuntimeError)
+PEERS = 8  # tars that show whether somebody else's store is up
+
+
+class Snapshot:
+    """Reads the tables and decodes the samples of one version. It knows no recipe but the one that it was made with.
+
+    A record's `shard` is a place in `shards`, which has the manifest's shards and then the sidecars of each column.
+    """
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self.store, self.url, self.version = store, store.url, manifest.version
+        self.stored = manifest  # as its file has it, without the speakers
+        self.recipe, self.columns, self.has_text = manifest.recipe, manifest.columns, manifest.has_text
+        self.is_in_place = bool(manifest.sources)
+        self.rates = manifest.rates or (manifest.recipe.audio.sample_rate,)  # that its clips have
+        self.shards = list(manifest.shards)
+        self.column_of_shard: list[str | None] = [None] * len(manifest.shards)  # None for a shard of whole samples
+        for name, column in self.columns.items():
+            self.shards += column.shards
+            self.column_of_shard += [name] * len(column.shards)
+
+    # The speakers.
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        """The manifest with all the speakers' ids and statistics, as a writer needs it."""
+        return read_speakers(self._with_speakers, ["speaker_emotions"], self.read_file)
+
+    @cached_property
+    def _with_speakers(self) -> Manifest:
+        return read_speakers(self.stored, ["speakers", "given"], self.read_file)
+
+    @property
+    def tables(self) -> Tables:
+        """The names of the index's ids, and the symbols."""
+        return self._with_speakers.tables
+
+    def voices(self, combine_emotion: bool) -> tuple[Tables, Statistics]:
+        """Return the tables and the statistics. Those of speakers in each emotion may be empty unless asked for."""
+        manifest = self.manifest if combine_emotion else self._with_speakers
+        return manifest.tables, manifest.statistics
+
+    @property
+    def lineage(self) -> Lineage:
+        """What a dataset that is made from this one takes over."""
+        # Updates keep the first version's statistics, so those identify the corpus too.
+        by_statistics = f"statistics:{key_of(str(self.stored.statistics.dataset.row())):016x}"
+        return Lineage(
+            corpus_ids=(*self.stored.corpus_ids, by_statistics),
+            made_up_speakers=self.stored.made_up_speakers,
+            resampled=self.stored.resampled,
+        )
+
+    @cached_property
+    def local_speakers(self) -> LocalSpeakers:
+        """The speakers whose names mean nothing outside this corpus."""
+        names = dict.fromkeys([*self.stored.made_up_speakers, *filter(is_bare_number, self.tables.speakers)])
+        return LocalSpeakers.model_construct(corpus_ids=self.lineage.corpus_ids, names=tuple(names))
+
+    # The tables.
+
+    def index(self, rate: int | None = None, *, from_own_rates: bool = False) -> Index:
+        """Read each utterance's record, with its samples counted at `rate`, which is by default the recipe's.
+
+        `from_own_rates` says that the clips of somebody's tars are brought to that rate straight from their own.
+        """
+        data, url = self.read_file(self.stored.index)
+        rate = rate or self.recipe.audio.sample_rate
+        index = decode_index(data, self._with_speakers, url, rate, from_own_rates=from_own_rates)
+        del data
+        if self.stored.has_namesakes:
+            index = add_fields(index, {"namesake": np.int32})
+            index["namesake"] = self.index_columns("namesake")["namesake"]
+        self._moved_clips.apply(index["idx"], index["split"])
+        return index
+
+    def first_records(self) -> Index:
+        """Read the records at the start of the index, which takes little time however many there are."""
+        data, url = self.read_file(self.stored.index)
+        return decode_index(data, self._with_speakers, url, self.recipe.audio.sample_rate, first_group=True)
+
+    def index_columns(self, *names: str) -> dict[str, np.ndarray]:
+        """Read columns of the index as they are stored, also those that its records leave out."""
+        data, url = self.read_file(self.stored.index)
+        return decode_columns(data, self.stored, url, names)
+
+    def catalog(self, *columns: str) -> pa.Table:
+        """Read these columns of the table for people, which has a row for each idx."""
+        data, url = self.read_file(self.stored.catalog)
+        if "split" not in columns or not len(self._moved_clips):
+            return decode_catalog(data, self.stored, url, columns)
+        with_idx = decode_catalog(data, self.stored, url, list(dict.fromkeys(["idx", *columns])))
+        return self._moved_clips.applied_to(with_idx).select(columns)
+
+    def column_index(self, name: str) -> dict[str, np.ndarray]:
+        """Read the index of a derived column, by field. Its `shard` counts that column's own shards."""
+        column = self.columns[name]
+        assert column.index
+        data, url = self.read_file(column.index)
+        if column.kind == "statistics":
+            return decode_sums(data, column.index, url)
+        return decode_column_index(data, column.index, column, self.stored.totals.rows, url)
+
+    def sidecar_records(self, name: str, fields: dict[str, np.ndarray]) -> Index:
+        """Return the idx and the place of each entry in a column's index, with `shard` as a place in `shards`."""
+        records = np.empty(len(fields["idx"]), [("idx", "<i4"), *PLACE.descr])
+        for field in ("idx", *PLACE_FIELDS):
+            records[field] = fields[field]
+        records["shard"] += self.column_of_shard.index(name)
+        return records
+
+    def column_values(self, name: str) -> tuple[NDArray[np.int32], np.ndarray]:
+        """Read the idx and the values of a number or of a derived text, without reading any sample."""
+        column = self.columns[name]
+        if not column.is_derived:
+            fields = self.index_columns("idx", NUMBER + name)
+            return fields["idx"], fields[NUMBER + name].astype(column.dtype, copy=False)
+        fields = self.column_index(name)
+        if column.kind == "text":
+            return fields["idx"], fields["value"]
+        return fields["idx"], fields["value"].astype(column.dtype, copy=False)
+
+    def spread(self, idx: np.ndarray, values: np.ndarray, wanted_idx: np.ndarray, absent: float = 0) -> np.ndarray:
+        """Return the value for each of `wanted_idx`, given the values of the utterances `idx`."""
+        by_idx = np.full(self.stored.totals.rows + 1, absent, values.dtype)
+        by_idx[idx] = values
+        return np.asarray(by_idx.take(wanted_idx, mode="clip"))
+
+    def lexicon(self) -> bytes | None:
+        """Read the ARPAbet dictionary that it was converted with, if any."""
+        if not self.stored.lexicon:
+            return None
+        data, url = self.read_file(self.stored.lexicon)
+        if not is_intact(self.stored.lexicon, data):
+            raise DataError(f"{url}: the lexicon is damaged. Restore it from a copy.")
+        return data
+
+    def read_file(self, entry: File) -> tuple[bytes, str]:
+        """Return a file's bytes and its URL."""
+        data = self.store.read_checked(entry.name, 0, entry.bytes + 1, partial(is_intact, entry))
+        return data, self.store.url_of(entry.name)
+
+    @cached_property
+    def _moved_clips(self) -> MovedClips:
+        """The clips that share audio with a held-out one. A conversion that hashed the audio has moved them itself."""
+        if self.stored.has_audio_hashes or len(self.stored.totals.splits) == 1:
+            return MovedClips.none()
+        return MovedClips.to_held_out(*audio_identities([self]))
+
+    # The samples.
+
+    @cached_property
+    def files(self) -> Files:
+        """Where each of `shards` lies."""
+        stores = {source.root: store_for(source.root, self.store) for source in self.stored.sources}
+        tars: dict[str, list[str]] = {root: [] for root in stores}
+        for shard in self.shards:
+            if shard.source is not None:
+                tars[self.stored.sources[shard.source].root].append(shard.name)
+        # The index may lie elsewhere, so only a few tars from all over a store can show that it is up.
+        peers = {root: (*names[:: 1 + len(names) // PEERS], *names[-1:]) for root, names in tars.items()}
+        files = []
+        for shard in self.shards:
+            if shard.source is None:
+                files.append(Location(self.store, shard.name, self.stored.index.name))
+            else:
+                root = self.stored.sources[shard.source].root
+                files.append(Location(stores[root], shard.name, "", peers[root]))
+        return files
+
+    def decode(
+        self, record: np.void, part: Part, rate: int | None = None, from_own_rates: bool = False
+    ) -> Sample | Damage:
+        """Decode a whole sample or a sidecar's entry. The last two arguments are those that `index` had."""
+        if isinstance(part.data, Damage):
+            return part.data.at(part)
+        name = self.column_of_shard[part.shard]
+        try:
+            if name:
+                sample = decode_sample(part.data)
+                add_entry(sample, sample, name, self.columns[name].kind)  # which fails if it lacks its value
+            elif self.is_in_place:
+                source = self.stored.sources[self.shards[part.shard].source or 0]
+                at_own_rate = from_own_rates or self.recipe.audio.own_rates
+                sample = decode_foreign_sample(part.data, source, self.recipe.audio, self.has_text, at_own_rate)
+            else:
+                sample = decode_sample(part.data)
+            fault = None if name else self._find_fault(sample, record, rate or self.recipe.audio.sample_rate)
+            if self.is_in_place:
+                sample.key = _key_in_place(sample, record)
+        except UNDECODABLE as error:  # it has the right checksum, so it was written like that
+            fault = f"it cannot be decoded ({error!r:.200})"
+        return Damage(fault).at(part) if fault else sample
+
+    def _find_fault(self, sample: Sample, record: np.void, rate: int) -> str | None:
+        """Say how a whole sample differs from what the manifest and its record promise."""
+        recipe = self.recipe
+        if not self.is_in_place:
+            own_rate = sample.details.get("sample_rate")
+            expected_rate = int(sample.details["sample_rate"]) if recipe.audio.own_rates else recipe.audio.sample_rate
+            if own_rate != expected_rate or not MIN_RATE <= expected_rate <= MAX_RATE:
+                return "its sample rate is not the dataset's"
+            frames = recipe.frames(sample.length_at(recipe.audio.sample_rate)) if recipe.f0.track else 0
+            if sample.pitch.shape[1] != frames:
+                return "its length is not the one in the index"
+        if sample.audio.ndim != 1 or not len(sample.audio) or sample.length_at(rate) != record["samples"]:
+            return "its length is not the one in the index"
+        return None
+
+
+def _key_in_place(sample: Sample, record: np.void) -> str:
+    """Return the key of a foreign sample. Only the index knows which of several samples of one name it is."""
+    key = key_for(sample.details["audio"])
+    if "namesake" in (record.dtype.names or ()) and record["namesake"]:
+        return f"{key}-{record['namesake']}"
+    return key
+
+
+def audio_identities(snapshots: Sequence[Snapshot]) -> tuple[NDArray[np.int32], NDArray[np.int8], NDArray[np.uint64]]:
+    """Read three arrays in the order of the joined indexes: idx, the stored split, and what equal audio shares."""
+    idx, splits, hashes, first = [], [], [], 0
+    for snapshot in snapshots:
+        if snapshot.stored.has_audio_hashes:
+            fields = snapshot.index_columns("idx", "split", AUDIO_HASH)
+        else:
+            fields = snapshot.index_columns("idx", "split")
+            fields[AUDIO_HASH] = np.zeros(snapshot.stored.utterances, np.uint64)
+        idx.append(fields["idx"] + first)
+        splits.append(fields["split"])
+        hashes.append(fields[AUDIO_HASH])
+        first += snapshot.stored.totals.rows
+    all_idx, audio = np.concatenate(idx), np.concatenate(hashes)
+    if not audio.all():
+        by_idx = np.argsort(all_idx)  # as the catalogs are
+        audio[by_idx] = identify_audio(audio[by_idx], [each.catalog("source_checksum")[0] for each in snapshots])
+    return all_idx, np.concatenate(splits), audio
+
+
+def numeric_columns(columns: dict[str, Column]) -> list[str]:
+    """Return the names of the columns that filters can bound."""
+    return [name for name, column in columns.items() if column.kind == "number"]
