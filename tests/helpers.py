@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 import torch
@@ -87,6 +88,20 @@ def files(folder):
 
 def manifest(folder):
     return json.loads((folder / "manifest.json").read_bytes())
+
+
+def stored_ids(folder):
+    """Read the tables of names and ids as docs/format.md describes them."""
+    document = manifest(folder)
+    tables = dict(document["tables"])
+    for name in ("speakers", "speaker_emotions"):
+        rows = pq.read_table(folder / document[name]["name"]).to_pylist()
+        tables[name] = {row["name"]: row["id"] for row in rows}
+    return tables
+
+
+def derived_columns(folder):
+    return {name: column for name, column in manifest(folder)["columns"].items() if column["index"]}
 
 
 def stored_samples(folder):

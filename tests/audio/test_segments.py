@@ -187,9 +187,9 @@ def with_columns(few_clips, tmp_path):
 
 
 def test_columns_are_never_cut_unnoticed(with_columns):
-    with pytest.warns(UserWarning, match="'codes', 'spec' are of whole clips"):
+    with pytest.raises(SettingsError, match=r"segment\.samples cuts the audio, but the array 'codes' has no frame"):
         TTSDataset(with_columns, batch_size=1, overrides={"segment.samples": 4096})
-    with pytest.raises(SettingsError, match=r"'codes', which reference\.max_seconds cannot cut"):
+    with pytest.raises(SettingsError, match=r"reference\.max_seconds cuts the audio, but the array 'codes'"):
         TTSDataset(with_columns, batch_size=1, overrides={"reference.fields": "codes", "reference.max_seconds": 1})
     assert len(next(iter(TTSDataset(with_columns, batch_size=1, config="hifigan", layout="hifigan")))) == 4
 

@@ -11,7 +11,18 @@ import torch
 import webdataset
 
 from tests.foreign import codes
-from tests.helpers import Cluster, assert_same_batches, catalog, convert, files, flat, manifest, run, valid_keys
+from tests.helpers import (
+    Cluster,
+    assert_same_batches,
+    catalog,
+    convert,
+    derived_columns,
+    files,
+    flat,
+    manifest,
+    run,
+    valid_keys,
+)
 from ttsstream import DataError, DeviceFeatures, Hooks, SettingsError, StateError, Storage, TTSDataset, TTSLoader
 from ttsstream_shard import derive
 
@@ -48,7 +59,7 @@ def test_a_column_has_the_functions_values_in_plain_side_shards_and_nothing_is_r
     )
     assert {sample["__key__"]: sample["codes.npy"].tolist() for sample in stock} == expected
     assert {sample["codes.npy"].dtype for sample in stock} == {np.dtype("int16")}
-    assert "derived     codes (2 axes, tests.foreign:codes)" in run("ttsstream", "info", either).stdout
+    assert "derived     codes (tests.foreign:codes)" in run("ttsstream", "info", either).stdout
     run("ttsstream", "verify", either)
 
 
@@ -296,7 +307,7 @@ def test_only_the_latest_parts_of_a_column_are_published(small):
         for part in (0, 2), (1, 2):
             derive(small, {name: partial(always, factor)}, part=part)
     derive(small, ["c"], finalize=True)
-    assert set(columns(small, "c").values()) == {2} and list(manifest(small)["sides"]) == ["c"]
+    assert set(columns(small, "c").values()) == {2} and list(derived_columns(small)) == ["c"]
 
     derive(small, {"d": partial(always, 3)})
     with pytest.raises(DataError, match="No part of a derivation waits"):
@@ -327,7 +338,7 @@ def test_what_an_update_outdates_is_filled_in_under_its_own_recipe(small, few_cl
     derive(small, rate | {"f0": None}, overrides={"audio.sample_rate": 16000})
     few_clips.write_text(f"{few_clips.read_text().partition('|')[0]}|ha ha\n")
     said = convert(few_clips, out=small, flags="--update").stdout
-    assert "(--derive f0-1 fills it in)" in said and "statistics-1" not in manifest(small)["sides"]
+    assert "(--derive f0-1 fills it in)" in said and "statistics-1" not in derived_columns(small)
 
     with pytest.raises(SettingsError, match=r"rate was derived with .*audio.sample_rate=16000"):
         derive(small, rate, update=True, config="vocos")
@@ -335,7 +346,7 @@ def test_what_an_update_outdates_is_filled_in_under_its_own_recipe(small, few_cl
     convert(small, out=small, flags="--derive f0-1")
 
     assert set(columns(small, "rate", overrides={"audio.sample_rate": 16000}).values()) == {16000}
-    assert {name: side["utterances"] for name, side in manifest(small)["sides"].items()} == dict.fromkeys(
+    assert {name: side["utterances"] for name, side in derived_columns(small).items()} == dict.fromkeys(
         ["f0-1", "rate", "statistics-1"], 6
     )
 
@@ -364,7 +375,7 @@ def test_an_array_never_goes_to_a_namesake_and_equal_lengths_are_still_lengths(e
         "select.keys": keys,
     }
     data = TTSDataset(tmp_path / "data", max_frames=200, overrides=overrides)
-    assert manifest(tmp_path / "data")["sides"]["codes"]["utterances"] == 12 and len(data) == 6
+    assert derived_columns(tmp_path / "data")["codes"]["utterances"] == 12 and len(data) == 6
 
 
 def test_one_utterance_has_every_column_and_its_reference_whatever_batches_have(small):

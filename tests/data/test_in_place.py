@@ -102,7 +102,8 @@ def test_the_cache_the_device_path_and_the_commands_work_on_it(emilia, tmp_path)
     run("ttsstream", "doctor", emilia.url)
     export(emilia.url, tmp_path / "export")
     convert(tmp_path / "export/sources.yaml", out=tmp_path / "again")
-    assert convert(emilia.url, out=tmp_path / "packed") and manifest(tmp_path / "again")["numbers"] == ["dnsmos"]
+    assert convert(emilia.url, out=tmp_path / "packed")
+    assert manifest(tmp_path / "again")["columns"]["dnsmos"]["kind"] == "number"
     assert_same_batches(one_by_one(tmp_path / "packed"), one_by_one(emilia.url))
 
 

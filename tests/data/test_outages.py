@@ -6,7 +6,7 @@ import pytest
 
 import ttsstream_shard
 from tests.fault_proxy import FaultProxy
-from tests.helpers import convert, manifest, run, valid_keys
+from tests.helpers import convert, derived_columns, run, valid_keys
 from ttsstream import DataError, Storage, StorageError, TTSDataset
 
 LONG = 60  # requests; far more than it takes to believe a wrong answer
@@ -78,7 +78,7 @@ def test_verify_and_derive_wait_for_the_tars(emilia, tars, tmp_path, monkeypatch
 
     fail_for(tars, LONG, "not_found")
     ttsstream_shard.derive(url, {"peak": lambda utterance: abs(utterance.audio).max()}, storage=Storage(connections=1))
-    assert manifest(url)["sides"]["peak"]["utterances"] == len(emilia.documents)
+    assert derived_columns(url)["peak"]["utterances"] == len(emilia.documents)
 
 
 def test_verify_calls_no_table_missing_in_an_outage(web, monkeypatch):

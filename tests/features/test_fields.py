@@ -124,8 +124,7 @@ def test_a_wrong_name_or_value_is_refused_at_the_start(with_columns, overrides, 
         TTSDataset(with_columns, batch_size=2, overrides=overrides)
 
 
-def test_the_keys_are_stored_only_where_they_are_set(corpus, few_clips, tmp_path):
+def test_fields_that_a_conversion_sets_are_stored(few_clips, tmp_path):
     convert(few_clips, out=tmp_path / "out", flags="--set batch.fields=[text]")
 
-    assert manifest(corpus.url)["recipe"]["batch"] == {"audio": False}
     assert next(iter(TTSDataset(tmp_path / "out", batch_size=2))).keys() == {"text", "input_lengths", *ALWAYS}

@@ -1,4 +1,4 @@
-"""Format 2 keeps many speakers in tables beside the manifest. Here, more than one are many."""
+"""The speakers lie in tables beside the manifest."""
 
 import json
 
@@ -9,19 +9,18 @@ import pytest
 
 from benchmarks.made_up import made_up_index, publish_made_up
 from tests.format.test_stored_format import filled, flip, forge
-from tests.helpers import assert_same_batches, convert, export, files, manifest, run
-from ttsstream import DataError, Sampling, TTSDataset, TTSLoader
+from tests.helpers import convert, manifest, run
+from ttsstream import DataError, TTSDataset, TTSLoader
 
 GIVEN = {"default": {"pitch_mean": 200, "pitch_std": 20, "energy_mean": 1, "energy_std": 2}}
 
 
 @pytest.fixture
-def write(few_clips, tmp_path, monkeypatch):
+def write(few_clips, tmp_path):
     rows = [line.split("|")[:2] for line in few_clips.read_text().splitlines()]
     (tmp_path / "given.json").write_text(json.dumps(GIVEN))
 
-    def write(name, labels="a|calm a|sad b|calm ç|calm ç|calm d|calm", flags="", most=1):
-        monkeypatch.setattr("ttsstream.format.speakers.MOST_IN_MANIFEST", most)
+    def write(name, labels="a|calm a|sad b|calm ç|calm ç|calm d|calm", flags=""):
         few_clips.write_text(
             "".join(f"{a}|{b}|{c}\n" for (a, b), c in zip(rows, labels.split(), strict=False)), "utf-8"
         )
@@ -31,37 +30,26 @@ def write(few_clips, tmp_path, monkeypatch):
     return write
 
 
-@pytest.mark.filterwarnings("ignore:Overriding")
-@pytest.mark.parametrize("flags", ["--val 0.4", "--set speakers.stats={}/given.json"])
-def test_both_formats_give_the_same_frontend_batches_and_export(write, tmp_path, flags):
-    first, second = (write(name, flags=flags.format(tmp_path), most=most) for name, most in (("1", 9), ("2", 1)))
-
-    assert "speakers" not in manifest(first)
-    assert manifest(second)["tables"]["speakers"] == manifest(second)["statistics"]["speaker_emotions"] == {}
-    for overrides in ({}, {"speakers.combine_emotion": True, "energy.standardize": True}, {"select.speakers": "ç"}):
-        options = {"split": "all", "batch_size": 4, "overrides": overrides, "sampling": Sampling(by="speaker")}
-        ours, expected = TTSDataset(second, **options), TTSDataset(first, **options)
-        assert ours.frontend.state_dict() == expected.frontend.state_dict()
-        assert_same_batches(list(ours), list(expected))
-    for url in (first, second):
-        export(url, tmp_path / f"from-{url.name}")
-    assert files(tmp_path / "from-1") == files(tmp_path / "from-2")
-    assert "ç (2, " in run("ttsstream", "info", second).stdout and run("ttsstream", "verify", second)
-
-
 def test_the_table_is_as_specified(write):
-    first, second = write("1", most=9), write("2")
+    url = write("out")
+    frontend = TTSDataset(url, batch_size=1).frontend
 
-    for table in ("speakers", "speaker_emotions"):
-        rows = pq.read_table(second / manifest(second)[table]["name"]).to_pylist()
-        assert {row.pop("name"): row for row in rows} == {
-            name: {"id": manifest(first)["tables"][table][name]}
-            | {f"{series}_{moment}": value for series, moments in measured.items() for moment, value in moments.items()}
-            for name, measured in manifest(first)["statistics"][table].items()
-        }
+    rows = pq.read_table(url / manifest(url)["speakers"]["name"]).to_pylist()
+
+    assert manifest(url)["tables"]["speakers"] == {}
+    assert {row["name"]: row["id"] for row in rows} == frontend.speaker_ids == {"a": 0, "b": 1, "d": 2, "ç": 3}
+    assert [row["f0_mean"] for row in rows] == [frontend.statistics[row["name"]].f0_mean for row in rows]
 
 
-def test_an_update_grows_into_format_2_and_a_prune_keeps_the_tables_that_are_used(write):
+def test_given_figures_have_a_table_of_their_own(write, tmp_path):
+    url = write("out", flags=f"--set speakers.stats={tmp_path}/given.json")
+    (tmp_path / "given.json").unlink()
+
+    assert pq.read_table(url / manifest(url)["given"]["name"])["f0_mean"].to_pylist() == [200] * 4
+    assert TTSDataset(url, batch_size=1).frontend.statistics["ç"].f0_mean == 200
+
+
+def test_an_update_adds_speakers_and_a_prune_keeps_the_tables_that_are_used(write):
     url = write("out", "b|calm b|calm")
     old = TTSDataset(url, split="all", batch_size=1)
     write("out", "b|calm b|calm a|calm", "--update")

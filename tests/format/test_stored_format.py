@@ -11,7 +11,7 @@ import pytest
 import webdataset
 import xxhash
 
-from tests.helpers import manifest
+from tests.helpers import manifest, stored_ids
 from ttsstream import DataError, Storage, StorageError, TTSDataset
 
 
@@ -53,7 +53,7 @@ def test_the_manifest_and_the_index_are_as_specified(corpus):
     for entry in [*document["shards"], document["index"], document["catalog"]]:
         data = (corpus.url / entry["name"]).read_bytes()
         assert (len(data), hashlib.sha256(data).hexdigest()) == (entry["bytes"], entry["sha256"])
-    index = table(corpus, "index")
+    index, ids = table(corpus, "index"), stored_ids(corpus.url)
     assert sorted(row["idx"] for row in index) == list(range(240))
     for row in index:
         entry, data = by_idx[row["idx"]], shards[row["shard"]][row["offset"] : row["offset"] + row["size"]]
@@ -66,7 +66,7 @@ def test_the_manifest_and_the_index_are_as_specified(corpus):
             "language": "languages",
             "corpus": "corpora",
         }.items():
-            assert row[column] == document["tables"][names][entry[column]]
+            assert row[column] == ids[names][entry[column]]
 
 
 def test_a_shard_keeps_splits_apart_in_shuffled_groups_of_like_length(one_shard):
@@ -108,7 +108,7 @@ def edit(url, rehash=False, **changes):
         (lambda url: (url / "manifest.json").unlink(), StorageError, "There is no dataset at"),
         (lambda url: (url / "manifest.json").write_text("{"), DataError, "not JSON"),
         (lambda url: (url / "manifest.json").write_text("[]"), DataError, "not a ttsstream manifest"),
-        (lambda url: edit(url, format_version=3, novelty=1), DataError, "format version 3.*Upgrade"),
+        (lambda url: edit(url, format_version=4, novelty=1), DataError, "format version 4.*Upgrade"),
         (lambda url: edit(url, True, recipe={"audio": {"novelty": 1}}), DataError, "audio.novelty.*upgrade"),
         (lambda url: edit(url, provenance={}), DataError, "does not match its version hash"),
         (

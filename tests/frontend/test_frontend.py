@@ -47,7 +47,7 @@ def test_a_frontend_survives_a_checkpoint_and_needs_no_files(tmp_path):
     assert_same_batches(list(opened(tmp_path / "out", frontend=frontend)), list(data))
 
 
-@pytest.mark.parametrize(("change", "message"), [({"format_version": 2}, "Upgrade"), ({"symbols": 3}, "damaged")])
+@pytest.mark.parametrize(("change", "message"), [({"format_version": 3}, "Upgrade"), ({"symbols": 3}, "damaged")])
 def test_a_state_that_cannot_be_used_is_named(corpus, change, message):
     with pytest.raises(StateError, match=message):
         Frontend.from_state_dict(opened(corpus.url).frontend.state_dict() | change)

@@ -96,7 +96,7 @@ def test_a_short_clip_is_filled_up_as_the_original_does(two_clips, name, split, 
 @pytest.mark.parametrize(("name", "item"), [("hifigan", "segment"), ("bigvgan", "short")])
 def test_a_segment_at_the_originals_start_is_the_originals(two_clips, monkeypatch, name, item):
     expected = reference(name)
-    monkeypatch.setattr("ttsstream.features.example.key_of", lambda *_: int(expected[f"{item}_start/{STEMS[0]}"]))
+    monkeypatch.setattr("ttsstream.features.utterance.key_of", lambda *_: int(expected[f"{item}_start/{STEMS[0]}"]))
     url = two_clips[24000 if name in AT_24K else 22050][0]
 
     mel, audio, paths, _ = batch_of(url, name, overrides={"segment.samples": 8192, "select.keys": STEMS[0]})

@@ -21,7 +21,7 @@ from ttsstream.features.f0 import PITCH
 from ttsstream.features.feature import settings_of
 from ttsstream.features.mel import LOG_MEL
 from ttsstream.features.registry import FEATURES
-from ttsstream.features.resolve import BatchRequest, Reads
+from ttsstream.features.resolve import BatchRequest, Reads, require_text
 from ttsstream.features.text import SPELLING
 from ttsstream.format.columns import PHONEMES
 from ttsstream.format.damage import Damage, Part
@@ -124,16 +124,16 @@ class View:
 
     def batch_request(self, **choices: Any) -> BatchRequest:
         """Return what `resolve` takes. Without `choices`, that is a request for the default batch."""
-        return BatchRequest(recipe=self.recipe, columns=self.mix.user_columns, **choices)
+        columns = self.mix.user_columns
+        return BatchRequest(recipe=self.recipe, columns=columns, without_text=self._without_text, **choices)
 
     def require_text(self, who: str) -> None:
         """Refuse a dataset without text. `who` has asked for it."""
-        for snapshot in self.mix.members:
-            if not snapshot.has_text:
-                raise SettingsError(
-                    f"{who} asks for text, but {snapshot.url} was converted with --no-text. Load it for a vocoder or "
-                    'a codec, as with config="hifigan" and that layout, or convert the corpus with its transcripts.'
-                )
+        require_text(who, self._without_text)
+
+    @property
+    def _without_text(self) -> str | None:
+        return next((snapshot.url for snapshot in self.mix.members if not snapshot.has_text), None)
 
     def check_resampling(self) -> None:
         """Refuse audio that its conversion resampled in a way that has changed this recipe's features."""

@@ -31,6 +31,7 @@ class BatchRequest:
     recipe: Recipe
     columns: Mapping[str, Column]  # the user's, as the dataset declares them
     left_out: frozenset[str] = frozenset()  # the columns that only some utterances have, which no batch can hold
+    without_text: str | None = None  # the URL of a dataset that has no text
     split: str = "all"
     layout_fields: tuple[str, ...] = DEFAULT  # the features that the layout arranges
     layout_takes_columns: bool = True  # it passes all the user's columns on, unless `batch.fields` chooses
@@ -288,9 +289,20 @@ def _check_names(request: BatchRequest) -> None:
             raise SettingsError(message)
 
 
+def require_text(who: str, without_text: str | None) -> None:
+    """Refuse to give text to `who`, if the dataset at this URL has none."""
+    if without_text:
+        raise SettingsError(
+            f"{who} asks for text, but {without_text} was converted with --no-text. Load it for a vocoder or "
+            'a codec, as with config="hifigan" and that layout, or convert the corpus with its transcripts.'
+        )
+
+
 def _check_text(request: BatchRequest, demanded: Collection[Feature]) -> None:
     """Refuse a demand for text that the recipe cannot meet."""
     texts = sorted(each.name for each in demanded if "text" in columns_of([each]) and not each.name.startswith("_"))
+    if texts:
+        require_text(request.asker, request.without_text)
     if texts and request.recipe.segment.samples:
         raise SettingsError(
             f"{request.asker} asks for {some(texts)}, but {request.cutter} cuts the audio, and nothing says which "

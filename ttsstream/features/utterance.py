@@ -200,12 +200,10 @@ class Utterance(Mapping[str, Any]):
         column = self.setup.columns[name]
         if not column.shape:
             return np.asarray(value, column.dtype)
-        if not column.frame_rate:
-            return value
         try:
-            if self.samples != self.span.length:
+            if self.samples != self.span.length and column.may_follow_time:
                 raise ValueError("the audio's length was changed")
-            return cut_frames(value, column.frame_rate, self.span, self.recipe)
+            return cut_frames(value, column.frame_rate, self.span, self.recipe) if column.frame_rate else value
         except ValueError as error:
             raise SettingsError(
                 f"The column {name!r} would not line up with the audio of {self.key}: {error}. Leave the column out, "

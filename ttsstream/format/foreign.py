@@ -6,13 +6,14 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
+from ttsstream.decoders.registry import AUDIO_EXTENSIONS
 from ttsstream.format.sample import BLOCK
 from ttsstream.utils.documents import parse_json
 
 Member = TypeVar("Member")
 TAR_NAME = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
 PAX_PATH = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)")
-AUDIO_FIELDS = ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif", "m4a", "aac", "webm")
+AUDIO_FIELDS = AUDIO_EXTENSIONS
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
 # The names that JSON gives each thing, the preferred one first.
 NAMES = {

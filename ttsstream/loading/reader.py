@@ -255,7 +255,7 @@ def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
     has_tokenizer = arguments.user.tokenizer is not None
     view = View(mix, arguments.overrides, arguments.config, arguments.earlier, has_tokenizer=has_tokenizer)
     collator = arguments.make_collator(view)
-    _check_dataset_serves(view, collator.resolution)
+    _check_can_compute(view, collator.resolution)
 
     selection = Selection(view, arguments.split, collator.resolution, arguments.count_tokens if has_tokenizer else None)
     if selection.left_out:
@@ -273,12 +273,9 @@ def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
     return Opened(view, frontend, collator, plan)
 
 
-def _check_dataset_serves(view: View, resolution: Resolution) -> None:
-    """Refuse a batch that needs text which the dataset lacks, f0 that cannot be tracked, or a missing extra."""
+def _check_can_compute(view: View, resolution: Resolution) -> None:
+    """Refuse a batch that needs f0 which cannot be tracked, or an extra that is not installed."""
     _ = view.mix.files  # which refuses a place that a manifest may not name
-    for each in resolution.with_reference:
-        if each.demands_text:
-            view.require_text(each.request.asker)
     if resolution.needs(PITCH) and not all(each.has_cached("f0") or each.has_f0_statistics for each in view.members):
         check_pitch_range(view.recipe)
     if view.recipe.augment.changes:

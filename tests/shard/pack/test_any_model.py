@@ -49,7 +49,8 @@ def test_a_dataset_without_text_has_the_other_features_and_refuses_text(sources)
 
     batch = next(iter(TTSDataset(url, batch_size=3)))
 
-    assert batch["f0"].any() and batch["text"] is batch["attn_prior"] is None and manifest(url)["format_version"] == 2
+    assert batch["f0"].any() and batch["text"] is batch["attn_prior"] is None
+    assert "text" not in manifest(url)["columns"]
     assert "without text" in run("ttsstream", "info", url).stdout and run("ttsstream", "verify", url)
     asking = [{"config": "vits"}, {"config": "f5", "layout": "f5"}, {"layout": "nemo"}, {"tokenizer": str.encode}]
     for options in [*asking, *({"overrides": {key: "text_raw"}} for key in ("batch.fields", "reference.fields"))]:
@@ -152,7 +153,8 @@ def test_own_rates_survive_an_update_and_an_export_and_their_f0_is_stored(own_ra
     assert sorted(valid_keys(TTSDataset(own_rates, batch_size=2))) == list(RATES)
     assert {path.stem: soundfile.info(path).samplerate for path in tmp_path.glob("exported/wavs/*")} == RATES
     assert {audio_of(sample)[1] for sample in stored_samples(tmp_path / "one").values()} == {16000}
-    assert manifest(own_rates)["rates"] == [16000, 22050, 24000, 48000] and "rates" not in manifest(tmp_path / "one")
+    assert manifest(own_rates)["rates"] == [16000, 22050, 24000, 48000]
+    assert manifest(tmp_path / "one")["rates"] == []
 
 
 @pytest.mark.parametrize(

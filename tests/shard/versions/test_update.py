@@ -6,7 +6,17 @@ import shutil
 import pytest
 
 from examples.synthetic_speech import write_corpus
-from tests.helpers import assert_same_batches, call, catalog, convert, files, manifest, valid_keys, write_tone
+from tests.helpers import (
+    assert_same_batches,
+    call,
+    catalog,
+    convert,
+    files,
+    manifest,
+    stored_ids,
+    valid_keys,
+    write_tone,
+)
 from ttsstream import StorageError, TTSDataset, TTSLoader
 from ttsstream.cli.main import app
 
@@ -46,6 +56,7 @@ def loaded(url, **options):
 def test_an_update_writes_only_what_changed_and_keeps_every_id(home):
     url, rows = home / "out", rows_of(home)
     before, old, old_manifest, old_batches = files(url), catalog(url), manifest(url), loaded(url)
+    old_speakers = stored_ids(url)["speakers"]
     rows[1][1], rows[2][2] = "ba ba", "aaron"
     write_tone(home / rows[3][0], 0.7)
     rows.insert(0, [write_tone(home / "new.wav").name, "ha", "aaron", "neutral", "0.5"])
@@ -53,11 +64,11 @@ def test_an_update_writes_only_what_changed_and_keeps_every_id(home):
 
     convert(write(home / "list.txt", rows), out=url, flags=f"--update --remove {home / 'remove.txt'}")
 
-    new, tables, batches = {entry["idx"]: entry for entry in catalog(url)}, manifest(url)["tables"], loaded(url)
+    new, tables, batches = {entry["idx"]: entry for entry in catalog(url)}, stored_ids(url), loaded(url)
     assert sorted(new) == [*range(5), *range(7, 25)] and new[24]["audio"] == "new.wav"
     assert all(new[e["idx"]][name] == e[name] for e in old if e["idx"] in new for name in KEPT)
     assert (new[1]["text"], new[2]["speaker"], new[3]["seconds"]) == ("ba ba", "aaron", 0.7)
-    assert tables["speakers"] == old_manifest["tables"]["speakers"] | {"aaron": len(tables["speakers"]) - 1}
+    assert tables["speakers"] == old_speakers | {"aaron": len(tables["speakers"]) - 1}
     assert tables["symbols"] == [*old_manifest["tables"]["symbols"], "b"]
     assert {name for name in before if files(url)[name] != before[name]} == {"manifest.json"}
     assert sum(shard["samples"] for shard in manifest(url)["shards"] if shard["name"] not in before) == 4
@@ -265,7 +276,8 @@ def test_prune_deletes_only_the_named_versions_and_what_only_they_use(home):
     call(app, "prune", url, *versions[:2])
 
     latest = manifest(url)
-    needed = {entry["name"] for entry in (*latest["shards"], latest["index"], latest["catalog"])}
+    tables = [latest[name] for name in ("index", "catalog", "speakers", "speaker_emotions")]
+    needed = {entry["name"] for entry in (*latest["shards"], *tables)}
     assert {name for name in files(url) if name.endswith((".tar", ".parquet"))} == needed | {*strangers[1::2]}
     assert before.keys() - files(url).keys() == {*planned["files"], *(f"versions/{v}.json" for v in versions[:2])}
     assert_same_batches(list(loaded(url).values()), expected)

@@ -1,0 +1,49 @@
+"""The columns of format 2, which its manifests do not declare. Release 7276951 made typed-columns and its batches."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.helpers import manifest
+from tests.releases.stored import FOLDER, open_dataset
+from tests.releases.test_format_2 import assert_as_released
+from ttsstream import SettingsError, TTSDataset, TTSLoader
+from ttsstream_shard import derive
+
+EXPECTED = json.loads((FOLDER / "typed-columns.json").read_text())
+
+
+def test_each_column_keeps_its_values_and_its_type():
+    assert_as_released(open_dataset(EXPECTED["options"]), EXPECTED["batches"])
+
+
+def test_a_derived_number_costs_no_request():
+    def requests(*fields):
+        loader = TTSLoader(open_dataset(EXPECTED["options"], overrides={"batch.fields": ["mel", *fields]}))
+        list(loader)
+        return loader.stats()["requests"]
+
+    assert requests("letters", "short", "mixed") == requests()
+
+
+def test_segments_take_an_array_of_one_shape_and_refuse_one_that_varies():
+    def segments_with(column):
+        return open_dataset(EXPECTED["options"], overrides={"segment.samples": 800, "batch.fields": ["mel", column]})
+
+    assert next(iter(segments_with("voiceprint")))["voiceprint"].shape == (4, 3)
+    with pytest.raises(SettingsError, match="'frames' has no frame rate"):
+        segments_with("frames")
+
+
+def test_the_next_version_declares_them_in_format_3(tmp_path):
+    url = shutil.copytree(FOLDER / "typed-columns", tmp_path / "data")
+
+    derive(url, {"one": lambda utterance: 1})
+
+    assert manifest(url)["format_version"] == 3
+    assert manifest(url)["columns"]["frames"]["shape"] == [None]
+    [batch] = TTSDataset(url, batch_size=4)
+    assert batch.pop("one").tolist() == [1] * 4
+    del batch["one_shape"]
+    assert_as_released([batch], EXPECTED["batches"])
