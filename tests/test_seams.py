@@ -107,10 +107,11 @@ def test_a_new_decoder_reads_clips_and_segments(tmp_path, add_to):
     add_to(DECODERS, Decoder(("floats",), open_floats))
     audio = voice("a", 150, 1.0, RATE).astype(np.float32) / 32768
     (tmp_path / "a.floats").write_bytes(b"FLTS" + audio.tobytes())
-    whole = {"id": "whole", "audio": str(tmp_path / "a.floats"), "text": "a ha"}
+    whole = {"audio": str(tmp_path / "a.floats"), "text": "a ha"}
 
-    convert([whole, whole | {"id": "part", "start": 0.2, "end": 0.6}], tmp_path / "data", strict=True)
+    convert([whole, whole | {"start": 0.2, "end": 0.6}], tmp_path / "data", strict=True)
 
     data = TTSDataset(tmp_path / "data", batch_size=2)
-    assert data.utterance("whole").audio == pytest.approx(audio, abs=1e-4)
-    assert data.utterance("part").audio == pytest.approx(audio[RATE // 5 : 3 * RATE // 5], abs=1e-4)
+    first, second = data.catalog["key"].to_pylist()
+    assert data.utterance(first).audio == pytest.approx(audio, abs=1e-4)
+    assert data.utterance(second).audio == pytest.approx(audio[RATE // 5 : 3 * RATE // 5], abs=1e-4)
