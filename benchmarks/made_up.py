@@ -20,7 +20,7 @@ from ttsstream.frontend.text.symbols import PAD, extended
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
-from ttsstream_shard.pack.write import GROUP_SIZE
+from ttsstream_shard.build.pack import GROUP_SIZE
 
 RECIPE, TEXT, SHARD_BYTES, NPY_HEADER = Recipe(), "made up", 256_000_000, 128
 

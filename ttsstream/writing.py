@@ -19,7 +19,16 @@ from ttsstream.audio.level import sounding
 from ttsstream.audio.segment import load_clip
 from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
 from ttsstream.audio.user_code import as_array, imported, seeded
-from ttsstream.data.commit import PRUNABLE_NAME, check_can_append, commit, file_sizes, is_sealed, sealed, update_copy
+from ttsstream.data.commit import (
+    PRUNABLE_NAME,
+    LostRaceError,
+    check_can_append,
+    commit,
+    file_sizes,
+    is_sealed,
+    sealed,
+    update_copy,
+)
 from ttsstream.data.duplicates import (
     MovedClips,
     deciding_rows,
@@ -120,6 +129,7 @@ __all__ = [
     "Frontend",
     "Head",
     "Header",
+    "LostRaceError",
     "MovedClips",
     "Reads",
     "Recipe",

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from ttsstream.data.history import (
@@ -41,7 +42,7 @@ from ttsstream.storage.store import Store
 NO_JOB = "0" * 16
 NOTICE = re.compile(rf"{HISTORY}/deleting-[0-9a-f]{{16}}\.txt")
 HASH = r"[0-9a-f]{16}(-r\d+)?"
-TABLES = "index|catalog|speakers|speaker-emotions|given|side|sums"
+TABLES = "index|catalog|speakers|speaker-emotions|given|side|sums|removed"
 # Only a file with such a name is ever deleted, whatever a manifest says.
 PRUNABLE_NAME = re.compile(
     rf"(shards/|sides/[a-z0-9_]+(-\d+)?-)\d{{6,}}-{HASH}\.tar|({TABLES})-{HASH}\.parquet|lexicon-{HASH}\.gz"
@@ -50,6 +51,10 @@ PRUNABLE_NAME = re.compile(
 
 class _Refusal(StorageError):
     """The store works, but this version cannot be published."""
+
+
+class LostRaceError(_Refusal):
+    """Another writer has published a version since the job began."""
 
 
 class Pruning(NamedTuple):
@@ -99,7 +104,9 @@ def is_sealed(data: bytes) -> bool:
     return data == sealed(data[17:])
 
 
-def commit(store: Store, base: str | None, job: str, manifest: Manifest, contents: Mapping[str, bytes]) -> Manifest:
+def commit(
+    store: Store, base: str | None, job: str, manifest: Manifest, contents: Mapping[str, bytes | Path]
+) -> Manifest:
     """Publish on top of the version `base`, and return the manifest as it is stored. It leaves manifest.json alone.
 
     `contents` has those of the manifest's files that are not in the store yet, by name.
@@ -110,23 +117,28 @@ def commit(store: Store, base: str | None, job: str, manifest: Manifest, content
     try:
         while stored is None:
             stored = _try_commit(store, base, job, manifest, contents, drafts)
-    except _Refusal as refusal:
+    except _Refusal:
         _withdraw_drafts(store, drafts)
-        raise StorageError(str(refusal)) from None
+        raise
     drafts.pop(stored.version, None)
     _withdraw_drafts(store, drafts)
     return stored
 
 
 def _try_commit(
-    store: Store, base: str | None, job: str, wanted: Manifest, contents: Mapping[str, bytes], drafts: dict[str, int]
+    store: Store,
+    base: str | None,
+    job: str,
+    wanted: Manifest,
+    contents: Mapping[str, bytes | Path],
+    drafts: dict[str, int],
 ) -> Manifest | None:
     """Try to take the next entry. Return None if the history has gone on, so that it must be read again."""
     head = read_head(store)
     manifest, data = _encode_version(wanted)
     if head.version != manifest.version:
         if head.version != base:
-            raise _Refusal(
+            raise LostRaceError(
                 f"Another writer has published a version at {store.url} since this run began, so this one published "
                 "nothing. Run it again, with --update or --overwrite, to build on that version or to replace it."
             )
@@ -162,7 +174,7 @@ def _rename_files(manifest: Manifest, names: set[str], head: Head) -> Manifest:
     return manifest.with_files(rename).model_copy(update={"provenance": provenance})
 
 
-def _place_files(store: Store, originals: Mapping[File, File], contents: Mapping[str, bytes]) -> None:
+def _place_files(store: Store, originals: Mapping[File, File], contents: Mapping[str, bytes | Path]) -> None:
     """Write the new tables, copy the files that were renamed, and check that all others are there."""
     sizes = file_sizes(store)
     for file, original in originals.items():

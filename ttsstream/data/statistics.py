@@ -36,6 +36,12 @@ class Tally:
         totals = self._train if split == "train" else self._held_out
         totals[voice] = totals.get(voice, 0) + sums
 
+    def add_table(self, table: pa.Table) -> None:
+        """Add the sums of another tally's `table`."""
+        sums = np.stack([table[name].to_numpy() for name in SUMS_SCHEMA.names[3:]], axis=1)
+        for speaker, emotion, split, own in zip(*table.select(range(3)).to_pydict().values(), sums, strict=True):
+            self.add((speaker, emotion), split, own.reshape(-1, 3))
+
     def table(self) -> pa.Table:
         """Return the sums as derived statistics store them."""
         by_split = {"train": self._train, "val": self._held_out}

@@ -17,7 +17,7 @@ from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Id, Recipe, Section
 FORMAT_VERSION = 3
 LATEST = "manifest.json"
 REJECTED = "rejected.jsonl"
-FILE_FIELDS = ("index", "catalog", "lexicon", "speakers", "speaker_emotions", "given")  # beside the shards
+FILE_FIELDS = ("index", "catalog", "lexicon", "speakers", "speaker_emotions", "given", "removals")  # beside the shards
 VERSION_PATTERN = r"[0-9a-f]{16}"
 
 Ids = dict[str, Id]
@@ -85,6 +85,7 @@ class Manifest(Section):
     speakers: File | None = None  # these three hold their parts of `tables` and `statistics`: see speakers.py
     speaker_emotions: File | None = None
     given: File | None = None
+    removals: File | None = None  # hashes of the removed rows, which keep them out of later updates
     rates: tuple[Annotated[int, Field(ge=MIN_RATE, le=MAX_RATE)], ...] = ()  # the clips', where they have their own
     columns: dict[Annotated[str, Field(pattern=rf"^{COLUMN_PATTERN}(-\d+)?$")], Column]
     sources: tuple[TarRoot, ...] = ()  # of a dataset that was indexed in place
@@ -93,6 +94,7 @@ class Manifest(Section):
     has_audio_hashes: bool = False  # in the index. Clips with the same audio then share a split already
     corpus_ids: tuple[str, ...] = ()  # see LocalSpeakers
     made_up_speakers: tuple[str, ...] = ()  # that nobody named
+    phonemized: tuple[tuple[str, str], ...] = ()  # each corpus and language that has rows written as phonemes
     tables: Tables
     statistics: Statistics
     totals: Totals

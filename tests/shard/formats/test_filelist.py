@@ -11,8 +11,8 @@ import pytest
 
 from tests.helpers import catalog, convert, rejected, shared, write_tone
 from ttsstream import DataError, SettingsError
+from ttsstream_shard.formats.inputs import open_sources, read_inputs
 from ttsstream_shard.gather import gather
-from ttsstream_shard.pack.sources import open_sources, read_inputs
 
 TEXTS = ['"Grüß dich, said she.', "Second # line; 2", 'He said "no", twice.', "Plain words here", "That's all."]
 KINDS = {

@@ -18,7 +18,7 @@ from examples.synthetic_speech import write_corpus
 from tests.conftest import Corpus
 from tests.helpers import BIN, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
-from ttsstream_shard.pack.scratch import scratch_folder
+from ttsstream_shard.build.scratch import scratch_folder
 
 
 def test_ljspeech_is_stored_sample_for_sample_with_its_spoken_text(ljspeech):

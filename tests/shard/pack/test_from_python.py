@@ -12,8 +12,7 @@ import torch
 from tests.helpers import rejected
 from tests.shard.corpora import OUT, RATE, encoded, rows_in, samples, write_clip
 from ttsstream import DataError, SettingsError, TTSDataset
-from ttsstream_shard import convert
-from ttsstream_shard.pack import api
+from ttsstream_shard import api, convert
 
 QUICK = {"overrides": {"f0.track": False}}
 

@@ -69,7 +69,7 @@ def test_after_a_stop_at_any_write_the_same_command_ends_with_the_same_bytes(sou
         die_at(monkeypatch, step)
         with pytest.raises(Killed):
             convert(source, out=tmp_path / str(step), flags=FLAGS)
-        finished = len(list((tmp_path / str(step)).glob("work/*.receipt")))
+        finished = len(list((tmp_path / str(step)).glob("work/*.result")))
         again = die_at(monkeypatch, -1)
         convert(source, out=tmp_path / str(step), flags=FLAGS)
         monkeypatch.undo()
@@ -93,7 +93,7 @@ def test_a_run_that_is_killed_goes_on_from_its_finished_shards_on_s3(s3, corpus)
     assert stored(url) == files(corpus.url)
 
 
-@pytest.mark.parametrize("change", ["audio", "text", "setting", "lost shard", "damaged receipt"])
+@pytest.mark.parametrize("change", ["audio", "text", "setting", "lost shard", "damaged result"])
 def test_a_change_since_the_kill_is_noticed(source, tmp_path, monkeypatch, change):
     copy, flags = shutil.copytree(source.parent / "wavs", tmp_path / "in/wavs").parent / "list.txt", FLAGS
     shutil.copy(source, copy)
@@ -110,7 +110,7 @@ def test_a_change_since_the_kill_is_noticed(source, tmp_path, monkeypatch, chang
     elif change == "lost shard":
         next(tmp_path.glob("out/shards/*")).unlink()
     else:
-        (receipt := next(tmp_path.glob("out/work/*.receipt"))).write_bytes(receipt.read_bytes()[:-9])
+        (result := next(tmp_path.glob("out/work/*.result"))).write_bytes(result.read_bytes()[:-9])
     (tmp_path / "out/shards/.000001-0.tar.0123456789abcdef0123456789abcdef.tmp").touch()
 
     assert "changed" in convert(copy, out=tmp_path / "out", flags=flags).stderr

@@ -23,9 +23,9 @@ from ttsstream.data.open import open_snapshot
 from ttsstream.errors import MissingFileError
 from ttsstream.format.files import File, Shard
 from ttsstream.storage.store import Store
-from ttsstream_shard.pack.convert import Conversion
-from ttsstream_shard.pack.plan import Request
-from ttsstream_shard.versions.publish import finish
+from ttsstream_shard.build.convert import convert_sources
+from ttsstream_shard.build.publish import finish
+from ttsstream_shard.build.settings import Request
 
 # A dataset starts with the row "old", overwritten by "base". "+a" is an update that adds the row a, "=old" overwrites
 # with the first version's very bytes, "prune" deletes the first version and "unused" is `prune --unused`.
@@ -48,12 +48,9 @@ class Commands:
             (folder / f"{row}.txt").write_text(f"{write_tone(folder / f'{row}.wav', 0.1, 100 + 10 * number)}|{row} is")
 
     def write(self, url, row, update):
-        request = Request(
-            sources=[str(self.folder / f"{row}.txt")], flags={"corpus": None}, config=None, assignments=(),
-            held_out={}, shard_size=10**6, update=update, remove=None,
-        )  # fmt: skip
-        conversion = Conversion(request=request, store=Store(url), workers=1, strict=True, overwrite=not update)
-        return next(conversion.run(None, dry=False))
+        sources, mode = [str(self.folder / f"{row}.txt")], {"update": update, "overwrite": not update}
+        request = Request(sources=sources, flags={"corpus": None}, shard_size=10**6, strict=True, **mode)
+        return convert_sources(request, Store(url)).summary[0]
 
     def rows(self, dataset):
         return {text.split()[0] for text in dataset.catalog("text")["text"].to_pylist()}

@@ -124,8 +124,11 @@ def shard(
     audio_cache: Annotated[
         str | None, _text("LMDB", "Read the audio from RAD-MMM's cache, with --audio-root as that trainer wrote it.")
     ] = None,
-    val: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for validation.")] = None,
-    test: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for testing.")] = None,
+    val: Annotated[
+        str | None,
+        _text("LIST|FRACTION", "Rows to hold out for validation. In an update, a list also moves known rows there."),
+    ] = None,
+    test: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for testing, likewise.")] = None,
     workers: Annotated[
         int | None,
         _text(
@@ -171,11 +174,14 @@ def shard(
         str | None,
         _text(
             "LIST",
-            "With --update: keys or paths to take out, one a line, or whole rows of a list or a manifest. A name "
-            "that the dataset lacks is an error, and so is one in several corpora, unless the row or --corpus "
-            "settles it.",
+            "With --update: erase rows, and keep them out of later updates. Give speaker=NAME, or a file with a key, a "
+            "path, a whole row or speaker=NAME on each line. A name that the dataset never had is an error, and so is "
+            "one in several corpora, unless the row or --corpus tells which is meant.",
         ),
     ] = None,
+    restore: Annotated[
+        bool, Option("--restore", help="With --update: add the listed rows even if they were removed earlier.")
+    ] = False,
     part: Annotated[
         str | None, _text("I/N", "Make every Nth shard, for --finalize. I runs from 0 to N-1, or from 1 to N.")
     ] = None,
@@ -200,30 +206,34 @@ def shard(
     Progress goes to stderr and the summary to stdout. It gives the spread of the clips' RMS levels, and suggests
     audio.rms_db if nine in ten do not lie within 15 dB.
     """
-    for wrong, message in (
-        (update and overwrite, "--update keeps the other rows and --overwrite does not. Give one of them."),
-        (remove and not update, "--remove changes a dataset that exists. Add --update."),
-        (cut is not None and not 1 <= cut <= 600, "--cut takes seconds, from 1 to 600."),
-        (finalize and dry_run, "--finalize publishes, and --dry-run writes nothing. Give one of them."),
-        (batch_size and not derive, "--batch-size is for the function of a derived column. Add --derive."),
-        (
-            (derive or drop) and (in_place or remove or dry_run or columns or val or test),
-            "--derive and --drop change a dataset that exists, in a run of their own. Convert or update it first.",
-        ),
-        (
-            not (sources or remove or (finalize and not part) or derive or drop),
-            "There is nothing to convert. Give a SOURCE, such as a file list.",
-        ),
-    ):
-        if wrong:
-            raise SettingsError(message)
+    if update and overwrite:
+        raise SettingsError("--update keeps the other rows and --overwrite does not. Give one of them.")
+    if remove and not update:
+        raise SettingsError("--remove changes a dataset that exists. Add --update.")
+    if restore and (remove or not update or not sources):
+        raise SettingsError(
+            "--restore brings removed rows back. Give a SOURCE that lists them, --update, and no --remove."
+        )
+    if cut is not None and not 1 <= cut <= 600:
+        raise SettingsError("--cut takes seconds, from 1 to 600.")
+    if finalize and dry_run:
+        raise SettingsError("--finalize publishes, and --dry-run writes nothing. Give one of them.")
+    if batch_size and not derive:
+        raise SettingsError("--batch-size is for the function of a derived column. Add --derive.")
+    if (derive or drop) and (in_place or remove or restore or dry_run or columns or val or test):
+        raise SettingsError(
+            "--derive and --drop change a dataset that exists, in a run of their own. Convert or update it first."
+        )
+    if not (sources or remove or derive or drop or (finalize and not part) or (update and (val or test))):
+        raise SettingsError("There is nothing to convert. Give a SOURCE, such as a file list.")
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
     from ttsstream.writing import Storage, Store, parse_assignments
+    from ttsstream_shard.build.convert import convert_sources, finalize_conversion, waiting_conversions
+    from ttsstream_shard.build.job import Part
+    from ttsstream_shard.build.runner import PartsMissingError
+    from ttsstream_shard.build.settings import Request
     from ttsstream_shard.derived.derivation import Derivation
-    from ttsstream_shard.pack.convert import Conversion
-    from ttsstream_shard.pack.plan import Request
-    from ttsstream_shard.versions.job import Part, PartsMissingError, part_records
     from ttsstream_shard.workers import worker_count
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the scratch folder is removed
@@ -231,6 +241,10 @@ def shard(
     flags |= {"speaker": speaker, "language": language, "phonemized": phonemized, "text_field": text_field}
     flags |= {"one_per_file": one_per_file, "features": features, "audio_cache": audio_cache}
     flags |= {"no_text": no_text, "cut": cut}
+    wanted = {name: how if equals else None for name, equals, how in (each.partition("=") for each in derive or ())}
+    if workers is None:
+        workers = 1 if any(wanted.values()) else -1
+    processes = worker_count(workers)
     request = Request(
         sources=sources or (),
         flags=flags,
@@ -240,11 +254,14 @@ def shard(
         shard_size=_parse_size(shard_size),
         update=update,
         remove=remove,
+        restore=restore,
         in_place=in_place,
+        overwrite=overwrite,
+        workers=processes,
+        strict=strict,
+        max_rejected=max_rejected,
     )
     (store := Store(out, Storage(single_writer=True) if single_writer else None)).check_can_publish()
-    wanted = {name: how if equals else None for name, equals, how in (each.partition("=") for each in derive or ())}
-    processes = worker_count((1 if any(wanted.values()) else -1) if workers is None else workers)
     share = Part.parse(part) if part else None
     derivation = Derivation(
         store=store,
@@ -257,20 +274,21 @@ def shard(
         update=update,
         strict=strict,
     )
-    conversion = Conversion(
-        request=request, store=store, workers=processes, strict=strict, overwrite=overwrite, max_rejected=max_rejected
-    )
-    derives = derive or drop or (finalize and not share and derivation.waiting() and not part_records(store))
-    if derives:
-        for source in (source for source in sources or () if not _is_same(source, out)):
-            raise SettingsError(
-                f"--derive adds to the dataset at --out, and {source} is another place. Give its URL twice."
-            )
+    derives = bool(derive or drop)
+    if finalize and not share and not waiting_conversions(store) and derivation.waiting():
+        derives = True
+    other_places = [source for source in sources or () if not _is_same(source, out)]
+    if derives and other_places:
+        raise SettingsError(
+            f"--derive adds to the dataset at --out, and {other_places[0]} is another place. Give its URL twice."
+        )
     if share or not finalize:
-        show(derivation.run(share)[1] if derives else conversion.run(share, dry=dry_run))
+        outcome = derivation.run(share) if derives else convert_sources(request, store, share, dry_run=dry_run)
+        show(outcome.summary)
     try:
         if finalize:
-            show(derivation.finalize()[1] if derives else conversion.finalize())
+            outcome = derivation.finalize() if derives else finalize_conversion(request, store)
+            show(outcome.summary)
     except PartsMissingError:
         if not share:
             raise

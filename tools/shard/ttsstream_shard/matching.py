@@ -5,12 +5,10 @@ file name are then looked at one by one.
 """
 
 import os
-import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +19,11 @@ from ttsstream.writing import key_of
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.rows import Origin, Row
-from ttsstream_shard.corpus.stored import entries_of
+from ttsstream_shard.corpus.stored import Entry, entries_of
 from ttsstream_shard.gather import Corpus
-from ttsstream_shard.rows import distinct_rows, iterate_rows, plain_key
+from ttsstream_shard.rows import distinct_rows, iterate_rows, plain_key, without_suffix
 from ttsstream_shard.workers import in_order
 
-Entry = dict[str, Any]  # a stored row
 READERS = 8
 NO_MATCH = -1
 # Hashes of a row's file name; of its corpus, path and audio; and of those with its text.
@@ -128,11 +125,6 @@ class Join:
             if meant:
                 self.matches[position] = meant[0]
                 del entries[meant[0]]
-
-
-def without_suffix(key: str) -> str:
-    """Return a key without the -N that may have made it unique."""
-    return re.sub(r"-\d+$", "", key)
 
 
 def _file_name(audio: str) -> str:

@@ -7,6 +7,7 @@ from both when it is needed. So memory grows by under a hundred bytes a row, how
 import dataclasses
 import os
 import pickle
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
@@ -17,6 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError
@@ -125,6 +127,17 @@ def hash_keys(keys: pa.ChunkedArray, purpose: str) -> NDArray[np.uint64]:
     return np.fromiter((key_of(purpose, key) for key in iterate_texts(keys)), np.uint64, len(keys))
 
 
+def hash_columns(table: pa.Table, *names: str) -> str:
+    """Return a hash of these columns' values, however the table is chunked."""
+    digest = xxhash.xxh3_128()
+    for name in names:
+        if pa.types.is_large_string(table[name].type):
+            digest.update(hash_keys(table[name], name).data)
+        else:
+            digest.update(table[name].to_numpy())
+    return digest.hexdigest()
+
+
 def sample_rows(table: pa.Table, count: int) -> pa.Table:
     """Return a random sample that depends only on the rows' keys."""
     return table.take(np.argsort(hash_keys(table["key"], "estimate"), kind="stable")[:count])
@@ -133,6 +146,11 @@ def sample_rows(table: pa.Table, count: int) -> pa.Table:
 def plain_key(row: Row) -> str:
     """Return the row's key before any suffix makes it unique."""
     return key_for(row.audio, None if row.has_id else row.offset)
+
+
+def without_suffix(key: str) -> str:
+    """Return a key without the -N that may have made it unique."""
+    return re.sub(r"-\d+$", "", key)
 
 
 def key_identity(key: str) -> int:

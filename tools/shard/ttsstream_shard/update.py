@@ -1,160 +1,213 @@
-"""Compares listed rows with a published version: which are new, which changed, and which are to be removed."""
+"""What an update does to a published version: the rows that it adds, replaces, removes and moves to another split."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.errors import DataError, SettingsError, some
+from ttsstream.errors import DataError, InvalidRow, MissingFileError, SettingsError, some
 from ttsstream.format.records import LABELS
-from ttsstream.writing import Snapshot
+from ttsstream.format.tables import AUDIO_HASH
+from ttsstream.writing import Snapshot, as_stored, fit_frames
 from ttsstream_shard.corpus.extras import column_flags
 from ttsstream_shard.corpus.files import stem_of
-from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.corpus.names import named_clips
-from ttsstream_shard.corpus.rows import Origin, Row, note
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note
 from ttsstream_shard.corpus.speakers import check_folders
-from ttsstream_shard.corpus.stored import contents_of, entries_of
-from ttsstream_shard.gather import Corpus
-from ttsstream_shard.matching import Entry, Join
-from ttsstream_shard.rows import SCHEMA, distinct_rows, iterate_rows, plain_key
+from ttsstream_shard.corpus.stored import Entry, contents_of
+from ttsstream_shard.gather import ClipList, Corpus
+from ttsstream_shard.matching import READERS, Join
+from ttsstream_shard.removals import Removal, RemovalList, Removals, forget_removals, path_hashes, read_removals
+from ttsstream_shard.rows import distinct_rows, iterate_rows
+from ttsstream_shard.workers import in_order
+
+STAY_OUT = "rows were removed earlier, and stay out (--restore brings the listed ones back)"
 
 
 @dataclass
 class Changes:
-    replaced: pa.Table = field(default_factory=SCHEMA.empty_table)
-    new: pa.Table = field(default_factory=SCHEMA.empty_table)
-    removed: list[int] = field(default_factory=list)
-    removals: str | None = None  # what asked for that
-    provenance: dict[str, object] = field(default_factory=dict)  # what later updates must know
-    used_keys: pa.ChunkedArray = field(default_factory=lambda: pa.chunked_array([], pa.string()))
+    """What a job does to stored rows without a task. Rows go by their idx."""
+
+    removed: list[int] = field(default_factory=list)  # by --remove, so that nothing of them may stay
+    outdated: list[int] = field(default_factory=list)  # their recording or tar is listed anew, perhaps without them
+    new_splits: dict[int, str] = field(default_factory=dict)
+    new_pitch: list[int] = field(default_factory=list)  # replaced, because their pitch files have changed
+    moved_tars: dict[int, tuple[int, str]] = field(default_factory=dict)  # for a shard, its new source and name
+    removals: list[Removal] = field(default_factory=list)  # the whole record, with those of earlier versions
 
 
-def compare(corpus: Corpus, base: Snapshot, removals: Lines | None, corpus_name: str | None) -> Changes:
-    """Give replaced rows their old idx, key and split, and let the new ones continue the count."""
-    contents, stored = contents_of(base)
-    changes = Changes(used_keys=contents["key"])
-    unwanted: set[str] = set()
-    if removals:
-        changes.removals, changes.removed, unwanted = removed_by(removals, base, contents, corpus_name, corpus.rows())
-    join = Join(corpus, contents)
-    whole = {(stem_of(row.audio), row.corpus) for row, _ in join.pairs() if row.stands_for_recording}
-    unmatched = contents.select(["idx", "audio", "corpus"]).filter(
-        np.isin(np.arange(len(contents)), join.matches, invert=True)
-    )
-    stale = {idx for idx, audio, name in iterate_rows(unmatched) if (stem_of(audio), name) in whole}
-    changes.removed = sorted({*changes.removed, *stale})
-    columns = column_flags(base.stored.packed_columns)
-    only = {name: only_label(contents, name) for name in ("speaker", "language")}
+class Update:
+    """Collects the `changes` of an update, whether its dataset is packed or in place.
 
-    @cache
-    def with_stored_audio(origin: Origin) -> Origin:
-        kept = origin.own_columns() if columns is None else columns
-        return replace(origin, clips=stored, tracks=None, extras=(), stored_extras=kept)
+    Attributes:
+        stored: The rows of the version that is updated, ordered by idx.
+        tar_urls: In place, where each shard lies.
+    """
 
-    def changed_rows() -> Iterator[Row]:
-        first, removed = base.manifest.totals.rows, set(changes.removed)
-        for (row, entry), checksum in zip(join.pairs(), join.checksums, strict=True):
-            if entry is None and not unwanted & {stem_of(row.audio), plain_key(row)}:
-                row.idx += first
-                _inherit_labels(row, only)
-                yield row
-                continue
-            first -= 1
-            if entry is None or entry["idx"] in removed:
-                continue
-            if row.split not in ("train", entry["split"]):
-                note(corpus.notes, f"listed for {row.split} keep the split that they have", row.where)
-            row.idx, row.key, row.split = entry["idx"], entry["key"], entry["split"]
-            same_audio = checksum in (None, entry["source_checksum"])
-            if checksum is None:
-                note(corpus.notes, "keep their stored audio, since their files are missing", row.where)
-            if same_audio:
-                row.origin, row.place, row.audio = with_stored_audio(row.origin), entry["record"], entry["audio"]
-                row.extras, row.seconds = (), None
-            if not same_audio or any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
-                yield row
-        corpus.listed += first
+    def __init__(self, base: Snapshot, notes: Notes) -> None:
+        self.base, self._notes = base, notes
+        self.stored, self.stored_clips = contents_of(base)
+        self.changes = Changes(removals=read_removals(base))
+        roots = [source.root.rstrip("/") for source in base.stored.sources]
+        self.tar_urls = [
+            f"{roots[shard.source]}/{shard.name}" for shard in base.stored.shards if shard.source is not None
+        ]
 
-    def labelled_rows() -> Iterator[Row]:
-        for row, entry in join.pairs():
+    def remove(self, argument: str, corpus: str | None, listed: Iterable[Row] = ()) -> None:
+        """Take out the rows that the argument of --remove names. It may also name rows that are only `listed`."""
+        matches = list(RemovalList(argument, corpus, self._scope_of).match(self.stored, listed, self.changes.removals))
+        self.changes.removed = sorted({idx for idx, _ in matches if idx is not None})
+        self.changes.removals += [removal for _, removal in matches]
+
+        is_removed, audio = np.isin(self.stored["idx"], self.changes.removed), self.stored[AUDIO_HASH].to_numpy()
+        twins = self.stored["key"].filter(~is_removed & (audio != 0) & np.isin(audio, audio[is_removed]))
+        if len(twins):
+            note(self._notes, "rows stay that have the same audio as a removed one", twins[0].as_py(), len(twins))
+
+    def move_named_clips(self, clip_lists: Sequence[ClipList]) -> None:
+        """Give the stored rows that these lists name the lists' splits."""
+        for clip_list in clip_lists:
+            for idx, audio, key, split in iterate_rows(self.stored.select(["idx", "audio", "key", "split"])):
+                if clip_list.names(audio, key) and split != clip_list.split:
+                    self.changes.new_splits[idx] = clip_list.split
+
+    @cached_property
+    def only_labels(self) -> dict[str, dict[str, str]]:
+        """The "speaker" and the "language" of each corpus that has just one. Its new rows get those by default."""
+        labels = {}
+        for name in ("speaker", "language"):
+            pairs = list(distinct_rows(self.stored, "corpus", name))
+            counts = Counter(corpus for corpus, _ in pairs)
+            labels[name] = {corpus: label for corpus, label in pairs if counts[corpus] == 1}
+        return labels
+
+    def _scope_of(self, entry: Entry) -> str:
+        return str(self.tar_urls[entry["shard"]] if self.tar_urls else entry["corpus"])
+
+
+class PackedUpdate(Update):
+    """Compares listed rows with those of a packed dataset."""
+
+    def __init__(self, base: Snapshot, corpus: Corpus) -> None:
+        super().__init__(base, corpus.notes)
+        self._corpus, self._join = corpus, Join(corpus, self.stored)
+        self._columns = column_flags(base.stored.packed_columns)
+        self._stored_origins: dict[Origin, Origin] = {}
+
+    def listed_rows(self) -> Iterator[Row]:
+        """Yield the listed rows, with the labels that they take over from the dataset."""
+        return (row for row, _ in self._pairs())
+
+    def restore_listed_rows(self) -> None:
+        """Forget that any of the listed rows was removed."""
+        paths = {(row.corpus, path) for row in self.listed_rows() for path in path_hashes(row)}
+        self.changes.removals = forget_removals(self.changes.removals, lambda each: (each.scope, each.path) in paths)
+
+    def select_rows(self, removals: Removals) -> tuple[pa.Table, pa.Table]:
+        """Return the tables of the replaced rows and of the new ones, without the new ones that are in `removals`.
+
+        A replaced row has its old idx, key and split. The idx of new rows continue the dataset's.
+        """
+        self.changes.outdated = self._find_outdated_pieces()
+        self.changes.new_pitch = self._find_new_pitch()
+        table = self._corpus.spool.write(self._changed_rows(removals))
+        is_new = table["idx"].to_numpy() >= self.base.stored.totals.rows
+        if is_new.any():
+            check_folders(self.listed_rows(), self._corpus.identities)
+        for origin in self._corpus.spool.origins_in(table):
+            self._check_columns(origin)
+        return table.filter(~is_new), table.filter(is_new)
+
+    def _pairs(self) -> Iterator[tuple[Row, Entry | None]]:
+        for row, entry in self._join.pairs():
             if entry is None:
-                _inherit_labels(row, only)
-            yield row
+                for name in row.origin.assumed & self.only_labels.keys():
+                    setattr(row, name, self.only_labels[name].get(row.corpus, getattr(row, name)))
+            yield row, entry
 
-    table = corpus.spool.write(changed_rows())
-    is_new = table["idx"].to_numpy() >= base.manifest.totals.rows
-    changes.replaced, changes.new = table.filter(~is_new), table.filter(is_new)
-    if len(changes.new):
-        check_folders(labelled_rows(), corpus.identities)
-    for origin in corpus.spool.origins_in(table):
-        if columns not in (None, own := origin.own_columns()):
+    def _changed_rows(self, removals: Removals) -> Iterator[Row]:
+        shift = self.base.stored.totals.rows  # from a new row's idx in its list to that in the dataset
+        removed, new_pitch = set(self.changes.removed), set(self.changes.new_pitch)
+        for (row, entry), checksum in zip(self._pairs(), self._join.checksums, strict=True):
+            if entry is None and not removals.has_row(row.corpus, row):
+                row.idx += shift
+                yield row
+                continue
+            shift -= 1
+            if entry is None:
+                note(self._notes, STAY_OUT, row.where)
+            elif entry["idx"] not in removed:
+                self._take_over_identity(row, entry)
+                if checksum not in (None, entry["source_checksum"]) or row.idx in new_pitch:
+                    yield row
+                    continue
+                if checksum is None:
+                    note(self._notes, "keep their stored audio, since their files are missing", row.where)
+                if any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
+                    yield self._with_stored_audio(row, entry)
+        self._corpus.listed += shift
+
+    def _take_over_identity(self, row: Row, entry: Entry) -> None:
+        """Give a listed row its stored row's idx and key, and its split unless the user asks for another."""
+        row.idx, row.key = entry["idx"], entry["key"]
+        if row.has_requested_split and row.split != entry["split"]:
+            self.changes.new_splits[row.idx] = row.split
+            return
+        if row.split not in ("train", entry["split"]):
+            note(self._notes, f"are in {row.split} in their source, but keep the split that they have", row.where)
+        row.split = entry["split"]
+
+    def _with_stored_audio(self, row: Row, entry: Entry) -> Row:
+        """Return the row with its audio, f0 and columns taken from the stored sample, so that it needs no file."""
+        if row.origin not in self._stored_origins:
+            origin = replace(row.origin, clips=self.stored_clips, tracks=None, extras=(), stored_extras=self._columns)
+            self._stored_origins[row.origin] = origin
+        origin = self._stored_origins[row.origin]
+        return replace(row, origin=origin, place=entry["record"], audio=entry["audio"], extras=(), seconds=None)
+
+    def _find_outdated_pieces(self) -> list[int]:
+        """Return the stored pieces of recordings that are listed again, and are now cut in another way."""
+        recordings = {(stem_of(row.audio), row.corpus) for row in self.listed_rows() if row.stands_for_recording}
+        if not recordings:
+            return []
+        is_unmatched = np.isin(np.arange(len(self.stored)), self._join.matches, invert=True)
+        unmatched = iterate_rows(self.stored.select(["idx", "audio", "corpus"]).filter(is_unmatched))
+        return [idx for idx, audio, corpus in unmatched if (stem_of(audio), corpus) in recordings]
+
+    def _find_new_pitch(self) -> list[int]:
+        """Return the stored rows whose f0 is not that of their listed pitch files."""
+        if not (self.base.recipe.f0.track and any(origin.tracks for origin in self._corpus.spool.origins)):
+            return []
+
+        def check(row: Row, entry: Entry) -> tuple[int, bool]:
+            return entry["idx"], self._has_other_pitch(row, entry)
+
+        with ThreadPoolExecutor(READERS) as pool:
+            checks = (pool.submit(check, row, entry) for row, entry in self._pairs() if entry)
+            return [idx for idx, has_changed in in_order(checks, 4 * READERS) if has_changed]
+
+    def _has_other_pitch(self, row: Row, entry: Entry) -> bool:
+        if row.origin.tracks is None:
+            return False
+        recipe = self.base.recipe
+        try:
+            stored = self.stored_clips.sample(entry["record"]).pitch
+            found = row.origin.tracks.read(row, recipe, stored.shape[1])
+            if found is None or np.array_equal(fit_frames(found[1], stored.shape[1]), stored):
+                return False
+            recording = row.origin.clips.read(row)
+        except (InvalidRow, DataError, MissingFileError):
+            return True  # packing the row again mends it, or says what is wrong
+        audio = as_stored(recording.audio, recording.sample_rate, recipe.audio, at_own_rate=recipe.audio.own_rates)
+        return not audio.was_trimmed  # a trimmed clip's f0 is always tracked
+
+    def _check_columns(self, origin: Origin) -> None:
+        own = origin.own_columns()
+        if own != self._columns:
             raise SettingsError(
-                f"The dataset's rows have {some(sorted(columns or ())) or 'no'} columns of your own, and those of "
+                f"The dataset's rows have {some(sorted(self._columns)) or 'no'} columns of your own, and those of "
                 f"{origin.name} have {some(sorted(own)) or 'none'}. Give it the same ones, with --columns."
             )
-    return changes
-
-
-def removed_by(
-    removals: Lines, base: Snapshot, contents: pa.Table, corpus_name: str | None, rows: Iterable[Row]
-) -> tuple[str, list[int], set[str]]:
-    """Return what identifies the request, the idx that it names, and the names that only `rows` have."""
-    request = f"{removals.sha256} {corpus_name or ''}".strip()
-    applied = base.manifest.provenance.get("removals") == request
-    return request, *match_removals(entries_of(contents), removals, corpus_name, rows, applied=applied)
-
-
-def only_label(contents: pa.Table, name: str) -> dict[str, str]:
-    """Return the speaker, or the language, of each corpus that has just one."""
-    pairs = list(distinct_rows(contents, "corpus", name))
-    counts = Counter(corpus for corpus, _ in pairs)
-    return {corpus: label for corpus, label in pairs if counts[corpus] == 1}
-
-
-def _inherit_labels(row: Row, only: dict[str, dict[str, str]]) -> None:
-    """A new row of a corpus that has one speaker or one language gets it, if it names none."""
-    for name, by_corpus in only.items():
-        if name in row.origin.assumed and row.corpus in by_corpus:
-            setattr(row, name, by_corpus[row.corpus])
-
-
-def match_removals(
-    entries: Iterable[Entry], lines: Lines, corpus: str | None, rows: Iterable[Row], *, applied: bool
-) -> tuple[list[int], set[str]]:
-    """Return the idx of the entries that a list names, and the names that only `rows` have.
-
-    A list that was `applied` by the latest write removes nothing more: a name of it could now fit another row.
-    """
-    named = list(named_clips(lines))
-    found: dict[str, list[Entry]] = {each.name: [] for each in named}
-    for entry in entries:
-        for name in found.keys() & {entry["key"], stem_of(entry["audio"])}:
-            found[name].append(entry)
-    listed = found.keys() & {name for row in rows for name in (stem_of(row.audio), plain_key(row))}
-    removed, unknown, only_listed = set(), [], set()
-    for number, name, is_path, others in named:
-        meant = [entry for entry in found[name] if not is_path or stem_of(entry["audio"]) == name]
-        meant = [entry for entry in meant if corpus in (None, entry["corpus"]) and not applied]
-        for column in ("text", "speaker"):
-            meant = [entry for entry in meant if entry[column] in others] or meant
-        if len({entry["corpus"] for entry in meant}) > 1 or len({entry["audio"] for entry in meant}) > 1:
-            raise DataError(
-                f"{lines.path}:{number}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
-                f"{some(entry['corpus'] for entry in meant)}. Give the key, the whole row, or --corpus."
-            )
-        if meant:
-            removed |= {entry["idx"] for entry in meant}
-        elif applied or name in listed:
-            only_listed.add(name)
-        else:
-            unknown.append(number)
-    if unknown:
-        raise DataError(
-            f"{lines.path}:{unknown[0]}: the dataset has no such row ({len(unknown):,} such lines), so nothing was "
-            "changed. Give keys, or audio paths as they were listed."
-        )
-    return sorted(removed), only_listed

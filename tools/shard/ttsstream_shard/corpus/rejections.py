@@ -57,6 +57,15 @@ def encode_rejections(rejections: Iterable[Rejection]) -> bytes:
     return "".join(json.dumps(dict(zip(names, each, strict=True))) + "\n" for each in rejections).encode()
 
 
+def without_quotes(rejections: Iterable[Rejection]) -> list[Rejection]:
+    """Take the words of unreadable lines out of their rejections. Nobody can tell whether those were removed."""
+    detail = "it is not quoted here, because it may be a removed row's. --dry-run shows what is wrong with it."
+    return [
+        each._replace(audio="", detail=detail) if each.reason in ("malformed row", "not UTF-8") else each
+        for each in rejections
+    ]
+
+
 def listed(rejections: Sequence[Rejection]) -> list[str]:
     """Return the lines for a run that stores no rejected.jsonl."""
     counts = ", ".join(f"{count:,} {reason}" for reason, count in Counter(r.reason for r in rejections).most_common())

@@ -17,6 +17,7 @@ from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, s
 from ttsstream.writing import Attempts, Reads, Snapshot, Store, View, open_snapshot, read_run, to_float
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
+Entry = dict[str, Any]  # a stored row, with the columns of `contents_of`
 VALID_KEY = re.compile(r"[A-Za-z0-9_-]{1,80}")
 _in_this_worker: dict[str, "StoredClips"] = {}
 
@@ -91,7 +92,16 @@ def contents_of(source: Snapshot, *, with_derived: bool = False) -> tuple[pa.Tab
     return catalog.append_column("record", records), StoredClips(source, index.dtype)
 
 
-def entries_of(contents: pa.Table) -> Iterator[dict[str, Any]]:
+def index_of(dataset: Snapshot) -> pa.Table:
+    """Return all columns of the index, with the splits that a loader sees."""
+    columns = dataset.index_columns(*schema_of(dataset.stored).names)
+    if not dataset.stored.has_audio_hashes:  # then its duplicates are moved to one split whenever it is read
+        columns[AUDIO_HASH] = np.zeros(dataset.stored.utterances, np.uint64)
+        columns["split"] = dataset.index()["split"].copy()
+    return pa.table(columns)
+
+
+def entries_of(contents: pa.Table) -> Iterator[Entry]:
     for batch in contents.to_batches(4096):
         for entry in batch.to_pylist():
             if not VALID_KEY.fullmatch(entry["key"] or ""):  # it becomes a file's name

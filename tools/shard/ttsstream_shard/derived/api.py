@@ -60,8 +60,8 @@ def derive(
     """
     from ttsstream.cli.console import say
     from ttsstream.writing import Store, dotted, whole_number
+    from ttsstream_shard.build.job import Part
     from ttsstream_shard.derived.derivation import Derivation
-    from ttsstream_shard.versions.job import Part
     from ttsstream_shard.workers import worker_count
 
     columns, drop = ([each] if isinstance(each, str) else each for each in (columns, drop))

@@ -1,15 +1,16 @@
 """A derivation from end to end. Whatever others publish meanwhile, it goes on top of that and keeps its own work."""
 
 import pickle
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from ttsstream.cli.console import progress, say, size
-from ttsstream.errors import DataError, SettingsError, StorageError, some, suggest
+from ttsstream.cli.console import progress, size
+from ttsstream.errors import DataError, SettingsError, some, suggest
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, is_users_name, kind_in
 from ttsstream.format.records import LABELS
 from ttsstream.writing import (
@@ -21,35 +22,23 @@ from ttsstream.writing import (
     Tally,
     View,
     changed,
-    check_can_append,
     check_pitch_range,
-    commit,
     differences,
-    file_sizes,
     flat,
     key_of,
     named_table,
     open_snapshot,
-    read_head,
     resolve,
     update_copy,
 )
+from ttsstream_shard.build.job import ROWS, Draft, Job, Part, PartRecord, read_part_records
+from ttsstream_shard.build.publish import Outcome
+from ttsstream_shard.build.results import Results, Task, TaskResult
+from ttsstream_shard.build.runner import PartsMissingError, finalize_jobs, run_job
+from ttsstream_shard.build.scratch import scratch_folder
+from ttsstream_shard.build.sides import Sides
 from ttsstream_shard.derived.makers import OWN, Function, Maker, maker_for
-from ttsstream_shard.derived.tasks import Common, Order, Task, run_task, tasks_of
-from ttsstream_shard.pack.scratch import scratch_folder
-from ttsstream_shard.versions.job import (
-    WORK,
-    Part,
-    PartsMissingError,
-    head_of,
-    missing_parts,
-    read_sealed,
-    record_of,
-    stored_receipt,
-    summary_in,
-)
-from ttsstream_shard.versions.publish import finish
-from ttsstream_shard.versions.sides import Sides
+from ttsstream_shard.derived.tasks import Common, DerivationRecord, derive_shard, tasks_of
 from ttsstream_shard.workers import in_order, worker_pool
 
 # A stored value is of the whole clip, and the same in every epoch.
@@ -60,6 +49,8 @@ WHOLE |= {f"segment.{name}": value for name, value in Segment()}
 
 @dataclass(frozen=True, kw_only=True)
 class Derivation:
+    """The arguments of `derive`, from which it plans its job."""
+
     store: Store
     columns: Mapping[str, Any] = field(default_factory=dict)
     drops: Sequence[str] = ()
@@ -70,67 +61,36 @@ class Derivation:
     update: bool = False
     strict: bool = False
 
-    def run(self, part: Part | None = None) -> tuple[str, list[str]]:
-        """Return the latest version, and the summary's lines."""
+    def run(self, part: Part | None = None) -> Outcome:
         makers = dict(maker_for(name, how, bool(self.batch_size)) for name, how in self.columns.items())
-        done: dict[str, bytes] = {}
-        while True:
-            base = open_snapshot(self.store, update_copy(self.store).version or None)
-            view = self._view(base)
-            order = self._order(view, makers, part)
-            tasks = tasks_of(order, view)
-            check_can_append(self.store)  # now, and not after hours of work
-            if part:
-                self._supersede(order)
-                self.store.write(order.file, record_of(order))
-                self.store.remove(order.end_of(part.number))
-                tasks = [task for task in tasks if task.number % part.of == part.number]
-            self._do(tasks, view, {name: maker for name in order.made_by if (maker := makers.get(name))}, done)
-            if part:
-                self.store.write(order.end_of(part.number), b"")
-                return base.version, [f"Part {part.number}/{part.of} is done. When all are, run --finalize."]
-            if outcome := self._publish(order, base, [done[task.receipt] for task in tasks]):
-                return outcome
+        return run_job(self._plan_job(makers), part)
 
-    def waiting(self) -> list[Order]:
-        """Return what parts have been run for."""
-        records = (read_sealed(self.store, name) for name in self.store.sizes(WORK) if name.endswith("-derive.record"))
-        return [Order.model_validate(head_of(record)) for record in records if record]
+    def waiting(self) -> list[PartRecord]:
+        """Return the parts that were run for the columns that it names, or for any if it names none."""
+        named = {OWN.get(kind_in(name), name) for name in self.columns}
+        records = [record for record in read_part_records(self.store) if ROWS not in record.claims]
+        return [record for record in records if not named or named & record.claims]
 
-    def finalize(self) -> tuple[str, list[str]]:
+    def finalize(self) -> Outcome:
         """Publish each derivation whose parts are all done. It needs nothing but the store."""
-        version, lines, faults = "", [], []
-        named = set(filter(is_users_name, self.columns)) - OWN.keys()
-        for order in (order for order in self.waiting() if not named or named & order.columns):
-            try:
-                version, more = self._finalize(order)
-                lines += more
-            except DataError as error:
-                faults.append(error)
-        if not lines:
-            raise (PartsMissingError if all(isinstance(fault, PartsMissingError) for fault in faults) else DataError)(
-                " ".join(map(str, faults))
-                or f"No part of a derivation waits at {self.store.url}. Run --part I/N first."
-            )
-        return version, lines + [f"  warning     {fault}" for fault in faults]
+        records = self.waiting()
+        if not records:
+            raise PartsMissingError(f"No part of a derivation waits at {self.store.url}. Run --part I/N first.")
+        return finalize_jobs(self.store, records, self._restore_job)
 
-    def _finalize(self, order: Order) -> tuple[str, list[str]]:
-        while True:
-            base, sizes = open_snapshot(self.store, update_copy(self.store).version or None), file_sizes(self.store)
-            tasks = tasks_of(order, View(base, flat(order.recipe)))
-            receipts = [stored_receipt(self.store, task.receipt, sizes) for task in tasks]
-            found = self.store.sizes(WORK)
-            awaited = {number for number in range(order.parts) if order.end_of(number) not in found}
-            if missing := awaited | {
-                task.number % order.parts for task, own in zip(tasks, receipts, strict=True) if not task.is_done_by(own)
-            }:
-                message = (
-                    f"These parts of {', '.join(map(kind_in, order.made_by))} are missing, unfinished, or of another "
-                    f"function or version: {', '.join(f'{n}/{order.parts}' for n in sorted(missing))}. Run them."
-                )
-                raise missing_parts(self.store, order.id, message, all_ended=not awaited)
-            if outcome := self._publish(order, base, list(filter(None, receipts))):
-                return outcome
+    def _open_latest(self) -> Snapshot:
+        return open_snapshot(self.store, update_copy(self.store).version or None)
+
+    def _plan_job(self, makers: Mapping[str, Maker | None]) -> "DeriveJob":
+        view = self._view(self._open_latest())
+        id, record = self._plan_record(view, makers)
+        wanted = {name: maker for name in record.made_by if (maker := makers.get(name))}
+        return DeriveJob(self, id, record, view, wanted, partial(self._plan_job, makers))
+
+    def _restore_job(self, part: PartRecord) -> "DeriveJob":
+        record = DerivationRecord.model_validate(part.description)
+        view = View(self._open_latest(), flat(record.recipe))
+        return DeriveJob(self, part.job, record, view, {}, partial(self._restore_job, part))
 
     def _view(self, base: Snapshot) -> View:
         """What is filled in comes under the recipe that its other rows had, and no other."""
@@ -156,14 +116,8 @@ class Derivation:
                 )
         return view
 
-    def _supersede(self, order: Order) -> None:
-        """Give up the parts of any other derivation of these columns, which a later --finalize would publish."""
-        for other in self.waiting():
-            if other.id != order.id and other.columns & order.columns:
-                say(f"The waiting parts of {some(other.columns)} were of another function or recipe, and are given up")
-                finish(self.store, [], other.id)
-
-    def _order(self, view: View, makers: Mapping[str, Maker | None], part: Part | None) -> Order:
+    def _plan_record(self, view: View, makers: Mapping[str, Maker | None]) -> tuple[str, DerivationRecord]:
+        """Return the job's id, and what it derives."""
         [member], base = view.members, view.mix.members[0]
         if taken := {*makers, *self.drops} & base.stored.packed_columns.keys():
             raise SettingsError(
@@ -182,26 +136,46 @@ class Derivation:
         recipe = changed(view.recipe, {"f0.track": True}, "derive")
         identities = sorted((name, maker.identity if maker else "") for name, maker in wanted.items())
         facts = recipe.model_dump(), identities, sorted(fills), sorted(self.drops), self.batch_size
-        return Order(
-            id=f"{key_of(ascii(facts)):016x}",
+        return f"{key_of(ascii(facts)):016x}", DerivationRecord(
             recipe=recipe,
             made_by={name: maker.made_by if maker else "" for name, maker in sorted(wanted.items())},
             fills=fills,
             drops=tuple(self.drops),
-            parts=part.of if part else 1,
         )
 
-    def _do(self, tasks: list[Task], view: View, makers: Mapping[str, Maker], done: dict[str, bytes]) -> None:
-        """Add their receipts to those that are `done`, from the store where an earlier run has left them."""
-        found, sizes = self.store.sizes(WORK), file_sizes(self.store)
-        for task in tasks if all(maker.resumes for maker in makers.values()) else ():
-            if task.receipt in found and (receipt := stored_receipt(self.store, task.receipt, sizes)):
-                done[task.receipt] = receipt
-        left = [task for task in tasks if not task.is_done_by(done.get(task.receipt))]
-        if len(left) < len(tasks):
-            say(f"Resuming: {len(tasks) - len(left):,} of {len(tasks):,} shards are finished")
-        if not left:
-            return
+
+class DeriveJob(Job):
+    """Has a task for each shard that lacks a value. Whatever others publish meanwhile, it goes on top of that."""
+
+    follows_other_writers = True
+
+    def __init__(
+        self,
+        request: Derivation,
+        id: str,
+        record: DerivationRecord,
+        view: View,
+        makers: Mapping[str, Maker],
+        plan: Callable[[], "DeriveJob"],
+    ) -> None:
+        """At --finalize it has no `makers`. `plan` makes the same job on the latest version."""
+        self._request, self._record, self._view, self._makers, self._plan = request, record, view, makers, plan
+        self._rows = tasks_of(record, view)
+        self.resumes = all(maker.resumes for maker in makers.values())
+        claims = frozenset({*record.made_by, *record.drops})
+        super().__init__(request.store, id, claims, view.mix.members[0].version, list(self._rows))
+
+    def describe(self) -> dict[str, Any]:
+        return self._record.model_dump()
+
+    def plan_again(self) -> "DeriveJob":
+        return self._plan()
+
+    def check_results(self, kept: Results) -> list[Task]:
+        return [task for task in kept if self._rows[task].is_done_by(kept[task])]
+
+    def run_tasks(self, tasks: Sequence[Task]) -> Generator[TaskResult, None, None]:
+        view, makers, left = self._view, self._makers, [self._rows[task] for task in tasks]
         for maker in makers.values():
             maker.look_at(view.mix.members[0])
         [member], catalog = view.members, None
@@ -222,10 +196,10 @@ class Derivation:
                 symbols=named_table(view.recipe.text.symbols) if PHONEMES in makers else None,
                 phonemized=member.phonemized if catalog else {},
                 has_stored_text=member.samples_have_phonemes,
-                batch_size=self.batch_size,
+                batch_size=self._request.batch_size,
                 scratch=scratch,
             )
-            workers, idx = min(self.workers, len(left)), catalog["idx"].to_numpy() if catalog else np.empty(0)
+            workers, idx = min(self._request.workers, len(left)), catalog["idx"].to_numpy() if catalog else np.empty(0)
             _check_portable(makers if workers > 1 else {})
             with (
                 progress("Deriving", sum(len(task.records) for task in left), "utterances") as advance,
@@ -234,44 +208,32 @@ class Derivation:
                 entries = (
                     catalog.take(np.searchsorted(idx, task.records["idx"])) if catalog else None for task in left
                 )
-                made = in_order(map(pool.submit, repeat(run_task), left, entries), 2 * workers - 2)
-                for task, receipt in zip(left, made, strict=True):
-                    done[task.receipt] = receipt
-                    advance(len(task.records))
+                submitted = map(pool.submit, repeat(derive_shard), left, entries, map(self.result_file, tasks))
+                for result in in_order(submitted, 2 * workers - 2):
+                    advance(len(result.rows))
+                    yield result
 
-    def _publish(self, order: Order, base: Snapshot, receipts: list[bytes]) -> tuple[str, list[str]] | None:
-        """Return None if another writer has published first."""
-        sides, store = Sides(base, order.recipe, base.rates), self.store
-        for name in {
-            *order.drops,
-            *(name for name in order.made_by if is_users_name(name) and name not in order.fills),
-        }:
+    def draft_version(self, results: Results) -> Draft:
+        order, base = self._record, self._view.mix.members[0]
+        sides = Sides(base, order.recipe, base.rates)
+        replaced = [name for name in order.made_by if is_users_name(name) and name not in order.fills]
+        for name in {*order.drops, *replaced}:
             sides.by_name.pop(name, None)
-        sides.extend(receipts, np.empty(0, int), order.made_by)
+        sides.extend(results.values(), {}, order.made_by)
         if STATISTICS in order.made_by:
             tally = Tally()
-            for speaker, emotion, split, sums in (each for receipt in receipts for each in summary_in(receipt).sums):
-                tally.add((speaker, emotion), split, np.array(sums))
+            for result in results.values():
+                tally.add_table(result.sums)
             sides.put_statistics(tally.table(), base.stored.utterances)
-        lines = list(self._checked(order, base, sides))
-        self._supersede(order)
+        summary = list(self._checked(order, base, sides))
         if sides.by_name == base.stored.derived_columns:
-            finish(store, [], order.id)
-            return base.version, [f"Nothing has changed: {store.url} stays at version {base.version}", *lines]
+            return Draft(manifest=None, summary=summary)
         provenance = {name: value for name, value in base.stored.provenance.items() if name != "entry"}
         own = {name: column for name, column in base.columns.items() if not column.is_derived}
         changes = {"columns": own | sides.by_name, "provenance": provenance | {"updates": base.version}}
-        try:
-            version = commit(store, base.version, order.id, base.stored.model_copy(update=changes), sides.files).version
-        except StorageError:
-            if read_head(store).version == base.version:
-                raise
-            say("Another writer has published a version meanwhile. Going on from that one")
-            return None
-        finish(store, [], order.id)
-        return version, [f"Published {store.url}, version {version}", *lines]
+        return Draft(manifest=base.stored.model_copy(update=changes), files=sides.files, summary=summary)
 
-    def _checked(self, order: Order, base: Snapshot, sides: Sides) -> Iterator[str]:
+    def _checked(self, order: DerivationRecord, base: Snapshot, sides: Sides) -> Iterator[str]:
         """Yield the summary's lines."""
         for name in order.made_by:
             if not (side := sides.by_name.get(key := sides.name_for(name))):
@@ -286,7 +248,7 @@ class Derivation:
             if name in order.fills and (old := base.stored.derived_columns.get(key)) and old.made_by != side.made_by:
                 yield f"  warning     the other rows of {name} were made by {old.made_by}"
             if lacking := base.stored.utterances - side.utterances:
-                if self.strict:
+                if self._request.strict:
                     raise DataError(f"{lacking:,} utterances got no value for {name}, so --strict published nothing.")
                 yield f"  warning     {lacking:,} utterances got no value for {name}; `TTSDataset.catalog` shows which"
         yield from (f"  dropped     {name}" for name in order.drops)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from ttsstream.errors import DataError
-from ttsstream.format.columns import STATISTICS, is_users_name
+from ttsstream.format.columns import STATISTICS
 from ttsstream.format.damage import Damage
 from ttsstream.format.records import LABELS, SIDECAR, VALUE, Index
 from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
@@ -22,48 +22,36 @@ from ttsstream.writing import (
     Resolution,
     Section,
     Sums,
+    Tally,
     Utterance,
     View,
     frame_sums,
     log_mel,
     to_float,
 )
+from ttsstream_shard.build.results import Task, TaskResult
+from ttsstream_shard.build.sides import Piece, Sides, SideWriter
 from ttsstream_shard.derived.makers import Maker
-from ttsstream_shard.versions.job import WORK, Piece, ShardSummary, encode_receipt, summary_in
-from ttsstream_shard.versions.sides import Sides, SideWriter
 from ttsstream_shard.workers import shared
 
 CHUNK = 32
 
 
-class Order(Section):
+class DerivationRecord(Section):
     """What is to be derived. It names no version, so its finished shards serve any that still has their samples."""
 
-    id: str
     recipe: Recipe
     made_by: dict[str, str]  # by the sides' names
     fills: tuple[str, ...]  # those that keep the entries that they have
     drops: tuple[str, ...]
-    parts: int
-
-    @property
-    def columns(self) -> set[str]:
-        return set(filter(is_users_name, [*self.made_by, *self.drops]))
-
-    @property
-    def file(self) -> str:
-        return f"{WORK}/{self.id}-derive.record"
-
-    def end_of(self, part: int) -> str:
-        """Name the empty file that says that this part has ended."""
-        return f"{WORK}/{self.id}-{part}-of-{self.parts}.ended"
 
 
-class Task(NamedTuple):
+class ShardRows(NamedTuple):
+    """The rows of one shard that a task derives values for."""
+
     number: int
     records: Index
     wanted: dict[str, np.ndarray]  # for each side, the records that it lacks
-    receipt: str
 
     def stamp(self, read: Iterable[str]) -> str:
         """Describe the derived columns that the functions have read, which may be replaced before the run ends."""
@@ -77,9 +65,8 @@ class Task(NamedTuple):
                 entries += self.records[VALUE + name].tobytes()
         return " ".join([*names, xxhash.xxh3_64_hexdigest(entries)])
 
-    def is_done_by(self, receipt: bytes | None) -> bool:
-        stamp = summary_in(receipt).stamp if receipt else ""
-        return stamp == self.stamp(stamp.split()[:-1])
+    def is_done_by(self, result: TaskResult) -> bool:
+        return result.stamp == self.stamp(result.stamp.split()[:-1])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,29 +84,31 @@ class Common:
     scratch: Path
 
 
-def tasks_of(order: Order, view: View) -> list[Task]:
+def tasks_of(order: DerivationRecord, view: View) -> dict[Task, ShardRows]:
+    """Return a task for each shard that lacks a value. It is named after its samples, to outlast other versions."""
     [dataset] = view.mix.members
     index, sides = view.index(view.everything), Sides(dataset, order.recipe, dataset.rates)
     lacking = {name: np.ones(len(index), bool) for name in order.made_by}
     for name in order.fills:
         if (stored := sides.name_for(name)) in dataset.columns:
             lacking[name] = np.isin(index["idx"], dataset.column_index(stored)["idx"], invert=True)
-    rows, tasks = np.flatnonzero(np.logical_or.reduce([np.zeros(len(index), bool), *lacking.values()])), []
+    rows, tasks = np.flatnonzero(np.logical_or.reduce([np.zeros(len(index), bool), *lacking.values()])), {}
     for own in np.split(rows, np.flatnonzero(np.diff(index["shard"][rows])) + 1) if len(rows) else ():
         records, wanted = index[own], {name: lacks[own] for name, lacks in lacking.items()}
         facts = [*(records[name] for name in ("idx", "checksum", "split", *LABELS)), *wanted.values()]
         stamp = xxhash.xxh3_64_hexdigest(b"".join(each.tobytes() for each in facts))
-        tasks.append(Task(int(records["shard"][0]), records, wanted, f"{WORK}/{order.id}-{stamp}.derived"))
+        number = int(records["shard"][0])
+        tasks[Task(number, stamp)] = ShardRows(number, records, wanted)
     return tasks
 
 
-def run_task(task: Task, entries: pa.Table | None) -> bytes:
-    """Put its side shards in the store, and then its receipt. With the catalog's `entries`, no audio is read."""
+def derive_shard(task: ShardRows, entries: pa.Table | None, result_file: str) -> TaskResult:
+    """Put its side shards in the store, and then its result. With the catalog's `entries`, no audio is read."""
     common: Common = shared()
     recipe, store = common.view.recipe, common.view.mix.members[0].store
     setup = common.resolution.setup(common.frontend)
     writers = {name: SideWriter(name, common.scratch, recipe, common.symbols) for name in common.makers}
-    sums, read = dict[tuple[str, str, str], Sums](), set[str]()
+    tally, read = Tally(), set[str]()
     for samples in _read(common, task, entries):
         utterances = {row: Utterance(sample, setup) for row, sample in samples.items()}
         for name, maker in common.makers.items():
@@ -131,20 +120,23 @@ def run_task(task: Task, entries: pa.Table | None) -> bytes:
                     writers[name].add(row, _as_stored(utterance.sample, common), value)
         for utterance in (each for each in utterances.values() if STATISTICS in task.wanted and each.frames > 0):
             labels = utterance.sample.details
-            group = labels["speaker"], labels["emotion"], labels["split"]
-            sums[group] = sums.get(group, 0) + _sums(utterance)
+            tally.add((labels["speaker"], labels["emotion"]), labels["split"], _sums(utterance))
     contents, pieces = pa.table({"idx": np.ascontiguousarray(task.records["idx"])}), dict[str, Piece]()
     for writer in writers.values():
         piece, contents = writer.finish(task.number, contents, store)
         pieces |= piece
-    summary = ShardSummary(
-        stamp=task.stamp(read), pieces=pieces, sums=[(*group, total.tolist()) for group, total in sums.items()]
+    result = TaskResult(
+        rows=contents,
+        stamp=task.stamp(read),
+        sidecars=tuple(shard for piece in pieces.values() for shard in piece.column.shards),
+        sums=tally.table(),
+        facts={"pieces": {name: piece.model_dump() for name, piece in pieces.items()}},
     )
-    store.write(task.receipt, receipt := encode_receipt(summary, contents))
-    return receipt
+    store.write(result_file, result.encode())
+    return result
 
 
-def _read(common: Common, task: Task, entries: pa.Table | None) -> Iterator[dict[int, Sample]]:
+def _read(common: Common, task: ShardRows, entries: pa.Table | None) -> Iterator[dict[int, Sample]]:
     """Yield the samples by their rows, a list at a time."""
     dataset, records, size = common.view.mix, task.records, common.batch_size
     if entries is not None:

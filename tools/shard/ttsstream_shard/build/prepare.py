@@ -1,4 +1,4 @@
-"""A worker's first job: turn rows into samples, and leave their bytes in a spool file."""
+"""Turns a row into the sample to store, in a worker: it decodes the audio, tracks f0 and cleans the text."""
 
 import math
 from collections import Counter
@@ -33,13 +33,12 @@ from ttsstream.writing import (
     spell,
     split_symbols,
 )
+from ttsstream_shard.build.checks import clip_warnings, duration_warnings
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
 from ttsstream_shard.corpus.spec import NO_TEXT
-from ttsstream_shard.pack.checks import clip_warnings, duration_warnings
-from ttsstream_shard.versions.job import IS_DRAWN
 
 CUT_KEYS = ("audio.sample_rate", "audio.own_rates", "audio.trim")
 TRACKER_KEYS = (*CUT_KEYS, "f0.track", *cached_settings("f0"))
@@ -106,7 +105,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     if words.tokens > len(hertz) and recipe.text.symbols != "none":
         notes.append("with more tokens than frames, which batches that align the two leave out")
     sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
-    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, IS_DRAWN: row.is_drawn}
+    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
     resampled_to = None if own_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
     seconds = len(audio) / recipe.audio.sample_rate

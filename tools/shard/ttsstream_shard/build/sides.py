@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +16,32 @@ from ttsstream.format.files import Shard
 from ttsstream.format.sample import END_OF_TAR, Sample, checksum, encode_sample
 from ttsstream.format.sidecars import column_index_schema, make_entry
 from ttsstream.format.tables import encode_table
-from ttsstream.writing import PAD, Recipe, Snapshot, Store, count_symbols, declare_cached, extended, find_derived
-from ttsstream_shard.versions.job import Piece, contents_in, summary_in
+from ttsstream.writing import (
+    PAD,
+    Recipe,
+    Section,
+    Snapshot,
+    Store,
+    count_symbols,
+    declare_cached,
+    extended,
+    find_derived,
+)
+from ttsstream_shard.build.results import TaskResult
+
+
+class Piece(Section):
+    """One task's part of a derived column. The rows of the task's result have its index, as fields "NAME FIELD"."""
+
+    column: Column  # with its sidecar shard, if it has one
+    first: str  # the key of a row that has a value
+
+
+class KeptValues(NamedTuple):
+    """What a new version keeps of a derived column."""
+
+    shards: Sequence[Shard]
+    rows: pa.Table  # of the column's index
 
 
 def write_tar(stem: str, samples: Iterable[bytes], store: Store, scratch: Path) -> Shard:
@@ -78,7 +102,7 @@ class SideWriter:
         self._rows[row] = fields
 
     def finish(self, number: int, contents: pa.Table, store: Store) -> tuple[dict[str, Piece], pa.Table]:
-        """Return its piece, if any row has a value, and the receipt's contents with the fields of its index."""
+        """Return its piece, if any row has a value, and the task's rows with the fields of its index."""
         with self._spool:
             if not self._piece:
                 return {}, contents
@@ -122,17 +146,15 @@ class Sides:
         free = (name for n in count(1) if (name := f"{kind}-{n}") not in self._old)
         return find_derived(self._old, kind, self._recipe) or next(free)
 
-    def extend(self, receipts: Sequence[bytes], gone: np.ndarray, made_by: Mapping[str, str]) -> None:
-        """Take the values of the utterances that are `gone` out of every column, and add the receipts'."""
+    def extend(self, results: Iterable[TaskResult], kept: Mapping[str, KeptValues], made_by: Mapping[str, str]) -> None:
+        """Add the results' values to their columns. A column in `kept` has only those of its old values."""
         new: dict[str, list[tuple[Piece, pa.Table]]] = {}
-        for receipt in receipts:
-            pieces = summary_in(receipt).pieces
-            contents = contents_in(receipt) if pieces else None
-            for name, piece in pieces.items():
-                new.setdefault(self.name_for(name), []).append((piece, _entries_in(contents, name)))
-        outdated = {name for name, column in self.by_name.items() if column.kind != "statistics" and len(gone)}
-        for name in sorted(outdated | new.keys()):
-            self._rebuild(name, new.get(name, []), gone, made_by.get(name, ""))
+        for result in results:
+            for name, piece in result.facts.get("pieces", {}).items():
+                entries = _entries_in(result.rows, name)
+                new.setdefault(self.name_for(name), []).append((Piece.model_validate(piece), entries))
+        for name in sorted(kept.keys() | new.keys()):
+            self._rebuild(name, new.get(name, []), kept.get(name), made_by.get(name, ""))
 
     def put_statistics(self, sums: pa.Table, utterances: int) -> None:
         entry, data = encode_table("sums", [sums], sums.schema)
@@ -141,17 +163,12 @@ class Sides:
         facts = {"utterances": utterances, "index": entry, "recipe": self._recipe}
         self.by_name[self.name_for(STATISTICS)] = column.model_copy(update=facts)
 
-    def _rebuild(self, name: str, new: list[tuple[Piece, pa.Table]], gone: np.ndarray, made_by: str) -> None:
+    def _rebuild(self, name: str, new: list[tuple[Piece, pa.Table]], kept: KeptValues | None, made_by: str) -> None:
         old, shards, tables = self.by_name.pop(name, None), list[Shard](), list[pa.Table]()
         whole = None
         if old and self._base:
-            fields = self._base.column_index(name)
-            stays = np.isin(fields["idx"], gone, invert=True)
-            kept = {field: values[stays] for field, values in fields.items()}
-            if old.shards:
-                used, kept["shard"] = np.unique(kept["shard"], return_inverse=True)
-                shards = [old.shards[number] for number in used]
-            tables, whole = [pa.table(kept)], Piece(column=old, first="the dataset's other rows")
+            kept = kept or KeptValues(old.shards, pa.table(self._base.column_index(name)))
+            shards, tables, whole = list(kept.shards), [kept.rows], Piece(column=old, first="the dataset's other rows")
         for piece, entries in new:
             whole = _merge_pieces(name, whole, piece)
             tables.append(entries.append_column("shard", [np.full(len(entries), len(shards))]))
@@ -174,7 +191,7 @@ class Sides:
 
 
 def _entries_in(contents: Any, name: str) -> pa.Table:
-    """Return the rows of a column's index that a receipt holds."""
+    """Return the rows of a column's index that a task's rows hold."""
     fields = [field for field in contents.column_names if field.startswith(f"{name} ")]
     table = contents.select(["idx", *fields]).rename_columns(["idx", *(field.partition(" ")[2] for field in fields)])
     return table.filter(table[1].is_valid())

@@ -13,9 +13,9 @@ from ttsstream.writing import PRESETS, explain, read_yaml
 from ttsstream_shard.corpus.lines import Lines, OneColumn, list_at
 from ttsstream_shard.corpus.places import forget_stores
 from ttsstream_shard.corpus.spec import PATH_KEYS, Labels, Listing, Spec
+from ttsstream_shard.formats import radmmm_yaml
 from ttsstream_shard.formats.base import OPTIONAL, Context, CorpusFormat
 from ttsstream_shard.formats.table import sources_for
-from ttsstream_shard.pack import radmmm_yaml
 
 
 @dataclass

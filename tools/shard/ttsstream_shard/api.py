@@ -54,6 +54,7 @@ def convert(
     max_rejected: float = MAX_REJECTED,
     overwrite: bool = False,
     update: bool = False,
+    restore: bool = False,
     storage: "Storage | None" = None,
 ) -> Summary:
     """Publish a dataset from any iterable of dicts, and return its summary. Progress goes to stderr.
@@ -73,8 +74,8 @@ def convert(
         shard_size: In bytes.
         max_rejected: Nothing is published if more than this share of the rows, and more than ten, are rejected.
         storage: Credentials and retries for `out`.
-        corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut, strict, overwrite, update: As
-            the flags of `ttsstream-shard`. The corpus is called "rows" by default.
+        corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut, strict, overwrite, update, restore:
+            As the flags of `ttsstream-shard`. The corpus is called "rows" by default.
 
     Raises:
         SettingsError: An argument is wrong, or `out` holds a dataset already.
@@ -89,28 +90,26 @@ def convert(
         1
     """
     from ttsstream.writing import Store, dotted, open_snapshot, whole_number
+    from ttsstream_shard.build.convert import convert_sources
+    from ttsstream_shard.build.settings import Request
+    from ttsstream_shard.formats.inputs import spec_of
     from ttsstream_shard.formats.iterable import Rows
-    from ttsstream_shard.pack.convert import Conversion
-    from ttsstream_shard.pack.plan import Request
-    from ttsstream_shard.pack.sources import spec_of
     from ttsstream_shard.workers import worker_count
 
-    for wrong, message in (
-        (isinstance(rows, str | os.PathLike), "rows is a path. Give that to the command ttsstream-shard."),
-        (isinstance(rows, Mapping), "rows is one dict. Give an iterable of them, such as one split of a dataset."),
-        (not hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"), "rows must be an iterable of dicts."),
-        (update and overwrite, "update keeps the other rows and overwrite does not. Give one of them."),
-        (
-            not all(isinstance(x, int | float) and 0 <= x < 1 for x in (val, test)),
-            "val and test are fractions below 1.",
-        ),
-        (
-            not (isinstance(max_rejected, int | float) and 0 <= max_rejected <= 1),
-            "max_rejected is a share, from 0 to 1.",
-        ),
-    ):
-        if wrong:
-            raise SettingsError(message)
+    if isinstance(rows, str | os.PathLike):
+        raise SettingsError("rows is a path. Give that to the command ttsstream-shard.")
+    if isinstance(rows, Mapping):
+        raise SettingsError("rows is one dict. Give an iterable of them, such as one split of a dataset.")
+    if not hasattr(rows, "__iter__") and not hasattr(rows, "__getitem__"):
+        raise SettingsError("rows must be an iterable of dicts.")
+    if update and overwrite:
+        raise SettingsError("update keeps the other rows and overwrite does not. Give one of them.")
+    if restore and not update:
+        raise SettingsError("restore brings removed rows back to a dataset that exists. Add update=True.")
+    if not all(isinstance(share, int | float) and 0 <= share < 1 for share in (val, test)):
+        raise SettingsError("val and test are fractions below 1.")
+    if not (isinstance(max_rejected, int | float) and 0 <= max_rejected <= 1):
+        raise SettingsError("max_rejected is a share, from 0 to 1.")
     flags: dict[str, Any] = {"corpus": corpus, "speaker": speaker, "language": language, "text_field": text_field}
     flags |= {
         "phonemized": phonemized,
@@ -120,23 +119,23 @@ def convert(
     }
     flags["columns"] = columns if columns is None or isinstance(columns, str) else ",".join(columns) or None
     request = Request(
-        sources=(),
         opened=[Rows(spec_of("convert", flags | {"path": "rows"}), rows)],
         flags=flags,
         config=None if config is None else os.fspath(config),
-        assignments=(),
         overrides=dotted(overrides or {}),
         held_out={split: float(share) for split, share in (("val", val), ("test", test)) if share},
         shard_size=whole_number("shard_size", shard_size),
         update=update,
-        remove=None,
+        restore=restore,
+        overwrite=overwrite,
+        workers=worker_count(workers if workers == -1 else whole_number("workers", workers)),
+        strict=strict,
+        max_rejected=max_rejected,
     )
-    (store := Store(out, storage)).check_can_publish()
-    processes = worker_count(workers if workers == -1 else whole_number("workers", workers))
-    conversion = Conversion(
-        request=request, store=store, workers=processes, strict=strict, overwrite=overwrite, max_rejected=max_rejected
-    )
-    lines, manifest = tuple(conversion.run(None, dry=False)), open_snapshot(store).manifest
+    store = Store(out, storage)
+    store.check_can_publish()
+    version, lines = convert_sources(request, store)
+    manifest = open_snapshot(store, version).stored
     splits = manifest.totals.splits.values()
     utterances, seconds = sum(each.utterances for each in splits), sum(each.seconds for each in splits)
-    return Summary(manifest.version, utterances, seconds, dict(manifest.totals.rejected), lines)
+    return Summary(manifest.version, utterances, seconds, dict(manifest.totals.rejected), tuple(lines))

@@ -1,0 +1,1 @@
+"""Writing a version: the job runner, its three kinds of task, and publishing."""

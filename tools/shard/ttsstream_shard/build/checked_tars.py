@@ -1,0 +1,58 @@
+"""Tells an update whether somebody's tar still has the bytes that were indexed, without reading it every time.
+
+A version holds each tar's SHA-256, but no file's time, because the same input must give the same version. So a file
+beside the versions remembers which sizes, times and ETags were seen with which SHA-256. It is only a cache.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+from ttsstream.errors import MissingFileError
+from ttsstream.writing import Store, key_of
+from ttsstream_shard.corpus.places import details_of, file_stamp, is_url, read_range
+from ttsstream_shard.formats.tars import reading_tar
+
+CHECKED_TARS = "tars.checked"
+VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified")
+UNVERSIONED = "only a size: "  # begins the stamp of a tar whose store gives none of those
+STEP = 16 * 2**20
+
+
+def read_size_and_stamp(url: str) -> tuple[int, str]:
+    """Return a tar's size, and what changes when it does."""
+    with reading_tar(url):
+        details = details_of(url)
+    size = details["size"]
+    if not is_url(url):
+        return size, file_stamp(url)
+    versions = [str(details[key]) for key in VERSION_DETAILS if details.get(key)]
+    return size, " ".join([str(size), *versions]) if versions else f"{UNVERSIONED}{size}"
+
+
+def hash_tar_state(stamp: str, sha256: str) -> str:
+    return f"{key_of(ascii(stamp), sha256):016x}"
+
+
+def has_content(url: str, size: int, stamp: str, sha256: str, checked: set[str]) -> bool:
+    """Tell whether a tar has this SHA-256. It is read only if `checked` lacks its state."""
+    if hash_tar_state(stamp, sha256) in checked and not stamp.startswith(UNVERSIONED):
+        return True
+    digest = hashlib.sha256()
+    with reading_tar(url):
+        for start in range(0, size, STEP):
+            digest.update(read_range(url, start, min(start + STEP, size)))
+    return digest.hexdigest() == sha256
+
+
+def read_checked_tars(store: Store) -> set[str]:
+    try:
+        return set(store.read(CHECKED_TARS).decode(errors="replace").split())
+    except MissingFileError:
+        return set()
+
+
+def write_checked_tars(store: Store, states: Iterable[str]) -> None:
+    """Add these states to those that the store has."""
+    known = read_checked_tars(store)
+    if new := set(states) - known:
+        store.write(CHECKED_TARS, "".join(f"{state}\n" for state in sorted(known | new)).encode())

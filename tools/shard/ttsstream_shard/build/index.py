@@ -1,0 +1,349 @@
+"""The job that indexes somebody's tars in place: which tars it reads, and what an update makes of the known ones."""
+
+import os
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import Any
+
+import numpy as np
+
+from ttsstream.cli.console import duration, progress, say, size
+from ttsstream.errors import SettingsError, some
+from ttsstream.format.manifest import Tables, TarRoot
+from ttsstream.format.records import LABELS
+from ttsstream.format.sample import checksum
+from ttsstream.writing import MIRRORS_VARIABLE, PAD, PRUNABLE_NAME, REMOTE, Snapshot, Store, without_secrets
+from ttsstream_shard.build.checked_tars import has_content, hash_tar_state, read_checked_tars, read_size_and_stamp
+from ttsstream_shard.build.conversion import PlannedConversion
+from ttsstream_shard.build.index_tar import COMPRESSED, Tar, TarReader, index_tar
+from ttsstream_shard.build.record import TarFacts
+from ttsstream_shard.build.resolve_tars import UnnamedFolders
+from ttsstream_shard.build.results import Task, TaskResult
+from ttsstream_shard.build.settings import Settings
+from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.places import read_range
+from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
+from ttsstream_shard.corpus.rows import Notes, storable
+from ttsstream_shard.corpus.speakers import unnamed_folders
+from ttsstream_shard.corpus.spec import Labels, Listing, Spec
+from ttsstream_shard.formats.base import Context
+from ttsstream_shard.formats.table import source_for
+from ttsstream_shard.formats.tars import Tars, columns_of
+from ttsstream_shard.gather import ClipList, Corpus, describe_source
+from ttsstream_shard.removals import Removals, forget_removals
+from ttsstream_shard.rows import RowSpool, iterate_rows
+from ttsstream_shard.update import Changes, Update
+from ttsstream_shard.workers import in_order
+
+SAMPLES_TRIED = 64  # of a tar, to find the commonest rate or to time a dry run
+THREADS = 16
+
+
+class IndexJob(PlannedConversion):
+    """Has a task for each tar that is new or has changed. Its rows are known only once the tasks have run."""
+
+    def __init__(self, settings: Settings) -> None:
+        base, corpus = settings.base, Corpus(RowSpool(settings.scratch))
+        sources = list(base.stored.sources) if base else []
+        tars = _list_tars(settings, sources, corpus)
+        _check_not_prunable(tars, settings.store)
+        changes, checked_tars = Changes(), list[str]()
+        if base:
+            corpus.listed = base.stored.totals.rows
+            update = TarUpdate(base, corpus.notes, sources)
+            tars = update.select_tars(tars, corpus.clip_lists, settings)
+            changes, checked_tars = update.changes, update.checked_tars
+        self._removals = Removals([] if settings.request.restore else changes.removals)
+        _warn_of_local_tars(sources, settings.store)
+        settings.choose_sample_rate(self._read_sample_rates(tars, settings))
+
+        self._tars = dict(enumerate(tars, len(base.stored.shards) if base else 0))
+        inputs = [
+            [tar.source, tar.name, tar.labels.corpus, tar.labels.spec.model_dump(exclude={"path"})] for tar in tars
+        ]
+        no_ids: dict[str, Any] = {table: {} for table in (*LABELS.values(), "speaker_emotions")}
+        no_tables = Tables(**no_ids, speaker_stride=0, symbols=settings.resources.symbols or (PAD,))
+        super().__init__(
+            settings,
+            corpus,
+            changes,
+            self._tars,
+            ascii(inputs),
+            recipe=settings.resources.recipe,
+            tables=base.manifest.tables if base else no_tables,
+            sources=tuple(sources),
+            has_named_corpora=all(tar.labels.identity.is_named for tar in tars),
+            made_up_speakers=(),
+            checked_tars=tuple(checked_tars),
+        )
+
+    def stamp_of(self, task: Task) -> str:
+        return self._tars[task.number].stamp
+
+    def convert(self, tasks: Sequence[Task], pool: Executor) -> Generator[TaskResult, None, None]:
+        settings, folders = self.settings, UnnamedFolders()
+        submitted = (
+            pool.submit(
+                index_tar, self._reader_for(task), task.number, self.store, self.result_file(task), settings.scratch
+            )
+            for task in tasks
+        )
+        with progress("Indexing", len(tasks), "tars") as advance:
+            for result in in_order(submitted, 2 * self.request.workers - 2):
+                # These two stop the run now, and not only after all the other tars.
+                folders.add(TarFacts.model_validate(result.facts["tar"]))
+                check_strict([Rejection(*each) for each in result.facts["findings"]["rejections"]], self.request.strict)
+                seconds = result.rows["own_samples"].to_numpy() / result.rows["sample_rate"].to_numpy()
+                settings.clock.converted += float(seconds.sum())
+                advance(1)
+                yield result
+
+    def dry_run(self, tasks: Sequence[Task]) -> list[str]:
+        total, workers = sum(self._tars[task.number].size for task in tasks), self.request.workers
+        lines = ["Dry run: nothing was written.", f"  tars        {len(tasks):,}, {size(total)}"]
+        if not tasks:
+            return lines
+        reader, started = self._reader_for(tasks[0]), time.perf_counter()
+        outcomes = list(islice(reader.samples(), SAMPLES_TRIED))
+        rejections = [outcome for outcome in outcomes if isinstance(outcome, Rejection)]
+        check_strict(rejections, self.request.strict)
+        if len(reader.unnamed) > 1:
+            raise unnamed_folders(reader.unnamed)
+        scale = total / max(reader.bytes_read, 1)
+        seconds = (time.perf_counter() - started) * scale / min(workers, len(tasks))
+        return [
+            *lines,
+            f"  samples     about {len(outcomes) * scale:,.0f}, by the first {len(outcomes)}, of which:",
+            *listed(rejections),
+            f"  time        about {duration(seconds)} with --workers {workers}",
+        ]
+
+    def _reader_for(self, task: Task) -> TarReader:
+        return TarReader(self._tars[task.number], self.settings.resources, self.settings.shares, self._removals)
+
+    def _read_sample_rates(self, tars: list[Tar], settings: Settings) -> Iterator[int]:
+        """Yield those of the first clips of a few tars."""
+        for tar in tars[:: max(1, len(tars) // 4)]:
+            for clip in islice(TarReader(tar, settings.resources, {}, self._removals).clips(), SAMPLES_TRIED):
+                if not isinstance(clip, Rejection):
+                    yield clip.recording.sample_rate
+
+
+class TarUpdate(Update):
+    """Compares listed tars with those of a dataset that was indexed in place.
+
+    Attributes:
+        checked_tars: The states of the listed tars that were found unchanged.
+    """
+
+    def __init__(self, base: Snapshot, notes: Notes, sources: list[TarRoot]) -> None:
+        """`sources` has the dataset's and the listed ones. It also gets those of the tars that have moved."""
+        super().__init__(base, notes)
+        self._sources, self._shards = sources, base.stored.shards
+        self.checked_tars: list[str] = []
+        names = ["idx", "key", "namesake", "audio", "split", *LABELS, "offset", "size", "checksum", "audio_hash"]
+        by_place = self.stored.select([*names, "shard"]).sort_by([("shard", "ascending"), ("offset", "ascending")])
+        bounds = np.searchsorted(by_place["shard"], np.arange(len(self._shards) + 1))
+        self._rows_of = [by_place[start:end] for start, end in pairwise(bounds)]  # each shard
+
+    def select_tars(self, tars: list[Tar], clip_lists: Sequence[ClipList], settings: Settings) -> list[Tar]:
+        """Return the tars to read, and put everything else that the request asks for into `changes`."""
+        request = settings.request
+        if request.remove:
+            self.remove(request.remove, request.flags["corpus"])
+        pairs = list(self._identify_tars(tars))
+        known = [(tar, number) for tar, number in pairs if number is not None]
+        self._move_removals(known)
+        outdated = self._find_changed_tars(known, read_checked_tars(settings.store))
+        if request.restore:
+            outdated |= self._restore_tars(pairs)
+
+        wanted = []
+        for tar, number in pairs:
+            if number is None:
+                wanted.append(replace(tar, labels=self._continue_labels(tar.labels, tar.labels.corpus)))
+                continue
+            self._move_to_listed_split(tar, number)
+            if number in outdated:
+                wanted.append(self._index_again(tar, number))
+            elif tar.public_url != self.tar_urls[number]:
+                self._point_to(tar, number)
+        self.move_named_clips(clip_lists)
+        for clip_list in clip_lists:
+            clip_list.check_all_found()
+        new, moved = len(pairs) - len(known), len(self.changes.moved_tars)
+        say(f"{new:,} tars are new, {len(outdated):,} changed, {moved:,} moved")
+        return wanted
+
+    def _identify_tars(self, tars: list[Tar]) -> Iterator[tuple[Tar, int | None]]:
+        """Yield each tar with its number in the dataset or None, but no copy of a known tar that is listed too.
+
+        A tar is known by its place, or else by its name and its first and last indexed sample.
+        """
+        by_url = {url: number for number, url in enumerate(self.tar_urls)}
+        by_name = defaultdict(list)
+        for number, shard in enumerate(self._shards):
+            by_name[os.path.basename(shard.name)].append(number)
+        taken = {by_url[tar.public_url] for tar in tars if tar.public_url in by_url}
+        for tar in tars:
+            if tar.public_url in by_url:
+                yield tar, by_url[tar.public_url]
+                continue
+            candidates = by_name[os.path.basename(tar.name)]
+            match = next((number for number in candidates if self._has_samples_of(tar, number)), None)
+            if match is None:
+                yield tar, None
+            elif match not in taken:
+                taken.add(match)
+                yield tar, match
+
+    def _has_samples_of(self, tar: Tar, number: int) -> bool:
+        rows = self._rows_of[number].select(["offset", "size", "checksum"])
+        for start, count, digest in [*iterate_rows(rows[:1]), *iterate_rows(rows[-1:])]:
+            if start + count > tar.size or checksum(read_range(tar.url, start, start + count)) != digest:
+                return False
+        return True
+
+    def _find_changed_tars(self, known: list[tuple[Tar, int]], checked: set[str]) -> set[int]:
+        def is_unchanged(pair: tuple[Tar, int]) -> bool:
+            tar, shard = pair[0], self._shards[pair[1]]
+            return tar.size == shard.bytes and has_content(tar.url, tar.size, tar.stamp, shard.sha256, checked)
+
+        changed = set()
+        with ThreadPoolExecutor(THREADS) as pool, progress("Comparing", len(known), "tars") as advance:
+            for (tar, number), is_same in zip(known, pool.map(is_unchanged, known), strict=True):
+                advance(1)
+                if is_same:
+                    self.checked_tars.append(hash_tar_state(tar.stamp, self._shards[number].sha256))
+                else:
+                    changed.add(number)
+        return changed
+
+    def _move_removals(self, known: list[tuple[Tar, int]]) -> None:
+        """Let the record of removed rows follow the tars that have moved."""
+        new_urls = {self.tar_urls[number]: tar.public_url for tar, number in known}
+        removals = self.changes.removals
+        self.changes.removals = [each._replace(scope=new_urls.get(each.scope, each.scope)) for each in removals]
+
+    def _restore_tars(self, pairs: list[tuple[Tar, int | None]]) -> set[int]:
+        """Forget the removals from the listed tars, and return the known tars that must be read again for that."""
+        urls = {removal.scope for removal in self.changes.removals} & {tar.public_url for tar, _ in pairs}
+        self.changes.removals = forget_removals(self.changes.removals, lambda removal: removal.scope in urls)
+        return {number for tar, number in pairs if number is not None and tar.public_url in urls}
+
+    def _move_to_listed_split(self, tar: Tar, number: int) -> None:
+        wanted = tar.labels.spec.split
+        if wanted != "train":
+            rows = iterate_rows(self._rows_of[number].select(["idx", "split"]))
+            self.changes.new_splits |= {idx: wanted for idx, split in rows if split != wanted}
+
+    def _index_again(self, tar: Tar, number: int) -> Tar:
+        """Return a changed tar with its known rows. Its new rows join their corpus, and their split if it is one."""
+        rows = self._rows_of[number]
+        self.changes.outdated += rows["idx"].to_pylist()
+        labels, splits = tar.labels, rows["split"].unique().to_pylist()
+        labels = self._continue_labels(labels, labels.spec.corpus or rows["corpus"][0].as_py())
+        if labels.spec.split == "train" and len(splits) == 1:
+            labels.spec = labels.spec.model_copy(update={"split": splits[0]})
+        return replace(tar, labels=labels, known=rows.filter(np.isin(rows["idx"], self.changes.removed, invert=True)))
+
+    def _point_to(self, tar: Tar, number: int) -> None:
+        """Let a shard name its tar's new place. Its samples are read as before."""
+        old = self._sources[self._shards[number].source or 0]
+        source = old.model_copy(update={"root": self._sources[tar.source].root})
+        self.changes.moved_tars[number] = (_number_source(source, self._sources), tar.name)
+
+    def _continue_labels(self, labels: Labels, corpus: str) -> Labels:
+        """Return the labels for new rows of a corpus. If it has one speaker or one language, that is their default."""
+        defaults = {name: getattr(labels.spec, name) or only.get(corpus) for name, only in self.only_labels.items()}
+        continued = Labels(labels.spec.model_copy(update=defaults), corpus, part_of=labels)
+        continued.corpus = corpus
+        return continued
+
+
+def _list_tars(settings: Settings, sources: list[TarRoot], corpus: Corpus) -> list[Tar]:
+    """Return each listed tar once. `sources` gets their roots, and `corpus` their provenance and any clip lists."""
+    tars: dict[str, Tar] = {}
+    earlier = sources[-1] if sources else None
+    first: Listing | None = None
+    for spec in [*(source.spec for source in settings.inputs.sources), *settings.held_out]:
+        if earlier and spec in settings.held_out and not Tars.matches(spec):
+            corpus.clip_lists.append(ClipList(Lines(spec.path, spec.encoding), spec.split))
+            continue
+        spec = _continue_reading(spec, earlier) if earlier else spec
+        pattern = source_for(spec)
+        if not isinstance(pattern, Tars) or spec.cut or spec.features or spec.audio_cache:
+            raise SettingsError(
+                f"{spec.path}: --in-place takes whole clips from WebDataset shards, such as 'tars/*.tar', and holds "
+                "out other shards or a fraction. Leave it out to copy the audio, and mix the datasets at load."
+            )
+        listing = pattern.read(Context(settings.scratch, part_of=first if spec.split != "train" else None))
+        first = first or listing
+        say(f"Reading {without_secrets(spec.path)}: {listing.reading}")
+        corpus.sources.append(describe_source(spec, pattern.fingerprint()))
+        urls = list(map(_check_tar_url, pattern.urls))
+        root = "/".join(os.path.commonprefix([url.split("/")[:-1] for url in urls])) or "/"  # noqa: RUF071
+        source = _number_source(_describe_root(root, spec, sources), sources)
+        with ThreadPoolExecutor(THREADS) as pool:
+            for url, (count, stamp) in zip(urls, pool.map(read_size_and_stamp, urls), strict=True):
+                tars[url] = Tar(root, url.removeprefix(root).lstrip("/"), source, count, stamp, listing.labels)
+    return list(tars.values())
+
+
+def _continue_reading(spec: Spec, earlier: TarRoot) -> Spec:
+    """Return the spec of an update, which reads its tars as the dataset has, unless flags say otherwise."""
+    columns = ",".join(earlier.columns) or None
+    stored = {"text_field": earlier.text_field, "columns": columns, "phonemized": earlier.phonemized}
+    return spec.model_copy(update={key: value for key, value in stored.items() if getattr(spec, key) is None})
+
+
+def _describe_root(root: str, spec: Spec, others: list[TarRoot]) -> TarRoot:
+    columns = columns_of(spec)
+    if others and set(columns) != set(others[0].columns):
+        raise SettingsError(
+            f"{spec.path} would have the columns {some(columns) or 'none'}, and the other tars "
+            f"{some(others[0].columns) or 'none'}. Give all the same ones, with --columns."
+        )
+    phonemized = bool(spec.phonemized)
+    return TarRoot(root=without_secrets(root), text_field=spec.text_field, columns=columns, phonemized=phonemized)
+
+
+def _number_source(source: TarRoot, sources: list[TarRoot]) -> int:
+    """Return a source's position in the list, to which it is added if it is new."""
+    if source not in sources:
+        sources.append(source)
+    return sources.index(source)
+
+
+def _check_tar_url(url: str) -> str:
+    """Return the absolute path or the URL of a tar that a dataset can point to."""
+    if not url.lower().endswith(".tar"):
+        raise SettingsError(f"{url} {COMPRESSED}")
+    if "://" not in url:
+        url = os.path.abspath(os.path.expanduser(url))
+    is_plain = storable(url) == url and ".." not in url.split("/") and "\\" not in url
+    if not is_plain or ("://" in url and not REMOTE.match(url)):
+        raise SettingsError(f"A dataset cannot point to {url}. Give a plain path or URL, or leave --in-place out.")
+    return url
+
+
+def _check_not_prunable(tars: list[Tar], store: Store) -> None:
+    home = store.url_of("") if "://" in store.url else os.path.join(os.path.realpath(store.url), "")
+    for tar in tars:
+        url = tar.url if "://" in tar.url else os.path.realpath(tar.url)
+        if PRUNABLE_NAME.fullmatch(url.removeprefix(home)):
+            raise SettingsError(
+                f"{tar.url} is named like a shard of --out, which prune would delete. Give another --out."
+            )
+
+
+def _warn_of_local_tars(sources: list[TarRoot], store: Store) -> None:
+    local = [source.root for source in sources if not REMOTE.match(source.root)]
+    if local and not store.is_local:
+        mirror = shlex.quote(f"{local[0]}=PLACE")
+        say(f"warning: a remote dataset reads no local file unasked, so set {MIRRORS_VARIABLE}={mirror}")

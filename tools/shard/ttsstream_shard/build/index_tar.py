@@ -1,0 +1,306 @@
+"""The task that indexes one of somebody's tars: it reads the tar once, and notes what a loader needs to know of it."""
+
+import hashlib
+import io
+import os
+import tarfile
+from collections import defaultdict
+from collections.abc import Generator, Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, NamedTuple, cast
+
+import pyarrow as pa
+
+from ttsstream.errors import DataError, InvalidRow
+from ttsstream.format.columns import F0, PHONEMES
+from ttsstream.format.files import Shard
+from ttsstream.format.foreign import first_clip_in
+from ttsstream.format.records import LABELS, SPLITS
+from ttsstream.format.sample import BLOCK, Sample, checksum
+from ttsstream.format.tables import AUDIO_HASH, MAX_SAMPLE_BYTES
+from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
+from ttsstream_shard.build.prepare import Prepared, Resources, prepare
+from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, sum_samples, tabulate_samples
+from ttsstream_shard.build.results import TaskResult
+from ttsstream_shard.build.sides import Piece, SideWriter
+from ttsstream_shard.corpus.places import read_range
+from ttsstream_shard.corpus.recordings import recording_of
+from ttsstream_shard.corpus.rejections import Rejection
+from ttsstream_shard.corpus.rows import Clips, Notes, Recording, Row, note
+from ttsstream_shard.corpus.speakers import describe_clip, folder_of, voice_of
+from ttsstream_shard.corpus.spec import Labels
+from ttsstream_shard.corpus.stored import Entry
+from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
+from ttsstream_shard.removals import Removals
+from ttsstream_shard.rows import draw_splits
+from ttsstream_shard.update import STAY_OUT
+
+STEP = 4 * 2**20  # bytes that one request brings
+COMPRESSIONS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+COMPRESSED = "is compressed, so its samples have no offsets to be read at. Decompress it, or leave --in-place out."
+# A new row's idx counts from its tar's start, and its key is plain, until `resolve_tars` has seen all tars.
+TAR_SAMPLE_SCHEMA = pa.schema(
+    [*SAMPLE_SCHEMA, ("own_samples", pa.int32()), ("namesake", pa.int32()), ("is_new", pa.bool_())]
+)
+
+
+@dataclass(frozen=True)
+class Tar:
+    """One listed tar."""
+
+    root: str  # with any password
+    name: str
+    source: int
+    size: int
+    stamp: str
+    labels: Labels
+    known: pa.Table | None = None  # its rows in the dataset that is updated, which keep their identity
+
+    @property
+    def url(self) -> str:
+        return f"{self.root.rstrip('/')}/{self.name}"
+
+    @property
+    def public_url(self) -> str:
+        return without_secrets(self.url)
+
+
+class _Stream(io.RawIOBase):
+    """Reads a tar once, a step ahead of its use, and keeps what came since the last `release`."""
+
+    def __init__(self, tar: Tar, thread: Threads) -> None:
+        self._tar, self._thread, self.digest = tar, thread, hashlib.sha256()
+        self._kept, self._start, self._position = bytearray(), 0, 0
+        self._coming = self._request(0)
+
+    def span(self, start: int, end: int) -> bytes:
+        while (have := self._start + len(self._kept)) < min(end, self._tar.size):
+            step = self._coming.result()
+            self._coming = self._request(have + len(step))
+            self._kept += step
+            self.release(min(start, have - MAX_SAMPLE_BYTES))
+        with memoryview(self._kept) as kept:
+            return bytes(kept[start - self._start : end - self._start])
+
+    def release(self, before: int) -> None:
+        count = min(max(0, before - self._start), len(self._kept))
+        del self._kept[:count]
+        self._start += count
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.span(self._position, self._position + size)
+        self._position += len(data)
+        return data
+
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> int:
+        self._position = position
+        return position
+
+    def tell(self) -> int:
+        return self._position
+
+    def _request(self, start: int) -> Future[bytes]:
+        def read() -> bytes:
+            data = read_range(self._tar.url, start, min(start + STEP, self._tar.size), self._thread.stopped)
+            self.digest.update(data)
+            return data
+
+        return self._thread.submit(read)
+
+
+class _Decoded(Clips):
+    """A row's place is its Recording."""
+
+    def read(self, row: Row) -> Recording:
+        return cast(Recording, row.place)
+
+    def identity(self, row: Row) -> str:
+        return row.where
+
+
+class TarClip(NamedTuple):
+    """A sample of a tar, with its audio decoded."""
+
+    row: Row
+    recording: Recording
+    place: dict[str, int]  # the `offset`, `size` and `checksum` of its members
+
+
+class TarReader:
+    """One pass through a tar. Its attributes tell what the pass has seen so far.
+
+    Attributes:
+        labels: Each combination of LABELS, also of rejected samples.
+        unnamed: A clip of each folder whose speaker nobody has named.
+        listed: The number of samples, with the rejected ones.
+        sha256: That of the tar, once the pass is over.
+    """
+
+    def __init__(self, tar: Tar, resources: Resources, shares: Mapping[str, float], removals: Removals) -> None:
+        self.tar, self.resources, self._shares, self._removals = tar, resources, shares, removals
+        self.labels: dict[tuple[str, ...], None] = {}
+        self.unnamed: dict[str, str] = {}
+        self.notes: Notes = {}
+        self.sha256, self.bytes_read, self.listed = "", 0, 0
+
+    def clips(self) -> Generator[TarClip | Rejection, None, None]:
+        """Yield each sample of the tar, or why it cannot be read."""
+        with Threads(1) as thread, reading_tar(self.tar.url):
+            stream = _Stream(self.tar, thread)
+            if stream.span(0, BLOCK).startswith(COMPRESSIONS):
+                raise DataError(f"it {COMPRESSED}")
+            with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:", tarinfo=Member) as tar:
+                for members, row in rows_in(tar, self.tar.url, _Decoded(), self.tar.labels):
+                    start = min(member.offset for member, _ in members.values())
+                    end = max(member.offset_data + round_up(member.size, BLOCK) for member, _ in members.values())
+                    yield row if isinstance(row, Rejection) else self._decode_clip(row, members, stream, start, end)
+                    stream.release(end)
+                    self.bytes_read, self.listed = max(self.bytes_read, end), row.line
+            stream.span(self.tar.size, self.tar.size)
+            self.sha256 = stream.digest.hexdigest()
+
+    def samples(self) -> Generator[tuple[Sample, Prepared] | Rejection, None, None]:
+        """Yield each sample as packing would store it, or why it is rejected. Removed ones are left out."""
+        known = defaultdict(list)
+        for entry in self.tar.known.to_pylist() if self.tar.known else ():
+            known[entry["audio"]].append(entry)
+        for clip in self.clips():
+            if isinstance(clip, Rejection):
+                if not self._removals.has_path(self.tar.public_url, clip.audio):
+                    yield clip
+                continue
+            row, audio_hash = clip.row, int(clip.recording.audio_hash(), 16)
+            namesakes = known.get(row.audio, [])
+            entry = next((entry for entry in namesakes if entry[AUDIO_HASH] == audio_hash), None)
+            if not entry and self._is_removed(clip, audio_hash, is_known=bool(namesakes)):
+                note(self.notes, STAY_OUT, row.where)
+                continue
+            if namesakes:
+                entry = entry or namesakes[0]
+                namesakes.remove(entry)
+                self._take_over_identity(clip, entry)
+            else:
+                self._give_identity(row)
+            self._note_labels(row)
+            try:
+                yield self._prepare_sample(clip, entry)
+            except InvalidRow as error:
+                yield row.rejected(*error.args)
+
+    def _decode_clip(self, row: Row, members: Fields, stream: _Stream, start: int, end: int) -> TarClip | Rejection:
+        try:
+            if end - start >= MAX_SAMPLE_BYTES:
+                raise InvalidRow("too long", f"{row.audio} is over the limit of 1 GiB. Cut it into sentences.")
+            data = stream.span(start, end) if start >= self.bytes_read else b""
+            found = {field: name for field, (name, _) in first_clip_in(memoryview(data)).items()}
+            if found.keys() != members.keys() or row.audio not in found.values():
+                raise InvalidRow("tangled", f"{row.audio} has no stretch of the tar to itself. Leave --in-place out.")
+            offset, size = row.place
+            audio = data[offset - start : offset - start + size]
+            recording = recording_of(decode_audio(audio, row.audio), audio)
+        except InvalidRow as error:
+            self._note_labels(row)  # so that a clip that is mended later renumbers nobody
+            return row.rejected(*error.args)
+        row.place = recording
+        return TarClip(row, recording, {"offset": start, "size": len(data), "checksum": checksum(data)})
+
+    def _is_removed(self, clip: TarClip, audio_hash: int, *, is_known: bool) -> bool:
+        if self._removals.has_audio({AUDIO_HASH: audio_hash, "source_checksum": clip.recording.source_checksum}):
+            return True
+        return not is_known and self._removals.has_row(self.tar.public_url, clip.row)
+
+    def _give_identity(self, row: Row) -> None:
+        row.idx, row.key, row.split = row.line - 1, key_for(row.audio), self.tar.labels.spec.split
+        if row.split == "train" and self._shares:
+            row.split = SPLITS[draw_splits(pa.chunked_array([[row.key]]), self._shares)[0]]
+            row.is_drawn = row.split != "train"
+
+    def _take_over_identity(self, clip: TarClip, entry: Entry) -> None:
+        """Give a known row its idx, key, split and labels. Only a changed sample that names a label can change that."""
+        row, labels = clip.row, self.tar.labels
+        row.idx, row.key, row.split, row.corpus = entry["idx"], entry["key"], entry["split"], entry["corpus"]
+        is_unchanged = clip.place["checksum"] == entry["checksum"]
+        defaults: dict[str, set[str | None]] = {
+            "speaker": {labels.spec.speaker, *labels.identity.made_up},
+            "emotion": {"neutral"},
+            "language": {labels.language},
+        }
+        for name, values in defaults.items():
+            if is_unchanged or getattr(row, name) in values:
+                setattr(row, name, entry[name])
+
+    def _note_labels(self, row: Row) -> None:
+        self.labels[tuple(getattr(row, name) for name in LABELS)] = None
+        if row.speaker in self.tar.labels.identity.made_up:
+            self.unnamed.setdefault(folder_of(row), describe_clip(row))
+
+    def _prepare_sample(self, clip: TarClip, known: Entry | None) -> tuple[Sample, Prepared]:
+        if not self.resources.has_text:
+            clip.row.text = ""
+        sample, prepared = prepare(clip.row, self.resources)
+        audio, rate, settings = clip.recording.audio, clip.recording.sample_rate, self.resources.recipe.audio
+        own_samples = len(audio)
+        if settings.trim_db or rate != storable_rate(rate):
+            own_samples = len(as_stored(audio, rate, settings, at_own_rate=True).samples)
+        prepared.entry.update(clip.place, own_samples=own_samples, sample_rate=storable_rate(rate))
+        prepared.entry.update(is_new=known is None, namesake=known["namesake"] if known else 0)
+        return sample, prepared
+
+
+def index_tar(reader: TarReader, number: int, store: Store, result_file: str, scratch: Path) -> TaskResult:
+    """Read a tar, and store the sidecars with its f0 and IPA, and then the result. Other features are quick to make."""
+    tar, recipe = reader.tar, reader.resources.recipe
+    writers = {}
+    if recipe.f0.track:
+        writers[F0] = SideWriter(F0, scratch, recipe, reader.resources.symbols)
+    if recipe.text.phonemes.startswith("ipa"):
+        writers[PHONEMES] = SideWriter(PHONEMES, scratch, recipe, reader.resources.symbols)
+    samples, findings = list[Prepared](), Findings()
+    with closing(reader.samples()) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, Rejection):
+                findings.rejections.append(outcome)
+                continue
+            sample, prepared = outcome
+            for name, writer in writers.items():
+                writer.add(len(samples), sample, sample.pitch if name == F0 else prepared.words.spelling)
+            findings.add_sample(prepared)
+            samples.append(prepared)
+    findings.notes.update(reader.notes)
+
+    rows, pieces = tabulate_samples(samples, TAR_SAMPLE_SCHEMA), dict[str, Piece]()
+    for writer in writers.values():
+        piece, rows = writer.finish(number, rows, store)
+        pieces |= piece
+    shard = Shard(name=tar.name, bytes=tar.size, sha256=reader.sha256, samples=len(samples), source=tar.source)
+    result = TaskResult(
+        rows=rows,
+        stamp=tar.stamp,
+        shard=shard if samples else None,
+        sidecars=tuple(sidecar for piece in pieces.values() for sidecar in piece.column.shards),
+        sums=sum_samples(samples),
+        facts={
+            "findings": findings.model_dump(),
+            "tar": _collect_facts(reader).model_dump(),
+            "pieces": {name: piece.model_dump() for name, piece in pieces.items()},
+        },
+    )
+    if samples:
+        store.write(result_file, result.encode())
+    return result
+
+
+def _collect_facts(reader: TarReader) -> TarFacts:
+    labels = reader.tar.labels
+    source = without_secrets(labels.spec.path)
+    speakers = dict.fromkeys((corpus, speaker) for corpus, speaker, *_ in reader.labels)
+    return TarFacts(
+        listed=reader.listed,
+        labels=list(reader.labels),
+        voices=[voice_of(speaker, corpus, source, labels.identity) for corpus, speaker in speakers],
+        unnamed=dict(islice(reader.unnamed.items(), 2)),
+    )

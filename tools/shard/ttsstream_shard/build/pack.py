@@ -1,0 +1,301 @@
+"""The job that packs rows into shards: which rows each shard gets, and the task that writes one."""
+
+import math
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+from numpy.typing import NDArray
+
+from ttsstream.cli.console import progress, say
+from ttsstream.errors import InvalidRow, SettingsError, some
+from ttsstream.format.manifest import Tables
+from ttsstream.format.records import SPLITS
+from ttsstream.writing import PAD, Recipe, Snapshot, Store, changed, check_names, espeak, flat, id_tables, key_of
+from ttsstream_shard.build.checks import like_languages
+from ttsstream_shard.build.conversion import PlannedConversion
+from ttsstream_shard.build.dry_run import SAMPLE_ROWS, dry_run_packing, estimate_bytes
+from ttsstream_shard.build.labels import check_speakers, number_labels, read_statistics_for
+from ttsstream_shard.build.prepare import Prepared, prepare_rows
+from ttsstream_shard.build.record import Findings, sum_samples, tabulate_samples
+from ttsstream_shard.build.results import Task, TaskResult
+from ttsstream_shard.build.settings import Settings
+from ttsstream_shard.build.sides import write_tar
+from ttsstream_shard.corpus.extras import extras_stamp
+from ttsstream_shard.corpus.rejections import Rejection, check_strict
+from ttsstream_shard.corpus.rows import Row, note
+from ttsstream_shard.corpus.speakers import Voice, check_folders, voice_of
+from ttsstream_shard.formats.inputs import open_sources
+from ttsstream_shard.gather import Corpus, gather
+from ttsstream_shard.removals import Removals, read_removals
+from ttsstream_shard.rows import (
+    add_suffixes,
+    choose_suffixes,
+    distinct_rows,
+    hash_columns,
+    hash_keys,
+    hold_out,
+    iterate_texts,
+    key_identity,
+    sample_rows,
+)
+from ttsstream_shard.update import STAY_OUT, Changes, PackedUpdate
+from ttsstream_shard.workers import in_order
+
+GROUP_SIZE = 32  # neighbours in a shard that are of similar length
+MAX_ROWS_PER_CALL = 16
+CALLS_PER_WORKER = 4  # that wait
+
+
+class PackJob(PlannedConversion):
+    """Reads the sources into a table, fixes every row's key, split, ids and shard, and has a task for each shard."""
+
+    def __init__(self, settings: Settings) -> None:
+        corpus = self._corpus = _read_sources(settings)
+        listed, base = len(corpus.table) + len(corpus.rejections), settings.base
+        self._removals = Removals([])
+        if base:
+            changes = self._select_changed_rows(settings, base)
+        else:
+            changes = Changes(removals=read_removals(settings.earlier) if settings.earlier else [])
+            check_folders(corpus.rows(), corpus.identities)
+            corpus.table = _give_splits_and_keys(corpus.table, settings.shares, iter(()))
+        for clip_list in corpus.clip_lists:
+            clip_list.check_all_found()
+
+        sample = list(corpus.spool.read(sample_rows(corpus.table, SAMPLE_ROWS)))
+        settings.choose_sample_rate(_read_sample_rates(sample))
+        recipe = settings.resources.recipe
+        _check_sources_fit(corpus, recipe)
+        made_up = check_speakers(list(_list_voices(corpus)), recipe, base)
+        symbols = settings.resources.symbols or (PAD,)
+        tables = number_labels(corpus.table, recipe, symbols, settings.earlier, is_update=bool(base))
+        recipe = _drop_absent_names(recipe, settings.inputs.settings, tables)
+        for name, other in like_languages(tables.languages, recipe):
+            topic = "languages are spelled in two ways, and count as two accents (speakers.accent_map joins them)"
+            note(corpus.notes, topic, f"{name} and {other}")
+        check_names(recipe.select, tables)
+        id_tables(tables, recipe)
+
+        count = _count_shards(len(corpus.table), sample, recipe, settings.request.shard_size)
+        self._shards = _assign_shards(corpus.table, count, _first_free_shard(base))
+        super().__init__(
+            settings,
+            corpus,
+            changes,
+            self._shards,
+            f"{count} {hash_columns(corpus.table, 'idx', 'key', 'split', 'content')}",
+            recipe=recipe,
+            tables=tables,
+            given=read_statistics_for(tables, recipe, settings.earlier, is_update=bool(base)),
+            listed=listed,
+            made_up_speakers=made_up,
+            has_named_corpora=all(identity.is_named for identity in corpus.identities.values()),
+        )
+
+    def _select_changed_rows(self, settings: Settings, base: Snapshot) -> Changes:
+        """Leave only the replaced and the new rows in the corpus's table, and return the update's other changes."""
+        corpus, request = self._corpus, settings.request
+        update = PackedUpdate(base, corpus)
+        changes = update.changes
+        if request.restore:
+            update.restore_listed_rows()
+        if request.remove:
+            update.remove(request.remove, request.flags["corpus"], update.listed_rows())
+        if not request.restore:
+            self._removals = Removals(changes.removals)
+        replaced, new = update.select_rows(self._removals)
+        update.move_named_clips(corpus.clip_lists)
+        leaving = {*changes.removed, *changes.outdated}
+        say(f"{len(new):,} rows are new, {len(replaced):,} changed, {len(leaving):,} to remove")
+
+        stored_keys = map(key_identity, iterate_texts(update.stored["key"]))
+        new = _give_splits_and_keys(new, settings.shares, chain(stored_keys, (each.key for each in changes.removals)))
+        corpus.table = pa.concat_tables([replaced, new]).combine_chunks()
+        return changes
+
+    def stamp_of(self, task: Task) -> str:
+        return _stamp_rows(self._read_rows(task), self.settings.resources.recipe)
+
+    def dry_run(self, tasks: Sequence[Task]) -> list[str]:
+        is_wanted = np.zeros(len(self._corpus.table), bool)
+        for task in tasks:
+            is_wanted[self._shards[task.number]] = True
+        rows = self._corpus.table.filter(is_wanted)
+        return dry_run_packing(self.settings, self.record, self._corpus.spool, rows, len(tasks))
+
+    def convert(self, tasks: Sequence[Task], pool: Executor) -> Generator[TaskResult, None, None]:
+        yield from in_order(self._submit_shards(tasks, pool), self.request.workers)
+
+    def _submit_shards(self, tasks: Sequence[Task], pool: Executor) -> Iterator[Future[TaskResult]]:
+        """All workers prepare one shard's rows at a time, so that even a corpus of one shard keeps every core busy."""
+        resources, scratch = self.settings.resources, self.settings.scratch
+        total, ahead = sum(len(self._shards[task.number]) for task in tasks), self.request.workers * CALLS_PER_WORKER
+        step = max(1, min(MAX_ROWS_PER_CALL, total // ahead))
+        stamps = {}
+
+        def submit_rows() -> Iterator[Future[list[Prepared | Rejection]]]:
+            for task in tasks:
+                rows = self._read_rows(task)
+                stamps[task] = _stamp_rows(rows, resources.recipe)  # before reading, so that a later change is noticed
+                for start in range(0, len(rows), step):
+                    spool = scratch / f"{task.number}-{start}.spool"
+                    yield pool.submit(prepare_rows, rows[start : start + step], resources, spool)
+
+        prepared = in_order(submit_rows(), ahead)
+        with progress("Converting", total, "rows") as advance:
+            for task in tasks:
+                samples, findings = list[Prepared](), Findings()
+                for outcomes in islice(prepared, math.ceil(len(self._shards[task.number]) / step)):
+                    samples += self._keep_usable(outcomes, findings)
+                    advance(len(outcomes))
+                arguments = stamps.pop(task), self.store, self.result_file(task), scratch
+                yield pool.submit(pack_shard, task.number, samples, findings, *arguments)
+
+    def _keep_usable(self, outcomes: list[Prepared | Rejection], findings: Findings) -> Iterator[Prepared]:
+        """Yield the samples to store, and add what has become of each row to `findings`."""
+        published = self.settings.base.stored.totals.rows if self.settings.base else 0
+        for outcome in outcomes:
+            if isinstance(outcome, Rejection):
+                check_strict([outcome], self.request.strict)
+                findings.rejections.append(outcome)
+            elif outcome.entry["idx"] >= published and self._removals.has_audio(outcome.entry):
+                note(findings.notes, STAY_OUT, outcome.where)
+            else:
+                findings.add_sample(outcome)
+                self.settings.clock.converted += outcome.seconds
+                yield outcome
+
+    def _read_rows(self, task: Task) -> list[Row]:
+        return list(self._corpus.spool.read(self._corpus.table.take(self._shards[task.number])))
+
+
+def pack_shard(
+    number: int, samples: list[Prepared], findings: Findings, stamp: str, store: Store, result_file: str, scratch: Path
+) -> TaskResult:
+    """Store a shard of prepared samples, and then its result. Without a sample, nothing is stored."""
+    ordered, shard = _arrange_samples(samples), None
+    offset = 0
+    for sample in ordered:
+        sample.entry["offset"] = offset
+        offset += sample.entry["size"]
+    if samples:
+        shard = write_tar(f"shards/{number:06d}", map(_read_spooled_sample, ordered), store, scratch)
+    for spool in {sample.spool for sample in samples}:
+        spool.unlink()
+    facts = {"findings": findings.model_dump()}
+    result = TaskResult(
+        rows=tabulate_samples(ordered), stamp=stamp, shard=shard, sums=sum_samples(samples), facts=facts
+    )
+    if shard:
+        store.write(result_file, result.encode())
+    return result
+
+
+def _read_spooled_sample(sample: Prepared) -> bytes:
+    with sample.spool.open("rb") as spool:
+        spool.seek(sample.start)
+        return spool.read(sample.entry["size"])
+
+
+def _arrange_samples(samples: list[Prepared]) -> list[Prepared]:
+    """Put the splits apart, each in shuffled groups of similar length, so that one read brings several of a batch."""
+    ordered = []
+    for split in SPLITS:
+        own = [sample for sample in samples if sample.entry["split"] == split]
+        own.sort(key=lambda sample: (sample.entry["samples"], sample.entry["key"]))
+        groups = [own[start : start + GROUP_SIZE] for start in range(0, len(own), GROUP_SIZE)]
+        groups.sort(key=lambda group: key_of("group", group[0].entry["key"]))
+        ordered += [sample for group in groups for sample in group]
+    return ordered
+
+
+def _read_sources(settings: Settings) -> Corpus:
+    corpus = gather(open_sources(settings.inputs, settings.held_out, settings.scratch), settings.scratch, say)
+    if unused := settings.inputs.unused(settings.request.flags):
+        note(corpus.notes, "flags were used by no source", ", ".join(unused), len(unused))
+    settings.inputs.opened.clear()
+    return corpus
+
+
+def _give_splits_and_keys(rows: pa.Table, shares: Mapping[str, float], taken_keys: Iterator[int]) -> pa.Table:
+    rows = hold_out(rows, shares)
+    return add_suffixes(rows, choose_suffixes(rows["key"], taken_keys))
+
+
+def _read_sample_rates(rows: list[Row]) -> Iterator[int]:
+    for row in rows:
+        with suppress(InvalidRow):
+            yield row.origin.clips.sample_rate(row)
+
+
+def _list_voices(corpus: Corpus) -> Iterator[Voice]:
+    for origin, corpus_name, speaker in distinct_rows(corpus.table, "origin", "corpus", "speaker"):
+        source = corpus.spool.origins[origin].name
+        yield voice_of(speaker, corpus_name, source, corpus.identities[source])
+
+
+def _check_sources_fit(corpus: Corpus, recipe: Recipe) -> None:
+    """Find now what would stop the run hours later: sources with different columns, or a language without phonemes."""
+    columns = {origin: origin.own_columns() for origin in corpus.spool.origins_in(corpus.table)}
+    if len(set(columns.values())) > 1:
+        names = "; ".join(f"{origin.name} has {', '.join(sorted(own)) or 'none'}" for origin, own in columns.items())
+        raise SettingsError(f"The sources differ in the columns of your own: {names}. Give all the same ones.")
+    if recipe.text.phonemes.startswith("ipa"):
+        for origin, language in distinct_rows(corpus.table, "origin", "language"):
+            if not corpus.spool.origins[origin].phonemized:
+                espeak(language)
+
+
+def _drop_absent_names(recipe: Recipe, suggested: Mapping[str, Any], tables: Tables) -> Recipe:
+    """Take names that no row has out of RAD-MMM's filters. In the user's own filters they count as typing errors."""
+    emotions = {name.casefold() for name in tables.emotions}
+    for key, names in flat(recipe).items():
+        if not isinstance(suggested.get(key), set) or suggested[key] != set(names or ()):
+            continue
+        if "emotions" in key:
+            absent = {name for name in names if name.casefold() not in emotions}
+        else:
+            absent = {name for name in names if name not in tables.speakers}
+        if absent and (absent != set(names) or "exclude" in key):
+            say(f"{key}: no row has {some(sorted(absent))}")
+            recipe = changed(recipe, {key: set(names) - absent or None}, key)
+    return recipe
+
+
+def _count_shards(rows: int, sample: list[Row], recipe: Recipe, shard_size: int) -> int:
+    """Estimate how many shards of this size the rows fill, from the headers of a sample of them."""
+    seconds = 0.0
+    for row in sample:
+        with suppress(InvalidRow):
+            seconds += row.origin.clips.seconds(row)
+    return math.ceil(rows * estimate_bytes(seconds / max(len(sample), 1), sample, recipe) / shard_size)
+
+
+def _assign_shards(rows: pa.Table, count: int, first: int) -> dict[int, NDArray[np.intp]]:
+    """Return the positions of each shard's rows. A hash of the key chooses, so that each is a random sample."""
+    if not count:
+        return {}
+    shards = (hash_keys(rows["key"], "shard") % np.uint64(count)).astype(np.int32)
+    positions = np.split(np.argsort(shards, kind="stable"), np.bincount(shards).cumsum()[:-1])
+    return {number: own for number, own in enumerate(positions, first) if len(own)}
+
+
+def _first_free_shard(base: Snapshot | None) -> int:
+    if not base:
+        return 0
+    return 1 + max(int(shard.name.removeprefix("shards/").partition("-")[0]) for shard in base.stored.shards)
+
+
+def _stamp_rows(rows: list[Row], recipe: Recipe) -> str:
+    digest = xxhash.xxh3_64()
+    for row in rows:
+        tracks = row.origin.tracks.stamp(row, recipe) if row.origin.tracks else ""
+        digest.update(ascii((row.origin.name, row.origin.clips.stamp(row), tracks, extras_stamp(row))).encode())
+    return digest.hexdigest()

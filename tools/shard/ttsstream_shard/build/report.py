@@ -1,0 +1,118 @@
+"""The summary that a conversion shows when it is done."""
+
+import shlex
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
+
+from ttsstream.cli.console import duration, size
+from ttsstream.format.manifest import REJECTED, Manifest
+from ttsstream.format.statistics import Measured
+from ttsstream.writing import Store
+from ttsstream_shard.build.record import Findings
+from ttsstream_shard.corpus.rejections import Rejection, listed
+from ttsstream_shard.corpus.rows import Notes
+from ttsstream_shard.update import Changes
+
+WIDE_LEVELS = 15  # dB
+
+
+@dataclass
+class Clock:
+    """Times a run."""
+
+    workers: int
+    started: float = field(default_factory=time.monotonic)
+    converted: float = 0  # seconds of audio, in this run
+
+
+def describe_version(
+    manifest: Manifest, changes: Changes, findings: Findings, store: Store, clock: Clock | None
+) -> Iterator[str]:
+    """Yield the lines that follow the name of a new version."""
+    splits = manifest.totals.splits
+    by_split = ", ".join(f"{split} {amount.utterances:,}" for split, amount in splits.items())
+    seconds = sum(amount.seconds for amount in splits.values())
+    yield f"  utterances  {manifest.utterances:,} ({by_split}), {duration(seconds)}"
+    yield f"  speakers    {len(manifest.tables.speakers):,}"
+    yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
+    if manifest.sources:
+        yield f"  in place    {size(sum(file.bytes for file in manifest.files()))} were written beside those"
+    yield from _describe_rates(manifest)
+    yield from _describe_levels(findings.levels)
+    if clock:
+        elapsed = time.monotonic() - clock.started
+        speed = clock.converted / elapsed
+        yield f"  time        {duration(elapsed)} with --workers {clock.workers}, {speed:,.0f}x real time"
+    yield from _describe_changes(changes, manifest, store)
+    where = f", listed in {store.url_of(REJECTED)}" if findings.rejections else ""
+    yield f"  rejected    {len(findings.rejections):,} of {manifest.totals.rows:,} rows{where}"
+    yield from _describe_reasons(findings.rejections)
+    yield from describe_notes(findings.notes)
+    yield from _describe_unmeasured_speakers(manifest)
+
+
+def describe_findings(findings: Findings) -> list[str]:
+    """Return the lines of an update that has changed nothing, and so stores no rejected.jsonl."""
+    rejections = listed(findings.rejections) if findings.rejections else []
+    return [*rejections, *describe_notes(findings.notes)]
+
+
+def describe_notes(notes: Notes) -> Iterator[str]:
+    for topic, (count, first) in sorted(notes.items()):
+        yield f"  warning     {count:,} {topic}, such as {first}"
+
+
+def _describe_changes(changes: Changes, manifest: Manifest, store: Store) -> Iterator[str]:
+    for split, count in sorted(Counter(changes.new_splits.values()).items()):
+        yield f"  moved       {count:,} rows to {split}. A model of an earlier version may have trained on them"
+    if changes.removed:
+        yield (
+            f"  removed     {len(changes.removed):,} rows. Earlier versions have them until you run: "
+            f"ttsstream prune {shlex.quote(store.url)} --keep 1"
+        )
+        if manifest.sources:
+            yield "  warning     the tars still hold the audio and text of the removed rows, since we never change them"
+
+
+def _describe_rates(manifest: Manifest) -> Iterator[str]:
+    if manifest.rates:
+        rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
+        line = f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
+        if not manifest.sources and manifest.rates != (manifest.recipe.audio.sample_rate,):
+            line += " (your model's --config resamples now, which makes loading faster)"
+        yield line
+
+
+def _describe_levels(counts: Counter[int]) -> Iterator[str]:
+    if levels := sorted(counts):
+        below = np.cumsum([counts[level] for level in levels])
+        low, middle, high = (levels[np.searchsorted(below, share * below[-1])] for share in (0.05, 0.5, 0.95))
+        line = f"  levels      {middle} dBFS RMS; nine clips in ten from {low} to {high}"
+        line += f", all from {levels[0]} to {levels[-1]}"
+        if high - low > WIDE_LEVELS:
+            line += " (--set audio.rms_db=-23 evens them out)"
+        yield line
+
+
+def _describe_reasons(rejections: Sequence[Rejection]) -> Iterator[str]:
+    examples = {rejection.reason: rejection for rejection in reversed(rejections)}
+    for reason, count in sorted(Counter(rejection.reason for rejection in rejections).items()):
+        example = examples[reason]
+        yield f"    {count:,} {reason}, such as {example.list_path}:{example.line}: {example.detail}"
+
+
+def _describe_unmeasured_speakers(manifest: Manifest) -> Iterator[str]:
+    measured = manifest.statistics
+    rows = measured.speakers.rows_of(manifest.tables.speakers)
+    voiced_frames = np.append(measured.speakers.array[:, Measured.columns().index("f0_count")], 0)[rows]
+    unmeasured = list(compress(manifest.tables.speakers, voiced_frames == 0))
+    if unmeasured and not measured.given and manifest.recipe.f0.track:
+        yield (
+            f"  warning     {len(unmeasured):,} speakers with no voiced frame in the train split get the whole "
+            f"dataset's statistics, such as {unmeasured[0]}"
+        )

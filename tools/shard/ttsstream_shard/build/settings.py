@@ -1,0 +1,262 @@
+"""What the user asks of a conversion, and what follows from that before any row is read: above all, its recipe."""
+
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ttsstream.cli.console import say
+from ttsstream.errors import SettingsError
+from ttsstream.format.manifest import Resampling
+from ttsstream.writing import (
+    CONSENT_KEYS,
+    MAX_RATE,
+    Head,
+    Recipe,
+    Snapshot,
+    Store,
+    Text,
+    build_lexicon,
+    cached_settings,
+    changed,
+    check_pitch_range,
+    check_resampling,
+    configured,
+    corpus_filters,
+    differences,
+    flat,
+    given_settings,
+    named_table,
+    open_snapshot,
+    parse_assignments,
+    storable_rate,
+    without_secrets,
+)
+from ttsstream_shard.build.checks import recipe_warnings
+from ttsstream_shard.build.labels import takes_stored_copy
+from ttsstream_shard.build.prepare import Resources, warm_up
+from ttsstream_shard.build.report import Clock
+from ttsstream_shard.corpus.rejections import MAX_REJECTED
+from ttsstream_shard.corpus.spec import Spec
+from ttsstream_shard.formats.base import CorpusFormat
+from ttsstream_shard.formats.inputs import Inputs, read_inputs
+
+# Old and new rows must be made alike, and the statistics must go on fitting them.
+KEPT_BY_UPDATE = ("audio.", "mel.", "text.", "f0.track", "speakers.numbered", "speakers.stats", *cached_settings("f0"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The flags of `ttsstream-shard`, or the arguments of `convert`."""
+
+    sources: Sequence[str] = ()
+    opened: Sequence[CorpusFormat] = ()  # sources that have no path
+    flags: Mapping[str, Any]  # the fields of `Spec` that were given
+    config: str | None = None
+    assignments: Sequence[str] = ()
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # as `assignments`, but not from text
+    held_out: Mapping[str, str | float] = field(default_factory=dict)  # for a split, a list or a fraction
+    shard_size: int
+    in_place: bool = False
+    overwrite: bool = False
+    update: bool = False
+    remove: str | None = None
+    restore: bool = False
+    workers: int = 1
+    strict: bool = False
+    max_rejected: float = MAX_REJECTED
+
+    def recipe_keys(self) -> dict[str, Any]:
+        """Return the recipe keys that are set one by one, on top of any config."""
+        return parse_assignments(self.assignments) | dict(self.overrides)
+
+
+class Settings:
+    """What a conversion begins with, whether it packs or indexes.
+
+    Attributes:
+        base: The version that it updates.
+        earlier: The dataset that it takes a recipe and ids from: its base, or else a source.
+        held_out: The lists of --val and --test.
+        shares: The fractions that it holds out of new rows.
+        stored_shares: The fractions that later updates go on with.
+    """
+
+    def __init__(self, request: Request, store: Store, head: Head, scratch: Path) -> None:
+        self.request, self.store, self.head, self.scratch = request, store, head, scratch
+        self.clock = Clock(request.workers)
+        self.inputs = read_inputs(request.sources, request.flags, say)
+        self.inputs.sources += request.opened
+        self.base = open_snapshot(store, head.version or None) if request.update else None
+        self.earlier = self.base or next((source.dataset for source in self.inputs.sources if source.dataset), None)
+
+        has_text = _has_text(self.inputs, self.base)
+        recipe = _choose_recipe(request, self.inputs, self.earlier, self.base, has_text)
+        for source in self.inputs.sources:
+            if source.spec.lineage:
+                check_resampling(without_secrets(source.spec.path), source.spec.lineage.resampled or (), recipe.audio)
+            if self.base or not _passes_filters_on(self.inputs):
+                source.apply_stored_filters(request.recipe_keys())
+        self.resources = _load_resources(recipe, self.earlier, has_text, is_update=bool(self.base))
+        if not _lacks_rate(recipe):  # wrong settings show before the lists are read
+            _check_recipe(recipe)
+
+        self.held_out: list[Spec] = []
+        self.shares: dict[str, float] = {}
+        for split, value in request.held_out.items():
+            if isinstance(value, str):
+                self.held_out.append(Spec.model_validate({**request.flags, "path": value, "split": split}))
+            else:
+                self.shares[split] = value
+        earlier_shares = self.earlier.stored.provenance.get("held_out", {}) if self.earlier else {}
+        self.stored_shares: dict[str, float] = earlier_shares | self.shares
+        if self.base:
+            self.shares = self.stored_shares
+
+    def choose_sample_rate(self, rates: Iterable[int]) -> None:
+        """Under `audio.sample_rate: null`, take the commonest of these rates; of two that are as common, the higher."""
+        if not _lacks_rate(self.resources.recipe):
+            return
+        counts = Counter(map(storable_rate, rates))
+        rate = max(counts, key=lambda rate: (counts[rate], rate), default=MAX_RATE)
+        keys = {"audio.sample_rate": rate, "audio.own_rates": True}
+        self.resources = replace(self.resources, recipe=changed(self.resources.recipe, keys, "The commonest rate"))
+        _check_recipe(self.resources.recipe)
+
+    def inherited_resampling(self) -> tuple[Resampling, ...] | None:
+        """Return the resampling that the datasets which this job builds on have had, or None if nothing is known."""
+        lineages = [self.base and self.base.lineage, *(source.spec.lineage for source in self.inputs.sources)]
+        records = [lineage.resampled for lineage in lineages if lineage]
+        known = tuple(each for record in records for each in record or ())
+        return None if None in records and not known else known
+
+    def inherited_corpus_ids(self) -> tuple[str, ...]:
+        """An update stays the same corpus, and so does a conversion of one dataset under its own speakers' names."""
+        if self.base:
+            return self.base.stored.corpus_ids
+        lineages = {None if source.spec.speaker else source.spec.lineage for source in self.inputs.sources}
+        only = lineages.pop() if len(lineages) == 1 else None
+        return only.corpus_ids if only else ()
+
+
+def _has_text(inputs: Inputs, base: Snapshot | None) -> bool:
+    """Tell whether the rows have text, which must be so for all or for none."""
+    kinds = {not source.spec.no_text: source.spec.path for source in inputs.sources}
+    if base:
+        kinds[base.has_text] = base.url
+    if len(kinds) > 1:
+        raise SettingsError(
+            f"{kinds[True]} is taken with its text, and {kinds[False]} without. A dataset has text in every row or in "
+            "none, so give --no-text for all of its sources or for none."
+        )
+    return next(iter(kinds), True)
+
+
+def _lacks_rate(recipe: Recipe) -> bool:
+    return recipe.audio.own_rates and recipe.audio.sample_rate == MAX_RATE
+
+
+def _check_recipe(recipe: Recipe) -> None:
+    say(f"Loading the {'f0 tracker' if recipe.f0.track else 'mel kernel'}; its first run on a machine compiles it")
+    warm_up(recipe)
+    if recipe.f0.track:
+        check_pitch_range(recipe)
+    for warning in recipe_warnings(recipe):
+        say(f"warning: {warning}")
+
+
+def _choose_recipe(
+    request: Request, inputs: Inputs, earlier: Snapshot | None, base: Snapshot | None, has_text: bool
+) -> Recipe:
+    """Return the recipe of the config, or else of the earlier dataset, with the keys that the request sets."""
+    config = request.config or (None if base else inputs.config)  # the sources' only suggests one
+    if earlier and not config:
+        recipe = changed(earlier.manifest.recipe, parse_assignments(request.assignments), "--set")
+    else:
+        recipe = configured(config or "default", request.assignments, inputs.settings)
+    if request.overrides:
+        recipe = changed(recipe, request.overrides, "overrides")
+    given = given_settings(config, inputs.settings | request.recipe_keys())
+    if not (earlier or config or given.keys() & {"audio.sample_rate", "audio.own_rates"}):
+        # No model is known yet, so each clip keeps its rate, and any recipe will resample it only once.
+        recipe = changed(recipe, {"audio.own_rates": True}, "The default")
+    if earlier:
+        recipe = _with_stored_filters(recipe, earlier, request, given, keeps=bool(base) or _passes_filters_on(inputs))
+    if not has_text:
+        recipe = recipe.model_copy(update={"text": Text(symbols="none")})
+        recipe = changed(recipe, {"select.min_tokens": None, "select.max_tokens": None}, "--no-text")
+    return _fit_recipe_to_base(recipe, base, given) if base else recipe
+
+
+def _fit_recipe_to_base(recipe: Recipe, base: Snapshot, given: Mapping[str, Any]) -> Recipe:
+    """Return the recipe of an update, or refuse one under which new rows would not be made like the old ones."""
+    old = base.recipe
+    if _lacks_rate(recipe):
+        recipe = changed(recipe, {"audio.sample_rate": old.audio.sample_rate, "audio.own_rates": True}, "--update")
+    # What only a default has decided stays as the dataset has it: the defaults have not always been the same.
+    undecided = {key: flat(old)[key] for key in ("f0.fmin", "audio.own_rates") if key not in given}
+    if recipe.audio.own_rates:
+        undecided.pop("audio.own_rates", None)  # a null rate has asked for it
+    recipe = changed(recipe, undecided, "--update")
+    kept = (*KEPT_BY_UPDATE, "energy.", "speakers.combine") if old.speakers.stats else KEPT_BY_UPDATE
+    conflicts = [key for key in differences(recipe, old, kept) if key not in CONSENT_KEYS]
+    if conflicts:
+        key = conflicts[0]
+        raise SettingsError(
+            f"--update cannot change {key} from {flat(old)[key]} to {flat(recipe)[key]}. Leave --config and --set out, "
+            f"or convert the dataset itself: ttsstream-shard {shlex.quote(base.url)} --out NEW_URL --set {key}=..."
+        )
+    return recipe
+
+
+def _passes_filters_on(inputs: Inputs) -> bool:
+    """Tell whether a source dataset's filters can go to the new one: it is alone, and keeps its labels."""
+    return len(inputs.sources) == 1 and not any(
+        getattr(inputs.sources[0].spec, label) for label in ("speaker", "corpus", "language")
+    )
+
+
+def _with_stored_filters(
+    recipe: Recipe, earlier: Snapshot, request: Request, given: Mapping[str, Any], *, keeps: bool
+) -> Recipe:
+    """Return the recipe with the filters of the dataset that it goes on from, under any config, if it `keeps` them.
+
+    If it does not, they have been applied to that dataset's rows. Exclusions and bounds on other columns add to the
+    stored ones. Any other value for a stored filter is an edit of it, which only --set may make.
+    """
+    stored, own, changes = corpus_filters(earlier.recipe, given), flat(recipe), {}
+    for key, value in stored.items():
+        if key not in given:
+            changes[key] = value if keeps else None
+        elif not keeps:
+            continue
+        elif key.startswith(("select.exclude_", "select.skip_")):
+            changes[key] = {*value, *own[key]}
+        else:
+            edited = value | own[key] if isinstance(value, dict) else own[key]
+            is_kept = value.items() <= edited.items() if isinstance(value, dict) else edited == value
+            if not is_kept and key not in request.recipe_keys():
+                raise SettingsError(
+                    f"{earlier.url} is stored with {key}={json.dumps(value)}, and the config has another. "
+                    f"Give the filter that the new version should have with --set {key}=..."
+                )
+            changes[key] = edited
+    return changed(recipe, changes, earlier.url)
+
+
+def _load_resources(recipe: Recipe, earlier: Snapshot | None, has_text: bool, *, is_update: bool) -> Resources:
+    """Read the dictionary and the symbols that the recipe names, from their files or from the earlier dataset."""
+    text, lexicon = recipe.text, None
+    if text.phonemes == "arpabet":
+        if earlier and takes_stored_copy(["text.dictionary", "text.heteronyms"], recipe, earlier, is_update=is_update):
+            lexicon = earlier.lexicon()
+        lexicon = lexicon or build_lexicon(text)
+    elif text.dictionary or text.heteronyms:
+        raise SettingsError("text.dictionary and text.heteronyms are for ARPAbet. Add --set text.phonemes=arpabet.")
+    has_table = text.symbols not in ("corpus", "none")
+    if earlier and has_table and takes_stored_copy(["text.symbols"], recipe, earlier, is_update=is_update):
+        return Resources(recipe, earlier.tables.symbols, lexicon, has_text)
+    return Resources(recipe, named_table(text.symbols), lexicon, has_text)

@@ -1,0 +1,336 @@
+"""Drafts a conversion's version from its record and its task results: the index, the catalog and the manifest."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ttsstream.errors import DataError
+from ttsstream.format.columns import Column
+from ttsstream.format.files import File, Shard
+from ttsstream.format.manifest import Amount, Manifest, Resampling, TarRoot, Totals
+from ttsstream.format.records import SPLITS
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, index_schema
+from ttsstream.writing import (
+    CONSENT_KEYS,
+    MovedClips,
+    Snapshot,
+    Tally,
+    changed,
+    declare_own_columns,
+    extended,
+    split_numbers,
+)
+from ttsstream_shard.build.duplicates import resolve_duplicates
+from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
+from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings
+from ttsstream_shard.build.results import Results
+from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
+from ttsstream_shard.build.sides import KeptValues, Sides
+from ttsstream_shard.build.tables import to_catalog, write_catalog, write_index
+from ttsstream_shard.corpus.rejections import failure
+from ttsstream_shard.corpus.rows import note
+from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
+from ttsstream_shard.corpus.stored import index_of
+from ttsstream_shard.removals import encode_removals, read_removals
+from ttsstream_shard.rows import distinct_rows, with_column
+
+
+class VersionBuilder:
+    """Joins the rows that stay of the base with those of the tasks. It reads the results one at a time.
+
+    Attributes:
+        findings: Those of reading the sources, and of all tasks.
+        new_shards: Those that the tasks have packed or indexed.
+        files: The manifest's files that are not stored yet, once it is built.
+    """
+
+    def __init__(self, record: ConversionRecord, base: Snapshot | None, results: Results) -> None:
+        self._record, self._base, self._folder = record, base, results.folder
+        self._results, self._rewrites = results.select(record.tasks), results.select(record.rewrites)
+        self._published = base.stored.totals.rows if base else 0  # a lower idx is that of a known row
+        self.findings, self.new_shards, self._tally = Findings(), list[Shard](), Tally()
+        self.files: dict[str, bytes | Path] = {}
+
+        self._phonemized = set(base.stored.phonemized if base else ())
+        self._duplicates = MovedClips.none()
+
+        replaced = [SAMPLE_SCHEMA.empty_table().select(REPLACED_FIELDS)]
+        self.findings.add(record.findings)
+        for result in self._results.values():
+            rows = result.rows
+            self.findings.add(Findings.model_validate(result.facts["findings"]))
+            self._tally.add_table(result.sums)
+            self._phonemized.update(distinct_rows(rows.filter(rows["phonemized"]), "corpus", "language"))
+            if result.shard:
+                self.new_shards.append(result.shard)
+            if base:
+                replaced.append(rows.select(REPLACED_FIELDS).filter(rows["idx"].to_numpy() < self._published))
+        self.findings.rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
+        self._replaced = pa.concat_tables(replaced)
+        replaced_idx, changes = self._replaced["idx"].to_numpy(), record.changes
+        # Of the base's rows, these leave the dataset, and those no longer lie where they did.
+        self._leaving = np.setdiff1d(np.array([*changes.removed, *changes.outdated], np.int64), replaced_idx)
+        self._gone = np.union1d(self._leaving, replaced_idx)
+
+    def changes_base(self) -> bool:
+        """Tell whether an update has anything to publish."""
+        changes = self._record.changes
+        if self.new_shards or len(self._gone) or changes.new_splits or changes.moved_tars:
+            return True
+        return bool(self._base and changes.removals != read_removals(self._base))
+
+    def build_manifest(self) -> Manifest:
+        """Return the new version's manifest, with its speakers' tables in it, and fill in `files`."""
+        record, base = self._record, self._base
+        kept_shards, kept = self._keep_rows()
+        if not kept_shards and not self.new_shards:
+            cause = "The update would remove every row" if base else "No row is usable"
+            raise failure(f"{cause}, so nothing was published.", self.findings.rejections)
+        packed = self._declare_packed_columns(has_kept_rows=len(kept) > 0)
+        moves, all_audio = self._resolve_splits(kept)
+        dropped = Counter(record.tables.dropped_symbols) + self.findings.dropped_symbols
+        symbols = extended(record.tables.symbols, self.findings.symbols)
+        tables = record.tables.model_copy(update={"symbols": symbols, "dropped_symbols": dict(sorted(dropped.items()))})
+
+        numbers = [name for name, column in packed.items() if column.kind == "number"]
+        schema = index_schema(record.recipe.audio.own_rates, bool(record.sources), numbers)
+        kept = _move_numbered_splits(kept, moves) if base else schema.empty_table()
+        new = map(moves.applied_to, self._new_rows(first_shard=len(kept_shards)))
+        index, index_path = write_index(kept, new, tables, schema, self._folder)
+        del kept
+        catalog, catalog_path = write_catalog(self._catalog_pieces(moves), record.rows, self._folder)
+        self.files |= {index.name: index_path, catalog.name: catalog_path}
+        shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
+        rates = tuple(_distinct_values(index_path, "sample_rate"))
+        own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=bool(record.sources))
+        return Manifest(
+            recipe=changed(record.recipe, dict.fromkeys(CONSENT_KEYS, False), "The recipe"),
+            shards=shards,
+            index=index,
+            catalog=catalog,
+            lexicon=self._add_lexicon(),
+            removals=self._add_removals(),
+            rates=rates,
+            columns=own | packed | self._build_derived_columns(rates),
+            sources=sources,
+            has_namesakes=any(_distinct_values(index_path, "namesake")),
+            resampled=self._list_resampling(),
+            has_audio_hashes=True,
+            corpus_ids=self._list_corpus_ids(all_audio),
+            made_up_speakers=record.made_up_speakers,
+            phonemized=tuple(sorted(self._phonemized)),
+            tables=tables,
+            statistics=self._tally.statistics(record.given, base.manifest.statistics if base else None),
+            totals=self._count_totals(index_path),
+            provenance=record.provenance,
+        )
+
+    def _keep_rows(self) -> tuple[list[Shard], pa.Table]:
+        """Return the shards and the index of the base's rows that stay."""
+        if not self._base:
+            return [], index_schema().empty_table()
+        shards, index = list(self._base.stored.shards), index_of(self._base)
+        for number, (source, name) in self._record.changes.moved_tars.items():
+            shards[number] = shards[number].model_copy(update={"source": source, "name": name})
+        index = index.filter(np.isin(index["idx"], self._gone, invert=True))
+        return drop_unused_shards(*apply_rewrites(shards, index, self._rewrites))
+
+    def _new_rows(self, first_shard: int = 0) -> Iterator[pa.Table]:
+        """Yield the rows of each new shard, in the order of their bytes."""
+        tables = (result.rows for result in self._results.values() if result.shard)
+        for number, rows in enumerate(tables, first_shard):
+            yield rows.append_column("shard", [np.full(len(rows), number)])
+
+    def _declare_packed_columns(self, *, has_kept_rows: bool) -> dict[str, Column]:
+        """Return the user's columns in the samples, or refuse rows that differ in those."""
+        all_rows = Findings()
+        if self._base and has_kept_rows:
+            all_rows.add_columns(self._base.stored.packed_columns, "the dataset")
+        for columns, where in self.findings.forms.values():
+            all_rows.add_columns(columns, where)
+        if len(all_rows.forms) > 1:
+            forms = "; ".join(f"{where} has {form}" for form, (_, where) in all_rows.forms.items())
+            raise DataError(
+                "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
+                f"{forms}. Give all the same ones."
+            )
+        [(columns, _)] = all_rows.forms.values()
+        return dict(sorted(columns.items()))
+
+    def _resolve_splits(self, kept: pa.Table) -> tuple[MovedClips, int | None]:
+        """Return the clips that change their split, and a hash of all the version's audio if each clip's is known."""
+        fields = [("idx", pa.int32()), ("split", pa.int8()), (AUDIO_HASH, pa.uint64()), ("is_drawn", pa.bool_())]
+        schema = pa.schema(fields)
+        pieces = [kept.append_column("is_drawn", [np.zeros(len(kept), bool)]).select(schema.names).cast(schema)]
+        for rows in self._new_rows():
+            columns = {name: rows[name] for name in schema.names} | {"split": split_numbers(rows["split"])}
+            pieces.append(pa.table(columns).cast(schema))
+        table = pa.concat_tables(pieces).combine_chunks()
+        del pieces
+        hashes = table[AUDIO_HASH].to_numpy()
+        if not hashes.all():  # an earlier release stored none
+            table = table.append_column("source_checksum", self._read_source_checksums(kept))
+
+        idx, listed = table["idx"].to_numpy(), table["split"].to_numpy()
+        requested = self._record.changes.new_splits
+        splits = listed.copy()
+        positions = np.flatnonzero(np.isin(idx, list(requested)))
+        splits[positions] = [SPLITS.index(requested[each]) for each in idx[positions].tolist()]
+        self._duplicates = resolve_duplicates(
+            with_column(table, "split", splits), len(kept), self._published, requested
+        )
+        self._duplicates.apply(idx, splits)
+        all_audio = int(hashes.sum()) if hashes.all() else None  # the sum wraps around, and ignores the order
+        return MovedClips(idx, splits, listed), all_audio
+
+    def _read_source_checksums(self, kept: pa.Table) -> pa.ChunkedArray:
+        """Return those of the kept rows, and then those of the new ones."""
+        chunks = []
+        if self._base:
+            catalog = self._base.catalog("idx", "source_checksum")
+            chunks += catalog["source_checksum"].take(np.searchsorted(catalog["idx"], kept["idx"])).chunks
+        for rows in self._new_rows():
+            chunks += rows["source_checksum"].chunks
+        return pa.chunked_array(chunks, pa.string())
+
+    def _catalog_pieces(self, moves: MovedClips) -> Iterator[pa.Table]:
+        """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
+
+        def pieces() -> Iterator[pa.Table]:
+            if self._base:
+                catalog = self._base.catalog(*CATALOG_SCHEMA.names)
+                yield catalog.filter(np.isin(catalog["idx"], self._gone, invert=True))
+            for rows in self._new_rows():
+                yield to_catalog(rows, self._record.recipe.audio)
+
+        for piece in pieces():
+            paths = piece["audio"].filter(np.isin(piece["idx"], self._duplicates.idx))
+            if len(paths):
+                topic = "have the same audio as a clip of another split, and were moved to that split"
+                note(self.findings.notes, topic, paths[0].as_py(), len(paths))
+            yield moves.applied_to(piece)
+
+    def _build_derived_columns(self, rates: tuple[int, ...]) -> dict[str, Column]:
+        """Return those of the base without the values that the job outdates, and with those that it has made."""
+        sides = Sides(self._base, self._record.recipe, rates)
+        kept = self._keep_derived_values(self._base, sides) if self._base and sides.by_name else {}
+        sides.extend(self._results.values(), kept, {})
+        self.files |= sides.files
+        return sides.by_name
+
+    def _keep_derived_values(self, base: Snapshot, sides: Sides) -> dict[str, KeptValues]:
+        """Return what stays of each derived column that changes. Outdated statistics are taken out of `sides`."""
+        changes, notes = self._record.changes, self.findings.notes
+        replaced = ReplacedRows(base, self._replaced, changes.new_pitch)
+        made = {sides.name_for(name) for result in self._results.values() for name in result.facts.get("pieces", ())}
+        kept = {}
+        for name, column in base.stored.derived_columns.items():
+            if column.kind == "statistics":
+                if (
+                    len(self._leaving)
+                    or changes.new_splits
+                    or len(replaced.changed_in(["audio", "speaker", "emotion"]))
+                ):
+                    del sides.by_name[name]
+                    note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
+                continue
+            outdated = replaced.idx if name in made else replaced.outdated_in(name)
+            if len(self._gone):
+                kept[name] = keep_values(base, name, np.union1d(self._leaving, outdated), replaced, self._rewrites)
+            if name not in made:
+                self._note_lacking_rows(name, column, outdated)
+        return kept
+
+    def _note_lacking_rows(self, name: str, column: Column, outdated: np.ndarray) -> None:
+        flag = f"--update --derive {name}=..." if column.is_users else f"--derive {name}"
+        topic = f"rows lack {name}, because they are new or its inputs have changed ({flag} fills it in)"
+        for rows in self._new_rows():
+            idx = rows["idx"].to_numpy()
+            keys = rows["key"].filter((idx >= self._published) | np.isin(idx, outdated))
+            if len(keys):
+                note(self.findings.notes, topic, keys[0].as_py(), len(keys))
+
+    def _add_lexicon(self) -> File | None:
+        if not self._record.lexicon:
+            return None
+        data = base64.b64decode(self._record.lexicon)
+        digest = hashlib.sha256(data).hexdigest()
+        file = File(name=f"lexicon-{digest[:16]}.gz", bytes=len(data), sha256=digest)
+        self.files[file.name] = data
+        return file
+
+    def _add_removals(self) -> File | None:
+        if not self._record.changes.removals:
+            return None
+        file, data = encode_removals(self._record.changes.removals)
+        self.files[file.name] = data
+        return file
+
+    def _count_totals(self, index_path: Path) -> Totals:
+        audio = self._record.recipe.audio
+        index = pq.read_table(index_path, columns=["split", "samples"], use_threads=False)
+        if audio.own_rates:
+            rates = pq.read_table(index_path, columns=["sample_rate"], use_threads=False)[0]
+        else:
+            rates = pa.repeat(pa.scalar(audio.sample_rate, pa.int32()), len(index))
+        groups = index.append_column("rate", rates).group_by(["split", "rate"], use_threads=False)
+        sums = groups.aggregate([("samples", "sum"), ("samples", "count")]).sort_by("rate").to_pylist()
+        splits = {}
+        for number, split in enumerate(SPLITS):
+            if own := [group for group in sums if group["split"] == number]:
+                seconds = sum(group["samples_sum"] / group["rate"] for group in own)
+                splits[split] = Amount(
+                    utterances=sum(group["samples_count"] for group in own), seconds=round(seconds, 3)
+                )
+        reasons = Counter(rejection.reason for rejection in self.findings.rejections)
+        return Totals(rows=self._record.rows, splits=splits, rejected=dict(sorted(reasons.items())))
+
+    def _list_resampling(self) -> tuple[Resampling, ...] | None:
+        """Return all resampling that the version's clips are known to have had, or None if nothing is known."""
+        earlier, resampler = self._record.resampled, self._record.recipe.audio.resampler
+        own = [Resampling(sample_rate=rate, resampler=resampler) for rate in sorted(self.findings.resampled_to)]
+        if earlier is None and not own:
+            return None
+        return tuple(dict.fromkeys([*(earlier or ()), *own]))
+
+    def _list_corpus_ids(self, all_audio: int | None) -> tuple[str, ...]:
+        """Return what shows another dataset, or a frontend, to be of the same corpus. LocalSpeakers describes them."""
+        record = self._record
+        by_names = named_corpus_id(record.tables.corpora)
+        # An id by names holds only while the dataset has just those corpora.
+        corpus_ids = [each for each in record.corpus_ids if each == by_names or not each.startswith(NAMED)]
+        if not record.updates and record.has_named_corpora:
+            corpus_ids.append(by_names)
+        if not record.updates and all_audio is not None:
+            corpus_ids.append(f"audio:{all_audio:016x}")
+        return tuple(dict.fromkeys(corpus_ids))
+
+
+def _move_numbered_splits(index: pa.Table, moves: MovedClips) -> pa.Table:
+    splits = index["split"].to_numpy().copy()
+    moves.apply(index["idx"].to_numpy(), splits)
+    return with_column(index, "split", splits)
+
+
+def _distinct_values(index_path: Path, column: str) -> list[int]:
+    """Return the values of one of the index's columns in order, or none if it lacks the column."""
+    with pq.ParquetFile(index_path) as file:
+        if column not in file.schema_arrow.names:
+            return []
+        return sorted(file.read([column], use_threads=False)[0].unique().to_pylist())
+
+
+def _drop_unused_sources(
+    shards: list[Shard], sources: tuple[TarRoot, ...]
+) -> tuple[tuple[Shard, ...], tuple[TarRoot, ...]]:
+    """Return the shards with their sources renumbered, and the sources that any of them lies in."""
+    used = sorted({shard.source for shard in shards if shard.source is not None})
+    if used:
+        shards = [shard.model_copy(update={"source": used.index(shard.source or 0)}) for shard in shards]
+    return tuple(shards), tuple(sources[number] for number in used)

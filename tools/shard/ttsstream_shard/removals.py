@@ -1,0 +1,205 @@
+"""`--remove`: which stored rows a list means, and the record that keeps them out of later updates.
+
+The record holds only hashes. It knows a removed clip by its path, by its audio, and perhaps by its speaker.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from ttsstream.errors import DataError, some, suggest
+from ttsstream.format.files import File
+from ttsstream.format.local_speakers import is_bare_number
+from ttsstream.format.tables import AUDIO_HASH, encode_table, open_table
+from ttsstream.writing import Snapshot, key_for, key_of
+from ttsstream_shard.corpus.files import stem_of
+from ttsstream_shard.corpus.lines import Lines
+from ttsstream_shard.corpus.names import Named, named_clips
+from ttsstream_shard.corpus.rows import Row
+from ttsstream_shard.corpus.stored import Entry, entries_of
+from ttsstream_shard.rows import iterate_rows, key_identity, plain_key, without_suffix
+
+SPEAKER = "speaker="  # begins a line, or the argument of --remove, that names a speaker
+
+
+class Removal(NamedTuple):
+    """One removed clip. A hash that is not known, or does not apply, is 0."""
+
+    scope: str  # within which its path is unique: its corpus, or in place the URL of its tar
+    path: int  # with the start of a segment, unless the whole recording was removed
+    audio: int = 0
+    key: int = 0  # which no other row gets, so that the same list never names another
+    speaker: int = 0  # if the whole speaker was removed
+    line: int = 0  # of the list that asked for it
+
+
+SCHEMA = pa.schema([("scope", pa.string()), *[(name, pa.uint64()) for name in Removal._fields[1:]]])
+
+
+class Removals:
+    """Answers whether a row that the dataset lacks was removed from it."""
+
+    def __init__(self, removals: Sequence[Removal]) -> None:
+        self._paths = {(removal.scope, removal.path) for removal in removals}
+        self._audio = {removal.audio for removal in removals} - {0}
+        self._speakers = {removal.speaker for removal in removals} - {0}
+
+    def has_path(self, scope: str, audio: str) -> bool:
+        return (scope, hash_path(audio)) in self._paths
+
+    def has_row(self, scope: str, row: Row) -> bool:
+        """Tell whether a row's path or speaker was removed, without reading its audio."""
+        if _hash_speaker(row.corpus, row.speaker) in self._speakers:
+            return True
+        return any((scope, path) in self._paths for path in path_hashes(row))
+
+    def has_audio(self, entry: Entry) -> bool:
+        """Tell whether a prepared sample's audio was removed, under whichever path."""
+        return entry[AUDIO_HASH] in self._audio or key_of(entry["source_checksum"]) in self._audio
+
+
+def read_removals(dataset: Snapshot) -> list[Removal]:
+    removals = []
+    if file := dataset.stored.removals:
+        data, url = dataset.read_file(file)
+        removals = [Removal(*values) for values in iterate_rows(open_table(data, file, SCHEMA, url).read(SCHEMA.names))]
+    for tar, members in dataset.stored.provenance.get("removed", {}).items():  # as format 2 recorded them
+        removals += [Removal(tar, hash_path(member)) for member in members]
+    return removals
+
+
+def encode_removals(removals: Sequence[Removal]) -> tuple[File, bytes]:
+    table = pa.Table.from_pylist([removal._asdict() for removal in removals], SCHEMA)
+    return encode_table("removed", [table], SCHEMA)
+
+
+def forget_removals(removals: Sequence[Removal], is_restored: Callable[[Removal], bool]) -> list[Removal]:
+    """Return the record without the restored clips. The lines that removed those can do so again."""
+    lines = {removal.line for removal in removals if is_restored(removal)}
+    kept = [removal for removal in removals if not is_restored(removal)]
+    return [removal._replace(line=0) if removal.line in lines else removal for removal in kept]
+
+
+def hash_path(audio: str, segment_key: str = "") -> int:
+    return key_of(ascii((stem_of(audio), segment_key)))
+
+
+def path_hashes(row: Row) -> tuple[int, int]:
+    """Return the `Removal.path` of a row's whole recording, and that of just its segment."""
+    return hash_path(row.audio), hash_path(row.audio, plain_key(row))
+
+
+class RemovalList:
+    """The argument of --remove: a speaker, or a list of keys, paths, whole rows and speakers."""
+
+    def __init__(self, argument: str, corpus: str | None, scope_of: Callable[[Entry], str]) -> None:
+        """`corpus` limits the list to one corpus. `scope_of` gives a stored row's `Removal.scope`."""
+        self._corpus, self._scope_of = corpus, scope_of
+        self._speakers: dict[str, str] = {}  # each with its place, for messages
+        self._clips: dict[str, Named] = {}  # by their places
+        if argument.startswith(SPEAKER) and not os.path.exists(argument):
+            self._speakers[argument.removeprefix(SPEAKER)] = "--remove"
+            return
+        lines = Lines(argument)
+        self._clips = {f"{lines.path}:{clip.line}": clip for clip in named_clips(lines)}
+        for number, line in lines:
+            if line.strip().startswith(SPEAKER):
+                self._speakers[line.strip().removeprefix(SPEAKER)] = f"{lines.path}:{number}"
+                self._clips.pop(f"{lines.path}:{number}", None)
+
+    def match(
+        self, stored: pa.Table, listed: Iterable[Row], earlier: Sequence[Removal]
+    ) -> Iterator[tuple[int | None, Removal]]:
+        """Yield the idx and the record of each row to remove. A row that is only `listed` has no idx."""
+        names = {clip.name for clip in self._clips.values()}
+        by_name, by_speaker = defaultdict(list), defaultdict(list)
+        for entry in entries_of(stored):
+            if self._corpus in (None, entry["corpus"]):
+                for name in names & {entry["key"], stem_of(entry["audio"])}:
+                    by_name[name].append(entry)
+                if entry["speaker"] in self._speakers:
+                    by_speaker[entry["speaker"]].append(entry)
+        only_listed = defaultdict(list)
+        for row in listed:
+            whole, segment = path_hashes(row)
+            for name, path in (stem_of(row.audio), whole), (plain_key(row), segment):
+                if name in names:
+                    only_listed[name].append(Removal(row.corpus, path))
+        speakers = set(stored["speaker"].unique().to_pylist())
+        yield from self._match_speakers(by_speaker, speakers, earlier)
+        yield from self._match_clips(by_name, only_listed, speakers, earlier)
+
+    def _match_speakers(
+        self, entries: dict[str, list[Entry]], known: set[str], earlier: Sequence[Removal]
+    ) -> Iterator[tuple[int, Removal]]:
+        applied = {removal.line for removal in earlier}
+        for speaker, place in self._speakers.items():
+            line = key_of(ascii((SPEAKER, speaker, self._corpus)))
+            if not entries[speaker] and line not in applied:
+                raise DataError(
+                    f"{place}: the dataset has no row of the speaker {speaker!r}, so nothing was changed. "
+                    f"{suggest(speaker, known)}"
+                )
+            for entry in entries[speaker]:
+                removal = self._record(entry, line, is_whole_recording=False)
+                yield entry["idx"], removal._replace(speaker=_hash_speaker(entry["corpus"], speaker))
+
+    def _match_clips(
+        self,
+        entries: dict[str, list[Entry]],
+        only_listed: dict[str, list[Removal]],
+        speakers: set[str],
+        earlier: Sequence[Removal],
+    ) -> Iterator[tuple[int | None, Removal]]:
+        applied = {removal.line for removal in earlier}
+        removed_names = {removal.path for removal in earlier} | {removal.key for removal in earlier}
+        unknown = []
+        for place, clip in self._clips.items():
+            line = key_of(ascii((clip.name, clip.is_path, sorted(clip.others), self._corpus)))
+            if line in applied:  # it removes nothing more, although its name may now fit another row
+                continue
+            if meant := _choose_entries(clip, entries[clip.name], place):
+                for entry in meant:
+                    is_whole_recording = stem_of(entry["audio"]) == clip.name and len(meant) == len(entries[clip.name])
+                    yield entry["idx"], self._record(entry, line, is_whole_recording)
+            elif only_listed[clip.name]:
+                yield from ((None, removal._replace(line=line)) for removal in only_listed[clip.name])
+            elif not removed_names & {hash_path(clip.name), key_identity(clip.name)}:
+                unknown.append(place)
+        if unknown:
+            name = self._clips[unknown[0]].name
+            fix = "Give keys, or audio paths as they were listed."
+            if name in speakers:
+                fix = f"To remove that speaker, write {SPEAKER}{name}."
+            raise DataError(
+                f"{unknown[0]}: the dataset has no such row ({len(unknown):,} such lines), so nothing was changed. "
+                f"{fix}"
+            )
+
+    def _record(self, entry: Entry, line: int, is_whole_recording: bool) -> Removal:
+        key = entry["key"]
+        is_segment = key_for(entry["audio"]) not in (key, without_suffix(key))
+        path = hash_path(entry["audio"], without_suffix(key) if is_segment and not is_whole_recording else "")
+        audio = entry[AUDIO_HASH] or key_of(entry["source_checksum"])  # format 1 stored no hash of the samples
+        return Removal(self._scope_of(entry), path, audio, key_identity(key), line=line)
+
+
+def _choose_entries(clip: Named, entries: list[Entry], place: str) -> list[Entry]:
+    """Return those of the rows with a line's name that it means. The rest of a whole row tells them apart."""
+    meant = [entry for entry in entries if not clip.is_path or stem_of(entry["audio"]) == clip.name]
+    for column in ("text", "speaker"):
+        meant = [entry for entry in meant if entry[column] in clip.others] or meant
+    if len({(entry["corpus"], entry["audio"]) for entry in meant}) > 1:
+        raise DataError(
+            f"{place}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
+            f"{some(entry['corpus'] for entry in meant)}. Give the key, the whole row, or --corpus."
+        )
+    return meant
+
+
+def _hash_speaker(corpus: str, speaker: str) -> int:
+    """A speaker that is only a number is another one in another corpus."""
+    return key_of(corpus if is_bare_number(speaker) else "", speaker)
