@@ -16,7 +16,7 @@ from ttsstream.audio.decode import (
     write_decoded,
 )
 from ttsstream.audio.level import sounding
-from ttsstream.audio.segment import load_clip
+from ttsstream.audio.segment import MAX_FRAME_STEP, Span, cut_frames, load_clip, shared_frame_step
 from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
 from ttsstream.audio.user_code import as_array, imported, seeded
 from ttsstream.data.commit import (
@@ -102,6 +102,7 @@ __all__ = [
     "CORPUS_FILTERS",
     "GAIN",
     "MAX_FILE_BYTES",
+    "MAX_FRAME_STEP",
     "MAX_HOURS",
     "MAX_RATE",
     "MAX_TEXT_BYTES",
@@ -137,6 +138,7 @@ __all__ = [
     "Section",
     "Segment",
     "Snapshot",
+    "Span",
     "Spelling",
     "Storage",
     "Store",
@@ -167,6 +169,7 @@ __all__ = [
     "configured",
     "corpus_filters",
     "count_symbols",
+    "cut_frames",
     "deciding_rows",
     "declare_cached",
     "declare_own_columns",
@@ -215,6 +218,7 @@ __all__ = [
     "rows_sharing_held_out_audio",
     "sealed",
     "seeded",
+    "shared_frame_step",
     "sounding",
     "spell",
     "split_numbers",

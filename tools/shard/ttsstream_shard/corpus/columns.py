@@ -54,7 +54,7 @@ def parse_columns(flag: str, needed: Sequence[str] = ("audio", "text")) -> Colum
                 f"--columns names the unknown column {column!r}. {suggest(column, COLUMN_NAMES)} "
                 "A column of your own is NAME:text, NAME:number or NAME:npy."
             )
-    names = [column.partition(":")[0] for column in columns if column != "skip"]
+    names = [re.sub(":.*", ":", column) for column in columns if column != "skip"]  # `end:number` is not the end
     if not set(needed) <= set(columns) or len(set(names)) < len(names):
         hint = f" {NO_TEXT}" if "text" in needed and "text" not in columns else ""
         raise SettingsError(f"--columns {flag}: name audio and text, and no column but skip twice.{hint}")

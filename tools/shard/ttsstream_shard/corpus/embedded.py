@@ -18,13 +18,19 @@ from ttsstream_shard.corpus.columns import OTHER_AUDIO, names_audio
 from ttsstream_shard.corpus.entries import reject, row_of
 from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.recordings import ByteRanges
-from ttsstream_shard.corpus.records import Record, RecordReader, names_sound, path_in, split_in
+from ttsstream_shard.corpus.records import (
+    RATE_NAMES,
+    Record,
+    RecordReader,
+    find_own_field,
+    names_sound,
+    path_in,
+    split_in,
+)
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels
 
-RATE_NAMES = ("sample_rate", "sampling_rate", "sr")
-USED = ("split", "id", *RATE_NAMES)  # the fields that are read here, beside the audio
 AUDIO_IS = "Give a path, encoded bytes, or an array with its sample_rate."
 
 
@@ -50,7 +56,8 @@ class RecordRows:
             return reject(self._file_origin.name, line, self._reader.path(record), error)
 
     def _make_row(self, line: int, record: Record, notes: Notes) -> Row:
-        record = {**record, **{name: self._spool_array(record[name]) for name in self._array_names if name in record}}
+        arrays = [find_own_field(record, name) for name in self._array_names]
+        record = {**record, **{field: self._spool_array(record[field]) for field in arrays}}
         name = self._reader.path(record)
         if not name and record.get("id") is not None:
             name = str(record["id"])

@@ -16,7 +16,7 @@ from ttsstream_shard.corpus.recordings import Recordings
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import Labels
-from ttsstream_shard.corpus.times import Span
+from ttsstream_shard.corpus.times import Times
 
 SKIPPED_LINES = "header, title or comment lines were skipped"
 # LibriSpeech, LibriTTS and MLS: READER/BOOK/READER_BOOK_NUMBER
@@ -30,7 +30,7 @@ class Entry:
     line: int
     audio: str  # as listed
     values: Mapping[str, str]  # the text, and the labels that it has
-    span: Span = (None, None)
+    span: Times = (None, None)
     may_be_cut: bool = False  # its span may only tell where the file was once cut from
     id: str | None = None  # of an utterance that is named apart from its file
     channel: int | None = None

@@ -1,43 +1,84 @@
 """The user's own columns: text, numbers, and arrays in .npy files."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow
-from ttsstream.format.columns import Column
+from ttsstream.format.columns import Column, batch_type
 from ttsstream.format.foreign import as_number
+from ttsstream.format.manifest import Manifest
 from ttsstream.format.sample import read_npy
 from ttsstream_shard.corpus.files import Files, existing
 from ttsstream_shard.corpus.places import file_stamp, read_file, size_of
 from ttsstream_shard.corpus.rows import Row
 
 MAX_ARRAY_BYTES = 2**28
+CARRIED = ("kind", "stored_in", "dtype", "frame_rate", "is_timeless", "made_by", "inputs", "recipe")
 
 
 def read_extras(row: Row) -> tuple[dict[str, str | float], dict[str, NDArray[Any]]]:
-    """Return what a sample has in its JSON, and the arrays."""
+    """Return the texts and numbers of a row's own columns, and its arrays. Raise InvalidRow for a bad one."""
     texts, arrays = dict[str, str | float](), {}
-    for column, value in zip(row.origin.extras, row.extras, strict=True):
+    for column, cell in zip(row.origin.extras, row.extras, strict=True):
         name, _, kind = column.partition(":")
-        if kind != "npy":
-            try:
-                texts[name] = as_number(name, value) if kind == "number" else value
-            except ValueError as error:
-                raise InvalidRow("malformed row", f"{error}. Correct it, or remove the row.") from None
-            continue
-        try:
-            if not (path := _array_file(row, value)):
-                raise ValueError("there is no such file")
-            if size_of(path) > MAX_ARRAY_BYTES:
-                raise ValueError("it is over the limit of 256 MiB")
-            arrays[name] = read_npy(read_file(path))
-        except (ValueError, OSError) as error:
-            cure = "Give a file from numpy.save, beside the list or under the audio's folder."
-            raise InvalidRow("unusable array", f"{name}, {value!r:.200}: {error}. {cure}") from None
+        if kind == "npy":
+            arrays[name] = _read_array(row, name, cell)
+        elif kind == "number":
+            texts[name] = _read_number(name, cell, row.origin.stored_columns.get(name))
+        else:
+            texts[name] = cell
     return texts, arrays
+
+
+def _read_number(name: str, cell: str, stored: Column | None) -> float:
+    """Return a cell as a float, or with the type that its column had before it was exported."""
+    if stored:
+        with suppress(ValueError):
+            number = json.loads(cell)
+            if isinstance(number, int | float):
+                return float(number) if stored.dtype == "float32" else number
+    try:
+        return as_number(name, cell)
+    except ValueError as error:
+        raise InvalidRow("malformed row", f"{error}. Correct it, or remove the row.") from None
+
+
+def _read_array(row: Row, name: str, cell: str) -> NDArray[Any]:
+    try:
+        if not (path := _array_file(row, cell)):
+            raise ValueError("there is no such file")
+        if size_of(path) > MAX_ARRAY_BYTES:
+            raise ValueError("it is over the limit of 256 MiB")
+        return read_npy(read_file(path))
+    except (ValueError, OSError) as error:
+        fix = "Give a file from numpy.save, beside the list or under the audio's folder."
+        raise InvalidRow("unusable array", f"{name}, {cell!r:.200}: {error}. {fix}") from None
+
+
+def carry_columns(manifest: Manifest) -> dict[str, Column]:
+    """Return what a repack or an export passes on of a dataset's own columns: all but their files and shapes."""
+    carried = {}
+    for name, column in manifest.user_columns.items():
+        facts = {field: getattr(column, field) for field in CARRIED}
+        if column.kind == "array" and not column.shape:  # a number, as an earlier release has repacked it
+            facts |= {"kind": "number", "dtype": batch_type(np.dtype(column.dtype)).name}
+        carried[name] = Column.model_validate(facts)
+    return carried
+
+
+def conform_value(value: Any, column: Column | None) -> Any:
+    """Return a value with the type of its whole column, and a number as Python's own."""
+    if column is None or column.kind == "text":
+        return value
+    if column.kind == "number":
+        return float(value) if column.dtype == "float32" else np.asarray(value, column.dtype).item()
+    return np.asarray(value, column.dtype)
 
 
 def column_flags(columns: Mapping[str, Column]) -> frozenset[str]:
@@ -73,6 +114,7 @@ def checksum_with(checksum: str, texts: dict[str, str | float], arrays: dict[str
 
 
 def extras_stamp(row: Row) -> str:
+    """Return what changes with the files of a row's arrays."""
     values = zip(row.origin.extras, row.extras, strict=True)
     return "".join(file_stamp(_array_file(row, value)) for column, value in values if column.endswith(":npy"))
 

@@ -16,10 +16,13 @@ from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
 from ttsstream_shard.corpus.splits import split_named
 from ttsstream_shard.corpus.spreadsheets import check_cells
-from ttsstream_shard.corpus.times import Span, are_whole_files, find_unread_times, in_its_unit, span_of
+from ttsstream_shard.corpus.times import Times, are_whole_files, find_unread_times, in_its_unit, span_of
 
 Record = Mapping[str, Any]
 KNOWN_NAMES = {bare(name): name for names in HEADERS.values() for name in names}
+RATE_NAMES = ("sample_rate", "sampling_rate", "sr")
+USED = ("split", "id", *RATE_NAMES)  # the fields that a record with its own audio may have, beside a header's
+OWN_PREFIX = "user-"  # begins the field of a user's column whose name would mean something else
 
 
 class RecordReader:
@@ -30,7 +33,7 @@ class RecordReader:
         self._own_names = [column.partition(":")[0] for column in self.extras]
         self._field_names: dict[tuple[str, ...], None] = {}  # of the records so far, in the order in which they came
         sample = list(map(normalize_names, sample))
-        self._audio_names = _rank_audio_fields(sample, spec)
+        self._audio_names = self._put_own_last(_rank_audio_fields(sample, spec))
         times = [(self.path(record), *_read_times(record)) for record in sample]
         self._has_segments = any(
             start is not None and (end, seconds) != (None, None) for _, start, end, seconds in times
@@ -78,16 +81,21 @@ class RecordReader:
             names = (name for each in self._field_names for name in each)
         names = list(dict.fromkeys(names))
         present = set(map(bare, names))
-        fields = {role: [name for name in known if bare(name) in present] for role, known in HEADERS.items()}
-        fields["audio"] = [name for name in self._audio_names if bare(name) in present]
+        known = HEADERS | {role: self._put_own_last(NAMES[role]) for role in NAMES} | {"audio": self._audio_names}
+        fields = {role: [name for name in known[role] if bare(name) in present] for role in known}
         del fields["pitch"]
         if self._spec.text_field:
             fields["text"] = [self._spec.text_field]
         is_segment = fields["start"] and (fields["end"] or fields["seconds"]) and not self._has_false_times
         if "offset" not in present and not is_segment:
             del fields["start"], fields["end"]
-        taken = set(map(bare, [*used, *self._own_names, *(found[0] for found in fields.values() if found), ""]))
+        taken = set(map(bare, [*used, *self._own_names, *map(export_field_of, self._own_names), ""]))
+        taken.update(bare(found[0]) for found in fields.values() if found)
         return [name for name in names if bare(name) not in taken]
+
+    def _put_own_last(self, names: Sequence[str]) -> list[str]:
+        """Order the fields that may have a role. One of the user's columns gets it only if no other field does."""
+        return sorted(names, key=lambda name: name in self._own_names)
 
     def _read_labels(self, record: Record) -> dict[str, str]:
         """Return a record's text and labels, or raise InvalidRow."""
@@ -95,6 +103,8 @@ class RecordReader:
         if field and field not in record:
             field = KNOWN_NAMES.get(bare(field), field)
         values = labels_in(record, field)
+        if self._own_names:  # those give a label only if no other field does
+            values |= labels_in({name: record[name] for name in record if name not in self._own_names}, field)
         has_text = any(name in record for name in ([field] if field else NAMES["text"]))
         if not has_text and not self._spec.no_text:
             raise InvalidRow(
@@ -107,7 +117,7 @@ class RecordReader:
             check_cells(values.get("text", ""))
         return values
 
-    def _read_span(self, record: Record) -> Span:
+    def _read_span(self, record: Record) -> Times:
         start, end, seconds = _read_times(record)
         if record.get("offset") is not None:  # as in NeMo, whose segment may run to the file's end
             return span_of(start, end, seconds)
@@ -123,6 +133,23 @@ def normalize_names(record: Record) -> Record:
     """Return a record with the names that we know in our spelling: `FileName` becomes `file_name`."""
     renames = _find_renames(tuple(record))
     return {renames.get(name, name): value for name, value in record.items()} if renames else record
+
+
+def export_field_of(name: str) -> str:
+    """Return the field that an export writes a user's column to: its name, unless readers know that as their own."""
+    is_known = bare(name) in KNOWN_NAMES or name in USED or names_sound(name)
+    return OWN_PREFIX + name if is_known else name
+
+
+def find_own_field(record: Record, name: str) -> str:
+    """Return the field that holds a user's column. Raise InvalidRow if the record has none."""
+    for field in (OWN_PREFIX + name, name):
+        if field in record:
+            return field
+    for field in record:
+        if bare(field) == bare(name):
+            return field
+    raise InvalidRow("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
 
 
 def split_in(record: Record) -> str:
@@ -177,8 +204,5 @@ def _read_times(record: Record) -> list[Any]:
 
 def _read_own_column(record: Record, name: str) -> str:
     """Return the value of one of the user's columns as a list's cell would have it."""
-    field = name if name in record else next((field for field in record if bare(field) == bare(name)), None)
-    if field is None:
-        raise InvalidRow("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
-    value = record[field]
+    value = record[find_own_field(record, name)]
     return storable(value if isinstance(value, str) else json.dumps(value, default=str))

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError, some
+from ttsstream.format.columns import Column
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.writing import Recipe, to_int16, without_secrets
@@ -86,6 +87,7 @@ class Origin:
     phonemized: bool = False
     extras: tuple[str, ...] = ()  # the user's own columns, as NAME:text, NAME:number or NAME:npy
     stored_extras: frozenset[str] = frozenset()  # those that the clips bring along
+    stored_columns: Mapping[str, Column] = field(default_factory=dict)  # as an export has declared them
     array_folders: tuple[str, ...] = ()
     assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones
 

@@ -10,8 +10,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from ttsstream.format.columns import Column
 from ttsstream.format.manifest import Lineage
 from ttsstream.writing import Section, key_of, without_secrets
+from ttsstream_shard.corpus.frame_rates import FrameRates, parse_frame_rates
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Identity, Notes, Row, storable
@@ -41,7 +43,15 @@ class Spec(Section):
     one_per_file: bool = False
     features: str | None = None
     audio_cache: str | None = None
-    lineage: Lineage | None = None  # of the dataset that it is, or that it was exported from
+    frame_rates: Annotated[FrameRates, BeforeValidator(parse_frame_rates)] = Field(default_factory=dict)
+    # Of the dataset that the source is, or that it was exported from.
+    lineage: Lineage | None = None
+    stored_columns: dict[str, Column] = Field(default_factory=dict)
+
+    def list_frame_rates(self) -> list[float]:
+        """Return the frame rates of the source's columns."""
+        rates = {name: column.frame_rate for name, column in self.stored_columns.items()} | self.frame_rates
+        return [rate for rate in rates.values() if rate]
 
 
 def named_corpus_id(names: Iterable[str]) -> str:

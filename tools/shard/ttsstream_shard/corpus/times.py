@@ -11,7 +11,7 @@ CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:\.\d+)?)")
 TIME_NAME = re.compile(r"(?i)start|begin|end|stop|onset|offset|time|^(from|to|in|out|t\d|[tx]_?m(in|ax))(\b|_)")
 DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b")
 TO_THE_END = re.compile(r"-1([.,]0*)?")  # as Kaldi writes it
-Span = tuple[float | None, float | None]  # an offset and seconds
+Times = tuple[float | None, float | None]  # a segment's offset and its seconds
 
 
 def seconds_in(value: Any) -> float | None:
@@ -33,7 +33,7 @@ def in_its_unit(name: str, value: Any) -> Any:
     return number / 1000 if is_ms and (number := seconds_in(value)) is not None else value
 
 
-def span_of(start: Any, end: Any = None, duration: Any = None) -> Span:
+def span_of(start: Any, end: Any = None, duration: Any = None) -> Times:
     """Return a row's offset and seconds. Without a start or an end it is a whole file, and its duration a hint."""
     if start in (None, "") and end in (None, ""):
         return None, seconds_in(duration)

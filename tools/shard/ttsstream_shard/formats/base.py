@@ -84,6 +84,7 @@ class CorpusFormat(ABC):
             tracks=tracks,
             phonemized=phonemized if spec.phonemized is None else spec.phonemized,
             extras=extras,
+            stored_columns=spec.stored_columns,
             array_folders=(files.folder, os.path.dirname(absolute(spec.path if is_url(name) else name))),
             assumed=labels.assumed(listed),
         )

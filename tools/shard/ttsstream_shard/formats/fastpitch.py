@@ -2,11 +2,10 @@
 
 import json
 from importlib import import_module
-from typing import Any
 
 from ttsstream.format.sample import Sample
-from ttsstream_shard.formats.filelist import FileList, bar_separated, check_cells
-from ttsstream_shard.formats.unpack import Export, ListLine
+from ttsstream_shard.formats.filelist import FileList, check_fits_list, join_with_bars
+from ttsstream_shard.formats.unpack import CatalogRow, Export
 
 
 class FastPitchList(FileList):
@@ -24,18 +23,22 @@ class FastPitchList(FileList):
         speakers, ids = export.frontend.speaker_table, export.speaker_ids
         export.resamples = True  # FastPitch refuses a file at another rate than its own
 
-        def line(entry: dict[str, Any], sample: Sample) -> ListLine:
-            cells = {"audio": entry["audio"], "pitch": f"pitch/{entry['key']}.pt", "text": entry["text"]}
-            torch.save(torch.tensor(export.hertz(sample)[None]), export.path(cells["pitch"]))
-            if export.mels:
-                cells["audio"] = f"mels/{entry['key']}.pt"
-                torch.save(torch.tensor(export.mel(sample)), export.path(cells["audio"]))
-            if any(ids.values()):
-                cells["speaker"] = str(speakers.id_of(speakers.voice(entry["speaker"], entry["emotion"])))
-            return bar_separated(entry, cells)
+        has_speakers = any(ids.values())
 
-        check_cells(export, labels=())
-        export.write_lists("txt", line)
+        def make_line(row: CatalogRow, sample: Sample) -> str:
+            audio, pitch = row["audio"], f"pitch/{row['key']}.pt"
+            torch.save(torch.tensor(export.hertz(sample)[None]), export.path(pitch))
+            if export.mels:
+                audio = f"mels/{row['key']}.pt"
+                torch.save(torch.tensor(export.mel(sample)), export.path(audio))
+            cells = [audio, pitch, row["text"]]
+            if has_speakers:
+                cells.append(str(speakers.id_of(speakers.voice(row["speaker"], row["emotion"]))))
+            return join_with_bars(cells, sample)
+
+        check_fits_list(export, labels=())
+        columns = ["audio", "pitch", "text"]
+        export.write_lists("txt", make_line, [*columns, "speaker"] if has_speakers else columns)
         # The lists know speakers only by number, and no emotions.
         export.path("speaker_ids.json").write_text(json.dumps(ids, indent=1))
         export.statistics = {str(number): speakers.statistics_of(name) for name, number in ids.items()}

@@ -1,11 +1,11 @@
 """File lists: a row per line, with bars, tabs, semicolons or commas between its columns."""
 
+import json
 import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import pyarrow.compute as pc
 
@@ -41,7 +41,7 @@ from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.times import are_whole_files, find_unread_times, in_its_unit, span_of
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
-from ttsstream_shard.formats.unpack import Export, ListLine
+from ttsstream_shard.formats.unpack import CatalogRow, Export
 
 AS_NEMO = "Export with --as nemo."
 NO_DURATION = re.compile(r"(?i)|[-?]+|n/?a|nan|none|null|unknown|[\d:.,]+ ?(s|sec|ms)?")
@@ -96,15 +96,15 @@ class FileList(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        def line(entry: dict[str, Any], _: Sample) -> ListLine:
-            cells = entry | {"seconds": f"{entry['seconds']:.6f}"}
-            return bar_separated(entry, {name: cells[name] for name in FIVE_COLUMNS})
+        def make_line(row: CatalogRow, sample: Sample) -> str:
+            cells = row | {"seconds": f"{row['seconds']:.6f}"}
+            return join_with_bars([cells[name] for name in FIVE_COLUMNS], sample)
 
-        check_cells(export, labels=("speaker", "emotion"))
-        export.write_lists("txt", line)
+        check_fits_list(export, labels=("speaker", "emotion"))
+        export.write_lists("txt", make_line, FIVE_COLUMNS)
 
 
-def check_cells(export: Export, labels: Sequence[str]) -> None:
+def check_fits_list(export: Export, labels: Sequence[str]) -> None:
     """Refuse what a list would cut, or read back as another name, before anything is written."""
     for column in ("text", *labels):
         values = export.contents[column]
@@ -117,12 +117,13 @@ def check_cells(export: Export, labels: Sequence[str]) -> None:
             raise DataError(f"A list cannot hold the {column} of {key}, {bad[0]!r:.80}, as it is. {AS_NEMO}")
 
 
-def bar_separated(entry: dict[str, Any], cells: dict[str, str]) -> ListLine:
-    """Return the line of these cells and the entry's own columns, and the setting that reads it."""
-    if any(re.search("[|\r\n]", value) for value in entry["extras"].values()):
-        raise DataError(f"A column of {entry['key']} holds a | or a line break, which a list cannot. {AS_NEMO}")
-    cells = cells | {"text": " ".join(cells["text"].splitlines())} | entry["extras"]
-    return "|".join(cells.values()), {"columns": ",".join(cells)}
+def join_with_bars(cells: Sequence[str], sample: Sample) -> str:
+    """Return a list's line: these cells, in which a line break becomes a space, and then the user's own columns."""
+    own = {name: value if isinstance(value, str) else json.dumps(value) for name, value in sample.columns.items()}
+    for name, cell in own.items():
+        if re.search("[|\r\n]", cell) or cell != cell.strip():
+            raise DataError(f"A list cannot hold the {name} of {sample.key}, {cell!r:.80}, as it is. {AS_NEMO}")
+    return "|".join([*(" ".join(cell.splitlines()) for cell in cells), *own.values()])
 
 
 class _ListReader:

@@ -6,9 +6,9 @@ from itertools import chain, islice
 from typing import Any
 
 from ttsstream.errors import DataError, TTSStreamError
-from ttsstream_shard.corpus.embedded import USED, RecordRows, find_sound_field
+from ttsstream_shard.corpus.embedded import RecordRows, find_sound_field
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.records import Record, RecordReader, names_sound, normalize_names
+from ttsstream_shard.corpus.records import USED, Record, RecordReader, names_sound, normalize_names
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused
 from ttsstream_shard.corpus.spec import Listing, Spec

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
@@ -37,7 +36,7 @@ from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
 from ttsstream_shard.corpus.times import span_of
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, hash_texts, join_listings
 from ttsstream_shard.formats.tars import BLOCK_BYTES, Member, reading_tar, size_and_stamp
-from ttsstream_shard.formats.unpack import Export, ListLine
+from ttsstream_shard.formats.unpack import CatalogRow, Export, name_own_fields
 
 MANIFEST = re.compile(r"(?i).*\.jsonl?(\.gz)?")
 IDS = ("id", "recording_id")
@@ -83,22 +82,17 @@ class Lhotse(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        def line(entry: dict[str, Any], sample: Sample) -> ListLine:
-            key, samples, rate = entry["key"], len(sample.audio), sample.details["sample_rate"]
+        def make_line(row: CatalogRow, sample: Sample) -> str:
+            key, samples, rate = row["key"], len(sample.audio), sample.details["sample_rate"]
             span = {"id": key, "start": 0.0, "duration": samples / rate, "channel": 0}
-            custom = {"emotion": entry["emotion"]} | {name.partition(":")[0]: v for name, v in entry["extras"].items()}
-            custom |= {name[:-7]: float(value) for name, value in entry["extras"].items() if name.endswith(":number")}
-            said = {name: entry[name] for name in ("text", "speaker", "language") if entry[name]}
-            source = {"type": "file", "channels": [0], "source": os.path.abspath(export.out / entry["audio"])}
+            supervision = span | {name: row[name] for name in ("text", "speaker", "language") if row[name]}
+            supervision |= {"recording_id": key, "custom": {"emotion": row["emotion"]} | name_own_fields(sample)}
+            source = {"type": "file", "channels": [0], "source": os.path.abspath(export.out / row["audio"])}
             recording = {"id": key, "sources": [source], "sampling_rate": rate, "num_samples": samples}
-            cut = span | {
-                "supervisions": [span | said | {"recording_id": key, "custom": custom}],
-                "recording": recording | {"duration": samples / rate, "channel_ids": [0]},
-                "type": "MonoCut",
-            }
-            return json.dumps(cut), {"columns": ",".join(entry["extras"]) or None}
+            recording |= {"duration": samples / rate, "channel_ids": [0]}
+            return json.dumps(span | {"supervisions": [supervision], "recording": recording, "type": "MonoCut"})
 
-        export.write_lists("cuts.jsonl", line)
+        export.write_lists("cuts.jsonl", make_line)
 
     def _read_manifest(self, path: str, labels: Labels, context: Context) -> Listing:
         spec, reader, kind = self.spec, RecordReader(self.spec), _kind_of(path)

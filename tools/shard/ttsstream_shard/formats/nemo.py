@@ -19,7 +19,7 @@ from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.formats.base import OPTIONAL, Context, WritableFormat
-from ttsstream_shard.formats.unpack import Export, ListLine
+from ttsstream_shard.formats.unpack import CatalogRow, Export, name_own_fields
 
 
 class NemoManifest(WritableFormat):
@@ -70,17 +70,16 @@ class NemoManifest(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        def line(entry: dict[str, Any], sample: Sample) -> ListLine:
-            features = {"pitch": (hertz := export.hertz(sample)), "voiced_mask": hertz > 0}
-            for name, values in (features | {"energy": energy(export.mel(sample), "norm")}).items():
-                np.save(export.path(f"features/{name}/wavs/{entry['key']}.npy"), values)
-            record = {"audio_filepath": entry["audio"], "text": entry["text"], "duration": round(entry["seconds"], 6)}
-            record |= {name: entry[name] for name in ("speaker", "emotion", "language")}
-            record |= {column.partition(":")[0]: value for column, value in entry["extras"].items()}
-            text = json.dumps(record, ensure_ascii=False).translate({0x2028: "\\u2028", 0x2029: "\\u2029"})
-            return text, {"features": "features", "columns": ",".join(entry["extras"]) or None}
+        def make_line(row: CatalogRow, sample: Sample) -> str:
+            hertz = export.hertz(sample)
+            features = {"pitch": hertz, "voiced_mask": hertz > 0, "energy": energy(export.mel(sample), "norm")}
+            for name, values in features.items():
+                np.save(export.path(f"features/{name}/wavs/{row['key']}.npy"), values)
+            record = {"audio_filepath": row["audio"], "text": row["text"], "duration": round(row["seconds"], 6)}
+            record |= {name: row[name] for name in ("speaker", "emotion", "language")} | name_own_fields(sample)
+            return json.dumps(record, ensure_ascii=False).translate({0x2028: "\\u2028", 0x2029: "\\u2029"})
 
-        export.write_lists("json", line)
+        export.write_lists("json", make_line, features="features")
 
 
 def _sample_entries(records: JsonRecords, sample: list[dict[str, Any]], reader: RecordReader) -> list[Entry]:

@@ -10,7 +10,7 @@ import numpy as np
 from ttsstream.errors import DeniedError
 from ttsstream.format.records import LABELS
 from ttsstream.writing import Snapshot, Store, idx_passing_stored_filters, open_snapshot, without_secrets
-from ttsstream_shard.corpus.extras import column_flags
+from ttsstream_shard.corpus.extras import carry_columns, column_flags
 from ttsstream_shard.corpus.lines import LIST_NAME
 from ttsstream_shard.corpus.places import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
@@ -20,7 +20,7 @@ from ttsstream_shard.formats.base import Context, CorpusFormat
 
 
 class Packed(CorpusFormat):
-    """One of our datasets. Its audio, f0, keys, ids and splits are kept, and the original files are not needed.
+    """One of our datasets. Its audio, f0, columns, keys, ids and splits are kept, without the original files.
 
     Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
     changes that it depends on. If the dataset is the only source, its stored filters go to the new one. Among other
@@ -37,7 +37,8 @@ class Packed(CorpusFormat):
         lineage = self.dataset.lineage
         if spec.corpus:  # the user says which corpus it is
             lineage = lineage.model_copy(update={"corpus_ids": (named_corpus_id([spec.corpus]),)})
-        self.spec = spec.model_copy(update={"lineage": lineage, "no_text": spec.no_text or not self.dataset.has_text})
+        facts = {"lineage": lineage, "stored_columns": carry_columns(self.dataset.stored)}
+        self.spec = spec.model_copy(update=facts | {"no_text": spec.no_text or not self.dataset.has_text})
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -60,13 +61,14 @@ class Packed(CorpusFormat):
         labels = Labels(spec, next(iter(manifest.tables.corpora)))
         given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}
         labels.used |= set(given)
-        given |= {"split": spec.split} if spec.split != "train" else {}
+        if spec.split != "train":
+            given["split"] = spec.split
 
         def rows(notes: Notes) -> Iterator[Row]:
             contents, clips = contents_of(self.dataset, with_derived=True)
             if self._kept is not None:
                 contents = contents.filter(np.isin(contents["idx"], self._kept))
-            columns = column_flags(self.dataset.stored.user_columns)
+            columns = column_flags(spec.stored_columns)
             origin = Origin(name=store.url, clips=clips, stored_extras=columns)
             for entry in entries_of(contents):
                 kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)} | given

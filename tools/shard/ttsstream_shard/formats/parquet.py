@@ -1,9 +1,11 @@
 """Parquet, as Hugging Face keeps audio: the encoded files in a column, and the splits in the files' names."""
 
+import io
+import json
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -11,25 +13,35 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import soundfile
 
 from ttsstream.errors import DataError, InvalidRow, StorageError, TTSStreamError, some
+from ttsstream.format.sample import Sample
 from ttsstream.writing import cause_of, parse_json, without_secrets
 from ttsstream_shard.corpus.columns import HEADERS, bare
-from ttsstream_shard.corpus.embedded import USED, RecordRows, find_sound_field
+from ttsstream_shard.corpus.embedded import RecordRows, find_sound_field
 from ttsstream_shard.corpus.entries import Entry, reject
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.places import absolute, expand_pattern, is_folder, is_pattern, open_file, size_of, walk
-from ttsstream_shard.corpus.records import Record, RecordReader, names_sound, normalize_names, split_in
+from ttsstream_shard.corpus.records import (
+    USED,
+    Record,
+    RecordReader,
+    names_sound,
+    normalize_names,
+    split_in,
+)
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
 from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, hash_texts, join_listings
-from ttsstream_shard.formats.parquet_export import write_parquet
-from ttsstream_shard.formats.unpack import Export
+from ttsstream_shard.formats.unpack import CatalogRow, Export, name_own_fields
 
 BLOCK_BYTES = 2**23
 SAMPLE_ROWS = 16
+GROUP_ROWS, FILE_BYTES = 100, 500 * 10**6  # of an export, as Hugging Face writes them
+SOUND = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 BATCH_BYTES, BATCH_ROWS = 2**24, 1024
 MAX_ROW_BYTES, MAX_GROWTH = 2**31, 1000  # of a row group's rows on average; and of a large one when it is unpacked
 
@@ -78,7 +90,20 @@ class Parquet(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        write_parquet(export)
+        writers: dict[tuple[Any, ...], _ParquetWriter] = {}
+        with ExitStack() as stack:
+            for record, spec in export.map_rows(_make_record):
+                del spec["language"]  # each row has its own
+                group = tuple(spec.values())
+                if group in writers and writers[group].bytes > FILE_BYTES:
+                    writers.pop(group).close()
+                if group not in writers:
+                    split = "validation" if spec["split"] == "val" else spec["split"]
+                    name = f"data/{split}-{len(export.sources):05d}.parquet"
+                    writers[group] = _ParquetWriter(str(export.path(name)), record)
+                    stack.callback(writers[group].close)
+                    export.add_source(name, spec)
+                writers[group].add(record)
 
     def _read_file(self, path: str, labels: Labels, context: Context) -> Listing:
         spec, name = self.spec, without_secrets(path)
@@ -193,3 +218,50 @@ def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
         ]
         return {name: dict(enumerate(each["names"])) for name, each in labels}
     return {}
+
+
+def _make_record(row: CatalogRow, sample: Sample) -> dict[str, Any]:
+    soundfile.write(file := io.BytesIO(), sample.audio, sample.details["sample_rate"], "PCM_16", format="WAV")
+    record = {"audio": {"bytes": file.getvalue(), "path": f"{row['key']}.wav"}}
+    return record | {name: row[name] for name in ("text", "speaker", "emotion", "language")} | name_own_fields(sample)
+
+
+class _ParquetWriter:
+    """Writes records with the types of the `first` into a file that Hugging Face's `load_dataset` opens."""
+
+    def __init__(self, path: str, first: dict[str, Any]) -> None:
+        types = {name: SOUND if name == "audio" else _arrow_type(value) for name, value in first.items()}
+        features = json.dumps({"info": {"features": {"audio": {"_type": "Audio"}}}})
+        self._schema = pa.schema(types, {"huggingface": features})
+        self._file = pq.ParquetWriter(path, self._schema, use_dictionary=False, write_page_checksum=True)
+        self._records: list[dict[str, Any]] = []
+        self.bytes = 0
+
+    def add(self, record: dict[str, Any]) -> None:
+        self._records.append({name: _nest_lists(value) for name, value in record.items()})
+        self.bytes += len(record["audio"]["bytes"])
+        if len(self._records) == GROUP_ROWS:
+            self._flush()
+
+    def close(self) -> None:
+        self._flush()
+        self._file.close()
+
+    def _flush(self) -> None:
+        records, self._records = self._records, []
+        if records:
+            self._file.write_table(pa.Table.from_pylist(records, self._schema))
+
+
+def _arrow_type(value: Any) -> pa.DataType:
+    if isinstance(value, str):
+        return pa.string()
+    kind = pa.from_numpy_dtype(np.asarray(value).dtype)
+    for _ in np.shape(value):
+        kind = pa.list_(kind)
+    return kind
+
+
+def _nest_lists(value: Any) -> Any:
+    """Return an array as lists around its last axis, which is how Arrow takes one of several axes."""
+    return list(map(_nest_lists, value)) if isinstance(value, np.ndarray) and value.ndim > 1 else value

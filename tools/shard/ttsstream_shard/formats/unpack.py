@@ -4,7 +4,7 @@ import gzip
 import json
 import re
 import shlex
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -17,7 +17,7 @@ import yaml
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
-from ttsstream.errors import DataError, SettingsError, StorageError
+from ttsstream.errors import SettingsError, StorageError
 from ttsstream.format.manifest import Resampling
 from ttsstream.format.sample import Sample
 from ttsstream.writing import (
@@ -36,13 +36,14 @@ from ttsstream.writing import (
     log_mel,
     pitch_of,
 )
-from ttsstream_shard.corpus.extras import column_flag
+from ttsstream_shard.corpus.extras import carry_columns, column_flag, conform_value
+from ttsstream_shard.corpus.records import export_field_of
 from ttsstream_shard.corpus.stored import contents_of, entries_of
 from ttsstream_shard.workers import in_order
 
 THREADS = 8
 Made = TypeVar("Made")
-ListLine = tuple[str, dict[str, Any]]  # an utterance's line, and the keys of `Spec` that read its list
+CatalogRow = dict[str, Any]  # a row of the catalog
 
 
 class Export:
@@ -52,7 +53,9 @@ class Export:
     """
 
     def __init__(self, dataset: Snapshot, out: Path, *, mels: bool, given: Mapping[str, Any]) -> None:
-        self.out, self.mels, (contents, self._clips) = out, mels, contents_of(dataset, with_derived=True)
+        self.out, self.mels, self.columns = out, mels, carry_columns(dataset.stored)
+        self.column_flags = [column_flag(name, column) for name, column in self.columns.items()]
+        contents, self._clips = contents_of(dataset, with_derived=True)
         self.contents = contents.filter(np.isin(contents["idx"], idx_passing_stored_filters(dataset, given)))
         self._left_out = len(contents) - len(self.contents)
         self.frontend = View(dataset).frontend(measures=False)
@@ -73,8 +76,7 @@ class Export:
                 raise SettingsError(f"--out {out} is not empty. Give a new folder, so that no file is replaced.")
             write(self)
             self._write_recipe()
-            sources = {"config": "recipe.yaml", "lineage": self._lineage(), "sources": self.sources}
-            _write_yaml(out / "sources.yaml", sources)  # it marks the end
+            self._write_sources()  # which marks the end
         except (OSError, RuntimeError) as error:  # RuntimeError is libsndfile's and torch's
             raise StorageError(
                 f"Cannot write to {out}: {error}. Check the free space, and export to a new folder."
@@ -85,57 +87,67 @@ class Export:
             yield f"The dataset's filters left out {self._left_out:,} more. --set select.KEY=null lifts a filter."
         yield f"To convert them again: ttsstream-shard {shlex.quote(str(out / 'sources.yaml'))} --out URL"
 
-    def each(
-        self, make: Callable[[dict[str, Any], Sample], Made]
+    def map_rows(
+        self, make: Callable[[CatalogRow, Sample], Made]
     ) -> Generator[tuple[Made, dict[str, Any]], None, None]:
-        """Yield what is made of each entry of the catalog, in several threads, and the keys of `Spec` that fit it."""
+        """Yield what `make` returns for each row, in several threads, with the keys of `Spec` that fit the row."""
 
-        def task(entry: dict[str, Any]) -> tuple[Made, dict[str, Any]]:
-            sample = self._clips.sample(entry["record"])
-            about = {name: entry[name] for name in ("corpus", "language", "split")}
-            about["no_text"] = None if self._dataset.has_text else True
-            return make(entry, sample), about | {"phonemized": bool(sample.details["phonemized"])}
+        def task(row: CatalogRow) -> tuple[Made, dict[str, Any]]:
+            sample = self._clips.sample(row["record"])
+            sample.columns = {name: conform_value(sample.columns[name], self.columns[name]) for name in self.columns}
+            spec = {name: row[name] for name in ("corpus", "language", "split")}
+            if not self._dataset.has_text:
+                spec["no_text"] = True
+            return make(row, sample), spec | {"phonemized": bool(sample.details["phonemized"])}
 
         with ThreadPoolExecutor(THREADS) as pool, progress("Writing", len(self.contents), "utterances") as advance:
-            for result in in_order((pool.submit(task, entry) for entry in entries_of(self.contents)), 4 * THREADS):
+            for result in in_order((pool.submit(task, row) for row in entries_of(self.contents)), 4 * THREADS):
                 yield result
                 advance(1)
 
-    def add_source(self, name: str, about: dict[str, Any]) -> None:
-        self.sources.append({"path": name} | {key: value for key, value in about.items() if value is not None})
+    def add_source(self, name: str, spec: dict[str, Any], columns: Sequence[str] = ()) -> None:
+        """Enter a file in sources.yaml. `columns` are those that its lines have before the user's own."""
+        source = {"path": name} | spec
+        if columns or self.columns:
+            source["columns"] = ",".join([*columns, *self.column_flags])
+        self.sources.append(source)
 
-    def write_lists(self, extension: str, line_of: Callable[[dict[str, Any], Sample], ListLine]) -> None:
+    def write_lists(
+        self, extension: str, make_line: Callable[[CatalogRow, Sample], str], columns: Sequence[str] = (), **keys: str
+    ) -> None:
         """Write the audio, the user's arrays, and a list for each split, corpus and language.
 
-        `line_of` runs in several threads. It gets the catalog's entry, with the new `audio` path and the `extras`.
+        `make_line` gets the row with its new `audio` path, and the sample with a path in place of each array.
+        `columns` and the further `keys` of `Spec` read the lists again.
         """
-        several = [name for name in ("corpus", "language") if len(self.contents[name].unique()) > 1]
+        name_parts = [name for name in ("corpus", "language") if len(self.contents[name].unique()) > 1] + ["split"]
 
-        def write(entry: dict[str, Any], sample: Sample) -> ListLine:
-            audio = f"wavs/{entry['key']}.wav"
-            samples, rate = sample.audio, sample.details["sample_rate"]
-            if self.resamples and rate != self._recipe.audio.sample_rate:
-                settings = self._recipe.audio.model_copy(update={"trim_db": None})
-                resampled = at_recipes_rate(samples, rate, settings)
-                samples, rate = as_stored(resampled, settings.sample_rate, settings, at_own_rate=False)[:2]
-            soundfile.write(self.path(audio), samples, rate, "PCM_16")
-            return line_of(entry | {"audio": audio, "extras": self._extras(entry["key"], sample)}, sample)
+        def write_row(row: CatalogRow, sample: Sample) -> str:
+            audio = f"wavs/{row['key']}.wav"
+            self._write_audio(audio, sample)
+            for name, column in self.columns.items():
+                if column.kind == "array":
+                    np.save(self.path(path := f"arrays/{name}/{row['key']}.npy"), sample.columns[name])
+                    sample.columns[name] = path
+            return make_line(row | {"audio": audio}, sample)
 
         with ExitStack() as stack:
             lists: dict[tuple[Any, ...], TextIO] = {}
-            for (line, settings), about in stack.enter_context(closing(self.each(write))):
-                if (group := tuple((about := about | settings).values())) not in lists:
-                    stem = re.sub(r"[^\w-]", "_", "-".join(about[name][:50] for name in (*several, "split")))
-                    name = f"{stem}.{extension}"
-                    name = f"{len(lists)}-{name}" if self.path(name).exists() else name
+            for line, spec in stack.enter_context(closing(self.map_rows(write_row))):
+                group = tuple(spec.values())
+                if group not in lists:
+                    name = re.sub(r"[^\w-]", "_", "-".join(spec[part][:50] for part in name_parts)) + f".{extension}"
+                    if self.path(name).exists():
+                        name = f"{len(lists)}-{name}"
                     lists[group] = stack.enter_context(self.path(name).open("w", encoding="utf-8", newline="\n"))
-                    self.add_source(name, about)
+                    self.add_source(name, spec | keys, columns)
                 lists[group].write(line + "\n")
 
     def mel(self, sample: Sample) -> NDArray[np.float32]:
         return log_mel(load_clip(sample, self._recipe), self._recipe.audio.sample_rate, self._recipe.mel)
 
     def hertz(self, sample: Sample) -> NDArray[np.float32]:
+        """Return a sample's stored f0, or track it."""
         pitch = sample.pitch if sample.pitch.size else pitch_of(load_clip(sample, self._recipe), self._recipe)
         return np.asarray(pitch[0])
 
@@ -143,6 +155,22 @@ class Export:
         """Return the place of a file to write, in a folder that exists."""
         (self.out / name).parent.mkdir(parents=True, exist_ok=True)
         return self.out / name
+
+    def _write_audio(self, name: str, sample: Sample) -> None:
+        samples, rate = sample.audio, sample.details["sample_rate"]
+        if self.resamples and rate != self._recipe.audio.sample_rate:
+            settings = self._recipe.audio.model_copy(update={"trim_db": None})
+            resampled = at_recipes_rate(samples, rate, settings)
+            samples, rate = as_stored(resampled, settings.sample_rate, settings, at_own_rate=False)[:2]
+        soundfile.write(self.path(name), samples, rate, "PCM_16")
+
+    def _write_sources(self) -> None:
+        document: dict[str, Any] = {"config": "recipe.yaml", "lineage": self._lineage()}
+        if self.columns:
+            document["stored_columns"] = {
+                name: column.model_dump(mode="json", exclude_defaults=True) for name, column in self.columns.items()
+            }
+        _write_yaml(self.out / "sources.yaml", document | {"sources": self.sources})
 
     def _lineage(self) -> dict[str, Any]:
         """Return what a conversion of the export must know of the dataset, and cannot see in its files."""
@@ -161,24 +189,13 @@ class Export:
         return {self.frontend.speaker_table.voice(**pair) for pair in pairs}
 
     def _ids_in_use(self) -> dict[str, int]:
+        """Return the ids of the exported rows' speakers."""
         renames = self.frontend.recipe.speakers.map or {}
         names = {renames.get(voice, voice) for voice in self._voices}
         return {name: number for name, number in self.frontend.speaker_ids.items() if name in names}
 
-    def _extras(self, key: str, sample: Sample) -> dict[str, str]:
-        extras = {}
-        for name, array in sample.columns.items():
-            if not isinstance(array, np.ndarray):
-                extras[column_flag(name, self._dataset.columns[name])] = str(array)
-                continue
-            if not re.fullmatch(r"\w+", name):
-                raise DataError(f"The sample {key} has an array named {name!r}, which is no name. Restore the dataset.")
-            extras[f"{name}:npy"] = f"arrays/{name}/{key}.npy"
-            np.save(self.path(extras[f"{name}:npy"]), array)
-        return extras
-
     def _write_recipe(self) -> None:
-        """Write it with the files that it names, and with whatever tables a new conversion would make otherwise."""
+        """Write the recipe with the files that it names, and with any table that a new conversion would change."""
         manifest, frontend, files = self._dataset.manifest, self.frontend, dict[str, tuple[str, Any]]()
         updated = "updates" in manifest.provenance
         settings: dict[str, Any] = dict.fromkeys(["audio.trim_db", *CORPUS_FILTERS])  # both have been applied
@@ -200,6 +217,11 @@ class Export:
         recipe = changed(self._recipe, settings | self.settings, "the export")
         values = json.loads(json.dumps(flat(recipe)))
         _write_yaml(self.path("recipe.yaml"), {key: values[key] for key in differences(recipe, Recipe())})
+
+
+def name_own_fields(sample: Sample) -> dict[str, Any]:
+    """Return the user's columns of an exported sample as fields of a record, none of which is a format's own."""
+    return {export_field_of(name): value for name, value in sample.columns.items()}
 
 
 def _write_yaml(path: Path, document: dict[str, Any]) -> None:
