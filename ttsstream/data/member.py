@@ -113,6 +113,7 @@ class Member:
         return index
 
     def _read_records(self, reads: Reads, declared: Mapping[str, Column]) -> Index:
+        """Read the records, with the value of each derived number and the place of each sidecar entry."""
         snapshot, columns = self.snapshot, self.snapshot.columns
         derived = [name for name in sorted(reads.columns) if name in snapshot.stored.derived_columns]
         numbers = [name for name in derived if columns[name].stored_in == "index"]
@@ -198,7 +199,7 @@ class Member:
                 fields = snapshot.column_index(name)
                 order = np.argsort(fields["idx"])
                 return TokenCounts(column.symbols, fields["idx"][order], fields["axis_0"][order])
-        return retokenize(snapshot, text, self._lexicon, self.lists_of_phonemes)
+        return retokenize(snapshot, text, self._lexicon, snapshot.phonemized)
 
     def garbled_texts(self) -> NDArray[np.bool_]:
         """Mark the records of the index whose texts lose most of their symbols to another table than the stored one."""
@@ -208,23 +209,10 @@ class Member:
         elif text.symbols != snapshot.recipe.text.symbols and (table := named_table(text.symbols)):
             lacking = {*snapshot.tables.symbols[1:], *snapshot.tables.dropped_symbols} - set(table)
             if lacking:
-                garbled = garbled_by_table(snapshot, text, lacking, self.lists_of_phonemes)
+                garbled = garbled_by_table(snapshot, text, lacking, snapshot.phonemized)
         if not garbled:
             return np.zeros(snapshot.stored.utterances, bool)
         return np.isin(snapshot.index_columns("idx")["idx"], garbled)
-
-    @property
-    def lists_of_phonemes(self) -> set[tuple[str, str]]:
-        """The corpus and the language of each file list whose text was phonemes already."""
-        return {key for key, is_phonemes in self.phonemized.items() if is_phonemes}
-
-    @cached_property
-    def phonemized(self) -> dict[tuple[str, str], bool]:
-        """Whether each corpus and language was listed as phonemes, which only samples say."""
-        index = self.snapshot.index(self._rate, from_own_rates=self._from_own_rates)
-        _, firsts = np.unique(index["corpus"].astype(np.int32) << 16 | index["language"], return_index=True)
-        found = (sample.details for sample in self._read_samples(index[firsts]))
-        return {(each["corpus"], each["language"]): bool(each.get("phonemized")) for each in found}
 
     # The statistics.
 

@@ -9,7 +9,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -120,6 +120,18 @@ def _declare_side(side: _Side) -> dict[str, Any]:
     return column
 
 
+class _OldSnapshot(Snapshot):
+    """A snapshot of format 1 or 2."""
+
+    @cached_property
+    def phonemized(self) -> tuple[tuple[str, str], ...]:
+        """Only samples tell, so one of each corpus and language is read."""
+        view, index = View(self), self.index()
+        _, firsts = np.unique(index["corpus"].astype(np.int32) << 16 | index["language"], return_index=True)
+        found = [sample.details for sample in view.try_samples(index[firsts]) if isinstance(sample, Sample)]
+        return tuple(sorted((each["corpus"], each["language"]) for each in found if each.get("phonemized")))
+
+
 def complete_snapshot(snapshot: Snapshot) -> Snapshot:
     """Return a snapshot whose manifest also has what an old format tells only in its samples and tables."""
     manifest = snapshot.stored
@@ -138,7 +150,7 @@ def complete_snapshot(snapshot: Snapshot) -> Snapshot:
         changes["made_up_speakers"] = tuple(
             name for name in manifest.tables.corpora if name in snapshot.tables.speakers
         )
-    return Snapshot(snapshot.store, manifest.model_copy(update=changes))
+    return _OldSnapshot(snapshot.store, manifest.model_copy(update=changes))
 
 
 def _find_packed_columns(snapshot: Snapshot, records: Index) -> dict[str, Column]:

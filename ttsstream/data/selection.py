@@ -239,7 +239,7 @@ def _count_users_tokens(view: View, records: Index, count_tokens: TokenCounter) 
     entries = view.mix.look_up(records["idx"].tolist(), "key", "text", "corpus", "language")
     phonemized = {
         (view.mix.name_of(number, "corpora", corpus), language)
-        for number, member in enumerate(view.members)
-        for corpus, language in member.lists_of_phonemes
+        for number, snapshot in enumerate(view.mix.members)
+        for corpus, language in snapshot.phonemized
     }
     return np.array([count_tokens(entry, (entry["corpus"], entry["language"]) in phonemized) for entry in entries])

@@ -88,6 +88,11 @@ class Snapshot:
         names = dict.fromkeys([*self.stored.made_up_speakers, *filter(is_bare_number, self.tables.speakers)])
         return LocalSpeakers.model_construct(corpus_ids=self.lineage.corpus_ids, names=tuple(names))
 
+    @property
+    def phonemized(self) -> tuple[tuple[str, str], ...]:
+        """The corpus and the language of each file list whose text was phonemes already."""
+        return self.stored.phonemized
+
     # The tables.
 
     def index(self, rate: int | None = None, *, from_own_rates: bool = False) -> Index:

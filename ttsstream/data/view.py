@@ -320,9 +320,10 @@ class View:
         if leaves_text_alone or not has_ipa(self.mix.tables.symbols):
             return {}
         found = defaultdict(set)
-        for member in self.members:
-            for (_, language), is_phonemes in member.phonemized.items():
-                found[language].add(is_phonemes)
+        for snapshot in self.mix.members:
+            pairs = snapshot.catalog("corpus", "language").group_by(["corpus", "language"]).aggregate([])
+            for pair in pairs.to_pylist():
+                found[pair["language"]].add((pair["corpus"], pair["language"]) in snapshot.phonemized)
         return {language: all(kinds) for language, kinds in sorted(found.items()) if len(kinds) == 1}
 
 

@@ -57,7 +57,7 @@ class VersionBuilder:
         self.findings, self.new_shards, self._tally = Findings(), list[Shard](), Tally()
         self.files: dict[str, bytes | Path] = {}
 
-        self._phonemized = set(base.stored.phonemized if base else ())
+        self._phonemized = set(base.phonemized if base else ())
         self._duplicates = MovedClips.none()
 
         replaced = [SAMPLE_SCHEMA.empty_table().select(REPLACED_FIELDS)]

@@ -194,7 +194,7 @@ class DeriveJob(Job):
                 frontend=frontend,
                 makers=makers,
                 symbols=named_table(view.recipe.text.symbols) if PHONEMES in makers else None,
-                phonemized=member.phonemized if catalog else {},
+                phonemized=member.snapshot.phonemized,
                 has_stored_text=member.samples_have_phonemes,
                 batch_size=self._request.batch_size,
                 scratch=scratch,
@@ -231,7 +231,11 @@ class DeriveJob(Job):
         provenance = {name: value for name, value in base.stored.provenance.items() if name != "entry"}
         own = {name: column for name, column in base.columns.items() if not column.is_derived}
         changes = {"columns": own | sides.by_name, "provenance": provenance | {"updates": base.version}}
-        return Draft(manifest=base.stored.model_copy(update=changes), files=sides.files, summary=summary)
+        return Draft(
+            manifest=base.stored.model_copy(update=changes | {"phonemized": base.phonemized}),
+            files=sides.files,
+            summary=summary,
+        )
 
     def _checked(self, order: DerivationRecord, base: Snapshot, sides: Sides) -> Iterator[str]:
         """Yield the summary's lines."""

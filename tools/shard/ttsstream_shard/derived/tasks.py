@@ -78,7 +78,7 @@ class Common:
     frontend: Frontend
     makers: Mapping[str, Maker]
     symbols: tuple[str, ...] | None
-    phonemized: Mapping[tuple[str, str], bool]
+    phonemized: tuple[tuple[str, str], ...]
     has_stored_text: bool  # the recipe cleans text as the dataset's own does
     batch_size: int | None
     scratch: Path
@@ -163,7 +163,7 @@ def _read(common: Common, task: ShardRows, entries: pa.Table | None) -> Iterator
 def _without_audio(entry: dict[str, Any], samples: int, common: Common) -> Sample:
     """Return the sample that an entry of the catalog describes."""
     details = entry | {"sample_rate": common.view.rate, "samples": samples}
-    details["phonemized"] = common.phonemized.get((entry["corpus"], entry["language"]), False)
+    details["phonemized"] = (entry["corpus"], entry["language"]) in common.phonemized
     sample = Sample(entry["key"], NO_AUDIO, NO_PITCH, entry["text"], details)
     if common.view.stored.text.phonemes == "arpabet" or not common.has_stored_text:  # the catalog lacks the letters
         drop_spelling(sample)
