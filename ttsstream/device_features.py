@@ -73,6 +73,7 @@ class DeviceFeatures(torch.nn.Module):
         return plain(self._collator.arrange(features))
 
     def _check(self, batch: Any) -> None:
+        """Refuse a batch that is not raw, was made for other features, or was cast to another type."""
         if not isinstance(batch, Mapping) or "_made_for" not in batch:
             raise SettingsError(
                 'DeviceFeatures needs a whole raw batch of a TTSDataset(..., features="device"), with the entries that '

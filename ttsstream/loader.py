@@ -92,7 +92,9 @@ class TTSLoader(DataLoader[Any]):
 
     def __repr__(self) -> str:
         facts = f"epoch={self.epoch}, step={self._progress.reached.step}, num_workers={self.num_workers}"
-        return f"TTSLoader({self.dataset!r}, {facts}{f', device={str(self._device)!r}' * bool(self._device)})"
+        if self._device:
+            facts += f", device={str(self._device)!r}"
+        return f"TTSLoader({self.dataset!r}, {facts})"
 
     @property
     def epoch(self) -> int:
@@ -175,7 +177,9 @@ class TTSLoader(DataLoader[Any]):
         self._own_generator.manual_seed(key_of("workers", reader.plan.options.seed, start.epoch, reader.rank or 0))
         if self._workers_have is not reader.shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, reader.shared
-        generation = progress.generation = progress.generation + self.persistent_workers  # they serve one loop
+        if self.persistent_workers:  # they serve one loop, so an earlier loop must not go on
+            progress.generation += 1
+        generation = progress.generation
         progress.running_loops += 1
         try:  # on Python 3.10, a `contextmanager` here would keep the last batch alive after a `break`
             for taken, batch in enumerate(self._counted_batches(start), 1):
@@ -193,6 +197,7 @@ class TTSLoader(DataLoader[Any]):
         progress.end_loop(start)
 
     def _counted_batches(self, start: Position) -> Iterator[Any]:
+        """Start the DataLoader at a position, and yield its batches while adding up what they took."""
         asked, own = time.perf_counter(), self.collate_fn
         self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
         try:
@@ -214,6 +219,7 @@ class TTSLoader(DataLoader[Any]):
             raise
 
     def _prefetched(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
+        """Return the batches with their counts, made in a background thread and copied ahead where that helps."""
         device = self._device
         batches = ((marks.put_on(batch) if marks else batch, counts) for batch, counts, marks in batches)
         if self.dataset.reader.suits_a_thread and not self.num_workers and self.collate_fn is plain:

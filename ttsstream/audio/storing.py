@@ -16,6 +16,8 @@ LARGEST_SAMPLE = 32767 / 32768
 
 
 class Stored(NamedTuple):
+    """A clip's 16-bit mono samples, with what was done to them."""
+
     samples: NDArray[np.int16]
     rate: int
     was_trimmed: bool = False
@@ -33,6 +35,7 @@ def storable_rate(rate: int) -> int:
 
 
 def as_stored(audio: Waveform, rate: int, settings: Audio, *, at_own_rate: bool, trims: bool = True) -> Stored:
+    """Return a recording as a dataset holds it: resampled unless it stays `at_own_rate`, trimmed, and rounded."""
     if at_own_rate:
         settings = settings.model_copy(update={"sample_rate": storable_rate(rate)})
     whole = converted(audio, rate, settings)

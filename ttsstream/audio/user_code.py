@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class TextProcessor(Protocol):
+    """A tokenizer in RAD-MMM's form."""
+
     def encode_text(self, text: str, *, language: str, is_phonemized: bool) -> Any: ...
 
 

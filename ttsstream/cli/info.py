@@ -29,6 +29,7 @@ def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> Non
 
 
 def _report(source: "Mix") -> dict[str, Any]:
+    """Return what `--json` prints, and what the text is made from."""
     import numpy as np
 
     from ttsstream.data.snapshot import numeric_columns

@@ -145,6 +145,7 @@ def _utterances(view: "View", records: "Index", setup: "Setup", sweep: int) -> l
 def _save(
     utterances: list["Utterance"], frontend: "Frontend", out: Path, name: str | None, vocoder: Vocoder | None
 ) -> dict[str, Any]:
+    """Write the picture and the audio files, and return their paths."""
     import soundfile
 
     from ttsstream.cli.picture import draw

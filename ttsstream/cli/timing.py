@@ -125,7 +125,7 @@ def _repeating(stage: Callable[[Any], Any], inputs: list[Any], frames: list[int]
 
 
 def _rate(batches: Iterator[int], seconds: float) -> Rate:
-    """`batches` gives the frames of each without end. The first one pays for starting up, and is not counted."""
+    """Measure an endless stream of each batch's frames. The first batch pays for starting up, and is not counted."""
     next(batches)
     frames, wall, cpu = 0, time.perf_counter(), time.process_time()
     while not frames or time.perf_counter() - wall < seconds:

@@ -42,6 +42,7 @@ def verify(
 
 
 def _report(source: "Snapshot") -> dict[str, Any]:
+    """Check one dataset, and return what `--json` prints."""
     from ttsstream.data.mix import Mix
 
     manifest, index, sidecars = source.manifest, source.index(), dict[str, "Index"]()

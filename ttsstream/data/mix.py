@@ -19,8 +19,7 @@ from ttsstream.data.snapshot import Snapshot, audio_identities, numeric_columns
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some, suggest
 from ttsstream.format.columns import Column
 from ttsstream.format.damage import NO_SHARD, Damage, Part
-from ttsstream.format.local_speakers import LocalSpeakers
-from ttsstream.format.manifest import Tables
+from ttsstream.format.manifest import LocalSpeakers, Tables
 from ttsstream.format.records import LABELS, RECORD, SPLITS, Index, add_fields, bytes_of, places_of, sidecar_fields
 from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import CATALOG_SCHEMA, RECORD_FIELDS

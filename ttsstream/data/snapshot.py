@@ -14,8 +14,7 @@ from ttsstream.errors import DataError
 from ttsstream.format.columns import Column
 from ttsstream.format.damage import Damage, Part
 from ttsstream.format.files import File
-from ttsstream.format.local_speakers import LocalSpeakers, is_bare_number
-from ttsstream.format.manifest import Lineage, Manifest, Tables
+from ttsstream.format.manifest import Lineage, LocalSpeakers, Manifest, Tables, is_bare_number
 from ttsstream.format.records import PLACE, PLACE_FIELDS, Index, add_fields
 from ttsstream.format.sample import Sample, decode_sample
 from ttsstream.format.sidecars import add_entry, decode_column_index, decode_sums

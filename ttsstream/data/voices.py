@@ -6,7 +6,7 @@ from itertools import combinations
 
 from ttsstream.data.mix import Mix
 from ttsstream.errors import SettingsError, some
-from ttsstream.format.local_speakers import LocalSpeakers
+from ttsstream.format.manifest import LocalSpeakers
 from ttsstream.format.records import LABELS
 from ttsstream.format.statistics import SpeakerStatistics
 from ttsstream.frontend.frontend import Frontend
@@ -84,7 +84,10 @@ def _speaker_of(voice: str, frontend: Frontend) -> str:
 
 
 def _with_other_statistics(speakers: set[str], earlier: Frontend, own: Frontend) -> set[str]:
-    """Where a frontend does not say which corpus a speaker came from, only the very same statistics show it."""
+    """Return those of the speakers whose statistics differ between two frontends.
+
+    Where a frontend does not say which corpus a speaker came from, only the very same statistics show it.
+    """
     old, new = earlier.speaker_table.statistics, own.speaker_table.statistics
     voices = [voice for voice in new if voice in old and _speaker_of(voice, own) in speakers]
     return speakers - {_speaker_of(voice, own) for voice in voices if _are_equal(old[voice], new[voice])}

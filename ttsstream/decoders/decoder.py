@@ -57,6 +57,8 @@ class AudioFile(ABC):
 
 
 class Decoder(NamedTuple):
+    """An entry of the registry."""
+
     extensions: tuple[str, ...]  # by which its files are found in folders and tars, the preferred one first
     open: Callable[
         [str | BinaryIO], AbstractContextManager[AudioFile]

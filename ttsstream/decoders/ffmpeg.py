@@ -47,6 +47,7 @@ class FFmpegFile(AudioFile):
 
 @contextmanager
 def _open(source: str | BinaryIO) -> Iterator[FFmpegFile]:
+    """Open a file's audio stream, and find its length."""
     with ExitStack() as stack:
         file = stack.enter_context(open(source, "rb")) if isinstance(source, str) else source
         demuxer = _choose_demuxer(file)

@@ -34,6 +34,7 @@ def _pitch(utterance: Utterance) -> NDArray[np.float32]:
 
 
 def _on_host(utterance: Utterance) -> NDArray[np.float32]:
+    """Return f0 on the recipe's scale. Under the distance transform, unvoiced frames are negative."""
     settings, f0 = utterance.recipe.f0, utterance.compute(PITCH)[0]
     voiced = f0 > 0
     if settings.scale == "log":
@@ -50,6 +51,7 @@ def _on_host(utterance: Utterance) -> NDArray[np.float32]:
 
 
 def _on_device(batch: "DeviceBatch") -> "Tensor":
+    """Do what `_on_host` does, for a batch."""
     from ttsstream.dsp.masks_torch import places_since
 
     settings = batch.recipe.f0

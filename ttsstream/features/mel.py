@@ -1,11 +1,14 @@
-"""The log-mel spectrogram, as [n_mels, frames], with noise, then normalized, then through the user's hook."""
+"""The spectra, each as [bands, frames]: the log-mel, the mel of a vocoder's loss, and the linear spectrogram.
+
+The log-mel gets its noise, is normalized, and then goes through the user's hook.
+"""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.dsp.mel import log_mel, normalized
+from ttsstream.dsp.mel import log_mel, normalized, spectrogram
 from ttsstream.features.audio import AUDIO, FRAME_COUNT
 from ttsstream.features.feature import Feature
 from ttsstream.features.utterance import Utterance
@@ -49,6 +52,29 @@ def _final_mel(utterance: Utterance) -> NDArray[np.float32]:
     return utterance.setup.user.run_hook("mel", mel, utterance.key, utterance.random_key("mel hook"))
 
 
+def _loss_on_host(utterance: Utterance) -> object:
+    signal, settings = utterance.signal, utterance.recipe.mel.for_loss()
+    return normalized(log_mel(signal.audio, utterance.sample_rate, settings, signal.gain), settings)
+
+
+def _loss_on_device(batch: "DeviceBatch") -> "Tensor":
+    from ttsstream.dsp import mel_torch
+
+    rate, settings = batch.recipe.audio.sample_rate, batch.recipe.mel.for_loss()
+    return normalized(
+        mel_torch.log_mel(batch.compute(AUDIO)[:, 0], batch.lengths["samples"], rate, settings, batch.real_only),
+        settings,
+    )
+
+
+def _linear_on_device(batch: "DeviceBatch") -> "Tensor":
+    from ttsstream.dsp import mel_torch
+
+    return mel_torch.spectrogram(
+        batch.compute(AUDIO)[:, 0], batch.lengths["samples"], batch.recipe.mel, batch.real_only
+    )
+
+
 STFT_SETTINGS = ("mel.n_fft", "mel.win_length", "mel.window", "mel.padding", "mel.power", "mel.epsilon")
 BAND_SETTINGS = ("mel.n_mels", "mel.fmin", "mel.scale", "mel.norm", "mel.compression", "mel.floor")
 NOISE = Feature("_noise", _noise)
@@ -68,5 +94,23 @@ FEATURES = (
         settings=("mel.mean", "mel.std"),
         axes=("frames",),
         on_device=lambda batch: normalized(batch.compute(LOG_MEL), batch.recipe.mel),
+    ),
+    Feature(
+        "mel_loss",
+        _loss_on_host,
+        inputs=(AUDIO, FRAME_COUNT),
+        settings=(*STFT_SETTINGS, *BAND_SETTINGS, "mel.loss_fmax", "mel.mean", "mel.std"),
+        axes=("frames",),
+        on_device=_loss_on_device,
+        on_request=True,
+    ),
+    Feature(
+        "spec",
+        lambda utterance: spectrogram(utterance.signal.audio, utterance.recipe.mel, utterance.signal.gain),
+        inputs=(AUDIO, FRAME_COUNT),
+        settings=STFT_SETTINGS,
+        axes=("frames",),
+        on_device=_linear_on_device,
+        on_request=True,
     ),
 )

@@ -1,6 +1,6 @@
 """The built-in features, by name. A new one is a file beside this, and a line here."""
 
-from ttsstream.features import audio, energy, f0, mel, origin, prior, speaker, spectra, text
+from ttsstream.features import audio, energy, f0, mel, origin, prior, speaker, text
 from ttsstream.features.feature import Feature
 
 FEATURES: dict[str, Feature] = {
@@ -10,7 +10,6 @@ FEATURES: dict[str, Feature] = {
         *f0.FEATURES,
         *energy.FEATURES,
         *mel.FEATURES,
-        *spectra.FEATURES,
         *audio.FEATURES,
         *text.FEATURES,
         *speaker.FEATURES,

@@ -23,6 +23,7 @@ def _spelling(utterance: Utterance) -> Spelling:
 
 
 def _token_ids(utterance: Utterance) -> NDArray[np.int64]:
+    """Return the ids of the text, by the user's tokenizer or by the recipe's symbol table."""
     if utterance.setup.user.tokenizer is not None:
         return _users_token_ids(utterance)
     settings, sample, table = utterance.recipe.text, utterance.sample, utterance.setup.frontend.symbol_table

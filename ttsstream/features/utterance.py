@@ -28,6 +28,8 @@ class FeatureError(SettingsError):
 
 
 class UnknownKeyError(SettingsError, KeyError):
+    """An utterance was asked for a name that it does not have."""
+
     __str__ = SettingsError.__str__  # KeyError's would put the message in quotes
 
 
@@ -238,6 +240,7 @@ class Utterance(Mapping[str, Any]):
         }
 
     def _look_up(self, name: str) -> Any:
+        """Return the value that a user asks for by name, and note the columns that it is made from."""
         if name in self.sample.columns:  # a stored column wins over a key of ours with its name
             self.columns_read.add(name)
             value = self.column(name)
@@ -255,6 +258,7 @@ class Utterance(Mapping[str, Any]):
         raise UnknownKeyError(f"An utterance has no {name!r}. {suggest(str(name), self)}")
 
     def _run_users_feature(self, name: str) -> NDArray[Any] | str:
+        """Call a function of `Hooks.features`, and check what it returns."""
         try:
             with seeded(self.random_key(f"feature {name}")):
                 result = self.setup.user.hooks.features[name](self)

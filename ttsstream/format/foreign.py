@@ -13,6 +13,8 @@ from ttsstream.utils.documents import parse_json
 Member = TypeVar("Member")
 TAR_NAME = re.compile(r"(?i).*\.(tar(\.(gz|bz2|xz))?|tgz)")
 PAX_PATH = re.compile(rb"(?:^|\n)\d+ path=([^\n]*)")
+# The kinds of tar header, by their type flags. Links, folders and devices have no content.
+FILES, WITHOUT_CONTENT, GNU_LONG_NAME, PAX_HEADERS, OTHER_EXTENSIONS = b"0\x007", b"123456", b"L", b"xX", b"gK"
 AUDIO_FIELDS = AUDIO_EXTENSIONS
 TEXT_FIELDS = ("txt", "text", "lab", "transcript")
 # The names that JSON gives each thing, the preferred one first.
@@ -56,11 +58,11 @@ def describe(
     document = parse_json(document) if isinstance(document, bytes) else document
     document = document if isinstance(document, dict) else {}
     labels = labels_in(document, text_field)
-    texts = sorted(fields_ending(fields, TEXT_FIELDS), key=lambda field: "normalized" not in field)
-    for field in ([text_field] if text_field in fields else []) if text_field else texts[:1]:
-        labels["text"] = (
-            fields[field].decode("utf-8-sig") if isinstance(fields[field], bytes) else fields[field]
-        ).strip()
+    members = sorted(fields_ending(fields, TEXT_FIELDS), key=lambda field: "normalized" not in field)
+    member = text_field or next(iter(members), "")
+    if member in fields:  # a member of its own wins over the JSON
+        text = fields[member]
+        labels["text"] = (text.decode("utf-8-sig") if isinstance(text, bytes) else text).strip()
     if needs_text and "text" not in labels:
         names = ", ".join(name for name in [*fields, *document] if not name.startswith("__"))
         raise ValueError(f"it has no text among {names:.200}; name the field that holds it")
@@ -96,7 +98,11 @@ def field_of(name: str) -> str:
 
 
 def by_clip(sample: dict[str, Member]) -> Iterator[dict[str, Member]]:
-    """A key ends at the first dot, so book.1.wav and book.2.wav are one sample. Give each its own fields."""
+    """Split a sample into the members of each of its clips.
+
+    A WebDataset key ends at the first dot, so book.1.wav and book.2.wav are one sample. Each clip gets the members with
+    its own middle part, and those that have none.
+    """
     starts = [field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS)]
     if len(set(starts)) < 2:
         yield sample
@@ -115,25 +121,34 @@ def first_clip_in(data: memoryview) -> dict[str, tuple[str, memoryview]]:
 
     By hand, because tarfile would take half as long as the utterance's features.
     """
-    members, at, long_name = {}, 0, None
+    members, at, long_name = {}, 0, b""
     while at < len(data):
         header = data[at : at + BLOCK].tobytes()
         size, kind = int(header[124:136].rstrip(b"\0 ") or b"0", 8), header[156:157]
         if size < 0:
             raise ValueError("a member has a negative size")
         content = data[at + BLOCK : at + BLOCK + size]
-        at += BLOCK + (0 if kind in b"123456" else size + -size % BLOCK)  # links and folders have no content
-        if kind == b"L":
+        at += BLOCK
+        if kind not in WITHOUT_CONTENT:
+            at += size + -size % BLOCK
+        if kind == GNU_LONG_NAME:
             long_name = content.tobytes().rstrip(b"\0")
-        elif kind in b"xX":
-            long_name = path[1] if (path := PAX_PATH.search(content.tobytes())) else long_name
-        elif kind not in b"gK":
-            folder = header[345:500].partition(b"\0")[0] if header[257:263] == b"ustar\0" else b""
-            listed = long_name or (folder + b"/" * bool(folder) + header[:100].partition(b"\0")[0])
-            name, long_name = listed.decode(errors="surrogateescape").encode(errors="replace").decode(), None
-            if kind in b"0\x007" and (field := field_of(name)):
+        elif kind in PAX_HEADERS:
+            if path := PAX_PATH.search(content.tobytes()):
+                long_name = path[1]
+        elif kind not in OTHER_EXTENSIONS:
+            name = (long_name or _name_in(header)).decode(errors="surrogateescape").encode(errors="replace").decode()
+            long_name = b""
+            if kind in FILES and (field := field_of(name)):
                 members[field] = name, content
     return next(by_clip(members))
+
+
+def _name_in(header: bytes) -> bytes:
+    """Return the path in a tar header. USTAR keeps the folders of a long one in a field of their own."""
+    name = header[:100].partition(b"\0")[0]
+    folder = header[345:500].partition(b"\0")[0] if header[257:263] == b"ustar\0" else b""
+    return folder + b"/" + name if folder else name
 
 
 def how_to_take(tars: str) -> str:

@@ -62,11 +62,15 @@ class Lineage(Section):
 
 
 class Amount(Section):
+    """The size of one split."""
+
     utterances: Natural
     seconds: float
 
 
 class Totals(Section):
+    """How many rows were listed, and what became of them."""
+
     rows: Natural
     splits: dict[str, Amount]
     rejected: dict[str, Natural]
@@ -221,3 +225,26 @@ def unusable_manifest(url: str, error: ValidationError) -> DataError:
 def _version_of(document: dict[str, Any]) -> str:
     content = {key: value for key, value in document.items() if key != "version"}
     return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()[:16]
+
+
+class LocalSpeakers(Section):
+    """One dataset's local speakers, with what identifies its corpus.
+
+    Two datasets are of one corpus if they share one of their `corpus_ids`. Each is a prefix and a hash:
+
+    - `statistics:`, of the first version's statistics, which every release stores and every update keeps;
+    - `audio:`, of all the audio that a conversion began with;
+    - `names:`, of the corpora's names, if the user has given them all.
+
+    A dataset that is converted from another one, or from its export, has that one's ids too.
+    """
+
+    corpus_ids: tuple[str, ...]
+    names: tuple[str, ...]
+
+    def has_same_corpus(self, other: "LocalSpeakers") -> bool:
+        return not set(self.corpus_ids).isdisjoint(other.corpus_ids)
+
+
+def is_bare_number(speaker: str) -> bool:
+    return speaker.removesuffix(".0").isdecimal()  # pandas writes ids with .0

@@ -92,6 +92,8 @@ def follows_on_disk(records: Index) -> NDArray[np.bool_]:
 
 
 class ByteRange(NamedTuple):
+    """What one request reads."""
+
     shard: int
     start: int
     end: int
@@ -108,7 +110,7 @@ def ranges_of(records: Index) -> list[ByteRange]:
 
 
 def in_order_of_bytes(places: Index) -> Index:
-    """Return each of them once."""
+    """Return the distinct places, sorted by shard and offset."""
     ordered = places[np.lexsort((places["offset"], places["shard"]))]
     is_first = np.ones(len(ordered), bool)
     is_first[1:] = (np.diff(ordered["shard"]) != 0) | (np.diff(ordered["offset"]) != 0)

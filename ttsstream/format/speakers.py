@@ -38,6 +38,7 @@ def read_speakers(manifest: Manifest, fields: Collection[str], read: Callable[[F
 
 
 def _replaced(manifest: Manifest, parts: Mapping[str, tuple[dict[str, int], ByName[Any]]]) -> Manifest:
+    """Return the manifest with other ids and figures in these fields."""
     tables = manifest.tables.model_copy(update={field: ids for field, (ids, _) in parts.items() if field != "given"})
     statistics = manifest.statistics.model_copy(update={field: figures for field, (_, figures) in parts.items()})
     return manifest.model_copy(update={"tables": tables, "statistics": statistics})
@@ -49,6 +50,7 @@ def _schema(kind: type[Figures]) -> pa.Schema:
 
 
 def _encode(ids: dict[str, int], figures: ByName[Any]) -> bytes:
+    """Return the file that holds these ids and figures."""
     names, schema = list(dict.fromkeys([*ids, *figures])), _schema(figures.kind)
     columns = np.vstack([figures.array, np.full(len(schema) - 2, np.nan)])[figures.rows_of(names)].T
     arrays = [names, list(map(ids.get, names)), *(pa.array(column, from_pandas=True) for column in columns)]
@@ -58,6 +60,7 @@ def _encode(ids: dict[str, int], figures: ByName[Any]) -> bytes:
 
 
 def _decode(kind: type[Figures], entry: File, data: bytes, url: str) -> tuple[dict[str, int], ByName[Any]]:
+    """Return the ids and the figures in a speakers' file, or refuse a damaged one."""
     schema = _schema(kind)
     file = open_table(data, entry, schema, url)
     encodings = {each for n in range(file.num_row_groups) for each in file.metadata.row_group(n).column(0).encodings}

@@ -38,6 +38,8 @@ Kind = TypeVar("Kind", bound=Figures)
 
 
 class Moments(Figures, Section):
+    """The count, the mean and the deviation of one series of frames."""
+
     count: int
     mean: float
     std: float
@@ -131,7 +133,7 @@ class ByName(Mapping[str, Kind]):
         return ByName(self.kind, rows, np.concatenate([self.array, other.array]))
 
     def rows_of(self, names: Collection[str]) -> NDArray[np.int64]:
-        """An unknown name gets -1."""
+        """Return each name's row in `array`, or -1 for an unknown name."""
         return np.fromiter(map(self.rows.get, names, repeat(-1)), np.int64, len(names))
 
 
@@ -158,6 +160,8 @@ StoredByName = Annotated[ByName[Kind], GetPydanticSchema(_dict_schema)]  # as a 
 
 
 class Statistics(Section):
+    """What was measured on the train split, and any figures that the user has `given` in their place."""
+
     dataset: Measured
     speakers: StoredByName[Measured]
     speaker_emotions: StoredByName[Measured]
@@ -175,8 +179,9 @@ class Statistics(Section):
 
         rows = own.rows_of(voices)
         pitched = np.where(column("f0_count", rows) > 0, rows, -1)
-        energy = "voiced_" * settings.standardize + ("energy_norm" if settings.kind == "norm" else "energy_mean")
-        rows = pitched if settings.standardize else rows
+        energy = "energy_norm" if settings.kind == "norm" else "energy_mean"
+        if settings.standardize:
+            energy, rows = f"voiced_{energy}", pitched
         shift, scale = (20, 20) if settings.kind == "scaled_mean" else (0, 1)
         figures = [column(name, pitched) for name in ("f0_mean", "f0_std", "log_f0_mean", "log_f0_std")]
         figures += [(column(f"{energy}_mean", rows) + shift) / scale, column(f"{energy}_std", rows) / scale]

@@ -125,6 +125,7 @@ def read_columns(file: pq.ParquetFile, names: Sequence[str], url: str) -> dict[s
 
 
 def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[str]) -> pa.Table:
+    """Return these columns of a catalog, or refuse a damaged one."""
     metadata = _open(data, manifest, manifest.catalog, CATALOG_SCHEMA, url).metadata
     schema = pa.schema([CATALOG_SCHEMA.field(name) for name in columns])
     texts = [field.name for field in schema if field.type == pa.string()]
@@ -151,6 +152,7 @@ def is_intact(entry: File, data: bytes) -> bool:
 
 
 def open_table(data: bytes, entry: File, schema: pa.Schema, url: str) -> pq.ParquetFile:
+    """Open a Parquet file of ours, after checking its hash, its columns and its unpacked size."""
     if not is_intact(entry, data):
         raise damaged_table(url, "its hash is not the one in the manifest")
     try:
@@ -174,6 +176,7 @@ def _open(data: bytes, manifest: Manifest, entry: File, schema: pa.Schema, url: 
 
 
 def room_for(data: bytes) -> int:
+    """Return the bytes that a table of this size may unpack to."""
     return max(SMALL_TABLE, MAX_EXPANSION * len(data))
 
 

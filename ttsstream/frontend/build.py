@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ttsstream.errors import SettingsError, some, suggest
-from ttsstream.format.local_speakers import LocalSpeakers
-from ttsstream.format.manifest import Tables
+from ttsstream.format.manifest import LocalSpeakers, Tables
 from ttsstream.format.statistics import ByName, GivenStatistics, SpeakerStatistics, Statistics
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.given_statistics import read_given_statistics

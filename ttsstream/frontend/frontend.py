@@ -11,8 +11,7 @@ from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, StateError, some
 from ttsstream.format.files import Natural
-from ttsstream.format.local_speakers import LocalSpeakers
-from ttsstream.format.manifest import Ids
+from ttsstream.format.manifest import Ids, LocalSpeakers
 from ttsstream.format.statistics import SpeakerStatistics, StoredByName
 from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.symbol_table import SymbolTable

@@ -12,6 +12,8 @@ FIELDS = (*SAME_NAMES, "f0", "energy_avg", "speaker_ids", "audiopaths", "idx")
 
 
 class FastPitchBatch(NamedTuple):
+    """The ten items that FastPitch's trainer unpacks."""
+
     text: Tensor | None
     input_lengths: Tensor | None
     mel: Tensor | None

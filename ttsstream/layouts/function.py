@@ -12,6 +12,8 @@ from ttsstream.layouts.marks import Marks, marked_tuple
 
 
 def layout_by(function: Callable[[Any], Any]) -> Layout:
+    """Return the layout that hands the default batch to a function of the user's."""
+
     def arrange(batch: dict[str, Any]) -> Any:
         with seeded(int(batch["_layout_key"][0])):
             result = function(others(batch))

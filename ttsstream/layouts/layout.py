@@ -15,6 +15,8 @@ LAST = ("keys", "valid")
 
 @dataclass(frozen=True)
 class Layout:
+    """Which features a trainer takes, and how it wants them arranged."""
+
     name: str
     fields: tuple[str, ...]  # the features that it arranges. `batch.fields` can take any away, and add others
     arrange: Callable[[dict[str, Any]], Any]  # from padded features, on whichever device they are

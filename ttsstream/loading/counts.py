@@ -29,9 +29,9 @@ def note_counts(counts: Counter[str]) -> None:
 
 
 def with_counts(collate: Callable[[Any], Any], batch: Any) -> tuple[Any, dict[str, int], Marks | None]:
-    """A collate_fn: the DataLoader calls it right after it got the batch, in the same thread.
+    """Collate a batch, and return it with its counts and its marks, which pinning would lose.
 
-    The batch's marks go beside it too, because pinning makes new tensors.
+    It serves as the collate_fn, which the DataLoader calls right after it got the batch, in the same thread.
     """
     counts = _latest.__dict__.pop("counts", {})
     collated = collate(batch)
@@ -39,5 +39,6 @@ def with_counts(collate: Callable[[Any], Any], batch: Any) -> tuple[Any, dict[st
 
 
 def summary(totals: Counter[str], wait_seconds: float) -> dict[str, float]:
+    """Return the figures of `TTSLoader.stats`."""
     padding = 1 - totals["frames"] / totals["padded_frames"] if totals["padded_frames"] else 0.0
     return {name: totals[name] for name in NAMES} | {"padding": padding, "wait_seconds": wait_seconds}

@@ -72,6 +72,7 @@ class Iteration(Iterator[Any]):
         return {"start": self._reader.save(self._start), "taken": self._taken}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on where a StatefulDataLoader saved this worker's state."""
         self._join_pass()
         start = self._reader.restore(state["start"], may_reopen=False)  # a worker could not take its parent along
         starts_afresh = start.sizing is None
@@ -92,6 +93,7 @@ class Iteration(Iterator[Any]):
         return self._worker + self._taken * self._workers
 
     def _join_pass(self) -> None:
+        """Find out which epoch this pass gives, once, unless a TTSLoader has said so."""
         if self._pass or not self._counts_passes:
             return
         passes, plan = self._reader.passes, self._reader.plan
@@ -102,5 +104,6 @@ class Iteration(Iterator[Any]):
             self._start = plan.adopt(Position(epoch=self._pass.epoch))
 
     def _record(self, stage: Stage) -> None:
+        """Tell the other workers how far this one has come."""
         if self._pass and self._pass.stage != stage:
             self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(stage=stage))

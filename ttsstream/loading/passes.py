@@ -10,6 +10,8 @@ EPOCHS = 2**30  # with the other fields, that leaves 22 bits of a record for the
 
 
 class Stage(IntEnum):
+    """How far a worker has come in a pass."""
+
     BEGUN = 0
     USED = 1  # for more than a look at a batch
     FINISHED = 2

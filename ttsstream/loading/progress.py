@@ -30,16 +30,17 @@ class Progress:
         self._move_to(reader.position)
 
     def restore(self, state: Mapping[str, Any]) -> None:
+        """Go to the position of a saved state."""
         self._restored, self._resuming = self._reader.restore(state), True
         self._epochs_set, self._is_fresh_from_a_state = self._reader.epochs_set, True
         self.generation += 1
         self._move_to(self._restored)
 
     def set_epoch(self, epoch: int) -> None:
-        """What trainers call on a sampler.
+        """Go to the epoch that a trainer sets on the loader's sampler.
 
-        Lightning counts an epoch as done when `max_steps` has cut it short, or when a resume has changed its length.
-        So after a resume, and from one of Lightning's epochs to the next, the loader goes on by its own count. It ends
+        Lightning counts an epoch as done when `max_steps` has cut it short, or when a resume has changed its length. So
+        after a resume, and from one of Lightning's epochs to the next, the loader goes on by its own count. It ends
         each epoch where Lightning's limit on batches would.
         """
         self._length = length = lightning_epoch_length()
@@ -57,6 +58,7 @@ class Progress:
             self.finish(self._start)
 
     def choose_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, or to the restored position if it lies in that epoch."""
         epoch = whole_number("epoch", epoch, least=0)
         self._epochs_set = self._reader.epochs_set
         if epoch == self._entry.epoch:
@@ -104,6 +106,7 @@ class Progress:
             self._start = self.reached
 
     def finish(self, start: Position) -> None:
+        """Move on to the epoch after the one that `start` lies in."""
         self._resuming = False
         self._move_to(self._reader.plan.at_epoch(start, start.epoch + 1))
 
@@ -113,6 +116,7 @@ class Progress:
             self.finish(start)
 
     def follow_dataset(self) -> None:
+        """Take over an epoch that was set on the dataset, and not on the loader."""
         if self._epochs_set != self._reader.epochs_set:
             self.choose_epoch(self._reader.position.epoch)
 
@@ -128,6 +132,7 @@ class Progress:
 
 
 def _check_jump(restored: Position, epoch: int) -> None:
+    """Refuse an epoch before the restored one, and warn of a later one that passes over its rest."""
     place = f"The loader was restored to step {restored.step} of epoch {restored.epoch}"
     if epoch < restored.epoch:
         raise StateError(

@@ -23,7 +23,7 @@ ALIGNMENT = 64
 
 
 def settle_worker() -> None:
-    """Call once in each DataLoader worker."""
+    """Prepare a DataLoader worker for sharing memory. Call it once in each."""
     gc.freeze()  # a full collection would write to, and so copy, every object inherited from the parent
     atexit.register(_finish_sending)
     ForkingPickler.register(torch.UntypedStorage, lambda storage: (_received, reduce_storage(storage)))
@@ -31,19 +31,22 @@ def settle_worker() -> None:
 
 
 def _reduce_with_marks(tensor: torch.Tensor) -> Any:
-    """torch's own way to send a tensor drops its attributes."""
+    """Pickle a tensor with its marks, which torch's own way would drop."""
     marks = Marks.of(tensor)
     return (marks.put_on, (tensor.detach(),)) if marks else reduce_tensor(tensor)
 
 
 def _received(rebuild: Callable[..., torch.UntypedStorage], arguments: tuple[Any, ...]) -> torch.UntypedStorage:
-    """Shared memory holds a file open. So a trainer that keeps hundreds of batches gets copies, which hold none."""
+    """Rebuild a batch's storage in the trainer's process.
+
+    Shared memory holds a file open. So a trainer that keeps hundreds of batches gets copies, which hold none.
+    """
     storage = rebuild(*arguments)
     return storage.clone() if is_short_of_files() else storage
 
 
 def _finish_sending() -> None:
-    """A spawned worker aborts if Python shuts down while its queue's thread is moving a batch to shared memory."""
+    """Wait for the queue's thread. A spawned worker aborts if Python shuts down while that is sending a batch."""
     for thread in threading.enumerate():
         if thread.name == "QueueFeederThread":
             thread.join(timeout=1)
@@ -73,7 +76,10 @@ class Shared(Generic[Value]):
 
 
 def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
-    """The pickle goes in as well: one too large for a pipe would make the workers start one after another."""
+    """Return a value in shared memory, with the places of its pickle and of its arrays.
+
+    The pickle goes in as well: one too large for a pipe would make the workers start one after another.
+    """
     arrays: list[pickle.PickleBuffer] = []
     skeleton = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
     parts = [np.frombuffer(skeleton, np.uint8)] + [np.frombuffer(array.raw(), np.uint8) for array in arrays]

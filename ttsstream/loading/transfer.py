@@ -20,6 +20,7 @@ def streams_of(device: torch.device) -> Any:
 
 
 def usable(device: torch.device | str | int) -> torch.device:
+    """Return the device, or refuse one that torch cannot use."""
     try:
         torch.empty(0, device=device)
     except Exception as error:  # each backend has its own way to say that it is absent
@@ -39,7 +40,7 @@ def pinning(device: torch.device | None, wanted: bool) -> dict[str, Any]:
 
 
 def made_current(device: torch.device | None) -> AbstractContextManager[Any]:
-    """A DataLoader's thread pins memory for the device that is current when it starts."""
+    """Make the device current, since a DataLoader's thread pins memory for the one that is current when it starts."""
     return backend.device(device) if device and (backend := streams_of(device)) else nullcontext()
 
 

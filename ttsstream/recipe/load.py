@@ -87,7 +87,8 @@ def at_load(stored: Recipe, config: str | None, overrides: Mapping[str, Any]) ->
         changes["audio.sample_rate"] = stored.audio.sample_rate
     origin = f"config {config} and overrides" if config else "overrides"
     result = changed(Recipe() if config else stored, changes, origin)
-    for key in differences(stored, result, STORAGE_KEYS):
+    if fixed := differences(stored, result, STORAGE_KEYS):
+        key = fixed[0]
         raise SettingsError(
             f"{origin}: {key} was fixed at {own[key]} when the dataset was converted. "
             f"Convert it again: ttsstream-shard URL --out NEW_URL {set_flags({key: flat(result)[key]})}"
@@ -153,6 +154,7 @@ def explain(error: ValidationError) -> str:
 
 
 def _read_config(config: str) -> dict[str, Any]:
+    """Return the dotted keys that a preset or a YAML file sets, with those of the preset that it extends."""
     path = PRESETS.get(config, Path(config))
     try:
         text = read_text(path)
@@ -194,6 +196,7 @@ def _parse_yaml(text: str, origin: str) -> Any:
 
 
 def dotted(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return nested settings under dotted keys, such as mel.n_mels."""
     result: dict[str, Any] = {}
     for key, value in changes.items():
         if isinstance(value, Mapping) and "." not in str(key):

@@ -35,6 +35,8 @@ Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
 
 class Section(BaseModel):
+    """An immutable record that refuses unknown fields."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -349,7 +351,7 @@ class Segment(Section):
     whole_frames: bool = False
 
     def length(self, trains: bool) -> int | None:
-        """The samples that a clip of the train split, or of another, is cut to."""
+        """Return the samples that a clip of the train split, or of another, is cut to."""
         if trains or not self.samples or self.held_out == "random":
             return self.samples
         return None if self.held_out == "whole" else self.held_out
@@ -455,6 +457,8 @@ class Select(Section):
 
 
 class Recipe(Section):
+    """How audio and text become features."""
+
     audio: Audio = Audio()
     mel: Mel = Mel()
     f0: F0 = F0()

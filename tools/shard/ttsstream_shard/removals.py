@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from ttsstream.errors import DataError, some, suggest
 from ttsstream.format.files import File
-from ttsstream.format.local_speakers import is_bare_number
+from ttsstream.format.manifest import is_bare_number
 from ttsstream.format.tables import AUDIO_HASH, encode_table, open_table
 from ttsstream.writing import Snapshot, key_for, key_of
 from ttsstream_shard.corpus.files import stem_of

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from ttsstream.errors import InvalidRow, SettingsError
-from ttsstream.format.local_speakers import is_bare_number
+from ttsstream.format.manifest import is_bare_number
 from ttsstream.writing import WHY
 from ttsstream_shard.corpus.rows import Identity, Row
 from ttsstream_shard.corpus.spec import named_corpus_id
