@@ -1,5 +1,7 @@
 """Start-up time, resume time, memory and run length on made-up indexes of 1 and 10 million utterances.
 
+It ends with benchmarks.writing, which measures the converter's memory at the same sizes, and can be run by itself.
+
 python -m benchmarks.scale [LENGTHS.tsv]
 """
 
@@ -18,6 +20,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from benchmarks import writing
 from benchmarks.made_up import made_up_index, publish_made_up
 from ttsstream import Storage, TTSDataset, TTSLoader
 from ttsstream.data.open import open_snapshot
@@ -102,3 +105,4 @@ def main(table: Path) -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1] if sys.argv[1:] else "../shared/speech/ljspeech_lengths.tsv"))
+    writing.main(SIZES)

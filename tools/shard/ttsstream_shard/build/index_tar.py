@@ -112,7 +112,7 @@ class _Stream(io.RawIOBase):
         return self._thread.submit(read)
 
 
-class _Decoded(Clips):
+class DecodedClips(Clips):
     """A row's place is its Recording."""
 
     def read(self, row: Row) -> Recording:
@@ -154,7 +154,7 @@ class TarReader:
             if stream.span(0, BLOCK).startswith(COMPRESSIONS):
                 raise DataError(f"it {COMPRESSED}")
             with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:", tarinfo=Member) as tar:
-                for members, row in rows_in(tar, self.tar.url, _Decoded(), self.tar.labels):
+                for members, row in rows_in(tar, self.tar.url, DecodedClips(), self.tar.labels):
                     start = min(member.offset for member, _ in members.values())
                     end = max(member.offset_data + round_up(member.size, BLOCK) for member, _ in members.values())
                     yield row if isinstance(row, Rejection) else self._decode_clip(row, members, stream, start, end)
