@@ -1,0 +1,190 @@
+"""`--remove` erases rows, and keeps them out of later updates."""
+
+import io
+import shutil
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from tests.helpers import call, convert, files, rejected, write_tone
+from ttsstream import TTSDataset
+from ttsstream.cli.main import app
+from ttsstream_shard import derive
+
+MARK = np.arange(1000, 1064, dtype=np.int16)
+
+
+def files_with(url, content):
+    """Return the files of a dataset that hold these bytes, also in the compressed values of a table."""
+    stored = files(url)
+    for name in stored:
+        if name.endswith(".parquet"):
+            stored[name] = str(pq.read_table(io.BytesIO(stored[name])).to_pydict()).encode()
+    return [name for name, data in stored.items() if content in data]
+
+
+def derive_marks(url):
+    """Add an array that is MARK only for the clip c, and the text in capitals."""
+    derive(url, {"mark": lambda each: MARK + (each.key != "c") * 500, "loud": lambda each: each.text.upper()})
+
+
+def epoch(url, *fields):
+    batches = TTSDataset(url, batch_size=1, split="all", overrides={"batch.fields": list(fields)})
+    return {batch["keys"][0]: [np.asarray(batch[name]).tolist() for name in fields] for batch in batches}
+
+
+def test_after_a_prune_nothing_of_a_removed_row_is_left_not_even_of_its_earlier_forms(clips):
+    first_audio = clips.audio_of("c")[1000:2000]
+    derive_marks(clips.url)
+    clips.put("c", text="My secret.", hertz=333)
+    clips.update()
+    derive_marks(clips.url)
+    others = epoch(clips.url, "audio", "text_raw", "f0", "mark", "loud")
+    del others["c"]
+    assert files_with(clips.url, b"MY SECRET.")
+
+    clips.remove("c")
+    call(app, "prune", clips.url, "--keep", 1)
+
+    texts = b"Clip c here.", b"CLIP C HERE.", b"My secret.", b"MY SECRET."
+    for content in (*texts, first_audio, clips.audio_of("c")[1000:2000], MARK.tobytes()):
+        assert files_with(clips.url, content) == []
+    assert epoch(clips.url, "audio", "text_raw", "f0", "mark", "loud") == others
+    call(app, "verify", clips.url)
+
+
+def test_a_removal_says_what_is_left(clips):
+    said = clips.remove("c").stdout
+
+    assert f"ttsstream prune {clips.url} --keep 1" in said
+    assert ("the tars still hold the audio" in said) == clips.in_place
+
+
+def test_a_removal_deletes_the_unfinished_work_that_has_the_row(clips):
+    derive(clips.url, {"loud": lambda each: each.text.upper()}, part=(0, 1))
+    results = set(files(clips.url / "work"))
+
+    clips.remove("c")
+
+    assert len(results - set(files(clips.url / "work"))) == 1
+    assert "0/1. Run them" in convert(out=clips.url, flags="--finalize", code=1).stderr
+
+
+@pytest.mark.parametrize("unconverted", ["packed"], indirect=True)
+def test_rejected_jsonl_quotes_no_line_once_a_row_was_removed(clips):
+    source = clips.write()
+    source.write_text(source.read_text() + "c.wav|anna|Clip c here.|again|and again\n")
+
+    convert(source, out=clips.url, flags=f"--update --remove {clips.list_of('c')}")
+
+    assert [row["line"] for row in rejected(clips.url)] == [8]
+    assert "Clip c" not in str(rejected(clips.url))
+
+
+@pytest.mark.parametrize("change", ["nothing", "its text", "its audio", "its name", "the corpus's place"])
+def test_a_removed_row_stays_out_of_later_updates(clips, change):
+    clips.remove("c.wav")
+    if change == "its text":
+        clips.put("c", text="Other words.")
+    elif change == "its audio":
+        clips.put("c", hertz=333)
+    elif change == "its name":
+        clips.clips["renamed"] = clips.clips.pop("c")
+    elif change == "the corpus's place":
+        clips.folder = clips.folder.rename(clips.folder.with_name("moved"))
+        clips.update()
+        clips.put("c", hertz=333)
+    clips.put("g", hertz=444)
+
+    assert "1 rows were removed earlier, and stay out" in clips.update().stdout
+    assert clips.keys() == "abdefg"
+
+
+def test_a_removed_speakers_rows_go_and_their_new_ones_stay_out(clips):
+    convert(out=clips.url, flags="--update --remove speaker=bob")
+    assert clips.keys() == "abcd"
+
+    clips.put("g", speaker="bob")
+    clips.put("h")
+    clips.update()
+
+    assert clips.keys() == "abcdh"
+    assert "Nothing has changed" in convert(out=clips.url, flags="--update --remove speaker=bob").stdout
+
+
+@pytest.mark.parametrize("unconverted", ["packed"], indirect=True)
+def test_a_list_names_a_speaker_only_in_so_many_words(clips):
+    assert "write speaker=bob" in clips.remove("bob", code=1).stderr
+    assert "Did you mean 'bob'" in clips.remove("speaker=bobb", code=1).stderr
+
+    clips.remove("a", "speaker=bob")
+
+    assert clips.keys() == "bcd"
+
+
+@pytest.mark.parametrize("unconverted", ["packed"], indirect=True)
+def test_a_list_of_removals_can_grow(clips):
+    clips.remove("c")
+    clips.remove("c", "d")
+    clips.remove("c.wav", "d", "e")
+
+    assert clips.keys() == "abf"
+
+
+def test_restore_brings_a_row_back_under_its_key_and_it_can_be_removed_again(clips):
+    clips.remove("c")
+
+    clips.update("--restore")
+    assert clips.keys() == "abcdef"
+    assert "Nothing has changed" in clips.update().stdout
+
+    clips.remove("c")
+    assert clips.keys() == "abdef"
+
+
+@pytest.mark.parametrize("unconverted", ["packed"], indirect=True)
+def test_another_corpus_may_use_a_removed_rows_path_but_not_its_key(clips, tmp_path):
+    clips.remove("c")
+    write_tone(tmp_path / "other/c.wav", hertz=333)
+    (tmp_path / "other/list.txt").write_text("c.wav|Another clip.\n")
+
+    convert(tmp_path / "other/list.txt", out=clips.url, flags="--update --corpus other")
+
+    assert clips.column("text")["c-2"] == "Another clip."
+    assert "Nothing has changed" in clips.remove("c").stdout
+
+
+def test_a_removed_segment_stays_out_and_the_recordings_other_segments_come_in(tmp_path):
+    url, source = tmp_path / "out", tmp_path / "list.csv"
+    write_tone(tmp_path / "talk.wav", 2, 133.3)
+    source.write_text("audio,start,end,text\ntalk.wav,0,0.4,One.\ntalk.wav,0.5,0.9,Two.\n")
+    convert(source, out=url)
+    (tmp_path / "names.txt").write_text("talk_500ms")
+    convert(out=url, flags=f"--update --remove {tmp_path / 'names.txt'}")
+
+    source.write_text("audio,start,end,text\ntalk.wav,0.5,0.8,Two.\ntalk.wav,1.1,1.5,Three.\n")
+    convert(source, out=url, flags="--update")
+
+    assert TTSDataset(url, batch_size=1).catalog["text"].to_pylist() == ["One.", "Three."]
+
+
+def test_a_removal_in_parts_equals_one_run(clips, tmp_path):
+    derive_marks(clips.url)
+    copy, flags = shutil.copytree(clips.url, tmp_path / "copy"), f"--update --remove {clips.list_of('a', 'c', 'f')}"
+    convert(out=copy, flags=flags)
+
+    for part in ("0/2", "1/2"):
+        convert(out=clips.url, flags=f"{flags} --part {part} --finalize")
+
+    assert files(clips.url) == files(copy)
+
+
+def test_a_removal_says_if_another_row_has_the_same_audio(unconverted):
+    unconverted.put("g", hertz=unconverted.clips["c"]["hertz"])
+    unconverted.convert()
+
+    assert "1 rows stay that have the same audio as a removed one, such as g" in unconverted.remove("c").stdout
+    unconverted.put("g", text="It is still here.")
+    unconverted.update()
+    assert unconverted.column("text")["g"] == "It is still here."
