@@ -2,8 +2,9 @@
 
 python -m benchmarks.writing [ROWS ...]
 
-The converter runs as the command does, with one worker. Only the work on audio is left out: stand-ins replace reading a
-tar, decoding and measuring a clip, and the bytes of a sample. That work takes memory by the clip, not by the corpus.
+The converter runs as the command does, with one worker. Only the work on audio is left out: stand-ins replace finding
+an audio file, reading a tar, decoding and measuring a clip, and the bytes of a sample. That work takes memory for each
+clip or shard that is in hand, whatever the corpus's size.
 """
 
 import multiprocessing
@@ -21,8 +22,8 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import soundfile
 
+from ttsstream.audio.decode import Header
 from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
 from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.frontend.text.spelling import Spelling
@@ -31,6 +32,7 @@ from ttsstream_shard.build import index_tar, prepare, runner, sides
 from ttsstream_shard.build.job import Draft, Job, Part, record_part
 from ttsstream_shard.build.publish import Outcome, publish
 from ttsstream_shard.cli import app
+from ttsstream_shard.corpus.files import Files
 from ttsstream_shard.corpus.rows import Origin, Recording, Row
 
 BASELINE, SIZES = 100_000, (1_000_000, 10_000_000)
@@ -52,15 +54,11 @@ def recording_name(number: int) -> str:
 
 
 def write_file_list(folder: Path, rows: int) -> Path:
-    """Write a list of segments, with a recording for each speaker. All recordings are links to one file."""
-    soundfile.write(folder / "all.wav", np.zeros(ROWS_PER_SPEAKER * CLIP_SECONDS * RATE, np.int16), RATE)
+    """Write a list of segments, with a recording for each speaker."""
     with (folder / "list.csv").open("w") as file:
         file.write("audio|start|end|speaker|text\n")
         for number in range(rows):
             name, start = recording_name(number), number % ROWS_PER_SPEAKER * CLIP_SECONDS
-            if not start:
-                (folder / name).parent.mkdir(exist_ok=True)
-                (folder / f"{name}.wav").symlink_to(folder / "all.wav")
             file.write(f"{name}.wav|{start}|{start + CLIP_SECONDS}|{os.path.basename(name)}|{made_up_text(number)}\n")
     return folder / "list.csv"
 
@@ -115,7 +113,12 @@ def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int
             shutil.copytree(job.store.url, copy, copy_function=os.link)
         return publish(job, draft)
 
+    header = Header(ROWS_PER_SPEAKER * CLIP_SECONDS * RATE, RATE, channels=1, is_sequential=False)
     stand_ins: list[tuple[Any, str, Any]] = [
+        (Files, "find", Files.path),
+        (Files, "stamp", lambda files, row: ""),
+        (Files, "header", lambda files, row: header),
+        (Files, "seconds", lambda files, row: CLIP_SECONDS),
         (prepare, "prepare", prepare_row),
         (index_tar, "prepare", prepare_row),
         (prepare, "encode_sample", encode_sample),

@@ -22,6 +22,7 @@ from tests.helpers import (
     manifest,
     run,
     valid_keys,
+    write_tone,
 )
 from ttsstream import DataError, DeviceFeatures, Hooks, SettingsError, StateError, Storage, TTSDataset, TTSLoader
 from ttsstream_shard import derive
@@ -183,12 +184,13 @@ def test_what_others_publish_meanwhile_is_kept_and_costs_no_work_twice(small, fe
 
 def test_an_update_says_which_rows_lack_a_column_and_only_those_are_filled_in(small, few_clips):
     derive(small, {"codes": codes})
-    expected, path, seen = columns(small), few_clips.read_text().partition("|")[0], []
-    few_clips.write_text(f"{path}|ha ha\n")
+    path, seen = few_clips.read_text().partition("|")[0], []
+    write_tone(few_clips.parent / path)
     key = catalog(small)[0]["key"]
 
     assert (
-        f"1 rows lack codes, as all new and changed ones do (--update --derive codes=... fills it in), such as {key}"
+        "1 rows lack codes, because they are new or its inputs have changed "
+        f"(--update --derive codes=... fills it in), such as {key}"
         in convert(few_clips, out=small, flags="--update").stdout
     )
     with pytest.raises(
@@ -202,7 +204,7 @@ def test_an_update_says_which_rows_lack_a_column_and_only_those_are_filled_in(sm
 
     derive(small, {"codes": lambda utterance: seen.append(utterance.key) or codes(utterance)}, update=True)
     convert(small, out=small.parent / "copy")
-    assert seen == [key] and columns(small) == columns(small.parent / "copy") == expected
+    assert seen == [key] and columns(small) == columns(small.parent / "copy") == made_by(codes, small)
 
 
 def test_a_column_is_replaced_and_dropped_and_pruning_takes_only_what_no_version_needs(small):
@@ -336,7 +338,7 @@ def test_a_resumed_run_keeps_nothing_that_is_outdated(small, change):
 def test_what_an_update_outdates_is_filled_in_under_its_own_recipe(small, few_clips):
     rate = {"rate": lambda utterance: utterance.sample_rate}
     derive(small, rate | {"f0": None}, overrides={"audio.sample_rate": 16000})
-    few_clips.write_text(f"{few_clips.read_text().partition('|')[0]}|ha ha\n")
+    write_tone(few_clips.parent / few_clips.read_text().partition("|")[0])
     said = convert(few_clips, out=small, flags="--update").stdout
     assert "(--derive f0-1 fills it in)" in said and "statistics-1" not in derived_columns(small)
 

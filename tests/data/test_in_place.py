@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import os
 import shlex
 import shutil
 import tarfile
@@ -157,8 +158,9 @@ def test_parts_and_a_resumed_run_give_the_same_version_and_read_each_tar_once(em
 
 def test_an_update_reads_only_new_and_changed_tars(own, speech):
     before, old = catalog(own.url), own.tars / "EN-B000000.tar"
-    content = old.read_bytes()
+    content, status = old.read_bytes(), old.stat()
     old.write_bytes(bytes(len(content)))  # so that reading it would show
+    os.utime(old, ns=(status.st_atime_ns, status.st_mtime_ns))
     added = foreign.emilia(own.tars, speech[:4], tars=1, first=3) | foreign.emilia(
         own.tars, speech[:5], tars=1, first=2
     )
@@ -284,5 +286,10 @@ def test_removed_rows_stay_out_when_their_tar_is_indexed_again_and_a_copy_change
 
     assert {entry["key"] for entry in catalog(own.url)} == {*own.documents, *keys} - {first, second}
     copy = shutil.copytree(own.tars, tmp_path / "copy")
-    said = convert(own.tars / "*.tar", copy / "*.tar", out=own.url, flags=f"--update --val {own.tars}/*1.tar").stdout
-    assert "Nothing has changed" in said and "their rows keep their splits" in said
+    assert "Nothing has changed" in convert(own.tars / "*.tar", copy / "*.tar", out=own.url, flags="--update").stdout
+
+
+def test_val_in_an_update_moves_a_known_tars_rows(own):
+    convert(out=own.url, flags=f"--update --val {own.tars}/*1.tar")
+
+    assert [entry["key"] for entry in catalog(own.url) if entry["split"] == "val"] == list(own.documents)[12:24]

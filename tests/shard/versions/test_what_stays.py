@@ -2,13 +2,12 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from tests.helpers import call, catalog, convert, files, manifest, stored_pitch, stored_samples, write_tone
+from tests.helpers import call, catalog, convert, manifest, stored_pitch, stored_samples, write_tone
 from tests.shard.samples import RAMP
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app

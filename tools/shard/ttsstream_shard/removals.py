@@ -52,6 +52,8 @@ class Removals:
 
     def has_row(self, scope: str, row: Row) -> bool:
         """Tell whether a row's path or speaker was removed, without reading its audio."""
+        if not self._paths:
+            return False
         if _hash_speaker(row.corpus, row.speaker) in self._speakers:
             return True
         return any((scope, path) in self._paths for path in path_hashes(row))

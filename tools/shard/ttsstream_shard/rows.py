@@ -21,7 +21,6 @@ import pyarrow.compute as pc
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.errors import SettingsError
 from ttsstream.format.records import LABELS, SPLITS, TRAIN
 from ttsstream.writing import key_for, key_of
 from ttsstream_shard.corpus.rows import Origin, Row, storable
@@ -202,21 +201,19 @@ def add_suffixes(table: pa.Table, suffixes: NDArray[np.int32]) -> pa.Table:
     return with_column(table, "key", keys)
 
 
-def draw_splits(keys: pa.ChunkedArray, shares: Mapping[str, float]) -> NDArray[np.int8]:
-    """Return the split that these fractions give each plain key, however its list grows or is ordered."""
-    val, test = shares.get("val", 0), shares.get("test", 0)
-    if val + test >= 1:
-        raise SettingsError(f"--val {val:g} and --test {test:g} leave nothing to train on. Make their sum less than 1.")
-    splits = np.full(len(keys), TRAIN, np.int8)
-    if val or test:
-        draws = hash_keys(keys, "split") / 2.0**64
-        splits[draws >= 1 - test] = SPLITS.index("test")
-        splits[draws < val] = SPLITS.index("val")
-    return splits
+def draw_split(key: str, shares: Mapping[str, float]) -> str:
+    """Return the split that these fractions give a plain key, however its list grows or is ordered."""
+    draw = key_of("split", key) / 2**64
+    if draw < shares.get("val", 0):
+        return "val"
+    return "test" if draw >= 1 - shares.get("test", 0) else "train"
 
 
 def hold_out(table: pa.Table, shares: Mapping[str, float]) -> pa.Table:
     """Return the table with these fractions of its train rows held out. Call it before the keys get suffixes."""
-    listed, drawn = table["split"].to_numpy(), draw_splits(table["key"], shares)
+    if not shares:
+        return table
+    drawn = np.fromiter((SPLITS.index(draw_split(key, shares)) for key in iterate_texts(table["key"])), np.int8)
+    listed = table["split"].to_numpy()
     is_drawn = (listed == TRAIN) & (drawn != TRAIN)
     return with_column(with_column(table, "is_drawn", is_drawn), "split", np.where(is_drawn, drawn, listed))

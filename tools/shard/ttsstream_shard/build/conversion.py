@@ -144,6 +144,8 @@ def _describe_provenance(settings: Settings, corpus: Corpus) -> dict[str, object
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}
     if settings.stored_shares:
         provenance["held_out"] = settings.stored_shares
+    if settings.speaker_pattern:
+        provenance["speaker"] = settings.speaker_pattern
     if settings.base:
         provenance["updates"] = settings.base.version
     return provenance

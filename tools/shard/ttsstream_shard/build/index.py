@@ -275,7 +275,7 @@ def _list_tars(settings: Settings, sources: list[TarRoot], corpus: Corpus) -> li
         if earlier and spec in settings.held_out and not Tars.matches(spec):
             corpus.clip_lists.append(ClipList(Lines(spec.path, spec.encoding), spec.split))
             continue
-        spec = _continue_reading(spec, earlier) if earlier else spec
+        spec = _continue_reading(spec, earlier, settings.speaker_pattern) if earlier else spec
         pattern = source_for(spec)
         if not isinstance(pattern, Tars) or spec.cut or spec.features or spec.audio_cache:
             raise SettingsError(
@@ -295,10 +295,11 @@ def _list_tars(settings: Settings, sources: list[TarRoot], corpus: Corpus) -> li
     return list(tars.values())
 
 
-def _continue_reading(spec: Spec, earlier: TarRoot) -> Spec:
+def _continue_reading(spec: Spec, earlier: TarRoot, speaker_pattern: str | None) -> Spec:
     """Return the spec of an update, which reads its tars as the dataset has, unless flags say otherwise."""
     columns = ",".join(earlier.columns) or None
     stored = {"text_field": earlier.text_field, "columns": columns, "phonemized": earlier.phonemized}
+    stored["speaker"] = speaker_pattern
     return spec.model_copy(update={key: value for key, value in stored.items() if getattr(spec, key) is None})
 
 

@@ -9,6 +9,7 @@ from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple, cast
@@ -19,7 +20,7 @@ from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.columns import F0, PHONEMES
 from ttsstream.format.files import Shard
 from ttsstream.format.foreign import first_clip_in
-from ttsstream.format.records import LABELS, SPLITS
+from ttsstream.format.records import LABELS
 from ttsstream.format.sample import BLOCK, Sample, checksum
 from ttsstream.format.tables import AUDIO_HASH, MAX_SAMPLE_BYTES
 from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
@@ -36,7 +37,7 @@ from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
 from ttsstream_shard.removals import Removals
-from ttsstream_shard.rows import draw_splits
+from ttsstream_shard.rows import draw_split
 from ttsstream_shard.update import STAY_OUT
 
 STEP = 4 * 2**20  # bytes that one request brings
@@ -64,7 +65,7 @@ class Tar:
     def url(self) -> str:
         return f"{self.root.rstrip('/')}/{self.name}"
 
-    @property
+    @cached_property
     def public_url(self) -> str:
         return without_secrets(self.url)
 
@@ -216,7 +217,7 @@ class TarReader:
     def _give_identity(self, row: Row) -> None:
         row.idx, row.key, row.split = row.line - 1, key_for(row.audio), self.tar.labels.spec.split
         if row.split == "train" and self._shares:
-            row.split = SPLITS[draw_splits(pa.chunked_array([[row.key]]), self._shares)[0]]
+            row.split = draw_split(row.key, self._shares)
             row.is_drawn = row.split != "train"
 
     def _take_over_identity(self, clip: TarClip, entry: Entry) -> None:

@@ -65,6 +65,7 @@ class Findings(Section):
             self.add_columns(columns, where)
 
     def add_columns(self, columns: dict[str, Column], where: str) -> None:
+        """Take the user's columns of a row, or of several of which `where` is the first."""
         form = describe_columns(columns)
         earlier, first = self.forms.get(form, (columns, where))
         self.forms[form] = merge_columns(earlier, columns), first

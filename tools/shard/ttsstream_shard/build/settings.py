@@ -115,6 +115,19 @@ class Settings:
         self.stored_shares: dict[str, float] = earlier_shares | self.shares
         if self.base:
             self.shares = self.stored_shares
+        val, test = self.shares.get("val", 0), self.shares.get("test", 0)
+        if val + test >= 1:
+            raise SettingsError(
+                f"--val {val:g} and --test {test:g} leave nothing to train on. Make their sum less than 1."
+            )
+
+    @property
+    def speaker_pattern(self) -> str | None:
+        """In place, a --speaker such as '{corpus}-{speaker}', with which later updates go on naming speakers."""
+        given = self.request.flags.get("speaker") or ""
+        if "{" in given and (self.request.in_place or (self.base and self.base.is_in_place)):
+            return str(given)
+        return self.base.stored.provenance.get("speaker") if self.base else None
 
     def choose_sample_rate(self, rates: Iterable[int]) -> None:
         """Under `audio.sample_rate: null`, take the commonest of these rates; of two that are as common, the higher."""

@@ -205,6 +205,7 @@ class VersionBuilder:
         def pieces() -> Iterator[pa.Table]:
             if self._base:
                 catalog = self._base.catalog(*CATALOG_SCHEMA.names)
+                self._note_vanished_rows(catalog)
                 yield catalog.filter(np.isin(catalog["idx"], self._gone, invert=True))
             for rows in self._new_rows():
                 yield to_catalog(rows, self._record.recipe.audio)
@@ -215,6 +216,14 @@ class VersionBuilder:
                 topic = "have the same audio as a clip of another split, and were moved to that split"
                 note(self.findings.notes, topic, paths[0].as_py(), len(paths))
             yield moves.applied_to(piece)
+
+    def _note_vanished_rows(self, catalog: pa.Table) -> None:
+        """Note the rows of changed tars that those no longer give."""
+        vanished = np.setdiff1d(self._leaving, self._record.changes.removed)
+        if self._record.sources and len(vanished):
+            [first] = catalog["key"].filter(catalog["idx"].to_numpy() == vanished[0]).to_pylist()
+            topic = "rows are no longer in their tars, or are rejected now, and were taken out"
+            note(self.findings.notes, topic, first, len(vanished))
 
     def _build_derived_columns(self, rates: tuple[int, ...]) -> dict[str, Column]:
         """Return those of the base without the values that the job outdates, and with those that it has made."""
