@@ -32,7 +32,7 @@ def prune(
     ours. It needs the right to write under history/.
 
     While work/ holds an unfinished conversion, --unused refuses, and --keep leaves the files that no version names.
-    Both can still take a shard that has no receipt yet, and that conversion then fails and says so.
+    Both can still take a shard that a conversion has only just stored, which then fails and says so.
     """
     from ttsstream.data import commit
     from ttsstream.storage.store import Storage, Store

@@ -163,7 +163,8 @@ def starts(tmp_path_factory):
     commands = Commands(folder)
     for row in ("old", "base"):
         commands.write(folder / "commands", row, update=False)
-    commits = Commits(open_snapshot(Store(folder / "commands")).manifest)
+    template = open_snapshot(Store(folder / "commands")).manifest
+    commits = Commits(template.model_copy(update={"speakers": None, "speaker_emotions": None}))
     for row in ("old", "base"):
         commits.write(folder / "commits", row, update=False)
     return {"commands": (commands, folder / "commands"), "commits": (commits, folder / "commits")}

@@ -71,7 +71,11 @@ def test_an_update_writes_only_what_changed_and_keeps_every_id(home):
     assert tables["speakers"] == old_speakers | {"aaron": len(tables["speakers"]) - 1}
     assert tables["symbols"] == [*old_manifest["tables"]["symbols"], "b"]
     assert {name for name in before if files(url)[name] != before[name]} == {"manifest.json"}
-    assert sum(shard["samples"] for shard in manifest(url)["shards"] if shard["name"] not in before) == 4
+    written = [shard for shard in manifest(url)["shards"] if shard["name"] not in before]
+    old_numbers = {shard["name"].partition("-")[0] for shard in old_manifest["shards"]}
+    packed = [shard for shard in written if shard["name"].partition("-")[0] not in old_numbers]
+    assert sum(shard["samples"] for shard in packed) == 4
+    assert len(written) - len(packed) <= 2  # the shards of the two removed rows
     untouched = [entry["key"] for idx, entry in new.items() if idx not in (1, 2, 3, 24)]
     assert_same_batches([batches[key] for key in untouched], [old_batches[key] for key in untouched])
     assert batches.keys() == {entry["key"] for entry in new.values()}

@@ -18,7 +18,7 @@ in_place_only = pytest.mark.parametrize("unconverted", ["in place"], indirect=Tr
 
 
 def rows_with(url, column):
-    table = TTSDataset(url, batch_size=1, split="all").catalog
+    table = TTSDataset(url, batch_size=1, split="all", overrides={"batch.fields": ["text"]}).catalog
     return "".join(sorted(table["key"].filter(table[f"has_{column}"]).to_pylist()))
 
 

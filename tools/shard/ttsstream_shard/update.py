@@ -32,6 +32,7 @@ class Changes:
     """What a job does to stored rows without a task. Rows go by their idx."""
 
     removed: list[int] = field(default_factory=list)  # by --remove, so that nothing of them may stay
+    erases: bool = False  # --remove has named a row, perhaps one that an earlier release only took out of the index
     outdated: list[int] = field(default_factory=list)  # their recording or tar is listed anew, perhaps without them
     new_splits: dict[int, str] = field(default_factory=dict)
     new_pitch: list[int] = field(default_factory=list)  # replaced, because their pitch files have changed
@@ -60,6 +61,7 @@ class Update:
         """Take out the rows that the argument of --remove names. It may also name rows that are only `listed`."""
         matches = list(RemovalList(argument, corpus, self._scope_of).match(self.stored, listed, self.changes.removals))
         self.changes.removed = sorted({idx for idx, _ in matches if idx is not None})
+        self.changes.erases = bool(matches)
         self.changes.removals += [removal for _, removal in matches]
 
         is_removed, audio = np.isin(self.stored["idx"], self.changes.removed), self.stored[AUDIO_HASH].to_numpy()

@@ -83,7 +83,7 @@ class PlannedConversion(Conversion):
         """`shards` numbers the tasks, `inputs` is a hash of what they read, and `fields` are the kind's own record."""
         self.settings, base = settings, settings.base
         tasks = [Task(number, f"{number:06d}") for number in shards]
-        rewrites = plan_rewrites(base, changes.removed) if base else []
+        rewrites = plan_rewrites(base, changes.removed) if base and changes.erases else []
         self._rewrites = {Task(number, f"rewrite-{number:06d}"): each for number, each in enumerate(rewrites)}
         lexicon = settings.resources.lexicon
         record = ConversionRecord(

@@ -80,6 +80,8 @@ def _warn_of_overwriting(store: Store, head: Head) -> None:
         return
     for name in filter(is_users_name, old.stored.derived_columns):
         say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
+    if old.stored.removals:
+        say("warning: --overwrite forgets which rows were removed, so it adds those that the sources still list")
 
 
 def _check_lists_unchanged(request: Request, sources: list[dict[str, str]]) -> None:

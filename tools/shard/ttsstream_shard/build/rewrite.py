@@ -32,8 +32,6 @@ def plan_rewrites(base: Snapshot, removed: Sequence[int]) -> list[Rewrite]:
     A replaced sample lies in its shard without an index entry, and may be an older form of a removed row. So a shard
     with such samples is rewritten too.
     """
-    if not removed:
-        return []
     rewrites = list(_plan_rewrites(base.stored.shards, base.index_columns("idx", *PLACE_FIELDS), removed))
     for name, column in base.columns.items():
         if column.shards:

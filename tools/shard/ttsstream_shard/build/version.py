@@ -250,7 +250,7 @@ class VersionBuilder:
                     note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
                 continue
             outdated = replaced.idx if name in made else replaced.outdated_in(name)
-            if len(self._gone):
+            if len(self._gone) or changes.erases:
                 kept[name] = keep_values(base, name, np.union1d(self._leaving, outdated), replaced, self._rewrites)
             if name not in made:
                 self._note_lacking_rows(name, column, outdated)
