@@ -16,7 +16,7 @@ from ttsstream.audio.decode import (
     write_decoded,
 )
 from ttsstream.audio.level import sounding
-from ttsstream.audio.segment import MAX_FRAME_STEP, Span, cut_frames, load_clip, shared_frame_step
+from ttsstream.audio.segment import MAX_FRAME_STEP, load_clip, samples_per_frame, shared_frame_step
 from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
 from ttsstream.audio.user_code import as_array, imported, seeded
 from ttsstream.data.commit import (
@@ -138,7 +138,6 @@ __all__ = [
     "Section",
     "Segment",
     "Snapshot",
-    "Span",
     "Spelling",
     "Storage",
     "Store",
@@ -169,7 +168,6 @@ __all__ = [
     "configured",
     "corpus_filters",
     "count_symbols",
-    "cut_frames",
     "deciding_rows",
     "declare_cached",
     "declare_own_columns",
@@ -216,6 +214,7 @@ __all__ = [
     "resolve",
     "round_up",
     "rows_sharing_held_out_audio",
+    "samples_per_frame",
     "sealed",
     "seeded",
     "shared_frame_step",

@@ -1,6 +1,7 @@
 """A recording as a dataset holds it. A conversion stores this, and a dataset in place makes it on each reading."""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ class Stored(NamedTuple):
     was_trimmed: bool = False
     was_scaled_down: bool = False  # because it went over full scale
     gain: float = 1.0  # that brought it to the recipe's level before it was rounded
+    start: int = 0  # the samples that trimming has taken from its beginning
 
     @property
     def details(self) -> dict[str, float]:
@@ -34,12 +36,27 @@ def storable_rate(rate: int) -> int:
     return min(max(rate, MIN_RATE), MAX_RATE)
 
 
-def as_stored(audio: Waveform, rate: int, settings: Audio, *, at_own_rate: bool, trims: bool = True) -> Stored:
-    """Return a recording as a dataset holds it: resampled unless it stays `at_own_rate`, trimmed, and rounded."""
+def as_stored(
+    audio: Waveform,
+    rate: int,
+    settings: Audio,
+    *,
+    at_own_rate: bool,
+    trims: bool = True,
+    frame_step: Fraction | None = None,
+) -> Stored:
+    """Return a recording as a dataset holds it: resampled unless it stays `at_own_rate`, trimmed, and rounded.
+
+    With a `frame_step`, trimmed audio begins on a multiple of that many seconds.
+    """
     if at_own_rate:
         settings = settings.model_copy(update={"sample_rate": storable_rate(rate)})
     whole = converted(audio, rate, settings)
-    audio = whole[trimmed_span(whole, settings)] if trims else whole
+    kept = trimmed_span(whole, settings) if trims else slice(0, len(whole))
+    if frame_step:
+        step = frame_step * settings.sample_rate
+        kept = slice(round(kept.start // step * step), kept.stop)
+    audio = whole[kept]
     peak = max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
     is_too_loud = peak > 1 + 0.5 / 32768
     if is_too_loud:
@@ -49,7 +66,7 @@ def as_stored(audio: Waveform, rate: int, settings: Audio, *, at_own_rate: bool,
     if (settings.peak or settings.rms_db) and not np.array_equal(to_float(samples), audio):
         gain = level_gain(audio, settings)
         samples = to_int16(audio * np.float32(gain))
-    return Stored(samples, settings.sample_rate, len(audio) < len(whole), is_too_loud, gain)
+    return Stored(samples, settings.sample_rate, len(audio) < len(whole), is_too_loud, gain, kept.start)
 
 
 def recorded_gain(details: Mapping[str, Any]) -> float:

@@ -45,6 +45,7 @@ def convert(
     text_field: str | None = None,
     phonemized: bool | None = None,
     columns: str | Iterable[str] | None = None,
+    frame_rates: Mapping[str, float | str | None] | None = None,
     no_text: bool = False,
     cut: float | None = None,
     val: float = 0,
@@ -70,6 +71,8 @@ def convert(
         config, overrides: The recipe: a preset or a YAML file, and the keys to change in it.
         workers: Processes, or -1 for all cores. With several, a script needs `if __name__ == "__main__":`.
         columns: Fields of your own to keep, such as `["dnsmos:number", "codes:npy"]`.
+        frame_rates: For arrays whose last axis is time, their frames a second, such as `{"codes": 75}`. They are then
+            cut with the audio. None says that an array has no time axis.
         val, test: The fractions to hold out.
         shard_size: In bytes.
         max_rejected: Nothing is published if more than this share of the rows, and more than ten, are rejected.
@@ -92,6 +95,7 @@ def convert(
     from ttsstream.writing import Store, dotted, open_snapshot, whole_number
     from ttsstream_shard.build.convert import convert_sources
     from ttsstream_shard.build.settings import Request
+    from ttsstream_shard.corpus.frame_rates import parse_frame_rates
     from ttsstream_shard.formats.inputs import spec_of
     from ttsstream_shard.formats.iterable import Rows
     from ttsstream_shard.workers import worker_count
@@ -118,6 +122,7 @@ def convert(
         "audio_root": audio_root and os.fspath(audio_root),
     }
     flags["columns"] = columns if columns is None or isinstance(columns, str) else ",".join(columns) or None
+    flags["frame_rates"] = parse_frame_rates(frame_rates)
     request = Request(
         opened=[Rows(spec_of("convert", flags | {"path": "rows"}), rows)],
         flags=flags,

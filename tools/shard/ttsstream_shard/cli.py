@@ -35,10 +35,35 @@ def shard(
     ] = False,
     derive: Annotated[
         list[str] | None,
-        _text("NAME=HOW", "Add a column to --out, from MODULE:FUNCTION or a folder of KEY.npy; or f0, phonemes."),
+        _text(
+            "[NAME=]HOW",
+            "Add a column to --out, from MODULE:FUNCTION or from a folder of KEY.npy files. A function without a NAME "
+            "returns a dict of columns. f0, phonemes and statistics store those for --config. May be repeated.",
+        ),
     ] = None,
+    frame_rate: Annotated[
+        list[str] | None,
+        _text(
+            "NAME=HZ",
+            "Declare that an array's last axis is time, at a rate such as 75 or 22050/256, so that it is cut with the "
+            "audio; `none` says that no axis is time. Without a source to convert, it declares that of a stored column "
+            "of --out. May be repeated.",
+        ),
+    ] = None,
+    restart: Annotated[
+        bool,
+        Option("--restart", help="With --derive: give up the finished work, and derive every row with this function."),
+    ] = False,
+    keep_work: Annotated[
+        bool,
+        Option(
+            "--keep-work",
+            help="Keep a column's finished values, even if the function now gives other ones or has another name.",
+        ),
+    ] = False,
     batch_size: Annotated[
-        int | None, Option(min=1, metavar="N", help="With --derive: hand the function lists of like length.")
+        int | None,
+        Option(min=1, metavar="N", help="With --derive: hand the function lists of utterances of similar length."),
     ] = None,
     drop: Annotated[
         list[str] | None,
@@ -220,11 +245,13 @@ def shard(
         raise SettingsError("--finalize publishes, and --dry-run writes nothing. Give one of them.")
     if batch_size and not derive:
         raise SettingsError("--batch-size is for the function of a derived column. Add --derive.")
+    if restart and not derive:
+        raise SettingsError("--restart gives up the finished work of a derivation. Add --derive.")
     if (derive or drop) and (in_place or remove or restore or dry_run or columns or val or test):
         raise SettingsError(
             "--derive and --drop change a dataset that exists, in a run of their own. Convert or update it first."
         )
-    if not (sources or remove or derive or drop or (finalize and not part) or (update and (val or test))):
+    if not (sources or remove or derive or drop or frame_rate or (finalize and not part) or (update and (val or test))):
         raise SettingsError("There is nothing to convert. Give a SOURCE, such as a file list.")
 
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own keeps what it has freed
@@ -233,6 +260,7 @@ def shard(
     from ttsstream_shard.build.job import Part
     from ttsstream_shard.build.runner import PartsMissingError
     from ttsstream_shard.build.settings import Request
+    from ttsstream_shard.corpus.frame_rates import parse_frame_rates
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.workers import worker_count
 
@@ -241,9 +269,10 @@ def shard(
     flags |= {"speaker": speaker, "language": language, "phonemized": phonemized, "text_field": text_field}
     flags |= {"one_per_file": one_per_file, "features": features, "audio_cache": audio_cache}
     flags |= {"no_text": no_text, "cut": cut}
-    wanted = {name: how if equals else None for name, equals, how in (each.partition("=") for each in derive or ())}
+    flags["frame_rates"] = parse_frame_rates(frame_rate)
+    wanted = list(map(_parse_derived, derive or ()))
     if workers is None:
-        workers = 1 if any(wanted.values()) else -1
+        workers = 1 if any(how for _, how in wanted) else -1
     processes = worker_count(workers)
     request = Request(
         sources=sources or (),
@@ -259,6 +288,7 @@ def shard(
         overwrite=overwrite,
         workers=processes,
         strict=strict,
+        keep_work=keep_work,
         max_rejected=max_rejected,
     )
     (store := Store(out, Storage(single_writer=True) if single_writer else None)).check_can_publish()
@@ -267,6 +297,9 @@ def shard(
         store=store,
         columns=wanted,
         drops=drop or (),
+        frame_rates=flags["frame_rates"],
+        restart=restart,
+        keep_work=keep_work,
         config=config,
         overrides=parse_assignments(assignments or ()),
         batch_size=batch_size,
@@ -274,10 +307,11 @@ def shard(
         update=update,
         strict=strict,
     )
-    derives = bool(derive or drop)
+    other_places = [source for source in sources or () if not _is_same(source, out)]
+    converts = other_places or overwrite or update or dry_run or finalize
+    derives = bool(derive or drop or (frame_rate and not converts))
     if finalize and not share and not waiting_conversions(store) and derivation.waiting():
         derives = True
-    other_places = [source for source in sources or () if not _is_same(source, out)]
     if derives and other_places:
         raise SettingsError(
             f"--derive adds to the dataset at --out, and {other_places[0]} is another place. Give its URL twice."
@@ -293,6 +327,14 @@ def shard(
         if not share:
             raise
         show(["Another part will publish: the last to finish."])
+
+
+def _parse_derived(flag: str) -> tuple[str, str | None]:
+    """Read `--derive` as a name and how to derive it: NAME=HOW, MODULE:FUNCTION without a name, or a name alone."""
+    name, equals, how = flag.partition("=")
+    if equals:
+        return name, how
+    return ("", flag) if ":" in flag else (flag, None)
 
 
 def _is_same(url: str, other: str) -> bool:

@@ -119,18 +119,14 @@ def _apply_text_and_cut_flags(rows: Iterable[Row | Rejection], spec: Spec) -> It
     """Take the text away under --no-text, and cut each file into pieces under --cut."""
     if spec.cut and not spec.no_text:
         raise SettingsError("--cut would leave each piece with the whole recording's text. Add --no-text.")
+    frame_rates = {name: rate for name, rate in spec.list_frame_rates().items() if rate}
     for row in rows:
         if isinstance(row, Rejection) or not spec.no_text:
             yield row
             continue
         row.text = ""
         row.stands_for_recording = row.offset is None and not row.key
-        if not spec.cut:
-            yield row
-        elif any(column.endswith(":npy") for column in row.origin.own_columns()):
-            raise SettingsError(f"--cut cannot cut the array columns of {row.origin.name}. Leave those out.")
-        else:
-            yield from row.origin.clips.pieces(row, spec.cut)
+        yield from row.origin.clips.pieces(row, spec.cut, frame_rates) if spec.cut else [row]
 
 
 def _resolve_repeated_clips(corpus: Corpus) -> None:

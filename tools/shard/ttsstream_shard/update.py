@@ -165,7 +165,8 @@ class PackedUpdate(Update):
     def _with_stored_audio(self, row: Row, entry: Entry) -> Row:
         """Return the row with its audio, f0 and columns taken from the stored sample, so that it needs no file."""
         if row.origin not in self._stored_origins:
-            origin = replace(row.origin, clips=self.stored_clips, tracks=None, extras=(), stored_extras=self._columns)
+            columns = self._columns | self._derived_columns_of(row.origin)
+            origin = replace(row.origin, clips=self.stored_clips, tracks=None, extras=(), stored_extras=columns)
             self._stored_origins[row.origin] = origin
         origin = self._stored_origins[row.origin]
         return replace(row, origin=origin, place=entry["record"], audio=entry["audio"], extras=(), seconds=None)
@@ -206,8 +207,13 @@ class PackedUpdate(Update):
         audio = as_stored(recording.audio, recording.sample_rate, recipe.audio, at_own_rate=recipe.audio.own_rates)
         return not audio.was_trimmed  # a trimmed clip's f0 is always tracked
 
+    def _derived_columns_of(self, origin: Origin) -> frozenset[str]:
+        """Return the columns that a dataset or an export brings along as derived ones, which any row may lack."""
+        derived = {name: column for name, column in origin.stored_columns.items() if column.stored_in != "samples"}
+        return column_flags(derived) - self._columns
+
     def _check_columns(self, origin: Origin) -> None:
-        own = origin.own_columns()
+        own = origin.own_columns() - self._derived_columns_of(origin)
         if own != self._columns:
             raise SettingsError(
                 f"The dataset's rows have {some(sorted(self._columns)) or 'no'} columns of your own, and those of "

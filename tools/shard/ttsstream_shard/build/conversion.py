@@ -88,6 +88,7 @@ class PlannedConversion(Conversion):
         lexicon = settings.resources.lexicon
         record = ConversionRecord(
             has_text=settings.resources.has_text,
+            columns=dict(settings.resources.columns),
             lexicon=base64.b64encode(lexicon).decode() if lexicon else None,
             corpus_ids=settings.inherited_corpus_ids(),
             resampled=settings.inherited_resampling(),

@@ -27,7 +27,7 @@ from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, 
 from ttsstream_shard.build.prepare import Prepared, Resources, prepare
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, sum_samples, tabulate_samples
 from ttsstream_shard.build.results import TaskResult
-from ttsstream_shard.build.sides import Piece, SideWriter
+from ttsstream_shard.build.sidecars import SidecarWriter
 from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
@@ -255,11 +255,7 @@ class TarReader:
 def index_tar(reader: TarReader, number: int, store: Store, result_file: str, scratch: Path) -> TaskResult:
     """Read a tar, and store the sidecars with its f0 and IPA, and then the result. Other features are quick to make."""
     tar, recipe = reader.tar, reader.resources.recipe
-    writers = {}
-    if recipe.f0.track:
-        writers[F0] = SideWriter(F0, scratch, recipe, reader.resources.symbols)
-    if recipe.text.phonemes.startswith("ipa"):
-        writers[PHONEMES] = SideWriter(PHONEMES, scratch, recipe, reader.resources.symbols)
+    writer = SidecarWriter(scratch, recipe, reader.resources.symbols)
     samples, findings = list[Prepared](), Findings()
     with closing(reader.samples()) as outcomes:
         for outcome in outcomes:
@@ -267,29 +263,23 @@ def index_tar(reader: TarReader, number: int, store: Store, result_file: str, sc
                 findings.rejections.append(outcome)
                 continue
             sample, prepared = outcome
-            for name, writer in writers.items():
-                writer.add(len(samples), sample, sample.pitch if name == F0 else prepared.words.spelling)
+            if recipe.f0.track:
+                writer.add(F0, len(samples), sample, sample.pitch)
+            if recipe.text.phonemes.startswith("ipa"):
+                writer.add(PHONEMES, len(samples), sample, prepared.words.spelling)
             findings.add_sample(prepared)
             samples.append(prepared)
     findings.notes.update(reader.notes)
 
-    rows, pieces = tabulate_samples(samples, TAR_SAMPLE_SCHEMA), dict[str, Piece]()
-    for writer in writers.values():
-        piece, rows = writer.finish(number, rows, store)
-        pieces |= piece
     shard = Shard(name=tar.name, bytes=tar.size, sha256=reader.sha256, samples=len(samples), source=tar.source)
     result = TaskResult(
-        rows=rows,
+        rows=tabulate_samples(samples, TAR_SAMPLE_SCHEMA),
         stamp=tar.stamp,
         shard=shard if samples else None,
-        sidecars=tuple(sidecar for piece in pieces.values() for sidecar in piece.column.shards),
         sums=sum_samples(samples),
-        facts={
-            "findings": findings.model_dump(),
-            "tar": _collect_facts(reader).model_dump(),
-            "pieces": {name: piece.model_dump() for name, piece in pieces.items()},
-        },
+        facts={"findings": findings.model_dump(), "tar": _collect_facts(reader).model_dump()},
     )
+    result = writer.finish(result, number, store)
     if samples:
         store.write(result_file, result.encode())
     return result

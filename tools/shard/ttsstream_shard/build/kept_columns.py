@@ -19,7 +19,7 @@ from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.writing import Snapshot
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
-from ttsstream_shard.build.sides import KeptValues, write_tar
+from ttsstream_shard.build.sidecars import ColumnValues, write_tar
 from ttsstream_shard.corpus.stored import Entry, index_of
 from ttsstream_shard.matching import READERS
 from ttsstream_shard.rows import with_column
@@ -74,12 +74,12 @@ class ReplacedRows:
         return self.changed_in(inputs)
 
 
-def keep_values(base: Snapshot, name: str, gone: Idx, replaced: ReplacedRows, rewrites: Results) -> KeptValues:
+def keep_values(base: Snapshot, name: str, gone: Idx, replaced: ReplacedRows, rewrites: Results) -> ColumnValues:
     """Return a derived column without the rows that are `gone`, and with the new text and labels of replaced rows."""
     column, index = base.columns[name], pa.table(base.column_index(name))
     index = index.filter(np.isin(index["idx"], gone, invert=True))
     if not column.shards:
-        return KeptValues([], index)
+        return ColumnValues([], index)
     is_reworded = np.isin(index["idx"], replaced.changed_in(WORDS))
     reworded = index.filter(is_reworded).sort_by([("shard", "ascending"), ("offset", "ascending")])
     shards, index = apply_rewrites(column.shards, index.filter(~is_reworded), rewrites)
@@ -90,7 +90,7 @@ def keep_values(base: Snapshot, name: str, gone: Idx, replaced: ReplacedRows, re
         shard, entries = _reword_entries(base, name, entries, rows, len(shards), rewrites.folder)
         shards.append(shard)
         tables.append(entries)
-    return KeptValues(*drop_unused_shards(shards, pa.concat_tables(tables)))
+    return ColumnValues(*drop_unused_shards(shards, pa.concat_tables(tables)))
 
 
 def _reword_entries(

@@ -17,8 +17,10 @@ from ttsstream.cli.console import progress, say
 from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import SPLITS
+from ttsstream.format.sample import decode_sample
 from ttsstream.writing import PAD, Recipe, Snapshot, Store, changed, check_names, espeak, flat, id_tables, key_of
 from ttsstream_shard.build.checks import like_languages
+from ttsstream_shard.build.columns import list_inherited_facts
 from ttsstream_shard.build.conversion import PlannedConversion
 from ttsstream_shard.build.dry_run import SAMPLE_ROWS, dry_run_packing, estimate_bytes
 from ttsstream_shard.build.labels import check_speakers, number_labels, read_statistics_for
@@ -26,7 +28,7 @@ from ttsstream_shard.build.prepare import Prepared, prepare_rows
 from ttsstream_shard.build.record import Findings, sum_samples, tabulate_samples
 from ttsstream_shard.build.results import Task, TaskResult
 from ttsstream_shard.build.settings import Settings
-from ttsstream_shard.build.sides import write_tar
+from ttsstream_shard.build.sidecars import SidecarWriter, write_tar
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rejections import Rejection, check_strict
 from ttsstream_shard.corpus.rows import Row, note
@@ -155,7 +157,7 @@ class PackJob(PlannedConversion):
                 for outcomes in islice(prepared, math.ceil(len(self._shards[task.number]) / step)):
                     samples += self._keep_usable(outcomes, findings)
                     advance(len(outcomes))
-                arguments = stamps.pop(task), self.store, self.result_file(task), scratch
+                arguments = stamps.pop(task), resources.recipe, self.store, self.result_file(task), scratch
                 yield pool.submit(pack_shard, task.number, samples, findings, *arguments)
 
     def _keep_usable(self, outcomes: list[Prepared | Rejection], findings: Findings) -> Iterator[Prepared]:
@@ -177,31 +179,46 @@ class PackJob(PlannedConversion):
 
 
 def pack_shard(
-    number: int, samples: list[Prepared], findings: Findings, stamp: str, store: Store, result_file: str, scratch: Path
+    number: int,
+    samples: list[Prepared],
+    findings: Findings,
+    stamp: str,
+    recipe: Recipe,
+    store: Store,
+    result_file: str,
+    scratch: Path,
 ) -> TaskResult:
-    """Store a shard of prepared samples, and then its result. Without a sample, nothing is stored."""
+    """Store a shard of prepared samples and any sidecars, and then the result. Without a sample, nothing is stored."""
     ordered, shard = _arrange_samples(samples), None
     offset = 0
     for sample in ordered:
         sample.entry["offset"] = offset
         offset += sample.entry["size"]
     if samples:
-        shard = write_tar(f"shards/{number:06d}", map(_read_spooled_sample, ordered), store, scratch)
+        encoded = (_read_spool(sample, 0, sample.entry["size"]) for sample in ordered)
+        shard = write_tar(f"shards/{number:06d}", encoded, store, scratch)
+    writer = SidecarWriter(scratch, recipe)
+    for row, sample in enumerate(ordered):
+        if sample.derived_size:
+            derived = decode_sample(memoryview(_read_spool(sample, sample.entry["size"], sample.derived_size)))
+            for name, value in derived.columns.items():
+                writer.add(name, row, derived, value, **list_inherited_facts(sample.columns[name]))
     for spool in {sample.spool for sample in samples}:
         spool.unlink()
     facts = {"findings": findings.model_dump()}
     result = TaskResult(
         rows=tabulate_samples(ordered), stamp=stamp, shard=shard, sums=sum_samples(samples), facts=facts
     )
+    result = writer.finish(result, number, store)
     if shard:
         store.write(result_file, result.encode())
     return result
 
 
-def _read_spooled_sample(sample: Prepared) -> bytes:
+def _read_spool(sample: Prepared, start: int, size: int) -> bytes:
     with sample.spool.open("rb") as spool:
-        spool.seek(sample.start)
-        return spool.read(sample.entry["size"])
+        spool.seek(sample.start + start)
+        return spool.read(size)
 
 
 def _arrange_samples(samples: list[Prepared]) -> list[Prepared]:

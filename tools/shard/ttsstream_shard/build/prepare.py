@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +14,7 @@ from numpy.typing import NDArray
 from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.columns import Column
 from ttsstream.format.records import samples_at
-from ttsstream.format.sample import NO_PITCH, Sample, checksum, encode_sample
+from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample, checksum, encode_sample
 from ttsstream.format.tables import AUDIO_HASH, NUMBER
 from ttsstream.writing import (
     GAIN,
@@ -34,6 +36,7 @@ from ttsstream.writing import (
     split_symbols,
 )
 from ttsstream_shard.build.checks import clip_warnings, duration_warnings
+from ttsstream_shard.build.columns import RowColumns
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
@@ -52,6 +55,7 @@ class Resources:
     symbols: tuple[str, ...] | None  # None while the table is being built from the corpus
     lexicon: bytes | None
     has_text: bool
+    columns: Mapping[str, Column] = field(default_factory=dict)  # the user's, from `declare_columns`
 
 
 class Tokenized(NamedTuple):
@@ -63,16 +67,20 @@ class Tokenized(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
+    """What is known of a sample whose bytes lie in a spool file, followed by any values of derived columns."""
+
     entry: dict[str, Any]  # for the tables
     where: str
     words: Tokenized
     sums: Sums
     columns: dict[str, Column]  # the user's
+    is_cut: bool  # its audio is trimmed, or a segment
     notes: list[str]
     resampled_to: int | None  # the rate that it is stored at, if that is not its own
     level: int  # RMS of the stored samples, in dB below full scale
     spool: Path = Path()
     start: int = 0
+    derived_size: int = 0
 
     @property
     def seconds(self) -> float:
@@ -80,6 +88,7 @@ class Prepared:
 
 
 def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Prepared | Rejection]:
+    """Prepare each row, and write the samples to the file `spool`."""
     results: list[Prepared | Rejection] = []
     with spool.open("wb") as file:
         for row in rows:
@@ -88,17 +97,24 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
             except InvalidRow as error:
                 results.append(row.rejected(*error.args))
                 continue
-            data = encode_sample(sample, resources.recipe.audio.codec)
+            derived = {
+                name: sample.columns.pop(name)
+                for name, column in prepared.columns.items()
+                if column.stored_in != "samples"
+            }
+            data, derived_data = encode_sample(sample, resources.recipe.audio.codec), b""
+            if derived:  # as a repack or an export brings along, for `pack_shard` to store beside the shard
+                derived_data = encode_sample(replace(sample, audio=NO_AUDIO, pitch=NO_PITCH, columns=derived))
             prepared.entry.update(size=len(data), checksum=checksum(data))
-            results.append(replace(prepared, spool=spool, start=file.tell()))
-            file.write(data)
+            results.append(replace(prepared, spool=spool, start=file.tell(), derived_size=len(derived_data)))
+            file.write(data + derived_data)
     return results
 
 
 def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     """Decode one row's audio, clean its text, and return the sample to store. Raise InvalidRow for a bad row."""
     recipe, notes = resources.recipe, list[str]()
-    sample, words, own_rate = _sample(row, resources, notes)
+    sample, words, own_rate, own_columns = _make_sample(row, resources, notes)
     audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
     notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
@@ -108,12 +124,12 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
     resampled_to = None if own_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
-    seconds = len(audio) / recipe.audio.sample_rate
-    columns = {name: Column.of_value(value, seconds, "samples") for name, value in sample.columns.items()}
-    entry |= {NUMBER + name: float(sample.columns[name]) for name in columns if columns[name].kind == "number"}
-    return sample, Prepared(
-        entry, f"{row.where} ({row.audio})", words, sums, columns, notes, resampled_to, _level(sample.audio)
-    )
+    columns = own_columns.declare()
+    for name, column in columns.items():
+        if column.kind == "number" and column.stored_in == "samples":
+            entry[NUMBER + name] = float(sample.columns[name])
+    where, level = f"{row.where} ({row.audio})", _level(sample.audio)
+    return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
 
 
 def warm_up(recipe: Recipe) -> None:
@@ -166,8 +182,8 @@ def _level(samples: NDArray[np.int16]) -> int:
     return round(10 * math.log10(max(power, 1e-12)))
 
 
-def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized, int]:
-    """Return the sample, its tokens, and the rate that its recording has."""
+def _make_sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized, int, RowColumns]:
+    """Return the sample, its tokens, the rate that its recording has, and the user's columns."""
     recipe = resources.recipe
     if not row.text.strip():
         tokenize(row, resources, True)  # refuses it before the audio is read
@@ -175,13 +191,15 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
     notes += [*recording.notes, *duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     texts, arrays = read_extras(row)
     source_checksum, phonemized = checksum_with(recording.source_checksum, texts, arrays), row.origin.phonemized
-    columns = texts | arrays
+    values = texts | arrays
     if recording.stored:
-        old = recording.stored[0]
-        columns = old.columns
-        phonemized = phonemized or old.details["phonemized"]
+        values = recording.stored[0].columns
+        phonemized = phonemized or recording.stored[0].details["phonemized"]
     words = tokenize(row, resources, phonemized)
-    stored = _audio(recording, recipe, notes)
+    columns = RowColumns(row, values, resources.columns, recipe)
+    recording = columns.match_recording(recording)
+    stored = _store_audio(recording, recipe, columns.find_trimming_step(), notes)
+    columns.match_trimming(stored)
     audio, rate = stored.samples, stored.rate
     loaded = samples_at(len(audio), rate, recipe.audio.sample_rate)
     if len(audio) >= recipe.mel.n_fft and not audio.any():
@@ -195,21 +213,29 @@ def _sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, T
     details |= {AUDIO_HASH: recording.audio_hash(), **stored.details}
     if words.spelling.letters:
         details["letters"] = words.spelling.letters
-    sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns)
-    if not recipe.f0.track:
-        return sample, words, recording.sample_rate
-    pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
-    if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
-        pitch = pitch_of(load_clip(sample, recipe), recipe)
-    return replace(sample, pitch=pitch), words, recording.sample_rate
+    sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns.values)
+    if recipe.f0.track:
+        pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
+        if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
+            pitch = pitch_of(load_clip(sample, recipe), recipe)
+        sample.pitch = pitch
+    return sample, words, recording.sample_rate, columns
 
 
-def _audio(recording: Recording, recipe: Recipe, notes: list[str]) -> Stored:
+def _store_audio(recording: Recording, recipe: Recipe, frame_step: Fraction | None, notes: list[str]) -> Stored:
+    """Return a recording as the dataset holds it. One of our own is trimmed again only under other settings."""
     if recording.sample_rate < recipe.audio.sample_rate:
         notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
     trims = not recording.stored or bool(differences(recipe, recording.stored[1], CUT_KEYS))
     settings = recipe.audio
-    stored = as_stored(recording.audio, recording.sample_rate, settings, at_own_rate=settings.own_rates, trims=trims)
+    stored = as_stored(
+        recording.audio,
+        recording.sample_rate,
+        settings,
+        at_own_rate=settings.own_rates,
+        trims=trims,
+        frame_step=frame_step,
+    )
     if stored.was_scaled_down:
         notes.append("scaled down, because they went over full scale")
     if recording.stored:  # whose audio may have been levelled already

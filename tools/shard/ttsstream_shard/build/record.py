@@ -16,6 +16,7 @@ from ttsstream.writing import Recipe, Section, Tally
 from ttsstream_shard.build.prepare import Prepared
 from ttsstream_shard.build.results import Task
 from ttsstream_shard.corpus.extras import describe_columns, merge_columns
+from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.speakers import Voice
@@ -40,6 +41,7 @@ class Findings(Section):
     levels: Counter[int] = Field(default_factory=Counter)  # in whole dB
     # The user's columns by their `describe_columns`, with a row that has those. A version can have only one such form.
     forms: dict[str, tuple[dict[str, Column], str]] = Field(default_factory=dict)
+    cut_rows: list[str] = Field(default_factory=list)  # the first whose audio was trimmed or is a segment, if any
 
     def add_sample(self, sample: Prepared) -> None:
         for topic in sample.notes:
@@ -52,6 +54,11 @@ class Findings(Section):
             self.resampled_to[sample.resampled_to] += 1
         self.levels[sample.level] += 1
         self.add_columns(sample.columns, sample.where)
+        if sample.is_cut:
+            self.cut_rows[:] = self.cut_rows or [sample.where]
+            # A length that varies shows early. Whether an array of one shape follows time, only all rows can tell.
+            columns = self.forms[describe_columns(sample.columns)][0]
+            check_arrays_follow_cut({name: each for name, each in columns.items() if None in each.shape}, sample.where)
 
     def add(self, other: "Findings") -> None:
         self.rejections.extend(other.rejections)
@@ -61,6 +68,7 @@ class Findings(Section):
         self.dropped_symbols.update(other.dropped_symbols)
         self.resampled_to.update(other.resampled_to)
         self.levels.update(other.levels)
+        self.cut_rows[:] = self.cut_rows or other.cut_rows
         for columns, where in other.forms.values():
             self.add_columns(columns, where)
 
@@ -87,6 +95,7 @@ class ConversionRecord(Section):
     has_text: bool
     lexicon: str | None  # the file, in base64
     tables: Tables
+    columns: dict[str, Column]  # the user's, as they were declared beforehand
     given: dict[str, GivenStatistics] | None = None
     made_up_speakers: tuple[str, ...]
     has_named_corpora: bool

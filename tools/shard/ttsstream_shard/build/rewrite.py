@@ -15,7 +15,7 @@ from ttsstream.format.records import PLACE_FIELDS
 from ttsstream.format.sample import checksum
 from ttsstream.writing import Snapshot, Store
 from ttsstream_shard.build.results import Results, TaskResult
-from ttsstream_shard.build.sides import write_tar
+from ttsstream_shard.build.sidecars import write_tar
 from ttsstream_shard.rows import iterate_rows, with_column
 
 HASH_IN_NAME = re.compile(r"-[0-9a-f]{16}(-r\d+)?\.tar$")

@@ -36,6 +36,7 @@ from ttsstream.writing import (
     without_secrets,
 )
 from ttsstream_shard.build.checks import recipe_warnings
+from ttsstream_shard.build.columns import declare_columns
 from ttsstream_shard.build.labels import takes_stored_copy
 from ttsstream_shard.build.prepare import Resources, warm_up
 from ttsstream_shard.build.report import Clock
@@ -67,6 +68,7 @@ class Request:
     restore: bool = False
     workers: int = 1
     strict: bool = False
+    keep_work: bool = False
     max_rejected: float = MAX_REJECTED
 
     def recipe_keys(self) -> dict[str, Any]:
@@ -100,7 +102,11 @@ class Settings:
                 check_resampling(without_secrets(source.spec.path), source.spec.lineage.resampled or (), recipe.audio)
             if self.base or not _passes_filters_on(self.inputs):
                 source.apply_stored_filters(request.recipe_keys())
-        self.resources = _load_resources(recipe, self.earlier, has_text, is_update=bool(self.base))
+        specs = [source.spec for source in self.inputs.sources]
+        self.resources = replace(
+            _load_resources(recipe, self.earlier, has_text, is_update=bool(self.base)),
+            columns=declare_columns(specs, self.base, keep_work=request.keep_work),
+        )
         if not _lacks_rate(recipe):  # wrong settings show before the lists are read
             _check_recipe(recipe)
 

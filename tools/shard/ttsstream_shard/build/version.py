@@ -31,8 +31,9 @@ from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, ke
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
-from ttsstream_shard.build.sides import KeptValues, Sides
+from ttsstream_shard.build.sidecars import ColumnValues, DerivedColumns, list_made_columns
 from ttsstream_shard.build.tables import to_catalog, write_catalog, write_index
+from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
@@ -153,7 +154,8 @@ class VersionBuilder:
         if self._base and has_kept_rows:
             all_rows.add_columns(self._base.stored.packed_columns, "the dataset")
         for columns, where in self.findings.forms.values():
-            all_rows.add_columns(columns, where)
+            packed = {name: column for name, column in columns.items() if column.stored_in == "samples"}
+            all_rows.add_columns(packed, where)
         if len(all_rows.forms) > 1:
             forms = "; ".join(f"{where} has {form}" for form, (_, where) in all_rows.forms.items())
             raise DataError(
@@ -161,6 +163,9 @@ class VersionBuilder:
                 f"{forms}. Give all the same ones."
             )
         [(columns, _)] = all_rows.forms.values()
+        if self.findings.cut_rows:
+            for written, _ in self.findings.forms.values():
+                check_arrays_follow_cut(written | columns, self.findings.cut_rows[0])
         return dict(sorted(columns.items()))
 
     def _resolve_splits(self, kept: pa.Table) -> tuple[MovedClips, int | None]:
@@ -227,17 +232,17 @@ class VersionBuilder:
 
     def _build_derived_columns(self, rates: tuple[int, ...]) -> dict[str, Column]:
         """Return those of the base without the values that the job outdates, and with those that it has made."""
-        sides = Sides(self._base, self._record.recipe, rates)
-        kept = self._keep_derived_values(self._base, sides) if self._base and sides.by_name else {}
-        sides.extend(self._results.values(), kept, {})
-        self.files |= sides.files
-        return sides.by_name
+        derived = DerivedColumns(self._base, self._record.recipe, rates)
+        kept = self._keep_derived_values(self._base, derived) if self._base and derived.by_name else {}
+        derived.add_results(self._results.values(), kept)
+        self.files |= derived.files
+        return derived.by_name
 
-    def _keep_derived_values(self, base: Snapshot, sides: Sides) -> dict[str, KeptValues]:
-        """Return what stays of each derived column that changes. Outdated statistics are taken out of `sides`."""
+    def _keep_derived_values(self, base: Snapshot, derived: DerivedColumns) -> dict[str, ColumnValues]:
+        """Return what stays of each derived column that changes. Outdated statistics are taken out of `derived`."""
         changes, notes = self._record.changes, self.findings.notes
         replaced = ReplacedRows(base, self._replaced, changes.new_pitch)
-        made = {sides.name_for(name) for result in self._results.values() for name in result.facts.get("pieces", ())}
+        made = {derived.name_for(name) for result in self._results.values() for name in list_made_columns(result)}
         kept = {}
         for name, column in base.stored.derived_columns.items():
             if column.kind == "statistics":
@@ -246,7 +251,7 @@ class VersionBuilder:
                     or changes.new_splits
                     or len(replaced.changed_in(["audio", "speaker", "emotion"]))
                 ):
-                    del sides.by_name[name]
+                    del derived.by_name[name]
                     note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
                 continue
             outdated = replaced.idx if name in made else replaced.outdated_in(name)

@@ -3,12 +3,12 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.format.columns import COLUMN_PATTERN
 from ttsstream.format.foreign import NAMES
-from ttsstream.writing import PHONEMES
+from ttsstream.writing import PHONEMES, public_features
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, MEL_FILE, locate, stem_of
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
 
@@ -33,7 +33,7 @@ ID_NAMES = ("id", "utt_id", "name")  # they mean the audio only if no other colu
 OTHER_AUDIO = re.compile("(?i)ref|prompt|source|orig|parent")  # than the row's own
 AUDIO_NAME = re.compile("(audio|wav|wave|sound|clip|recording)(file)?(name|path|id|url)?")
 FILE_NAME = re.compile("(f|base)name|(file|utt|utterance)(name|id|stem)?|stem")  # it may as well be something else
-# A batch has these already, in one layout or another.
+# Beside the features' names, a batch has these in one layout or another.
 RESERVED = re.compile(
     "mel|text.*|f0|idx|keys|valid|language|audio.*|speaker.*|accent_ids|pitch|energy.*|.*voiced.*|attn_prior|len_x|"
     "(in|out)put_lengths|align_prior_matrix|dataset_names|count|index|.*_shape"
@@ -46,10 +46,7 @@ def parse_columns(flag: str, needed: Sequence[str] = ("audio", "text")) -> Colum
     """Return the columns that `--columns` names, or raise SettingsError."""
     columns = tuple(ALIASES.get(name, name) for name in map(str.strip, flag.lower().split(",")))
     for column in columns:
-        name, _, kind = column.partition(":")
-        if kind in ("text", "number", "npy"):
-            check_column_name(name, "--columns")
-        elif column not in COLUMN_NAMES:
+        if column not in COLUMN_NAMES and column.partition(":")[2] not in ("text", "number", "npy"):
             raise SettingsError(
                 f"--columns names the unknown column {column!r}. {suggest(column, COLUMN_NAMES)} "
                 "A column of your own is NAME:text, NAME:number or NAME:npy."
@@ -68,9 +65,10 @@ def own_columns(flag: str | None) -> Columns:
     return tuple(column for column in parse_columns(flag, ()) if ":" in column) if flag else ()
 
 
-def check_column_name(name: str, setting: str, taken: Collection[str] = ()) -> None:
-    is_reserved = RESERVED.fullmatch(name) and name != "speaker_embedding"
-    if is_reserved or name in taken or not re.fullmatch(COLUMN_PATTERN, name):
+def check_column_name(name: str, setting: str) -> None:
+    """Refuse a name for a new column of the user's, whether it is packed or derived. A stored column may have any."""
+    is_reserved = name in public_features() or (RESERVED.fullmatch(name) and name != "speaker_embedding")
+    if is_reserved or not re.fullmatch(COLUMN_PATTERN, name):
         raise SettingsError(
             f"{setting}: {name!r} cannot name a column of your own. "
             "Give up to 20 small letters, digits and _, and no name that a batch has already."

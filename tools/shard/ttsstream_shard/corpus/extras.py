@@ -77,7 +77,7 @@ def conform_value(value: Any, column: Column | None) -> Any:
     if column is None or column.kind == "text":
         return value
     if column.kind == "number":
-        return float(value) if column.dtype == "float32" else np.asarray(value, column.dtype).item()
+        return float(value) if column.dtype in (None, "float32") else np.asarray(value, column.dtype).item()
     return np.asarray(value, column.dtype)
 
 

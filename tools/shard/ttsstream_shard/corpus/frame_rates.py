@@ -1,6 +1,6 @@
 """The frame rate of an array column: reading it from the user, checking it against rows, and cutting by it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
@@ -51,29 +51,31 @@ def declare_frame_rate(name: str, column: Column, rate: float | None) -> Column:
     return column
 
 
-def fits_frame_rate(frames: ArrayLike, seconds: ArrayLike, rate: float) -> NDArray[np.bool_]:
+def _fits_rate(frames: ArrayLike, seconds: ArrayLike, rate: float) -> NDArray[np.bool_]:
     """Tell for each clip whether this many frames at this rate cover it."""
     return np.asarray(np.abs(frames - np.multiply(seconds, rate)) <= SLACK_FRAMES + SLACK_SECONDS * rate)
 
 
-def check_frame_rate(name: str, rate: float, shapes: ArrayLike, seconds: ArrayLike, keys: Sequence[Any]) -> None:
-    """Refuse a rate that the arrays' `shapes` [rows, axes] and their clips' `seconds` contradict."""
-    shapes, seconds = np.asarray(shapes), np.asarray(seconds, float)
-    if not shapes.shape[1]:
+def check_frame_rate(
+    name: str, rate: float, axes: Sequence[ArrayLike], seconds: ArrayLike, name_row: Callable[[int], str]
+) -> None:
+    """Refuse a rate that rows contradict. `axes` has each row's size on each axis, and `seconds` each clip's length."""
+    if not len(axes):
         raise SettingsError(f"The column {name} has no axes, so it can have no frame rate.")
-    wrong = np.flatnonzero(~fits_frame_rate(shapes[:, -1], seconds, rate))
+    sizes, seconds = np.asarray(axes), np.asarray(seconds, float)
+    wrong = np.flatnonzero(~_fits_rate(sizes[-1], seconds, rate))
     if not len(wrong):
         return
-    row = wrong[np.argmax(seconds[wrong])]
-    if any(fits_frame_rate(sizes, seconds, rate).all() for sizes in shapes.T):
+    row = int(wrong[np.argmax(seconds[wrong])])
+    if any(_fits_rate(other, seconds, rate).all() for other in sizes):
         fix = "Another axis has that rate. Time must be the last axis, so transpose the arrays."
-    elif suggested := _suggest_rate(shapes[:, -1], seconds):
+    elif suggested := _suggest_rate(sizes[-1], seconds):
         fix = f"The lengths suggest {suggested}, as in --frame-rate {name}={suggested}."
     else:
         fix = f"Correct the rows that differ, or give --frame-rate {name}=none if its last axis is not time."
     raise SettingsError(
-        f"The column {name} cannot have {rate:g} frames a second: {keys[row]} has the shape {shapes[row].tolist()} "
-        f"for {seconds[row]:.2f} s, which takes {seconds[row] * rate:.0f} frames. {fix}"
+        f"The column {name} cannot have {rate:g} frames a second: {name_row(row)} has the shape "
+        f"{sizes[:, row].tolist()} for {seconds[row]:.2f} s, which takes {seconds[row] * rate:.0f} frames. {fix}"
     )
 
 
@@ -87,7 +89,7 @@ def _suggest_rate(frames: NDArray[Any], seconds: NDArray[Any]) -> str | None:
     if count_error(usual) <= SLACK_FRAMES:
         return usual
     measured = frames.sum() / seconds.sum()
-    return f"{float(f'{measured:.3g}'):g}" if measured and fits_frame_rate(frames, seconds, measured).all() else None
+    return f"{float(f'{measured:.3g}'):g}" if measured and _fits_rate(frames, seconds, measured).all() else None
 
 
 def find_frame_step(rates: Mapping[str, float], sample_rate: int, cutter: str) -> int:
@@ -103,7 +105,7 @@ def find_frame_step(rates: Mapping[str, float], sample_rate: int, cutter: str) -
     return step
 
 
-def check_arrays_follow_cuts(columns: Mapping[str, Column], cut_row: str) -> None:
+def check_arrays_follow_cut(columns: Mapping[str, Column], cut_row: str) -> None:
     """Refuse an array that may run along time and has no rate, since the audio of `cut_row` was cut without it."""
     for name, column in columns.items():
         if column.may_follow_time and not column.frame_rate:

@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import BinaryIO
@@ -26,6 +26,7 @@ from ttsstream.writing import (
     read_header,
     write_decoded,
 )
+from ttsstream_shard.corpus.frame_rates import find_frame_step
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
 SHORT_RECORDING = 30  # seconds, which are gone through more quickly than they are copied
@@ -73,7 +74,11 @@ class Recordings(Clips):
     def checksum(self, row: Row) -> str:
         return super().checksum(row) if row.offset is not None else xxhash.xxh3_64_hexdigest(self.read_encoded(row)[0])
 
-    def pieces(self, row: Row, seconds: float) -> list[Row]:
+    def file_seconds(self, row: Row) -> float:
+        frames, rate, *_ = self.header(row)
+        return frames / rate
+
+    def pieces(self, row: Row, seconds: float, frame_rates: Mapping[str, float]) -> list[Row]:
         try:
             frames, rate, *_ = self.header(row)
         except InvalidRow:
@@ -82,10 +87,12 @@ class Recordings(Clips):
         length = frames - first
         if row.offset is not None and row.seconds:
             length = min(length, round(row.seconds * rate))
-        count = math.ceil(length / int(seconds * rate))
+        step = find_frame_step(frame_rates, rate, "--cut")
+        steps = math.ceil(length / step)
+        count = math.ceil(steps / (int(seconds * rate) // step))
         if count < 2 or frames > MAX_HOURS * 3600 * rate:
             return [row]
-        cuts = pairwise(first + length * number // count for number in range(count + 1))
+        cuts = pairwise(first + min(length, steps * number // count * step) for number in range(count + 1))
         return [replace(row, offset=start / rate, seconds=(end - start) / rate, has_id=False) for start, end in cuts]
 
     def share_copy(self, what: str, write: Callable[[str], object], size: int = 0) -> str | None:

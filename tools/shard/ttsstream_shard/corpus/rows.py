@@ -54,8 +54,12 @@ class Clips(ABC):
         """Return the folder that a row's clip lies in, which may stand for its speaker."""
         return os.path.dirname(row.audio.replace("\\", "/"))
 
-    def pieces(self, row: "Row", seconds: float) -> list["Row"]:
-        """Return the row as segments of at most this length."""
+    def file_seconds(self, row: "Row") -> float:
+        """Return the length of the whole recording that a row is a segment of."""
+        return self.seconds(row)
+
+    def pieces(self, row: "Row", seconds: float, frame_rates: Mapping[str, float]) -> list["Row"]:
+        """Return the row as segments of at most this length, which start on frames of columns with these rates."""
         raise SettingsError(f"--cut works on audio files, and not on {row.origin.name}. Unpack it first.")
 
     def checksum(self, row: "Row") -> str:
@@ -87,7 +91,7 @@ class Origin:
     phonemized: bool = False
     extras: tuple[str, ...] = ()  # the user's own columns, as NAME:text, NAME:number or NAME:npy
     stored_extras: frozenset[str] = frozenset()  # those that the clips bring along
-    stored_columns: Mapping[str, Column] = field(default_factory=dict)  # as an export has declared them
+    stored_columns: Mapping[str, Column] = field(default_factory=dict)  # as a dataset or its export declares them
     array_folders: tuple[str, ...] = ()
     assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones
 

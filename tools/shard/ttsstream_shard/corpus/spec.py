@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from ttsstream.format.columns import Column
+from ttsstream.format.columns import COLUMN_PATTERN, Column
 from ttsstream.format.manifest import Lineage
 from ttsstream.writing import Section, key_of, without_secrets
 from ttsstream_shard.corpus.frame_rates import FrameRates, parse_frame_rates
@@ -46,12 +46,13 @@ class Spec(Section):
     frame_rates: Annotated[FrameRates, BeforeValidator(parse_frame_rates)] = Field(default_factory=dict)
     # Of the dataset that the source is, or that it was exported from.
     lineage: Lineage | None = None
-    stored_columns: dict[str, Column] = Field(default_factory=dict)
+    stored_columns: dict[Annotated[str, Field(pattern=f"^{COLUMN_PATTERN}$")], Column] = Field(default_factory=dict)
 
-    def list_frame_rates(self) -> list[float]:
-        """Return the frame rates of the source's columns."""
-        rates = {name: column.frame_rate for name, column in self.stored_columns.items()} | self.frame_rates
-        return [rate for rate in rates.values() if rate]
+    def list_frame_rates(self) -> FrameRates:
+        """Return the frame rates that the source's columns are given, or else have stored."""
+        stored = self.stored_columns.items()
+        declared = {name: column.frame_rate for name, column in stored if column.frame_rate or column.is_timeless}
+        return declared | self.frame_rates
 
 
 def named_corpus_id(names: Iterable[str]) -> str:

@@ -1,1 +1,1 @@
-"""Adds work to a published dataset, in side shards."""
+"""Adds columns to a published dataset, in files of their own."""

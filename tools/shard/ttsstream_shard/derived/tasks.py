@@ -1,6 +1,6 @@
-"""A task for each of the dataset's shards, and a worker's job of doing one."""
+"""The task that derives columns for the rows of one shard."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,42 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import xxhash
+from numpy.typing import NDArray
 
-from ttsstream.errors import DataError
-from ttsstream.format.columns import STATISTICS
+from ttsstream.errors import DataError, SettingsError
+from ttsstream.format.columns import STATISTICS, is_users_name
 from ttsstream.format.damage import Damage
-from ttsstream.format.records import LABELS, SIDECAR, VALUE, Index
+from ttsstream.format.records import LABELS, SIDECAR, VALUE, Index, has_value
 from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
 from ttsstream.format.sidecars import SPELLING, drop_spelling
-from ttsstream.writing import (
-    PITCH,
-    Frontend,
-    Recipe,
-    Resolution,
-    Section,
-    Sums,
-    Tally,
-    Utterance,
-    View,
-    frame_sums,
-    log_mel,
-    to_float,
-)
+from ttsstream.writing import PITCH, Frontend, Snapshot, Tally, Utterance, View, frame_sums, log_mel, resolve, to_float
 from ttsstream_shard.build.results import Task, TaskResult
-from ttsstream_shard.build.sides import Piece, Sides, SideWriter
-from ttsstream_shard.derived.makers import Maker
+from ttsstream_shard.build.sidecars import SidecarWriter
+from ttsstream_shard.corpus.columns import check_column_name
+from ttsstream_shard.derived.functions import ColumnFunction, UserFunction, Values
+from ttsstream_shard.derived.probes import Probe, make_probe, needs_more_probes
 from ttsstream_shard.workers import shared
 
-CHUNK = 32
-
-
-class DerivationRecord(Section):
-    """What is to be derived. It names no version, so its finished shards serve any that still has their samples."""
-
-    recipe: Recipe
-    made_by: dict[str, str]  # by the sides' names
-    fills: tuple[str, ...]  # those that keep the entries that they have
-    drops: tuple[str, ...]
+CHUNK = 32  # utterances that are fetched together, unless the user gives a batch size
+CATALOG_FIELDS = ("idx", "key", "audio", "text", "cleaned", "split", *LABELS)  # that stand in for a sample
 
 
 class ShardRows(NamedTuple):
@@ -51,132 +33,206 @@ class ShardRows(NamedTuple):
 
     number: int
     records: Index
-    wanted: dict[str, np.ndarray]  # for each side, the records that it lacks
+    wanted: dict[str, NDArray[np.bool_]]  # for each function's label, the records that it is to be called on
 
     def stamp(self, read: Iterable[str]) -> str:
-        """Describe the derived columns that the functions have read, which may be replaced before the run ends."""
-        fields, names, entries = self.records.dtype.names or (), [], b""
+        """Return the names and a hash of the derived columns that were `read`, since they may be replaced meanwhile."""
+        fields, names, contents = self.records.dtype.names or (), [], b""
         for name in sorted(read):
             if SIDECAR + name in fields:
                 names.append(name)
-                entries += self.records[SIDECAR + name]["checksum"].tobytes()
+                contents += self.records[SIDECAR + name]["checksum"].tobytes()
             elif VALUE + name in fields:
                 names.append(name)
-                entries += self.records[VALUE + name].tobytes()
-        return " ".join([*names, xxhash.xxh3_64_hexdigest(entries)])
+                contents += self.records[VALUE + name].tobytes()
+        return " ".join([*names, xxhash.xxh3_64_hexdigest(contents)])
 
     def is_done_by(self, result: TaskResult) -> bool:
-        return result.stamp == self.stamp(result.stamp.split()[:-1])
+        """Tell whether the derived columns that a result was made from are still the same."""
+        return result.stamp == self.stamp(read=result.stamp.split()[:-1])
 
 
-@dataclass(frozen=True, kw_only=True)
-class Common:
-    """What every worker has."""
+def plan_tasks(index: Index, filled: Mapping[str, Sequence[str]]) -> dict[Task, ShardRows]:
+    """Return a task for each shard that lacks a value. It is named after its samples, to outlast other versions.
 
-    view: View  # under the order's recipe
-    resolution: Resolution
-    frontend: Frontend
-    makers: Mapping[str, Maker]
-    symbols: tuple[str, ...] | None
-    phonemized: tuple[tuple[str, str], ...]
-    has_stored_text: bool  # the recipe cleans text as the dataset's own does
-    batch_size: int | None
-    scratch: Path
-
-
-def tasks_of(order: DerivationRecord, view: View) -> dict[Task, ShardRows]:
-    """Return a task for each shard that lacks a value. It is named after its samples, to outlast other versions."""
-    [dataset] = view.mix.members
-    index, sides = view.index(view.everything), Sides(dataset, order.recipe, dataset.rates)
-    lacking = {name: np.ones(len(index), bool) for name in order.made_by}
-    for name in order.fills:
-        if (stored := sides.name_for(name)) in dataset.columns:
-            lacking[name] = np.isin(index["idx"], dataset.column_index(stored)["idx"], invert=True)
-    rows, tasks = np.flatnonzero(np.logical_or.reduce([np.zeros(len(index), bool), *lacking.values()])), {}
-    for own in np.split(rows, np.flatnonzero(np.diff(index["shard"][rows])) + 1) if len(rows) else ():
-        records, wanted = index[own], {name: lacks[own] for name, lacks in lacking.items()}
-        facts = [*(records[name] for name in ("idx", "checksum", "split", *LABELS)), *wanted.values()]
-        stamp = xxhash.xxh3_64_hexdigest(b"".join(each.tobytes() for each in facts))
-        number = int(records["shard"][0])
-        tasks[Task(number, stamp)] = ShardRows(number, records, wanted)
+    `filled` has, for each function's label, the columns whose gaps it fills. With none, it is called on every row.
+    """
+    wanted = {label: np.ones(len(index), bool) for label in filled}
+    for label, names in filled.items():
+        if names:
+            wanted[label] = ~np.logical_and.reduce([has_value(index, name) for name in names])
+    rows = np.flatnonzero(np.any(list(wanted.values()), axis=0))
+    if not len(rows):
+        return {}
+    present = [name for names in filled.values() for name in names]
+    tasks = {}
+    for own in np.split(rows, np.flatnonzero(np.diff(index["shard"][rows])) + 1):
+        records, number = index[own], int(index["shard"][own[0]])
+        facts = [records[name] for name in ("idx", "checksum", "split", *LABELS)]
+        facts += [has_value(records, name) for name in present]
+        name = xxhash.xxh3_64_hexdigest(b"".join(each.tobytes() for each in facts))
+        tasks[Task(number, name)] = ShardRows(number, records, {label: wanted[label][own] for label in wanted})
     return tasks
 
 
-def derive_shard(task: ShardRows, entries: pa.Table | None, result_file: str) -> TaskResult:
-    """Put its side shards in the store, and then its result. With the catalog's `entries`, no audio is read."""
-    common: Common = shared()
-    recipe, store = common.view.recipe, common.view.mix.members[0].store
-    setup = common.resolution.setup(common.frontend)
-    writers = {name: SideWriter(name, common.scratch, recipe, common.symbols) for name in common.makers}
-    tally, read = Tally(), set[str]()
-    for samples in _read(common, task, entries):
-        utterances = {row: Utterance(sample, setup) for row, sample in samples.items()}
-        for name, maker in common.makers.items():
-            own = {row: utterance for row, utterance in utterances.items() if task.wanted[name][row]}
-            for (row, utterance), value in zip(own.items(), maker.values([*own.values()]) if own else (), strict=True):
-                read |= utterance.columns_read
-                utterance.forget_reads()
-                if value is not None:
-                    writers[name].add(row, _as_stored(utterance.sample, common), value)
-        for utterance in (each for each in utterances.values() if STATISTICS in task.wanted and each.frames > 0):
-            labels = utterance.sample.details
-            tally.add((labels["speaker"], labels["emotion"]), labels["split"], _sums(utterance))
-    contents, pieces = pa.table({"idx": np.ascontiguousarray(task.records["idx"])}), dict[str, Piece]()
-    for writer in writers.values():
-        piece, contents = writer.finish(task.number, contents, store)
-        pieces |= piece
-    result = TaskResult(
-        rows=contents,
-        stamp=task.stamp(read),
-        sidecars=tuple(shard for piece in pieces.values() for shard in piece.column.shards),
-        sums=tally.table(),
-        facts={"pieces": {name: piece.model_dump() for name, piece in pieces.items()}},
-    )
-    store.write(result_file, result.encode())
-    return result
-
-
-def _read(common: Common, task: ShardRows, entries: pa.Table | None) -> Iterator[dict[int, Sample]]:
-    """Yield the samples by their rows, a list at a time."""
-    dataset, records, size = common.view.mix, task.records, common.batch_size
-    if entries is not None:
-        yield from (
-            {row: _without_audio(entry, int(records["samples"][row]), common)}
-            for row, entry in enumerate(entries.to_pylist())
+def check_derivable(name: str, dataset: Snapshot) -> None:
+    """Refuse a name that a derived column cannot have in this dataset."""
+    if name in dataset.stored.packed_columns:
+        raise SettingsError(
+            f"The column {name} lies in the samples themselves, which never change. Derive it under another "
+            "name, and leave this one out with batch.fields."
         )
-        return
-    rows = np.argsort(records["samples"], kind="stable") if size else np.arange(len(records))
-    chunks = np.split(rows, range(size or CHUNK, len(rows), size or CHUNK))
-    for chunk, fetched in dataset.fetch(chunks, records.__getitem__):
-        samples = {}
-        for row, (whole, *sides) in zip(chunk.tolist(), fetched.parts, strict=True):
-            parts = [whole, *(part for part in sides if not isinstance(part.data, Damage))]  # so one can be made again
-            if isinstance(sample := common.view.decode(records[row], parts), Damage):
-                raise DataError(
-                    f"{dataset.describe_damage(records[row : row + 1], [sample])[0]} {dataset.fix_for(sample)}, or "
-                    "take the row out with --update --remove, and run this again."
-                )
-            samples[row] = sample
-        yield samples
+    if name not in dataset.stored.user_columns:
+        check_column_name(name, "derive")
 
 
-def _without_audio(entry: dict[str, Any], samples: int, common: Common) -> Sample:
-    """Return the sample that an entry of the catalog describes."""
-    details = entry | {"sample_rate": common.view.rate, "samples": samples}
-    details["phonemized"] = (entry["corpus"], entry["language"]) in common.phonemized
-    sample = Sample(entry["key"], NO_AUDIO, NO_PITCH, entry["text"], details)
-    if common.view.stored.text.phonemes == "arpabet" or not common.has_stored_text:  # the catalog lacks the letters
-        drop_spelling(sample)
-    return sample
+@dataclass(frozen=True, kw_only=True)
+class Deriver:
+    """Reads utterances and calls the functions on them. Every worker has a copy."""
+
+    view: View  # under the derivation's recipe
+    frontend: Frontend
+    functions: Sequence[ColumnFunction]
+    update: bool  # the user's columns keep the values that they have
+    batch_size: int | None
+    symbols: tuple[str, ...] | None  # the table that phonemes are counted by
+    phonemized: Sequence[tuple[str, str]]  # the dataset's, for rows that are read from the catalog
+    run: str  # tells this run's results from those of others, which may have had other weights
+
+    def read_utterances(self, records: Index, entries: pa.Table | None = None) -> Iterator[dict[int, Utterance]]:
+        """Yield chunks of utterances by their positions in `records`. With the catalog's `entries`, none is fetched."""
+        setup = resolve(self.view.batch_request(layout_takes_columns=False)).setup(self.frontend)
+        chunks = self._fetch_samples(records) if entries is None else self._make_samples(records, entries)
+        for samples in chunks:
+            yield {row: Utterance(sample, setup) for row, sample in samples.items()}
+
+    def group_calls(self, rows: list[int]) -> list[list[int]]:
+        """Return the rows of a chunk as a function gets them: together under a batch size, and else one by one."""
+        return [rows] if rows and self.batch_size else [[row] for row in rows]
+
+    def probe(self, function: ColumnFunction, records: Index) -> tuple[Probe, list[Utterance]]:
+        """Call a function once, on these records. Return what it gives, and the utterances with their stored values."""
+        [chunk] = self.read_utterances(records)
+        utterances = [chunk[row] for row in sorted(chunk)]
+        return make_probe(function.label, records["checksum"], function.compute(utterances)), utterances
+
+    def _fetch_samples(self, records: Index) -> Iterator[dict[int, Sample]]:
+        mix, size = self.view.mix, self.batch_size or CHUNK
+        rows = np.argsort(records["samples"], kind="stable") if self.batch_size else np.arange(len(records))
+        for chunk, fetched in mix.fetch(np.split(rows, range(size, len(rows), size)), records.__getitem__):
+            samples = {}
+            for row, (whole, *entries) in zip(chunk.tolist(), fetched.parts, strict=True):
+                sound = [entry for entry in entries if not isinstance(entry.data, Damage)]  # so it can be made again
+                sample = self.view.decode(records[row], [whole, *sound])
+                if isinstance(sample, Damage):
+                    raise DataError(
+                        f"{mix.describe_damage(records[row : row + 1], [sample])[0]} {mix.fix_for(sample)}, or "
+                        "take the row out with --update --remove, and run this again."
+                    )
+                samples[row] = sample
+            yield samples
+
+    def _make_samples(self, records: Index, entries: pa.Table) -> Iterator[dict[int, Sample]]:
+        """Yield the samples that the catalog's entries describe, without audio."""
+        view = self.view
+        for row, entry in enumerate(entries.to_pylist()):
+            details = entry | {"sample_rate": view.rate, "samples": int(records["samples"][row])}
+            details["phonemized"] = (entry["corpus"], entry["language"]) in self.phonemized
+            sample = Sample(entry["key"], NO_AUDIO, NO_PITCH, entry["text"], details)
+            if view.stored.text.phonemes == "arpabet" or not view.members[0].samples_have_phonemes:
+                drop_spelling(sample)  # the catalog lacks the letters, or has another recipe's phonemes
+            yield {row: sample}
 
 
-def _as_stored(sample: Sample, common: Common) -> Sample:
-    """An entry repeats the cleaned text of the dataset's own recipe, or none."""
-    if common.has_stored_text:
-        return sample
-    return replace(sample, details={field: value for field, value in sample.details.items() if field not in SPELLING})
+class _ShardDerivation:
+    """One run of a task: it calls the functions on each chunk, and collects what they return and what they read."""
+
+    def __init__(self, deriver: Deriver, rows: ShardRows, scratch: Path) -> None:
+        self._deriver, self._rows, self._dataset = deriver, rows, deriver.view.mix.members[0]
+        self._writer = SidecarWriter(scratch, deriver.view.recipe, deriver.symbols)
+        self._tally, self._probes, self._columns_read = Tally(), list[Probe](), set[str]()
+        self._label_of = {function.label: function.label for function in deriver.functions}  # by column
+
+    def add_chunk(self, utterances: dict[int, Utterance]) -> None:
+        for function in self._deriver.functions:
+            wanted = [row for row in utterances if self._rows.wanted[function.label][row]]
+            for rows in self._deriver.group_calls(wanted):
+                self._call_function(function, rows, [utterances[row] for row in rows])
+        if STATISTICS in self._rows.wanted:
+            for utterance in utterances.values():
+                self._add_to_statistics(utterance)
+
+    def finish(self) -> TaskResult:
+        """Store the sidecar shards, and return the task's result."""
+        result = TaskResult(
+            rows=pa.table({"idx": np.ascontiguousarray(self._rows.records["idx"])}),
+            stamp=self._rows.stamp(self._columns_read),
+            sums=self._tally.table(),
+            facts={"run": self._deriver.run, "probes": self._probes},
+        )
+        return self._writer.finish(result, self._rows.number, self._dataset.store)
+
+    def _call_function(self, function: ColumnFunction, rows: list[int], utterances: list[Utterance]) -> None:
+        results = function.compute(utterances)
+        read = {name for utterance in utterances for name in utterance.columns_read}
+        self._columns_read |= read
+        facts: dict[str, Any] = {"made_by": function.made_by}
+        if isinstance(function, UserFunction):
+            facts["inputs"] = self._trace_inputs(read)
+            if needs_more_probes(self._probes, function.label):
+                probe = make_probe(function.label, self._rows.records["checksum"][rows], results)
+                if any(probe.sketches):
+                    self._probes.append(probe)
+        for row, utterance, values in zip(rows, utterances, results, strict=True):
+            utterance.forget_reads()
+            self._write_values(function, row, utterance.sample, values, facts)
+
+    def _trace_inputs(self, read: set[str]) -> tuple[str, ...] | None:
+        """Return the columns that were read, with what the derived ones among them were made from, if that is known."""
+        inputs, derived = set(read), self._dataset.stored.derived_columns
+        for name in read & derived.keys():
+            if (theirs := derived[name].inputs) is None:
+                return None
+            inputs.update(theirs)
+        return tuple(sorted(inputs))
+
+    def _write_values(
+        self, function: ColumnFunction, row: int, sample: Sample, values: Values, facts: Mapping[str, Any]
+    ) -> None:
+        if not self._deriver.view.members[0].samples_have_phonemes:  # an entry repeats only the dataset's own
+            sample = replace(
+                sample, details={key: value for key, value in sample.details.items() if key not in SPELLING}
+            )
+        for name, value in values.items():
+            self._check_owner(name, function)
+            is_kept = (
+                self._deriver.update and is_users_name(name) and has_value(self._rows.records[row : row + 1], name)[0]
+            )
+            if value is not None and not is_kept:
+                self._writer.add(name, row, sample, value, **facts)
+
+    def _check_owner(self, name: str, function: ColumnFunction) -> None:
+        """Refuse a name in a function's dict that no column can have, or that another function gives too."""
+        if name not in self._label_of:
+            check_derivable(name, self._dataset)
+            self._label_of[name] = function.label
+        if self._label_of[name] != function.label:
+            raise SettingsError(f"{function.label} gives the column {name}, and so does another function. Rename one.")
+
+    def _add_to_statistics(self, utterance: Utterance) -> None:
+        if utterance.frames > 0:
+            labels, recipe = utterance.sample.details, utterance.recipe
+            mel = log_mel(to_float(utterance.signal.audio, utterance.signal.gain), recipe.audio.sample_rate, recipe.mel)
+            sums = frame_sums(utterance.compute(PITCH)[0], mel)
+            self._tally.add((labels["speaker"], labels["emotion"]), labels["split"], sums)
 
 
-def _sums(utterance: Utterance) -> Sums:
-    audio, recipe = to_float(utterance.signal.audio, utterance.signal.gain), utterance.recipe
-    return frame_sums(utterance.compute(PITCH)[0], log_mel(audio, recipe.audio.sample_rate, recipe.mel))
+def derive_shard(rows: ShardRows, entries: pa.Table | None, result_file: str, scratch: Path) -> TaskResult:
+    """Store a task's sidecar shards, and then its result. With the catalog's `entries`, no audio is read."""
+    deriver: Deriver = shared()
+    derivation = _ShardDerivation(deriver, rows, scratch)
+    for utterances in deriver.read_utterances(rows.records, entries):
+        derivation.add_chunk(utterances)
+    result = derivation.finish()
+    deriver.view.mix.members[0].store.write(result_file, result.encode())
+    return result

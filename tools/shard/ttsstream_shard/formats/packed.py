@@ -69,7 +69,7 @@ class Packed(CorpusFormat):
             if self._kept is not None:
                 contents = contents.filter(np.isin(contents["idx"], self._kept))
             columns = column_flags(spec.stored_columns)
-            origin = Origin(name=store.url, clips=clips, stored_extras=columns)
+            origin = Origin(name=store.url, clips=clips, stored_extras=columns, stored_columns=spec.stored_columns)
             for entry in entries_of(contents):
                 kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)} | given
                 if "{" in kept["speaker"] and spec.speaker:

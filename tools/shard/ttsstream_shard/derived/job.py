@@ -1,0 +1,346 @@
+"""The job that derives columns: which finished work it may keep, how it runs its tasks, and the version it makes."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ttsstream.cli.console import progress, size
+from ttsstream.errors import DataError, SettingsError, suggest
+from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column, is_users_name
+from ttsstream.format.records import Index, has_value
+from ttsstream.writing import Reads, Recipe, Section, Tally, Utterance, View, check_pitch_range, named_table
+from ttsstream_shard.build.job import Draft, Job, Part, PartRecord, list_work_files, read_part_records
+from ttsstream_shard.build.results import Results, Task, TaskResult
+from ttsstream_shard.build.scratch import scratch_folder
+from ttsstream_shard.build.sidecars import DerivedColumns, list_made_columns, read_made_rows
+from ttsstream_shard.corpus.frame_rates import FrameRates, check_frame_rate, declare_frame_rate
+from ttsstream_shard.derived.functions import ColumnFunction, ReadyArrays, UserFunction
+from ttsstream_shard.derived.probes import Probe, check_probes_agree, make_probe, needs_more_probes
+from ttsstream_shard.derived.tasks import CATALOG_FIELDS, Deriver, check_derivable, derive_shard, plan_tasks
+from ttsstream_shard.workers import in_order, worker_pool
+
+MOST_ROWS_TRIED = 32  # to find a few that a function has values for
+SAMPLES_FOR_RATE = 128  # that are read to check the frame rate of a packed column
+
+
+class DerivationRecord(Section):
+    """What is to be derived. It names no version, so its finished shards serve any that still has their samples."""
+
+    recipe: Recipe
+    columns: dict[str, tuple[str, ...]]  # by the functions' labels. Those of a dict are known once it was called
+    update: bool  # the user's columns keep the values that they have
+    drops: tuple[str, ...]
+    frame_rates: FrameRates
+    keeps_work: bool  # finished work is used without comparing it
+    probes: tuple[Probe, ...] = ()  # of the rows that every part computes
+
+
+class RunOptions(NamedTuple):
+    """How one run goes about its job."""
+
+    run: str  # a random name
+    part: Part | None
+    workers: int
+    batch_size: int | None
+    strict: bool
+
+
+class DeriveJob(Job):
+    """Has a task for each shard that lacks a value. Whatever others publish meanwhile, it goes on top of that.
+
+    At --finalize it has no `functions`. `plan_again` makes the same job on the latest version.
+    """
+
+    follows_other_writers = True
+
+    def __init__(
+        self,
+        id: str,
+        record: DerivationRecord,
+        view: View,
+        functions: Sequence[ColumnFunction],
+        options: RunOptions,
+        plan_again: Callable[[], "DeriveJob"],
+    ) -> None:
+        self._record, self._view, self._functions, self._options = record, view, functions, options
+        self._plan_again, self._dataset = plan_again, view.mix.members[0]
+        self._index = view.index(view.everything)
+        self._user_functions = {each.label: each for each in functions if isinstance(each, UserFunction)}
+        self.resumes = all(function.resumes for function in functions)
+        if not any(":" in label for label in record.columns):
+            self._check_rate_names([*self._dataset.stored.user_columns, *record.columns])
+        if self._user_functions and (options.part or record.update):
+            record = self._record = self._call_before_planning()
+
+        filled = {
+            label: names if record.update or label in (F0, PHONEMES) else () for label, names in record.columns.items()
+        }
+        self._rows = plan_tasks(self._index, filled)
+        claims = frozenset({*record.columns, *record.drops}) or frozenset({"the frame rates"})
+        super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
+        self.claims |= {name for names in record.columns.values() for name in names}  # which leaves the topic alone
+
+    def describe(self) -> dict[str, Any]:
+        return self._record.model_dump()
+
+    def plan_again(self) -> "DeriveJob":
+        return self._plan_again()
+
+    # Calling the functions on a few rows.
+
+    @cached_property
+    def _deriver(self) -> Deriver:
+        view, labels = self._view, self._record.columns
+        for function in self._functions:
+            function.survey(self._dataset)
+        if self._needs_audio:
+            view.check_resampling()
+        if F0 in labels:
+            check_pitch_range(view.recipe)
+        return Deriver(
+            view=view,
+            frontend=view.frontend(measures=None if self._user_functions else False),
+            functions=self._functions,
+            update=self._record.update,
+            batch_size=self._options.batch_size,
+            symbols=named_table(view.recipe.text.symbols) if PHONEMES in labels else None,
+            phonemized=() if self._needs_audio else self._dataset.phonemized,
+            run=self._options.run,
+        )
+
+    @property
+    def _needs_audio(self) -> bool:
+        return STATISTICS in self._record.columns or any(function.needs_audio for function in self._functions)
+
+    def _call_before_planning(self) -> DerivationRecord:
+        """Return the record with the columns of functions that return a dict, and for a part with its probes."""
+        columns, probes = dict(self._record.columns), list[Probe]()
+        for label, function in self._user_functions.items():
+            if columns[label] and not self._options.part:
+                continue
+            own = [probe for probe, _ in self._probe_few_rows(function, self._index)]
+            columns[label] = columns[label] or tuple(sorted({name for probe in own for name in probe.sketches[0]}))
+            for name in columns[label]:
+                check_derivable(name, self._dataset)
+            probes += own
+        return self._record.model_copy(update={"columns": columns, "probes": tuple(probes)})
+
+    def _probe_few_rows(self, function: ColumnFunction, records: Index) -> Iterator[tuple[Probe, Utterance]]:
+        """Call a function on single rows until it has given a few values. Every run chooses the same rows."""
+        probes: list[Probe] = []
+        for row in np.argsort(records["checksum"])[:MOST_ROWS_TRIED]:
+            if not needs_more_probes(probes, function.label):
+                return
+            with suppress(DataError):  # a damaged sample is named by the task that needs it
+                probe, [utterance] = self._deriver.probe(function, records[row : row + 1])
+                probes.append(probe)
+                yield probe, utterance
+
+    # Finished work.
+
+    def check_results(self, kept: Results) -> list[Task]:
+        """Return the tasks whose results hold. Raise if any work that stays is of other weights or other code."""
+        tasks = [task for task in kept if self._rows[task].is_done_by(kept[task])]
+        if self._record.keeps_work or not self._rows:
+            return tasks
+        if self._user_functions:
+            self._check_earlier_runs(kept.select(tasks))
+        if self._record.update:
+            for function in self._functions:
+                self._check_stored_rows(function)
+        if self._options.part or not self._functions:
+            for other in self._list_parts():
+                self._check_part(other)
+        return tasks
+
+    def discard_work(self) -> None:
+        """Delete the results of this run's tasks, and the records of any other parts that disagree with it."""
+        part, stored = self._options.part, {file[0] for file in list_work_files(self.store)}
+        for task in self.tasks:
+            if self.result_file(task) in stored and (not part or part.has(task)):
+                self.store.remove(self.result_file(task))
+        for other in self._list_parts():
+            try:
+                self._check_part(other)
+            except DataError:
+                self.store.remove(other.file)
+
+    def _check_earlier_runs(self, kept: Results) -> None:
+        """Repeat a few calls of each other run that has left results."""
+        earlier: defaultdict[str, list[Probe]] = defaultdict(list)  # by run
+        now: defaultdict[str, list[Probe]] = defaultdict(list)
+        for task, result in kept.items():
+            run, records = result.facts["run"], self._rows[task].records
+            for probe in map(Probe._make, result.facts["probes"]):
+                if run != self._options.run and needs_more_probes(earlier[run], probe.label):
+                    positions = [np.flatnonzero(records["checksum"] == np.uint64(each))[0] for each in probe.checksums]
+                    earlier[run].append(probe)
+                    now[run].append(self._deriver.probe(self._user_functions[probe.label], records[positions])[0])
+        for run in earlier:
+            check_probes_agree(earlier[run], now[run], "the finished shards of an earlier run")
+
+    def _check_stored_rows(self, function: ColumnFunction) -> None:
+        """Compute a few of the rows again whose values an update keeps."""
+        names = [name for name in self._record.columns[function.label] if is_users_name(name)]
+        if not names:
+            return
+        records = self._index[np.any([has_value(self._index, name) for name in names], axis=0)]
+        stored, now = [], []
+        for probe, utterance in self._probe_few_rows(function, records):
+            [sketches], columns = probe.sketches, utterance.sample.columns
+            if sketches or not isinstance(function, ReadyArrays):  # those may be given for the new rows alone
+                kept = {name: columns[name] for name in {*names, *sketches} if name in columns}
+                stored.append(make_probe(probe.label, probe.checksums, [kept]))
+                now.append(probe._replace(sketches=[{name: sketches[name] for name in kept if name in sketches}]))
+        check_probes_agree(stored, now, "the dataset's other rows")
+
+    def _list_parts(self) -> list[PartRecord]:
+        return [record for record in read_part_records(self.store) if record.job == self.id]
+
+    def _check_part(self, other: PartRecord) -> None:
+        theirs = DerivationRecord.model_validate(other.description)
+        if not theirs.keeps_work:
+            check_probes_agree(theirs.probes, self._record.probes, f"part {other.part}")
+
+    # The tasks.
+
+    def run_tasks(self, tasks: Sequence[Task]) -> Generator[TaskResult, None, None]:
+        deriver, workers = self._deriver, min(self._options.workers, len(tasks))
+        if workers > 1:
+            _check_picklable(self._functions)
+        catalog = None if self._needs_audio else self._dataset.catalog(*CATALOG_FIELDS)
+        listed_idx = catalog["idx"].to_numpy() if catalog else np.empty(0)
+        total = sum(len(self._rows[task].records) for task in tasks)
+        with (
+            scratch_folder() as scratch,
+            progress("Deriving", total, "utterances") as advance,
+            worker_pool(workers, deriver) as pool,
+        ):
+
+            def submit(task: Task) -> Any:
+                rows = self._rows[task]
+                entries = catalog.take(np.searchsorted(listed_idx, rows.records["idx"])) if catalog else None
+                return pool.submit(derive_shard, rows, entries, self.result_file(task), scratch)
+
+            for number, result in enumerate(in_order(map(submit, tasks), 2 * workers - 2)):
+                if number == 0:  # so that a wrong rate shows now, and not after hours
+                    self._check_first_rates(result)
+                advance(len(result.rows))
+                yield result
+
+    # The version.
+
+    def draft_version(self, results: Results) -> Draft:
+        record, base = self._record, self._dataset
+        made = sorted({name for result in results.values() for name in list_made_columns(result)})
+        derived = DerivedColumns(base, record.recipe, base.rates)
+        named = [label for label in record.columns if ":" not in label]
+        replaced = [] if record.update else list(filter(is_users_name, [*named, *made]))
+        for name in (*record.drops, *replaced):
+            derived.by_name.pop(name, None)
+        derived.add_results(results.values(), {})
+        if STATISTICS in record.columns:
+            tally = Tally()
+            for result in results.values():
+                tally.add_table(result.sums)
+            derived.add_statistics(tally.table(), base.stored.utterances)
+        if self._rows and not (made or named or record.update):
+            raise DataError(f"No utterance got a value from {next(iter(record.columns))}, so nothing was published.")
+
+        summary = [line for name in sorted({*named, *made}) for line in self._describe_column(name, derived)]
+        summary += [f"  dropped     {name}" for name in record.drops]
+        columns = {name: column for name, column in base.columns.items() if not column.is_derived} | derived.by_name
+        columns |= self._declare_frame_rates(columns, derived, made)
+        summary += [f"  {name:<10}  {_describe_rate(rate)}" for name, rate in record.frame_rates.items()]
+        if columns == base.columns:
+            return Draft(manifest=None, summary=summary)
+        provenance = {name: value for name, value in base.stored.provenance.items() if name != "entry"}
+        changes = {
+            "columns": columns,
+            "phonemized": base.phonemized,
+            "provenance": provenance | {"updates": base.version},
+        }
+        return Draft(manifest=base.stored.model_copy(update=changes), files=derived.files, summary=summary)
+
+    def _describe_column(self, provisional: str, derived: DerivedColumns) -> Iterator[str]:
+        """Yield the summary's lines on a column. Raise if it is empty, or under --strict has gaps."""
+        base, name = self._dataset, derived.name_for(provisional)
+        column, old = derived.by_name.get(name), base.stored.derived_columns.get(name)
+        if column is None:
+            raise DataError(
+                f"No utterance got a value for {provisional}, so nothing was published. Ready-made arrays go by the "
+                f"keys, such as {base.catalog('key')['key'][0].as_py()}."
+            )
+        line = f"  {name:<10}  {column.utterances:,} utterances"
+        yield f"{line}, {size(sum(shard.bytes for shard in column.shards))}" if column.shards else line
+        if self._record.update and old and old.made_by != column.made_by:
+            yield f"  warning     the other rows of {name} were made by {old.made_by}"
+        if lacking := base.stored.utterances - column.utterances:
+            if self._options.strict:
+                raise DataError(f"{lacking:,} utterances got no value for {name}, so --strict published nothing.")
+            yield f"  warning     {lacking:,} utterances got no value for {name}; `TTSDataset.catalog` shows which"
+
+    # Frame rates.
+
+    def _declare_frame_rates(
+        self, columns: dict[str, Column], derived: DerivedColumns, made: Sequence[str]
+    ) -> dict[str, Column]:
+        """Return the columns that get a rate, or new values at their old rate. Refuse one that the rows contradict."""
+        self._check_rate_names([name for name, column in columns.items() if column.is_users])
+        declared = {name: columns[name] for name in made if is_users_name(name)}
+        declared |= {
+            name: declare_frame_rate(name, columns[name], rate) for name, rate in self._record.frame_rates.items()
+        }
+        for name, column in declared.items():
+            if column.frame_rate:
+                rows = derived.read_index(name) if column.is_derived else self._read_packed_shapes(name)
+                self._check_rate(name, column.frame_rate, rows)
+        return declared
+
+    def _check_rate_names(self, known: Sequence[str]) -> None:
+        for name in self._record.frame_rates:
+            if name not in known or not is_users_name(name):
+                fix = suggest(name, known) if known else "It has no column of your own."
+                raise SettingsError(f"{self._dataset.url} has no column {name!r} to give a frame rate. {fix}")
+
+    def _check_first_rates(self, result: TaskResult) -> None:
+        for name in list_made_columns(result):
+            if rate := self._record.frame_rates.get(name):
+                self._check_rate(name, rate, read_made_rows(result, name))
+
+    def _check_rate(self, name: str, rate: float, rows: pa.Table) -> None:
+        """Check a rate against `rows` of a column's index, which have the `idx` and the shapes."""
+        idx = rows["idx"].to_numpy()
+        axes = [rows[field].to_numpy() for field in rows.column_names if field.startswith("axis_")]
+        seconds = self._dataset.spread(self._index["idx"], self._index["samples"], idx) / self._view.rate
+        check_frame_rate(
+            name, rate, axes, seconds, lambda row: self._view.mix.look_up([int(idx[row])], "key")[0]["key"]
+        )
+
+    def _read_packed_shapes(self, name: str) -> pa.Table:
+        """Return the `idx` and the shapes of a packed array, from samples of all lengths."""
+        index = self._view.index(Reads())
+        by_length = np.argsort(index["samples"], kind="stable")
+        records = index[by_length[np.unique(np.linspace(0, len(index) - 1, SAMPLES_FOR_RATE).astype(int))]]
+        axes = np.array([sample.columns[name].shape for sample in self._view.samples(records)]).T
+        fields = {f"axis_{axis}": sizes.copy() for axis, sizes in enumerate(axes)}
+        return pa.table({"idx": records["idx"].copy()} | fields)
+
+
+def _describe_rate(rate: float | None) -> str:
+    return "no time axis" if rate is None else f"{rate:g} frames a second"
+
+
+def _check_picklable(functions: Sequence[ColumnFunction]) -> None:
+    try:
+        pickle.dumps(functions)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise SettingsError(
+            f"The function cannot be sent to workers ({error}). Define it at the top of a module, or use one worker."
+        ) from None
