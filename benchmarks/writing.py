@@ -28,7 +28,7 @@ from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
 from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.frontend.text.spelling import Spelling
 from ttsstream.plan.hashing import key_of
-from ttsstream_shard.build import index_tar, prepare, runner, sides
+from ttsstream_shard.build import index_tar, prepare, runner, sidecars
 from ttsstream_shard.build.job import Draft, Job, Part, record_part
 from ttsstream_shard.build.publish import Outcome, publish
 from ttsstream_shard.cli import app
@@ -93,7 +93,7 @@ def prepare_row(row: Row, resources: prepare.Resources) -> tuple[Sample, prepare
     entry |= {"source_bytes": audio_hash % 2**20, "source_checksum": f"{audio_hash:016x}"}
     words = prepare.Tokenized(Spelling(row.text, None), len(row.text), {"a"}, Counter())
     sample = Sample(row.key, NO_AUDIO, NO_PITCH, row.text, entry)
-    return sample, prepare.Prepared(entry, row.where, words, SUMS, {}, [], None, -20)
+    return sample, prepare.Prepared(entry, row.where, words, SUMS, {}, False, [], None, -20)
 
 
 def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
@@ -122,7 +122,7 @@ def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int
         (prepare, "prepare", prepare_row),
         (index_tar, "prepare", prepare_row),
         (prepare, "encode_sample", encode_sample),
-        (sides, "encode_sample", encode_sample),
+        (sidecars, "encode_sample", encode_sample),
         (index_tar.TarReader, "clips", list_clips),
         (runner, "publish", copy_and_publish),
     ]

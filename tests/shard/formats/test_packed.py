@@ -73,7 +73,8 @@ def test_a_dataset_whose_rows_differ_already_is_named_by_the_loader_and_not_publ
         "a.txt:2 (a1.wav) has codes:npy with 1 axes" in convert(source, out=tmp_path / "x", flags=flags, code=1).stderr
     )
     with monkeypatch.context() as patch:  # as earlier releases did
-        patch.setattr("ttsstream_shard.build.prepare.form_of", lambda _: "")
+        patch.setattr("ttsstream_shard.build.record.describe_columns", lambda _: "")
+        patch.setattr("ttsstream_shard.build.record.merge_columns", lambda first, _: first)
         convert(source, out=tmp_path / "mixed", flags=flags)
 
     with pytest.raises(DataError, match=r"codes has \d axes for a"):
