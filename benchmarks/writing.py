@@ -17,6 +17,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -57,7 +58,7 @@ def write_file_list(folder: Path, rows: int) -> Path:
     """Write a list of segments, with a recording for each speaker."""
     with (folder / "list.csv").open("w") as file:
         file.write("audio|start|end|speaker|text\n")
-        for number in range(rows):
+        for number in chain(range(rows), [0]):  # with a repeated row, which the converter must take out
             name, start = recording_name(number), number % ROWS_PER_SPEAKER * CLIP_SECONDS
             file.write(f"{name}.wav|{start}|{start + CLIP_SECONDS}|{os.path.basename(name)}|{made_up_text(number)}\n")
     return folder / "list.csv"

@@ -1,7 +1,7 @@
 """The converter's rows as an Arrow table, and the column operations that give them keys and splits.
 
 The table has only the narrow columns that those need. A row's text and paths wait in a file, and a `Row` is rebuilt
-from both when it is needed. So memory grows by under a hundred bytes a row, however long the transcripts are.
+from both when it is needed. So memory grows by about a hundred bytes a row, however long the transcripts are.
 """
 
 import dataclasses
@@ -56,12 +56,16 @@ class RowSpool:
 
     def write(self, rows: Iterable[Row]) -> pa.Table:
         """Store the rows, and return their table. A row without a key gets its plain one, which may not be unique."""
-        batches = []
+        columns: list[list[pa.Array]] = [[pa.array([], field.type)] for field in SCHEMA]
         with open(self._path, "ab") as file:
             records = (self._write_row(row, file) for row in rows)
             while batch := list(islice(records, BATCH_ROWS)):
-                batches.append(pa.record_batch(list(zip(*batch, strict=True)), schema=SCHEMA))
-        return pa.Table.from_batches(batches, SCHEMA).combine_chunks()
+                for chunks, field, values in zip(columns, SCHEMA, zip(*batch, strict=True), strict=True):
+                    chunks.append(pa.array(values, field.type))
+        for chunks in columns:  # one at a time, so that the table is never in memory twice
+            chunks[:] = [pa.concat_arrays(chunks)]
+            pa.default_memory_pool().release_unused()
+        return pa.table([chunks[0] for chunks in columns], SCHEMA)
 
     def read(self, table: pa.Table) -> Iterator[Row]:
         """Rebuild the rows of a table, with the idx, key and split that the table has given them."""

@@ -17,6 +17,7 @@ from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS
 from ttsstream.writing import Audio
 from ttsstream_shard.build.results import COMPRESSED
 
+TEXT_GROUP_ROWS = 8192  # rows with their text that are handled at once, and form a row group of the catalog
 MOST_SPANS = 64  # ranges of idx, each of which is sorted in memory
 
 
@@ -30,13 +31,13 @@ def write_index(
 
     def pieces() -> Iterator[pa.Table]:
         yield kept.select(schema.names).cast(schema)
-        for rows in _regroup(new):
+        for rows in _regroup(new, TEXT_GROUP_ROWS):
             columns = {name: rows[name] for name in schema.names}
             for column, (names, numbers) in lookups.items():
                 columns[column] = numbers.take(pc.index_in(rows[column], names))
             yield pa.table(columns).cast(schema)
 
-    return _write_parquet("index", pieces(), schema, folder)
+    return _write_parquet("index", _regroup(pieces(), GROUP_ROWS), schema, folder)
 
 
 def to_catalog(rows: pa.Table, audio: Audio) -> pa.Table:
@@ -48,12 +49,12 @@ def to_catalog(rows: pa.Table, audio: Audio) -> pa.Table:
 
 def write_catalog(pieces: Iterable[pa.Table], rows: int, folder: Path) -> tuple[File, Path]:
     """Write the catalog in the order of idx, which stays below `rows`. The pieces may come in any order."""
-    span = max(GROUP_ROWS, -(-rows // MOST_SPANS))
+    span = max(TEXT_GROUP_ROWS, -(-rows // MOST_SPANS))
     paths = [folder / f"catalog-from-{start}.arrow" for start in range(0, rows, span)]
     with ExitStack() as stack:
         files = [stack.enter_context(pa.OSFile(str(path), "wb")) for path in paths]
         writers = [stack.enter_context(pa.ipc.new_stream(file, CATALOG_SCHEMA, options=COMPRESSED)) for file in files]
-        for piece in _regroup(pieces):
+        for piece in _regroup(pieces, span):
             spans = piece["idx"].to_numpy() // span
             for number in np.unique(spans):
                 writers[number].write_table(piece.filter(spans == number))
@@ -64,14 +65,14 @@ def write_catalog(pieces: Iterable[pa.Table], rows: int, folder: Path) -> tuple[
                 yield pa.ipc.open_stream(file).read_all().sort_by("idx")
             path.unlink()
 
-    return _write_parquet("catalog", sorted_spans(), CATALOG_SCHEMA, folder)
+    return _write_parquet("catalog", _regroup(sorted_spans(), TEXT_GROUP_ROWS), CATALOG_SCHEMA, folder)
 
 
-def _write_parquet(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema, folder: Path) -> tuple[File, Path]:
+def _write_parquet(kind: str, groups: Iterable[pa.Table], schema: pa.Schema, folder: Path) -> tuple[File, Path]:
     """Return the manifest's entry for the table, and its file."""
     path, digest = folder / f"{kind}.parquet", hashlib.sha256()
     with pq.ParquetWriter(path, schema, compression="zstd") as writer:
-        for group in _regroup(pieces):
+        for group in groups:
             writer.write_table(group)
     with path.open("rb") as file:
         while block := file.read(2**20):
@@ -80,16 +81,16 @@ def _write_parquet(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema, fol
     return File(name=f"{kind}-{sha256[:16]}.parquet", bytes=path.stat().st_size, sha256=sha256), path
 
 
-def _regroup(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Yield the rows in contiguous tables of GROUP_ROWS, since Parquet's bytes depend on how a table is chunked."""
+def _regroup(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Yield the rows in contiguous tables of this size, since Parquet's bytes depend on how a table is chunked."""
     waiting: list[pa.Table] = []
     count = 0
     for piece in pieces:
         while len(piece):
-            waiting.append(piece[: GROUP_ROWS - count])
+            waiting.append(piece[: size - count])
             piece = piece[len(waiting[-1]) :]
             count += len(waiting[-1])
-            if count == GROUP_ROWS:
+            if count == size:
                 yield pa.concat_tables(waiting).combine_chunks()
                 waiting, count = [], 0
     if waiting:
