@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ttsstream.audio.segment import load_clip
@@ -232,7 +233,9 @@ class Member:
         if not (measures and is_outdated):
             return tables, statistics
         if name := self._whole_column("statistics"):
-            return tables, Tally.of(self.snapshot.column_index(name)).statistics(None)
+            tally = Tally()
+            tally.add_table(pa.table(self.snapshot.column_index(name)))
+            return tables, tally.statistics(None)
         return tables, self._measure_statistics()
 
     def _measure_statistics(self) -> Statistics:

@@ -49,14 +49,6 @@ class Tally:
         rows = [dict(zip(SUMS_SCHEMA.names, [*names, *sums.ravel()], strict=True)) for *names, sums in groups]
         return pa.Table.from_pylist(rows, SUMS_SCHEMA)
 
-    @classmethod
-    def of(cls, columns: dict[str, np.ndarray]) -> "Tally":
-        """Undo `table`."""
-        tally, sums = cls(), np.stack([columns[name] for name in SUMS_SCHEMA.names[3:]], axis=1)
-        for speaker, emotion, split, own in zip(*(columns[name] for name in SUMS_SCHEMA.names[:3]), sums, strict=True):
-            tally.add((speaker, emotion), split, own.reshape(-1, 3))
-        return tally
-
     def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
         """Return the statistics. What an earlier version has measured stays `frozen`, since models have learned it."""
         totals = self._train if self._train or frozen else self._held_out

@@ -291,7 +291,8 @@ def shard(
         keep_work=keep_work,
         max_rejected=max_rejected,
     )
-    (store := Store(out, Storage(single_writer=True) if single_writer else None)).check_can_publish()
+    store = Store(out, Storage(single_writer=True) if single_writer else None)
+    store.check_can_publish()
     share = Part.parse(part) if part else None
     derivation = Derivation(
         store=store,

@@ -96,7 +96,7 @@ class Join:
                 del rows[position], entries[match]
 
     def _find_continued_corpora(self) -> None:
-        """A list that names no corpus, and whose known clips are all of one, continues that corpus."""
+        """Find the lists that name no corpus and whose known clips are all of one, which they then continue."""
         is_matched = self.matches != NO_MATCH
         origins = self._corpus.table["origin"].filter(is_matched)
         pairs = pa.table({"origin": origins, "corpus": self._stored["corpus"].take(self.matches[is_matched])})

@@ -64,6 +64,7 @@ class Removals:
 
 
 def read_removals(dataset: Snapshot) -> list[Removal]:
+    """Return the record of a dataset's removed clips."""
     removals = []
     if file := dataset.stored.removals:
         data, url = dataset.read_file(file)
@@ -182,6 +183,7 @@ class RemovalList:
             )
 
     def _record(self, entry: Entry, line: int, is_whole_recording: bool) -> Removal:
+        """Return what is remembered of a removed row. Only a segment can leave the rest of its recording free."""
         key = entry["key"]
         is_segment = key_for(entry["audio"]) not in (key, without_suffix(key))
         path = hash_path(entry["audio"], without_suffix(key) if is_segment and not is_whole_recording else "")
@@ -203,5 +205,5 @@ def _choose_entries(clip: Named, entries: list[Entry], place: str) -> list[Entry
 
 
 def _hash_speaker(corpus: str, speaker: str) -> int:
-    """A speaker that is only a number is another one in another corpus."""
+    """Hash a speaker's name, and the corpus too if the name is only a number."""
     return key_of(corpus if is_bare_number(speaker) else "", speaker)

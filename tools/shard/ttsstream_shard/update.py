@@ -15,7 +15,7 @@ from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.writing import Snapshot, as_stored, fit_frames
 from ttsstream_shard.corpus.extras import column_flags
 from ttsstream_shard.corpus.files import stem_of
-from ttsstream_shard.corpus.rows import Notes, Origin, Row, note
+from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, note_each
 from ttsstream_shard.corpus.speakers import check_folders
 from ttsstream_shard.corpus.stored import Entry, contents_of
 from ttsstream_shard.gather import ClipList, Corpus
@@ -66,8 +66,7 @@ class Update:
 
         is_removed, audio = np.isin(self.stored["idx"], self.changes.removed), self.stored[AUDIO_HASH].to_numpy()
         twins = self.stored["key"].filter(~is_removed & (audio != 0) & np.isin(audio, audio[is_removed]))
-        if len(twins):
-            note(self._notes, "rows stay that have the same audio as a removed one", twins[0].as_py(), len(twins))
+        note_each(self._notes, "rows stay that have the same audio as a removed one", twins)
 
     def move_named_clips(self, clip_lists: Sequence[ClipList]) -> None:
         """Give the stored rows that these lists name the lists' splits."""

@@ -20,6 +20,7 @@ _shared: list[Any] = []
 
 
 def worker_count(requested: int) -> int:
+    """Return the number of processes for --workers."""
     if requested == -1:
         return int(joblib.cpu_count())  # respects CPU affinity and cgroup quotas, unlike os.cpu_count
     if requested < 1:
@@ -36,7 +37,7 @@ class _ThisProcess(Executor):
 
 @contextmanager
 def worker_pool(workers: int, common: object = None) -> Iterator[Executor]:
-    """`common` is sent to each worker once, and is what `shared` returns there."""
+    """Yield a pool of processes; one worker is this process. `common` goes to each once, for `shared` to return."""
     if workers == 1:
         _shared.append(common)
         try:
@@ -69,6 +70,7 @@ def in_order(submissions: Iterable[Future[Result]], ahead: int) -> Iterator[Resu
 
 
 def shared() -> Any:
+    """Return, in a worker, the `common` of its pool."""
     return _shared[-1]
 
 

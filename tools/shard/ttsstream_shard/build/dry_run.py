@@ -13,8 +13,14 @@ from ttsstream.cli.console import duration, progress, size
 from ttsstream.errors import InvalidRow
 from ttsstream.writing import Recipe, changed, storable_rate
 from ttsstream_shard.build import report
-from ttsstream_shard.build.checks import duration_warnings
-from ttsstream_shard.build.prepare import Prepared, Resources, check_length, prepare_rows, tokenize
+from ttsstream_shard.build.prepare import (
+    Prepared,
+    Resources,
+    check_length,
+    find_duration_warnings,
+    prepare_rows,
+    tokenize,
+)
 from ttsstream_shard.build.record import ConversionRecord, Findings
 from ttsstream_shard.build.settings import Settings
 from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, failure, listed
@@ -48,7 +54,7 @@ def dry_run_packing(
                 continue
             is_usable[position] = True
             seconds += outcome
-            for warning in duration_warnings(row, outcome):
+            for warning in find_duration_warnings(row, outcome):
                 note(findings.notes, warning, row.where)
     usable = int(is_usable.sum())
     check_strict(findings.rejections, request.strict)

@@ -79,6 +79,7 @@ class _Stream(io.RawIOBase):
         self._coming = self._request(0)
 
     def span(self, start: int, end: int) -> bytes:
+        """Return these bytes of the tar, which must not have been released."""
         while (have := self._start + len(self._kept)) < min(end, self._tar.size):
             step = self._coming.result()
             self._coming = self._request(have + len(step))
@@ -88,6 +89,7 @@ class _Stream(io.RawIOBase):
             return bytes(kept[start - self._start : end - self._start])
 
     def release(self, before: int) -> None:
+        """Forget the bytes before this offset."""
         count = min(max(0, before - self._start), len(self._kept))
         del self._kept[:count]
         self._start += count
@@ -114,7 +116,7 @@ class _Stream(io.RawIOBase):
 
 
 class DecodedClips(Clips):
-    """A row's place is its Recording."""
+    """Clips that were decoded while their tar went by. A row's place is its Recording."""
 
     def read(self, row: Row) -> Recording:
         return cast(Recording, row.place)
@@ -193,6 +195,7 @@ class TarReader:
                 yield row.rejected(*error.args)
 
     def _decode_clip(self, row: Row, members: Fields, stream: _Stream, start: int, end: int) -> TarClip | Rejection:
+        """Decode the sample whose members lie from `start` to `end`, if a loader could read it from just those."""
         try:
             if end - start >= MAX_SAMPLE_BYTES:
                 raise InvalidRow("too long", f"{row.audio} is over the limit of 1 GiB. Cut it into sentences.")
@@ -210,11 +213,13 @@ class TarReader:
         return TarClip(row, recording, {"offset": start, "size": len(data), "checksum": checksum(data)})
 
     def _is_removed(self, clip: TarClip, audio_hash: int, *, is_known: bool) -> bool:
+        """Tell whether a clip was removed. A path or a speaker counts only if the dataset has no row of that name."""
         if self._removals.has_audio({AUDIO_HASH: audio_hash, "source_checksum": clip.recording.source_checksum}):
             return True
         return not is_known and self._removals.has_row(self.tar.public_url, clip.row)
 
     def _give_identity(self, row: Row) -> None:
+        """Give a new row its split, and an idx and a key that `resolve_tars` completes."""
         row.idx, row.key, row.split = row.line - 1, key_for(row.audio), self.tar.labels.spec.split
         if row.split == "train" and self._shares:
             row.split = draw_split(row.key, self._shares)

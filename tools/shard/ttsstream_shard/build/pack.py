@@ -1,10 +1,10 @@
 """The job that packs rows into shards: which rows each shard gets, and the task that writes one."""
 
 import math
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from ttsstream.format.manifest import Tables
 from ttsstream.format.records import SPLITS
 from ttsstream.format.sample import decode_sample
 from ttsstream.writing import PAD, Recipe, Snapshot, Store, changed, check_names, espeak, flat, id_tables, key_of
-from ttsstream_shard.build.checks import like_languages
 from ttsstream_shard.build.columns import list_inherited_facts
 from ttsstream_shard.build.conversion import PlannedConversion
 from ttsstream_shard.build.dry_run import SAMPLE_ROWS, dry_run_packing, estimate_bytes
@@ -79,7 +78,7 @@ class PackJob(PlannedConversion):
         symbols = settings.resources.symbols or (PAD,)
         tables = number_labels(corpus.table, recipe, symbols, settings.earlier, is_update=bool(base))
         recipe = _drop_absent_names(recipe, settings.inputs.settings, tables)
-        for name, other in like_languages(tables.languages, recipe):
+        for name, other in _find_similar_languages(tables.languages, recipe):
             topic = "languages are spelled in two ways, and count as two accents (speakers.accent_map joins them)"
             note(corpus.notes, topic, f"{name} and {other}")
         check_names(recipe.select, tables)
@@ -136,7 +135,10 @@ class PackJob(PlannedConversion):
         yield from in_order(self._submit_shards(tasks, pool), self.request.workers)
 
     def _submit_shards(self, tasks: Sequence[Task], pool: Executor) -> Iterator[Future[TaskResult]]:
-        """All workers prepare one shard's rows at a time, so that even a corpus of one shard keeps every core busy."""
+        """Have the workers prepare each shard's rows a few at a time, and then submit the shard's `pack_shard`.
+
+        All workers share one shard's rows, so that even a corpus of one shard keeps every core busy.
+        """
         resources, scratch = self.settings.resources, self.settings.scratch
         total, ahead = sum(len(self._shards[task.number]) for task in tasks), self.request.workers * CALLS_PER_WORKER
         step = max(1, min(MAX_ROWS_PER_CALL, total // ahead))
@@ -284,6 +286,15 @@ def _drop_absent_names(recipe: Recipe, suggested: Mapping[str, Any], tables: Tab
             say(f"{key}: no row has {some(sorted(absent))}")
             recipe = changed(recipe, {key: set(names) - absent or None}, key)
     return recipe
+
+
+def _find_similar_languages(languages: Iterable[str], recipe: Recipe) -> Iterator[tuple[str, str]]:
+    """Yield pairs such as en and en_US, or de-DE and de_DE. Two regions of a language are meant as two."""
+    accents = {(recipe.speakers.accent_map or {}).get(name, name) for name in languages}
+    spelled = sorted((name.lower().replace("-", "_").split("_"), name) for name in accents)
+    for (parts, name), (longer, other) in pairwise(spelled):
+        if longer[: len(parts)] == parts:
+            yield name, other
 
 
 def _count_shards(rows: int, sample: list[Row], recipe: Recipe, shard_size: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
@@ -22,6 +22,7 @@ from ttsstream.writing import (
     Spelling,
     Stored,
     Sums,
+    Waveform,
     as_stored,
     cached_settings,
     differences,
@@ -32,10 +33,10 @@ from ttsstream.writing import (
     log_mel,
     loses_most,
     pitch_of,
+    sounding,
     spell,
     split_symbols,
 )
-from ttsstream_shard.build.checks import clip_warnings, duration_warnings
 from ttsstream_shard.build.columns import RowColumns
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
@@ -45,6 +46,10 @@ from ttsstream_shard.corpus.spec import NO_TEXT
 
 CUT_KEYS = ("audio.sample_rate", "audio.own_rates", "audio.trim")
 TRACKER_KEYS = (*CUT_KEYS, "f0.track", *cached_settings("f0"))
+# Bounds beyond which a clip gets a warning.
+SILENCE_DB, LONG_SILENCE = 40, 1.0  # below the loudest part; seconds
+EDGE, EDGE_SHARE = 2 ** (2 / 12), 0.25  # two semitones; of the voiced frames
+SLOWEST, FASTEST = 2.5, 35  # symbols a second. English has about 15, and Chinese 5
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,8 @@ class Resources:
 
 
 class Tokenized(NamedTuple):
+    """A row's cleaned text, its count of tokens, and the symbols that the table has and lacks."""
+
     spelling: Spelling
     tokens: int
     kept: set[str]
@@ -117,7 +124,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     sample, words, own_rate, own_columns = _make_sample(row, resources, notes)
     audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
-    notes += clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
+    notes += find_clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
     if words.tokens > len(hertz) and recipe.text.symbols != "none":
         notes.append("with more tokens than frames, which batches that align the two leave out")
     sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
@@ -128,7 +135,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     for name, column in columns.items():
         if column.kind == "number" and column.stored_in == "samples":
             entry[NUMBER + name] = float(sample.columns[name])
-    where, level = f"{row.where} ({row.audio})", _level(sample.audio)
+    where, level = f"{row.where} ({row.audio})", _measure_level(sample.audio)
     return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
 
 
@@ -141,6 +148,7 @@ def warm_up(recipe: Recipe) -> None:
 
 
 def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
+    """Clean and spell a row's text. Raise InvalidRow if little or nothing of it is left."""
     settings = resources.recipe.text
     if not resources.has_text:
         return Tokenized(Spelling("", None), 0, set(), Counter())
@@ -156,10 +164,8 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
     kept, dropped = symbols_of(spelling.cleaned)
     if not "".join(kept).strip():
         cause = "no symbol that text.symbols knows" if dropped else "no transcript"
-        raise InvalidRow(
-            "empty text",
-            f"{row.audio} has {cause}. Give it one, or remove the row." + f" {NO_TEXT}" * (not row.text.strip()),
-        )
+        detail = f"{row.audio} has {cause}. Give it one, or remove the row."
+        raise InvalidRow("empty text", detail if row.text.strip() else f"{detail} {NO_TEXT}")
     if loses_most(kept, dropped):
         raise InvalidRow(
             "unknown symbols",
@@ -177,7 +183,8 @@ def check_length(row: Row, samples: int, recipe: Recipe) -> None:
         )
 
 
-def _level(samples: NDArray[np.int16]) -> int:
+def _measure_level(samples: NDArray[np.int16]) -> int:
+    """Return the RMS in dB below full scale."""
     power = float(np.square(samples, dtype=np.float32).mean()) / 32768**2
     return round(10 * math.log10(max(power, 1e-12)))
 
@@ -188,7 +195,7 @@ def _make_sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Samp
     if not row.text.strip():
         tokenize(row, resources, True)  # refuses it before the audio is read
     recording = row.origin.clips.read(row)
-    notes += [*recording.notes, *duration_warnings(row, len(recording.audio) / recording.sample_rate)]
+    notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     texts, arrays = read_extras(row)
     source_checksum, phonemized = checksum_with(recording.source_checksum, texts, arrays), row.origin.phonemized
     values = texts | arrays
@@ -215,7 +222,7 @@ def _make_sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Samp
         details["letters"] = words.spelling.letters
     sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns.values)
     if recipe.f0.track:
-        pitch = _earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
+        pitch = _find_earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
         if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
             pitch = pitch_of(load_clip(sample, recipe), recipe)
         sample.pitch = pitch
@@ -243,13 +250,16 @@ def _store_audio(recording: Recording, recipe: Recipe, frame_step: Fraction | No
     return stored
 
 
-def _earlier_pitch(
+def _find_earlier_pitch(
     row: Row, recording: Recording, recipe: Recipe, frames: int, trimmed: bool, notes: list[str]
 ) -> NDArray[np.float32] | None:
+    """Return the f0 of a stored sample or of a pitch file, or None if it must be tracked."""
     if recording.stored:
-        if keys := differences(recipe, recording.stored[1], TRACKER_KEYS):
+        sample, old_recipe = recording.stored
+        if keys := differences(recipe, old_recipe, TRACKER_KEYS):
             notes.append(f"had f0 tracked again, because {keys[0]} changed")
-        return None if keys or not recording.stored[0].pitch.size else recording.stored[0].pitch
+            return None
+        return sample.pitch if sample.pitch.size else None
     if row.origin.tracks is None:
         return None
     found = None if trimmed else row.origin.tracks.read(row, recipe, frames)
@@ -260,3 +270,24 @@ def _earlier_pitch(
     if abs(track.shape[1] - frames) > 1:
         raise bad_track(name, f"its length is {track.shape[1]} frames and the clip's {frames}; check mel.hop_length")
     return fit_frames(track, frames)
+
+
+def find_duration_warnings(row: Row, seconds: float) -> Iterator[str]:
+    if row.seconds is not None and abs(row.seconds - seconds) > max(0.25, 0.1 * seconds):
+        yield "with a listed duration that is far off the audio's"
+
+
+def find_clip_warnings(audio: Waveform, hertz: NDArray[np.float32], tokens: int, recipe: Recipe) -> Iterator[str]:
+    """Yield what is legal in a clip but probably not meant."""
+    rate, f0 = recipe.audio.sample_rate, recipe.f0
+    start, end = sounding(audio, rate, SILENCE_DB)
+    if max(start, len(audio) - end) > LONG_SILENCE * rate:
+        yield f"with over {LONG_SILENCE:g} s of silence at an end (--set audio.trim_db={SILENCE_DB} trims it)"
+    voiced = hertz[hertz > 0]
+    if recipe.f0.track and not len(voiced):
+        yield "with no voiced frame"
+    elif len(voiced) and np.mean((voiced < f0.fmin * EDGE) | (voiced > f0.fmax / EDGE)) > EDGE_SHARE:
+        yield "with a voice at the edge of the f0 range (widen f0.fmin or f0.fmax)"
+    seconds = (end - start) / rate
+    if tokens and (tokens < SLOWEST * (seconds - 1) or tokens > FASTEST * (seconds + 0.2)):
+        yield "with an implausible speaking rate, as when the text is another clip's"

@@ -22,6 +22,8 @@ HASH_IN_NAME = re.compile(r"-[0-9a-f]{16}(-r\d+)?\.tar$")
 
 
 class Rewrite(NamedTuple):
+    """A shard to copy without some of its samples."""
+
     shard: Shard
     kept: pa.Table  # the `idx`, `offset`, `size` and `checksum` of what stays
 

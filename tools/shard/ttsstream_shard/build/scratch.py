@@ -14,7 +14,7 @@ from ttsstream.errors import StorageError
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A run holds a lock on a file in it, which the system releases however the run ends."""
+    """Yield a new temporary folder. The run holds a lock in it, which the system releases however the run ends."""
     prefix = f"ttsstream-scratch-{socket.gethostname()}-"  # on a shared disk, a lock may not reach other machines
     try:
         for lock in Path(tempfile.gettempdir()).glob(f"{prefix}{'?' * 8}/lock"):

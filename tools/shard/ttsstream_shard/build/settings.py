@@ -27,6 +27,7 @@ from ttsstream.writing import (
     configured,
     corpus_filters,
     differences,
+    filterbank,
     flat,
     given_settings,
     named_table,
@@ -35,7 +36,6 @@ from ttsstream.writing import (
     storable_rate,
     without_secrets,
 )
-from ttsstream_shard.build.checks import recipe_warnings
 from ttsstream_shard.build.columns import declare_columns
 from ttsstream_shard.build.labels import takes_stored_copy
 from ttsstream_shard.build.prepare import Resources, warm_up
@@ -153,7 +153,7 @@ class Settings:
         return None if None in records and not known else known
 
     def inherited_corpus_ids(self) -> tuple[str, ...]:
-        """An update stays the same corpus, and so does a conversion of one dataset under its own speakers' names."""
+        """Return the ids of the base, or of the one dataset that is converted under its own speakers' names."""
         if self.base:
             return self.base.stored.corpus_ids
         lineages = {None if source.spec.speaker else source.spec.lineage for source in self.inputs.sources}
@@ -175,16 +175,21 @@ def _has_text(inputs: Inputs, base: Snapshot | None) -> bool:
 
 
 def _lacks_rate(recipe: Recipe) -> bool:
+    """Tell whether `audio.sample_rate` is null, which a recipe holds as the highest rate until clips have been seen."""
     return recipe.audio.own_rates and recipe.audio.sample_rate == MAX_RATE
 
 
 def _check_recipe(recipe: Recipe) -> None:
+    """Compile the kernels, and refuse or warn of settings that they cannot work with."""
     say(f"Loading the {'f0 tracker' if recipe.f0.track else 'mel kernel'}; its first run on a machine compiles it")
     warm_up(recipe)
     if recipe.f0.track:
         check_pitch_range(recipe)
-    for warning in recipe_warnings(recipe):
-        say(f"warning: {warning}")
+    if empty := int((~filterbank(recipe.audio.sample_rate, recipe.mel).any(axis=1)).sum()):
+        say(
+            f"warning: {empty} mel bands are narrower than an FFT bin, and stay constant. "
+            "Lower mel.n_mels or raise mel.n_fft."
+        )
 
 
 def _choose_recipe(

@@ -40,11 +40,15 @@ def write_index(
     return _write_parquet("index", _regroup(pieces(), GROUP_ROWS), schema, folder)
 
 
+def to_seconds(rows: pa.Table, audio: Audio) -> pa.ChunkedArray:
+    """Return each row's length."""
+    rates = rows["sample_rate"].cast(pa.float64()) if audio.own_rates else float(audio.sample_rate)
+    return pc.divide(rows["samples"], rates)
+
+
 def to_catalog(rows: pa.Table, audio: Audio) -> pa.Table:
     """Return the catalog's columns of a task's rows."""
-    rates = rows["sample_rate"].cast(pa.float64()) if audio.own_rates else float(audio.sample_rate)
-    rows = rows.append_column("seconds", pc.divide(rows["samples"], rates))
-    return rows.select(CATALOG_SCHEMA.names).cast(CATALOG_SCHEMA)
+    return rows.append_column("seconds", to_seconds(rows, audio)).select(CATALOG_SCHEMA.names).cast(CATALOG_SCHEMA)
 
 
 def write_catalog(pieces: Iterable[pa.Table], rows: int, folder: Path) -> tuple[File, Path]:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -24,18 +25,18 @@ from ttsstream.writing import (
     changed,
     declare_own_columns,
     extended,
-    split_numbers,
+    identify_audio,
 )
-from ttsstream_shard.build.duplicates import resolve_duplicates
 from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, DerivedColumns, list_made_columns
-from ttsstream_shard.build.tables import to_catalog, write_catalog, write_index
+from ttsstream_shard.build.splits import rank_rows, resolve_splits
+from ttsstream_shard.build.tables import to_catalog, to_seconds, write_catalog, write_index
 from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
-from ttsstream_shard.corpus.rows import note
+from ttsstream_shard.corpus.rows import note, note_each
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
 from ttsstream_shard.corpus.stored import index_of
 from ttsstream_shard.removals import encode_removals, read_removals
@@ -57,9 +58,7 @@ class VersionBuilder:
         self._published = base.stored.totals.rows if base else 0  # a lower idx is that of a known row
         self.findings, self.new_shards, self._tally = Findings(), list[Shard](), Tally()
         self.files: dict[str, bytes | Path] = {}
-
         self._phonemized = set(base.phonemized if base else ())
-        self._duplicates = MovedClips.none()
 
         replaced = [SAMPLE_SCHEMA.empty_table().select(REPLACED_FIELDS)]
         self.findings.add(record.findings)
@@ -108,7 +107,9 @@ class VersionBuilder:
         catalog, catalog_path = write_catalog(self._catalog_pieces(moves), record.rows, self._folder)
         self.files |= {index.name: index_path, catalog.name: catalog_path}
         shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
-        rates = tuple(_distinct_values(index_path, "sample_rate"))
+        wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
+        written = pq.read_table(index_path, columns=wanted, use_threads=False)
+        rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
         own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=bool(record.sources))
         return Manifest(
             recipe=changed(record.recipe, dict.fromkeys(CONSENT_KEYS, False), "The recipe"),
@@ -120,7 +121,7 @@ class VersionBuilder:
             rates=rates,
             columns=own | packed | self._build_derived_columns(rates),
             sources=sources,
-            has_namesakes=any(_distinct_values(index_path, "namesake")),
+            has_namesakes="namesake" in wanted and bool(written["namesake"].to_numpy().any()),
             resampled=self._list_resampling(),
             has_audio_hashes=True,
             corpus_ids=self._list_corpus_ids(all_audio),
@@ -128,7 +129,7 @@ class VersionBuilder:
             phonemized=tuple(sorted(self._phonemized)),
             tables=tables,
             statistics=self._tally.statistics(record.given, base.manifest.statistics if base else None),
-            totals=self._count_totals(index_path),
+            totals=self._count_totals(written),
             provenance=record.provenance,
         )
 
@@ -170,29 +171,12 @@ class VersionBuilder:
 
     def _resolve_splits(self, kept: pa.Table) -> tuple[MovedClips, int | None]:
         """Return the clips that change their split, and a hash of all the version's audio if each clip's is known."""
-        fields = [("idx", pa.int32()), ("split", pa.int8()), (AUDIO_HASH, pa.uint64()), ("is_drawn", pa.bool_())]
-        schema = pa.schema(fields)
-        pieces = [kept.append_column("is_drawn", [np.zeros(len(kept), bool)]).select(schema.names).cast(schema)]
-        for rows in self._new_rows():
-            columns = {name: rows[name] for name in schema.names} | {"split": split_numbers(rows["split"])}
-            pieces.append(pa.table(columns).cast(schema))
-        table = pa.concat_tables(pieces).combine_chunks()
-        del pieces
-        hashes = table[AUDIO_HASH].to_numpy()
-        if not hashes.all():  # an earlier release stored none
-            table = table.append_column("source_checksum", self._read_source_checksums(kept))
-
-        idx, listed = table["idx"].to_numpy(), table["split"].to_numpy()
-        requested = self._record.changes.new_splits
-        splits = listed.copy()
-        positions = np.flatnonzero(np.isin(idx, list(requested)))
-        splits[positions] = [SPLITS.index(requested[each]) for each in idx[positions].tolist()]
-        self._duplicates = resolve_duplicates(
-            with_column(table, "split", splits), len(kept), self._published, requested
-        )
-        self._duplicates.apply(idx, splits)
-        all_audio = int(hashes.sum()) if hashes.all() else None  # the sum wraps around, and ignores the order
-        return MovedClips(idx, splits, listed), all_audio
+        rows = rank_rows(kept, self._new_rows(), self._published)
+        audio, requested = rows[AUDIO_HASH].to_numpy(), self._record.changes.new_splits
+        if audio.all():
+            return resolve_splits(rows, audio, requested), int(audio.sum())  # the sum wraps, and ignores the order
+        audio = identify_audio(audio, [self._read_source_checksums(kept)])  # an earlier release stored no hashes
+        return resolve_splits(rows, audio, requested), None
 
     def _read_source_checksums(self, kept: pa.Table) -> pa.ChunkedArray:
         """Return those of the kept rows, and then those of the new ones."""
@@ -206,29 +190,21 @@ class VersionBuilder:
 
     def _catalog_pieces(self, moves: MovedClips) -> Iterator[pa.Table]:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
-
-        def pieces() -> Iterator[pa.Table]:
-            if self._base:
-                catalog = self._base.catalog(*CATALOG_SCHEMA.names)
-                self._note_vanished_rows(catalog)
-                yield catalog.filter(np.isin(catalog["idx"], self._gone, invert=True))
-            for rows in self._new_rows():
-                yield to_catalog(rows, self._record.recipe.audio)
-
-        for piece in pieces():
-            paths = piece["audio"].filter(np.isin(piece["idx"], self._duplicates.idx))
-            if len(paths):
-                topic = "have the same audio as a clip of another split, and were moved to that split"
-                note(self.findings.notes, topic, paths[0].as_py(), len(paths))
+        pieces = (to_catalog(rows, self._record.recipe.audio) for rows in self._new_rows())
+        duplicates = np.setdiff1d(moves.idx, list(self._record.changes.new_splits))
+        for piece in chain([self._keep_catalog(self._base)] if self._base else [], pieces):
+            topic = "have the same audio as a clip of another split, and were moved to that split"
+            note_each(self.findings.notes, topic, piece["audio"].filter(np.isin(piece["idx"], duplicates)))
             yield moves.applied_to(piece)
 
-    def _note_vanished_rows(self, catalog: pa.Table) -> None:
-        """Note the rows of changed tars that those no longer give."""
-        vanished = np.setdiff1d(self._leaving, self._record.changes.removed)
-        if self._record.sources and len(vanished):
-            [first] = catalog["key"].filter(catalog["idx"].to_numpy() == vanished[0]).to_pylist()
+    def _keep_catalog(self, base: Snapshot) -> pa.Table:
+        """Return the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
+        catalog = base.catalog(*CATALOG_SCHEMA.names)
+        if self._record.sources:
+            vanished = np.isin(catalog["idx"], np.setdiff1d(self._leaving, self._record.changes.removed))
             topic = "rows are no longer in their tars, or are rejected now, and were taken out"
-            note(self.findings.notes, topic, first, len(vanished))
+            note_each(self.findings.notes, topic, catalog["key"].filter(vanished))
+        return catalog.filter(np.isin(catalog["idx"], self._gone, invert=True))
 
     def _build_derived_columns(self, rates: tuple[int, ...]) -> dict[str, Column]:
         """Return those of the base without the values that the job outdates, and with those that it has made."""
@@ -243,22 +219,17 @@ class VersionBuilder:
         changes, notes = self._record.changes, self.findings.notes
         replaced = ReplacedRows(base, self._replaced, changes.new_pitch)
         made = {derived.name_for(name) for result in self._results.values() for name in list_made_columns(result)}
+        has_other_frames = len(self._leaving) or len(replaced.changed_in(["audio", "speaker", "emotion"]))
         kept = {}
         for name, column in base.stored.derived_columns.items():
-            if column.kind == "statistics":
-                if (
-                    len(self._leaving)
-                    or changes.new_splits
-                    or len(replaced.changed_in(["audio", "speaker", "emotion"]))
-                ):
-                    del derived.by_name[name]
-                    note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
-                continue
-            outdated = replaced.idx if name in made else replaced.outdated_in(name)
-            if len(self._gone) or changes.erases:
+            if column.kind != "statistics":
+                outdated = replaced.idx if name in made else replaced.outdated_in(name)
                 kept[name] = keep_values(base, name, np.union1d(self._leaving, outdated), replaced, self._rewrites)
-            if name not in made:
-                self._note_lacking_rows(name, column, outdated)
+                if name not in made:
+                    self._note_lacking_rows(name, column, outdated)
+            elif has_other_frames or changes.new_splits:
+                del derived.by_name[name]
+                note(notes, "sets of statistics for other recipes are outdated, and were dropped", name)
         return kept
 
     def _note_lacking_rows(self, name: str, column: Column, outdated: np.ndarray) -> None:
@@ -266,9 +237,7 @@ class VersionBuilder:
         topic = f"rows lack {name}, because they are new or its inputs have changed ({flag} fills it in)"
         for rows in self._new_rows():
             idx = rows["idx"].to_numpy()
-            keys = rows["key"].filter((idx >= self._published) | np.isin(idx, outdated))
-            if len(keys):
-                note(self.findings.notes, topic, keys[0].as_py(), len(keys))
+            note_each(self.findings.notes, topic, rows["key"].filter((idx >= self._published) | np.isin(idx, outdated)))
 
     def _add_lexicon(self) -> File | None:
         if not self._record.lexicon:
@@ -286,22 +255,13 @@ class VersionBuilder:
         self.files[file.name] = data
         return file
 
-    def _count_totals(self, index_path: Path) -> Totals:
-        audio = self._record.recipe.audio
-        index = pq.read_table(index_path, columns=["split", "samples"], use_threads=False)
-        if audio.own_rates:
-            rates = pq.read_table(index_path, columns=["sample_rate"], use_threads=False)[0]
-        else:
-            rates = pa.repeat(pa.scalar(audio.sample_rate, pa.int32()), len(index))
-        groups = index.append_column("rate", rates).group_by(["split", "rate"], use_threads=False)
-        sums = groups.aggregate([("samples", "sum"), ("samples", "count")]).sort_by("rate").to_pylist()
-        splits = {}
+    def _count_totals(self, index: pa.Table) -> Totals:
+        audio, splits = self._record.recipe.audio, {}
+        seconds = to_seconds(index, audio).to_numpy()
         for number, split in enumerate(SPLITS):
-            if own := [group for group in sums if group["split"] == number]:
-                seconds = sum(group["samples_sum"] / group["rate"] for group in own)
-                splits[split] = Amount(
-                    utterances=sum(group["samples_count"] for group in own), seconds=round(seconds, 3)
-                )
+            own = seconds[index["split"].to_numpy() == number]
+            if len(own):
+                splits[split] = Amount(utterances=len(own), seconds=round(float(own.sum()), 3))
         reasons = Counter(rejection.reason for rejection in self.findings.rejections)
         return Totals(rows=self._record.rows, splits=splits, rejected=dict(sorted(reasons.items())))
 
@@ -330,14 +290,6 @@ def _move_numbered_splits(index: pa.Table, moves: MovedClips) -> pa.Table:
     splits = index["split"].to_numpy().copy()
     moves.apply(index["idx"].to_numpy(), splits)
     return with_column(index, "split", splits)
-
-
-def _distinct_values(index_path: Path, column: str) -> list[int]:
-    """Return the values of one of the index's columns in order, or none if it lacks the column."""
-    with pq.ParquetFile(index_path) as file:
-        if column not in file.schema_arrow.names:
-            return []
-        return sorted(file.read([column], use_threads=False)[0].unique().to_pylist())
 
 
 def _drop_unused_sources(

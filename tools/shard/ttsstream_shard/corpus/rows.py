@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import xxhash
 from numpy.typing import NDArray
 
@@ -19,6 +20,8 @@ from ttsstream_shard.corpus.rejections import Rejection
 
 
 class Recording(NamedTuple):
+    """A row's decoded audio."""
+
     audio: NDArray[np.float32]  # mono
     sample_rate: int
     source_bytes: int  # these two tell whether the source has changed since
@@ -106,6 +109,8 @@ class Origin:
 
 @dataclass(slots=True, kw_only=True)
 class Row:
+    """What a source says of one utterance. A conversion keeps its rows in a table, and rebuilds these as needed."""
+
     origin: Origin
     line: int  # from 1
     audio: str  # as listed
@@ -168,6 +173,12 @@ def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
 
     earlier, first = notes.get(topic, (0, place))
     notes[topic] = (earlier + count, first)
+
+
+def note_each(notes: Notes, topic: str, places: pa.ChunkedArray) -> None:
+    """Count something odd about each of these rows, if there are any."""
+    if len(places):
+        note(notes, topic, places[0].as_py(), len(places))
 
 
 def note_unused(notes: Notes, columns: Sequence[str], source: str) -> None:

@@ -1,7 +1,6 @@
 """The rows and the samples of a published dataset, to convert again, to update or to export."""
 
 import re
-import sys
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.damage import NO_SHARD, Part
-from ttsstream.format.records import LABELS, PLACE_FIELDS, places_of
+from ttsstream.format.records import PLACE_FIELDS, places_of
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, schema_of
 from ttsstream.writing import Attempts, Reads, Snapshot, Store, View, open_snapshot, read_run, to_float
@@ -23,24 +22,28 @@ _in_this_worker: dict[str, "StoredClips"] = {}
 
 
 class StoredClips(Clips):
-    """A row's place is the bytes of its record."""
+    """The clips of one of our datasets. A row's place is the bytes of its record in the index."""
 
     def __init__(self, dataset: Snapshot, dtype: np.dtype[np.void]) -> None:
         self._dataset, self._dtype, self._token = dataset, dtype, uuid.uuid4().hex
         self._view = View(dataset)
 
     def __reduce__(self) -> tuple[Any, ...]:  # a manifest is too large to go with every task
-        return _reopened, (self._token, self._dataset.store, self._dataset.version, self._dtype)
+        return _reopen_clips, (self._token, self._dataset.store, self._dataset.version, self._dtype)
 
     def sample(self, place: bytes) -> Sample:
-        dataset, records, parts = self._dataset, np.frombuffer(place, self._dtype), []
-        for own in (places := places_of(records))[places["size"] > 0]:
+        """Read the sample of a record, with any values of sidecars."""
+        dataset, mix, records = self._dataset, self._view.mix, np.frombuffer(place, self._dtype)
+        places, parts = places_of(records), []
+        for own in places[places["size"] > 0]:
             _, [data] = read_run(dataset.files[own["shard"]], np.atleast_1d(own), Attempts(dataset.store.storage))
             parts.append(Part(int(own["shard"]), int(own["offset"]), data))
-        if isinstance(sample := self._view.decode(records[0], parts), Sample):
+        sample = self._view.decode(records[0], parts)
+        if isinstance(sample, Sample):
             return sample
-        raise (MissingFileError if sample == NO_SHARD else DataError)(
-            f"{self._view.mix.describe_damage(records, [sample])[0]} {self._view.mix.fix_for(sample)}; "
+        error = MissingFileError if sample == NO_SHARD else DataError
+        raise error(
+            f"{mix.describe_damage(records, [sample])[0]} {mix.fix_for(sample)}; "
             "`ttsstream verify` names all that is damaged."
         )
 
@@ -61,7 +64,7 @@ class StoredClips(Clips):
         return str(np.frombuffer(row.place, self._dtype)[["offset", "size", "checksum"]].item())
 
 
-def _reopened(token: str, store: Store, version: str, dtype: np.dtype[np.void]) -> StoredClips:
+def _reopen_clips(token: str, store: Store, version: str, dtype: np.dtype[np.void]) -> StoredClips:
     if token not in _in_this_worker:
         _in_this_worker[token] = StoredClips(open_snapshot(store, version), dtype)
     return _in_this_worker[token]
@@ -102,8 +105,9 @@ def index_of(dataset: Snapshot) -> pa.Table:
 
 
 def entries_of(contents: pa.Table) -> Iterator[Entry]:
+    """Yield the rows of `contents_of` as dicts."""
     for batch in contents.to_batches(4096):
         for entry in batch.to_pylist():
             if not VALID_KEY.fullmatch(entry["key"] or ""):  # it becomes a file's name
                 raise DataError(f"The catalog has the key {entry['key']!r:.100}, which is none. Restore the dataset.")
-            yield entry | {name: sys.intern(entry[name]) for name in ("split", *LABELS)}
+            yield entry

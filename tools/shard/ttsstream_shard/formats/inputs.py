@@ -20,6 +20,8 @@ from ttsstream_shard.formats.table import sources_for
 
 @dataclass
 class Inputs:
+    """The sources of one command."""
+
     sources: list[CorpusFormat] = field(default_factory=list)
     config: str | None = None  # the recipe that the sources suggest
     settings: dict[str, Any] = field(default_factory=dict)  # and the keys that they set
@@ -38,7 +40,7 @@ class Inputs:
 
 
 def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callable[[str], None]) -> Inputs:
-    """`flags` apply to every source that does not say otherwise."""
+    """Return the sources that the arguments stand for. `flags` apply to each that does not say otherwise."""
     inputs = Inputs()
     forget_stores()
     for argument in arguments:
@@ -49,7 +51,7 @@ def read_inputs(arguments: Sequence[str], flags: Mapping[str, Any], say: Callabl
                 entries, settings = radmmm_yaml.read_data_config(argument, document, say)
                 inputs.config, inputs.settings = "radmmm", inputs.settings | settings
             else:
-                entries = _listed_sources(argument, document, inputs)
+                entries = _read_source_entries(argument, document, inputs)
         for entry in entries:
             given = {key: value for key, value in entry.items() if value is not None}
             inputs.sources += sources_for(spec_of(argument, dict(flags) | given))
@@ -78,11 +80,13 @@ def open_sources(
             content: Listing | Lines = source.read(Context(scratch, part_of=train[owner] if train else None))
         except OneColumn:
             content = Lines(list_at(source.spec.path), source.spec.encoding)
-        inputs.opened += [(source, content.labels)] if isinstance(content, Listing) else []
+        if isinstance(content, Listing):
+            inputs.opened.append((source, content.labels))
         yield source.spec, source.fingerprint(), content
 
 
-def _listed_sources(path: str, document: Any, inputs: Inputs) -> list[dict[str, Any]]:
+def _read_source_entries(path: str, document: Any, inputs: Inputs) -> list[dict[str, Any]]:
+    """Return the keys of each source in a YAML file of ours, and put its `config` into `inputs`."""
     if not isinstance(document, dict) or not isinstance(document.get("sources"), list) or not document["sources"]:
         raise SettingsError(
             f"{path} has neither a list of `sources`, each with its `path`, nor RAD-MMM's data.training_files. "
@@ -100,8 +104,12 @@ def _listed_sources(path: str, document: Any, inputs: Inputs) -> list[dict[str, 
 
 
 def spec_of(origin: str, entry: dict[str, Any]) -> Spec:
-    for key in entry.keys() - Spec.model_fields.keys():
-        raise SettingsError(f"{origin}: a source has no key {key!r}. {suggest(str(key), Spec.model_fields)}")
+    """Return the Spec with these keys. An error names `origin`."""
+    unknown = [key for key in entry if key not in Spec.model_fields]
+    if unknown:
+        raise SettingsError(
+            f"{origin}: a source has no key {unknown[0]!r}. {suggest(str(unknown[0]), Spec.model_fields)}"
+        )
     if not entry.get("path"):
         raise SettingsError(f"{origin}: a source has no path. Give its list, folder or shards.")
     try:

@@ -48,7 +48,9 @@ SWITCHES = (
 
 
 def is_data_config(document: Any) -> bool:
-    return isinstance(document, dict) and isinstance(data := document.get("data"), dict) and "training_files" in data
+    return (
+        isinstance(document, dict) and isinstance(document.get("data"), dict) and "training_files" in document["data"]
+    )
 
 
 def read_data_config(
@@ -57,8 +59,8 @@ def read_data_config(
     """Return the sources and the recipe keys. What is read is taken out of `data`; the rest is named as ignored."""
     data = dict(document["data"])
     try:
-        sources = list(_sources(path, data))
-        settings = _settings(path, data)
+        sources = list(_read_sources(path, data))
+        settings = _read_settings(path, data)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         cause = f"the key {error} is missing" if isinstance(error, KeyError) else f"a value has the wrong form: {error}"
         raise SettingsError(f"{path}: {cause}. Compare the file with RAD-MMM's own data configuration.") from None
@@ -69,12 +71,12 @@ def read_data_config(
     }
     if ignored:
         say(f"{path}: ignoring {', '.join(sorted(map(str, ignored)))}")
-    for difference in _differences(document["data"], sources):
+    for difference in _describe_differences(document["data"], sources):
         say(f"{path}: {difference}")
     return sources, settings
 
 
-def _differences(data: dict[str, Any], sources: list[dict[str, Any]]) -> Iterator[str]:
+def _describe_differences(data: dict[str, Any], sources: list[dict[str, Any]]) -> Iterator[str]:
     """Name the absent keys that RAD-MMM fills in otherwise than the preset does."""
     if "use_multilingual_model" not in data and any(source["language"] != "en_US" for source in sources):
         yield (
@@ -89,20 +91,20 @@ def _differences(data: dict[str, Any], sources: list[dict[str, Any]]) -> Iterato
         )
 
 
-def _sources(path: str, data: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _read_sources(path: str, data: dict[str, Any]) -> Iterator[dict[str, Any]]:
     multilingual = _is_on(data.pop("use_multilingual_model", True))
-    caches = (data.pop(key, None) for key in ("lmdb_cache_path", "betabinom_cache_path"))
-    cache = next((found for name in list(caches) if name and os.path.exists(found := _beside(path, name))), None)
+    names = [data.pop(key, None) for key in ("lmdb_cache_path", "betabinom_cache_path")]
+    cache = next(filter(os.path.exists, (_find_path(path, name) for name in names if name)), None)
     for key, split in SPLITS.items():
         for name, corpus in (data.pop(key, None) or {}).items():
-            audio_cache = _beside(path, corpus["lmdbpath"]) if corpus.get("lmdbpath") else None
+            audio_cache = _find_path(path, corpus["lmdbpath"]) if corpus.get("lmdbpath") else None
             root = os.path.join(corpus["basedir"], corpus["sampling_rate"])
             yield {
-                "path": _beside(path, os.path.join(corpus.get("filelist_basedir") or "", corpus["filelist"])),
+                "path": _find_path(path, os.path.join(corpus.get("filelist_basedir") or "", corpus["filelist"])),
                 "split": split,
                 "corpus": name,
                 "language": (multilingual and corpus.get("language")) or "en_US",
-                "audio_root": root if audio_cache else _beside(path, root),
+                "audio_root": root if audio_cache else _find_path(path, root),
                 "columns": ",".join(FIVE_COLUMNS),
                 "phonemized": _is_on(corpus["phonemized"]) if "phonemized" in corpus else None,
                 "features": cache,
@@ -110,16 +112,18 @@ def _sources(path: str, data: dict[str, Any]) -> Iterator[dict[str, Any]]:
             }
 
 
-def _settings(path: str, data: dict[str, Any]) -> dict[str, Any]:
+def _read_settings(path: str, data: dict[str, Any]) -> dict[str, Any]:
     settings = {key: data.pop(name) for name, key in RENAMED.items() if name in data}
     settings["mel.noise"] = settings.get("mel.noise") or 0
     for name, key, on, off in SWITCHES:
-        if name in data and (value := on if _is_on(data.pop(name)) else off) is not None:
-            settings[key] = value
+        if name in data:
+            value = on if _is_on(data.pop(name)) else off
+            if value is not None:
+                settings[key] = value
     if "f0_pred_type" in data:
         settings["speakers.f0_stats"] = "log" if data.pop("f0_pred_type") == "norm_log_f0" else "hz"
     if statistics := data.pop("speaker_stats_path", None):
-        settings["speakers.stats"] = _beside(path, statistics)
+        settings["speakers.stats"] = _find_path(path, statistics)
     for table in ("speakers", "emotions"):
         for names, keep in data.pop(f"include_{table}", None) or ():
             names = {names} if isinstance(names, str) else set(names)
@@ -138,7 +142,7 @@ def _is_on(value: object) -> bool:
     return str(value).lower() in ("true", "yes", "on", "1", "keep")
 
 
-def _beside(config: str, name: str) -> str:
-    """The trainer takes paths from where it runs, which is usually the folder above its configurations."""
+def _find_path(config: str, name: str) -> str:
+    """Return the path that a name means. RAD-MMM usually runs in the folder above its configurations."""
     folder = Path(config).absolute().parent
     return str(next((base / name for base in (folder, Path(), folder.parent) if (base / name).exists()), name))
