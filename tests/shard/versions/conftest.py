@@ -76,6 +76,20 @@ def unconverted(request, tmp_path):
 
 
 @pytest.fixture
+def clips_in_two_tars(tmp_path):
+    """first.tar and part-0.tar have other audio under the same names."""
+    clips = Clips(tmp_path / "corpus", in_place=True, url=tmp_path / "out")
+    for name in "abc":
+        clips.put(name)
+    clips.write()
+    (clips.folder / "part-0.tar").rename(clips.folder / "first.tar")
+    for name in "abc":
+        clips.put(name, hertz=clips.clips[name]["hertz"] + 200)
+    clips.write()
+    return clips
+
+
+@pytest.fixture
 def clips(unconverted):
     unconverted.convert()
     return unconverted

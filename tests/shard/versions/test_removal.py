@@ -188,3 +188,15 @@ def test_a_removal_says_if_another_row_has_the_same_audio(unconverted):
     unconverted.put("g", text="It is still here.")
     unconverted.update()
     assert unconverted.column("text")["g"] == "It is still here."
+
+
+@pytest.mark.parametrize("flags", ["--in-place", ""])
+def test_a_key_takes_only_its_own_row_where_two_tars_have_a_member_of_that_name(clips_in_two_tars, flags):
+    clips = clips_in_two_tars
+    convert(clips.folder / "*.tar", out=clips.url, flags=flags)
+
+    assert "Give the key" in clips.remove("c.wav", code=1).stderr
+    clips.remove("c")
+
+    assert "c" not in clips.column("key")
+    assert "c-2" in clips.column("key")

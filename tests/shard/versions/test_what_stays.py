@@ -1,7 +1,6 @@
 """What an update notices, and what it keeps of the rows that it changes."""
 
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -41,19 +40,15 @@ def test_a_changed_source_keeps_every_idx_key_split_and_label(unconverted):
     assert after == before
 
 
-@in_place_only
-def test_a_held_out_tar_that_has_grown_stays_held_out_and_keeps_its_suffixes(unconverted, tmp_path):
-    unconverted.write()
-    train = shutil.copy(unconverted.folder / "part-0.tar", unconverted.folder / "first.tar")
-    unconverted.clips = {name: clip | {"hertz": clip["hertz"] + 200} for name, clip in unconverted.clips.items()}
-    unconverted.write()
-    convert(train, out=unconverted.url, flags=f"--in-place --val {unconverted.folder / 'part-0.tar'}")
-    unconverted.put("g", hertz=555)
+def test_a_held_out_tar_that_has_grown_stays_held_out_and_keeps_its_suffixes(clips_in_two_tars):
+    clips = clips_in_two_tars
+    convert(clips.folder / "first.tar", out=clips.url, flags=f"--in-place --val {clips.folder / 'part-0.tar'}")
+    clips.put("d", hertz=555)
 
-    unconverted.update()
+    clips.update()
 
-    data = TTSDataset(unconverted.url, batch_size=7, split="val")
-    assert sorted(next(iter(data))["keys"]) == [*(f"{name}-2" for name in "abcdef"), "g"]
+    data = TTSDataset(clips.url, batch_size=4, split="val")
+    assert sorted(next(iter(data))["keys"]) == ["a-2", "b-2", "c-2", "d"]
 
 
 @in_place_only

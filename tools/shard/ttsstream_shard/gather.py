@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from ttsstream.cli.console import LOG_INTERVAL
 from ttsstream.errors import DataError, SettingsError
@@ -63,6 +65,14 @@ class Corpus:
 
     def rows(self) -> Iterator[Row]:
         return self.spool.read(self.table)
+
+    def drop_rows(self, is_dropped: NDArray[np.bool_]) -> None:
+        """Take rows out of the table, a column at a time, so that it is never in memory twice."""
+        columns, self.table = self.table.columns, SCHEMA.empty_table()
+        for number in range(len(columns)):
+            columns[number] = columns[number].filter(~is_dropped)
+            pa.default_memory_pool().release_unused()
+        self.table = pa.table(columns, SCHEMA)
 
 
 def gather(sources: Iterable[tuple[Spec, str, Listing | Lines]], scratch: Path, say: Callable[[str], None]) -> Corpus:
@@ -132,8 +142,7 @@ def _apply_text_and_cut_flags(rows: Iterable[Row | Rejection], spec: Spec) -> It
 def _resolve_repeated_clips(corpus: Corpus) -> None:
     """Reject each row that repeats an earlier one, and merge a held-out row into the train row of the same clip."""
     clips = corpus.table["clip"].to_numpy()
-    ordered = np.sort(clips)
-    positions = np.flatnonzero(np.isin(clips, ordered[1:][ordered[1:] == ordered[:-1]]))
+    positions = _find_repeated_values(clips)
     if not len(positions):
         return
     is_merged, is_rejected = np.zeros(len(clips), bool), np.zeros(len(clips), bool)
@@ -161,7 +170,14 @@ def _resolve_repeated_clips(corpus: Corpus) -> None:
     # A merged row is no row of its own, so it takes no idx.
     corpus.table = with_column(corpus.table, "idx", corpus.table["idx"].to_numpy() - np.cumsum(is_merged))
     corpus.listed -= int(is_merged.sum())
-    corpus.table = corpus.table.filter(~(is_merged | is_rejected))
+    corpus.drop_rows(is_merged | is_rejected)
+
+
+def _find_repeated_values(values: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """Return the positions of the values that occur more than once."""
+    ordered = np.sort(values)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.flatnonzero(pc.is_in(pa.array(values), pa.array(repeated)))
 
 
 def _has_same_file(row: Row, other: Row) -> bool:

@@ -185,8 +185,7 @@ class RemovalList:
     def _record(self, entry: Entry, line: int, is_whole_recording: bool) -> Removal:
         """Return what is remembered of a removed row. Only a segment can leave the rest of its recording free."""
         key = entry["key"]
-        is_segment = key_for(entry["audio"]) not in (key, without_suffix(key))
-        path = hash_path(entry["audio"], without_suffix(key) if is_segment and not is_whole_recording else "")
+        path = hash_path(entry["audio"], without_suffix(key) if _is_segment(entry) and not is_whole_recording else "")
         audio = entry[AUDIO_HASH] or key_of(entry["source_checksum"])  # format 1 stored no hash of the samples
         return Removal(self._scope_of(entry), path, audio, key_identity(key), line=line)
 
@@ -196,12 +195,23 @@ def _choose_entries(clip: Named, entries: list[Entry], place: str) -> list[Entry
     meant = [entry for entry in entries if not clip.is_path or stem_of(entry["audio"]) == clip.name]
     for column in ("text", "speaker"):
         meant = [entry for entry in meant if entry[column] in clip.others] or meant
-    if len({(entry["corpus"], entry["audio"]) for entry in meant}) > 1:
+    has_one_path = len({(entry["corpus"], entry["audio"]) for entry in meant}) <= 1
+    # Several tars may have a member of one name. Segments, however, share their path by design.
+    has_one_file = len({entry["source_checksum"] for entry in meant if not _is_segment(entry)}) <= 1
+    by_key = [entry for entry in meant if entry["key"] == clip.name and not clip.is_path]
+    if has_one_path and not has_one_file and by_key:
+        return by_key
+    if not (has_one_path and has_one_file):
         raise DataError(
             f"{place}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
             f"{some(entry['corpus'] for entry in meant)}. Give the key, the whole row, or --corpus."
         )
     return meant
+
+
+def _is_segment(entry: Entry) -> bool:
+    """Tell whether a stored row's key has a segment's start in it."""
+    return key_for(entry["audio"]) not in (entry["key"], without_suffix(entry["key"]))
 
 
 def _hash_speaker(corpus: str, speaker: str) -> int:

@@ -1,0 +1,46 @@
+"""Rows of datasets that earlier releases stored can be removed and corrected."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.helpers import call, catalog, convert, manifest
+from tests.releases.stored import FOLDER, TARS_WERE_AT, summarize
+from ttsstream import TTSDataset
+from ttsstream.cli.main import app
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled|batches will have no)")
+
+
+def by_key(url):
+    return {batch["keys"][0]: summarize(batch) for batch in TTSDataset(url, split="all", batch_size=1)}
+
+
+@pytest.mark.parametrize("name", ["../format-1/dataset", "sidecars", "typed-columns", "own-rates", "leaky", "in-place"])
+def test_a_removal_leaves_the_other_rows_as_they_were(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("TTSSTREAM_MIRRORS", f"{TARS_WERE_AT}={FOLDER / 'tars'}")
+    url = shutil.copytree(FOLDER / name, tmp_path / "data")
+    before, key = by_key(url), catalog(url)[1]["key"]
+    (tmp_path / "names.txt").write_text(key)
+
+    convert(out=url, flags=f"--update --remove {tmp_path / 'names.txt'}")
+    call(app, "prune", url, "--keep", 1)
+
+    del before[key]
+    assert by_key(url) == before
+    assert not [tar for tar in url.rglob("*.tar") if f"{key}.txt".encode() in tar.read_bytes()]
+    call(app, "verify", url)
+
+
+def test_a_corrected_text_loses_the_values_of_unknown_inputs_and_keeps_f0(tmp_path):
+    url = shutil.copytree(FOLDER / "sidecars", tmp_path / "data")
+    first, count = catalog(url)[0], len(catalog(url))
+    (tmp_path / "fix.json").write_text(json.dumps({"audio_filepath": first["audio"], "text": "A cat."}))
+
+    convert(tmp_path / "fix.json", out=url, flags=f"--update --corpus {first['corpus']}")
+
+    derived = [column for column in manifest(url)["columns"].values() if column.get("index")]
+    counts = {column["kind"]: column["utterances"] for column in derived}
+    assert counts["array"] == count - 1
+    assert counts["f0"] == count
