@@ -17,11 +17,21 @@ def by_key(url):
     return {batch["keys"][0]: summarize(batch) for batch in TTSDataset(url, split="all", batch_size=1)}
 
 
+def count_stored_texts(url):
+    return sum(tar.read_bytes().count(b".txt\0") for tar in url.rglob("*.tar"))
+
+
+def count_indexed_texts(url):
+    """Each packed sample has the text, and so has each entry of a sidecar."""
+    samples = 0 if manifest(url)["sources"] else len(catalog(url))
+    return samples + sum(column["utterances"] for column in manifest(url)["columns"].values() if column.get("shards"))
+
+
 @pytest.mark.parametrize("name", ["../format-1/dataset", "sidecars", "typed-columns", "own-rates", "leaky", "in-place"])
 def test_a_removal_leaves_the_other_rows_as_they_were(name, tmp_path, monkeypatch):
     monkeypatch.setenv("TTSSTREAM_MIRRORS", f"{TARS_WERE_AT}={FOLDER / 'tars'}")
     url = shutil.copytree(FOLDER / name, tmp_path / "data")
-    before, key = by_key(url), catalog(url)[1]["key"]
+    before, key = by_key(url), catalog(url)[0]["key"]
     (tmp_path / "names.txt").write_text(key)
 
     convert(out=url, flags=f"--update --remove {tmp_path / 'names.txt'}")
@@ -29,7 +39,7 @@ def test_a_removal_leaves_the_other_rows_as_they_were(name, tmp_path, monkeypatc
 
     del before[key]
     assert by_key(url) == before
-    assert not [tar for tar in url.rglob("*.tar") if f"{key}.txt".encode() in tar.read_bytes()]
+    assert count_stored_texts(url) == count_indexed_texts(url)
     call(app, "verify", url)
 
 

@@ -5,12 +5,11 @@ import io
 import json
 import random
 import unicodedata
-from pathlib import Path
 
 import pytest
 
 from tests.helpers import catalog, convert, rejected, shared, write_tone
-from ttsstream import DataError, SettingsError
+from ttsstream import DataError, SettingsError, TTSDataset
 from ttsstream_shard.formats.inputs import open_sources, read_inputs
 from ttsstream_shard.gather import gather
 
@@ -344,7 +343,7 @@ def test_a_header_adds_no_speaker_and_no_row(few_clips, tmp_path):
 
     assert [entry["idx"] for entry in catalog(tmp_path / "out")] == list(range(6))
     assert rejected(tmp_path / "out") == []
-    assert "who" not in Path(tmp_path, "out/manifest.json").read_text()
+    assert "who" not in TTSDataset(tmp_path / "out", batch_size=1).speaker_ids
 
 
 def test_a_first_row_that_looks_like_a_header_is_a_row_if_its_clip_exists_and_csv_quotes_are_named(tmp_path):

@@ -51,6 +51,7 @@ class Update:
     def __init__(self, base: Snapshot, notes: Notes) -> None:
         self.base, self._notes = base, notes
         self.stored, self.stored_clips = contents_of(base)
+        self.stored = self.stored.drop_columns("cleaned")
         self.changes = Changes(removals=read_removals(base))
         roots = [source.root.rstrip("/") for source in base.stored.sources]
         self.tar_urls = [

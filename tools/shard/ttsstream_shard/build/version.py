@@ -16,7 +16,7 @@ from ttsstream.format.columns import Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import Amount, Manifest, Resampling, TarRoot, Totals
 from ttsstream.format.records import SPLITS
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, index_schema
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, GROUP_ROWS, index_schema
 from ttsstream.writing import (
     CONSENT_KEYS,
     MovedClips,
@@ -192,19 +192,21 @@ class VersionBuilder:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
         pieces = (to_catalog(rows, self._record.recipe.audio) for rows in self._new_rows())
         duplicates = np.setdiff1d(moves.idx, list(self._record.changes.new_splits))
-        for piece in chain([self._keep_catalog(self._base)] if self._base else [], pieces):
+        for piece in chain(self._keep_catalog(self._base) if self._base else (), pieces):
             topic = "have the same audio as a clip of another split, and were moved to that split"
             note_each(self.findings.notes, topic, piece["audio"].filter(np.isin(piece["idx"], duplicates)))
             yield moves.applied_to(piece)
 
-    def _keep_catalog(self, base: Snapshot) -> pa.Table:
-        """Return the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
+    def _keep_catalog(self, base: Snapshot) -> Iterator[pa.Table]:
+        """Yield the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
         catalog = base.catalog(*CATALOG_SCHEMA.names)
         if self._record.sources:
             vanished = np.isin(catalog["idx"], np.setdiff1d(self._leaving, self._record.changes.removed))
             topic = "rows are no longer in their tars, or are rejected now, and were taken out"
             note_each(self.findings.notes, topic, catalog["key"].filter(vanished))
-        return catalog.filter(np.isin(catalog["idx"], self._gone, invert=True))
+        stays = np.isin(catalog["idx"], self._gone, invert=True)
+        for start in range(0, len(catalog), GROUP_ROWS):
+            yield catalog[start : start + GROUP_ROWS].filter(stays[start : start + GROUP_ROWS])
 
     def _build_derived_columns(self, rates: tuple[int, ...]) -> dict[str, Column]:
         """Return those of the base without the values that the job outdates, and with those that it has made."""
