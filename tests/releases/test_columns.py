@@ -5,7 +5,10 @@ import shutil
 
 import pytest
 
-from tests.helpers import manifest
+from tests.helpers import convert, export, manifest
+from tests.shard.columns.datasets import make_rows, read_column
+from ttsstream_shard import convert as convert_rows
+import numpy as np
 from tests.releases.stored import FOLDER, open_dataset
 from tests.releases.test_format_2 import assert_as_released
 from ttsstream import SettingsError, TTSDataset, TTSLoader
@@ -47,3 +50,28 @@ def test_the_next_version_declares_them_in_format_3(tmp_path):
     assert batch.pop("one").tolist() == [1] * 4
     del batch["one_shape"]
     assert_as_released([batch], EXPECTED["batches"])
+
+
+@pytest.mark.parametrize("how", ["repack", "export"])
+def test_converting_them_again_keeps_their_values_and_types(tmp_path, how):
+    source = FOLDER / "typed-columns"
+    if how == "export":
+        export(source, tmp_path / "files", "--as parquet")
+        source = tmp_path / "files/sources.yaml"
+
+    convert(source, out=tmp_path / "again")
+
+    for name in ("huge", "letters", "mixed", "short", "style", "frames", "voiceprint"):
+        old, new = (list(read_column(url, name).values()) for url in (FOLDER / "typed-columns", tmp_path / "again"))
+        assert sorted(map(repr, new)) == sorted(map(repr, old))
+
+
+def test_a_column_of_large_integers_is_filled_in(tmp_path):
+    url = shutil.copytree(FOLDER / "typed-columns", tmp_path / "data")
+    before = read_column(url, "huge")
+    row = make_rows([0])[0] | {"id": "new", "style": "calm", "frames": np.ones(5), "voiceprint": np.ones(3)}
+    convert_rows([row], url, columns=["style:text", "frames:npy", "voiceprint:npy"], update=True, speaker="new")
+
+    derive(url, {"huge": lambda utterance: before.get(utterance.key, 2**40 + 1)}, update=True)
+
+    assert read_column(url, "huge") == before | {"new": 2**40 + 1}

@@ -228,6 +228,7 @@ def prune(store: Store, named: Sequence[str], *, keep: int | None, unused: bool,
 
 
 def _plan_pruning(store: Store, head: Head, named: Sequence[str], keep: int | None, unused: bool) -> Pruning:
+    """Choose the versions and the files to delete, as the dataset stands at `head`."""
     manifests, latest = _read_manifests(store, head)
     history = [latest, *read_versions(store, range(head.writes))]
     ordered = _order_versions(manifests, history)

@@ -58,7 +58,8 @@ def shard(
         bool,
         Option(
             "--keep-work",
-            help="Keep a column's finished values, even if the function now gives other ones or has another name.",
+            help="Keep a column's finished values although the function now gives other ones, or join datasets whose "
+            "column was made by different functions.",
         ),
     ] = False,
     batch_size: Annotated[

@@ -33,7 +33,8 @@ def export(
 
     sources.yaml and recipe.yaml convert the folder again to the same features. Only p_voiced differs, under fastpitch
     and nemo, and the rounding of clips that fastpitch resamples.
-    Keys get the prefix wavs_ or mels_, except under lhotse and parquet.
+    Keys get the prefix wavs_ or mels_, except under lhotse and parquet. Your columns keep their names, types and
+    frame rates. In JSON and Parquet, one that is named like a format's own field is written as user-NAME.
 
     A filelist has five columns, and a line break in a text becomes a space. A list cannot hold a bar, or a speaker or
     emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.

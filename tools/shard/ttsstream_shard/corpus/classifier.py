@@ -103,6 +103,7 @@ class _Classifier:
                 self._looks[at] = Look.NOTHING
 
     def classify(self, measure: Measure) -> Columns:
+        """Return the columns, or raise SettingsError if there is any doubt."""
         looks = self._looks
         clocks = [cells for cells in self._cells if all(CLOCK.fullmatch(cell.replace(",", ".")) for cell in cells)]
         if len(clocks) > 1:
@@ -135,6 +136,7 @@ class _Classifier:
             self._looks[others[0]] = Look.TEXT
 
     def _check_roles(self, columns: Columns) -> None:
+        """Raise unless there is one text, no role twice, and no speaker that reads like a part of the text."""
         cells, named = self._cells, [name for name in columns if name != "skip"]
         may_be_swapped = (
             self._looks[:3] == [Look.AUDIO, Look.NAME, Look.TEXT]

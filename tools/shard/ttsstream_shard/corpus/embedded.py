@@ -140,6 +140,7 @@ def _to_array(value: Any, reason: str) -> NDArray[Any]:
 
 
 def _encode_wav(samples: NDArray[Any], rate: Any) -> bytes:
+    """Return an array of samples as a WAV file, or raise InvalidRow."""
     from scipy.io import wavfile  # libsndfile would stamp a float file with the time
 
     if not isinstance(rate, int | float | np.number) or not 1000 <= float(rate) <= 768_000 or float(rate) % 1:

@@ -198,7 +198,8 @@ def locate(
                     denials.append(str(denial))
         return count
 
-    for prefix in _shared_prefixes(listed) if audio_root else [""]:
+    prefixes = _shared_prefixes(listed) if audio_root else [""]
+    for prefix in prefixes:
         choices = [replace(nowhere, folder=folder, prefix=prefix, fits=True) for folder in folders]
         if hint and is_url(hint.folder) == is_url(root):
             choices.append(hint)

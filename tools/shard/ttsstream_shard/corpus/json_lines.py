@@ -46,6 +46,7 @@ class JsonRecords:
             return InvalidRow("malformed row", f"{line!r:.200} is not JSON ({error}). {WRITE_JSON}")
 
     def _read_array(self, path: str, encoding: str | None) -> list[Any]:
+        """Parse a whole file as one JSON array, without its comment lines."""
         parts, size, last = [], 0, 1
         for number, line in read_lines(path, encoding, MAX_TEXT_BYTES):
             if (size := size + len(line)) > MAX_TEXT_BYTES:

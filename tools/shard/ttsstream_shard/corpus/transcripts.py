@@ -73,6 +73,7 @@ class Transcripts:
                     yield folder + clip, "".join(text).strip()
 
     def _read_file(self, name: str, most_bytes: int) -> str:
+        """Return a file's text. Raise InvalidRow if it is too long, and DataError if it does not decode."""
         root = os.path.dirname(self._root) if name.startswith("../") else self._root
         try:
             data = read_file(f"{root}/{name.removeprefix('../')}", most_bytes + 1)

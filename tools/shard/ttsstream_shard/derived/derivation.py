@@ -26,7 +26,7 @@ from ttsstream_shard.build.job import ROWS, Part, PartRecord, read_part_records
 from ttsstream_shard.build.publish import Outcome
 from ttsstream_shard.build.runner import PartsMissingError, finalize_jobs, run_job
 from ttsstream_shard.corpus.frame_rates import FrameRates
-from ttsstream_shard.derived.functions import CACHED_NAMES, ColumnFunction, choose_function, name_function
+from ttsstream_shard.derived.functions import CACHED_NAMES, ColumnFunction, choose_function, name_function, returns_dict
 from ttsstream_shard.derived.job import DerivationRecord, DeriveJob, RunOptions
 from ttsstream_shard.derived.tasks import check_derivable
 
@@ -104,7 +104,7 @@ class Derivation:
         wanted = [function for function in functions if function.label in labels]
         record = DerivationRecord(
             recipe=changed(view.recipe, {"f0.track": True}, "derive"),
-            columns={label: () if ":" in label else (label,) for label in sorted(labels)},
+            columns={label: () if returns_dict(label) else (label,) for label in sorted(labels)},
             update=self.update and not self.restart,
             drops=tuple(sorted(self.drops)),
             frame_rates=self.frame_rates,
@@ -133,7 +133,7 @@ class Derivation:
                 check_derivable(name, base)
         for name in self.drops:
             if name in base.stored.packed_columns:
-                check_derivable(name, base)
+                check_derivable(name, base)  # which says that it lies in the samples
             if name not in derived:
                 fix = suggest(name, derived) if derived else "It has none."
                 raise SettingsError(f"{base.url} has no derived column {name!r} to drop. {fix}")

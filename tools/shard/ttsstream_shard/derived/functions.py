@@ -50,6 +50,8 @@ class ColumnFunction(ABC):
 
 
 class PitchFunction(ColumnFunction):
+    """Tracks f0 under the derivation's recipe."""
+
     label = F0
 
     def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
@@ -57,6 +59,8 @@ class PitchFunction(ColumnFunction):
 
 
 class PhonemeFunction(ColumnFunction):
+    """Cleans and phonemizes the text under the derivation's recipe."""
+
     label, needs_audio = PHONEMES, False
 
     def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
@@ -93,6 +97,7 @@ class UserFunction(ColumnFunction):
         return imported(self._function, "an Utterance") if isinstance(self._function, str) else self._function
 
     def _call(self, argument: Any, first: Utterance) -> Any:
+        """Run the function with its generators seeded by the `first` utterance, and name that if it fails."""
         function = self._load()
         try:
             with seeded(first.random_key(f"column {self.label}")):
@@ -120,6 +125,7 @@ class UserFunction(ColumnFunction):
         return list(results)
 
     def _check_result(self, result: Any, key: str) -> Values:
+        """Return what the function gave for one utterance as its values, by column."""
         if self._name:
             return {self._name: _check_value(self._name, result, key)}
         if not isinstance(result, Mapping | None):
@@ -142,6 +148,7 @@ class ReadyArrays(ColumnFunction):
         self._owners: dict[str, str | None] = {}  # for a name that two rows go by, the key of the row that is meant
 
     def survey(self, dataset: Snapshot) -> None:
+        """Find the names that several rows go by, and decide which row each one means."""
         catalog = dataset.catalog("key", "audio")
         rows = list(zip(catalog["key"].to_pylist(), catalog["audio"].to_pylist(), strict=True))
         stems = Counter(os.path.splitext(path)[0] for _, path in rows)
@@ -180,7 +187,8 @@ class ReadyArrays(ColumnFunction):
 
     def _find_array(self, utterance: Utterance) -> Any:
         for name in self._list_names(utterance.key, utterance.sample.details["audio"]):
-            if self._owners.get(name, utterance.key) == utterance.key and (array := self._read_array(name)) is not None:
+            is_own = self._owners.get(name, utterance.key) == utterance.key
+            if is_own and (array := self._read_array(name)) is not None:
                 return array
         return None
 
@@ -219,6 +227,11 @@ def choose_function(name: str, how: Any, takes_lists: bool) -> ColumnFunction | 
         f"The column {name} is to come from {how!r:.80}. Give a function, MODULE:FUNCTION, a folder of KEY.npy "
         "files, an .npz file, or a dict by key."
     )
+
+
+def returns_dict(label: str) -> bool:
+    """Tell whether the function with this label gives several columns, and so is not labelled by a column's name."""
+    return ":" in label
 
 
 def name_function(function: Any) -> str:

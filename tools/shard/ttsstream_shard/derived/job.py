@@ -1,9 +1,8 @@
 """The job that derives columns: which finished work it may keep, how it runs its tasks, and the version it makes."""
 
 import pickle
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import Future
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,19 +12,18 @@ import pyarrow as pa
 from ttsstream.cli.console import progress, size
 from ttsstream.errors import DataError, SettingsError, suggest
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column, is_users_name
-from ttsstream.format.records import Index, has_value
-from ttsstream.writing import Reads, Recipe, Section, Tally, Utterance, View, check_pitch_range, named_table
+from ttsstream.writing import Reads, Recipe, Section, Tally, View, check_pitch_range, named_table
 from ttsstream_shard.build.job import Draft, Job, Part, PartRecord, list_work_files, read_part_records
 from ttsstream_shard.build.results import Results, Task, TaskResult
 from ttsstream_shard.build.scratch import scratch_folder
 from ttsstream_shard.build.sidecars import DerivedColumns, list_made_columns, read_made_rows
 from ttsstream_shard.corpus.frame_rates import FrameRates, check_frame_rate, declare_frame_rate
-from ttsstream_shard.derived.functions import ColumnFunction, ReadyArrays, UserFunction
-from ttsstream_shard.derived.probes import Probe, check_probes_agree, make_probe, needs_more_probes
+from ttsstream_shard.derived.functions import ColumnFunction, UserFunction, returns_dict
+from ttsstream_shard.derived.kept_work import check_earlier_runs, check_stored_rows, probe_few_rows
+from ttsstream_shard.derived.probes import Probe, check_probes_agree
 from ttsstream_shard.derived.tasks import CATALOG_FIELDS, Deriver, check_derivable, derive_shard, plan_tasks
 from ttsstream_shard.workers import in_order, worker_pool
 
-MOST_ROWS_TRIED = 32  # to find a few that a function has values for
 SAMPLES_FOR_RATE = 128  # that are read to check the frame rate of a packed column
 
 
@@ -38,7 +36,7 @@ class DerivationRecord(Section):
     drops: tuple[str, ...]
     frame_rates: FrameRates
     keeps_work: bool  # finished work is used without comparing it
-    probes: tuple[Probe, ...] = ()  # of the rows that every part computes
+    probes: tuple[Probe, ...] = ()  # in a part, of the rows that every part computes
 
 
 class RunOptions(NamedTuple):
@@ -71,9 +69,9 @@ class DeriveJob(Job):
         self._record, self._view, self._functions, self._options = record, view, functions, options
         self._plan_again, self._dataset = plan_again, view.mix.members[0]
         self._index = view.index(view.everything)
-        self._user_functions = {each.label: each for each in functions if isinstance(each, UserFunction)}
+        self._user_functions = [function for function in functions if isinstance(function, UserFunction)]
         self.resumes = all(function.resumes for function in functions)
-        if not any(":" in label for label in record.columns):
+        if not any(map(returns_dict, record.columns)):
             self._check_rate_names([*self._dataset.stored.user_columns, *record.columns])
         if self._user_functions and (options.part or record.update):
             record = self._record = self._call_before_planning()
@@ -84,7 +82,8 @@ class DeriveJob(Job):
         self._rows = plan_tasks(self._index, filled)
         claims = frozenset({*record.columns, *record.drops}) or frozenset({"the frame rates"})
         super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
-        self.claims |= {name for names in record.columns.values() for name in names}  # which leaves the topic alone
+        # Only some runs know a dict's columns by now, so those must not change the names of the job's files.
+        self.claims |= {name for names in record.columns.values() for name in names}
 
     def describe(self) -> dict[str, Any]:
         return self._record.model_dump()
@@ -96,6 +95,7 @@ class DeriveJob(Job):
 
     @cached_property
     def _deriver(self) -> Deriver:
+        """What calls the functions, here and in the workers. Making it may measure statistics, so it is made late."""
         view, labels = self._view, self._record.columns
         for function in self._functions:
             function.survey(self._dataset)
@@ -121,26 +121,19 @@ class DeriveJob(Job):
     def _call_before_planning(self) -> DerivationRecord:
         """Return the record with the columns of functions that return a dict, and for a part with its probes."""
         columns, probes = dict(self._record.columns), list[Probe]()
-        for label, function in self._user_functions.items():
-            if columns[label] and not self._options.part:
-                continue
-            own = [probe for probe, _ in self._probe_few_rows(function, self._index)]
-            columns[label] = columns[label] or tuple(sorted({name for probe in own for name in probe.sketches[0]}))
-            for name in columns[label]:
-                check_derivable(name, self._dataset)
-            probes += own
+        for function in self._user_functions:
+            label = function.label
+            if self._options.part or returns_dict(label):
+                probes += [probe for probe, _ in probe_few_rows(self._deriver, function, self._index)]
+            if returns_dict(label):
+                names = {name for probe in probes if probe.label == label for name in probe.sketches[0]}
+                for name in names:
+                    check_derivable(name, self._dataset)
+                columns[label] = tuple(sorted(names or self._find_columns_made_by(label)))
         return self._record.model_copy(update={"columns": columns, "probes": tuple(probes)})
 
-    def _probe_few_rows(self, function: ColumnFunction, records: Index) -> Iterator[tuple[Probe, Utterance]]:
-        """Call a function on single rows until it has given a few values. Every run chooses the same rows."""
-        probes: list[Probe] = []
-        for row in np.argsort(records["checksum"])[:MOST_ROWS_TRIED]:
-            if not needs_more_probes(probes, function.label):
-                return
-            with suppress(DataError):  # a damaged sample is named by the task that needs it
-                probe, [utterance] = self._deriver.probe(function, records[row : row + 1])
-                probes.append(probe)
-                yield probe, utterance
+    def _find_columns_made_by(self, label: str) -> list[str]:
+        return [name for name, column in self._dataset.columns.items() if column.made_by == label]
 
     # Finished work.
 
@@ -149,11 +142,12 @@ class DeriveJob(Job):
         tasks = [task for task in kept if self._rows[task].is_done_by(kept[task])]
         if self._record.keeps_work or not self._rows:
             return tasks
-        if self._user_functions:
-            self._check_earlier_runs(kept.select(tasks))
-        if self._record.update:
-            for function in self._functions:
-                self._check_stored_rows(function)
+        if self._user_functions and tasks:
+            check_earlier_runs(self._deriver, kept.select(tasks), self._rows)
+        for function in self._functions:
+            names = list(filter(is_users_name, self._record.columns[function.label]))
+            if self._record.update and names:
+                check_stored_rows(self._deriver, function, names, self._index)
         if self._options.part or not self._functions:
             for other in self._list_parts():
                 self._check_part(other)
@@ -171,39 +165,11 @@ class DeriveJob(Job):
             except DataError:
                 self.store.remove(other.file)
 
-    def _check_earlier_runs(self, kept: Results) -> None:
-        """Repeat a few calls of each other run that has left results."""
-        earlier: defaultdict[str, list[Probe]] = defaultdict(list)  # by run
-        now: defaultdict[str, list[Probe]] = defaultdict(list)
-        for task, result in kept.items():
-            run, records = result.facts["run"], self._rows[task].records
-            for probe in map(Probe._make, result.facts["probes"]):
-                if run != self._options.run and needs_more_probes(earlier[run], probe.label):
-                    positions = [np.flatnonzero(records["checksum"] == np.uint64(each))[0] for each in probe.checksums]
-                    earlier[run].append(probe)
-                    now[run].append(self._deriver.probe(self._user_functions[probe.label], records[positions])[0])
-        for run in earlier:
-            check_probes_agree(earlier[run], now[run], "the finished shards of an earlier run")
-
-    def _check_stored_rows(self, function: ColumnFunction) -> None:
-        """Compute a few of the rows again whose values an update keeps."""
-        names = [name for name in self._record.columns[function.label] if is_users_name(name)]
-        if not names:
-            return
-        records = self._index[np.any([has_value(self._index, name) for name in names], axis=0)]
-        stored, now = [], []
-        for probe, utterance in self._probe_few_rows(function, records):
-            [sketches], columns = probe.sketches, utterance.sample.columns
-            if sketches or not isinstance(function, ReadyArrays):  # those may be given for the new rows alone
-                kept = {name: columns[name] for name in {*names, *sketches} if name in columns}
-                stored.append(make_probe(probe.label, probe.checksums, [kept]))
-                now.append(probe._replace(sketches=[{name: sketches[name] for name in kept if name in sketches}]))
-        check_probes_agree(stored, now, "the dataset's other rows")
-
     def _list_parts(self) -> list[PartRecord]:
         return [record for record in read_part_records(self.store) if record.job == self.id]
 
     def _check_part(self, other: PartRecord) -> None:
+        """Raise DataError if another part got other values for the rows that every part computes."""
         theirs = DerivationRecord.model_validate(other.description)
         if not theirs.keeps_work:
             check_probes_agree(theirs.probes, self._record.probes, f"part {other.part}")
@@ -223,7 +189,7 @@ class DeriveJob(Job):
             worker_pool(workers, deriver) as pool,
         ):
 
-            def submit(task: Task) -> Any:
+            def submit(task: Task) -> Future[TaskResult]:
                 rows = self._rows[task]
                 entries = catalog.take(np.searchsorted(listed_idx, rows.records["idx"])) if catalog else None
                 return pool.submit(derive_shard, rows, entries, self.result_file(task), scratch)
@@ -238,25 +204,15 @@ class DeriveJob(Job):
 
     def draft_version(self, results: Results) -> Draft:
         record, base = self._record, self._dataset
-        made = sorted({name for result in results.values() for name in list_made_columns(result)})
-        derived = DerivedColumns(base, record.recipe, base.rates)
-        named = [label for label in record.columns if ":" not in label]
-        replaced = [] if record.update else list(filter(is_users_name, [*named, *made]))
-        for name in (*record.drops, *replaced):
-            derived.by_name.pop(name, None)
-        derived.add_results(results.values(), {})
-        if STATISTICS in record.columns:
-            tally = Tally()
-            for result in results.values():
-                tally.add_table(result.sums)
-            derived.add_statistics(tally.table(), base.stored.utterances)
-        if self._rows and not (made or named or record.update):
+        names = {name for result in results.values() for name in list_made_columns(result)}
+        names.update(label for label in record.columns if not returns_dict(label))
+        if self._rows and not names and not record.update:
             raise DataError(f"No utterance got a value from {next(iter(record.columns))}, so nothing was published.")
-
-        summary = [line for name in sorted({*named, *made}) for line in self._describe_column(name, derived)]
-        summary += [f"  dropped     {name}" for name in record.drops]
+        derived = self._join_results(results, sorted(names))
+        summary = [line for name in sorted(names) for line in self._describe_column(name, derived)]
         columns = {name: column for name, column in base.columns.items() if not column.is_derived} | derived.by_name
-        columns |= self._declare_frame_rates(columns, derived, made)
+        columns |= self._declare_frame_rates(columns, derived, sorted(names))
+        summary += [f"  dropped     {name}" for name in record.drops]
         summary += [f"  {name:<10}  {_describe_rate(rate)}" for name, rate in record.frame_rates.items()]
         if columns == base.columns:
             return Draft(manifest=None, summary=summary)
@@ -267,6 +223,21 @@ class DeriveJob(Job):
             "provenance": provenance | {"updates": base.version},
         }
         return Draft(manifest=base.stored.model_copy(update=changes), files=derived.files, summary=summary)
+
+    def _join_results(self, results: Results, names: Sequence[str]) -> DerivedColumns:
+        """Return the new version's derived columns, of which the results replace or fill in these."""
+        record, base = self._record, self._dataset
+        derived = DerivedColumns(base, record.recipe, base.rates)
+        replaced = [] if record.update else list(filter(is_users_name, names))
+        for name in (*record.drops, *replaced):
+            derived.by_name.pop(name, None)
+        derived.add_results(results.values(), {})
+        if STATISTICS in names:
+            tally = Tally()
+            for result in results.values():
+                tally.add_table(result.sums)
+            derived.add_statistics(tally.table(), base.stored.utterances)
+        return derived
 
     def _describe_column(self, provisional: str, derived: DerivedColumns) -> Iterator[str]:
         """Yield the summary's lines on a column. Raise if it is empty, or under --strict has gaps."""
@@ -304,6 +275,7 @@ class DeriveJob(Job):
         return declared
 
     def _check_rate_names(self, known: Sequence[str]) -> None:
+        """Refuse a frame rate for a column that is not among the user's `known` ones."""
         for name in self._record.frame_rates:
             if name not in known or not is_users_name(name):
                 fix = suggest(name, known) if known else "It has no column of your own."

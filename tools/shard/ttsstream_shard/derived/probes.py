@@ -29,6 +29,7 @@ class Probe(NamedTuple):
 
 
 def make_probe(label: str, checksums: Iterable[int], values: Sequence[Values]) -> Probe:
+    """Return the probe of one call, from the samples' checksums and the values that it gave."""
     sketches = [
         {name: _sketch_value(value) for name, value in row.items() if value is not None} for row in values[:PROBE_ROWS]
     ]

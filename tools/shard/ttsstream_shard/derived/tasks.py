@@ -64,14 +64,14 @@ def plan_tasks(index: Index, filled: Mapping[str, Sequence[str]]) -> dict[Task, 
     rows = np.flatnonzero(np.any(list(wanted.values()), axis=0))
     if not len(rows):
         return {}
-    present = [name for names in filled.values() for name in names]
+    filled_names = [name for names in filled.values() for name in names]
     tasks = {}
     for own in np.split(rows, np.flatnonzero(np.diff(index["shard"][rows])) + 1):
         records, number = index[own], int(index["shard"][own[0]])
         facts = [records[name] for name in ("idx", "checksum", "split", *LABELS)]
-        facts += [has_value(records, name) for name in present]
-        name = xxhash.xxh3_64_hexdigest(b"".join(each.tobytes() for each in facts))
-        tasks[Task(number, name)] = ShardRows(number, records, {label: wanted[label][own] for label in wanted})
+        facts += [has_value(records, name) for name in filled_names]
+        digest = xxhash.xxh3_64_hexdigest(b"".join(each.tobytes() for each in facts))
+        tasks[Task(number, digest)] = ShardRows(number, records, {label: wanted[label][own] for label in wanted})
     return tasks
 
 
@@ -106,17 +106,8 @@ class Deriver:
         for samples in chunks:
             yield {row: Utterance(sample, setup) for row, sample in samples.items()}
 
-    def group_calls(self, rows: list[int]) -> list[list[int]]:
-        """Return the rows of a chunk as a function gets them: together under a batch size, and else one by one."""
-        return [rows] if rows and self.batch_size else [[row] for row in rows]
-
-    def probe(self, function: ColumnFunction, records: Index) -> tuple[Probe, list[Utterance]]:
-        """Call a function once, on these records. Return what it gives, and the utterances with their stored values."""
-        [chunk] = self.read_utterances(records)
-        utterances = [chunk[row] for row in sorted(chunk)]
-        return make_probe(function.label, records["checksum"], function.compute(utterances)), utterances
-
     def _fetch_samples(self, records: Index) -> Iterator[dict[int, Sample]]:
+        """Yield chunks of samples by their positions. Under a batch size, those of a chunk are of similar length."""
         mix, size = self.view.mix, self.batch_size or CHUNK
         rows = np.argsort(records["samples"], kind="stable") if self.batch_size else np.arange(len(records))
         for chunk, fetched in mix.fetch(np.split(rows, range(size, len(rows), size)), records.__getitem__):
@@ -154,9 +145,11 @@ class _ShardDerivation:
         self._label_of = {function.label: function.label for function in deriver.functions}  # by column
 
     def add_chunk(self, utterances: dict[int, Utterance]) -> None:
+        """Derive all that these utterances lack. They go by their positions among the task's rows."""
         for function in self._deriver.functions:
             wanted = [row for row in utterances if self._rows.wanted[function.label][row]]
-            for rows in self._deriver.group_calls(wanted):
+            calls = [wanted] if wanted and self._deriver.batch_size else [[row] for row in wanted]
+            for rows in calls:
                 self._call_function(function, rows, [utterances[row] for row in rows])
         if STATISTICS in self._rows.wanted:
             for utterance in utterances.values():
@@ -173,6 +166,7 @@ class _ShardDerivation:
         return self._writer.finish(result, self._rows.number, self._dataset.store)
 
     def _call_function(self, function: ColumnFunction, rows: list[int], utterances: list[Utterance]) -> None:
+        """Call a function once, note what it has read, and write its values."""
         results = function.compute(utterances)
         read = {name for utterance in utterances for name in utterance.columns_read}
         self._columns_read |= read
@@ -199,16 +193,19 @@ class _ShardDerivation:
     def _write_values(
         self, function: ColumnFunction, row: int, sample: Sample, values: Values, facts: Mapping[str, Any]
     ) -> None:
+        """Hand one row's values to the writer, except those that the row has and keeps."""
         if not self._deriver.view.members[0].samples_have_phonemes:  # an entry repeats only the dataset's own
             sample = replace(
                 sample, details={key: value for key, value in sample.details.items() if key not in SPELLING}
             )
         for name, value in values.items():
             self._check_owner(name, function)
-            is_kept = (
-                self._deriver.update and is_users_name(name) and has_value(self._rows.records[row : row + 1], name)[0]
-            )
-            if value is not None and not is_kept:
+            filled = self._dataset.columns.get(name) if self._deriver.update and is_users_name(name) else None
+            if value is None or (filled and has_value(self._rows.records[row : row + 1], name)[0]):
+                continue
+            if filled and filled.kind == "number" and filled.shards:  # as format 2 has stored large integers
+                self._writer.add(name, row, sample, value, **facts, stored_in="sidecar")
+            else:
                 self._writer.add(name, row, sample, value, **facts)
 
     def _check_owner(self, name: str, function: ColumnFunction) -> None:

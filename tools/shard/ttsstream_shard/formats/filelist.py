@@ -169,6 +169,7 @@ class _ListReader:
         return words if separator == "|" else f"{words} between {SEPARATORS[separator]}"
 
     def read_entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
+        """Yield an entry or a rejection for each row, and note the lines that are skipped."""
         path = self._lines.path
         note_unused(notes, self._find_unused(), path)
         for number, line in self._dialect.join_lines(self._lines):

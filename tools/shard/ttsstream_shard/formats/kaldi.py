@@ -108,6 +108,7 @@ class _KaldiTables:
                 yield reject(self.lines.path, 0, name, InvalidRow("empty text", detail))
 
     def _read_entry(self, number: int, name: str, line: str) -> Entry:
+        """Return the entry of the utterance `name` from all the tables, or raise InvalidRow."""
         check_line(line)
         recording, span = name, span_of(None)
         if self.segments is not None:

@@ -95,6 +95,7 @@ class Lhotse(WritableFormat):
         export.write_lists("cuts.jsonl", make_line)
 
     def _read_manifest(self, path: str, labels: Labels, context: Context) -> Listing:
+        """Open one manifest of cuts, of supervisions or of recordings."""
         spec, reader, kind = self.spec, RecordReader(self.spec), _kind_of(path)
         records = JsonRecords(path, spec.encoding, MAX_ENTRY)
         name, whole = records.path, spec.no_text and kind == "cuts"
@@ -228,6 +229,7 @@ def _read_cut(path: str, line: int, cut: Record, reader: RecordReader, *, whole:
 
 
 def _read_supervision(line: int, name: str, supervision: Record, cut: Record, reader: RecordReader) -> Entry:
+    """Return a supervision's entry, with its times counted from the start of its file."""
     source, channel = _find_audio_source(cut["recording"], supervision.get("channel", cut.get("channel")))
     record = {"text": ""} | (cut.get("custom") or {}) | (supervision.get("custom") or {})
     record |= {key: supervision[key] for key in SUPERVISION_FIELDS if supervision.get(key) is not None}

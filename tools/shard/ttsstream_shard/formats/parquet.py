@@ -106,6 +106,7 @@ class Parquet(WritableFormat):
                 writers[group].add(record)
 
     def _read_file(self, path: str, labels: Labels, context: Context) -> Listing:
+        """Open one file, whose rows hold their audio or name it. Only the columns that are used are read."""
         spec, name = self.spec, without_secrets(path)
         with _open_parquet(path) as file:
             names, first = file.schema_arrow.names, list(next(_read_batches(file, None, SAMPLE_ROWS), []))

@@ -67,6 +67,7 @@ def _find_home(path: str) -> tuple[str, str | None]:
 def _read_entries(
     lines: Lines, form: str, files: Files, ids_have_digits: bool, notes: Notes
 ) -> Iterator[Entry | Rejection]:
+    """Yield an entry or a rejection for each line that is no title or comment."""
     is_above_rows = True
     for number, line in lines:
         line = line.strip()

@@ -202,6 +202,7 @@ def rows_in(
 def _read_labels(
     fields: dict[str, bytes], spec: Spec, columns: tuple[str, ...]
 ) -> tuple[dict[str, str], tuple[str, ...]]:
+    """Return a sample's text and labels, and the cells of the user's own columns. Or raise InvalidRow."""
     try:
         values, document = describe(fields, spec.text_field, not spec.no_text)
     except UnicodeError:
