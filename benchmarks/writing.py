@@ -33,7 +33,7 @@ from ttsstream_shard.build import index_tar, prepare, runner, sidecars
 from ttsstream_shard.build.job import Draft, Job, Part, record_part
 from ttsstream_shard.build.publish import Outcome, publish
 from ttsstream_shard.cli import app
-from ttsstream_shard.corpus.files import Files
+from ttsstream_shard.corpus.files import AudioFolder
 from ttsstream_shard.corpus.rows import Origin, Recording, Row
 
 BASELINE, SIZES = 100_000, (1_000_000, 10_000_000)
@@ -116,10 +116,10 @@ def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int
 
     header = Header(ROWS_PER_SPEAKER * CLIP_SECONDS * RATE, RATE, channels=1, is_sequential=False)
     stand_ins: list[tuple[Any, str, Any]] = [
-        (Files, "find", Files.path),
-        (Files, "stamp", lambda files, row: ""),
-        (Files, "header", lambda files, row: header),
-        (Files, "seconds", lambda files, row: CLIP_SECONDS),
+        (AudioFolder, "find", AudioFolder.path),
+        (AudioFolder, "stamp", lambda files, row: ""),
+        (AudioFolder, "header", lambda files, row: header),
+        (AudioFolder, "seconds", lambda files, row: CLIP_SECONDS),
         (prepare, "prepare", prepare_row),
         (index_tar, "prepare", prepare_row),
         (prepare, "encode_sample", encode_sample),

@@ -3,15 +3,15 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from tests.helpers import convert, export, manifest
-from tests.shard.columns.datasets import make_rows, read_column
-from ttsstream_shard import convert as convert_rows
-import numpy as np
 from tests.releases.stored import FOLDER, open_dataset
 from tests.releases.test_format_2 import assert_as_released
+from tests.shard.columns.datasets import make_rows, read_column
 from ttsstream import SettingsError, TTSDataset, TTSLoader
+from ttsstream_shard import convert as convert_rows
 from ttsstream_shard import derive
 
 EXPECTED = json.loads((FOLDER / "typed-columns.json").read_text())

@@ -18,7 +18,7 @@ from ttsstream.recipe.model import Recipe
 from ttsstream_shard import cli, export
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import note
-from ttsstream_shard.formats.table import FORMATS
+from ttsstream_shard.formats.registry import FORMATS
 from ttsstream_train import cli as train
 from ttsstream_train import say, synthesize
 

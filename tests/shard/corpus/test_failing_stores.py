@@ -18,7 +18,7 @@ from tests.helpers import catalog, convert, files, rejected, stored_samples
 from tests.shard.corpora import OUT, QUICK, encoded, rows_in, take, write_files
 from ttsstream.errors import OutageError
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.places import forget_stores
+from ttsstream_shard.corpus.filesystem import forget_stores
 from ttsstream_shard.corpus.spec import Spec
 
 TEXTS = ["It is one.", "It is two.", "It is three."]

@@ -2,14 +2,14 @@
 
 from tests.helpers import convert, write_tone
 from tests.shard.samples import labels
-from ttsstream_shard.corpus.entries import Entry
+from ttsstream_shard.corpus.entries import ListEntry
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.formats.base import CorpusFormat
-from ttsstream_shard.formats.table import FORMATS
+from ttsstream_shard.formats.base import Source
+from ttsstream_shard.formats.registry import FORMATS
 
 
-class Equations(CorpusFormat):
+class Equations(Source):
     """Lines of NAME = text. This is all that a new kind of source has to write."""
 
     @staticmethod
@@ -23,7 +23,7 @@ class Equations(CorpusFormat):
         def entries(notes):
             for number, line in lines:
                 name, _, text = line.partition(" = ")
-                yield Entry(number, name, {"text": text})
+                yield ListEntry(number, name, {"text": text})
 
         return self.make_listing(lines.path, entries, kind="equations", labels=self.labels(context), files=files)
 

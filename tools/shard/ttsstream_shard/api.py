@@ -77,8 +77,9 @@ def convert(
         shard_size: In bytes.
         max_rejected: Nothing is published if more than this share of the rows, and more than ten, are rejected.
         storage: Credentials and retries for `out`.
-        corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut, strict, overwrite, update, restore:
-            As the flags of `ttsstream-shard`. The corpus is called "rows" by default.
+        corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut: As the flags of `ttsstream-shard`.
+            The corpus is called "rows" by default.
+        strict, overwrite, update, restore: As the flags of `ttsstream-shard`.
 
     Raises:
         SettingsError: An argument is wrong, or `out` holds a dataset already.
@@ -97,7 +98,7 @@ def convert(
     from ttsstream_shard.build.settings import Request
     from ttsstream_shard.corpus.frame_rates import parse_frame_rates
     from ttsstream_shard.formats.inputs import spec_of
-    from ttsstream_shard.formats.iterable import Rows
+    from ttsstream_shard.formats.iterable import PythonRows
     from ttsstream_shard.workers import worker_count
 
     if isinstance(rows, str | os.PathLike):
@@ -124,7 +125,7 @@ def convert(
     flags["columns"] = columns if columns is None or isinstance(columns, str) else ",".join(columns) or None
     flags["frame_rates"] = parse_frame_rates(frame_rates)
     request = Request(
-        opened=[Rows(spec_of("convert", flags | {"path": "rows"}), rows)],
+        opened=[PythonRows(spec_of("convert", flags | {"path": "rows"}), rows)],
         flags=flags,
         config=None if config is None else os.fspath(config),
         overrides=dotted(overrides or {}),

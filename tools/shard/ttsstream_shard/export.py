@@ -40,8 +40,8 @@ def export(
     emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.
     """
     from ttsstream.writing import CORPUS_FILTERS, Store, open_snapshot, parse_assignments
-    from ttsstream_shard.formats.table import writable
-    from ttsstream_shard.formats.unpack import Export
+    from ttsstream_shard.formats.exporter import Export
+    from ttsstream_shard.formats.registry import writable
 
     if not (kind := writable().get(form)):
         raise SettingsError(f"--as {form} is unknown. {suggest(form, writable())}")

@@ -17,7 +17,7 @@ from ttsstream.format.tables import AUDIO_HASH, encode_table, open_table
 from ttsstream.writing import Snapshot, key_for, key_of
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.corpus.names import Named, named_clips
+from ttsstream_shard.corpus.names import NamedClip, named_clips
 from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.stored import Entry, entries_of
 from ttsstream_shard.rows import iterate_rows, key_identity, plain_key, without_suffix
@@ -102,7 +102,7 @@ class RemovalList:
         """`corpus` limits the list to one corpus. `scope_of` gives a stored row's `Removal.scope`."""
         self._corpus, self._scope_of = corpus, scope_of
         self._speakers: dict[str, str] = {}  # each with its place, for messages
-        self._clips: dict[str, Named] = {}  # by their places
+        self._clips: dict[str, NamedClip] = {}  # by their places
         if argument.startswith(SPEAKER) and not os.path.exists(argument):
             self._speakers[argument.removeprefix(SPEAKER)] = "--remove"
             return
@@ -190,7 +190,7 @@ class RemovalList:
         return Removal(self._scope_of(entry), path, audio, key_identity(key), line=line)
 
 
-def _choose_entries(clip: Named, entries: list[Entry], place: str) -> list[Entry]:
+def _choose_entries(clip: NamedClip, entries: list[Entry], place: str) -> list[Entry]:
     """Return those of the rows with a line's name that it means. The rest of a whole row tells them apart."""
     meant = [entry for entry in entries if not clip.is_path or stem_of(entry["audio"]) == clip.name]
     for column in ("text", "speaker"):

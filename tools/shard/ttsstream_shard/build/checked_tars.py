@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from ttsstream.errors import MissingFileError
 from ttsstream.writing import Store, key_of
-from ttsstream_shard.corpus.places import details_of, file_stamp, is_url, read_range
+from ttsstream_shard.corpus.filesystem import details_of, file_stamp, is_url, read_range
 from ttsstream_shard.formats.tars import reading_tar
 
 CHECKED_TARS = "tars.checked"

@@ -16,7 +16,7 @@ from ttsstream_shard.build.scratch import scratch_folder
 from ttsstream_shard.build.settings import Request, Settings
 from ttsstream_shard.corpus.rejections import check_strict
 from ttsstream_shard.corpus.spec import Spec
-from ttsstream_shard.formats.table import source_for
+from ttsstream_shard.formats.registry import source_for
 
 
 def convert_sources(request: Request, store: Store, part: Part | None = None, *, dry_run: bool = False) -> Outcome:

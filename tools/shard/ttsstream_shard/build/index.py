@@ -25,14 +25,14 @@ from ttsstream_shard.build.record import TarFacts
 from ttsstream_shard.build.resolve_tars import UnnamedFolders
 from ttsstream_shard.build.results import Task, TaskResult
 from ttsstream_shard.build.settings import Settings
+from ttsstream_shard.corpus.filesystem import read_range
 from ttsstream_shard.corpus.lines import Lines
-from ttsstream_shard.corpus.places import read_range
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
 from ttsstream_shard.corpus.rows import Notes, storable
 from ttsstream_shard.corpus.speakers import unnamed_folders
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
-from ttsstream_shard.formats.base import Context
-from ttsstream_shard.formats.table import source_for
+from ttsstream_shard.formats.base import SourceContext
+from ttsstream_shard.formats.registry import source_for
 from ttsstream_shard.formats.tars import Tars, columns_of
 from ttsstream_shard.gather import ClipList, Corpus, describe_source
 from ttsstream_shard.removals import Removals, forget_removals
@@ -282,7 +282,7 @@ def _list_tars(settings: Settings, sources: list[TarRoot], corpus: Corpus) -> li
                 f"{spec.path}: --in-place takes whole clips from WebDataset shards, such as 'tars/*.tar', and holds "
                 "out other shards or a fraction. Leave it out to copy the audio, and mix the datasets at load."
             )
-        listing = pattern.read(Context(settings.scratch, part_of=first if spec.split != "train" else None))
+        listing = pattern.read(SourceContext(settings.scratch, part_of=first if spec.split != "train" else None))
         first = first or listing
         say(f"Reading {without_secrets(spec.path)}: {listing.reading}")
         corpus.sources.append(describe_source(spec, pattern.fingerprint()))

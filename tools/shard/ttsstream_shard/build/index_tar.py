@@ -28,14 +28,14 @@ from ttsstream_shard.build.prepare import Prepared, Resources, prepare
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, sum_samples, tabulate_samples
 from ttsstream_shard.build.results import TaskResult
 from ttsstream_shard.build.sidecars import SidecarWriter
-from ttsstream_shard.corpus.places import read_range
+from ttsstream_shard.corpus.filesystem import read_range
 from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Recording, Row, note
 from ttsstream_shard.corpus.speakers import describe_clip, folder_of, voice_of
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.stored import Entry
-from ttsstream_shard.formats.tars import Fields, Member, reading_tar, rows_in
+from ttsstream_shard.formats.tars import CheckedTarInfo, TarMembers, reading_tar, rows_in
 from ttsstream_shard.removals import Removals
 from ttsstream_shard.rows import draw_split
 from ttsstream_shard.update import STAY_OUT
@@ -156,7 +156,7 @@ class TarReader:
             stream = _Stream(self.tar, thread)
             if stream.span(0, BLOCK).startswith(COMPRESSIONS):
                 raise DataError(f"it {COMPRESSED}")
-            with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:", tarinfo=Member) as tar:
+            with tarfile.open(fileobj=cast(IO[bytes], stream), mode="r:", tarinfo=CheckedTarInfo) as tar:
                 for members, row in rows_in(tar, self.tar.url, DecodedClips(), self.tar.labels):
                     start = min(member.offset for member, _ in members.values())
                     end = max(member.offset_data + round_up(member.size, BLOCK) for member, _ in members.values())
@@ -194,7 +194,7 @@ class TarReader:
             except InvalidRow as error:
                 yield row.rejected(*error.args)
 
-    def _decode_clip(self, row: Row, members: Fields, stream: _Stream, start: int, end: int) -> TarClip | Rejection:
+    def _decode_clip(self, row: Row, members: TarMembers, stream: _Stream, start: int, end: int) -> TarClip | Rejection:
         """Decode the sample whose members lie from `start` to `end`, if a loader could read it from just those."""
         try:
             if end - start >= MAX_SAMPLE_BYTES:

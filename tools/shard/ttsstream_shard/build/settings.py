@@ -42,7 +42,7 @@ from ttsstream_shard.build.prepare import Resources, warm_up
 from ttsstream_shard.build.report import Clock
 from ttsstream_shard.corpus.rejections import MAX_REJECTED
 from ttsstream_shard.corpus.spec import Spec
-from ttsstream_shard.formats.base import CorpusFormat
+from ttsstream_shard.formats.base import Source
 from ttsstream_shard.formats.inputs import Inputs, read_inputs
 
 # Old and new rows must be made alike, and the statistics must go on fitting them.
@@ -54,7 +54,7 @@ class Request:
     """The flags of `ttsstream-shard`, or the arguments of `convert`."""
 
     sources: Sequence[str] = ()
-    opened: Sequence[CorpusFormat] = ()  # sources that have no path
+    opened: Sequence[Source] = ()  # sources that have no path
     flags: Mapping[str, Any]  # the fields of `Spec` that were given
     config: str | None = None
     assignments: Sequence[str] = ()

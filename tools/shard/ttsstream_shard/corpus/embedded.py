@@ -16,7 +16,7 @@ from ttsstream.errors import InvalidRow
 from ttsstream.writing import check_limits
 from ttsstream_shard.corpus.columns import OTHER_AUDIO, names_audio
 from ttsstream_shard.corpus.entries import reject, row_of
-from ttsstream_shard.corpus.files import Files
+from ttsstream_shard.corpus.files import AudioFolder
 from ttsstream_shard.corpus.recordings import ByteRanges
 from ttsstream_shard.corpus.records import (
     RATE_NAMES,
@@ -37,7 +37,7 @@ AUDIO_IS = "Give a path, encoded bytes, or an array with its sample_rate."
 class RecordRows:
     """Makes rows of one source's records. Their audio and arrays can be read only once, so it spools them to disk."""
 
-    def __init__(self, reader: RecordReader, origin: Origin, labels: Labels, files: Files, scratch: Path) -> None:
+    def __init__(self, reader: RecordReader, origin: Origin, labels: Labels, files: AudioFolder, scratch: Path) -> None:
         self._reader, self._labels, self._files = reader, labels, files
         self._folder = mkdtemp(dir=scratch)
         self._spool = f"{self._folder}/audio"

@@ -9,9 +9,9 @@ from typing import Any
 
 from ttsstream.errors import InvalidRow
 from ttsstream.writing import SEGMENT_SLACK, without_secrets
-from ttsstream_shard.corpus.files import Files
+from ttsstream_shard.corpus.files import AudioFolder
+from ttsstream_shard.corpus.filesystem import is_url
 from ttsstream_shard.corpus.name_index import NameIndex
-from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.recordings import Recordings
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
@@ -24,7 +24,7 @@ READER = re.compile(r"(?:^|/)(\d+)/(\d+)/\1[-_]\2[-_]\d[^/]*$")
 
 
 @dataclass(slots=True)
-class Entry:
+class ListEntry:
     """What a list says of one clip, before its file is found and its labels are filled in."""
 
     line: int
@@ -39,7 +39,9 @@ class Entry:
     extras: tuple[str, ...] = ()
 
 
-Entries = Callable[[Notes], Iterable[Entry | Rejection]]  # reads a list from its start, each time that it is called
+ReadEntries = Callable[
+    [Notes], Iterable[ListEntry | Rejection]
+]  # reads a list from its start, each time that it is called
 
 
 def reject(list_path: str, line: int, audio: str, error: InvalidRow) -> Rejection:
@@ -47,7 +49,9 @@ def reject(list_path: str, line: int, audio: str, error: InvalidRow) -> Rejectio
     return Rejection(list_path, line, storable(audio[:1000]), *error.args)
 
 
-def row_of(entry: Entry, origin: Origin, labels: Labels, notes: Notes, file: str | None = None, found: str = "") -> Row:
+def row_of(
+    entry: ListEntry, origin: Origin, labels: Labels, notes: Notes, file: str | None = None, found: str = ""
+) -> Row:
     """Return an entry's row. `found` is its file's path under the root, if that was found by its name."""
     path = without_secrets(entry.audio) if file and is_url(entry.audio) else entry.audio  # it is published
     row = Row(
@@ -77,12 +81,14 @@ def speaker_in_path(path: str | None, labels: Labels) -> dict[str, str]:
     return {"speaker": found[1]} if found else {}
 
 
-def rows_of(entries: Entries, origin: Origin, labels: Labels, files: Files, notes: Notes) -> Iterator[Row | Rejection]:
+def rows_of(
+    entries: ReadEntries, origin: Origin, labels: Labels, files: AudioFolder, notes: Notes
+) -> Iterator[Row | Rejection]:
     """Yield the rows of entries that name files. If a file is not where its entry says, all are read once more."""
 
     @cache
     def name_index(root: str) -> NameIndex:
-        return NameIndex(root, files, (each.audio for each in entries({}) if isinstance(each, Entry)))
+        return NameIndex(root, files, (each.audio for each in entries({}) if isinstance(each, ListEntry)))
 
     @lru_cache(1)  # a recording's segments share the search, and its result's memory
     def find_file(listed: str) -> tuple[str | None, str]:

@@ -14,8 +14,8 @@ from ttsstream.format.columns import Column, batch_type
 from ttsstream.format.foreign import as_number
 from ttsstream.format.manifest import Manifest
 from ttsstream.format.sample import read_npy
-from ttsstream_shard.corpus.files import Files, existing
-from ttsstream_shard.corpus.places import file_stamp, read_file, size_of
+from ttsstream_shard.corpus.files import AudioFolder, existing
+from ttsstream_shard.corpus.filesystem import file_stamp, read_file, size_of
 from ttsstream_shard.corpus.rows import Row
 
 MAX_ARRAY_BYTES = 2**28
@@ -120,5 +120,5 @@ def extras_stamp(row: Row) -> str:
 
 
 def _array_file(row: Row, listed: str) -> str | None:
-    paths = (existing(Files(folder).path(listed)) for folder in row.origin.array_folders)
+    paths = (existing(AudioFolder(folder).path(listed)) for folder in row.origin.array_folders)
     return next(filter(None, paths), None)

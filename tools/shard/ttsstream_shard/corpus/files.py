@@ -11,8 +11,7 @@ from typing import Any, BinaryIO
 from ttsstream.errors import DeniedError, InvalidRow, SettingsError
 from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream.writing import check_limits, header_seconds, unreadable, without_secrets
-from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.places import (
+from ttsstream_shard.corpus.filesystem import (
     Witness,
     absolute,
     adopt_witness,
@@ -27,6 +26,7 @@ from ttsstream_shard.corpus.places import (
     size_of,
     witness_of,
 )
+from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.recordings import Recordings
 from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.spec import Spec
@@ -67,7 +67,7 @@ def existing(path: str, endings: Sequence[str] = ()) -> str | None:
 
 
 @dataclass(frozen=True)
-class Files(Recordings):
+class AudioFolder(Recordings):
     """The folder that a list's paths start in, on a disk or at a URL."""
 
     folder: str
@@ -161,11 +161,11 @@ def locate(
     listed: Sequence[str],
     spec: Spec,
     scratch: Path | None = None,
-    hint: Files | None = None,
+    hint: AudioFolder | None = None,
     *,
     home: str | None = None,
     or_above: bool = False,
-) -> Files:
+) -> AudioFolder:
     """Choose one folder for a whole list from a sample of it, so that a missing clip is never taken from elsewhere.
 
     `home` is where a list of this kind has its audio, by default the list's own folder. One that is kept in a recipe's
@@ -183,12 +183,12 @@ def locate(
         if or_above:
             folders.append(parent_of(parent_of(root)))
             search_root = parent_of(root)
-    nowhere = Files(root, root=search_root, fits=False, scratch=str(scratch) if scratch else None)
+    nowhere = AudioFolder(root, root=search_root, fits=False, scratch=str(scratch) if scratch else None)
     if is_web(root):  # where each try is a request
         listed = listed[:: 1 + len(listed) // 3]
     denials: list[str] = []
 
-    def count_found(files: Files) -> int:
+    def count_found(files: AudioFolder) -> int:
         count = 0
         for path in listed:
             try:

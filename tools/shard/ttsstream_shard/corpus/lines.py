@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO, cast
 
 from ttsstream.errors import DataError, InvalidRow, SettingsError
 from ttsstream.writing import open_text, without_secrets
-from ttsstream_shard.corpus.places import WRONG_KIND, is_file, is_web, open_list
+from ttsstream_shard.corpus.filesystem import WRONG_KIND, is_file, is_web, open_list
 from ttsstream_shard.corpus.rows import storable
 
 MAX_LINE = 100_000

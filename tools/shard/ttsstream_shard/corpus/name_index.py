@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ttsstream.errors import InvalidRow, some
 from ttsstream.writing import without_secrets
-from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, Files, audio_path
-from ttsstream_shard.corpus.places import is_folder, walk
+from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS, AudioFolder, audio_path
+from ttsstream_shard.corpus.filesystem import is_folder, walk
 
 MOST_CANDIDATES = 16
 MAX_OTHER_FILES = 500_000  # the root is then somebody's home, and no corpus
@@ -43,7 +43,7 @@ class NameIndex:
     A path that matches two files equally well gets neither, and neither do two paths that match one file.
     """
 
-    def __init__(self, root: str, files: Files, listed: Iterable[str]) -> None:
+    def __init__(self, root: str, files: AudioFolder, listed: Iterable[str]) -> None:
         self._root, self._files = root, files
         self._by_stem: defaultdict[str, list[str]] = defaultdict(list)
         self._by_last_folders: dict[str, defaultdict[tuple[str, ...], list[str]]] = {}  # for stems of many files

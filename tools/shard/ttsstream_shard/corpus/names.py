@@ -11,7 +11,7 @@ from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import COMMENT, Lines
 
 
-class Named(NamedTuple):
+class NamedClip(NamedTuple):
     """A clip that one line of such a list names."""
 
     line: int
@@ -20,12 +20,12 @@ class Named(NamedTuple):
     others: frozenset[str]  # the rest of a whole row, which tells clips of one name apart
 
 
-def named_clips(lines: Lines) -> Iterator[Named]:
+def named_clips(lines: Lines) -> Iterator[NamedClip]:
     for number, line in lines:
         fields = _split_line(line.strip())
         if not COMMENT.match(line) and not parse_header(fields):
             name = next(filter(names_audio, fields), fields[0])
-            yield Named(number, stem_of(name), names_audio(name), frozenset(fields) - {name})
+            yield NamedClip(number, stem_of(name), names_audio(name), frozenset(fields) - {name})
 
 
 def _split_line(line: str) -> list[str]:

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ttsstream.errors import InvalidRow, SettingsError
 from ttsstream.format.sample import read_npy
 from ttsstream.writing import Recipe, check_limits, checked_audio
-from ttsstream_shard.corpus.files import Files, existing
+from ttsstream_shard.corpus.files import AudioFolder, existing
+from ttsstream_shard.corpus.filesystem import file_stamp, parent_of, read_file
 from ttsstream_shard.corpus.lines import list_at
-from ttsstream_shard.corpus.places import file_stamp, parent_of, read_file
 from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rows import Clips, Recording, Row, Tracks
 from ttsstream_shard.corpus.spec import Spec
@@ -25,10 +25,10 @@ from ttsstream_shard.corpus.tensors import load_arrays
 Track = tuple[str, NDArray[Any]]
 
 
-def clips_and_tracks(spec: Spec, files: Files, *, pitch_column: bool = False) -> tuple[Clips, Tracks | None]:
+def clips_and_tracks(spec: Spec, files: AudioFolder, *, pitch_column: bool = False) -> tuple[Clips, Tracks | None]:
     """Return where a source's audio is, and where its f0 is if another program has tracked it."""
     clips: Clips = files
-    as_written = Files(spec.audio_root, files.prefix) if spec.audio_root else files  # RAD-MMM's keys hold it so
+    as_written = AudioFolder(spec.audio_root, files.prefix) if spec.audio_root else files  # RAD-MMM's keys hold it so
     if spec.audio_cache:
         _open_lmdb(spec.audio_cache)
         clips = AudioCache(spec.audio_cache, as_written, files)
@@ -63,7 +63,7 @@ class PitchFiles(Tracks):
         return file_stamp(self._find(row))
 
     def _find(self, row: Row) -> str | None:
-        paths = (existing(Files(folder, self.prefix).path(row.place or "")) for folder in self.folders)
+        paths = (existing(AudioFolder(folder, self.prefix).path(row.place or "")) for folder in self.folders)
         return next(filter(None, paths), None)
 
 
@@ -98,7 +98,7 @@ class F0Cache(Tracks):
     """RAD-MMM's f0 cache, as .pt files in a folder or as an LMDB. An entry's name holds the tracker's settings."""
 
     path: str
-    files: Files
+    files: AudioFolder
 
     def read(self, row: Row, recipe: Recipe, frames: int) -> Track | None:
         for name in self._names(row, recipe):
@@ -128,8 +128,8 @@ class AudioCache(Clips):
     """RAD-MMM's LMDB from a clip's full path to its samples, at the scale of int16. Other clips come from disk."""
 
     path: str
-    as_written: Files
-    files: Files
+    as_written: AudioFolder
+    files: AudioFolder
 
     def identity(self, row: Row) -> str:
         return self.files.identity(row)

@@ -10,7 +10,7 @@ from typing import Any
 from ttsstream.errors import DataError, InvalidRow, some
 from ttsstream.format.foreign import NAMES, labels_in
 from ttsstream_shard.corpus.columns import AUDIO_NAME, HEADERS, ID_NAMES, bare, find_audio_beside_id, own_columns
-from ttsstream_shard.corpus.entries import Entry
+from ttsstream_shard.corpus.entries import ListEntry
 from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
@@ -44,7 +44,7 @@ class RecordReader:
         """Return the path of a record's audio, which is empty if it has none."""
         return next(filter(None, (path_in(record.get(name)) for name in self._audio_names)), "")
 
-    def read_entry(self, line: int, record: Record, audio: str) -> Entry:
+    def read_entry(self, line: int, record: Record, audio: str) -> ListEntry:
         """Return the entry of a record whose names are normalized, or raise InvalidRow."""
         self._field_names[tuple(record)] = None
         check_line(audio)
@@ -53,7 +53,9 @@ class RecordReader:
         # The times may stand beside the path, in Hugging Face's object for the audio.
         wrapped: Record = next((record[name] for name in self._audio_names if isinstance(record.get(name), dict)), {})
         times = {**wrapped, **record} if wrapped else record
-        return Entry(line, audio, values, self._read_span(times), may_be_cut=times.get("offset") is None, extras=extras)
+        return ListEntry(
+            line, audio, values, self._read_span(times), may_be_cut=times.get("offset") is None, extras=extras
+        )
 
     def sample_labels(self, sample: Sequence[Record]) -> list[dict[str, str]]:
         """Return the texts and the labels of those records that have sound ones."""

@@ -6,7 +6,7 @@ from itertools import dropwhile, takewhile
 
 from ttsstream.format.records import SPLITS
 from ttsstream.writing import without_secrets
-from ttsstream_shard.corpus.places import absolute, is_folder, is_pattern
+from ttsstream_shard.corpus.filesystem import absolute, is_folder, is_pattern
 from ttsstream_shard.corpus.spec import Spec
 
 WORDS = dict.fromkeys(["train", "training"], "train") | dict.fromkeys(["val", "valid", "validation", "dev"], "val")

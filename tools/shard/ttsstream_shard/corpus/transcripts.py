@@ -11,8 +11,8 @@ from typing import NamedTuple
 from ttsstream.errors import DataError, InvalidRow, some
 from ttsstream.writing import MAX_TEXT_BYTES, decode_text, without_secrets
 from ttsstream_shard.corpus.files import AUDIO_EXTENSIONS
+from ttsstream_shard.corpus.filesystem import read_file
 from ttsstream_shard.corpus.lines import MAX_LINE, check_line, is_binary
-from ttsstream_shard.corpus.places import read_file
 
 ENDINGS = (".normalized.txt", ".txt", ".lab")  # the preferred one first, which is LibriTTS's
 CHAPTER_ENDING = ".trans.txt"  # LibriSpeech's, with a line for each clip of its folder

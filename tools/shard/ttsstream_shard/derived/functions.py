@@ -21,7 +21,7 @@ from ttsstream_shard.corpus.extras import MAX_ARRAY_BYTES
 from ttsstream_shard.corpus.rows import storable
 
 CACHED_NAMES = {"f0": F0, "phonemes": PHONEMES, "statistics": STATISTICS}
-Values = dict[str, Any]  # one utterance's, by column: a text, a Python number, an array, or None for no value
+RowValues = dict[str, Any]  # one utterance's, by column: a text, a Python number, an array, or None for no value
 
 
 class ColumnFunction(ABC):
@@ -45,7 +45,7 @@ class ColumnFunction(ABC):
         """Learn what it must know of all rows, before it gets any."""
 
     @abstractmethod
-    def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
+    def compute(self, utterances: Sequence[Utterance]) -> list[RowValues]:
         """Return each utterance's values. It gets one utterance at a time, unless the user has given a batch size."""
 
 
@@ -54,7 +54,7 @@ class PitchFunction(ColumnFunction):
 
     label = F0
 
-    def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
+    def compute(self, utterances: Sequence[Utterance]) -> list[RowValues]:
         return [{F0: each.compute(PITCH) if each.frames > 0 else NO_PITCH} for each in utterances]
 
 
@@ -63,7 +63,7 @@ class PhonemeFunction(ColumnFunction):
 
     label, needs_audio = PHONEMES, False
 
-    def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
+    def compute(self, utterances: Sequence[Utterance]) -> list[RowValues]:
         return [{PHONEMES: each.compute(SPELLING)} for each in utterances]
 
 
@@ -86,7 +86,7 @@ class UserFunction(ColumnFunction):
             source = inspect.getsource(function if inspect.isroutine(function) else type(function))
         return f"{self.made_by} {key_of(ascii([source, settings])):x}"
 
-    def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
+    def compute(self, utterances: Sequence[Utterance]) -> list[RowValues]:
         if self._takes_lists:
             results = self._split_results(self._call(list(utterances), utterances[0]), len(utterances))
         else:
@@ -124,7 +124,7 @@ class UserFunction(ColumnFunction):
             )
         return list(results)
 
-    def _check_result(self, result: Any, key: str) -> Values:
+    def _check_result(self, result: Any, key: str) -> RowValues:
         """Return what the function gave for one utterance as its values, by column."""
         if self._name:
             return {self._name: _check_value(self._name, result, key)}
@@ -161,7 +161,7 @@ class ReadyArrays(ColumnFunction):
                     rivals[name].append(row)
         self._owners = {name: self._choose_owner(name, rivals[name], counts) for name in rivals}
 
-    def compute(self, utterances: Sequence[Utterance]) -> list[Values]:
+    def compute(self, utterances: Sequence[Utterance]) -> list[RowValues]:
         return [{self.label: _check_value(self.label, self._find_array(each), each.key)} for each in utterances]
 
     def _list_names(self, key: str, path: str) -> list[str]:

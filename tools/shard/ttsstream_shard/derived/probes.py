@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ttsstream.errors import DataError
-from ttsstream_shard.derived.functions import Values
+from ttsstream_shard.derived.functions import RowValues
 
 PROBE_ROWS = 3  # that are compared, of each function and each run whose work is kept
 SKETCH_SIZE = 512  # numbers
@@ -28,7 +28,7 @@ class Probe(NamedTuple):
     sketches: list[dict[str, Sketch]]  # of the first few of those samples' values, by column
 
 
-def make_probe(label: str, checksums: Iterable[int], values: Sequence[Values]) -> Probe:
+def make_probe(label: str, checksums: Iterable[int], values: Sequence[RowValues]) -> Probe:
     """Return the probe of one call, from the samples' checksums and the values that it gave."""
     sketches = [
         {name: _sketch_value(value) for name, value in row.items() if value is not None} for row in values[:PROBE_ROWS]

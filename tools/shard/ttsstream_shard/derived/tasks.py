@@ -20,7 +20,7 @@ from ttsstream.writing import PITCH, Frontend, Snapshot, Tally, Utterance, View,
 from ttsstream_shard.build.results import Task, TaskResult
 from ttsstream_shard.build.sidecars import SidecarWriter
 from ttsstream_shard.corpus.columns import check_column_name
-from ttsstream_shard.derived.functions import ColumnFunction, UserFunction, Values
+from ttsstream_shard.derived.functions import ColumnFunction, RowValues, UserFunction
 from ttsstream_shard.derived.probes import Probe, make_probe, needs_more_probes
 from ttsstream_shard.workers import shared
 
@@ -191,7 +191,7 @@ class _ShardDerivation:
         return tuple(sorted(inputs))
 
     def _write_values(
-        self, function: ColumnFunction, row: int, sample: Sample, values: Values, facts: Mapping[str, Any]
+        self, function: ColumnFunction, row: int, sample: Sample, values: RowValues, facts: Mapping[str, Any]
     ) -> None:
         """Hand one row's values to the writer, except those that the row has and keeps."""
         if not self._deriver.view.members[0].samples_have_phonemes:  # an entry repeats only the dataset's own

@@ -1,4 +1,4 @@
-"""The base class of the kinds of source. A new kind is a subclass in a file of its own, and a line in `table.py`."""
+"""The base class of the kinds of source. A new kind is a subclass in a file of its own, and a line in `registry.py`."""
 
 import hashlib
 import os
@@ -12,22 +12,22 @@ from typing import Any, ClassVar
 
 from ttsstream.writing import Snapshot
 from ttsstream_shard.corpus.columns import look_phonemized
-from ttsstream_shard.corpus.entries import Entries, rows_of
-from ttsstream_shard.corpus.files import Files
+from ttsstream_shard.corpus.entries import ReadEntries, rows_of
+from ttsstream_shard.corpus.files import AudioFolder
+from ttsstream_shard.corpus.filesystem import absolute, is_url
 from ttsstream_shard.corpus.lines import list_at, sha256_of
-from ttsstream_shard.corpus.places import absolute, is_url
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, corpus_name
-from ttsstream_shard.formats.unpack import Export
+from ttsstream_shard.formats.exporter import Export
 
 FOR_LISTS = frozenset({"audio_root", "encoding", "phonemized", "features", "audio_cache"})
 OPTIONAL = FOR_LISTS | {"columns", "text_field", "one_per_file"}  # the keys of `Spec` that not every format has use for
 
 
 @dataclass(frozen=True)
-class Context:
+class SourceContext:
     """What a source may need to know of the run."""
 
     scratch: Path  # a folder that lasts as long
@@ -36,8 +36,8 @@ class Context:
     labels: Labels | None = None  # of the source whose split this is
 
 
-class CorpusFormat(ABC):
-    """One kind of source, and as an instance one source of that kind. Making one reads no rows yet."""
+class Source(ABC):
+    """A corpus that is being read. Each subclass is one format, and making an instance reads no rows yet."""
 
     dataset: Snapshot | None = None  # if the source brings a recipe and ids to start from
     settings: ClassVar[frozenset[str]] = FOR_LISTS  # those of `OPTIONAL` that it makes use of
@@ -48,7 +48,7 @@ class CorpusFormat(ABC):
     @staticmethod
     @abstractmethod
     def matches(spec: Spec) -> bool:
-        """Tell quickly whether `spec.path` is of this kind. The formats before it in the table have said no."""
+        """Tell quickly whether `spec.path` is of this kind. The kinds before it in the registry have said no."""
 
     @staticmethod
     def takes_all(paths: Sequence[str]) -> bool:
@@ -56,7 +56,7 @@ class CorpusFormat(ABC):
         return False
 
     @abstractmethod
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         """Open the source. Raise DataError if it is wrong as a whole; a bad row is a `Rejection` among its rows."""
 
     def apply_stored_filters(self, given: Mapping[str, Any]) -> None:  # noqa: B027
@@ -66,13 +66,18 @@ class CorpusFormat(ABC):
         """Return a hash that changes with the source's rows, for the manifest's provenance."""
         return sha256_of(list_at(self.spec.path))
 
-    def labels(self, context: Context, corpus: str | None = None) -> Labels:
+    def labels(self, context: SourceContext, corpus: str | None = None) -> Labels:
         """Return what fills in the labels that rows leave out. By default the corpus is named after the file."""
         name = corpus_name(self.spec.path, context.paths) if corpus is None else corpus
         return context.labels or Labels(self.spec, name, context.part_of.labels if context.part_of else None)
 
     def make_origin(
-        self, name: str, labels: Labels, files: Files, sample: Sequence[Mapping[str, str]], extras: tuple[str, ...] = ()
+        self,
+        name: str,
+        labels: Labels,
+        files: AudioFolder,
+        sample: Sequence[Mapping[str, str]],
+        extras: tuple[str, ...] = (),
     ) -> Origin:
         """Return what the rows of the list `name` share. `sample` has some rows' texts and labels."""
         spec, listed = self.spec, {label for values in sample for label in values}
@@ -92,11 +97,11 @@ class CorpusFormat(ABC):
     def make_listing(
         self,
         name: str,
-        entries: Entries,
+        entries: ReadEntries,
         *,
         kind: str,
         labels: Labels,
-        files: Files,
+        files: AudioFolder,
         sample: Sequence[Mapping[str, str]] = (),
         extras: tuple[str, ...] = (),
     ) -> Listing:
@@ -108,7 +113,7 @@ class CorpusFormat(ABC):
         return Listing(labels=labels, reading=reading, rows=partial(rows_of, entries, origin, labels, files))
 
 
-class WritableFormat(CorpusFormat):
+class WritableSource(Source):
     """A format that `ttsstream-export --as` offers."""
 
     has_mels: ClassVar[bool] = False

@@ -4,8 +4,9 @@ import json
 from importlib import import_module
 
 from ttsstream.format.sample import Sample
+from ttsstream_shard.corpus.stored import Entry
+from ttsstream_shard.formats.exporter import Export
 from ttsstream_shard.formats.filelist import FileList, check_fits_list, join_with_bars
-from ttsstream_shard.formats.unpack import CatalogRow, Export
 
 
 class FastPitchList(FileList):
@@ -25,7 +26,7 @@ class FastPitchList(FileList):
 
         has_speakers = any(ids.values())
 
-        def make_line(row: CatalogRow, sample: Sample) -> str:
+        def make_line(row: Entry, sample: Sample) -> str:
             audio, pitch = row["audio"], f"pitch/{row['key']}.pt"
             torch.save(torch.tensor(export.hertz(sample)[None]), export.path(pitch))
             if export.mels:

@@ -32,23 +32,24 @@ from ttsstream_shard.corpus.columns import (
     usual_count,
 )
 from ttsstream_shard.corpus.dialect import SEPARATORS, Dialect, detect_dialect
-from ttsstream_shard.corpus.entries import SKIPPED_LINES, Entry, reject
-from ttsstream_shard.corpus.files import Files, locate
+from ttsstream_shard.corpus.entries import SKIPPED_LINES, ListEntry, reject
+from ttsstream_shard.corpus.files import AudioFolder, locate
+from ttsstream_shard.corpus.filesystem import is_url
 from ttsstream_shard.corpus.lines import COMMENT, Line, Lines, OneColumn, check_line, list_at
-from ttsstream_shard.corpus.places import is_url
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
+from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.corpus.times import are_whole_files, find_unread_times, in_its_unit, span_of
-from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat
-from ttsstream_shard.formats.unpack import CatalogRow, Export
+from ttsstream_shard.formats.base import FOR_LISTS, SourceContext, WritableSource
+from ttsstream_shard.formats.exporter import Export
 
 AS_NEMO = "Export with --as nemo."
 NO_DURATION = re.compile(r"(?i)|[-?]+|n/?a|nan|none|null|unknown|[\d:.,]+ ?(s|sec|ms)?")
 CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
-class FileList(WritableFormat):
+class FileList(WritableSource):
     """A clip on each line. The columns come from `--columns`, else from a header, else from their content.
 
     Content tells Tacotron 2's audio and text; LJSpeech's id, printed text and spoken text; RAD-MMM's audio, text,
@@ -77,7 +78,7 @@ class FileList(WritableFormat):
     def matches(spec: Spec) -> bool:
         return False  # it has no mark of its own, and gets what no other format claims
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, labels = self.spec, self.labels(context)
         lines = Lines(list_at(spec.path), spec.encoding)
         reader = _ListReader(lines, spec, context)
@@ -96,7 +97,7 @@ class FileList(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        def make_line(row: CatalogRow, sample: Sample) -> str:
+        def make_line(row: Entry, sample: Sample) -> str:
             cells = row | {"seconds": f"{row['seconds']:.6f}"}
             return join_with_bars([cells[name] for name in FIVE_COLUMNS], sample)
 
@@ -129,7 +130,7 @@ def join_with_bars(cells: Sequence[str], sample: Sample) -> str:
 class _ListReader:
     """Reads one file list. A sample of its lines tells its dialect, its header, its audio folder and its columns."""
 
-    def __init__(self, lines: Lines, spec: Spec, context: Context) -> None:
+    def __init__(self, lines: Lines, spec: Spec, context: SourceContext) -> None:
         self._lines, self._spec = lines, spec
         sample = lines.sample()
         self._has_second_lines = _has_second_lines(sample)
@@ -148,7 +149,7 @@ class _ListReader:
         parent = context.part_of.reader if context.part_of else None
         if not isinstance(parent, _ListReader):
             parent = None
-        self.files: Files = locate(paths, spec, context.scratch, parent.files if parent else None)
+        self.files: AudioFolder = locate(paths, spec, context.scratch, parent.files if parent else None)
 
         if not named and parent and len(parent.columns) == count and parent.columns.index("audio") == audio:
             named = parent.columns  # a few held-out rows say less than the whole list
@@ -168,7 +169,7 @@ class _ListReader:
         words, separator = f"rows of {'|'.join(self.columns)}", self._dialect.separator
         return words if separator == "|" else f"{words} between {SEPARATORS[separator]}"
 
-    def read_entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
+    def read_entries(self, notes: Notes) -> Iterator[ListEntry | Rejection]:
         """Yield an entry or a rejection for each row, and note the lines that are skipped."""
         path = self._lines.path
         note_unused(notes, self._find_unused(), path)
@@ -276,7 +277,7 @@ class _ListReader:
         looks_so = number < self._first_line or fields == self.header or bool(COMMENT.match(line))
         return looks_so and not self.files.names_clip(fields[0]) and not spreadsheets.ERROR_VALUE.fullmatch(fields[0])
 
-    def _read_entry(self, number: int, line: str, fields: list[str]) -> Entry:
+    def _read_entry(self, number: int, line: str, fields: list[str]) -> ListEntry:
         check_line(line)
         values = {"text": ""} | dict(zip(self.columns, self._fit_to_columns(line, fields), strict=True))
         if PRINTED in values and not values["text"]:  # many such lists give the spoken form only where it differs
@@ -285,7 +286,9 @@ class _ListReader:
         names = dict(zip(self.columns, self.header, strict=False))
         span = span_of(*(in_its_unit(names.get(role, ""), values.get(role)) for role in ("start", "end", "seconds")))
         extras = tuple(values[name] for name in self.extras)
-        return Entry(number, values["audio"], values, span, may_be_cut=True, place=values.get("pitch"), extras=extras)
+        return ListEntry(
+            number, values["audio"], values, span, may_be_cut=True, place=values.get("pitch"), extras=extras
+        )
 
     def _fit_to_columns(self, line: str, fields: list[str]) -> list[str]:
         """Return a cell for each column. Spreadsheets add empty cells at the end, and other programs leave them out."""

@@ -11,9 +11,8 @@ from ttsstream.errors import DataError, DeniedError, InvalidRow, some
 from ttsstream.format.foreign import how_to_take
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.entries import reject, speaker_in_path
-from ttsstream_shard.corpus.files import Files
-from ttsstream_shard.corpus.lines import LIST_NAME, list_at
-from ttsstream_shard.corpus.places import (
+from ttsstream_shard.corpus.files import AudioFolder
+from ttsstream_shard.corpus.filesystem import (
     absolute,
     expand_pattern,
     is_folder,
@@ -24,19 +23,20 @@ from ttsstream_shard.corpus.places import (
     walk,
     witness_of,
 )
+from ttsstream_shard.corpus.lines import LIST_NAME, list_at
 from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, is_audio, pair_beside
-from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat, hash_texts
+from ttsstream_shard.formats.base import FOR_LISTS, Source, SourceContext, hash_texts
 
 CONTAINER = re.compile(r"(?i)\.(m4a|aac|webm)$")  # people keep these beside what they converted them to
 NO_LIST = re.compile(r"(?i)(.*/)?(readme|licen[cs]e|copying)[^/]*")
 TEXT_FOLDER = re.compile(r"(?i)te?xts?|transcript(ion)?s?|labs?|labels?")
 
 
-class Folder(CorpusFormat):
+class ClipFolder(Source):
     """Clips in a folder and below, with their transcripts.
 
     A transcript is a `.normalized.txt`, `.txt` or `.lab` file of the same name beside the clip, a line of a
@@ -61,13 +61,15 @@ class Folder(CorpusFormat):
     def takes_all(paths: Sequence[str]) -> bool:
         return all(map(is_audio, paths))
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, folder, names = self.spec, self._root, self._names
         transcripts = None if spec.no_text else self._find_transcripts()
         if not names or not (transcripts or spec.no_text):
             raise self._refusal()
         labels = self.labels(context, os.path.basename(without_secrets(folder)))
-        clips, tracks = clips_and_tracks(spec, Files(folder, witness=witness_of(folder), scratch=str(context.scratch)))
+        clips, tracks = clips_and_tracks(
+            spec, AudioFolder(folder, witness=witness_of(folder), scratch=str(context.scratch))
+        )
         listed = speaker_in_path(f"{folder}/{names[0]}", labels)
         origin = Origin(
             name=without_secrets(spec.path),
@@ -157,7 +159,7 @@ class Folder(CorpusFormat):
         )
 
 
-class AnyFolder(Folder):
+class AnyFolder(ClipFolder):
     """Any other folder is read like one of clips. If it holds lists instead, the error names them."""
 
     @staticmethod

@@ -10,22 +10,22 @@ from pydantic import ValidationError
 
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.writing import PRESETS, explain, read_yaml
+from ttsstream_shard.corpus.filesystem import forget_stores
 from ttsstream_shard.corpus.lines import Lines, OneColumn, list_at
-from ttsstream_shard.corpus.places import forget_stores
 from ttsstream_shard.corpus.spec import PATH_KEYS, Labels, Listing, Spec
 from ttsstream_shard.formats import radmmm_yaml
-from ttsstream_shard.formats.base import OPTIONAL, Context, CorpusFormat
-from ttsstream_shard.formats.table import sources_for
+from ttsstream_shard.formats.base import OPTIONAL, Source, SourceContext
+from ttsstream_shard.formats.registry import sources_for
 
 
 @dataclass
 class Inputs:
     """The sources of one command."""
 
-    sources: list[CorpusFormat] = field(default_factory=list)
+    sources: list[Source] = field(default_factory=list)
     config: str | None = None  # the recipe that the sources suggest
     settings: dict[str, Any] = field(default_factory=dict)  # and the keys that they set
-    opened: list[tuple[CorpusFormat, Labels]] = field(default_factory=list)
+    opened: list[tuple[Source, Labels]] = field(default_factory=list)
 
     def unused(self, flags: Mapping[str, Any]) -> list[str]:
         """Return the flags that no source has made use of, once all are read."""
@@ -67,17 +67,17 @@ def open_sources(
     """
     paths = [source.spec.path for source in inputs.sources if source.spec.split == "train"]
     train: list[Listing] = []
-    waiting: list[tuple[CorpusFormat, int]] = []
+    waiting: list[tuple[Source, int]] = []
     for source in inputs.sources:
         if source.spec.split == "train":
-            train.append(source.read(Context(scratch, paths)))
+            train.append(source.read(SourceContext(scratch, paths)))
             inputs.opened.append((source, train[-1].labels))
             yield source.spec, source.fingerprint(), train[-1]
         else:
             waiting.append((source, max(0, len(train) - 1)))
     for source, owner in [*waiting, *((source, 0) for spec in held_out for source in sources_for(spec))]:
         try:
-            content: Listing | Lines = source.read(Context(scratch, part_of=train[owner] if train else None))
+            content: Listing | Lines = source.read(SourceContext(scratch, part_of=train[owner] if train else None))
         except OneColumn:
             content = Lines(list_at(source.spec.path), source.spec.encoding)
         if isinstance(content, Listing):

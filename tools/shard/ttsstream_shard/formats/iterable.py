@@ -12,12 +12,12 @@ from ttsstream_shard.corpus.records import USED, Record, RecordReader, names_sou
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused
 from ttsstream_shard.corpus.spec import Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat, hash_texts
+from ttsstream_shard.formats.base import Source, SourceContext, hash_texts
 
 SAMPLE_ROWS = 16
 
 
-class Rows(CorpusFormat):
+class PythonRows(Source):
     """The dicts that a program hands to `convert`."""
 
     settings = frozenset({"audio_root", "phonemized", "columns", "text_field"})
@@ -30,7 +30,7 @@ class Rows(CorpusFormat):
     def matches(spec: Spec) -> bool:
         return False  # no path leads to it
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, records = self.spec, self._read_records()
         sample = list(islice(records, SAMPLE_ROWS))
         reader, labels = RecordReader(spec, sample), self.labels(context, spec.path)

@@ -7,17 +7,17 @@ from itertools import islice
 
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream.writing import without_secrets
-from ttsstream_shard.corpus.entries import Entry, reject
+from ttsstream_shard.corpus.entries import ListEntry, reject
 from ttsstream_shard.corpus.files import locate
+from ttsstream_shard.corpus.filesystem import absolute, is_file, is_folder, names_in
 from ttsstream_shard.corpus.json_lines import MAX_ENTRY
 from ttsstream_shard.corpus.lines import COMMENT, SAMPLE_LINES, Lines, check_line, sha256_of
-from ttsstream_shard.corpus.places import absolute, is_file, is_folder, names_in
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.splits import corpus_of
 from ttsstream_shard.corpus.times import span_of
-from ttsstream_shard.formats.base import Context, CorpusFormat, hash_texts
+from ttsstream_shard.formats.base import Source, SourceContext, hash_texts
 
 LABELS = {"utt2spk": "speaker", "utt2lang": "language", "utt2emo": "emotion"}
 TABLES = ("wav.scp", "text", "segments", *LABELS, "spk2utt")
@@ -25,7 +25,7 @@ COMMENT_MARKS = ("#", "//")
 TWICE = "\n"  # stands for the values of an id that has several
 
 
-class Kaldi(CorpusFormat):
+class Kaldi(Source):
     """A Kaldi data folder, with `wav.scp` and `text`.
 
     `segments`, `utt2spk` or `spk2utt`, `utt2lang` and `utt2emo` are used where they exist, and the utterances' ids
@@ -49,7 +49,7 @@ class Kaldi(CorpusFormat):
             "|" not in _split_id(line)[0] for _, line in Lines(spec.path, spec.encoding).sample()
         )
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec = self.spec
         if "text" not in self._paths and not spec.no_text:
             raise DataError(f"{without_secrets(self._folder)} has a wav.scp, but no file named text. {NO_TEXT}")
@@ -88,7 +88,7 @@ class _KaldiTables:
     def text_of(self, line: str) -> str:
         return "" if self._spec.no_text else _split_id(line)[1]
 
-    def read_entries(self, notes: Notes) -> Iterator[Entry | Rejection]:
+    def read_entries(self, notes: Notes) -> Iterator[ListEntry | Rejection]:
         """Yield an entry for each line, and then reject the utterances that have no line."""
         utterances, count = self.segments or self.recordings, 0
         for number, line in self.lines:
@@ -107,7 +107,7 @@ class _KaldiTables:
                 detail = f"{storable(name)!r:.200} has no line in this file. Give it one, or remove the utterance."
                 yield reject(self.lines.path, 0, name, InvalidRow("empty text", detail))
 
-    def _read_entry(self, number: int, name: str, line: str) -> Entry:
+    def _read_entry(self, number: int, name: str, line: str) -> ListEntry:
         """Return the entry of the utterance `name` from all the tables, or raise InvalidRow."""
         check_line(line)
         recording, span = name, span_of(None)
@@ -122,7 +122,7 @@ class _KaldiTables:
         values = {
             label: _look_up(self.labels[label], name, file) for file, label in LABELS.items() if label in self.labels
         }
-        return Entry(number, path, values | {"text": self.text_of(line)}, span, id=name)
+        return ListEntry(number, path, values | {"text": self.text_of(line)}, span, id=name)
 
     def _read_spk2utt(self) -> dict[str, str]:
         """Return what utt2spk would say. A line here has all of a speaker's utterances."""

@@ -13,11 +13,9 @@ from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.columns import names_audio
-from ttsstream_shard.corpus.entries import Entries, Entry, row_of
+from ttsstream_shard.corpus.entries import ListEntry, ReadEntries, row_of
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.json_lines import MAX_ENTRY, JsonRecords, first_record
-from ttsstream_shard.corpus.lines import SAMPLE_LINES, sha256_of
-from ttsstream_shard.corpus.places import (
+from ttsstream_shard.corpus.filesystem import (
     absolute,
     expand_pattern,
     is_file,
@@ -27,16 +25,19 @@ from ttsstream_shard.corpus.places import (
     open_file,
     read_range,
 )
+from ttsstream_shard.corpus.json_lines import MAX_ENTRY, JsonRecords, first_record
+from ttsstream_shard.corpus.lines import SAMPLE_LINES, sha256_of
 from ttsstream_shard.corpus.recordings import ByteRanges
 from ttsstream_shard.corpus.records import Record, RecordReader, normalize_names, path_in
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
+from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.corpus.times import span_of
-from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, hash_texts, join_listings
-from ttsstream_shard.formats.tars import BLOCK_BYTES, Member, reading_tar, size_and_stamp
-from ttsstream_shard.formats.unpack import CatalogRow, Export, name_own_fields
+from ttsstream_shard.formats.base import FOR_LISTS, SourceContext, WritableSource, hash_texts, join_listings
+from ttsstream_shard.formats.exporter import Export, name_own_fields
+from ttsstream_shard.formats.tars import BLOCK_BYTES, CheckedTarInfo, reading_tar, size_and_stamp
 
 MANIFEST = re.compile(r"(?i).*\.jsonl?(\.gz)?")
 IDS = ("id", "recording_id")
@@ -45,7 +46,7 @@ SLACK = 0.002  # seconds by which Lhotse's rounded times may differ
 SAVE_AUDIO = "Write such cuts out first, with Lhotse's save_audios or to_shar."
 
 
-class Lhotse(WritableFormat):
+class Lhotse(WritableSource):
     """Lhotse's cuts, recordings with supervisions, or Shar: a manifest, a folder or a pattern.
 
     Recordings find their supervisions beside them under a like name, and the other way round. Each supervision is a
@@ -69,7 +70,7 @@ class Lhotse(WritableFormat):
     def takes_all(paths: Sequence[str]) -> bool:
         return _kind_of(paths[0]) is not None
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, corpus_of(self.spec.path))
         parts = [
             (split, self._read_manifest(path, labels, context))
@@ -82,7 +83,7 @@ class Lhotse(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        def make_line(row: CatalogRow, sample: Sample) -> str:
+        def make_line(row: Entry, sample: Sample) -> str:
             key, samples, rate = row["key"], len(sample.audio), sample.details["sample_rate"]
             span = {"id": key, "start": 0.0, "duration": samples / rate, "channel": 0}
             supervision = span | {name: row[name] for name in ("text", "speaker", "language") if row[name]}
@@ -94,7 +95,7 @@ class Lhotse(WritableFormat):
 
         export.write_lists("cuts.jsonl", make_line)
 
-    def _read_manifest(self, path: str, labels: Labels, context: Context) -> Listing:
+    def _read_manifest(self, path: str, labels: Labels, context: SourceContext) -> Listing:
         """Open one manifest of cuts, of supervisions or of recordings."""
         spec, reader, kind = self.spec, RecordReader(self.spec), _kind_of(path)
         records = JsonRecords(path, spec.encoding, MAX_ENTRY)
@@ -103,7 +104,7 @@ class Lhotse(WritableFormat):
         if kind == "recordings" and not spec.no_text:
             raise DataError(f"{name} has no supervisions beside it. Give their manifest. {NO_TEXT}")
 
-        def entries(notes: Notes) -> Iterator[Entry | Rejection]:
+        def entries(notes: Notes) -> Iterator[ListEntry | Rejection]:
             for number, record in records:
                 try:
                     yield from _read_cut(name, number, _as_cut(record, kind, recordings), reader, whole=whole)
@@ -114,7 +115,7 @@ class Lhotse(WritableFormat):
                     yield Rejection(name, number, "", "malformed row", detail)
             note_unused(notes, reader.find_unused(used=["id"]), name)
 
-        first = [entry for entry in islice(entries({}), SAMPLE_LINES) if isinstance(entry, Entry)]
+        first = [entry for entry in islice(entries({}), SAMPLE_LINES) if isinstance(entry, ListEntry)]
         sample, is_shar = [entry.values for entry in first], any(entry.place for entry in first)
         listed = [] if is_shar else [entry.audio for entry in first]
         files = locate(listed, spec, context.scratch, home=os.path.dirname(absolute(path)), or_above=True)
@@ -128,7 +129,7 @@ class Lhotse(WritableFormat):
 
 
 def _read_shar(
-    path: str, entries: Entries, origin: Origin, labels: Labels, scratch: str | None, notes: Notes
+    path: str, entries: ReadEntries, origin: Origin, labels: Labels, scratch: str | None, notes: Notes
 ) -> Iterator[Row | Rejection]:
     """Yield the rows of a manifest of cuts whose audio lies in the tar of the same number."""
     folder, name = os.path.split(absolute(path))
@@ -210,7 +211,9 @@ def _as_cut(record: Record | InvalidRow, kind: str | None, recordings: dict[str,
     return record
 
 
-def _read_cut(path: str, line: int, cut: Record, reader: RecordReader, *, whole: bool) -> Iterator[Entry | Rejection]:
+def _read_cut(
+    path: str, line: int, cut: Record, reader: RecordReader, *, whole: bool
+) -> Iterator[ListEntry | Rejection]:
     """Yield an entry for each of a cut's supervisions, or one for the `whole` cut."""
     transforms = cut["recording"].get("transforms") or ()
     if changes := [each["name"] for each in transforms if each["name"] != "Resample"]:
@@ -228,7 +231,7 @@ def _read_cut(path: str, line: int, cut: Record, reader: RecordReader, *, whole:
             yield Rejection(path, line, name, *error.args)
 
 
-def _read_supervision(line: int, name: str, supervision: Record, cut: Record, reader: RecordReader) -> Entry:
+def _read_supervision(line: int, name: str, supervision: Record, cut: Record, reader: RecordReader) -> ListEntry:
     """Return a supervision's entry, with its times counted from the start of its file."""
     source, channel = _find_audio_source(cut["recording"], supervision.get("channel", cut.get("channel")))
     record = {"text": ""} | (cut.get("custom") or {}) | (supervision.get("custom") or {})
@@ -264,7 +267,7 @@ def _index_shar_tar(url: str) -> dict[str, tuple[int, int, str]]:
     with (
         reading_tar(url),
         open_file(url, BLOCK_BYTES) as file,
-        tarfile.open(fileobj=file, mode="r:", tarinfo=Member) as tar,
+        tarfile.open(fileobj=file, mode="r:", tarinfo=CheckedTarInfo) as tar,
     ):
         size, stamp = size_and_stamp(url)
         names = [(os.path.splitext(member.name), member) for member in tar if member.isreg()]

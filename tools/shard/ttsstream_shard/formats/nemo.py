@@ -10,7 +10,7 @@ import numpy as np
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream.format.sample import Sample
 from ttsstream.writing import energy
-from ttsstream_shard.corpus.entries import Entry, reject
+from ttsstream_shard.corpus.entries import ListEntry, reject
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.json_lines import WRITE_JSON, JsonRecords, is_json
 from ttsstream_shard.corpus.lines import list_at
@@ -18,11 +18,12 @@ from ttsstream_shard.corpus.records import Record, RecordReader, normalize_names
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused
 from ttsstream_shard.corpus.spec import Listing, Spec
-from ttsstream_shard.formats.base import OPTIONAL, Context, WritableFormat
-from ttsstream_shard.formats.unpack import CatalogRow, Export, name_own_fields
+from ttsstream_shard.corpus.stored import Entry
+from ttsstream_shard.formats.base import OPTIONAL, SourceContext, WritableSource
+from ttsstream_shard.formats.exporter import Export, name_own_fields
 
 
-class NemoManifest(WritableFormat):
+class NemoManifest(WritableSource):
     """JSON Lines, as in NeMo's manifests, or one array of objects.
 
     The audio is under `audio_filepath` or any name that a header may have, as a path or as `{"path": ...}`.
@@ -38,7 +39,7 @@ class NemoManifest(WritableFormat):
     def matches(spec: Spec) -> bool:
         return is_json(spec.path, spec.encoding)
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, labels = self.spec, self.labels(context)
         records = JsonRecords(list_at(spec.path), spec.encoding)
         path, sample = records.path, records.sample()
@@ -47,7 +48,7 @@ class NemoManifest(WritableFormat):
         reader.check_whole_files(sample, path)
         files = locate([entry.audio for entry in first], spec, context.scratch)
 
-        def entries(notes: Notes) -> Iterator[Entry | Rejection]:
+        def entries(notes: Notes) -> Iterator[ListEntry | Rejection]:
             seen: set[str] = set()
             for number, record in records:
                 try:
@@ -70,7 +71,7 @@ class NemoManifest(WritableFormat):
 
     @staticmethod
     def write(export: Export) -> None:
-        def make_line(row: CatalogRow, sample: Sample) -> str:
+        def make_line(row: Entry, sample: Sample) -> str:
             hertz = export.hertz(sample)
             features = {"pitch": hertz, "voiced_mask": hertz > 0, "energy": energy(export.mel(sample), "norm")}
             for name, values in features.items():
@@ -82,7 +83,7 @@ class NemoManifest(WritableFormat):
         export.write_lists("json", make_line, features="features")
 
 
-def _sample_entries(records: JsonRecords, sample: list[dict[str, Any]], reader: RecordReader) -> list[Entry]:
+def _sample_entries(records: JsonRecords, sample: list[dict[str, Any]], reader: RecordReader) -> list[ListEntry]:
     """Return the sample's sound entries. If it has none, raise a DataError with the first record's fault."""
     entries = []
     for record in sample:
@@ -97,7 +98,7 @@ def _sample_entries(records: JsonRecords, sample: list[dict[str, Any]], reader: 
     return entries
 
 
-def _read_entry(number: int, record: Record | InvalidRow, reader: RecordReader) -> Entry:
+def _read_entry(number: int, record: Record | InvalidRow, reader: RecordReader) -> ListEntry:
     if isinstance(record, InvalidRow):
         raise record
     record = normalize_names(record)

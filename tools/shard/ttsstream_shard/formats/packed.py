@@ -11,15 +11,15 @@ from ttsstream.errors import DeniedError
 from ttsstream.format.records import LABELS
 from ttsstream.writing import Snapshot, Store, idx_passing_stored_filters, open_snapshot, without_secrets
 from ttsstream_shard.corpus.extras import carry_columns, column_flags
+from ttsstream_shard.corpus.filesystem import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.lines import LIST_NAME
-from ttsstream_shard.corpus.places import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, named_corpus_id
 from ttsstream_shard.corpus.stored import contents_of, entries_of
-from ttsstream_shard.formats.base import Context, CorpusFormat
+from ttsstream_shard.formats.base import Source, SourceContext
 
 
-class Packed(CorpusFormat):
+class Packed(Source):
     """One of our datasets. Its audio, f0, columns, keys, ids and splits are kept, without the original files.
 
     Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
@@ -56,7 +56,7 @@ class Packed(CorpusFormat):
     def apply_stored_filters(self, given: Mapping[str, Any]) -> None:
         self._kept = idx_passing_stored_filters(self.dataset, given)
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, store, manifest = self.spec, self.dataset.store, self.dataset.manifest
         labels = Labels(spec, next(iter(manifest.tables.corpora)))
         given = {name: value for name in ("corpus", "speaker", "language") if (value := getattr(spec, name))}

@@ -20,9 +20,9 @@ from ttsstream.format.sample import Sample
 from ttsstream.writing import cause_of, parse_json, without_secrets
 from ttsstream_shard.corpus.columns import HEADERS, bare
 from ttsstream_shard.corpus.embedded import RecordRows, find_sound_field
-from ttsstream_shard.corpus.entries import Entry, reject
+from ttsstream_shard.corpus.entries import ListEntry, reject
 from ttsstream_shard.corpus.files import locate
-from ttsstream_shard.corpus.places import absolute, expand_pattern, is_folder, is_pattern, open_file, size_of, walk
+from ttsstream_shard.corpus.filesystem import absolute, expand_pattern, is_folder, is_pattern, open_file, size_of, walk
 from ttsstream_shard.corpus.records import (
     USED,
     Record,
@@ -35,8 +35,9 @@ from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Row, note_unused
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
-from ttsstream_shard.formats.base import FOR_LISTS, Context, WritableFormat, hash_texts, join_listings
-from ttsstream_shard.formats.unpack import CatalogRow, Export, name_own_fields
+from ttsstream_shard.corpus.stored import Entry
+from ttsstream_shard.formats.base import FOR_LISTS, SourceContext, WritableSource, hash_texts, join_listings
+from ttsstream_shard.formats.exporter import Export, name_own_fields
 
 BLOCK_BYTES = 2**23
 SAMPLE_ROWS = 16
@@ -46,7 +47,7 @@ BATCH_BYTES, BATCH_ROWS = 2**24, 1024
 MAX_ROW_BYTES, MAX_GROWTH = 2**31, 1000  # of a row group's rows on average; and of a large one when it is unpacked
 
 
-class Parquet(WritableFormat):
+class Parquet(WritableSource):
     """Hugging Face's Parquet: a file, a pattern or a folder.
 
     The column `audio` holds encoded files, arrays with their rate, or paths, and the others are named as in JSON. A
@@ -73,7 +74,7 @@ class Parquet(WritableFormat):
     def takes_all(paths: Sequence[str]) -> bool:
         return all(map(_is_parquet, paths))
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, corpus_of(self.spec.path))
         parts = [
             (split, self._read_file(path, labels, context)) for split, path in sort_by_split(self._paths, self.spec)
@@ -105,7 +106,7 @@ class Parquet(WritableFormat):
                     export.add_source(name, spec)
                 writers[group].add(record)
 
-    def _read_file(self, path: str, labels: Labels, context: Context) -> Listing:
+    def _read_file(self, path: str, labels: Labels, context: SourceContext) -> Listing:
         """Open one file, whose rows hold their audio or name it. Only the columns that are used are read."""
         spec, name = self.spec, without_secrets(path)
         with _open_parquet(path) as file:
@@ -128,7 +129,7 @@ class Parquet(WritableFormat):
             with _open_parquet(path) as file:
                 yield from enumerate(chain.from_iterable(_read_batches(file, wanted)), 1)
 
-        def entries(notes: Notes) -> Iterator[Entry | Rejection]:
+        def entries(notes: Notes) -> Iterator[ListEntry | Rejection]:
             for number, record in records(notes):
                 try:
                     yield replace(reader.read_entry(number, record, reader.path(record)), split=split_in(record))
@@ -221,7 +222,7 @@ def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
     return {}
 
 
-def _make_record(row: CatalogRow, sample: Sample) -> dict[str, Any]:
+def _make_record(row: Entry, sample: Sample) -> dict[str, Any]:
     soundfile.write(file := io.BytesIO(), sample.audio, sample.details["sample_rate"], "PCM_16", format="WAV")
     record = {"audio": {"bytes": file.getvalue(), "path": f"{row['key']}.wav"}}
     return record | {name: row[name] for name in ("text", "speaker", "emotion", "language")} | name_own_fields(sample)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 from ttsstream.errors import InvalidRow
 from ttsstream_shard.corpus.columns import mostly, names_audio, parse_header
-from ttsstream_shard.corpus.entries import SKIPPED_LINES, Entry, reject
+from ttsstream_shard.corpus.entries import SKIPPED_LINES, ListEntry, reject
 from ttsstream_shard.corpus.files import locate
+from ttsstream_shard.corpus.filesystem import WRONG_KIND
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, list_at
-from ttsstream_shard.corpus.places import WRONG_KIND
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.spec import Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat
+from ttsstream_shard.formats.base import Source, SourceContext
 
 
-class PathList(CorpusFormat):
+class PathList(Source):
     """Audio paths alone, one a line, with `--no-text`."""
 
     @staticmethod
@@ -26,11 +26,11 @@ class PathList(CorpusFormat):
         except WRONG_KIND:  # it is no text, which a later format may expect
             return False
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, labels = self.spec, self.labels(context)
         lines, files = Lines(list_at(spec.path), spec.encoding), locate(_sample_paths(spec), spec, context.scratch)
 
-        def entries(notes: Notes) -> Iterator[Entry | Rejection]:
+        def entries(notes: Notes) -> Iterator[ListEntry | Rejection]:
             for number, line in lines:
                 path = _unquote(line)
                 if (COMMENT.match(path) or parse_header([path], needs_text=False)) and not files.names_clip(path):
@@ -41,7 +41,7 @@ class PathList(CorpusFormat):
                 except InvalidRow as error:
                     yield reject(lines.path, number, path, error)
                 else:
-                    yield Entry(number, path, {})
+                    yield ListEntry(number, path, {})
 
         return self.make_listing(lines.path, entries, kind="a list of paths", labels=labels, files=files)
 

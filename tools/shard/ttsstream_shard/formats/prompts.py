@@ -8,14 +8,14 @@ from functools import partial
 from ttsstream.errors import DataError, InvalidRow
 from ttsstream_shard.corpus import spreadsheets
 from ttsstream_shard.corpus.columns import has_repeats, mostly, names_audio, parse_header
-from ttsstream_shard.corpus.entries import SKIPPED_LINES, Entry, reject
-from ttsstream_shard.corpus.files import Files, locate
+from ttsstream_shard.corpus.entries import SKIPPED_LINES, ListEntry, reject
+from ttsstream_shard.corpus.files import AudioFolder, locate
+from ttsstream_shard.corpus.filesystem import absolute, is_folder, parent_of
 from ttsstream_shard.corpus.lines import COMMENT, Lines, check_line, first_lines, list_at
-from ttsstream_shard.corpus.places import absolute, is_folder, parent_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.spec import Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat
+from ttsstream_shard.formats.base import Source, SourceContext
 
 FORMS = {
     '( id "text" )': re.compile(r'\(\s*([^\s"]+)\s*"(.*)"\s*\)'),
@@ -26,14 +26,14 @@ TIMED = re.compile(r"(\d+[.:][\d.:]+\s+){2}")
 FESTVOX = next(iter(FORMS))
 
 
-class Prompts(CorpusFormat):
+class Prompts(Source):
     """Lines of `id text`, `ID:text` or Festvox's `( id "text" )`. A list in `etc/` has its audio beside that."""
 
     @staticmethod
     def matches(spec: Spec) -> bool:
         return _find_form(first_lines(spec.path, spec.encoding, 50), spec) is not None
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         spec, lines = self.spec, Lines(list_at(self.spec.path), self.spec.encoding)
         form = _find_form(first_lines(spec.path, spec.encoding, 50), spec) or FESTVOX
         texts = [line.strip() for _, line in lines.sample()]
@@ -65,8 +65,8 @@ def _find_home(path: str) -> tuple[str, str | None]:
 
 
 def _read_entries(
-    lines: Lines, form: str, files: Files, ids_have_digits: bool, notes: Notes
-) -> Iterator[Entry | Rejection]:
+    lines: Lines, form: str, files: AudioFolder, ids_have_digits: bool, notes: Notes
+) -> Iterator[ListEntry | Rejection]:
     """Yield an entry or a rejection for each line that is no title or comment."""
     is_above_rows = True
     for number, line in lines:
@@ -84,7 +84,7 @@ def _read_entries(
             if not pair:
                 raise InvalidRow("malformed row", f"{line!r:.200} is not like the others, {form}. Correct it.")
             spreadsheets.check_cells(pair[1])
-            yield Entry(number, name, {"text": pair[1]})
+            yield ListEntry(number, name, {"text": pair[1]})
         except InvalidRow as error:
             yield reject(lines.path, number, name, error)
 

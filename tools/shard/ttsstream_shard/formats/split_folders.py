@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from ttsstream.format.records import SPLITS
 from ttsstream.writing import without_secrets
-from ttsstream_shard.corpus.places import absolute, is_folder, names_in
+from ttsstream_shard.corpus.filesystem import absolute, is_folder, names_in
 from ttsstream_shard.corpus.spec import Listing, Spec
 from ttsstream_shard.corpus.splits import WORDS, split_named
-from ttsstream_shard.formats.base import FOR_LISTS, Context, CorpusFormat, hash_texts, join_listings
+from ttsstream_shard.formats.base import FOR_LISTS, Source, SourceContext, hash_texts, join_listings
 from ttsstream_shard.formats.filelist import FileList
 from ttsstream_shard.formats.kaldi import Kaldi
 from ttsstream_shard.formats.nemo import NemoManifest
@@ -16,10 +16,10 @@ from ttsstream_shard.formats.parquet import Parquet
 from ttsstream_shard.formats.prompts import Prompts
 
 USUAL = ("metadata.csv", "metadata.jsonl", "metadata.json", "metadata.parquet", "transcripts.txt", "content.txt")
-KINDS: tuple[type[CorpusFormat], ...] = (Kaldi, Parquet, NemoManifest, Prompts)
+KINDS: tuple[type[Source], ...] = (Kaldi, Parquet, NemoManifest, Prompts)
 
 
-class SplitFolders(CorpusFormat):
+class SplitFolders(Source):
     """A folder with a `metadata.csv`, `.jsonl`, `.json` or `.parquet`, a `transcripts.txt` or a `content.txt`.
 
     Or such a list, or a `wav.scp`, in each of `train/`, `dev/` and `test/`, also under `data/`, which give the splits.
@@ -39,9 +39,9 @@ class SplitFolders(CorpusFormat):
     def matches(spec: Spec) -> bool:
         return is_folder(spec.path) and bool(_lists_in(spec.path)[0])
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, os.path.basename(absolute(without_secrets(self.spec.path))))
-        listings = [part.read(Context(context.scratch, labels=labels)) for part in self._parts]
+        listings = [part.read(SourceContext(context.scratch, labels=labels)) for part in self._parts]
         listing = join_listings(list(zip(self._splits, listings, strict=True)), labels)
         if self._others:
             left_out = f"left out, as they name no split: {', '.join(self._others)}"

@@ -29,19 +29,19 @@ from ttsstream.format.foreign import (
 )
 from ttsstream.writing import MAX_FILE_BYTES, cause_of, check_limits, decode_audio, header_seconds, without_secrets
 from ttsstream_shard.corpus.columns import own_columns
+from ttsstream_shard.corpus.filesystem import details_of, expand_pattern, file_stamp, is_url, open_file, read_range
 from ttsstream_shard.corpus.lines import check_line
-from ttsstream_shard.corpus.places import details_of, expand_pattern, file_stamp, is_url, open_file, read_range
 from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Recording, Row, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
-from ttsstream_shard.formats.base import Context, CorpusFormat, hash_texts
+from ttsstream_shard.formats.base import Source, SourceContext, hash_texts
 
 MAX_TEXT_BYTES = 2**22
 MAX_HEADER_BYTES = 2**16  # of long names and PAX records, which tarfile reads whole and parses in quadratic time
 EXTENDED_HEADERS = b"xgXLK"
 BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
-Fields = dict[str, tuple[tarfile.TarInfo, bytes]]  # a sample's members, with the content of any that may hold text
+TarMembers = dict[str, tuple[tarfile.TarInfo, bytes]]  # a sample's members, with the content of any that may hold text
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class TarClips(Clips):
         return read_range(self.url, start, start + size)
 
 
-class Tars(CorpusFormat):
+class Tars(Source):
     """WebDataset shards: a path or a URL with a brace pattern or `*`, in quotes. `pipe:` is refused.
 
     The text comes from a `.txt` in UTF-8, or from a JSON field such as `text` or `transcript`; JSON may also give the
@@ -91,7 +91,7 @@ class Tars(CorpusFormat):
     def matches(spec: Spec) -> bool:
         return bool(TAR_NAME.fullmatch(spec.path)) or spec.path.startswith("pipe:")
 
-    def read(self, context: Context) -> Listing:
+    def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, _shared_name(without_secrets(self.spec.path)))
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
@@ -139,7 +139,7 @@ def _shared_name(pattern: str) -> str:
     return folder if stem.lower() in ("", "shard", "shards", "data", "train") else stem
 
 
-class Member(tarfile.TarInfo):
+class CheckedTarInfo(tarfile.TarInfo):
     """A tar header that refuses the sizes on which tarfile would hang."""
 
     def _proc_member(self, tar: tarfile.TarFile) -> Any:  # tarfile's place for a subclass to step in
@@ -157,7 +157,7 @@ class Member(tarfile.TarInfo):
 def _read_tar(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejection]:
     with ExitStack() as stack:
         file, copy = stack.enter_context(open_file(url, BLOCK_BYTES)), None
-        tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=Member))
+        tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=CheckedTarInfo))
         if tar.fileobj is not file:  # it is compressed, and so cannot be read at an offset
             copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
         clips = TarClips(copy.name if copy else url, size_and_stamp(url)[1])
@@ -173,7 +173,7 @@ def size_and_stamp(url: str) -> tuple[int, str]:
 
 def rows_in(
     tar: tarfile.TarFile, url: str, clips: Clips, labels: Labels, copy: IO[bytes] | None = None
-) -> Iterator[tuple[Fields, Row | Rejection]]:
+) -> Iterator[tuple[TarMembers, Row | Rejection]]:
     """Yield the members of each of an open tar's clips, with its row. `copy` gets the audio of a compressed tar."""
     spec = labels.spec
     origin = Origin(
@@ -218,7 +218,7 @@ def _read_labels(
     return values, extras
 
 
-def _read_samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | None) -> Iterator[Fields]:
+def _read_samples(tar: tarfile.TarFile, text_field: str | None, copy: IO[bytes] | None) -> Iterator[TarMembers]:
     """Yield each sample's members by field, with the content of those that may hold text.
 
     `copy` gets the audio, each member at its own offset.

@@ -38,12 +38,11 @@ from ttsstream.writing import (
 )
 from ttsstream_shard.corpus.extras import carry_columns, column_flag, conform_value
 from ttsstream_shard.corpus.records import export_field_of
-from ttsstream_shard.corpus.stored import contents_of, entries_of
+from ttsstream_shard.corpus.stored import Entry, contents_of, entries_of
 from ttsstream_shard.workers import in_order
 
 THREADS = 8
 Made = TypeVar("Made")
-CatalogRow = dict[str, Any]  # a row of the catalog
 
 
 class Export:
@@ -87,12 +86,10 @@ class Export:
             yield f"The dataset's filters left out {self._left_out:,} more. --set select.KEY=null lifts a filter."
         yield f"To convert them again: ttsstream-shard {shlex.quote(str(out / 'sources.yaml'))} --out URL"
 
-    def map_rows(
-        self, make: Callable[[CatalogRow, Sample], Made]
-    ) -> Generator[tuple[Made, dict[str, Any]], None, None]:
+    def map_rows(self, make: Callable[[Entry, Sample], Made]) -> Generator[tuple[Made, dict[str, Any]], None, None]:
         """Yield what `make` returns for each row, in several threads, with the keys of `Spec` that fit the row."""
 
-        def task(row: CatalogRow) -> tuple[Made, dict[str, Any]]:
+        def task(row: Entry) -> tuple[Made, dict[str, Any]]:
             sample = self._clips.sample(row["record"])
             sample.columns = {name: conform_value(sample.columns[name], self.columns[name]) for name in self.columns}
             spec = {name: row[name] for name in ("corpus", "language", "split")}
@@ -113,7 +110,7 @@ class Export:
         self.sources.append(source)
 
     def write_lists(
-        self, extension: str, make_line: Callable[[CatalogRow, Sample], str], columns: Sequence[str] = (), **keys: str
+        self, extension: str, make_line: Callable[[Entry, Sample], str], columns: Sequence[str] = (), **keys: str
     ) -> None:
         """Write the audio, the user's arrays, and a list for each split, corpus and language.
 
@@ -122,7 +119,7 @@ class Export:
         """
         name_parts = [name for name in ("corpus", "language") if len(self.contents[name].unique()) > 1] + ["split"]
 
-        def write_row(row: CatalogRow, sample: Sample) -> str:
+        def write_row(row: Entry, sample: Sample) -> str:
             audio = f"wavs/{row['key']}.wav"
             self._write_audio(audio, sample)
             for name, column in self.columns.items():

@@ -1,11 +1,11 @@
 """The registry of the kinds of source. A source is of the first kind that matches it."""
 
-from ttsstream_shard.corpus.places import expand_pattern, is_pattern
+from ttsstream_shard.corpus.filesystem import expand_pattern, is_pattern
 from ttsstream_shard.corpus.spec import Spec
-from ttsstream_shard.formats.base import CorpusFormat, WritableFormat
+from ttsstream_shard.formats.base import Source, WritableSource
 from ttsstream_shard.formats.fastpitch import FastPitchList
 from ttsstream_shard.formats.filelist import FileList
-from ttsstream_shard.formats.folder import AnyFolder, Folder
+from ttsstream_shard.formats.folder import AnyFolder, ClipFolder
 from ttsstream_shard.formats.kaldi import Kaldi
 from ttsstream_shard.formats.lhotse import Lhotse
 from ttsstream_shard.formats.nemo import NemoManifest
@@ -16,10 +16,10 @@ from ttsstream_shard.formats.prompts import Prompts
 from ttsstream_shard.formats.split_folders import SplitFolders
 from ttsstream_shard.formats.tars import Tars
 
-FORMATS: dict[str, type[CorpusFormat]] = {
+FORMATS: dict[str, type[Source]] = {
     "tars": Tars,
     "packed": Packed,
-    "folder": Folder,
+    "folder": ClipFolder,
     "kaldi": Kaldi,
     "lhotse": Lhotse,
     "split folders": SplitFolders,
@@ -33,12 +33,12 @@ FORMATS: dict[str, type[CorpusFormat]] = {
 }
 
 
-def source_for(spec: Spec) -> CorpusFormat:
+def source_for(spec: Spec) -> Source:
     """Return the source at a path. What no kind claims is taken for a file list, whose errors say what is wrong."""
     return next((kind for kind in FORMATS.values() if kind.matches(spec)), FileList)(spec)
 
 
-def sources_for(spec: Spec) -> list[CorpusFormat]:
+def sources_for(spec: Spec) -> list[Source]:
     """Return the sources at a path or a pattern. A pattern's files make one source, or else a source each."""
     if not is_pattern(spec.path) or Tars.matches(spec):
         return [source_for(spec)]
@@ -48,5 +48,5 @@ def sources_for(spec: Spec) -> list[CorpusFormat]:
     return [source_for(spec.model_copy(update={"path": path})) for path in paths]
 
 
-def writable() -> dict[str, type[WritableFormat]]:
-    return {name: kind for name, kind in sorted(FORMATS.items()) if issubclass(kind, WritableFormat)}
+def writable() -> dict[str, type[WritableSource]]:
+    return {name: kind for name, kind in sorted(FORMATS.items()) if issubclass(kind, WritableSource)}
