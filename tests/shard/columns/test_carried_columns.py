@@ -88,6 +88,15 @@ def test_a_repacked_score_can_be_filtered_by_filled_in_and_dropped(original, tmp
     assert "mos" not in manifest(url)["columns"]
 
 
+def test_a_repack_onto_itself_keeps_the_derived_columns_and_warns_of_none(url):
+    derive(url, {"letters": count_letters})
+
+    said = convert(url, out=url, flags="--overwrite").stderr
+
+    assert "will lack" not in said
+    assert manifest(url)["columns"]["letters"]["utterances"] == 8
+
+
 def test_a_dataset_with_a_derived_column_can_be_added_to_another_that_has_it(url, tmp_path):
     convert_rows(make_rows([8]), other := tmp_path / "other", overrides=QUICK)
     for each in url, other:

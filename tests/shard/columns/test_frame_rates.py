@@ -171,7 +171,8 @@ def test_a_repack_that_trims_cuts_a_declared_column_and_refuses_another(tmp_path
     if how == "derived":
         derive(url, {"codes": codes})
 
-    assert "--frame-rate codes=75" in convert(url, out=tmp_path / "new", flags=trim, code=2).stderr
+    for flags in trim, f"{trim} --dry-run":
+        assert "--frame-rate codes=75" in convert(url, out=tmp_path / "new", flags=flags, code=2).stderr
     convert(url, out=tmp_path / "new", flags=f"{trim} --frame-rate codes=75")
 
     assert len(read_column(tmp_path / "new", "codes")["c0"][0]) < len(read_column(url, "codes")["c0"][0]) - 30

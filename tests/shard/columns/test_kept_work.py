@@ -61,6 +61,7 @@ OTHER_WEIGHTS = {
     "a text": ("one two", "one too"),
     "a shape": (TOKENS, TOKENS[:2]),
     "no value": (1, None),
+    "a value where there was none": (None, 1),
 }
 ROUNDING = {
     "tokens": (TOKENS, TOKENS + (TOKENS % 30 == 0)),

@@ -1,6 +1,7 @@
 """A conversion from the command's side: whether it may run, which kind of job it is, and --finalize."""
 
 import os
+from collections.abc import Collection
 
 from ttsstream.cli.console import say
 from ttsstream.errors import DataError, MissingFileError, SettingsError
@@ -26,9 +27,10 @@ def convert_sources(request: Request, store: Store, part: Part | None = None, *,
     if is_taken and not part and not store.sizes(WORK):
         raise _taken_error(store)
     with scratch_folder() as scratch:
+        settings = Settings(request, store, head, scratch)
         if request.overwrite and head.version:
-            _warn_of_overwriting(store, head)
-        job = _plan_job(Settings(request, store, head, scratch))
+            _warn_of_overwriting(store, head, settings.resources.columns)
+        job = _plan_job(settings)
         if is_taken:  # perhaps by this very job, if it was killed while it tidied up, or a part is run twice
             if head.job != job.id:
                 raise _taken_error(store)
@@ -73,13 +75,14 @@ def _plan_job(settings: Settings) -> PlannedConversion:
     return PackJob(settings)
 
 
-def _warn_of_overwriting(store: Store, head: Head) -> None:
+def _warn_of_overwriting(store: Store, head: Head, new_columns: Collection[str]) -> None:
     try:
         old = open_snapshot(store, head.version)
     except (DataError, MissingFileError):  # a damaged dataset can be overwritten too
         return
     for name in filter(is_users_name, old.stored.derived_columns):
-        say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
+        if name not in new_columns:
+            say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
     if old.stored.removals:
         say("warning: --overwrite forgets which rows were removed, so it adds those that the sources still list")
 

@@ -90,11 +90,15 @@ def estimate_bytes(seconds: float, sample: list[Row], recipe: Recipe) -> float:
 
 
 def _measure_pace(rows: list[Row], resources: Resources, spool: Path) -> float:
-    """Return the seconds that preparing one second of audio takes."""
+    """Return the seconds that preparing one second of audio takes. Raise if the rows' columns would be refused."""
     prepare_rows(rows[:1], resources, spool)  # loads what the first row needs
     started = time.perf_counter()
-    seconds = sum(each.seconds for each in prepare_rows(rows, resources, spool) if isinstance(each, Prepared))
-    return (time.perf_counter() - started) / (seconds or 1)
+    samples = [each for each in prepare_rows(rows, resources, spool) if isinstance(each, Prepared)]
+    elapsed = time.perf_counter() - started
+    findings = Findings()
+    for sample in samples:
+        findings.add_sample(sample)
+    return elapsed / (sum(sample.seconds for sample in samples) or 1)
 
 
 def _check_rows(rows: list[Row], resources: Resources) -> list[float | Rejection]:

@@ -11,10 +11,8 @@ from ttsstream.format.records import Index, has_value
 from ttsstream.writing import Utterance
 from ttsstream_shard.build.results import Results, Task
 from ttsstream_shard.derived.functions import ColumnFunction, ReadyArrays
-from ttsstream_shard.derived.probes import Probe, check_probes_agree, make_probe, needs_more_probes
+from ttsstream_shard.derived.probes import MOST_ROWS_TRIED, Probe, check_probes_agree, make_probe, needs_more_probes
 from ttsstream_shard.derived.tasks import Deriver, ShardRows
-
-MOST_ROWS_TRIED = 32  # to find a few that a function has values for
 
 
 def probe_few_rows(deriver: Deriver, function: ColumnFunction, records: Index) -> Iterator[tuple[Probe, Utterance]]:

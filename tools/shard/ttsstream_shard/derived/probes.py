@@ -13,6 +13,7 @@ from ttsstream.errors import DataError
 from ttsstream_shard.derived.functions import RowValues
 
 PROBE_ROWS = 3  # that are compared, of each function and each run whose work is kept
+MOST_ROWS_TRIED = 32  # to find that many that a function has values for
 SKETCH_SIZE = 512  # numbers
 # Another GPU or another batch rounds differently. That moves floats a little, and flips a few tokens or words.
 ROUNDING_OF_SPREAD, ROUNDING_OF_SIZE = 0.01, 0.002
@@ -37,8 +38,10 @@ def make_probe(label: str, checksums: Iterable[int], values: Sequence[RowValues]
 
 
 def needs_more_probes(probes: Sequence[Probe], label: str) -> bool:
-    """Tell whether these probes hold too few of a function's values."""
-    return sum(bool(row) for probe in probes if probe.label == label for row in probe.sketches) < PROBE_ROWS
+    """Tell whether these probes hold too few of a function's values, and further rows are worth a try."""
+    own = [probe for probe in probes if probe.label == label]
+    with_values = sum(bool(row) for probe in own for row in probe.sketches)
+    return with_values < PROBE_ROWS and sum(len(probe.checksums) for probe in own) < MOST_ROWS_TRIED
 
 
 def check_probes_agree(earlier: Sequence[Probe], now: Sequence[Probe], whose: str) -> None:

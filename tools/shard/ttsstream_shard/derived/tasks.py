@@ -174,9 +174,7 @@ class _ShardDerivation:
         if isinstance(function, UserFunction):
             facts["inputs"] = self._trace_inputs(read)
             if needs_more_probes(self._probes, function.label):
-                probe = make_probe(function.label, self._rows.records["checksum"][rows], results)
-                if any(probe.sketches):
-                    self._probes.append(probe)
+                self._probes.append(make_probe(function.label, self._rows.records["checksum"][rows], results))
         for row, utterance, values in zip(rows, utterances, results, strict=True):
             utterance.forget_reads()
             self._write_values(function, row, utterance.sample, values, facts)
