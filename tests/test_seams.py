@@ -1,5 +1,6 @@
 """A new feature, transform or decoder is its own code and one line in a registry. Each test here adds one."""
 
+import ast
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+import ttsstream
+import ttsstream_shard
 from tests.defaults.corpora import RATE, rows, voice
 from ttsstream import DeviceFeatures, TTSDataset, TTSLoader
 from ttsstream.decoders.decoder import AudioFile, Decoder, OtherFormatError
@@ -115,3 +118,15 @@ def test_a_new_decoder_reads_clips_and_segments(tmp_path, add_to):
     first, second = data.catalog["key"].to_pylist()
     assert data.utterance(first).audio == pytest.approx(audio, abs=1e-4)
     assert data.utterance(second).audio == pytest.approx(audio[RATE // 5 : 3 * RATE // 5], abs=1e-4)
+
+
+def test_the_writing_interface_names_only_what_the_converter_uses():
+    def imported_names(path, module=None):
+        imports = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom))
+        return {alias.name for node in imports if module in (None, node.module) for alias in node.names}
+
+    converter = Path(ttsstream_shard.__file__).parent.rglob("*.py")
+
+    used = {name for path in converter for name in imported_names(path, "ttsstream.writing")}
+
+    assert imported_names(Path(ttsstream.__file__).with_name("writing.py")) == used

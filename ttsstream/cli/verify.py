@@ -12,7 +12,7 @@ from ttsstream.errors import DataError, MissingFileError
 if TYPE_CHECKING:
     from ttsstream.data.snapshot import Snapshot
     from ttsstream.format.records import Index
-    from ttsstream.storage.verify import Findings
+    from ttsstream.storage.verify import ShardReport
 
 
 def verify(
@@ -65,7 +65,7 @@ def _report(source: "Snapshot") -> dict[str, Any]:
     }
 
 
-def _check_shards(source: "Snapshot", indexes: list["Index"]) -> list[tuple[str, "Findings"]]:
+def _check_shards(source: "Snapshot", indexes: list["Index"]) -> list[tuple[str, "ShardReport"]]:
     """Read all shards, and return what was found in each, with its name, or its URL if it is not ours."""
     import numpy as np
 

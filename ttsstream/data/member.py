@@ -21,7 +21,7 @@ from ttsstream.features.f0 import PITCH
 from ttsstream.features.mel import LOG_MEL
 from ttsstream.features.resolve import Reads
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column, batch_type
-from ttsstream.format.damage import Damage, Part
+from ttsstream.format.damage import Damage, Piece
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import PLACE, PLACE_FIELDS, SIDECAR, SKIPS_SAMPLE, VALUE, Index, add_fields, has_value
 from ttsstream.format.sample import NO_PITCH, Sample
@@ -161,7 +161,7 @@ class Member:
 
     # The samples.
 
-    def decode(self, record: np.void, parts: Sequence[Part]) -> Sample | Damage:
+    def decode(self, record: np.void, parts: Sequence[Piece]) -> Sample | Damage:
         """Make one sample of a record's parts, with only the cached f0 and phonemes that are valid for the recipe.
 
         The first part is the whole sample, or a sidecar's entry that stands in for it.

@@ -18,7 +18,7 @@ from ttsstream.data.mix_tables import Naming, join_recipes, join_statistics, joi
 from ttsstream.data.snapshot import Snapshot, audio_identities, numeric_columns
 from ttsstream.errors import DataError, MissingFileError, SettingsError, some, suggest
 from ttsstream.format.columns import Column
-from ttsstream.format.damage import NO_SHARD, Damage, Part
+from ttsstream.format.damage import NO_SHARD, Damage, Piece
 from ttsstream.format.manifest import LocalSpeakers, Tables
 from ttsstream.format.records import LABELS, RECORD, SPLITS, Index, add_fields, bytes_of, places_of, sidecar_fields
 from ttsstream.format.statistics import Statistics
@@ -37,7 +37,7 @@ Item = TypeVar("Item")
 class Arrived(NamedTuple):
     """The bytes of some records."""
 
-    parts: list[list[Part]]  # for each record: its whole sample, unless that was skipped, and its sidecar entries
+    parts: list[list[Piece]]  # for each record: its whole sample, unless that was skipped, and its sidecar entries
     counts: Counter[str]  # of what fetching them took
 
 
@@ -334,7 +334,7 @@ class Mix:
             for (item, places), (contents, counts) in arrivals:
                 data, parts = iter(contents), []
                 for row in places.tolist():
-                    parts.append([Part(shard, offset, next(data)) for shard, offset, size, _ in row if size])
+                    parts.append([Piece(shard, offset, next(data)) for shard, offset, size, _ in row if size])
                 yield item, Arrived(parts, counts)
 
     def describe_damage(self, records: Index, causes: Sequence[Damage]) -> list[str]:

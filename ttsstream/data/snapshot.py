@@ -12,7 +12,7 @@ from ttsstream.data.in_place import decode_foreign_sample
 from ttsstream.data.keys import key_for
 from ttsstream.errors import DataError
 from ttsstream.format.columns import Column
-from ttsstream.format.damage import Damage, Part
+from ttsstream.format.damage import Damage, Piece
 from ttsstream.format.files import File
 from ttsstream.format.manifest import Lineage, LocalSpeakers, Manifest, Tables, is_bare_number
 from ttsstream.format.records import PLACE, PLACE_FIELDS, Index, add_fields
@@ -204,7 +204,7 @@ class Snapshot:
         return files
 
     def decode(
-        self, record: np.void, part: Part, rate: int | None = None, from_own_rates: bool = False
+        self, record: np.void, part: Piece, rate: int | None = None, from_own_rates: bool = False
     ) -> Sample | Damage:
         """Decode a whole sample or a sidecar's entry. The last two arguments are those that `index` had."""
         if isinstance(part.data, Damage):

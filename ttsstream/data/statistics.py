@@ -12,7 +12,7 @@ from ttsstream.format.sidecars import SUMS_SCHEMA
 from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
-Voice = tuple[str, str]  # a speaker and an emotion
+SpeakerAndEmotion = tuple[str, str]  # a speaker and an emotion
 
 
 def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32]) -> Sums:
@@ -29,10 +29,10 @@ class Tally:
     """Adds up utterances. They must come in an order that does not depend on the workers: float sums would differ."""
 
     def __init__(self) -> None:
-        self._train: dict[Voice, Sums] = {}
-        self._held_out: dict[Voice, Sums] = {}
+        self._train: dict[SpeakerAndEmotion, Sums] = {}
+        self._held_out: dict[SpeakerAndEmotion, Sums] = {}
 
-    def add(self, voice: Voice, split: str, sums: Sums) -> None:
+    def add(self, voice: SpeakerAndEmotion, split: str, sums: Sums) -> None:
         totals = self._train if split == "train" else self._held_out
         totals[voice] = totals.get(voice, 0) + sums
 
@@ -64,7 +64,7 @@ class Tally:
         )
 
 
-def _moments_by_name(totals: dict[Voice, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
+def _moments_by_name(totals: dict[SpeakerAndEmotion, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:
     voices = sorted(totals)
     names = [name_of(*voice) for voice in voices]
     rows = {name: row for row, name in enumerate(sorted(set(names)))}

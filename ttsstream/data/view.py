@@ -24,7 +24,7 @@ from ttsstream.features.registry import FEATURES
 from ttsstream.features.resolve import BatchRequest, Reads, require_text
 from ttsstream.features.text import SPELLING
 from ttsstream.format.columns import PHONEMES
-from ttsstream.format.damage import Damage, Part
+from ttsstream.format.damage import Damage, Piece
 from ttsstream.format.manifest import Resampling, Tables
 from ttsstream.format.records import SPLITS, VALUE, Index
 from ttsstream.format.sample import Sample
@@ -148,7 +148,7 @@ class View:
         wanted, declared = reads or Reads(), self.mix.user_columns
         return self.mix.join_indexes(lambda number: self.members[number].index(wanted, declared))
 
-    def decode(self, record: np.void, parts: Sequence[Part]) -> Sample | Damage:
+    def decode(self, record: np.void, parts: Sequence[Piece]) -> Sample | Damage:
         """Return the sample that was fetched for a record, with the record's idx, labels and numbers."""
         idx = int(record["idx"])
         number = self.mix.member_of(idx)

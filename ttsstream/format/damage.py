@@ -12,7 +12,7 @@ class Damage(str):
     shard: int  # these two are known once a dataset has tried to decode it
     offset: int
 
-    def at(self, part: "Part") -> "Damage":
+    def at(self, part: "Piece") -> "Damage":
         damage = Damage(self)
         damage.shard, damage.offset = part.shard, part.offset
         return damage
@@ -21,7 +21,7 @@ class Damage(str):
 NO_SHARD = Damage("its shard is missing")
 
 
-class Part(NamedTuple):
+class Piece(NamedTuple):
     """What was read of an utterance from one file: its whole sample, or its entry in a side."""
 
     shard: int

@@ -14,7 +14,7 @@ from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Shape
 from ttsstream.plan.partition import Integers
 from ttsstream.plan.sizing import Sizer, Sizing, round_up
-from ttsstream.plan.state import Origin, Position, damaged_state
+from ttsstream.plan.state import Cursors, Position, damaged_state
 from ttsstream.plan.sweep import Sweep
 
 
@@ -149,7 +149,7 @@ class Plan:
             edges_from = (
                 origin.sizing if origin and origin.cursors and origin.sweep == sweep.number else position.sizing
             )
-            origin = Origin(
+            origin = Cursors(
                 epoch=position.epoch,
                 step=position.step,
                 sweep=sweep.number,
@@ -180,7 +180,7 @@ class Plan:
             raise damaged_state(f"step {position.step} lies outside the epoch")
         return sweep, done
 
-    def _sweep(self, sizing: Sizing, number: int, origin: Origin | None = None) -> Sweep:
+    def _sweep(self, sizing: Sizing, number: int, origin: Cursors | None = None) -> Sweep:
         resumed = origin if origin and origin.cursors else None
         buckets = self._buckets_of(resumed.sizing if resumed else sizing)
         cursors = np.array(resumed.cursors, np.int64) if resumed else np.zeros_like(buckets.counts)

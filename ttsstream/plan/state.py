@@ -28,7 +28,7 @@ def _checked(sizing: Sizing | None) -> Sizing | None:
     return sizing
 
 
-class Origin(Section):
+class Cursors(Section):
     """How far the queues had been used at the last change of global batch."""
 
     epoch: Natural
@@ -57,7 +57,7 @@ class Position(Section):
     # What those two count in. None until a plan has taken the position over.
     sizing: Sizing | None = None
     layout: tuple[Natural, Natural] | None = None  # world size and accumulation
-    origin: Origin | None = None
+    origin: Cursors | None = None
 
     _check_sizing = field_validator("sizing")(_checked)
 

@@ -376,7 +376,7 @@ class Reference(Section):
     max_seconds: Annotated[float, Field(gt=0, le=600)] | None = None
 
 
-class Batch(Section):
+class BatchSettings(Section):
     """What a batch holds. These take the default layout's names in any layout.
 
     Attributes:
@@ -468,7 +468,7 @@ class Recipe(Section):
     speakers: Speakers = Speakers()
     select: Select = Select()
     augment: Augment = Augment()
-    batch: Batch = Batch()
+    batch: BatchSettings = BatchSettings()
     segment: Segment = Segment()
     reference: Reference = Reference()
 
@@ -502,7 +502,7 @@ class Recipe(Section):
         """Return the recipe that makes a reference clip's fields."""
         seconds = self.reference.max_seconds
         segment = Segment(samples=int(seconds * self.audio.sample_rate) if seconds else None, short="keep")
-        batch = Batch(fields=self.reference.fields, pad=self.batch.pad)
+        batch = BatchSettings(fields=self.reference.fields, pad=self.batch.pad)
         return self.model_copy(update={"segment": segment, "batch": batch, "reference": Reference()})
 
     @model_validator(mode="after")

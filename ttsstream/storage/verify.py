@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ttsstream.errors import MissingFileError
-from ttsstream.format.damage import NO_SHARD, Damage, Part
+from ttsstream.format.damage import NO_SHARD, Damage, Piece
 from ttsstream.format.files import Shard
 from ttsstream.format.records import Index
 from ttsstream.storage.retries import Attempts
@@ -19,7 +19,7 @@ PIECE_BYTES = 8 * 2**20
 
 
 @dataclass
-class Findings:
+class ShardReport:
     problem: str | None = None  # with the file as a whole
     bad_samples: dict[int, Damage] = field(default_factory=dict)  # by idx
 
@@ -29,10 +29,10 @@ class ShardCheck:
     file: Location
     shard: Shard
     records: Index
-    decode: Callable[[np.void, Part], object]  # returns Damage for a bad one
+    decode: Callable[[np.void, Piece], object]  # returns Damage for a bad one
     stopped: Future[None]
 
-    def run(self, advance: Callable[[int], None]) -> Findings:
+    def run(self, advance: Callable[[int], None]) -> ShardReport:
         """`advance` is told of each number of samples done."""
         found = self._read_through(advance)
         # The bytes between and after the samples have no checksums of their own, and may have suffered on the way.
@@ -42,9 +42,9 @@ class ShardCheck:
             found = self._read_through(lambda _: None)
         return found
 
-    def _read_through(self, advance: Callable[[int], None]) -> Findings:
+    def _read_through(self, advance: Callable[[int], None]) -> ShardReport:
         (store, name, canary, peers), shard, records = self.file, self.shard, self.records
-        found, digest, length = Findings(), hashlib.sha256(), 0
+        found, digest, length = ShardReport(), hashlib.sha256(), 0
 
         def attempts() -> Attempts:
             return Attempts(store.storage, self.stopped)
@@ -70,7 +70,7 @@ class ShardCheck:
                 digest.update(data)
                 length += len(data)
                 for record, part in zip(run, parts, strict=True):
-                    result = self.decode(record, Part(int(record["shard"]), int(record["offset"]), part))
+                    result = self.decode(record, Piece(int(record["shard"]), int(record["offset"]), part))
                     if isinstance(result, Damage):
                         found.bad_samples[int(record["idx"])] = result
                 done += len(run)
@@ -79,7 +79,7 @@ class ShardCheck:
         except MissingFileError:
             advance(len(records) - done)
             problem = "it is missing" if shard.source is None else "it has vanished since it was indexed"
-            return Findings(problem, dict.fromkeys(records["idx"].tolist(), NO_SHARD))
+            return ShardReport(problem, dict.fromkeys(records["idx"].tolist(), NO_SHARD))
         if length < shard.bytes:
             found.problem = f"it is cut short, at {length:,} of {shard.bytes:,} bytes"
         elif length > shard.bytes:

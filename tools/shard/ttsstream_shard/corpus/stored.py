@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.errors import DataError, MissingFileError, SettingsError
-from ttsstream.format.damage import NO_SHARD, Part
+from ttsstream.format.damage import NO_SHARD, Piece
 from ttsstream.format.records import PLACE_FIELDS, places_of
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, schema_of
@@ -37,7 +37,7 @@ class StoredClips(Clips):
         places, parts = places_of(records), []
         for own in places[places["size"] > 0]:
             _, [data] = read_run(dataset.files[own["shard"]], np.atleast_1d(own), Attempts(dataset.store.storage))
-            parts.append(Part(int(own["shard"]), int(own["offset"]), data))
+            parts.append(Piece(int(own["shard"]), int(own["offset"]), data))
         sample = self._view.decode(records[0], parts)
         if isinstance(sample, Sample):
             return sample
