@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -62,6 +63,7 @@ class SidecarWriter:
     def __init__(self, scratch: Path, recipe: Recipe, symbols: Sequence[str] | None = None) -> None:
         self._scratch, self._recipe, self._table = scratch, recipe, set(symbols or ())
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)  # for a task that fails before `finish`
         self._seen: dict[str, SeenColumn] = {}
         self._fields: defaultdict[str, dict[int, dict[str, Any]]] = defaultdict(dict)  # of each index, by row
         self._symbols: set[str] = set()
