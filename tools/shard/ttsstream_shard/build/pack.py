@@ -22,10 +22,11 @@ from ttsstream.writing import PAD, Recipe, Snapshot, Store, changed, check_names
 from ttsstream_shard.build.columns import list_inherited_facts
 from ttsstream_shard.build.conversion import PlannedConversion
 from ttsstream_shard.build.dry_run import SAMPLE_ROWS, dry_run_packing, estimate_bytes
+from ttsstream_shard.build.job import Draft
 from ttsstream_shard.build.labels import check_speakers, number_labels, read_statistics_for
 from ttsstream_shard.build.prepare import Prepared, prepare_rows
 from ttsstream_shard.build.record import Findings, sum_samples, tabulate_samples
-from ttsstream_shard.build.results import Task, TaskResult
+from ttsstream_shard.build.results import Results, Task, TaskResult
 from ttsstream_shard.build.settings import Settings
 from ttsstream_shard.build.sidecars import SidecarWriter, write_tar
 from ttsstream_shard.corpus.extras import extras_stamp
@@ -133,6 +134,11 @@ class PackJob(PlannedConversion):
 
     def convert(self, tasks: Sequence[Task], pool: Executor) -> Generator[TaskResult, None, None]:
         yield from in_order(self._submit_shards(tasks, pool), self.request.workers)
+
+    def draft_version(self, results: Results) -> Draft:
+        del self._corpus, self._shards  # the results have all that is needed now, and publishing needs the memory
+        pa.default_memory_pool().release_unused()
+        return super().draft_version(results)
 
     def _submit_shards(self, tasks: Sequence[Task], pool: Executor) -> Iterator[Future[TaskResult]]:
         """Have the workers prepare each shard's rows a few at a time, and then submit the shard's `pack_shard`.
