@@ -1,10 +1,13 @@
 """Runs commands side by side, one operation on the store at a time, in an order and with faults that a test chooses."""
 
 import threading
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from ttsstream import StorageError, TTSStreamError
+from ttsstream.data.snapshot import Snapshot
 from ttsstream.storage.store import Store
 
 CHANGES = ("write", "create", "remove")
@@ -92,3 +95,7 @@ def control_stores(monkeypatch):
 
     for method in ("read", "read_checked", "sizes", *CHANGES):
         monkeypatch.setattr(Store, method, controlled(method, getattr(Store, method)))
+    # Before Python 3.12, all instances share a cached property's lock, which a command would hold while it rests.
+    for attribute in vars(Snapshot).values():
+        if isinstance(attribute, cached_property):
+            monkeypatch.setattr(attribute, "lock", nullcontext(), raising=False)
