@@ -31,7 +31,7 @@ from ttsstream.frontend.text.spelling import Spelling
 from ttsstream.plan.hashing import key_of
 from ttsstream_shard.build import index_tar, prepare, runner, sidecars
 from ttsstream_shard.build.job import Draft, Job, Part, record_part
-from ttsstream_shard.build.publish import Outcome, publish
+from ttsstream_shard.build.publish import JobOutcome, publish
 from ttsstream_shard.cli import app
 from ttsstream_shard.corpus.files import AudioFolder
 from ttsstream_shard.corpus.rows import Origin, Recording, Row
@@ -108,7 +108,7 @@ def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int
     Just before it commits, the store is copied to `copy`, as that of a job whose one part is done.
     """
 
-    def copy_and_publish(job: Job, draft: Draft) -> Outcome:
+    def copy_and_publish(job: Job, draft: Draft) -> JobOutcome:
         if copy:
             record_part(job, Part(0, 1), is_done=True)
             shutil.copytree(job.store.url, copy, copy_function=os.link)

@@ -21,7 +21,7 @@ from ttsstream_shard.build.record import LOCAL_FIELDS, ConversionRecord, Finding
 from ttsstream_shard.build.resolve_tars import resolve_tars
 from ttsstream_shard.build.results import Results, Task, TaskResult
 from ttsstream_shard.build.rewrite import plan_rewrites, rewrite_shard
-from ttsstream_shard.build.settings import Request, Settings
+from ttsstream_shard.build.settings import ConversionSettings, Request
 from ttsstream_shard.build.version import VersionBuilder
 from ttsstream_shard.corpus.rejections import check_share, check_strict, encode_rejections, without_quotes
 from ttsstream_shard.gather import Corpus
@@ -78,7 +78,13 @@ class PlannedConversion(Conversion):
     """A conversion that has its sources, and so can run its tasks. PackJob and IndexJob are the two kinds."""
 
     def __init__(
-        self, settings: Settings, corpus: Corpus, changes: Changes, shards: Iterable[int], inputs: str, **fields: Any
+        self,
+        settings: ConversionSettings,
+        corpus: Corpus,
+        changes: Changes,
+        shards: Iterable[int],
+        inputs: str,
+        **fields: Any,
     ) -> None:
         """`shards` numbers the tasks, `inputs` is a hash of what they read, and `fields` are the kind's own record."""
         self.settings, base = settings, settings.base
@@ -140,7 +146,7 @@ class PlannedConversion(Conversion):
                 yield result
 
 
-def _describe_provenance(settings: Settings, corpus: Corpus) -> dict[str, object]:
+def _describe_provenance(settings: ConversionSettings, corpus: Corpus) -> dict[str, object]:
     libraries = {name: version(name) for name in LIBRARIES} | {"libsndfile": soundfile.__libsndfile_version__}
     provenance: dict[str, object] = {"sources": corpus.sources, "libraries": libraries}
     if settings.stored_shares:

@@ -11,23 +11,23 @@ from ttsstream_shard.build.conversion import Conversion, PlannedConversion
 from ttsstream_shard.build.index import IndexJob
 from ttsstream_shard.build.job import ROWS, WORK, Part, PartRecord, read_part_records
 from ttsstream_shard.build.pack import PackJob
-from ttsstream_shard.build.publish import Outcome, finish
+from ttsstream_shard.build.publish import JobOutcome, finish
 from ttsstream_shard.build.runner import PartsMissingError, finalize_jobs, run_job
 from ttsstream_shard.build.scratch import scratch_folder
-from ttsstream_shard.build.settings import Request, Settings
+from ttsstream_shard.build.settings import ConversionSettings, Request
 from ttsstream_shard.corpus.rejections import check_strict
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.registry import source_for
 
 
-def convert_sources(request: Request, store: Store, part: Part | None = None, *, dry_run: bool = False) -> Outcome:
+def convert_sources(request: Request, store: Store, part: Part | None = None, *, dry_run: bool = False) -> JobOutcome:
     """Pack or index the request's sources, as a new dataset or as an update."""
     head = read_head(store) if dry_run else update_copy(store)
     is_taken = head.version is not None and not (request.overwrite or request.update)
     if is_taken and not part and not store.sizes(WORK):
         raise _taken_error(store)
     with scratch_folder() as scratch:
-        settings = Settings(request, store, head, scratch)
+        settings = ConversionSettings(request, store, head, scratch)
         if request.overwrite and head.version:
             _warn_of_overwriting(store, head, settings.resources.columns)
         job = _plan_job(settings)
@@ -38,7 +38,7 @@ def convert_sources(request: Request, store: Store, part: Part | None = None, *,
         check_strict(job.record.findings.rejections, request.strict)
         if dry_run:
             tasks = [task for task in job.record.tasks if not part or part.has(task)]
-            return Outcome(head.version or "", job.dry_run(tasks))
+            return JobOutcome(head.version or "", job.dry_run(tasks))
         return run_job(job, part)
 
 
@@ -46,7 +46,7 @@ def waiting_conversions(store: Store) -> list[PartRecord]:
     return [record for record in read_part_records(store) if ROWS in record.claims]
 
 
-def finalize_conversion(request: Request, store: Store) -> Outcome:
+def finalize_conversion(request: Request, store: Store) -> JobOutcome:
     """Publish what the parts have written. It needs nothing but the store."""
     head, records = update_copy(store), waiting_conversions(store)
     if not records and (head.version is None or request.overwrite or request.update):
@@ -62,7 +62,7 @@ def finalize_conversion(request: Request, store: Store) -> Outcome:
     return finalize_jobs(store, records, restore)
 
 
-def _plan_job(settings: Settings) -> PlannedConversion:
+def _plan_job(settings: ConversionSettings) -> PlannedConversion:
     if not settings.base:
         return IndexJob(settings) if settings.request.in_place else PackJob(settings)
     if settings.base.stored.sources:
@@ -94,11 +94,11 @@ def _check_lists_unchanged(request: Request, sources: list[dict[str, str]]) -> N
             raise DataError(f"{path} has changed since the parts were run. Run them again.")
 
 
-def _published_earlier(store: Store, *, tidy_up: bool) -> Outcome:
+def _published_earlier(store: Store, *, tidy_up: bool) -> JobOutcome:
     if tidy_up:
         finish(store)
     version = open_snapshot(store).version
-    return Outcome(version, [f"Published {store.url}, version {version}, earlier. Nothing is left to do."])
+    return JobOutcome(version, [f"Published {store.url}, version {version}, earlier. Nothing is left to do."])
 
 
 def _taken_error(store: Store) -> SettingsError:

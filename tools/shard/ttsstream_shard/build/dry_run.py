@@ -22,7 +22,7 @@ from ttsstream_shard.build.prepare import (
     tokenize,
 )
 from ttsstream_shard.build.record import ConversionRecord, Findings
-from ttsstream_shard.build.settings import Settings
+from ttsstream_shard.build.settings import ConversionSettings
 from ttsstream_shard.corpus.rejections import Rejection, check_share, check_strict, failure, listed
 from ttsstream_shard.corpus.rows import Row, note
 from ttsstream_shard.rows import RowSpool, sample_rows
@@ -36,7 +36,7 @@ TAR_OVERHEAD = 4096  # four headers, their padding, the text and the JSON
 
 
 def dry_run_packing(
-    settings: Settings, record: ConversionRecord, spool: RowSpool, rows: pa.Table, shards: int
+    settings: ConversionSettings, record: ConversionRecord, spool: RowSpool, rows: pa.Table, shards: int
 ) -> list[str]:
     """Return the summary of what packing these rows into so many shards would give."""
     request, resources, findings = settings.request, settings.resources, Findings()

@@ -24,7 +24,7 @@ from ttsstream_shard.build.index_tar import COMPRESSED, Tar, TarReader, index_ta
 from ttsstream_shard.build.record import TarFacts
 from ttsstream_shard.build.resolve_tars import UnnamedFolders
 from ttsstream_shard.build.results import Task, TaskResult
-from ttsstream_shard.build.settings import Settings
+from ttsstream_shard.build.settings import ConversionSettings
 from ttsstream_shard.corpus.filesystem import read_range
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
@@ -47,7 +47,7 @@ THREADS = 16
 class IndexJob(PlannedConversion):
     """Has a task for each tar that is new or has changed. Its rows are known only once the tasks have run."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ConversionSettings) -> None:
         base, corpus = settings.base, Corpus(RowSpool(settings.scratch))
         sources = list(base.stored.sources) if base else []
         tars = _list_tars(settings, sources, corpus)
@@ -126,7 +126,7 @@ class IndexJob(PlannedConversion):
     def _reader_for(self, task: Task) -> TarReader:
         return TarReader(self._tars[task.number], self.settings.resources, self.settings.shares, self._removals)
 
-    def _read_sample_rates(self, tars: list[Tar], settings: Settings) -> Iterator[int]:
+    def _read_sample_rates(self, tars: list[Tar], settings: ConversionSettings) -> Iterator[int]:
         """Yield those of the first clips of a few tars."""
         for tar in tars[:: max(1, len(tars) // 4)]:
             for clip in islice(TarReader(tar, settings.resources, {}, self._removals).clips(), SAMPLES_TRIED):
@@ -151,7 +151,7 @@ class TarUpdate(Update):
         bounds = np.searchsorted(by_place["shard"], np.arange(len(self._shards) + 1))
         self._rows_of = [by_place[start:end] for start, end in pairwise(bounds)]  # each shard
 
-    def select_tars(self, tars: list[Tar], clip_lists: Sequence[ClipList], settings: Settings) -> list[Tar]:
+    def select_tars(self, tars: list[Tar], clip_lists: Sequence[ClipList], settings: ConversionSettings) -> list[Tar]:
         """Return the tars to read, and put everything else that the request asks for into `changes`."""
         request = settings.request
         if request.remove:
@@ -266,7 +266,7 @@ class TarUpdate(Update):
         return continued
 
 
-def _list_tars(settings: Settings, sources: list[TarRoot], corpus: Corpus) -> list[Tar]:
+def _list_tars(settings: ConversionSettings, sources: list[TarRoot], corpus: Corpus) -> list[Tar]:
     """Return each listed tar once. `sources` gets their roots, and `corpus` their provenance and any clip lists."""
     tars: dict[str, Tar] = {}
     earlier = sources[-1] if sources else None

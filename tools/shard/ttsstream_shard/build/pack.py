@@ -27,7 +27,7 @@ from ttsstream_shard.build.labels import check_speakers, number_labels, read_sta
 from ttsstream_shard.build.prepare import Prepared, prepare_rows
 from ttsstream_shard.build.record import Findings, sum_samples, tabulate_samples
 from ttsstream_shard.build.results import Results, Task, TaskResult
-from ttsstream_shard.build.settings import Settings
+from ttsstream_shard.build.settings import ConversionSettings
 from ttsstream_shard.build.sidecars import SidecarWriter, write_tar
 from ttsstream_shard.corpus.extras import extras_stamp
 from ttsstream_shard.corpus.rejections import Rejection, check_strict
@@ -58,7 +58,7 @@ CALLS_PER_WORKER = 4  # that wait
 class PackJob(PlannedConversion):
     """Reads the sources into a table, fixes every row's key, split, ids and shard, and has a task for each shard."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ConversionSettings) -> None:
         corpus = self._corpus = _read_sources(settings)
         listed, base = len(corpus.table) + len(corpus.rejections), settings.base
         self._removals = Removals([])
@@ -101,7 +101,7 @@ class PackJob(PlannedConversion):
             has_named_corpora=all(identity.is_named for identity in corpus.identities.values()),
         )
 
-    def _select_changed_rows(self, settings: Settings, base: Snapshot) -> Changes:
+    def _select_changed_rows(self, settings: ConversionSettings, base: Snapshot) -> Changes:
         """Leave only the replaced and the new rows in the corpus's table, and return the update's other changes."""
         corpus, request = self._corpus, settings.request
         update = PackedUpdate(base, corpus)
@@ -241,7 +241,7 @@ def _arrange_samples(samples: list[Prepared]) -> list[Prepared]:
     return ordered
 
 
-def _read_sources(settings: Settings) -> Corpus:
+def _read_sources(settings: ConversionSettings) -> Corpus:
     corpus = gather(open_sources(settings.inputs, settings.held_out, settings.scratch), settings.scratch, say)
     if unused := settings.inputs.unused(settings.request.flags):
         note(corpus.notes, "flags were used by no source", ", ".join(unused), len(unused))

@@ -17,21 +17,21 @@ from ttsstream_shard.build.results import TaskResult, read_sealed
 KILLED_WRITE = re.compile(r".*/\..*\.[0-9a-f]{32}\.tmp")  # what a write to a disk leaves if it is cut short
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     """How a command has ended."""
 
     version: str  # the latest
     summary: list[str]
 
 
-def publish(job: Job, draft: Draft) -> Outcome:
+def publish(job: Job, draft: Draft) -> JobOutcome:
     """Commit the draft on top of the job's base. Raise LostRaceError if another writer has published first."""
     store = job.store
     if draft.manifest is None:
         own = [file[0] for file in list_work_files(store) if file["job"] == job.id]
         finish(store, _list_outdated_files(job) if job.tasks else own)
         line = f"Nothing has changed: {store.url} stays at version {job.base}"
-        return Outcome(job.base or "", [line, *draft.summary])
+        return JobOutcome(job.base or "", [line, *draft.summary])
     if draft.rejected is not None:  # stored now, so that any writer can put it in place if this one dies
         store.write(job.work_file(REJECTED), draft.rejected)
     if draft.removed:
@@ -39,7 +39,7 @@ def publish(job: Job, draft: Draft) -> Outcome:
     outdated = _list_outdated_files(job)  # now, since runs that begin after the commit have work of their own
     version = commit(store, job.base, job.id, draft.manifest, draft.files).version
     finish(store, outdated, job.id)
-    return Outcome(version, [f"Published {store.url}, version {version}", *draft.summary])
+    return JobOutcome(version, [f"Published {store.url}, version {version}", *draft.summary])
 
 
 def finish(store: Store, outdated: Iterable[str] = (), job: str | None = None) -> None:

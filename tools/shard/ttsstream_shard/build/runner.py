@@ -8,7 +8,7 @@ from ttsstream.cli.console import say
 from ttsstream.errors import DataError
 from ttsstream.writing import LostRaceError, Store, check_can_append, file_sizes, read_head
 from ttsstream_shard.build.job import WORK, Job, Part, PartRecord, list_work_files, read_part_records, record_part
-from ttsstream_shard.build.publish import Outcome, publish
+from ttsstream_shard.build.publish import JobOutcome, publish
 from ttsstream_shard.build.results import Results, Task, TaskResult, read_sealed
 from ttsstream_shard.build.scratch import scratch_folder
 
@@ -17,7 +17,7 @@ class PartsMissingError(DataError):
     """Nothing can be published until parts end that may still be running."""
 
 
-def run_job(job: Job, part: Part | None = None) -> Outcome:
+def run_job(job: Job, part: Part | None = None) -> JobOutcome:
     """Do the job's unfinished tasks and publish it. A part does only its share, and publishes nothing."""
     if job.base or not job.store.is_local:  # the check would create a new folder, so there it waits for the commit
         check_can_append(job.store)  # now, and not after hours of work
@@ -26,7 +26,7 @@ def run_job(job: Job, part: Part | None = None) -> Outcome:
     return _publish_when_complete(job, _complete_tasks)
 
 
-def finalize_jobs(store: Store, records: Sequence[PartRecord], restore: Callable[[PartRecord], Job]) -> Outcome:
+def finalize_jobs(store: Store, records: Sequence[PartRecord], restore: Callable[[PartRecord], Job]) -> JobOutcome:
     """Publish the jobs of these parts. `restore` makes a job from a part's record.
 
     A job whose parts are still missing is only a warning, if another job is published.
@@ -44,10 +44,10 @@ def finalize_jobs(store: Store, records: Sequence[PartRecord], restore: Callable
         raise failures[0]
     if not lines:
         raise PartsMissingError(" ".join(map(str, faults)))
-    return Outcome(version, lines + [f"  warning     {fault}" for fault in faults])
+    return JobOutcome(version, lines + [f"  warning     {fault}" for fault in faults])
 
 
-def _publish_when_complete(job: Job, complete: Callable[[Job, Results], None]) -> Outcome:
+def _publish_when_complete(job: Job, complete: Callable[[Job, Results], None]) -> JobOutcome:
     """Have `complete` provide every task's result, and publish. After a lost race, the results so far are reused."""
     with scratch_folder() as scratch:
         while True:
@@ -97,7 +97,7 @@ def _select_present(results: Results) -> Results:
     return results.select(task for task in results if results.path_of(task).exists())
 
 
-def _run_part(job: Job, part: Part) -> Outcome:
+def _run_part(job: Job, part: Part) -> JobOutcome:
     for record in read_part_records(job.store):
         # This run replaces an earlier one of the same part, and all of another division. Their results still count.
         is_replaced = record.part.of != part.of or (record.part == part and record.job != job.id)
@@ -112,12 +112,12 @@ def _run_part(job: Job, part: Part) -> Outcome:
             if not len(result.rows):  # so its task has not stored it
                 job.store.write(job.result_file(task), result.encode())
     record_part(job, part, is_done=True)
-    return Outcome(
+    return JobOutcome(
         job.base or "", [f"Part {part} is done, with {len(results):,} shards. When all are, run --finalize."]
     )
 
 
-def _finalize_job(store: Store, record: PartRecord, restore: Callable[[PartRecord], Job]) -> Outcome:
+def _finalize_job(store: Store, record: PartRecord, restore: Callable[[PartRecord], Job]) -> JobOutcome:
     records = [other for other in read_part_records(store) if other.claims & record.claims]
     _check_parts_agree(records)
     count = record.part.of

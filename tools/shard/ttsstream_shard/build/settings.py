@@ -76,7 +76,7 @@ class Request:
         return parse_assignments(self.assignments) | dict(self.overrides)
 
 
-class Settings:
+class ConversionSettings:
     """What a conversion begins with, whether it packs or indexes.
 
     Attributes:

@@ -23,7 +23,7 @@ from ttsstream.writing import (
     update_copy,
 )
 from ttsstream_shard.build.job import ROWS, Part, PartRecord, read_part_records
-from ttsstream_shard.build.publish import Outcome
+from ttsstream_shard.build.publish import JobOutcome
 from ttsstream_shard.build.runner import PartsMissingError, finalize_jobs, run_job
 from ttsstream_shard.corpus.frame_rates import FrameRates
 from ttsstream_shard.derived.functions import CACHED_NAMES, ColumnFunction, choose_function, name_function, returns_dict
@@ -58,7 +58,7 @@ class Derivation:
     keep_work: bool = False
     strict: bool = False
 
-    def run(self, part: Part | None = None) -> Outcome:
+    def run(self, part: Part | None = None) -> JobOutcome:
         """Derive and publish. A part derives only its share, and publishes nothing."""
         if self.restart and self.keep_work:
             raise SettingsError("--restart gives the finished work up, and --keep-work keeps it. Give one of them.")
@@ -77,7 +77,7 @@ class Derivation:
         records = [record for record in read_part_records(self.store) if ROWS not in record.claims]
         return [record for record in records if not named or named & record.claims]
 
-    def finalize(self) -> Outcome:
+    def finalize(self) -> JobOutcome:
         """Publish each derivation whose parts are all done. It needs nothing but the store."""
         records = self.waiting()
         if not records:
