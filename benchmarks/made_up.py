@@ -16,7 +16,7 @@ from ttsstream.format.records import RECORD, Index
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, encode_table, index_schema
-from ttsstream.frontend.text.symbols import PAD, extended
+from ttsstream.frontend.text.symbols import PAD, extend_table
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
@@ -80,7 +80,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
         index=index_file,
         catalog=encode_table("catalog", [], CATALOG_SCHEMA)[0],
         columns=declare_own_columns(RECIPE, (), has_text=True, in_place=False),
-        tables=Tables(**labels, speaker_stride=speakers, symbols=extended([PAD], TEXT)),
+        tables=Tables(**labels, speaker_stride=speakers, symbols=extend_table([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),
         has_audio_hashes=True,

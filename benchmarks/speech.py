@@ -22,7 +22,7 @@ from benchmarks.training import FOLDERS, dataset, train
 from ttsstream import TTSDataset
 from ttsstream.cli.vocoders import GRIFFIN_LIM, Vocoder
 from ttsstream.frontend.text.english import clean_english
-from ttsstream_train.checkpoints import trained
+from ttsstream_train.checkpoints import load_model
 
 RECOGNIZER, ITS_RATE = "openai/whisper-base", 16000
 
@@ -32,7 +32,7 @@ def main(
 ) -> None:
     dataset(folders or FOLDERS, out / "data")
     train(out / "data", out / "run", steps, "--steps-per-checkpoint", "500")
-    model, frontend = trained(str(out / "run"), print)
+    model, frontend = load_model(str(out / "run"), print)
     data, vocoder = TTSDataset(out / "data", batch_size=1), Vocoder(GRIFFIN_LIM, frontend.recipe)
     utterances = [data.utterance(key) for key in data.catalog["key"].to_pylist()]
     sounds = {

@@ -21,9 +21,9 @@ from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.iteration import Iteration
-from ttsstream.loading.ranks import rank_and_world_size
 from ttsstream.loading.reader import Arguments, Reader
 from ttsstream.loading.stream import POLICIES
+from ttsstream.loading.trainers import rank_and_world_size
 from ttsstream.plan.options import PlanOptions, Sampling, Shape, Shapes, is_shuffled, whole_number
 from ttsstream.recipe.load import dotted
 

@@ -11,7 +11,7 @@ from ttsstream.dsp.mel_torch import WITH_FFT
 from ttsstream.dsp.precision_torch import in_float32
 from ttsstream.errors import SettingsError
 from ttsstream.layouts.layout import plain
-from ttsstream.loading.transfer import moved
+from ttsstream.loading.transfer import move_batch
 
 
 class DeviceFeatures(torch.nn.Module):
@@ -69,7 +69,7 @@ class DeviceFeatures(torch.nn.Module):
         device = batch["idx"].device if self._marker.is_cpu else self._marker.device
         real_only = device.type not in WITH_FFT if self._real_only is None else self._real_only
         with in_float32(device):
-            features = self._collator.finish(moved(dict(batch), device), real_only)
+            features = self._collator.finish(move_batch(dict(batch), device), real_only)
         return plain(self._collator.arrange(features))
 
     def _check(self, batch: Any) -> None:

@@ -16,7 +16,7 @@ from ttsstream.layouts.layout import plain
 from ttsstream.loading.counts import summary, with_counts
 from ttsstream.loading.progress import Progress
 from ttsstream.loading.trainers import calling_accelerator
-from ttsstream.loading.transfer import copied_ahead, joining, made_current, pinning, usable
+from ttsstream.loading.transfer import check_device, copy_ahead, device_setter, on_device, pinning_options
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.state import Position, decode_state
 from ttsstream.storage.threads import in_background
@@ -77,8 +77,8 @@ class TTSLoader(DataLoader[Any]):
                 raise SettingsError(f"TTSLoader takes no {name}: the TTSDataset plans the batches. Set it up there.")
         if not options.get("in_order", True):
             raise SettingsError("TTSLoader counts batches in their planned order. Leave in_order=False out.")
-        self._device = None if device is None else usable(device)
-        options = pinning(self._device, options.get("pin_memory", True)) | options
+        self._device = None if device is None else check_device(device)
+        options = pinning_options(self._device, options.get("pin_memory", True)) | options
         options["collate_fn"] = options.get("collate_fn") or plain
         # With a generator of its own, starting an iteration does not draw from the trainer's.
         self._own_generator = torch.Generator()
@@ -112,8 +112,8 @@ class TTSLoader(DataLoader[Any]):
                 "prepare(), register it for checkpointing, and give it the accelerator's device."
             )
         if self._device is None and accelerator and accelerator.device_placement:  # a prepared loader moves batches
-            self._device = usable(accelerator.device)
-            for option, value in pinning(self._device, True).items():
+            self._device = check_device(accelerator.device)
+            for option, value in pinning_options(self._device, True).items():
                 setattr(self, option, value)
         return True
 
@@ -201,13 +201,13 @@ class TTSLoader(DataLoader[Any]):
         asked, own = time.perf_counter(), self.collate_fn
         self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
         try:
-            with self.dataset.reader.starting_at(start), made_current(self._device):
+            with self.dataset.reader.starting_at(start), on_device(self._device):
                 batches = super().__iter__()
         finally:
             self.collate_fn = own
         try:
             with ExitStack() as stack:
-                for batch, counts in self._prefetched(batches, stack):
+                for batch, counts in self._prefetch(batches, stack):
                     self._totals.update(counts)
                     self._wait_seconds += time.perf_counter() - asked
                     yield batch
@@ -218,10 +218,10 @@ class TTSLoader(DataLoader[Any]):
             self._iterator = None
             raise
 
-    def _prefetched(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
+    def _prefetch(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
         """Return the batches with their counts, made in a background thread and copied ahead where that helps."""
         device = self._device
         batches = ((marks.put_on(batch) if marks else batch, counts) for batch, counts, marks in batches)
         if self.dataset.reader.suits_a_thread and not self.num_workers and self.collate_fn is plain:
-            batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, joining(device))))
-        return stack.enter_context(closing(copied_ahead(batches, device))) if device else batches
+            batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, device_setter(device))))
+        return stack.enter_context(closing(copy_ahead(batches, device))) if device else batches

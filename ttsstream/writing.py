@@ -25,7 +25,7 @@ from ttsstream.recipe.load import (
 from ttsstream.recipe.model import MAX_RATE, Audio, Recipe, Section, Segment, Text
 
 # Files, in a folder or a bucket
-from ttsstream.storage.backends.protocol import Details
+from ttsstream.storage.backends.backend import Details
 from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
 from ttsstream.storage.foreign import ForeignFile, ForeignStore
 from ttsstream.storage.retries import Attempts
@@ -33,7 +33,7 @@ from ttsstream.storage.samples import read_run
 from ttsstream.storage.settings import MIRRORS_VARIABLE, Storage
 from ttsstream.storage.store import Store
 from ttsstream.storage.threads import Threads
-from ttsstream.storage.trust import REMOTE
+from ttsstream.storage.store import REMOTE
 from ttsstream.utils.documents import parse_json
 from ttsstream.utils.text_files import MAX_TEXT_BYTES, decode_text, open_text
 
@@ -67,11 +67,11 @@ from ttsstream.data.statistics import Sums, Tally, frame_sums
 from ttsstream.data.voices import WHY
 from ttsstream.frontend.build import as_numbers, id_tables, voices_of
 from ttsstream.frontend.frontend import Frontend
-from ttsstream.frontend.given_statistics import read_given_statistics
+from ttsstream.frontend.build import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.frontend.text.ipa import espeak
 from ttsstream.frontend.text.spelling import PHONEMES, Spelling, spell
-from ttsstream.frontend.text.symbols import PAD, extended, fitted, loses_most, named_table, split_symbols
+from ttsstream.frontend.text.symbols import PAD, extend_table, fit_to_table, loses_most, named_table, split_symbols
 
 # Keys and splits
 from ttsstream.data.duplicates import (

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
-import ttsstream.utils.linux
+import ttsstream.utils.system
 from tests.helpers import assert_same_batches
 from ttsstream import Hooks, TTSDataset, TTSLoader
 
@@ -68,7 +68,7 @@ def test_threads_in_one_worker_never_get_the_same_memory(corpus):
 
 
 def leave_linux(_worker):
-    ttsstream.utils.linux._library = None
+    ttsstream.utils.system._library = None
 
 
 def share_by_name(_worker):

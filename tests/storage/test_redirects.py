@@ -6,7 +6,7 @@ from aiohttp import BasicAuth
 from tests.fault_proxy import FaultProxy
 from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError
-from ttsstream.storage.backends.links import Link
+from ttsstream.storage.backends.links import SignedUrl
 from ttsstream.storage.store import Store
 
 HEADERS = {"X-Api-Key": "sesame", "Authorization": "Bearer sesame", "Cookie": "session=sesame"}
@@ -55,7 +55,7 @@ def test_no_header_reaches_another_name_of_the_host(web, clean):
 
 @pytest.mark.parametrize(("target", "keeps"), [("https://host:443/b", True), ("http://host:443/b", False)])
 def test_the_scheme_is_part_of_the_origin_and_a_default_port_may_be_written_out(target, keeps):
-    assert bool(Link("https://host/a", HEADERS)._follow(target).headers) == keeps
+    assert bool(SignedUrl("https://host/a", HEADERS)._follow(target).headers) == keeps
 
 
 @pytest.mark.parametrize("is_absolute", [False, True])

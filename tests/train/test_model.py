@@ -6,7 +6,7 @@ import torch
 
 from tests.train.runs import column, train
 from ttsstream import Shapes, TTSDataset
-from ttsstream_train.checkpoints import new_model, trained
+from ttsstream_train.checkpoints import load_model, new_model
 from ttsstream_train.lamb import Lamb, scheduled_rate
 from ttsstream_train.model.aligner import BLANK, IMPOSSIBLE, forward_sum_loss, monotonic_search
 from ttsstream_train.presets import PRESETS
@@ -109,6 +109,6 @@ def test_the_tiny_model_learns_real_speech(ljspeech, tmp_path):
     assert column(tmp_path, "mel_loss")[0] < mel.var(dim=1).mean() * 1.5  # it starts at the mean spectrum
     last_loss = np.mean(column(tmp_path, "mel_loss")[-10:])
     assert last_loss < mel.var(dim=1).mean() * 0.75  # what the mean spectrum would score
-    model, frontend = trained(str(tmp_path), print)
+    model, frontend = load_model(str(tmp_path), print)
     batch = next(iter(TTSDataset(ljspeech.url, batch_size=8, overrides={"select.max_seconds": 5}, frontend=frontend)))
     assert model(batch).focus.mean() > 0.4  # chance is one over the tokens, about 0.02

@@ -47,7 +47,7 @@ def test_the_command_the_commit_and_only_the_trainers_uncommitted_changes_are_re
         (tmp_path / name).write_text(f"# my own idea for {name}\n")
     for name in others:
         (tmp_path / name).write_text("TOKEN = 'sesame'\n")
-    monkeypatch.setattr("ttsstream_train.provenance.__file__", str(tmp_path / "copy/provenance.py"))  # a user's copy
+    monkeypatch.setattr("ttsstream_train.report.__file__", str(tmp_path / "copy/provenance.py"))  # a user's copy
     monkeypatch.setattr(sys, "argv", ["/bin/ttsstream-train", "--data", "sftp://me:secret@example.com/lj"])
 
     train(corpus.url, tmp_path / "run", f"{FEW} --steps 1")
@@ -72,9 +72,9 @@ def test_features_made_on_the_device_train_alike_and_need_no_workers(corpus, tmp
 
 
 def test_a_password_in_a_url_is_not_recorded():
-    settings = Settings(data="sftp://me:secret@example.com/lj", output="run").resolved(8, print)
+    settings = Settings(data="sftp://me:secret@example.com/lj", output="run").resolve(8, print)
 
-    assert settings.recorded()["data"] == "sftp://example.com/lj"
+    assert settings.as_record()["data"] == "sftp://example.com/lj"
 
 
 def test_fastpitchs_variables_work_like_flags(corpus, tmp_path):
@@ -114,7 +114,7 @@ def test_fastpitchs_variables_work_like_flags(corpus, tmp_path):
 def test_the_global_batch_is_shared_among_the_ranks(given, world_size, layout, warns):
     warnings = []
 
-    settings = Settings(data="data", output="run", **given).resolved(world_size, warnings.append)
+    settings = Settings(data="data", output="run", **given).resolve(world_size, warnings.append)
 
     assert (settings.batch_size, settings.accumulation) == layout
     assert [f"is {settings.global_batch} " in warning and "not 256" in warning for warning in warnings] == [

@@ -50,11 +50,11 @@ def python() -> Iterator[str]:
             yield f"## {name}"
             call = fill(f"{package.__name__}.{name}{signature(public[name])}", 100, subsequent_indent="    ")
             yield f"```text\n{call}\n```"
-            yield from described(public[name])
+            yield from describe(public[name])
             for key, member in vars(public[name]).items():
                 if key[0] != "_" and (inspect.isroutine(member) or isinstance(member, property)) and member.__doc__:
                     yield f"### `{name}.{key}{signature(getattr(public[name], key))}`"
-                    yield from described(getattr(public[name], key))
+                    yield from describe(getattr(public[name], key))
 
 
 def recipe() -> Iterator[str]:
@@ -86,13 +86,15 @@ def commands() -> Iterator[str]:
 
 
 def command(name: str, found: Any) -> Iterator[str]:
-    yield from (f"## {name}", escaped(inspect.cleandoc(found.help)))
+    yield from (f"## {name}", escape_markdown(inspect.cleandoc(found.help)))
     rows = []
     for each in found.params:
         flags = each.opts + each.secondary_opts if each.param_type_name == "option" else []
         default = "" if each.default is None or (each.default is False and not each.secondary_opts) else each.default
         spelled = " ".join(filter(None, [", ".join(flags), each.metavar]))
-        rows.append([code([spelled]), code([each.envvar] if each.envvar else []), str(default), escaped(each.help)])
+        rows.append(
+            [code([spelled]), code([each.envvar] if each.envvar else []), str(default), escape_markdown(each.help)]
+        )
     columns = [
         column for column in zip(["flag", "variable", "default", "meaning"], *rows, strict=True) if any(column[1:])
     ]
@@ -107,10 +109,10 @@ def sources() -> Iterator[str]:
     yield "A source is of the first of these kinds that fits it."
     for name, kind in FORMATS.items():
         yield f"## {name}"
-        yield from described(kind)
+        yield from describe(kind)
     for title, told in ("Rejected rows", Rejection), ("Warnings", note):
         yield f"## {title}"
-        yield from list(described(told))[1:]  # the first line is about the code
+        yield from list(describe(told))[1:]  # the first line is about the code
 
 
 def signature(thing: Any) -> str:
@@ -122,7 +124,7 @@ def signature(thing: Any) -> str:
     return str(plain).replace("<factory>", "...")
 
 
-def described(thing: Any) -> Iterator[str]:
+def describe(thing: Any) -> Iterator[str]:
     for title, body in sections(thing):
         if title == "Example":
             yield f"```pycon\n{body}\n```"
@@ -155,7 +157,7 @@ def code(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names).replace("|", "` or `")
 
 
-def escaped(text: str) -> str:
+def escape_markdown(text: str) -> str:
     """A command's help is plain text."""
     return text.replace("*", "\\*")
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.audio.level import level_gain, trimmed_span
-from ttsstream.dsp.resample import converted
+from ttsstream.dsp.resample import resample_for_storing
 from ttsstream.dsp.waveform import Waveform, to_float, to_int16
 from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Audio
 
@@ -51,7 +51,7 @@ def as_stored(
     """
     if at_own_rate:
         settings = settings.model_copy(update={"sample_rate": storable_rate(rate)})
-    whole = converted(audio, rate, settings)
+    whole = resample_for_storing(audio, rate, settings)
     kept = trimmed_span(whole, settings) if trims else slice(0, len(whole))
     if frame_step:
         step = frame_step * settings.sample_rate

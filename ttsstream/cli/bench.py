@@ -17,7 +17,7 @@ HEADROOM = 1.25
 LONG_EPOCH = 10_000  # steps, so that a small dataset's restarts are not timed
 THREAD_SHARE = 0.15  # of a core; a busier thread would slow the trainer, whose Python lock it shares
 WAITING = "waiting for the store"
-CURES = {
+FIXES = {
     WAITING: "A cache for the data (--cache-dir) helps, as do more Storage.connections and read_ahead_bytes.",
     "reading": "Requests cost CPU time. A longer sampling.run_length makes fewer, and so does a cache.",
     "decoding": "FLAC takes far longer than audio.codec=wav, and short clips longer than long ones.",
@@ -127,7 +127,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield row('features="device", a thread', report["loaders"]["thread"])
     if report["device_features"]:
         yield row("DeviceFeatures, on the device", report["device_features"])
-    yield f"The limit is {report['limit']}. {CURES[report['limit']]}"
+    yield f"The limit is {report['limit']}. {FIXES[report['limit']]}"
     host, device = report["workers"].values()
     yield f'For {report["target"]:,} frames/s, give each rank num_workers={host}, or {device} with features="device".'
     if host > report["cores"] and report["limit"] != WAITING:

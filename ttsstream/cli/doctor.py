@@ -63,7 +63,7 @@ def doctor(
     sample typically takes over 100 ms; /dev/shm has less than the index and 90 MB a worker; the limit of open files is
     too low; the cache's disk is too small for the dataset; or torch finds no accelerator.
     """
-    from ttsstream.storage.backends.client import Client
+    from ttsstream.storage.backends.backend import Backend
 
     source, index, is_open = None, None, False
     try:
@@ -79,7 +79,7 @@ def doctor(
         _shared_memory(workers, 0 if index is None else index.nbytes),
         _open_files(
             workers,
-            max(f.store.backend.connections for f in source.files) if source and is_open else Client.connections,
+            max(f.store.backend.connections for f in source.files) if source and is_open else Backend.connections,
         ),
         _cache(cache_dir, 0 if index is None else int(index["size"].sum())),
         _device(),
@@ -123,8 +123,8 @@ def _reads(source: "Mix", index: "Index") -> Iterator[Check]:
     yield Check("ranged reads", "warning" if retries else "ok", f"{len(seconds)} samples match their checksums{flaky}")
     routes = sorted({store.backend.route() for store in stores}, key=lambda route: (not route.slow_because, route.name))
     route, why = routes[0] if routes[0].slow_because else ("; ".join(route.name for route in routes), None)
-    cure = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
-    yield Check("read path", "warning", f"{route}, because {why}. {cure}") if why else Check("read path", "ok", route)
+    fix = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
+    yield Check("read path", "warning", f"{route}, because {why}. {fix}") if why else Check("read path", "ok", route)
     typical = median(seconds)
     detail = f"{typical * 1000:.1f} ms for a sample, and {max(seconds) * 1000:.1f} ms at worst"
     if typical > SLOW_SECONDS:
@@ -137,12 +137,12 @@ def _shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> 
     if not os.path.isdir(folder):
         return Check(folder, "skipped", "this system has none")
     free, wanted = shutil.disk_usage(folder).free, index_bytes + workers * BATCHES_PER_WORKER * USUAL_BATCH_BYTES
-    cure = "Give the container more: `--shm-size` in Docker, or a memory emptyDir in Kubernetes"
+    fix = "Give the container more: `--shm-size` in Docker, or a memory emptyDir in Kubernetes"
     if not os.access(folder, os.W_OK) or not free:
-        return Check(folder, "failed", f"it cannot be written. {cure}")
+        return Check(folder, "failed", f"it cannot be written. {fix}")
     if free < wanted:
         need = f"{workers} workers may need {size(wanted)} if they are spawned or a collate_fn makes their batches"
-        return Check(folder, "warning", f"{size(free)} free, but {need}. {cure}")
+        return Check(folder, "warning", f"{size(free)} free, but {need}. {fix}")
     return Check(folder, "ok", f"{size(free)} free")
 
 
@@ -164,8 +164,7 @@ def _cache(folder: Path | None, dataset_bytes: int) -> Check:
     if folder is None:
         return Check("cache", "skipped", "give --cache-dir to check one")
     from ttsstream.storage.cache import room_in
-    from ttsstream.storage.cache_folder import choose_folder
-    from ttsstream.storage.database import DATA_FILE
+    from ttsstream.storage.database import DATA_FILE, choose_folder
 
     folder = folder.expanduser().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))

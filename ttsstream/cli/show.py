@@ -78,7 +78,7 @@ def show(
     resolution = resolve(view.batch_request(split=split, layout_takes_columns=False))  # as the picture has none
     voice = None if vocoder is None else Vocoder(vocoder, view.recipe)
     if step is None:
-        records, sweep, name = _named(view, keys), epoch, None
+        records, sweep, name = _find_records(view, keys), epoch, None
     else:
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
@@ -112,7 +112,7 @@ def _urls_and_keys(url: str, rest: list[str]) -> tuple[list[str], list[str]]:
     return [url, *more], rest[len(more) :]
 
 
-def _named(view: "View", keys: list[str]) -> "Index":
+def _find_records(view: "View", keys: list[str]) -> "Index":
     """Return the records of these keys, or else the first, in any split. What a filter leaves out is not shown."""
     import numpy as np
 

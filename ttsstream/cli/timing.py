@@ -19,7 +19,7 @@ from ttsstream.loader import TTSLoader
 from ttsstream.loading.lengths import longest
 from ttsstream.loading.padding import Lengths, Values
 from ttsstream.loading.stream import Decoded
-from ttsstream.loading.transfer import moved, usable
+from ttsstream.loading.transfer import check_device, move_batch
 from ttsstream.plan.epochs import PlannedBatch
 from ttsstream.plan.state import Position
 
@@ -76,7 +76,7 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
     frames = [frames_of(batch) for batch, _ in held]
     for name, stage in stages.items():
         inputs, held = held, list(map(stage, held))
-        rates[name] = _rate(_repeating(stage, inputs, frames), seconds / len(stages))
+        rates[name] = _rate(_repeat_stage(stage, inputs, frames), seconds / len(stages))
     return rates
 
 
@@ -101,13 +101,13 @@ def loader_rate(data: TTSDataset, workers: int, seconds: float) -> Rate:
 
 def device_rate(data: TTSDataset, name: str, seconds: float) -> Rate:
     """Time DeviceFeatures on batches that are on the device already, and wait for each one's end."""
-    device, finish = usable(name), DeviceFeatures(data)
+    device, finish = check_device(name), DeviceFeatures(data)
     batches = list(islice(TTSLoader(data), HELD_BATCHES))
     frames = [int(batch["output_lengths"].sum()) for batch in batches]
     return _rate(
-        _repeating(
+        _repeat_stage(
             lambda batch: next(filter(torch.is_tensor, finish(batch).values())).sum().item(),
-            moved(batches, device),
+            move_batch(batches, device),
             frames,
         ),
         seconds,
@@ -118,7 +118,7 @@ def use_one_thread() -> None:
     torch.set_num_threads(1)  # as in a worker
 
 
-def _repeating(stage: Callable[[Any], Any], inputs: list[Any], frames: list[int]) -> Iterator[int]:
+def _repeat_stage(stage: Callable[[Any], Any], inputs: list[Any], frames: list[int]) -> Iterator[int]:
     for batch, size in cycle(zip(inputs, frames, strict=True)):
         stage(batch)
         yield size

@@ -28,7 +28,7 @@ from ttsstream.format.sample import NO_PITCH, Sample
 from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
 from ttsstream.format.statistics import Statistics
 from ttsstream.frontend.text.symbols import PAD, named_table
-from ttsstream.plan.hashing import hashed, key_of
+from ttsstream.plan.hashing import hash_values, key_of
 from ttsstream.recipe.model import Recipe
 
 # Statistics that no column has are measured on this many utterances: at least, for each speaker, and at most.
@@ -278,7 +278,7 @@ def _sidecars_suffice(index: Index, reads: Reads, numbers: Sequence[str]) -> NDA
 def _choose_for_statistics(index: Index) -> Index:
     """Take each speaker's utterances in turn, so that every one gets some."""
     index = index[index["split"] == index["split"].min()]
-    index = index[np.lexsort((hashed(index["idx"], key_of("statistics")), index["speaker"]))]
+    index = index[np.lexsort((hash_values(index["idx"], key_of("statistics")), index["speaker"]))]
     turns = np.arange(len(index)) - np.searchsorted(index["speaker"], index["speaker"])
     count = min(max(LEAST_MEASURED, MEASURED_EACH * int((turns == 0).sum())), MOST_MEASURED)
     return np.asarray(index[np.argsort(turns, kind="stable")[:count]])

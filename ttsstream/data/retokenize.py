@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ttsstream.data.snapshot import Snapshot
 from ttsstream.format.records import Index
 from ttsstream.frontend.text.spelling import Spelling, spell
-from ttsstream.frontend.text.symbols import PAD, extended, fitted, loses_most, named_table, split_symbols
+from ttsstream.frontend.text.symbols import PAD, extend_table, fit_to_table, loses_most, named_table, split_symbols
 from ttsstream.recipe.model import Text
 
 
@@ -40,7 +40,7 @@ def retokenize(
         counts[number], is_garbled = count_symbols(spelling, is_phonemes or settings.reads_braces, table, seen)
         if is_garbled:
             garbled.append(row["idx"])
-    return TokenCounts(extended([PAD], seen), catalog["idx"].to_numpy(), counts, garbled)
+    return TokenCounts(extend_table([PAD], seen), catalog["idx"].to_numpy(), counts, garbled)
 
 
 def garbled_by_table(
@@ -54,7 +54,7 @@ def garbled_by_table(
     garbled, suspects = [], catalog.filter(_may_lose_most(catalog["cleaned"], lacking))
     for row in _rows_in(suspects):
         braces = (row["corpus"], row["language"]) in phonemized or settings.reads_braces
-        if loses_most(*fitted(split_symbols(row["cleaned"], braces), table)):
+        if loses_most(*fit_to_table(split_symbols(row["cleaned"], braces), table)):
             garbled.append(row["idx"])
     return garbled
 
@@ -76,7 +76,7 @@ def count_symbols(spelling: Spelling, braces: bool, table: Collection[str], seen
     """
     symbols = split_symbols(spelling.cleaned, braces)
     seen.update(symbols, split_symbols(spelling.letters or "", True))
-    kept, dropped = fitted(symbols, table) if table else (symbols, [])
+    kept, dropped = fit_to_table(symbols, table) if table else (symbols, [])
     return len(kept), bool(dropped) and loses_most(kept, dropped)
 
 

@@ -21,9 +21,8 @@ from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.references import References, speakers_without_choice
-from ttsstream.plan.selection import Filter, Mask, select, stored_filters
+from ttsstream.plan.selection import Filter, Mask, Skips, select, stored_filters
 from ttsstream.plan.sizing import round_up
-from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
 
 TokenCounter = Callable[[dict[str, Any], bool], int]  # of a catalog's entry, and whether its text is phonemes

@@ -24,8 +24,7 @@ from ttsstream.format.tables import AUDIO_HASH, NUMBER, decode_catalog, decode_c
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import MAX_RATE, MIN_RATE
 from ttsstream.storage.samples import Files, Location
-from ttsstream.storage.store import Store
-from ttsstream.storage.trust import store_for
+from ttsstream.storage.store import Store, store_for
 
 UNDECODABLE = (ValueError, LookupError, TypeError, RuntimeError)
 PEERS = 8  # tars that show whether somebody else's store is up

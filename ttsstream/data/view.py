@@ -37,7 +37,7 @@ from ttsstream.frontend.build import (
     id_tables,
     keeps_statistics,
     names_in_use,
-    numbered,
+    number_speakers,
     voices_of,
 )
 from ttsstream.frontend.frontend import Frontend, has_ipa
@@ -244,7 +244,7 @@ class View:
 
         tables, statistics = self._voices(measures)
         if recipe.speakers.numbered and not self.stored.speakers.numbered:
-            tables = numbered(tables)
+            tables = number_speakers(tables)
         if statistics.given and measures is not False:
             self._warn_of_outdated_figures()
         replaced_keys = set(self._replaced_keys)

@@ -17,7 +17,7 @@ def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 
 
     Frames have a Hann window, and are by default centred as in librosa's `melspectrogram`.
     """
-    mel = _filtered(audio, gain, settings, *_tables(sample_rate, settings))
+    mel = _filter_spectra(audio, gain, settings, *_tables(sample_rate, settings))
     if settings.compression == "log":
         np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
     elif settings.compression == "log1p":
@@ -25,14 +25,14 @@ def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 
     return mel
 
 
-def normalized(mel: Values, settings: Mel) -> Values:
+def normalize_mel(mel: Values, settings: Mel) -> Values:
     """Take an array or a tensor."""
     return mel if (settings.mean, settings.std) == (0, 1) else (mel - settings.mean) / settings.std  # type: ignore[operator, return-value]
 
 
 def spectrogram(audio: NDArray[Any], settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
     """Return [n_fft // 2 + 1, frames]: what the mel's filters are applied to."""
-    return _filtered(audio, gain, settings, *_tables(None, settings))
+    return _filter_spectra(audio, gain, settings, *_tables(None, settings))
 
 
 def hann_window(settings: Mel) -> NDArray[np.float32]:
@@ -63,7 +63,7 @@ def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
     return np.asarray(triangles * 2 / (right - left) if settings.norm == "slaney" else triangles, np.float32)
 
 
-def _filtered(
+def _filter_spectra(
     audio: NDArray[Any], gain: float, mel: Mel, window: NDArray[np.float32], filters: Filters
 ) -> NDArray[np.float32]:
     audio = audio.view()

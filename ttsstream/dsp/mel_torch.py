@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ttsstream.dsp.masks_torch import places
-from ttsstream.dsp.mel import filterbank, hann_window, normalized
+from ttsstream.dsp.masks_torch import positions
+from ttsstream.dsp.mel import filterbank, hann_window, normalize_mel
 from ttsstream.dsp.precision_torch import in_float32
 from ttsstream.recipe.model import Mel
 
@@ -31,7 +31,7 @@ def mel_of_whole_rows(audio: Tensor, sample_rate: int, settings: Mel) -> Tensor:
     lengths = torch.full((len(rows),), rows.shape[1], device=rows.device)
     with in_float32(rows.device):
         mel = log_mel(rows, lengths, sample_rate, settings, rows.device.type not in WITH_FFT)
-    return normalized(mel, settings).reshape(*audio.shape[:-1], *mel.shape[1:])
+    return normalize_mel(mel, settings).reshape(*audio.shape[:-1], *mel.shape[1:])
 
 
 def spectrogram(audio: Tensor, lengths: Tensor, settings: Mel, real_only: bool) -> Tensor:
@@ -65,7 +65,7 @@ def _with_margins(audio: Tensor, lengths: Tensor, settings: Mel) -> Tensor:
     padded = functional.pad(audio, (margin, margin))
     if settings.padding == "zeros":
         return padded
-    outward, period = places(margin, lengths), (2 * lengths[:, None] - 2).clamp(min=1)
+    outward, period = positions(margin, lengths), (2 * lengths[:, None] - 2).clamp(min=1)
     edges = torch.cat([(-1 - outward).expand(len(audio), margin), lengths[:, None] + outward], dim=1)
     mirrored = torch.minimum(edges.abs() % period, period - edges.abs() % period)
     return padded.scatter_(1, edges + margin, audio.gather(1, mirrored))

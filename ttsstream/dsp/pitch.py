@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ttsstream.dsp.jit import kernel
 from ttsstream.dsp.viterbi import UNIT, ZERO, most_likely_states
-from ttsstream.dsp.waveform import Waveform, resampled
+from ttsstream.dsp.waveform import Waveform, resample
 from ttsstream.dsp.yin import TINY, normalized_differences
 from ttsstream.errors import SettingsError
 from ttsstream.recipe.model import F0, Recipe
@@ -31,7 +31,7 @@ def pitch_of(audio: Waveform, recipe: Recipe) -> NDArray[np.float32]:
     factor = next(k for k in range(most, 0, -1) if not (rate % k or mel.n_fft % (2 * k) or mel.hop_length % k))
     frame, hop = mel.n_fft // factor, mel.hop_length // factor
     centred = audio[mel.n_fft // 2 - mel.margin :]  # so that the frames' middles are the mel's
-    track = track_pitch(resampled(centred, factor, 1), rate // factor, recipe.f0, frame_length=frame, hop_length=hop)
+    track = track_pitch(resample(centred, factor, 1), rate // factor, recipe.f0, frame_length=frame, hop_length=hop)
     return fit_frames(track, recipe.frames(len(audio)))
 
 

@@ -22,7 +22,7 @@ def alignment_prior(frames: int, tokens: int, settings: Prior) -> NDArray[np.flo
     if settings.kind == "exact":
         return _beta_binomial(frames, tokens - 1, settings.scaling)
     coarse = _coarse_prior(settings.kind, *coarse_size(frames, tokens))
-    prior = _resized(coarse, frames, tokens)
+    prior = _resize(coarse, frames, tokens)
     if settings.kind == "radmmm":
         prior *= 1 / np.einsum("ij->i", prior)[:, None]  # three times as fast as `sum` on rows this short
     else:
@@ -87,7 +87,7 @@ def _beta_binomial(rows: int, n: int, scaling: float) -> NDArray[np.float32]:
 
 
 @kernel
-def _resized(source: NDArray[np.float32], rows: int, columns: int) -> NDArray[np.float32]:
+def _resize(source: NDArray[np.float32], rows: int, columns: int) -> NDArray[np.float32]:
     """Interpolate linearly, corner to corner, as `scipy.ndimage.zoom` does at order 1."""
     above, down = _taps(source.shape[0], rows)
     left, across = _taps(source.shape[1], columns)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ttsstream.dsp.jit import kernel
 from ttsstream.dsp.lanes import LANES, load, spread, store
-from ttsstream.dsp.waveform import Waveform, resampled, to_float
+from ttsstream.dsp.waveform import Waveform, resample, to_float
 from ttsstream.format.records import samples_at
 from ttsstream.recipe.model import Audio
 
@@ -32,15 +32,15 @@ def at_recipes_rate(
     part, start = to_float(part) if part.dtype == np.int16 else part, start - periods * new
     if settings.resampler == "sinc" and old != new:
         weights = _sinc_weights(old, new, reach)
-        return _filtered(np.pad(part, (reach, weights.shape[1])), weights, old, start, count)
-    part = resampled(part, rate, settings.sample_rate)[start : start + count]
+        return _apply_sinc(np.pad(part, (reach, weights.shape[1])), weights, old, start, count)
+    part = resample(part, rate, settings.sample_rate)[start : start + count]
     return part if len(part) == count else np.pad(part, (0, count - len(part)))  # soxr may give one fewer
 
 
-def converted(audio: Waveform, rate: int, settings: Audio) -> Waveform:
+def resample_for_storing(audio: Waveform, rate: int, settings: Audio) -> Waveform:
     """Return a whole clip as a conversion stores it, which has soxr's own length."""
     return (
-        resampled(audio, rate, settings.sample_rate)
+        resample(audio, rate, settings.sample_rate)
         if settings.resampler == "soxr"
         else at_recipes_rate(audio, rate, settings)
     )
@@ -55,7 +55,7 @@ def _sinc_weights(old: int, new: int, reach: int) -> NDArray[np.float32]:
 
 
 @kernel
-def _filtered(audio: Waveform, weights: NDArray[np.float32], old: int, start: int, count: int) -> Waveform:
+def _apply_sinc(audio: Waveform, weights: NDArray[np.float32], old: int, start: int, count: int) -> Waveform:
     (new, taps), result = weights.shape, np.empty(count, np.float32)
     sums = np.empty(LANES * LANES, np.float32)
     phase, (at, rest) = start % new, divmod(start * old, new)

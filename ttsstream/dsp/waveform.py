@@ -19,6 +19,6 @@ def to_int16(audio: Waveform) -> NDArray[np.int16]:
     return np.asarray(np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled), np.int16)
 
 
-def resampled(audio: Waveform, old_rate: float, new_rate: float) -> Waveform:
+def resample(audio: Waveform, old_rate: float, new_rate: float) -> Waveform:
     # In float32, because soxr would dither int16.
     return audio if old_rate == new_rate else np.asarray(soxr.resample(audio, old_rate, new_rate, quality="HQ"))

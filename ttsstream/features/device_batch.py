@@ -6,7 +6,7 @@ A feature's device form reads no tensor's values on the host, and computes in no
 from collections.abc import Mapping
 from typing import Any
 
-from ttsstream.dsp.masks_torch import masked
+from ttsstream.dsp.masks_torch import mask_padding
 from ttsstream.features.feature import LENGTHS, Axis, Feature
 from ttsstream.recipe.model import Recipe
 
@@ -34,5 +34,5 @@ class DeviceBatch:
         if feature.on_device is None and not pad:  # the host has padded it with zeros
             return values
         for place, axis in enumerate(feature.axes, -len(feature.axes)):
-            values = masked(values, self.lengths[axis], place, pad).contiguous()
+            values = mask_padding(values, self.lengths[axis], place, pad).contiguous()
         return values

@@ -52,7 +52,7 @@ def _on_host(utterance: Utterance) -> NDArray[np.float32]:
 
 def _on_device(batch: "DeviceBatch") -> "Tensor":
     """Do what `_on_host` does, for a batch."""
-    from ttsstream.dsp.masks_torch import places_since
+    from ttsstream.dsp.masks_torch import distance_from_marks
 
     settings = batch.recipe.f0
     f0: Tensor = batch.compute(PITCH)[:, 0]
@@ -63,7 +63,7 @@ def _on_device(batch: "DeviceBatch") -> "Tensor":
         mean, std = batch.compute(SCALING).split(1, dim=1)
         f0 = (f0 - mean) / std * voiced
     if settings.distance_transform:
-        distance = places_since(voiced).minimum(places_since(voiced.flip(1)).flip(1))
+        distance = distance_from_marks(voiced).minimum(distance_from_marks(voiced.flip(1)).flip(1))
         f0 = f0 - distance.clamp(min=1).log() * voiced.any(dim=1, keepdim=True)
     return f0
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.dsp.mel import log_mel, normalized, spectrogram
+from ttsstream.dsp.mel import log_mel, normalize_mel, spectrogram
 from ttsstream.features.audio import AUDIO, FRAME_COUNT
 from ttsstream.features.feature import Feature
 from ttsstream.features.utterance import Utterance
@@ -48,20 +48,20 @@ def _noise(utterance: Utterance) -> tuple[int, int, float] | None:
 
 
 def _final_mel(utterance: Utterance) -> NDArray[np.float32]:
-    mel = normalized(utterance.compute(LOG_MEL), utterance.recipe.mel)
+    mel = normalize_mel(utterance.compute(LOG_MEL), utterance.recipe.mel)
     return utterance.setup.user.run_hook("mel", mel, utterance.key, utterance.random_key("mel hook"))
 
 
 def _loss_on_host(utterance: Utterance) -> object:
     signal, settings = utterance.signal, utterance.recipe.mel.for_loss()
-    return normalized(log_mel(signal.audio, utterance.sample_rate, settings, signal.gain), settings)
+    return normalize_mel(log_mel(signal.audio, utterance.sample_rate, settings, signal.gain), settings)
 
 
 def _loss_on_device(batch: "DeviceBatch") -> "Tensor":
     from ttsstream.dsp import mel_torch
 
     rate, settings = batch.recipe.audio.sample_rate, batch.recipe.mel.for_loss()
-    return normalized(
+    return normalize_mel(
         mel_torch.log_mel(batch.compute(AUDIO)[:, 0], batch.lengths["samples"], rate, settings, batch.real_only),
         settings,
     )
@@ -93,7 +93,7 @@ FEATURES = (
         inputs=(LOG_MEL,),
         settings=("mel.mean", "mel.std"),
         axes=("frames",),
-        on_device=lambda batch: normalized(batch.compute(LOG_MEL), batch.recipe.mel),
+        on_device=lambda batch: normalize_mel(batch.compute(LOG_MEL), batch.recipe.mel),
     ),
     Feature(
         "mel_loss",

@@ -35,7 +35,7 @@ def _token_ids(utterance: Utterance) -> NDArray[np.int64]:
         if not utterance.setup.aligns or settings.tokens(len(mixed)) <= utterance.frames:
             symbols = mixed
     if "cleaned" not in sample.details:  # the symbols of a stored text were checked when it was stored
-        symbols = table.known(symbols, cleaned)
+        symbols = table.keep_known(symbols, cleaned)
     ids = table.encode(symbols)
     if not ids:
         raise DataError(

@@ -7,17 +7,19 @@ from itertools import count
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.manifest import LocalSpeakers, Tables
 from ttsstream.format.statistics import ByName, GivenStatistics, SpeakerStatistics, Statistics
 from ttsstream.frontend.frontend import Frontend
-from ttsstream.frontend.given_statistics import read_given_statistics
 from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.text.arpabet import build_lexicon
-from ttsstream.frontend.text.symbols import PAD, end_symbols, extended, named_table
-from ttsstream.recipe.load import differences, flat, set_flags
+from ttsstream.frontend.text.symbols import PAD, end_symbols, extend_table, named_table
+from ttsstream.recipe.load import differences, explain, flat, set_flags
 from ttsstream.recipe.model import Recipe
+from ttsstream.utils.documents import parse_json
+from ttsstream.utils.text_files import read_text
 
 # A model's weights depend on these, so a dataset must be loaded with them. It takes the model's other settings over.
 MUST_MATCH = ("audio.sample_rate", "mel.", "text.cleaner", "text.phonemes")
@@ -55,8 +57,8 @@ def frontend_for(
     speakers, accents = ids
     statistics = _statistics(measured, recipe, voices, "speakers.stats" in overridden)
     if settings.map:  # before an earlier frontend's are added, which may know the old name as another voice
-        statistics = _renamed(statistics, settings.map)
-    stride, copies = _end(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
+        statistics = _rename_statistics(statistics, settings.map)
+    stride, copies = _next_id(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
     overall, symbols = measured.overall(recipe.energy), _symbols(tables, recipe, overridden)
 
     kept, rows = speakers if copies == 1 else {name: n for name, n in speakers.items() if n < stride}, 0
@@ -65,12 +67,15 @@ def frontend_for(
         kept, rows = old.ids, old.size
         phonemized = phonemized | earlier.phonemized
         stride = old.stride if old.recipe.augment.changes else rows
-        accents, symbols = _joined(old.accent_ids, accents), (*earlier.symbols, *_new(symbols[1:], earlier.symbols))
+        accents, symbols = (
+            _extend_ids(old.accent_ids, accents),
+            (*earlier.symbols, *_unknown_names(symbols[1:], earlier.symbols)),
+        )
         if keeps_statistics(earlier, recipe, overridden):
             statistics, overall = statistics | old.statistics, old.overall
             aliases = {name: new for name, new in (settings.map or {}).items() if name not in old.ids}
-            statistics = _renamed(statistics, aliases) if aliases else statistics
-    given, speakers = speakers, _joined(kept, speakers, stride, copies, taken=rows)
+            statistics = _rename_statistics(statistics, aliases) if aliases else statistics
+    given, speakers = speakers, _extend_ids(kept, speakers, stride, copies, taken=rows)
     if "speakers.ids" in overridden and settings.ids and not given.items() <= speakers.items():
         raise SettingsError("speakers.ids differs from the frontend's table. Use speakers.map to reuse one of its ids.")
     table = SpeakerTable(
@@ -78,11 +83,11 @@ def frontend_for(
         ids=speakers,
         accent_ids=accents,
         stride=stride,
-        size=max(rows, _end(speakers) + (copies - 1) * stride),
+        size=max(rows, _next_id(speakers) + (copies - 1) * stride),
         statistics=statistics,
         overall=overall,
     )
-    return Frontend(_with_ends(symbols, recipe), table, lexicon, phonemized, local_speakers)
+    return Frontend(_add_end_symbols(symbols, recipe), table, lexicon, phonemized, local_speakers)
 
 
 class NamesInUse(NamedTuple):
@@ -98,8 +103,8 @@ def names_in_use(tables: Tables, recipe: Recipe) -> NamesInUse:
     if only and not recipe.speakers.combine_emotion:  # NAME-EMOTION keeps rows that have NAME's id
         only = tuple(name if name in voices else name.rpartition("-")[0] for name in only)
     return NamesInUse(
-        set(_selected(voices, only, select.exclude_speakers)),
-        set(_selected(tables.languages, select.languages, select.exclude_languages)),
+        set(_filter_names(voices, only, select.exclude_speakers)),
+        set(_filter_names(tables.languages, select.languages, select.exclude_languages)),
     )
 
 
@@ -115,12 +120,12 @@ def id_tables(tables: Tables, recipe: Recipe, among: NamesInUse | None = None) -
     if among:
         speakers, languages = speakers & among.voices, languages & among.languages
     return (
-        _table("speakers.ids", voices, speakers, settings.ids, settings.map),
-        _table("speakers.accent_ids", tables.languages, languages, settings.accent_ids, settings.accent_map),
+        _id_table("speakers.ids", voices, speakers, settings.ids, settings.map),
+        _id_table("speakers.accent_ids", tables.languages, languages, settings.accent_ids, settings.accent_map),
     )
 
 
-def numbered(tables: Tables) -> Tables:
+def number_speakers(tables: Tables) -> Tables:
     """Return the ids that conversions with `speakers.numbered` would have given, so that updates move none."""
     names = sorted(tables.speakers, key=tables.speakers.__getitem__)
     count = next((number for number, name in enumerate(names) if not as_numbers([name])), len(names))
@@ -128,7 +133,7 @@ def numbered(tables: Tables) -> Tables:
     if not ids:
         return tables
     stride = max(ids[name] for name in names[: tables.speaker_stride]) + 1
-    return tables.model_copy(update={"speakers": _joined(ids, tables.speakers), "speaker_stride": stride})
+    return tables.model_copy(update={"speakers": _extend_ids(ids, tables.speakers), "speaker_stride": stride})
 
 
 def keeps_statistics(earlier: Frontend | None, recipe: Recipe, overridden: Collection[str]) -> bool:
@@ -162,16 +167,16 @@ def frontend_without_data(recipe: Recipe) -> Frontend:
         recipe=recipe,
         ids=dict(speakers),
         accent_ids=dict(settings.accent_ids or {}),
-        stride=_end(speakers) or 1,
-        size=(_end(speakers) or 1) * (len(recipe.augment.changes) or 1),
+        stride=_next_id(speakers) or 1,
+        size=(_next_id(speakers) or 1) * (len(recipe.augment.changes) or 1),
         statistics=ByName.of(SpeakerStatistics, figures),
         overall=figures.get("default", UNMEASURED),
     )
     lexicon = build_lexicon(recipe.text) if recipe.text.phonemes == "arpabet" else None
-    return Frontend(_with_ends(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon, {})
+    return Frontend(_add_end_symbols(named_table(recipe.text.symbols) or (PAD,), recipe), table, lexicon, {})
 
 
-def _selected(names: Iterable[str], only: Collection[str] | None, never: Collection[str] | None) -> list[str]:
+def _filter_names(names: Iterable[str], only: Collection[str] | None, never: Collection[str] | None) -> list[str]:
     def among(name: str, listed: Collection[str]) -> bool:
         return name in listed or name.rpartition("-")[0] in listed  # a filter may leave out the emotion
 
@@ -180,7 +185,7 @@ def _selected(names: Iterable[str], only: Collection[str] | None, never: Collect
     return [name for name in names if (only is None or among(name, only)) and not among(name, never or ())]
 
 
-def _table(
+def _id_table(
     key: str,
     stored: Mapping[str, int],
     wanted: set[str],
@@ -198,7 +203,7 @@ def _table(
     return table
 
 
-def _joined(
+def _extend_ids(
     old: Mapping[str, int], new: Mapping[str, int], stride: int = 0, copies: int = 1, taken: int = 0
 ) -> dict[str, int]:
     """Keep the old ids, and number further names after them, so that no two augmented copies share an id."""
@@ -207,23 +212,23 @@ def _joined(
     table, used = dict(old), {n + k * stride for n in old.values() for k in range(copies)}
     if len(used) < len(set(old.values())) * copies:
         raise SettingsError("The frontend's speakers leave no ids for more augment.changes. Use as many as it had.")
-    free = (n for n in count(max(_end(old), taken)) if used.isdisjoint(n + k * stride for k in range(copies)))
-    for name in _new(sorted(new, key=new.__getitem__), old):
+    free = (n for n in count(max(_next_id(old), taken)) if used.isdisjoint(n + k * stride for k in range(copies)))
+    for name in _unknown_names(sorted(new, key=new.__getitem__), old):
         table[name] = next(free)
         used.update(table[name] + k * stride for k in range(copies))
     return table
 
 
-def _new(names: Iterable[str], known: Collection[str]) -> list[str]:
+def _unknown_names(names: Iterable[str], known: Collection[str]) -> list[str]:
     return [name for name in names if name not in known]
 
 
-def _end(ids: Mapping[str, int]) -> int:
+def _next_id(ids: Mapping[str, int]) -> int:
     return max(ids.values(), default=-1) + 1
 
 
-def _with_ends(symbols: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
-    return extended(symbols, [symbol for end in end_symbols(recipe.text) for symbol in end])
+def _add_end_symbols(symbols: tuple[str, ...], recipe: Recipe) -> tuple[str, ...]:
+    return extend_table(symbols, [symbol for end in end_symbols(recipe.text) for symbol in end])
 
 
 def _symbols(stored: Tables, recipe: Recipe, overridden: Collection[str]) -> tuple[str, ...]:
@@ -231,8 +236,8 @@ def _symbols(stored: Tables, recipe: Recipe, overridden: Collection[str]) -> tup
         return stored.symbols
     table = named_table(recipe.text.symbols)
     if table is None:
-        return extended(stored.symbols, stored.dropped_symbols)
-    if lost := _new([*stored.symbols[1:], *stored.dropped_symbols], table):
+        return extend_table(stored.symbols, stored.dropped_symbols)
+    if lost := _unknown_names([*stored.symbols[1:], *stored.dropped_symbols], table):
         logging.getLogger("ttsstream").warning(
             f"text.symbols lacks {len(lost):,} of the dataset's symbols, which are dropped: {some(lost)}"
         )
@@ -254,8 +259,31 @@ def _statistics(
     return computed
 
 
-def _renamed(statistics: ByName[SpeakerStatistics], renames: Mapping[str, str]) -> ByName[SpeakerStatistics]:
+def _rename_statistics(statistics: ByName[SpeakerStatistics], renames: Mapping[str, str]) -> ByName[SpeakerStatistics]:
     """Names that share an id share their figures, or a scaling could not be undone by the id."""
     present = {old: new for old, new in sorted(renames.items(), reverse=True) if old in statistics}
     rows = {new: statistics.rows[old] for old, new in present.items()} | statistics.rows
     return replace(statistics, rows=rows | {old: rows[new] for old, new in present.items()})
+
+
+def read_given_statistics(path: str, speakers: Iterable[str] | None) -> dict[str, GivenStatistics]:
+    """Return the entry of each speaker from the file that `speakers.stats` names, matching in any letter case.
+
+    Where the speakers are not known yet, return all entries, of which one must be `default`.
+    """
+    try:
+        entries = TypeAdapter(dict[str, GivenStatistics]).validate_python(parse_json(read_text(path)))
+    except ValueError as error:
+        raise SettingsError(
+            f"speakers.stats: cannot use {path}: {explain(error) if isinstance(error, ValidationError) else error}. "
+            f"It must be JSON that gives each speaker {', '.join(SpeakerStatistics.model_fields)}."
+        ) from None
+    speakers = [*entries, "default"] if speakers is None else speakers
+    folded = {name.casefold(): entry for name, entry in entries.items()}
+    found = {name: entries.get(name) or folded.get(name.casefold()) or entries.get("default") for name in speakers}
+    if missing := [name for name, entry in found.items() if entry is None]:
+        raise SettingsError(
+            f"speakers.stats: {path} has no entry for {some(missing)}. "
+            "Add those speakers or a `default` entry, or leave speakers.stats out to have the statistics computed."
+        )
+    return {name: entry for name, entry in found.items() if entry}

@@ -14,9 +14,8 @@ from ttsstream.format.files import Natural
 from ttsstream.format.manifest import Ids, LocalSpeakers
 from ttsstream.format.statistics import SpeakerStatistics, StoredByName
 from ttsstream.frontend.speaker_table import SpeakerTable
-from ttsstream.frontend.symbol_table import SymbolTable
 from ttsstream.frontend.text.spelling import PHONEMES, spell
-from ttsstream.frontend.text.symbols import split_symbols
+from ttsstream.frontend.text.symbols import SymbolTable, split_symbols
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
@@ -155,7 +154,7 @@ class Frontend:
         phonemized = self._is_phonemes(text, language) if phonemized is None else phonemized
         language = language or next(iter(self.accent_ids), "en_US")
         cleaned = spell(text, settings, language, lexicon, phonemized=phonemized).cleaned
-        return table.encode(table.known(split_symbols(cleaned, "{" not in table), cleaned))
+        return table.encode(table.keep_known(split_symbols(cleaned, "{" not in table), cleaned))
 
     def _is_phonemes(self, text: str, language: str | None) -> bool:
         lists = {self.phonemized.get(each) for each in ([language] if language else self.accent_ids)}

@@ -54,19 +54,19 @@ class PromptDataset(Dataset[dict[str, Any]]):
 
     def __init__(self, path: str | os.PathLike[str], frontend: Frontend, *, tokenizer: Tokenizer | None = None) -> None:
         self._path, self._frontend, self._user = os.fspath(path), frontend, UserCode(tokenizer)
-        cure = 'Write a JSON list of {"script": ..., "spk_id": ..., "language": ...}.'
+        fix = 'Write a JSON list of {"script": ..., "spk_id": ..., "language": ...}.'
         try:
             prompts = parse_json(read_text(path))
         except ValueError as error:
-            raise SettingsError(f"Cannot read the prompts in {path}: {error}. {cure}") from None
+            raise SettingsError(f"Cannot read the prompts in {path}: {error}. {fix}") from None
         if not isinstance(prompts, list):
-            raise DataError(f"{path} holds no list. {cure}")
+            raise DataError(f"{path} holds no list. {fix}")
         self._items = []
         for idx, prompt in enumerate(prompts):
             try:
                 self._items.append(self._item(_Prompt.model_validate(prompt), idx))
             except ValidationError as error:
-                raise DataError(f"{path}, prompt {idx}: {explain(error)}. {cure}") from None
+                raise DataError(f"{path}, prompt {idx}: {explain(error)}. {fix}") from None
             except TTSStreamError as error:
                 raise type(error)(f"{path}, prompt {idx}: {error}") from None
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ttsstream.layouts.layout import LAST, Layout, Paths, keep_whole, others
+from ttsstream.layouts.layout import LAST, Layout, Paths, keep_whole, other_fields
 from ttsstream.layouts.marks import Marks
 
 SAME_NAMES = ("text", "input_lengths", "mel", "output_lengths", "attn_prior")
@@ -37,7 +37,7 @@ class FastPitchBatch(NamedTuple):
 
 def _arrange(batch: dict[str, Any]) -> FastPitchBatch:
     paths, tokens, f0 = Paths(batch.get("audiopaths", ())), batch.get("input_lengths"), batch.get("f0")
-    paths.more = others(batch, FIELDS)
+    paths.more = other_fields(batch, FIELDS)
     return FastPitchBatch(
         **{name: batch.get(name) for name in SAME_NAMES},
         len_x=None if tokens is None else Marks(batch["keys"], batch["valid"]).put_on(tokens.float()),

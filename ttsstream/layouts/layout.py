@@ -38,15 +38,15 @@ class Paths(list[str]):
 
     def to(self, *arguments: Any, **options: Any) -> "Paths":
         """Accelerate and Lightning move whatever has this method, and would make any other list anew."""
-        return self.mapped(lambda tensor: tensor.to(*arguments, **options))
+        return self.map_tensors(lambda tensor: tensor.to(*arguments, **options))
 
-    def mapped(self, change: Callable[[Tensor], Any]) -> "Paths":
+    def map_tensors(self, change: Callable[[Tensor], Any]) -> "Paths":
         paths = Paths(self)
         paths.more = {name: change(value) if isinstance(value, Tensor) else value for name, value in self.more.items()}
         return paths
 
 
-def others(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, Any]:
+def other_fields(batch: dict[str, Any], arranged: Collection[str] = ()) -> dict[str, Any]:
     """Return what a layout has no place of its own for, and must pass on."""
     names = sorted((name for name in batch if name not in arranged and name[0] != "_"), key=LAST.__contains__)
     return {name: batch[name] for name in names}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from ttsstream.layouts.layout import LAST, Paths, keep_whole, others
+from ttsstream.layouts.layout import LAST, Paths, keep_whole, other_fields
 
 
 class Marks(NamedTuple):
@@ -65,7 +65,7 @@ class MarkedTuple(tuple[Any, ...]):
 
 def trainers_tuple(items: Mapping[str, Any], batch: dict[str, Any], arranged: Collection[str]) -> MarkedTuple:
     """Return a layout's items. If the user has asked for more than the `arranged` features, a dict of that follows."""
-    more = others(batch, [*arranged, "idx"])
+    more = other_fields(batch, [*arranged, "idx"])
     has_a_tensor = any(isinstance(item, Tensor) for item in items.values())
     if more.keys() - LAST or not has_a_tensor:
         return marked_tuple({**items, "more": more}, batch)
@@ -89,7 +89,7 @@ def _map_tensors(batch: Any, change: Callable[[Tensor], Tensor]) -> Any:
     if isinstance(batch, Tensor):
         return change(batch)
     if isinstance(batch, Paths):
-        return batch.mapped(change)
+        return batch.map_tensors(change)
     if isinstance(batch, MutableMapping):
         changed = copy(batch)
         changed.update({name: _map_tensors(value, change) for name, value in batch.items()})

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch.nn import functional
 
-from ttsstream.layouts.layout import Layout, WholeBatch, others
+from ttsstream.layouts.layout import Layout, WholeBatch, other_fields
 
 KEYS = {
     "x": "text",
@@ -25,7 +25,7 @@ def _arrange(batch: dict[str, Any]) -> WholeBatch:
         arranged["y"] = functional.pad(mel, (0, -mel.shape[2] % FRAME_MULTIPLE))
     if not batch["_several_speakers"][0]:
         arranged["spks"] = None
-    return WholeBatch(arranged | {"durations": None} | others(batch, FIELDS))
+    return WholeBatch(arranged | {"durations": None} | other_fields(batch, FIELDS))
 
 
 LAYOUT = Layout("matcha", FIELDS, _arrange, own_names=KEYS, sorted_by=None, aligns=True)

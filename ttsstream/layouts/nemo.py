@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ttsstream.layouts.layout import Layout, WholeBatch, others
+from ttsstream.layouts.layout import Layout, WholeBatch, other_fields
 
 
 def _relative(listed: list[str]) -> list[Path]:
@@ -36,7 +36,7 @@ FIELDS = (*(ours for ours, _ in KEYS.values()), "output_lengths", "idx")
 
 def _arrange(batch: dict[str, Any]) -> WholeBatch:
     arranged = {key: change(batch[ours]) for key, (ours, change) in KEYS.items() if batch.get(ours) is not None}
-    return WholeBatch(arranged | others(batch, FIELDS))
+    return WholeBatch(arranged | other_fields(batch, FIELDS))
 
 
 LAYOUT = Layout("nemo", FIELDS, _arrange, own_names=KEYS, uses_tokenizers_pad=True, aligns=True)

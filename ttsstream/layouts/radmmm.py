@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 from torch import Tensor
 
 from ttsstream.features.registry import DEFAULT
-from ttsstream.layouts.layout import LAST, Layout, WholeBatch, others
+from ttsstream.layouts.layout import LAST, Layout, WholeBatch, other_fields
 
 
 class Batch(TypedDict, total=False):
@@ -74,7 +74,7 @@ class Batch(TypedDict, total=False):
 
 def _arrange(batch: dict[str, Any]) -> WholeBatch:
     known = {name: batch[name] for name in Batch.__annotations__ if name in batch and name not in LAST}
-    return WholeBatch(known | others(batch, known))
+    return WholeBatch(known | other_fields(batch, known))
 
 
 LAYOUT = Layout("radmmm", DEFAULT, _arrange)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
 from ttsstream.utils import pool
-from ttsstream.utils.linux import memory_file
+from ttsstream.utils.system import memory_file
 
 with suppress(ImportError):  # it is used only on Linux
     import fcntl

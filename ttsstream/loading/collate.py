@@ -13,7 +13,7 @@ from ttsstream.features.resolve import BatchRequest, Resolution, resolve
 from ttsstream.features.text import TOKEN_COUNT
 from ttsstream.features.utterance import REFERENCE, Utterance
 from ttsstream.format.sample import checksum
-from ttsstream.layouts.layout import WholeBatch, others
+from ttsstream.layouts.layout import WholeBatch, other_fields
 from ttsstream.layouts.registry import LayoutChoice, layout_of
 from ttsstream.loading.padding import USERS, Lengths, Values, checked_pad, pad, pad_every_axis
 
@@ -97,7 +97,9 @@ class Collator:
     def arrange(self, batch: dict[str, Any]) -> Any:
         """Return the features in the layout, with those of the reference clips under their own names."""
         unasked = {"valid", "idx"} - {*(self.recipe.reference.fields or ())}
-        references = {REFERENCE + name: value for name, value in others(batch.get("_references", {}), unasked).items()}
+        references = {
+            REFERENCE + name: value for name, value in other_fields(batch.get("_references", {}), unasked).items()
+        }
         if taken := references.keys() & batch.keys():
             raise SettingsError(
                 f"reference.fields would add {min(taken)}, which is a column or a feature of yours. "
@@ -108,7 +110,7 @@ class Collator:
     def _finish(self, raw: dict[str, Any], resolution: Resolution, real_only: bool) -> dict[str, Any]:
         batch = DeviceBatch(raw, resolution.request.recipe, real_only)
         made = {each.name: batch.compute_padded(each, self._pads.get(each.name, 0)) for each in resolution.features}
-        users = others(raw, [feature.name for feature in self._on_host[resolution]])
+        users = other_fields(raw, [feature.name for feature in self._on_host[resolution]])
         return dict.fromkeys(feature.name for feature in resolution.keys) | made | users
 
     def _make_fingerprint(self) -> str:

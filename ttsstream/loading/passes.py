@@ -26,12 +26,12 @@ class Pass(NamedTuple):
     stage: Stage
     follows_a_left_one: bool = False  # the pass before was left half used
 
-    def packed(self) -> int:
+    def pack(self) -> int:
         value = (self.number * EPOCHS + self.epoch) * (MOST_WORKERS + 1) + self.workers
         return (value * 4 + self.stage) * 2 + self.follows_a_left_one
 
     @classmethod
-    def unpacked(cls, value: int) -> "Pass":
+    def unpack(cls, value: int) -> "Pass":
         value, follows_a_left_one = divmod(value, 2)
         value, stage = divmod(value, 4)
         value, workers = divmod(value, MOST_WORKERS + 1)
@@ -67,7 +67,7 @@ class Passes:
         """Begin a worker's part of a pass. Return its record, and whether it repeats a pass that was left half used."""
         if epochs_set != int(self._epochs_set):  # a slow worker of a pass that was left before `set_epoch`
             return Pass(0, first_epoch, workers, Stage.BEGUN), False
-        records = [Pass.unpacked(value) if value else NO_PASS for value in self._memory.tolist()]
+        records = [Pass.unpack(value) if value else NO_PASS for value in self._memory.tolist()]
         latest = max(records)
         members = [record for record in records if record.number == latest.number]
         repeats = False
@@ -82,11 +82,11 @@ class Passes:
             moves_on = is_whole or (all_joined and was_left and latest.follows_a_left_one)
             repeats = was_left and not moves_on
             own = Pass(latest.number + 1, latest.epoch + moves_on, workers, Stage.BEGUN, was_left)
-        self._memory[worker] = own.packed()
+        self._memory[worker] = own.pack()
         return own, repeats
 
     def replace(self, worker: int, old: Pass, new: Pass) -> Pass:
         """Record a worker's progress, unless a later pass or `set_epoch` has come since `old`. Return `new`."""
-        if int(self._memory[worker]) == old.packed():
-            self._memory[worker] = new.packed()
+        if int(self._memory[worker]) == old.pack():
+            self._memory[worker] = new.pack()
         return new

@@ -28,10 +28,14 @@ from ttsstream.loading.advice import warn_of_costs
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.counts import note_counts
 from ttsstream.loading.passes import Passes
-from ttsstream.loading.ranks import process_group, rank_and_world_size
 from ttsstream.loading.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.loading.stream import BatchStream
-from ttsstream.loading.trainers import refuse_second_sharding, refuse_skipping_batches
+from ttsstream.loading.trainers import (
+    process_group,
+    rank_and_world_size,
+    refuse_second_sharding,
+    refuse_skipping_batches,
+)
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Shapes
 from ttsstream.plan.state import (
@@ -45,8 +49,7 @@ from ttsstream.plan.state import (
     position_of,
 )
 from ttsstream.recipe.load import check_pitch_range
-from ttsstream.utils.limits import memory_limit
-from ttsstream.utils.linux import release_freed_memory
+from ttsstream.utils.system import memory_limit, release_freed_memory
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,13 +13,16 @@ import torch
 from torch.multiprocessing.reductions import reduce_storage, reduce_tensor
 
 from ttsstream.layouts.marks import Marks
+from ttsstream.plan.hashing import key_of
 from ttsstream.plan.sizing import round_up
 from ttsstream.plan.state import Position
-from ttsstream.utils.limits import is_short_of_files
-from ttsstream.utils.linux import release_freed_memory
+from ttsstream.utils.system import is_short_of_files, release_freed_memory
 
 Value = TypeVar("Value")
 ALIGNMENT = 64
+COUNTERS = 2**20  # 4 MB. Keys that share a counter only make it rise faster, which still gives new draws
+STREAM_LABELS = ("speaker", "voice", "language")
+NOT_SET = -1
 
 
 def settle_worker() -> None:
@@ -107,3 +110,34 @@ class SharedPosition:
 
     def read(self) -> tuple[Position, int]:
         return Position.model_validate_json(self._memory.numpy()[1:].tobytes()), int(self._memory[0])
+
+
+class StreamMemory:
+    """Lies in shared memory, so that it outlasts workers that are started anew for each epoch."""
+
+    def __init__(self) -> None:
+        self._sightings = torch.zeros(COUNTERS, dtype=torch.int32).share_memory_()
+        self._epoch = torch.full([1], NOT_SET).share_memory_()
+        self._first_names = torch.full([len(STREAM_LABELS)], NOT_SET).share_memory_()  # as hashes
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({name: memory.share_memory_() for name, memory in state.items()})  # a copy unshares them
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch[0] = epoch
+
+    def epoch_for(self, key: str, rank: int) -> int:
+        """Return what keys a sample's random draws: the epoch that was set, or else how often the sample has come."""
+        if (epoch := int(self._epoch[0])) != NOT_SET:
+            return epoch
+        counters, place = self._sightings.numpy(), key_of(key) % COUNTERS
+        passes = int(counters[place])
+        counters[place] = passes + 1
+        return passes + rank * 2**32  # a shard that moves to another rank is counted there from 0
+
+    def is_only_name(self, label: str, name: str) -> bool:
+        """Tell whether this is the only speaker, or language, that the stream has had."""
+        names, place, own = self._first_names.numpy(), STREAM_LABELS.index(label), key_of(name) % 2**63
+        if names[place] == NOT_SET:
+            names[place] = own
+        return bool(names[place] == own)

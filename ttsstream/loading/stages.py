@@ -22,9 +22,9 @@ from ttsstream.layouts.layout import plain
 from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.lengths import longest
-from ttsstream.loading.ranks import process_group, rank_and_world_size
+from ttsstream.loading.sharing import StreamMemory
 from ttsstream.loading.stream_filters import passes_filters
-from ttsstream.loading.stream_memory import StreamMemory
+from ttsstream.loading.trainers import process_group, rank_and_world_size
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
 from ttsstream.recipe.load import changed, configured
@@ -198,7 +198,7 @@ class Stages:
         if recipe.has_tokens:
             symbols = split_symbols(details["cleaned"], phonemized or recipe.text.reads_braces)
             if self._user.tokenizer is None:
-                symbols = frontend.symbol_table.known(symbols, details["cleaned"])
+                symbols = frontend.symbol_table.keep_known(symbols, details["cleaned"])
             if not symbols:
                 raise ValueError("its text is empty, or has no symbol that the table knows")
 

@@ -19,7 +19,7 @@ def streams_of(device: torch.device) -> Any:
     return backend if device.type != "cpu" and hasattr(backend, "Stream") else None
 
 
-def usable(device: torch.device | str | int) -> torch.device:
+def check_device(device: torch.device | str | int) -> torch.device:
     """Return the device, or refuse one that torch cannot use."""
     try:
         torch.empty(0, device=device)
@@ -31,7 +31,7 @@ def usable(device: torch.device | str | int) -> torch.device:
     return torch.device(device)
 
 
-def pinning(device: torch.device | None, wanted: bool) -> dict[str, Any]:
+def pinning_options(device: torch.device | None, wanted: bool) -> dict[str, Any]:
     """Return a DataLoader's options for batches that go to that device."""
     if not (device and wanted and streams_of(device)):
         return {}
@@ -39,34 +39,34 @@ def pinning(device: torch.device | None, wanted: bool) -> dict[str, Any]:
     return {"pin_memory": True} | ({"pin_memory_device": device.type} if must_be_named else {})
 
 
-def made_current(device: torch.device | None) -> AbstractContextManager[Any]:
+def on_device(device: torch.device | None) -> AbstractContextManager[Any]:
     """Make the device current, since a DataLoader's thread pins memory for the one that is current when it starts."""
     return backend.device(device) if device and (backend := streams_of(device)) else nullcontext()
 
 
-def joining(device: torch.device | None) -> Callable[[], object]:
+def device_setter(device: torch.device | None) -> Callable[[], object]:
     """Return what makes a new thread pin memory for this device, and not for the first one."""
     if device is None or not (backend := streams_of(device)):
         return lambda: None
     return partial(backend.set_device, backend.current_device() if device.index is None else device.index)
 
 
-def moved(batch: Any, device: torch.device) -> Any:
+def move_batch(batch: Any, device: torch.device) -> Any:
     ordered = streams_of(device) is not None  # without a stream, nothing puts the copy before what follows
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=ordered))
 
 
-def copied_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
+def copy_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
     """Start each batch's copy, on a stream of its own, before handing out the batch that precedes it."""
     backend = streams_of(device)
     if backend is None:
-        yield from ((moved(batch, device), tag) for batch, tag in batches)
+        yield from ((move_batch(batch, device), tag) for batch, tag in batches)
         return
     side = backend.Stream(device)
 
     def start(batch: Any, tag: Tag) -> tuple[Any, Tag, Any]:
         with backend.stream(side):
-            return moved(batch, device), tag, side.record_event()
+            return move_batch(batch, device), tag, side.record_event()
 
     def finish(batch: Any, tag: Tag, copied: Any) -> tuple[Any, Tag]:
         current = backend.current_stream(device)

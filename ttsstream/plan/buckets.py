@@ -7,12 +7,12 @@ import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.format.records import Index, follows_on_disk
-from ttsstream.plan.hashing import key_of, shuffled
+from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
 from ttsstream.plan.partition import Integers, best_edges, split_wasteful
 from ttsstream.plan.references import References
+from ttsstream.plan.selection import Skips
 from ttsstream.plan.sizing import Sizer
-from ttsstream.plan.skips import Skips
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
@@ -91,7 +91,7 @@ class Buckets:
         own = slice(self._bounds[bucket], self._bounds[bucket + 1])
         starts, lengths = self._run_starts[own].astype(np.int64), self._run_lengths[own].astype(np.int64)
         key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
-        order = shuffled(index["idx"][starts], key) if shuffle else np.argsort(index["idx"][starts])
+        order = random_order(index["idx"][starts], key) if shuffle else np.argsort(index["idx"][starts])
         rows = spans(starts[order], lengths[order])
         if weights is None:
             return rows
@@ -114,8 +114,8 @@ def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> Intege
     choices, histogram, width = sizer.lengths, population.histogram, options.sampling.bucket_width
     if width is None:
         return choices[-1:]
-    if sizer.rungs is not None:  # a bucket narrower than a shape would mix less and pad the same
-        choices = choices[np.searchsorted(choices, sizer.rungs, side="right") - 1]
+    if sizer.fixed_lengths is not None:  # a bucket narrower than a shape would mix less and pad the same
+        choices = choices[np.searchsorted(choices, sizer.fixed_lengths, side="right") - 1]
     apart = np.zeros(len(histogram), np.int64)
     if weights := population.weights:  # two batches for each repeat keep an utterance's repeats in different batches
         repeats = np.ceil(weights.rates).astype(np.int64)

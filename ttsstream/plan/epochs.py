@@ -91,7 +91,7 @@ class Plan:
             for i in range(len(valid)):
                 own, left = self._without_skips(rows[bounds[i] : bounds[i + 1]], next(numbers), edges[i])
                 left = min(left, int(valid[i]))
-                yield self._planned(own, left, sweep.number, edges[i])._replace(skipped=int(valid[i]) - left)
+                yield self._make_batch(own, left, sweep.number, edges[i])._replace(skipped=int(valid[i]) - left)
             sweep = self._sweep(self._sizing, sweep.number + 1)
 
     def batches_left(self, position: Position) -> int:
@@ -105,14 +105,14 @@ class Plan:
     def largest_batch(self) -> PlannedBatch:
         """Return a batch with as many padded frames as any, and with the longest text that fits into it."""
         index, edges, counts = self.population.index, self.buckets.edges, self.rows_in_batches
-        padded = round_up(self._sizer.padded(edges), self.options.shapes.frame_multiple)
+        padded = round_up(self._sizer.padded_frames(edges), self.options.shapes.frame_multiple)
         bucket = np.lexsort((edges, counts * padded))[-1]
         rows = np.flatnonzero(self.population.frames <= edges[bucket])
         longest = rows[np.argsort(-self.population.recipe.samples_of(index)[rows], kind="stable")[: counts[bucket]]]
         wordiest = rows[index["tokens"][rows].argmax()]
         if wordiest not in longest[:-1] and len(longest) > 1:
             longest[-1] = wordiest
-        return self._planned(np.resize(longest, counts[bucket]), len(longest), 0, edges[bucket])
+        return self._make_batch(np.resize(longest, counts[bucket]), len(longest), 0, edges[bucket])
 
     def references_of(self, records: Index, sweep: int) -> Index | None:
         population, key = self.population, key_of("reference", self.options.seed, sweep)
@@ -202,26 +202,26 @@ class Plan:
     def _without_skips(self, rows: Integers, step: int, edge: int) -> tuple[Integers, int]:
         """Return a batch's rows, and how many of them are its own."""
         skips, index = self.population.skips, self.population.index
-        kept = rows[skips.kept(index[rows], step)] if skips else rows
+        kept = rows[skips.kept_positions(index[rows], step)] if skips else rows
         if skips and not len(kept):
             return skips.filler(index, np.flatnonzero(self.population.frames <= edge), rows, step), 0
         return kept, len(kept)
 
-    def _planned(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
+    def _make_batch(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
         shape = next((shape for shape in self.shapes if shape.frames >= edge), None)
         records = self.population.index[np.resize(rows, shape.utterances) if shape else rows]
         return PlannedBatch(records, valid, sweep, shape, references=self.references_of(records, sweep))
 
     def _fixed_shapes(self) -> tuple[Shape, ...]:
-        rungs, settings = self._sizer.rungs, self.options.shapes
-        if rungs is None:
+        fixed_lengths, settings = self._sizer.fixed_lengths, self.options.shapes
+        if fixed_lengths is None:
             return ()
         frames, tokens = self.population.frames, self.population.index["tokens"]
         return tuple(
             Shape(
                 int(size) // self.options.slots,
-                int(rung),
-                round_up(settings.max_tokens or int(tokens[frames <= rung].max()), settings.token_multiple),
+                int(length),
+                round_up(settings.max_tokens or int(tokens[frames <= length].max()), settings.token_multiple),
             )
-            for rung, size in zip(rungs, self._sizer.global_batch(rungs), strict=True)
+            for length, size in zip(fixed_lengths, self._sizer.global_batch(fixed_lengths), strict=True)
         )

@@ -12,12 +12,12 @@ def key_of(*parts: int | str) -> int:
     return xxhash.xxh3_64_intdigest("/".join(map(str, parts)).encode())
 
 
-def shuffled(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.intp]:
+def random_order(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.intp]:
     """Return the positions of distinct `values` in a random order that the key and the values fix."""
-    return np.argsort(hashed(values, key))
+    return np.argsort(hash_values(values, key))
 
 
-def hashed(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.uint64]:
+def hash_values(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.uint64]:
     """SplitMix64 is a bijection, so there are no ties for a sort to break in its own way."""
     x = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

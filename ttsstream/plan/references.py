@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.format.records import SPLITS, TRAIN, Index
-from ttsstream.plan.hashing import hashed
+from ttsstream.plan.hashing import hash_values
 
 
 class References:
@@ -39,7 +39,7 @@ class References:
         places = np.searchsorted(self._groups, groups).clip(max=len(self._groups) - 1)
         starts, last = self._bounds[places].astype(np.int64), self._bounds[places + 1].astype(np.int64) - 1
         choices = last - starts if is_member else last - starts + 1  # the last stands in for a member that draws itself
-        draws = hashed(records["idx"], key) % choices.clip(min=1).astype(np.uint64)
+        draws = hash_values(records["idx"], key) % choices.clip(min=1).astype(np.uint64)
         drawn = self.candidates[self._rows[starts + draws.astype(np.int64)]]
         drawn = np.where(drawn["idx"] == own, self.candidates[self._rows[last]], drawn)
         return drawn, (self._groups[places] == groups) & (drawn["idx"] != own)

@@ -3,6 +3,7 @@
 import logging
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.manifest import Tables, speaker_emotion
 from ttsstream.format.records import LABELS, SPLITS, Index
-from ttsstream.plan.hashing import key_of, shuffled
+from ttsstream.plan.hashing import key_of, random_order
+from ttsstream.plan.partition import Integers
 from ttsstream.recipe.model import Select
 
 log = logging.getLogger("ttsstream")
@@ -88,7 +90,7 @@ def rows_in_split(index: Index, split: str) -> Mask:
 def fixed_sample(index: Index, among: Mask, count: int) -> Mask:
     """Choose at random, and always the same: a list's first rows are often one speaker's."""
     rows, chosen = np.flatnonzero(among), np.zeros(len(index), bool)
-    chosen[rows[shuffled(index["idx"][rows], key_of("limit"))[:count]]] = True
+    chosen[rows[random_order(index["idx"][rows], key_of("limit"))[:count]]] = True
     return chosen
 
 
@@ -117,7 +119,9 @@ def _voices_among(names: Sequence[str], tables: Tables) -> dict[str, tuple[int, 
     }
 
 
-def _named(index: Index, names: Sequence[str], tables: Tables, column: str, setting: str) -> NDArray[np.bool_]:
+def _rows_with_labels(
+    index: Index, names: Sequence[str], tables: Tables, column: str, setting: str
+) -> NDArray[np.bool_]:
     """Mark the rows whose label in that column is one of the names."""
     voices = _voices_among(names, tables) if column == "speaker" else {}
     ids = ids_of([name for name in names if name not in voices], getattr(tables, LABELS[column]), column, setting)
@@ -133,7 +137,7 @@ def check_names(settings: Select, tables: Tables) -> None:
     no_rows = np.zeros(0, [(column, np.int64) for column in LABELS])
     for column, table in LABELS.items():
         for name in (table, f"exclude_{table}"):
-            _named(no_rows, getattr(settings, name) or (), tables, column, f"select.{name}")
+            _rows_with_labels(no_rows, getattr(settings, name) or (), tables, column, f"select.{name}")
 
 
 def stored_filters(index: Index, dataset: Lookups, stored: Iterable[StoredFilters]) -> Iterator[Filter]:
@@ -167,7 +171,7 @@ def _corpus_filters(index: Index, dataset: Lookups, settings: Select) -> Iterato
             if column == "idx":
                 named = np.isin(index[column], dataset.find_keys(names, key))
             else:
-                named = _named(index, names, dataset.tables, column, key)
+                named = _rows_with_labels(index, names, dataset.tables, column, key)
             yield key, key, named if field == table else ~named
     for field, holds in ("at_least", np.greater_equal), ("at_most", np.less_equal):
         for name, bound in (getattr(settings, field) or {}).items():
@@ -194,3 +198,19 @@ def _check_column(dataset: Lookups, name: str, key: str) -> None:
             f"{key} names {column!r}, which {some(lacking)} lacks, so nothing says which of its utterances pass. "
             f"Derive the column there, or bound one dataset by its name or its place in the list, as NAME:{column}."
         )
+
+
+@dataclass(frozen=True)
+class Skips:
+    idx: Integers
+    steps: tuple[range, ...]  # counted from the start of epoch 0
+
+    def kept_positions(self, records: Index, step: int) -> Integers:
+        """Return the places of the records that stay."""
+        return np.flatnonzero(~np.isin(records["idx"], self.idx) & (not any(step in steps for steps in self.steps)))
+
+    def filler(self, index: Index, fits: Integers, lost: Integers, step: int) -> Integers:
+        """Return one of the rows that fit, for a batch that has lost all of its own: another, if there is any."""
+        allowed = fits[~np.isin(index["idx"][fits], self.idx)]
+        choices = next(rows for rows in (allowed[~np.isin(allowed, lost)], allowed, lost) if len(rows))
+        return choices[[key_of("filler", step, int(lost[0])) % len(choices)]]

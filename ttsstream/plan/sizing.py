@@ -34,19 +34,21 @@ class Sizer:
         self.sizing = sizing
         self.lengths = np.flatnonzero(histogram)
         choices = np.unique(round_up(self.lengths, sizing.frame_multiple))
-        self.rungs = best_edges(histogram, choices, sizing.max_shapes) if sizing.max_shapes else None  # fixed lengths
+        self.fixed_lengths = (
+            best_edges(histogram, choices, sizing.max_shapes) if sizing.max_shapes else None
+        )  # fixed lengths
 
-    def padded(self, frames: Integers) -> Integers:
-        if self.rungs is None:
+    def padded_frames(self, frames: Integers) -> Integers:
+        if self.fixed_lengths is None:
             return np.asarray(round_up(frames, self.sizing.frame_multiple))
-        return self.rungs[np.searchsorted(self.rungs, frames)]
+        return self.fixed_lengths[np.searchsorted(self.fixed_lengths, frames)]
 
     def global_batch(self, frames: Integers) -> Integers:
         """Return the utterances in a step whose longest one may have this many frames."""
         batch_size, max_frames, slots, _, _ = self.sizing
         if max_frames is None:
             return np.full(len(frames), batch_size)
-        return np.asarray((max_frames // self.padded(frames)).clip(max=batch_size or max_frames) * slots)
+        return np.asarray((max_frames // self.padded_frames(frames)).clip(max=batch_size or max_frames) * slots)
 
 
 def round_up(value: Any, multiple: int) -> Any:

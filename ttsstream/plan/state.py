@@ -22,7 +22,7 @@ SELECTION = "rows"  # the setting that holds the population's fingerprint
 Natural = Annotated[int, Field(ge=0, lt=2**48)]
 
 
-def _checked(sizing: Sizing | None) -> Sizing | None:
+def _check_sizes(sizing: Sizing | None) -> Sizing | None:
     if sizing and not (any(sizing[:2]) and all(value is None or 0 < value < 2**62 for value in sizing)):
         raise ValueError("these are not the sizes of a batch")
     return sizing
@@ -37,7 +37,7 @@ class Cursors(Section):
     sizing: Sizing  # the one that set the buckets' edges
     cursors: tuple[Natural, ...]  # one for each bucket; none at the start of a sweep
 
-    _check_sizing = field_validator("sizing")(_checked)
+    _check_sizing = field_validator("sizing")(_check_sizes)
 
     # As hexadecimal text, 64 cursors keep the state under 1 KB.
     @field_serializer("cursors")
@@ -59,7 +59,7 @@ class Position(Section):
     layout: tuple[Natural, Natural] | None = None  # world size and accumulation
     origin: Cursors | None = None
 
-    _check_sizing = field_validator("sizing")(_checked)
+    _check_sizing = field_validator("sizing")(_check_sizes)
 
 
 class State(Position):
@@ -87,7 +87,7 @@ def describe_settings(
     settings = {"split": split, "seed": str(options.seed)}
     settings |= {name: str(value) for name, value in (("shuffle", options.shuffle), ("drop_last", options.drop_last))}
     if lengths:
-        settings["recipe"] = _shortened(ascii(" ".join(lengths))[1:-1].replace("\\", ""), RECIPE_LENGTH)
+        settings["recipe"] = _shorten_label(ascii(" ".join(lengths))[1:-1].replace("\\", ""), RECIPE_LENGTH)
     if recipe.augment.stretch != 1:
         settings["the longest stretch"] = f"{recipe.augment.stretch:g}"
     settings |= {
@@ -95,10 +95,10 @@ def describe_settings(
         for name, group in groups.items()
         if group
     }
-    return {name: _shortened(label, label_length) for name, label in settings.items()}
+    return {name: _shorten_label(label, label_length) for name, label in settings.items()}
 
 
-def _shortened(label: str, length: int) -> str:
+def _shorten_label(label: str, length: int) -> str:
     return label if len(label) <= length else f"{label[: length - 11]}...{key_of(label) % 2**32:08x}"
 
 

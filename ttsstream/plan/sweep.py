@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ttsstream.plan.buckets import Buckets, spans
-from ttsstream.plan.hashing import key_of, shuffled
+from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.options import PlanOptions
 from ttsstream.plan.partition import Integers
 
@@ -42,7 +42,7 @@ class Sweep:
     @cached_property
     def _kinds(self) -> Integers:
         kinds = np.repeat(np.arange(len(self._cut.repeats)), self._cut.repeats)
-        return kinds[shuffled(np.arange(self.steps), self._key)] if self._options.shuffle else kinds
+        return kinds[random_order(np.arange(self.steps), self._key)] if self._options.shuffle else kinds
 
     def cursors_after(self, steps: int) -> Integers:
         done = np.bincount(self._kinds[:steps], minlength=len(self._cut.repeats))

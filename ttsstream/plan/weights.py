@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import LABELS, Index
-from ttsstream.plan.hashing import key_of, shuffled
+from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.options import Sampling
 from ttsstream.plan.partition import Integers
 from ttsstream.plan.selection import ids_of
@@ -62,7 +62,7 @@ class Weights:
         quotas += extras
         laps, remainders = np.divmod(quotas.astype(np.int64), sizes.clip(min=1))
         # A group's unfinished lap goes to its first runs in an order that has nothing to do with the queue's.
-        run_ranks = np.argsort(shuffled(np.arange(runs[-1] + 1), key_of("lap", key)))
+        run_ranks = np.argsort(random_order(np.arange(runs[-1] + 1), key_of("lap", key)))
         order = np.lexsort((run_ranks[runs], groups))
         ranks = np.empty(len(groups), np.int64)
         ranks[order] = np.arange(len(groups)) - (np.cumsum(sizes) - sizes)[groups[order]]

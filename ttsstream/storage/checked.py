@@ -1,19 +1,51 @@
 """Reads bytes that can be checked, and tells an accident on the way from damage, and damage from an outage."""
 
 import tarfile
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
 from ttsstream.format.manifest import LATEST, is_whole
 from ttsstream.format.sample import checksum
-from ttsstream.storage.backends.protocol import Backend, Bytes
+from ttsstream.storage.backends.backend import Backend, Bytes
 from ttsstream.storage.failures import Failure, PrunedError, RangeIgnoredError, TarsGoneError
 from ttsstream.storage.retries import Attempts
-from ttsstream.storage.verdicts import Verdicts, Wrong
 
 Data = TypeVar("Data", bound=Bytes)
 PARQUET_MAGIC = b"PAR1"
+SAME_ANSWERS = 6
+STREAK_SECONDS = 1
+BadAnswer = int | None  # the checksum of bytes that are not sound, or None for a file that is missing
+
+
+class Confirmations:
+    """The wrong answers of a store that came often enough to be believed.
+
+    Pausing between them takes a second or two. That is spent once on a file, and not on the heels of another verdict:
+    a loop that looks for a good sample among many bad ones would stand still.
+    """
+
+    def __init__(self, needed: int) -> None:
+        self._needed = needed  # equal answers
+        self._confirmed: dict[str, set[BadAnswer]] = {}
+        self._streak_ends = 0.0
+
+    def is_confirmed(self, name: str, answer: BadAnswer, answers: Counter[BadAnswer]) -> bool:
+        """Add the answer to those of one read, and tell whether it stands."""
+        answers[answer] += 1
+        if answers[answer] < self._needed and answer not in self._confirmed.get(name, ()):
+            return False
+        self._confirmed.setdefault(name, set()).add(answer)
+        self._streak_ends = time.monotonic() + STREAK_SECONDS
+        return True
+
+    def needs_pause(self, name: str, answers: Counter[BadAnswer]) -> bool:
+        """Tell whether to wait before asking again. Answers that differ are always worth it."""
+        return len(answers) > 1 or (name not in self._confirmed and time.monotonic() > self._streak_ends)
+
+    def note_found(self, name: str) -> None:
+        self._confirmed.get(name, set()).discard(None)
 
 
 class CheckedRead:
@@ -26,12 +58,12 @@ class CheckedRead:
     """
 
     def __init__(
-        self, backend: Backend, verdicts: Verdicts, name: str, canary: str = "", peers: Sequence[str] = ()
+        self, backend: Backend, confirmations: Confirmations, name: str, canary: str = "", peers: Sequence[str] = ()
     ) -> None:
-        self._backend, self._verdicts, self._name = backend, verdicts, name
+        self._backend, self._confirmations, self._name = backend, confirmations, name
         self._canary, self._peers = canary, peers
-        self._answers: Counter[Wrong] = Counter()
-        self._canary_answers: Counter[Wrong] = Counter()
+        self._answers: Counter[BadAnswer] = Counter()
+        self._canary_answers: Counter[BadAnswer] = Counter()
 
     def attempt(
         self,
@@ -47,11 +79,11 @@ class CheckedRead:
                 data = self._once(read, self._name, start, end, attempts)
             except Exception as error:
                 is_missing = self._backend.classify(error) is Failure.MISSING
-                if not (self._canary or self._peers) or not is_missing or self._is_settled(None, attempts):
+                if not (self._canary or self._peers) or not is_missing or self._is_confirmed(None, attempts):
                     raise
             else:
-                self._verdicts.note_found(self._name)
-                if is_sound(data) or self._is_settled(checksum(data), attempts):
+                self._confirmations.note_found(self._name)
+                if is_sound(data) or self._is_confirmed(checksum(data), attempts):
                     return data
             attempts.counts["retries"] += 1
 
@@ -62,12 +94,12 @@ class CheckedRead:
         if self._peers:
             self._check_peers(attempts)
 
-    def _is_settled(self, answer: Wrong, attempts: Attempts) -> bool:
+    def _is_confirmed(self, answer: BadAnswer, attempts: Attempts) -> bool:
         """False asks again at once, and an error asks again after a pause."""
         self.check_store_is_up(attempts)
-        if self._verdicts.is_believed(self._name, answer, self._answers):
+        if self._confirmations.is_confirmed(self._name, answer, self._answers):
             return True
-        if self._verdicts.needs_pause(self._name, self._answers):
+        if self._confirmations.needs_pause(self._name, self._answers):
             raise ConnectionError(
                 "it seems to be missing" if answer is None else "the bytes that came were damaged or cut short"
             )
@@ -80,7 +112,7 @@ class CheckedRead:
         latest = self._start_of(LATEST, None, attempts) if start is None else None
         if not latest or not is_whole(latest) or canary.encode() in latest:
             raise ConnectionError(f"{canary} is gone too, so the store is down or the dataset was deleted")
-        if self._verdicts.is_believed(canary, None, self._canary_answers):
+        if self._confirmations.is_confirmed(canary, None, self._canary_answers):
             raise PrunedError
         raise ConnectionError("this job's version seems to have been pruned")
 

@@ -46,7 +46,7 @@ class ExplainedError(Exception):
     """A failure whose fix is the same on every store. It is not retried, unless it is a ConnectionError too."""
 
     cause: str
-    cure: str
+    fix: str
 
     def __str__(self) -> str:
         return self.cause
@@ -54,12 +54,12 @@ class ExplainedError(Exception):
 
 class RangeIgnoredError(ExplainedError):
     cause = "the server ignores the Range header, and sends whole files"
-    cure = "Serve the dataset with a server that takes ranges, such as nginx, or copy it to a folder."
+    fix = "Serve the dataset with a server that takes ranges, such as nginx, or copy it to a folder."
 
 
 class PrunedError(ExplainedError):
     cause = "this job's version has been pruned, and the dataset has another one now"
-    cure = "Go on with that one, with load_state_dict(state, keep_version=False), or restore the old one from a copy."
+    fix = "Go on with that one, with load_state_dict(state, keep_version=False), or restore the old one from a copy."
 
 
 class UnconditionalError(Exception):
@@ -68,7 +68,7 @@ class UnconditionalError(Exception):
 
 class TarsGoneError(ExplainedError, ConnectionError):
     cause = "no tar beside it can be read either, so the store is down, or the tars have changed or vanished"
-    cure = "Check the store. If the tars have moved, name their new place in Storage.mirrors or TTSSTREAM_MIRRORS."
+    fix = "Check the store. If the tars have moved, name their new place in Storage.mirrors or TTSSTREAM_MIRRORS."
 
 
 def classify(error: Exception) -> Failure:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ttsstream.errors import MissingFileError, StorageError
-from ttsstream.storage.backends.protocol import Bytes, Details
+from ttsstream.storage.backends.backend import Bytes, Details
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
@@ -55,7 +55,7 @@ class ForeignStore(Store):
 
     def retry(self, name: str, request: Callable[[], Result]) -> Result:
         """Give the store's retries to a request that does not go through its backend."""
-        return self._retried("read", name, lambda _: request())
+        return self._with_retries("read", name, lambda _: request())
 
     def _read_exactly(
         self, name: str, size: int, read: Callable[[Attempts], Bytes], attempts: Attempts | None
@@ -71,7 +71,7 @@ class ForeignStore(Store):
                 raise ConnectionError(f"{len(data):,} bytes came in place of {size:,}")
             return bytes(data)
 
-        return self._retried("read", name, attempt, attempts) if size else b""
+        return self._with_retries("read", name, attempt, attempts) if size else b""
 
     def _look_up(
         self, name: str, request: Callable[[str, Attempts], Result], is_doubtful: Callable[[Result], bool]
@@ -83,7 +83,7 @@ class ForeignStore(Store):
             except Exception as error:
                 if self.backend.classify(error) not in (Failure.MISSING, Failure.DENIED):
                     raise
-                return self._explained("find", name, error, attempts)
+                return self._explain_error("find", name, error, attempts)
 
         def ask_until_sure(attempts: Attempts) -> Result | StorageError:
             answer = ask(attempts)
@@ -92,7 +92,7 @@ class ForeignStore(Store):
                 return ask(attempts)
             return answer
 
-        answer = self._retried("reach", name, ask_until_sure)
+        answer = self._with_retries("reach", name, ask_until_sure)
         if isinstance(answer, StorageError):
             raise answer
         return answer

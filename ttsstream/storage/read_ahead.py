@@ -12,7 +12,7 @@ from ttsstream.errors import StorageError
 from ttsstream.format.damage import Damage
 from ttsstream.format.records import PLACE_FIELDS, Index, in_order_of_bytes
 from ttsstream.format.sample import checksum
-from ttsstream.storage.hedging import Hedging
+from ttsstream.storage.retries import Hedging
 from ttsstream.storage.samples import Fetched, Files, fetch_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from ttsstream.storage.cache import Cache
 
 Item = TypeVar("Item")
-Reads = list[tuple[Index, Future[Fetched]]]
+PendingReads = list[tuple[Index, Future[Fetched]]]
 Found = dict[tuple[int, int], memoryview | Damage]  # by shard and offset
 
 
@@ -29,7 +29,7 @@ def read_ahead(
 ) -> Generator[tuple[Item, Fetched], None, None]:
     """Yield each item, in order, with what was fetched from its places. Closing the generator ends all requests."""
     storage, cache, parent = files[0].store.storage, None, os.getppid()
-    waiting: deque[tuple[Item, Index, Found, Counter[str], Reads]] = deque()
+    waiting: deque[tuple[Item, Index, Found, Counter[str], PendingReads]] = deque()
     waiting_bytes, has_missed, hedging = 0, False, Hedging(storage.hedge_share)
     with ExitStack() as stack:
         if storage.cache_dir is not None:
@@ -39,20 +39,20 @@ def read_ahead(
         threads = stack.enter_context(Threads(max(store.backend.connections for store in {f.store for f in files})))
         for item in items:
             records = records_of(item)
-            found, counts = _at_hand(files, records, cache)
-            runs = runs_of(_missing(records, found))
+            found, counts = _read_without_requests(files, records, cache)
+            runs = runs_of(_records_to_request(records, found))
             reads = [(run, threads.submit(fetch_run, files, cache, run, threads.stopped, hedging)) for run in runs]
             waiting.append((item, records, found, counts, reads))
             waiting_bytes += int(records["size"].sum())
             has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache
             while waiting and (not has_missed or (waiting_bytes > storage.read_ahead_bytes and len(waiting) > 1)):
                 waiting_bytes -= int(waiting[0][1]["size"].sum())
-                yield _arrived(*waiting.popleft(), parent)
+                yield _wait_for_reads(*waiting.popleft(), parent)
         while waiting:
-            yield _arrived(*waiting.popleft(), parent)
+            yield _wait_for_reads(*waiting.popleft(), parent)
 
 
-def _at_hand(files: Files, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
+def _read_without_requests(files: Files, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
     """Take what needs no request. With a cache, all else must pass through `fetch_run`, which fills it."""
     found: Found = {}
     counts: Counter[str] = Counter()
@@ -70,7 +70,7 @@ def _at_hand(files: Files, records: Index, cache: "Cache | None") -> tuple[Found
     return found, counts
 
 
-def _missing(records: Index, found: Found) -> Index:
+def _records_to_request(records: Index, found: Found) -> Index:
     return in_order_of_bytes(records[[row for row, start in enumerate(_starts(records)) if start not in found]])
 
 
@@ -78,8 +78,8 @@ def _starts(records: Index) -> list[tuple[int, int]]:
     return list(zip(records["shard"].tolist(), records["offset"].tolist(), strict=True))
 
 
-def _arrived(
-    item: Item, records: Index, found: Found, counts: Counter[str], reads: Reads, parent: int
+def _wait_for_reads(
+    item: Item, records: Index, found: Found, counts: Counter[str], reads: PendingReads, parent: int
 ) -> tuple[Item, Fetched]:
     for run, read in reads:
         awaited: list[Future[Any]] = [read, own_stop()]

@@ -1,15 +1,15 @@
-"""How long to wait for an answer, how long to keep trying, and how to stop."""
+"""Time-outs, retries and hedging: how long to wait for an answer, when to ask again, and how to stop."""
 
 import random
+import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
-from ttsstream.storage.hedging import Hedging
 from ttsstream.storage.settings import Storage
 
 Result = TypeVar("Result")
@@ -17,6 +17,44 @@ JITTER = random.SystemRandom()  # forked workers must not pause in step, nor dra
 PAUSE = wait_exponential(multiplier=1 / 6000, max=1 / 30)  # of the deadline: from 0.05 s to 10 s of five minutes
 SLOWEST_RATE = 100_000  # bytes a second; a request that is slower has stalled
 MOST_AT_ONCE = 3  # a hedge may straggle too
+PEERS, FEWEST_PEERS = 128, 8
+QUANTILE, FACTOR = 0.9, 2  # a straggler takes twice as long as nine in ten of its peers
+SHORTEST_WAIT = 0.05  # seconds; below that, it is as likely this process that was late
+MOST_SAVED = 10  # hedges
+
+
+class Hedging:
+    """The pace of one loop's latest requests, and its budget. Each answer earns `share` of a hedge."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._budget = share, min(MOST_SAVED, 100 * share)
+        self._latest: deque[tuple[float, int]] = deque(maxlen=PEERS)
+        self._answers = 0
+        self._usual: tuple[float, int] | None = None  # seconds and bytes
+        self._lock = threading.Lock()
+
+    def note(self, seconds: float, size: int) -> None:
+        with self._lock:
+            self._latest.append((seconds, size))
+            self._budget = min(self._budget + self._share, MOST_SAVED)
+            self._answers += 1
+            if self._answers % FEWEST_PEERS == 0:
+                times, sizes = map(sorted, zip(*self._latest, strict=True))
+                at = int(QUANTILE * (len(times) - 1))
+                self._usual = times[at], sizes[at]
+
+    def patience(self, size: int) -> float:
+        """Return the seconds after which a request for so many bytes is a straggler."""
+        seconds, usual_size = self._usual or (0, size)
+        return max(SHORTEST_WAIT, FACTOR * seconds * max(1, size / usual_size))
+
+    def allows(self, waited: float, size: int) -> bool:
+        """Tell whether to hedge a request now, and if so take that out of the budget."""
+        with self._lock:
+            if not self._usual or self._budget < 1 or waited < self.patience(size):
+                return False
+            self._budget -= 1
+            return True
 
 
 class Attempts:

@@ -10,9 +10,8 @@ import numpy as np
 from ttsstream.errors import MissingFileError
 from ttsstream.format.damage import NO_SHARD, Damage, split_checked
 from ttsstream.format.records import Index, follows_on_disk
-from ttsstream.storage.backends.protocol import Bytes
-from ttsstream.storage.hedging import Hedging
-from ttsstream.storage.retries import Attempts
+from ttsstream.storage.backends.backend import Bytes
+from ttsstream.storage.retries import Attempts, Hedging
 from ttsstream.storage.store import Store
 
 if TYPE_CHECKING:

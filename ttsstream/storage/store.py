@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,9 @@ from typing import TypeVar
 from fsspec.utils import get_protocol
 
 from ttsstream.errors import DeniedError, MissingFileError, OutageError, SettingsError, StorageError
-from ttsstream.storage.backends import open_backend
-from ttsstream.storage.backends.protocol import Bytes
-from ttsstream.storage.checked import CheckedRead
+from ttsstream.storage.backends import BACKENDS
+from ttsstream.storage.backends.backend import Backend, Bytes
+from ttsstream.storage.checked import SAME_ANSWERS, CheckedRead, Confirmations
 from ttsstream.storage.failures import (
     ExplainedError,
     Failure,
@@ -27,14 +28,14 @@ from ttsstream.storage.failures import (
     without_secrets,
 )
 from ttsstream.storage.retries import Attempts
-from ttsstream.storage.settings import SINGLE_WRITER_VARIABLE, Storage
-from ttsstream.storage.verdicts import SAME_ANSWERS, Verdicts
+from ttsstream.storage.settings import MIRRORS_VARIABLE, SINGLE_WRITER_VARIABLE, Storage
 
 __all__ = ["Storage", "Store", "service_of"]
 
 Result = TypeVar("Result")
 WARN_AFTER, WARN_EVERY = 1 / 100, 1 / 10  # of the deadline
 ERROR_TYPES = {Failure.DENIED: DeniedError, Failure.PASSING: OutageError}
+REMOTE = re.compile(r"(s3a?|gs|gcs|az|abfss?|hf|https?)://(?!.*::)", re.DOTALL)
 
 
 class Creation(Enum):
@@ -63,14 +64,14 @@ class Store:
                 f"{self.url!r} is no place for a dataset. Give a folder, or a string like s3://bucket/name."
             )
         try:
-            self.backend = open_backend(os.fspath(url), self.storage)
+            self.backend = BACKENDS.get(get_protocol(url), Backend)(os.fspath(url), self.storage)
         except SettingsError:
             raise
         except (ValueError, ImportError, TypeError) as error:
             raise SettingsError(f"{self.url}: fsspec cannot open this URL: {cause_of(error)}.") from None
         self._was_allowed: set[str] = set()
         self._next_warning, self._takes_ranges, self._is_guarded = 0.0, False, False
-        self._verdicts = Verdicts(SAME_ANSWERS if self.storage.retry_seconds else 1)
+        self._confirmations = Confirmations(SAME_ANSWERS if self.storage.retry_seconds else 1)
 
     @property
     def is_local(self) -> bool:
@@ -95,8 +96,8 @@ class Store:
 
     def read_checked(self, name: str, start: int, end: int | None, is_sound: Callable[[bytes], bool]) -> bytes:
         """Read until the bytes are sound, or have so often been the same that they must be stored like that."""
-        read = CheckedRead(self.backend, self._verdicts, name)
-        return self._retried("read", name, partial(read.attempt, self.backend.read, start, end, is_sound))
+        read = CheckedRead(self.backend, self._confirmations, name)
+        return self._with_retries("read", name, partial(read.attempt, self.backend.read, start, end, is_sound))
 
     def read_samples(
         self,
@@ -109,19 +110,21 @@ class Store:
         peers: Sequence[str] = (),
     ) -> Bytes:
         """Likewise for a range of a shard, by the quickest way. `CheckedRead` explains `canary` and `peers`."""
-        read = CheckedRead(self.backend, self._verdicts, name, canary, peers)
+        read = CheckedRead(self.backend, self._confirmations, name, canary, peers)
         request = partial(read.attempt, self.backend.read_samples, start, end, is_sound)
-        data = self._retried("read", name, request, attempts)
+        data = self._with_retries("read", name, request, attempts)
         self._takes_ranges = self._takes_ranges or start > 0
         return data
 
     def wait_until_up(self, canary: str) -> None:
         """Return once this Parquet file of ours can be read, which shows that the store works."""
-        self._retried("read", canary, CheckedRead(self.backend, self._verdicts, canary, canary).check_store_is_up)
+        self._with_retries(
+            "read", canary, CheckedRead(self.backend, self._confirmations, canary, canary).check_store_is_up
+        )
 
     def write(self, name: str, content: bytes | Path) -> None:
         """Make the file appear whole or not at all. A `Path` is a finished local file to copy."""
-        self._retried("write", name, partial(self.backend.write, name, content))
+        self._with_retries("write", name, partial(self.backend.write, name, content))
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a file unless it exists, and tell whether it holds this content now.
@@ -131,7 +134,7 @@ class Store:
         outcome = self._try_to_create(name, content)
         if outcome is Creation.UNSUPPORTED:
             if not self.storage.single_writer:
-                raise self._unguarded()
+                raise self._unguarded_error()
             try:
                 self.read(name)
             except MissingFileError:
@@ -154,15 +157,15 @@ class Store:
                 break
         if outcome is not Creation.UNSUPPORTED:
             with suppress(MissingFileError):
-                self._retried("delete", name, partial(self.backend.remove, name))
+                self._with_retries("delete", name, partial(self.backend.remove, name))
         if outcome is not Creation.TAKEN:
-            raise self._unguarded()
+            raise self._unguarded_error()
         self._is_guarded = True
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
         try:
-            entries = self._retried("list", folder, partial(self.backend.listing, folder))
+            entries = self._with_retries("list", folder, partial(self.backend.listing, folder))
         except MissingFileError:
             return {}
         return {f"{folder}/{name}": entry["size"] for name, entry in entries.items() if entry["type"] == "file"}
@@ -170,7 +173,7 @@ class Store:
     def remove(self, name: str) -> None:
         """Delete a file, if it is there."""
         with suppress(MissingFileError):
-            self._retried("delete", name, partial(self.backend.remove, name))
+            self._with_retries("delete", name, partial(self.backend.remove, name))
 
     def _try_to_create(self, name: str, content: bytes) -> Creation:
         def create(attempts: Attempts) -> Creation:
@@ -184,16 +187,16 @@ class Store:
                 return Creation.TAKEN
             return Creation.DONE
 
-        return self._retried("write", name, create)
+        return self._with_retries("write", name, create)
 
-    def _unguarded(self) -> SettingsError:
+    def _unguarded_error(self) -> SettingsError:
         return SettingsError(
             f"{self.url}: this store has no conditional writes, so two writers at once could lose each other's rows. "
             "Make sure that no other conversion, update, derivation or prune of this dataset is running, and say so "
             f"with --single-writer, Storage(single_writer=True) or {SINGLE_WRITER_VARIABLE}=1."
         )
 
-    def _retried(
+    def _with_retries(
         self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None
     ) -> Result:
         attempts, denials = attempts or Attempts(self.storage), 0
@@ -212,7 +215,7 @@ class Store:
         try:
             result = attempts.run(partial(request, attempts), is_worth_retrying)
         except Exception as error:  # the clients' errors share no base with OSError
-            raise self._explained(verb, name, error, attempts) from None  # its text may hold a secret
+            raise self._explain_error(verb, name, error, attempts) from None  # its text may hold a secret
         self._was_allowed.add(verb)
         return result
 
@@ -222,12 +225,32 @@ class Store:
             self._next_warning = time.monotonic() + max(5, seconds * WARN_EVERY)
             logging.getLogger("ttsstream.storage").warning(f"{trouble}. Trying for {seconds:g} s in all.")
 
-    def _explained(self, verb: str, name: str, error: Exception, attempts: Attempts) -> StorageError:
+    def _explain_error(self, verb: str, name: str, error: Exception, attempts: Attempts) -> StorageError:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        cure = error.cure if isinstance(error, ExplainedError) else self.backend.fix_for(failure)
+        fix = error.fix if isinstance(error, ExplainedError) else self.backend.fix_for(failure)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
-            cure += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."
-        return ERROR_TYPES.get(failure, StorageError)(f"{place}: {cause_of(error)}. {cure}")
+            fix += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."
+        return ERROR_TYPES.get(failure, StorageError)(f"{place}: {cause_of(error)}. {fix}")
+
+
+def store_for(root: str, home: Store) -> Store:
+    """Return the store of a root that the dataset at `home` names, or of the user's mirror of it.
+
+    The manifest may be somebody else's, so it gets no say over the user's files and credentials.
+    """
+    storage = home.storage
+    mirrors = {os.fspath(old).rstrip("/"): os.fspath(new).rstrip("/") for old, new in storage.mirrors.items()}
+    old = max((old for old in mirrors if f"{root}/".startswith(f"{old}/")), key=len, default=None)
+    if old is not None and ".." not in root.split("/") and "::" not in root:
+        root = mirrors[old] + root.removeprefix(old)
+    elif not (REMOTE.match(root) or (home.is_local and os.path.isabs(root) and "::" not in root)):
+        raise SettingsError(
+            f"The dataset {home.url} has its audio in {root}, and only you can choose that place for it. If the tars "
+            f"are there, or elsewhere, say so: Storage(mirrors={{{root!r}: 'PLACE'}}), or {MIRRORS_VARIABLE}=OLD=NEW."
+        )
+    # A folder has no use for options, so they are meant for its tars, unless the manifest would pick their host.
+    is_meant = home.is_local and (old is not None or not service_of(root)[1])
+    return Store(root, storage if is_meant or service_of(root) == home.service else replace(storage, options={}))

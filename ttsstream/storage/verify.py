@@ -11,9 +11,9 @@ from ttsstream.errors import MissingFileError
 from ttsstream.format.damage import NO_SHARD, Damage, Piece
 from ttsstream.format.files import Shard
 from ttsstream.format.records import Index
+from ttsstream.storage.checked import SAME_ANSWERS
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.samples import Location, read_run, runs_of
-from ttsstream.storage.verdicts import SAME_ANSWERS
 
 PIECE_BYTES = 8 * 2**20
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ttsstream.errors import TTSStreamError
-from ttsstream_train.exits import ABORTED, DONE, FAILED, RUN_AGAIN, WRONG_SETTINGS, meaning, tell
+from ttsstream_train.exits import ABORTED, DONE, FAILED, RUN_AGAIN, WRONG_SETTINGS, exit_code_of_child, report_error
 from ttsstream_train.launch import RESTARTS
 from ttsstream_train.signals import stop_after
 
@@ -22,32 +22,32 @@ def main() -> int:
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    from ttsstream_train.ranks import meeting, wait_for_a_new_meeting
+    from ttsstream_train.ranks import rendezvous, wait_for_new_rendezvous
 
     for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
         logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)  # they call every stop a failure
     flags = torchrun.parse_args(sys.argv[2:])
     try:
-        with meeting():
+        with rendezvous():
             if flags.node_rank and int(os.environ.get(RESTARTS, 0)):
-                wait_for_a_new_meeting(flags.master_addr, flags.master_port)
+                wait_for_new_rendezvous(flags.master_addr, flags.master_port)
             torchrun.run(flags)
     except SignalException:
         return RUN_AGAIN
     except ChildFailedError as error:
-        return _verdict(error.failures, has_peers=not flags.standalone)
+        return _exit_code_of_ranks(error.failures, has_peers=not flags.standalone)
     except TTSStreamError as error:
-        return tell(error)
+        return report_error(error)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the outcome is settled
     return DONE
 
 
-def _verdict(failures: Mapping[int, Any], has_peers: bool) -> int:
+def _exit_code_of_ranks(failures: Mapping[int, Any], has_peers: bool) -> int:
     """After the first failure torchrun kills the ranks that do not stop, and lists them too."""
     soon = min(failure.timestamp for failure in failures.values()) + 1  # in whole seconds
     codes = {
-        meaning(f"Rank {rank}", failure.exitcode, has_peers)
+        exit_code_of_child(f"Rank {rank}", failure.exitcode, has_peers)
         for rank, failure in failures.items()
         if failure.exitcode > 0 or failure.timestamp <= soon
     }

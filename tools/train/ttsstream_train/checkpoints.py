@@ -105,7 +105,7 @@ def read_given(url: str, warn: Callable[[str], None]) -> bytes:
     return content
 
 
-def trained(url: str, warn: Callable[[str], None]) -> tuple[FastPitch, Frontend]:
+def load_model(url: str, warn: Callable[[str], None]) -> tuple[FastPitch, Frontend]:
     """Return the model that a user named, ready to speak."""
     saved = Checkpoint.decode(read_given(url, warn))
     frontend = Frontend.from_state_dict(saved.frontend)

@@ -8,7 +8,7 @@ import typer
 
 from ttsstream.cli.console import command_line
 from ttsstream.errors import TTSStreamError
-from ttsstream_train.exits import exit_code, tell
+from ttsstream_train.exits import exit_code, report_error
 from ttsstream_train.settings import Settings
 from ttsstream_train.signals import stop_after, stop_request
 
@@ -40,7 +40,7 @@ def main(**flags: Any) -> None:
             train(settings, signalled)
         except TTSStreamError as error:
             speaks = os.environ.get("LOCAL_RANK", "0") == "0"  # the node's other ranks have the same to say
-            raise typer.Exit(tell(error) if speaks else exit_code(error)) from None
+            raise typer.Exit(report_error(error) if speaks else exit_code(error)) from None
 
 
 # The flags are the fields of Settings.

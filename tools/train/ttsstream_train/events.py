@@ -19,7 +19,7 @@ FILE_BYTES = 2**22  # in a bucket, after which the next file starts
 AUDIO_FRAMES = 1000  # the other ranks wait for Griffin-Lim
 
 
-def wanted(flag: bool | None) -> bool:
+def wants_tensorboard(flag: bool | None) -> bool:
     """An older tensorboard comes without Pillow, which its pictures need."""
     return all(map(importlib.util.find_spec, ("tensorboard", "PIL"))) if flag is None else flag
 

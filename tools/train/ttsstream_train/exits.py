@@ -21,14 +21,14 @@ def exit_code(error: BaseException) -> int:
     return WRONG_SETTINGS if isinstance(error, SettingsError) else FAILED
 
 
-def tell(error: TTSStreamError) -> int:
+def report_error(error: TTSStreamError) -> int:
     """Say what happened, and return its exit code."""
     code = exit_code(error)
     say(f"{error} Run the same command again to resume." if code == RUN_AGAIN else f"error: {message_of(error)}")
     return code
 
 
-def meaning(process: str, code: int, has_peers: bool) -> int:
+def exit_code_of_child(process: str, code: int, has_peers: bool) -> int:
     """Return what a child's failure means for the run. A negative `code` is a signal."""
     if code in (WRONG_SETTINGS, RUN_AGAIN):
         return code

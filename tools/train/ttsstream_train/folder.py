@@ -93,10 +93,10 @@ class Log(GrowingFile):
         super().__init__(url, b"".join(kept))
 
     def add(self, row: Mapping[str, Any]) -> None:
-        self.write(json.dumps({name: _shortened(value) for name, value in row.items()}).encode() + b"\n")
+        self.write(json.dumps({name: _round_for_json(value) for name, value in row.items()}).encode() + b"\n")
 
 
-def _shortened(value: Any) -> Any:
+def _round_for_json(value: Any) -> Any:
     """JSON has no NaN."""
     if isinstance(value, float):
         return float(f"{value:.6g}") if math.isfinite(value) else None

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from ttsstream.cli.console import say
 from ttsstream.errors import SettingsError, TTSStreamError
 from ttsstream.storage.store import Store
-from ttsstream_train.exits import ABORTED, DONE, RUN_AGAIN, meaning
+from ttsstream_train.exits import ABORTED, DONE, RUN_AGAIN, exit_code_of_child
 from ttsstream_train.folder import read_record
 from ttsstream_train.settings import Settings
 from ttsstream_train.signals import stopping_at_once
@@ -60,7 +60,9 @@ def _torchrun(arguments: list[str], signalled: Callable[[], bool]) -> int:
                 time.sleep(0.05)
         finally:
             agent.terminate()
-    return agent.returncode if agent.returncode >= 0 else meaning("torchrun", agent.returncode, has_peers=False)
+    return (
+        agent.returncode if agent.returncode >= 0 else exit_code_of_child("torchrun", agent.returncode, has_peers=False)
+    )
 
 
 def _number(variable: str, least: int, purpose: str) -> int:

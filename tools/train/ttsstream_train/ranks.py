@@ -97,7 +97,7 @@ class Ranks:
 
 
 @contextmanager
-def joined_ranks(kind: str) -> Iterator[Ranks]:
+def join_ranks(kind: str) -> Iterator[Ranks]:
     """Take a device, and join the process group that torchrun describes, if any."""
     device = take_device(kind, int(os.environ.get("LOCAL_RANK", 0)), int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -105,7 +105,7 @@ def joined_ranks(kind: str) -> Iterator[Ranks]:
         return
     with noticing_lost_peers():
         try:
-            with stopping_at_once(), meeting():
+            with stopping_at_once(), rendezvous():
                 distributed.init_process_group(BACKENDS[device.type], timeout=SILENCE)
                 _groups.append(distributed.group.WORLD)
                 ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size())
@@ -121,7 +121,7 @@ def joined_ranks(kind: str) -> Iterator[Ranks]:
         distributed.destroy_process_group()
 
 
-def wait_for_a_new_meeting(address: str, port: int) -> None:
+def wait_for_new_rendezvous(address: str, port: int) -> None:
     """The first node may still be running its earlier ranks, whose store would give new ones stale addresses."""
     for seconds in count():
         if not _store(address, port).add(MET, 0):
@@ -136,7 +136,7 @@ def _store(address: str, port: int) -> Any:
 
 
 @contextmanager
-def meeting() -> Iterator[None]:
+def rendezvous() -> Iterator[None]:
     """While nodes look for each other, any fault of a connection is about them."""
     try:
         with noticing_lost_peers():

@@ -2,28 +2,36 @@
 
 import io
 import json
+import os
+import platform
+import subprocess
+import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime, timezone
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
 from ttsstream import SettingsError, TTSDataset
 from ttsstream.cli.console import say
 from ttsstream.errors import import_extra
+from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
-from ttsstream_train.events import Events, wanted
+from ttsstream_train.events import Events, wants_tensorboard
 from ttsstream_train.folder import RECORD, Log, read_record
 from ttsstream_train.measures import Example, Measures
-from ttsstream_train.provenance import provenance
-from ttsstream_train.settings import Resolved
+from ttsstream_train.settings import ResolvedSettings
 
 PROGRESS_SECONDS = 10
+PACKAGES = ("ttsstream", "torch", "torch_npu", "numpy", "scipy", "numba", "fsspec", "s3fs")
 
 
 class Report:
-    def __init__(self, settings: Resolved, data: TTSDataset, step: int) -> None:
+    def __init__(self, settings: ResolvedSettings, data: TTSDataset, step: int) -> None:
         self.store = Store(settings.output)
-        self.events = Events(settings.output, step, data.frontend) if wanted(settings.tensorboard) else None
+        self.events = Events(settings.output, step, data.frontend) if wants_tensorboard(settings.tensorboard) else None
         self.log = Log(settings.log_file or f"{settings.output.rstrip('/')}/log.jsonl", step)
         self._draws, self._next_progress = True, 0.0
         before = read_record(self.store)
@@ -36,7 +44,7 @@ class Report:
         self._record = {
             "started": _now(),
             "resumed_after_step": step or None,
-            "settings": settings.recorded(),
+            "settings": settings.as_record(),
             **origin,
             "dataset": {"version": data.version, "utterances": data.num_utterances, "recipe": recipe},
             "earlier": earlier,
@@ -105,3 +113,23 @@ def _picture(alignment: Any, title: str) -> bytes:
 
 def _now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def provenance() -> tuple[dict[str, Any], bytes]:
+    """Return the command, the versions and the trainer's commit; and the uncommitted diff of its modules."""
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with suppress(PackageNotFoundError):
+            versions[package] = version(package)
+    commit, diff = os.environ.get("TTSSTREAM_GIT_COMMIT") or None, b""  # an image has no repository
+    with suppress(OSError, subprocess.CalledProcessError):
+        _git("ls-files", "--error-unmatch", "__init__.py")  # an install may lie inside somebody else's repository
+        commit = _git("rev-parse", "HEAD").decode().strip()
+        # Only the Python files in this folder and below: any other file of the repository may hold a secret.
+        diff = _git("diff", "--no-ext-diff", "--no-color", "HEAD", "--", "*.py")
+    command = ["ttsstream-train", *map(without_secrets, sys.argv[1:])]
+    return {"command": command, "versions": versions, "git_commit": commit}, diff
+
+
+def _git(*arguments: str) -> bytes:
+    return subprocess.run(["git", *arguments], cwd=Path(__file__).parent, capture_output=True, check=True).stdout

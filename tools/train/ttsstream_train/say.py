@@ -35,10 +35,10 @@ def speak(
         raise SettingsError(f"--out {out}: the result is a WAV file. Give a name that ends in .wav.")
     import torch
 
-    from ttsstream_train.checkpoints import trained
+    from ttsstream_train.checkpoints import load_model
     from ttsstream_train.folder import store_and_name
 
-    model, frontend = trained(run, lambda message: say(f"warning: {message}"))
+    model, frontend = load_model(run, lambda message: say(f"warning: {message}"))
     voice = Vocoder(vocoder, frontend.recipe)
     speaker_id = _id_of("--speaker", speaker, frontend.speaker_ids)
     if language is not None:

@@ -127,12 +127,12 @@ class Settings:
         if self.max_frames and self.global_batch:
             raise SettingsError("--max-frames fills each batch to a budget, so leave --global-batch out.")
 
-    def resolved(self, world_size: int, warn: Callable[[str], None]) -> "Resolved":
+    def resolve(self, world_size: int, warn: Callable[[str], None]) -> "ResolvedSettings":
         """Fill in what was left to the preset, and share the global batch among the ranks."""
         warmup_steps = PRESETS[self.model].warmup_steps if self.warmup_steps is None else self.warmup_steps
         found: dict[str, Any] = {"epochs": self._last_epoch, "warmup_steps": warmup_steps, "world_size": world_size}
         found |= {"accumulation": self.accumulation or 1} if self.max_frames else self._batch(world_size, warn)
-        return Resolved(**vars(self) | found)
+        return ResolvedSettings(**vars(self) | found)
 
     def _batch(self, world_size: int, warn: Callable[[str], None]) -> dict[str, int]:
         preset = PRESETS[self.model]
@@ -165,12 +165,12 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resolved(Settings):
+class ResolvedSettings(Settings):
     accumulation: int
     warmup_steps: int
     world_size: int
 
-    def recorded(self) -> dict[str, Any]:
+    def as_record(self) -> dict[str, Any]:
         """Return plain data for the run's folder, without any password that a URL holds."""
         values = vars(self) | {"mix": self.mix and list(map(without_secrets, self.mix))}
         return {name: without_secrets(value) if isinstance(value, str) else value for name, value in values.items()}

@@ -24,7 +24,7 @@ from ttsstream_train.lamb import Lamb
 from ttsstream_train.model.fastpitch import FastPitch
 from ttsstream_train.presets import PRESETS
 from ttsstream_train.ranks import Ranks
-from ttsstream_train.settings import Resolved, Settings
+from ttsstream_train.settings import ResolvedSettings, Settings
 from ttsstream_train.signals import shielded_workers
 
 # The model standardizes f0 and energy itself, so that it trains on any recipe.
@@ -43,7 +43,7 @@ class Validation:
 
 @dataclass(frozen=True)
 class Parts:
-    settings: Resolved
+    settings: ResolvedSettings
     model: FastPitch
     optimizer: Lamb
     precision: Precision
@@ -53,7 +53,7 @@ class Parts:
 
 
 def build(given: Settings, ranks: Ranks) -> Parts:
-    settings = given.resolved(ranks.world_size, ranks.warn)
+    settings = given.resolve(ranks.world_size, ranks.warn)
     accelerated = ranks.device.type != "cpu"
     amp, on_device = (accelerated if flag is None else flag for flag in (given.amp, given.device_features))
     settings = replace(settings, device=ranks.device.type, amp=amp, device_features=on_device)
@@ -75,7 +75,7 @@ def build(given: Settings, ranks: Ranks) -> Parts:
         return Parts(settings, model, optimizer, precision, loader, validation, step=0)
     optimizer.restore(saved.moments)
     ranks.say(f"Resuming after step {saved.step:,}, in epoch {loader.epoch}")
-    now = settings.recorded()
+    now = settings.as_record()
     if changes := [
         f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was
     ]:
@@ -126,7 +126,7 @@ def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint
 
 
 def _loaders(
-    settings: Resolved, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
+    settings: ResolvedSettings, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
 ) -> tuple[TTSLoader, Validation]:
     overrides, urls = _overrides(settings), [settings.data, *(settings.mix or ())]
     groups = take_groups(overrides)

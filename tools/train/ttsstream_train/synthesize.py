@@ -23,9 +23,9 @@ def synthesize(
 
     from ttsstream import PromptDataset
     from ttsstream.storage.store import Store
-    from ttsstream_train.checkpoints import trained
+    from ttsstream_train.checkpoints import load_model
 
-    model, frontend = trained(checkpoint, lambda message: say(f"warning: {message}"))
+    model, frontend = load_model(checkpoint, lambda message: say(f"warning: {message}"))
     store, items = Store(out), PromptDataset(prompts, frontend)
     for number in range(len(items)):
         item, name = items[number], f"{number:04d}.npy"

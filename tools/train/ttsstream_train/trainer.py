@@ -19,7 +19,7 @@ from ttsstream_train.exits import DONE, InterruptedRunError, exit_code
 from ttsstream_train.lamb import scheduled_rate
 from ttsstream_train.measures import Example, Measures
 from ttsstream_train.model.fastpitch import total_loss
-from ttsstream_train.ranks import Ranks, joined_ranks, noticing_lost_peers
+from ttsstream_train.ranks import Ranks, join_ranks, noticing_lost_peers
 from ttsstream_train.report import Report
 from ttsstream_train.settings import Settings
 from ttsstream_train.start import Parts, build
@@ -30,7 +30,7 @@ Batch = dict[str, Any]
 
 
 def train(settings: Settings, signalled: Callable[[], bool]) -> None:
-    with joined_ranks(settings.device) as ranks:
+    with join_ranks(settings.device) as ranks:
         trainer = Trainer(build(settings, ranks), ranks, signalled)
         try:
             with noticing_lost_peers():
@@ -58,7 +58,7 @@ class Trainer:
 
     def run(self) -> None:
         batches = self.endless_batches()
-        while not self.finished():
+        while not self.is_finished():
             epoch, started = self.loader.epoch, time.perf_counter()
             micro_batches = self.ranks.together(lambda: list(islice(batches, self.settings.accumulation)))
             waited = time.perf_counter() - started
@@ -69,10 +69,10 @@ class Trainer:
 
             if self.bad_steps >= PATIENCE:
                 raise self.non_finite_error(f"in the {PATIENCE} steps up to", measures)
-            if self.finished() or (not self.bad_steps and (self.stopping or self.checkpoint_is_due(epoch))):
+            if self.is_finished() or (not self.bad_steps and (self.stopping or self.checkpoint_is_due(epoch))):
                 self.validate()
                 self.on_rank_0(self.save)
-            if self.stopping and not self.finished():
+            if self.stopping and not self.is_finished():
                 raise InterruptedRunError(f"Stopped by a signal after step {self.step:,}.")
 
         message = f"Finished after step {self.step:,}."
@@ -161,7 +161,7 @@ class Trainer:
         report.flush()  # first, so that the log never ends before a checkpoint
         checkpoint = checkpoints.Checkpoint(
             step=self.step,
-            settings=self.settings.recorded(),
+            settings=self.settings.as_record(),
             size=asdict(self.model.size),
             weights={name: tensor.cpu() for name, tensor in self.model.state_dict().items()},
             moments={name: tensor.cpu() for name, tensor in self.optimizer.moments.items()},
@@ -184,7 +184,7 @@ class Trainer:
         """The others wait for it, and share its failure."""
         self.ranks.together(lambda: work(self.report) if self.report else None)
 
-    def finished(self) -> bool:
+    def is_finished(self) -> bool:
         return self.settings.ends_at(self.step, self.loader.epoch)
 
     def checkpoint_is_due(self, epoch: int) -> bool:

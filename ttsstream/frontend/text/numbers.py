@@ -45,7 +45,7 @@ def _in_hundreds(number: int) -> str | None:
     return f"{_words(number // 100)} hundred" if number > 1000 and number % 1000 and not number % 100 else None
 
 
-def _counted(words: str, unit: str, count: int) -> str:
+def _with_unit(words: str, unit: str, count: int) -> str:
     return f"{words} {unit}{'s' * (count != 1)}"
 
 
@@ -57,8 +57,8 @@ def _money(match: re.Match[str]) -> str:
     words = (whole < 10_000 and _in_hundreds(whole)) or _words(whole)
     if magnitude:
         return f"{_words(amount) if '.' in amount else words} {MAGNITUDES.get(magnitude, magnitude)} {unit}s"
-    parts = [_counted(words, unit, whole)] * bool(whole or not cents)
-    return ", ".join(parts + [_counted(_words(cents), "cent", cents)] * bool(cents))
+    parts = [_with_unit(words, unit, whole)] * bool(whole or not cents)
+    return ", ".join(parts + [_with_unit(_words(cents), "cent", cents)] * bool(cents))
 
 
 def _clock(match: re.Match[str]) -> str:
@@ -77,10 +77,10 @@ def _dimensions(match: re.Match[str]) -> str:
 def _code(match: re.Match[str]) -> str:
     """Take letters and digits apart, as in C2766, and group the digits in pairs. 1920s and 4th stay whole."""
     parts = re.findall(r"\d+(?:'?s|st|nd|rd|th)$|\d+|\D+", match[0])
-    return " ".join(_paired(part) if part.isdigit() and len(part) in (3, 4) else part for part in parts)
+    return " ".join(_pair_digits(part) if part.isdigit() and len(part) in (3, 4) else part for part in parts)
 
 
-def _paired(digits: str) -> str:
+def _pair_digits(digits: str) -> str:
     if digits.endswith("00"):
         return digits
     return f"{digits[:-2]} {'0 ' + digits[-1] if digits[-2] == '0' else digits[-2:]}"

@@ -1,11 +1,13 @@
 """Symbols, and the tables that number them. A symbol is a character, an IPA phone, or ARPAbet after an @."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from string import ascii_letters
+from typing import SupportsInt
 
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.recipe.model import Text
 from ttsstream.utils.documents import parse_json
 from ttsstream.utils.text_files import read_text
@@ -38,7 +40,7 @@ def join_symbols(symbols: Iterable[str]) -> str:
     return re.sub(r"(?<=[A-Z0-2])\}\{(?=[A-Z])", " ", "".join(marked))
 
 
-def fitted(symbols: Sequence[str], table: Container[str]) -> tuple[list[str], list[str]]:
+def fit_to_table(symbols: Sequence[str], table: Container[str]) -> tuple[list[str], list[str]]:
     """Return the symbols that the table has, and those that it lacks. An unknown IPA phone becomes its characters."""
     if all(symbol in table for symbol in set(symbols)):
         return list(symbols), []
@@ -57,7 +59,7 @@ def end_symbols(settings: Text) -> tuple[list[str], list[str]]:
     return ([BOS, *before], [*after, EOS]) if settings.bos_eos else (before, after)
 
 
-def extended(table: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:
+def extend_table(table: Sequence[str], symbols: Iterable[str]) -> tuple[str, ...]:
     """Return the table with any new symbols at its end, by code point."""
     return (*table, *sorted(set(symbols) - set(table)))
 
@@ -66,14 +68,75 @@ def named_table(name: str) -> tuple[str, ...] | None:
     """Return the table that `text.symbols` names, or None for one that is built from the corpus."""
     if name in ("corpus", "none", *TABLES):
         return TABLES.get(name)
-    cure = "Give corpus, none, fastpitch, vits, or a file with a JSON list or one symbol a line, the padding first."
+    fix = "Give corpus, none, fastpitch, vits, or a file with a JSON list or one symbol a line, the padding first."
     try:
         content = read_text(name)
         table = parse_json(content) if name.endswith(".json") else content.rstrip("\n").split("\n")
     except ValueError as error:
-        raise SettingsError(f"text.symbols: cannot read {name}: {error}. {cure}") from None
+        raise SettingsError(f"text.symbols: cannot read {name}: {error}. {fix}") from None
     if not isinstance(table, list) or len(table) < 2 or not all(isinstance(symbol, str) and symbol for symbol in table):
-        raise SettingsError(f"text.symbols: {name} is no list of symbols, or has an empty one. {cure}")
+        raise SettingsError(f"text.symbols: {name} is no list of symbols, or has an empty one. {fix}")
     if repeated := [symbol for symbol, count in Counter(table).items() if count > 1]:
         raise SettingsError(f"text.symbols: {name} has {some(repeated)} twice. Rename the unused entry.")
     return tuple(table)
+
+
+class SymbolTable:
+    """A symbol's id is its place in `symbols`. The first should be the padding, which is the blank too."""
+
+    def __init__(self, symbols: tuple[str, ...], settings: Text, pad: float | None) -> None:
+        self.symbols, self._pad = symbols, pad  # as `batch.pad` has it
+        self._ids = {symbol: number for number, symbol in enumerate(symbols)}
+        self._before, self._after = end_symbols(settings)
+        self._from_corpus = settings.symbols in ("corpus", "none")
+        self._blanks = settings.blanks
+        self.starts_with_a_symbol = bool(re.fullmatch(r"[^\W_]|[\s.,!?']", symbols[0] if symbols else ""))
+        self._reported: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"SymbolTable({some(self.symbols)})"
+
+    def __contains__(self, symbol: object) -> bool:
+        return symbol in self._ids
+
+    def encode(self, symbols: Sequence[str]) -> list[int]:
+        """Return the ids, with the recipe's spaces, BOS, EOS and blanks. What the table lacks is dropped unnamed."""
+        try:
+            ids = list(map(self._ids.__getitem__, (*self._before, *symbols, *self._after)))
+        except KeyError:  # a dataset's were counted at conversion, or when the table was overridden
+            ids = [self._ids[symbol] for symbol in (*self._before, *fit_to_table(symbols, self)[0], *self._after)]
+        if not self._blanks:
+            return ids
+        spaced = [0] * (2 * len(ids) + 1)
+        spaced[1::2] = ids
+        return spaced
+
+    def keep_known(self, symbols: Sequence[str], text: str) -> list[str]:
+        """Return those of a new text's symbols that the table has, and name the others."""
+        kept, unknown = fit_to_table(symbols, self)
+        if unknown and self._from_corpus:
+            raise DataError(
+                f"The text {text!r:.80} has characters that the corpus never had: {some(sorted(set(unknown)))}. "
+                "Spell them out, or leave them out."
+            )
+        if unknown and loses_most(kept, unknown):
+            raise DataError(
+                f"The symbol table lacks most of the text {text!r:.80}: {some(sorted(set(unknown)))}. "
+                "Choose a text.symbols or a text.cleaner that fits its language, or leave the text out."
+            )
+        for symbol in sorted(set(unknown) - self._reported):
+            self._reported.add(symbol)
+            logging.getLogger("ttsstream").warning(
+                f"Dropping {symbol!r}, which the symbol table lacks: {unknown.count(symbol)} in {text!r:.80}"
+            )
+        return kept
+
+    def decode(self, ids: Iterable[SupportsInt]) -> str:
+        numbers = [int(number) for number in ids if int(number) != self._pad]
+        if unknown := [number for number in numbers if not 0 <= number < len(self.symbols)]:
+            raise DataError(
+                f"The ids {some(unknown)} are outside the table of {len(self.symbols)} symbols. "
+                "Decode ids with the frontend or the tokenizer that made them."
+            )
+        symbols = (self.symbols[n] for n in numbers if n or (self.starts_with_a_symbol and not self._blanks))
+        return join_symbols(symbol for symbol in symbols if symbol not in (BOS, EOS))

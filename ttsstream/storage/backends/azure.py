@@ -8,8 +8,8 @@ from concurrent.futures import Future, wait
 from typing import Any
 
 from ttsstream.errors import import_extra
-from ttsstream.storage.backends.client import UNCACHED
-from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.backend import UNCACHED
+from ttsstream.storage.backends.links import SignedUrl, proxy_for
 from ttsstream.storage.backends.signed import VALID_SECONDS, Signed
 from ttsstream.storage.retries import Attempts
 
@@ -20,7 +20,7 @@ CLOSING_SECONDS = 0.2  # the loop's own thread may be the one that collects a cl
 class Azure(Signed):
     variables = ("AZURE_",)
 
-    def sign(self, path: str, attempts: Attempts) -> Link:
+    def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         """Only an account's key can sign. An identity sends its token, and a SAS token is part of each URL already."""
         file_system = self.file_system
         service = file_system.service_client
@@ -34,7 +34,7 @@ class Azure(Signed):
 
             token = self.for_all_links(lambda: attempts.answer_to(ask, 0))
             headers = {"Authorization": f"Bearer {token.token}", "x-ms-version": service.api_version}
-        return Link(url, headers, proxy_for(url))
+        return SignedUrl(url, headers, proxy_for(url))
 
     def connect(self) -> tuple[Any, str]:
         """adlfs's own finalizers keep every client alive, and hang a forked child at its exit."""

@@ -7,18 +7,17 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from ttsstream.storage.backends.client import Client
-from ttsstream.storage.backends.protocol import Route
+from ttsstream.storage.backends.backend import Backend, Route
 from ttsstream.storage.failures import Failure, UnconditionalError
 from ttsstream.storage.retries import Attempts
 from ttsstream.utils import pool
-from ttsstream.utils.linux import read_without_waiting
+from ttsstream.utils.system import read_without_waiting
 
 MISSING_OR_SLOW = (errno.EAGAIN, errno.ENOENT)
 NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EMLINK, errno.EXDEV)
 
 
-class Folder(Client):
+class Folder(Backend):
     is_local = True
     connections = 8
     _can_peek = True

@@ -5,8 +5,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 from ttsstream.errors import import_extra
-from ttsstream.storage.backends.client import UNCACHED
-from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.backend import UNCACHED
+from ttsstream.storage.backends.links import SignedUrl, proxy_for
 from ttsstream.storage.backends.signed import CannotSignError, Signed
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
@@ -17,7 +17,7 @@ GRPC_VARIABLE = "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT"
 class GCS(Signed):
     variables = ("GOOGLE_", "STORAGE_EMULATOR_HOST", GRPC_VARIABLE)
 
-    def sign(self, path: str, attempts: Attempts) -> Link:
+    def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         """The access token goes with the URL. A signature would take a private key, which few jobs have."""
         file_system, headers = self.file_system, dict[str, str]()
         if others := file_system.session_kwargs.keys() - {"trust_env", "timeout"}:
@@ -26,7 +26,7 @@ class GCS(Signed):
         if payer := file_system.requester_pays:
             url += "&" + urlencode({"userProject": payer if isinstance(payer, str) else file_system.project})
         file_system.credentials.apply(headers)
-        return Link(url, headers, proxy_for(url) if file_system.session_kwargs.get("trust_env") else None)
+        return SignedUrl(url, headers, proxy_for(url) if file_system.session_kwargs.get("trust_env") else None)
 
     def classify(self, error: Exception) -> Failure:
         is_403 = type(error) is OSError and str(error).startswith("Forbidden")  # gcsfs leaves no other trace of it

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ttsstream.errors import import_extra
-from ttsstream.storage.backends.links import Link, proxy_for
+from ttsstream.storage.backends.links import SignedUrl, proxy_for
 from ttsstream.storage.backends.signed import CannotSignError, Signed
 from ttsstream.storage.failures import Failure, UnconditionalError, answer_of
 from ttsstream.storage.retries import Attempts
@@ -16,7 +16,7 @@ from ttsstream.storage.retries import Attempts
 class Hub(Signed):
     variables, may_hang = ("HF_",), True
 
-    def sign(self, path: str, attempts: Attempts) -> Link:
+    def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         """The Hub redirects to a signed URL of its CDN. Asking once for each shard spares its rate limit."""
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers
@@ -28,9 +28,11 @@ class Hub(Signed):
         url = hf_hub_url(
             file.repo_id, file.path_in_repo, repo_type=file.repo_type, revision=file.revision, endpoint=hub.endpoint
         )
-        link = Link(url, build_hf_headers(token=hub.token), proxy_for(url))
+        link = SignedUrl(url, build_hf_headers(token=hub.token), proxy_for(url))
         target = attempts.answer_to(partial(link.redirect, self.storage.timeout_seconds), 0)
-        return Link(target, {}, proxy_for(target)) if target and urlsplit(target)[:2] != urlsplit(url)[:2] else link
+        return (
+            SignedUrl(target, {}, proxy_for(target)) if target and urlsplit(target)[:2] != urlsplit(url)[:2] else link
+        )
 
     def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
         if not name.endswith(".tar"):  # a shard never changes, and each fresh look would list its whole folder

@@ -16,7 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 import pycurl
 
 from ttsstream.storage.backends.redirects import origin_of
-from ttsstream.storage.backends.transfers import transfers
+from ttsstream.storage.backends.transfers import get_transfers
 from ttsstream.storage.failures import RangeIgnoredError
 from ttsstream.utils import pool
 
@@ -42,13 +42,13 @@ def _pythons_certificates() -> str | None:
 
 
 @dataclass(frozen=True, repr=False)
-class Link:
+class SignedUrl:
     url: str
     headers: Mapping[str, str] = field(default_factory=dict)
     proxy: str | None = None
     trusted: str | None = field(default_factory=_pythons_certificates)  # a file or a folder of certificates
 
-    def read(self, start: int, end: int, timeout: float) -> "Future[memoryview | Link]":
+    def read(self, start: int, end: int, timeout: float) -> "Future[memoryview | SignedUrl]":
         """Ask for those bytes. The request fails if the server stays silent for `timeout` seconds.
 
         A redirect gives the link to ask next. If libcurl followed it, custom headers would go to any other host.
@@ -59,7 +59,7 @@ class Link:
         request.setopt(pycurl.WRITEFUNCTION, buffer.write)
         request.setopt(pycurl.HEADERFUNCTION, headers.append)
 
-        def outcome(number: int, message: str) -> memoryview | Link:
+        def outcome(number: int, message: str) -> memoryview | SignedUrl:
             status, data = request.getinfo(pycurl.RESPONSE_CODE), pool.lend(buffer, buffer.tell()).data.toreadonly()
             if status in REDIRECTS and (location := _header("location", headers)):
                 return self._follow(location)
@@ -68,7 +68,7 @@ class Link:
             _check(number, message)
             return data
 
-        return transfers().start(request, outcome)
+        return get_transfers().start(request, outcome)
 
     def redirect(self, timeout: float) -> Future[str | None]:
         """Ask where the server sends its readers, if anywhere."""
@@ -81,9 +81,9 @@ class Link:
                 raise RefusedError(status, [], b"")
             return request.getinfo(pycurl.REDIRECT_URL)
 
-        return transfers().start(request, outcome)
+        return get_transfers().start(request, outcome)
 
-    def _follow(self, location: str) -> "Link":
+    def _follow(self, location: str) -> "SignedUrl":
         """Return the link that a redirect leads to. It keeps the headers and the password only at the same origin."""
         target = urljoin(self.url, quote(location, safe=string.punctuation, encoding="latin-1"))
         if origin_of(target) != origin_of(self.url):

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ttsstream.storage.backends.client import UNCACHED, size_of
-from ttsstream.storage.backends.links import Link, RefusedError, proxy_for
+from ttsstream.storage.backends.backend import UNCACHED, size_of
+from ttsstream.storage.backends.links import RefusedError, SignedUrl, proxy_for
 from ttsstream.storage.backends.signed import VALID_SECONDS, CannotSignError, Signed
 from ttsstream.storage.failures import Failure, answer_of
 from ttsstream.storage.retries import Attempts
@@ -35,7 +35,7 @@ class S3(Signed):
     variables = ("AWS_",)
     _region: str | None = None  # the bucket's, where it is not the configured one
 
-    def sign(self, path: str, attempts: Attempts) -> Link:
+    def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         file_system = self.file_system
         config, trusted = file_system.config_kwargs, _trusted_by(file_system)
         for name in CLIENT_ONLY:
@@ -53,7 +53,7 @@ class S3(Signed):
             _is_signing.reset(before)
         headers = {"x-amz-request-payer": "requester"} if file_system.req_kw else {}
         proxy = proxy_for(url) if config.get("proxies") is None else config["proxies"].get(urlsplit(url).scheme)
-        return Link(url, headers, proxy, trusted)
+        return SignedUrl(url, headers, proxy, trusted)
 
     def learn_from(self, refusal: Exception) -> None:
         """botocore follows a bucket to its region for its own requests, but goes on signing links for the first."""

@@ -14,9 +14,8 @@ from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from ttsstream.storage.backends.client import Client
-from ttsstream.storage.backends.links import Link
-from ttsstream.storage.backends.protocol import Bytes, Route
+from ttsstream.storage.backends.backend import Backend, Bytes, Route
+from ttsstream.storage.backends.links import SignedUrl
 from ttsstream.storage.backends.transfers import is_exiting
 from ttsstream.storage.failures import Failure, RangeIgnoredError, answer_of, cause_of
 from ttsstream.storage.retries import Attempts
@@ -35,14 +34,14 @@ class CannotSignError(Exception):
     """Says what about the store or its options no link can carry."""
 
 
-class _Links:
+class _UrlCache:
     """Those that are renewed together."""
 
     def __init__(self) -> None:
         self._made: dict[str, Any] = {}
         self._making: dict[tuple[int, str], threading.Lock] = {}  # by process, since a fork may come at any time
         self.renew_at = time.monotonic() + RENEW_SECONDS
-        self.detour: str | None = None  # why none is used until then
+        self.fallback_reason: str | None = None  # why none is used until then
 
     def once(self, name: str, make: Callable[[], Made], patience: float) -> Made:
         """Of the threads that want it, one makes it. The others wait for that, but not for ever."""
@@ -58,16 +57,16 @@ class _Links:
         return cast(Made, self._made[name])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Links, ()  # a pickle may end up in a file
+        return _UrlCache, ()  # a pickle may end up in a file
 
 
-class Signed(Client, ABC):
+class Signed(Backend, ABC):
     def __init__(self, url: str, storage: Storage) -> None:
         super().__init__(url, storage)
-        self._links, self._refusals, self._has_worked = _Links(), 0, False
+        self._links, self._refusals, self._has_worked = _UrlCache(), 0, False
 
     @abstractmethod
-    def sign(self, path: str, attempts: Attempts) -> Link:
+    def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         """Return a link that is good for VALID_SECONDS, or for as long as the credentials are."""
 
     def for_all_links(self, make: Callable[[], Made]) -> Made:
@@ -79,9 +78,9 @@ class Signed(Client, ABC):
 
     def read_samples(self, name: str, start: int, end: int, attempts: Attempts) -> Bytes:
         if time.monotonic() > self._links.renew_at:
-            self._links = _Links()
+            self._links = _UrlCache()
         links = self._links
-        if links.detour or is_exiting():
+        if links.fallback_reason or is_exiting():
             return self.read(name, start, end, attempts)
         try:
             link = links.once(name, lambda: self.sign(self.path_of(name), attempts), SIGNING_SECONDS)
@@ -95,14 +94,14 @@ class Signed(Client, ABC):
         return data
 
     def route(self) -> Route:
-        if detour := self._links.detour:
-            return super().route()._replace(slow_because=detour)
+        if fallback_reason := self._links.fallback_reason:
+            return super().route()._replace(slow_because=fallback_reason)
         return Route("signed HTTP, since the store takes links")
 
-    def _read_link(self, link: Link, start: int, end: int, attempts: Attempts) -> memoryview:
+    def _read_link(self, link: SignedUrl, start: int, end: int, attempts: Attempts) -> memoryview:
         for _ in range(1 + MOST_REDIRECTS):
             answer = attempts.answer_to(partial(link.read, start, end, self.storage.timeout_seconds), end - start)
-            if not isinstance(answer, Link):
+            if not isinstance(answer, SignedUrl):
                 return answer
             link = answer
         raise ValueError(f"the server redirects more than {MOST_REDIRECTS} times")
@@ -115,22 +114,26 @@ class Signed(Client, ABC):
         return failure in (Failure.DENIED, Failure.FINAL) or not self._has_worked
 
     def _read_instead(
-        self, name: str, start: int, end: int, attempts: Attempts, links: _Links, refusal: Exception
+        self, name: str, start: int, end: int, attempts: Attempts, links: _UrlCache, refusal: Exception
     ) -> bytes:
         try:
             data = self.read(name, start, end, attempts)
         except Exception as error:
             if self.classify(error) is Failure.DENIED:
-                self._links = _Links()  # the client reads its credentials again
+                self._links = _UrlCache()  # the client reads its credentials again
             raise
-        if links is self._links and not links.detour:  # of the threads that share a refusal, the first deals with it
+        if (
+            links is self._links and not links.fallback_reason
+        ):  # of the threads that share a refusal, the first deals with it
             self._refusals += 1
             if isinstance(refusal, CannotSignError):
-                links.detour = str(refusal)
+                links.fallback_reason = str(refusal)
             elif self._refusals >= MOST_REFUSALS:
-                links.detour = f"signed links fail where it succeeds: {cause_of(refusal)}"
-                logging.getLogger("ttsstream.storage").info(f"Samples come through fsspec, because {links.detour}.")
+                links.fallback_reason = f"signed links fail where it succeeds: {cause_of(refusal)}"
+                logging.getLogger("ttsstream.storage").info(
+                    f"Samples come through fsspec, because {links.fallback_reason}."
+                )
             else:
                 self.learn_from(refusal)
-                self._links = _Links()
+                self._links = _UrlCache()
         return data

@@ -21,24 +21,24 @@ EVENTS = {
     pycurl.POLL_OUT: selectors.EVENT_WRITE,
     pycurl.POLL_INOUT: selectors.EVENT_READ | selectors.EVENT_WRITE,
 }
-Outcome = Callable[[int, str], Any]  # turns libcurl's error number, or 0, and its message into a result or an error
+OnFinish = Callable[[int, str], Any]  # turns libcurl's error number, or 0, and its message into a result or an error
 
 
 class Transfers:
     def __init__(self) -> None:
         self._changes: deque[Callable[[], None]] = deque()  # libcurl may only be touched by one thread
-        self._running: dict[pycurl.Curl, tuple[Future[Any], Outcome]] = {}
+        self._running: dict[pycurl.Curl, tuple[Future[Any], OnFinish]] = {}
         self._selector = selectors.DefaultSelector()  # libcurl's `select` fails in a process with over 1,024 files
-        self._bell, self._rope = socket.socketpair()
-        self._rope.setblocking(False)
-        self._selector.register(self._bell, selectors.EVENT_READ)
+        self._wake_reader, self._wake_writer = socket.socketpair()
+        self._wake_writer.setblocking(False)
+        self._selector.register(self._wake_reader, selectors.EVENT_READ)
         self._multi = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, KEPT_CONNECTIONS)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self.thread = threading.Thread(target=self._run, name="ttsstream-transfers", daemon=True)
         self.thread.start()
 
-    def start(self, request: pycurl.Curl, outcome: Outcome) -> Future[Any]:
+    def start(self, request: pycurl.Curl, outcome: OnFinish) -> Future[Any]:
         """Cancelling the future ends the request."""
         future: Future[Any] = Future()
 
@@ -57,7 +57,7 @@ class Transfers:
     def _ask(self, change: Callable[[], None]) -> None:
         self._changes.append(change)
         with suppress(BlockingIOError):  # it has been rung often enough
-            self._rope.send(b"!")
+            self._wake_writer.send(b"!")
 
     def _run(self) -> None:
         while True:
@@ -68,8 +68,8 @@ class Transfers:
 
     def _advance(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
         for key, _ in ready:
-            if key.fileobj is self._bell:
-                self._bell.recv(2**16)
+            if key.fileobj is self._wake_reader:
+                self._wake_reader.recv(2**16)
             else:
                 self._multi.socket_action(key.fd, 0)
         while self._changes:
@@ -106,7 +106,7 @@ _busy = threading.RLock()
 _exiting = threading.Event()
 
 
-def transfers() -> Transfers:
+def get_transfers() -> Transfers:
     """Return this process's."""
     global _own
     if not (_own and _own.thread.is_alive()):

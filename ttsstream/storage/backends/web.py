@@ -4,9 +4,8 @@ import asyncio
 from http import HTTPStatus
 from typing import Any
 
-from ttsstream.storage.backends.client import UNCACHED
-from ttsstream.storage.backends.links import Link, proxy_for
-from ttsstream.storage.backends.protocol import Details
+from ttsstream.storage.backends.backend import UNCACHED, Details
+from ttsstream.storage.backends.links import SignedUrl, proxy_for
 from ttsstream.storage.backends.redirects import confine_credentials
 from ttsstream.storage.backends.signed import CannotSignError, Signed
 from ttsstream.storage.failures import RangeIgnoredError
@@ -18,7 +17,7 @@ NO_SUCH_NAME = (HTTPStatus.BAD_REQUEST, HTTPStatus.REQUEST_URI_TOO_LONG)  # a li
 class Web(Signed):
     can_publish = False
 
-    def sign(self, path: str, attempts: Attempts) -> Link:
+    def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         """The URL and the headers are all the signature that there is."""
         file_system = self.file_system
         request = file_system.kwargs
@@ -27,7 +26,7 @@ class Web(Signed):
         ):
             raise CannotSignError(f"Storage.options has {min(others)}")
         proxy = request["proxy"] and str(request["proxy"])
-        return Link(str(file_system.encode_url(path)), dict(request.get("headers") or {}), proxy)
+        return SignedUrl(str(file_system.encode_url(path)), dict(request.get("headers") or {}), proxy)
 
     def details(self, name: str, attempts: Attempts) -> Details:
         """fsspec's own `info` reports every failure as a missing file."""

@@ -27,7 +27,7 @@ from ttsstream.writing import (
     cached_settings,
     differences,
     fit_frames,
-    fitted,
+    fit_to_table,
     frame_sums,
     load_clip,
     log_mel,
@@ -159,7 +159,7 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
 
     def symbols_of(text: str) -> tuple[list[str], list[str]]:
         symbols = split_symbols(text, phonemized or settings.reads_braces)
-        return fitted(symbols, set(resources.symbols)) if resources.symbols else (symbols, [])
+        return fit_to_table(symbols, set(resources.symbols)) if resources.symbols else (symbols, [])
 
     kept, dropped = symbols_of(spelling.cleaned)
     if not "".join(kept).strip():

@@ -19,7 +19,7 @@ from ttsstream.format.files import Shard
 from ttsstream.format.sample import END_OF_TAR, Sample, checksum, encode_sample
 from ttsstream.format.sidecars import column_index_schema, make_entry
 from ttsstream.format.tables import encode_table
-from ttsstream.writing import PAD, Recipe, Snapshot, Store, count_symbols, declare_cached, extended, find_derived
+from ttsstream.writing import PAD, Recipe, Snapshot, Store, count_symbols, declare_cached, extend_table, find_derived
 from ttsstream_shard.build.results import TaskResult
 
 
@@ -218,7 +218,7 @@ class DerivedColumns:
             facts["fingerprint"] = declare_cached(column.kind, "sidecar", self._recipe, self._rates).fingerprint
         if column.kind == "phonemes":
             known = self._old[name].symbols if name in self._old else [PAD]
-            facts["symbols"] = extended(known, (symbol for new, _ in made for symbol in new.column.symbols))
+            facts["symbols"] = extend_table(known, (symbol for new, _ in made for symbol in new.column.symbols))
         self.by_name[name] = column.model_copy(update=facts)
 
 

@@ -24,7 +24,7 @@ from ttsstream.writing import (
     Tally,
     changed,
     declare_own_columns,
-    extended,
+    extend_table,
     identify_audio,
 )
 from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
@@ -95,7 +95,7 @@ class VersionBuilder:
         packed = self._declare_packed_columns(has_kept_rows=len(kept) > 0)
         moves, all_audio = self._resolve_splits(kept)
         dropped = Counter(record.tables.dropped_symbols) + self.findings.dropped_symbols
-        symbols = extended(record.tables.symbols, self.findings.symbols)
+        symbols = extend_table(record.tables.symbols, self.findings.symbols)
         tables = record.tables.model_copy(update={"symbols": symbols, "dropped_symbols": dict(sorted(dropped.items()))})
 
         numbers = [name for name, column in packed.items() if column.kind == "number"]

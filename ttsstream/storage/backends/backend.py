@@ -1,4 +1,4 @@
-"""Any fsspec store, through each process's own client. A call to an asynchronous one can be cut short."""
+"""The backend for any fsspec store, which the others build on. A call to an asynchronous client can be cut short."""
 
 import asyncio
 import os
@@ -7,12 +7,11 @@ from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import fsspec
 from fsspec.asyn import AsyncFileSystem, reset_lock
 
-from ttsstream.storage.backends.protocol import Bytes, Details, Route
 from ttsstream.storage.backends.redirects import confine_credentials
 from ttsstream.storage.failures import Failure, UnconditionalError, answer_of, classify
 from ttsstream.storage.retries import Attempts
@@ -27,13 +26,28 @@ NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BU
 _file_systems: dict[tuple[int, str], fsspec.AbstractFileSystem] = {}
 _connecting: dict[tuple[int, str], threading.Lock] = {}
 os.register_at_fork(after_in_child=reset_lock)  # before 2025.3.2, fsspec leaves a child its parent's dead event loop
+Bytes = bytes | memoryview
+# Of a file or a folder, as fsspec gives them: "type", "size", and whatever else the store knows.
+Details = dict[str, Any]
 
 
-class Client:
-    """The Backend that the others build on. Each process connects on its first call."""
+class Route(NamedTuple):
+    """The way that samples take."""
 
-    is_local, can_publish = False, True
-    connections = 64  # they hide a latency of 50 ms from one busy core
+    name: str
+    slow_because: str | None = None
+
+
+class Backend:
+    """One try at each operation, on a file's name under the URL. The Store repeats those that fail, and explains them.
+
+    It raises whatever its library does. It serves many threads at once, survives a fork and can be pickled. Each
+    process connects on its first call.
+    """
+
+    is_local = False
+    can_publish = True  # whether it can list and write as a conversion needs
+    connections = 64  # the reads to keep in flight. They hide a latency of 50 ms from one busy core
     may_hang = False  # its client is synchronous, and has no time-outs of its own
     variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
 
@@ -46,24 +60,32 @@ class Client:
         _file_systems.setdefault((os.getpid(), self._token), file_system)
 
     def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
+        """Return the bytes from `start` up to `end`, or to the end of the file if that comes first."""
         attempts.counts["requests"] += 1
         path = self.path_of(name)
         size = (lambda: self.call(attempts, 0, "size", path) or 0) if end is None else end - start
         return bytes(self.call(attempts, size, "cat_file", path, start=start, end=end, **options))
 
     def read_samples(self, name: str, start: int, end: int, attempts: Attempts) -> Bytes:
+        """Return a range of a shard. These reads are many, so a subclass may have a quicker way than `read`."""
         return self.read(name, start, end, attempts)
 
     def peek(self, name: str, start: int, end: int) -> memoryview | None:
+        """Return those bytes if that takes no wait at all. Whatever goes wrong is a None, never an error."""
         return None
 
     def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
+        """Make the file appear whole or not at all."""
         if isinstance(content, Path):
             self.call(attempts, size_of(content), "put_file", str(content), self.path_of(name), **options)
         else:
             self.call(attempts, size_of(content), "pipe_file", self.path_of(name), content, **options)
 
     def create(self, name: str, content: bytes, attempts: Attempts) -> None:
+        """Write a file, or fail with an error that is `Failure.TAKEN` if it exists.
+
+        Raise UnconditionalError if the store is known to be unable to check and write in one step.
+        """
         if self._only_looks_first():
             raise UnconditionalError
         try:
@@ -82,9 +104,11 @@ class Client:
         return not issubclass(kind, AsyncFileSystem) and kind.pipe_file is fsspec.AbstractFileSystem.pipe_file
 
     def details(self, name: str, attempts: Attempts) -> Details:
+        """Describe a file. Fail with an error that is `Failure.MISSING` only if the store says that it is not there."""
         return dict(self.call(attempts, 0, "info", self.path_of(name)))
 
     def listing(self, folder: str, attempts: Attempts) -> dict[str, Details]:
+        """Return the files and folders that are in the folder now, by their names there."""
         self.forget(folder, attempts)  # other processes write there too
         path = self.path_of(folder)
         entries = {entry["name"].strip("/"): entry for entry in self.call(attempts, 0, "ls", path, detail=True)}
@@ -99,12 +123,15 @@ class Client:
         self.call(attempts, 0, "rm_file", self.path_of(name))
 
     def route(self) -> Route:
+        """Tell how `read_samples` has been reading."""
         return Route(f"fsspec's {type(self.file_system).__name__}", "this kind of store has no signed links")
 
     def classify(self, error: Exception) -> Failure:
+        """Tell what an error of these methods means."""
         return classify(error)
 
     def fix_for(self, failure: Failure) -> str:
+        """Return the sentence that tells a user what to do about it."""
         cures = {Failure.MISSING: "Create the bucket first.", Failure.DENIED: "Check the credentials and their rights."}
         return cures.get(failure, "Check the URL and the network.")
 

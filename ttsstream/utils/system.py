@@ -1,0 +1,73 @@
+"""This process's limits, and the calls into Linux's C library that conda's Python leaves out of `os`.
+
+A limit that the system does not state is infinite, and a call that it lacks raises OSError.
+"""
+
+import ctypes
+import errno
+import math
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+MANY_FILES = 8192  # each one that is mapped counts against a second limit, of 65,530 by default
+CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+CLOSE_ON_EXEC, NO_WAIT = 1, 8
+_library = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" and sys.maxsize > 2**32 else None
+_Span = ctypes.c_size_t * 2  # an address and a length
+
+
+def is_short_of_files() -> bool:
+    """Tell whether half of the file descriptors are in use."""
+    lowest_free = os.open(os.devnull, os.O_RDONLY)
+    os.close(lowest_free)
+    return lowest_free > min(_limit("RLIMIT_NOFILE") / 2, MANY_FILES)
+
+
+def memory_limit() -> float:
+    """Return the bytes that this process could have at most, if it were alone."""
+    limits = [_limit("RLIMIT_AS")]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_bytes()))
+    return min(limits)
+
+
+def _limit(name: str) -> float:
+    try:
+        import resource
+    except ImportError:
+        return math.inf
+    soft, _ = resource.getrlimit(getattr(resource, name))
+    return math.inf if soft == resource.RLIM_INFINITY else soft
+
+
+def memory_file(name: str) -> int:
+    """Return the descriptor of a new file that lies in memory, in no folder."""
+    return _call("memfd_create", name.encode(), CLOSE_ON_EXEC)
+
+
+def read_without_waiting(file: int, room: NDArray[Any], offset: int) -> int:
+    """Fill `room` with what the page cache has, and return the number of bytes."""
+    return _call("preadv2", file, _Span(room.ctypes.data, room.nbytes), 1, ctypes.c_int64(offset), NO_WAIT)
+
+
+def release_freed_memory() -> None:
+    """Planning frees large arrays, which glibc would keep in every worker's heap for the whole epoch."""
+    with suppress(OSError):
+        _call("malloc_trim", ctypes.c_size_t(0))
+
+
+def _call(name: str, *arguments: Any) -> int:
+    function = getattr(_library, name, None)
+    result = -1 if function is None else int(function(*arguments))
+    if result < 0:
+        number = errno.ENOSYS if function is None else ctypes.get_errno()
+        raise OSError(number, os.strerror(number))
+    return result
