@@ -20,7 +20,7 @@ from ttsstream.recipe.model import Recipe
 
 def build(folder: Path, utterances: int, speakers: int) -> None:
     index = made_up_index(np.random.default_rng(1).uniform(1, 10, utterances))
-    batches = Plan(Population.of(index, Recipe(), None), PlanOptions(batch_size=BATCH_SIZE, max_frames=None)).batches(
+    batches = Plan(Population(index, Recipe(), None), PlanOptions(batch_size=BATCH_SIZE, max_frames=None)).batches(
         Position(), 0
     )
     publish_made_up(folder, index, [idx for _ in range(READABLE) for idx in next(batches).records["idx"]], speakers)

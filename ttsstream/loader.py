@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.layouts.layout import plain
-from ttsstream.loading.counts import summary, with_counts
+from ttsstream.loading.counts import with_counts
 from ttsstream.loading.progress import Progress
 from ttsstream.loading.trainers import calling_accelerator
 from ttsstream.loading.transfer import check_device, copy_ahead, device_setter, on_device, pinning_options
@@ -22,6 +22,8 @@ from ttsstream.plan.state import Position, decode_state
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2
+READ_COUNTS = ("bytes", "requests", "retries", "hedges", "cache_hits")
+COUNTS = ("batches", "utterances", "frames", *READ_COUNTS, "skips", "failed_augmentations", "self_references")
 
 
 class TTSLoader(DataLoader[Any]):
@@ -165,7 +167,9 @@ class TTSLoader(DataLoader[Any]):
             self_references: Utterances that are their own reference clip.
             wait_seconds: The time that the trainer spent waiting for batches, with the start of the workers.
         """
-        figures = summary(self._totals, self._wait_seconds)
+        totals = self._totals
+        padding = 1 - totals["frames"] / totals["padded_frames"] if totals["padded_frames"] else 0.0
+        figures = {name: totals[name] for name in COUNTS} | {"padding": padding, "wait_seconds": self._wait_seconds}
         if reset:
             self._totals, self._wait_seconds = Counter(), 0.0
         return figures

@@ -21,7 +21,7 @@ from ttsstream.recipe.model import Recipe
 
 def plan_for(index, batch_size=None, max_frames=None, **options):
     options = PlanOptions(batch_size=batch_size, max_frames=max_frames, **options)
-    return Plan(Population.of(index, Recipe(), None), options)
+    return Plan(Population(index, Recipe(), None), options)
 
 
 def epoch(plan, number=0):
@@ -145,7 +145,7 @@ def weighted_plan(rare, rate):
     """13,000 utterances, of which the first `rare` in the index are a second speaker's."""
     index = made_up_index(np.random.default_rng(0).uniform(1, 10, 13_000))
     index["speaker"] = index["idx"] < rare
-    population = Population.of(index, Recipe(), Weights("speaker", np.array([1, rate], float)))
+    population = Population(index, Recipe(), Weights("speaker", np.array([1, rate], float)))
     return Plan(population, PlanOptions(batch_size=32, max_frames=None))
 
 

@@ -47,7 +47,7 @@ def test_the_command_the_commit_and_only_the_trainers_uncommitted_changes_are_re
         (tmp_path / name).write_text(f"# my own idea for {name}\n")
     for name in others:
         (tmp_path / name).write_text("TOKEN = 'sesame'\n")
-    monkeypatch.setattr("ttsstream_train.report.__file__", str(tmp_path / "copy/provenance.py"))  # a user's copy
+    monkeypatch.setattr("ttsstream_train.report.__file__", str(tmp_path / "copy/report.py"))  # a user's copy
     monkeypatch.setattr(sys, "argv", ["/bin/ttsstream-train", "--data", "sftp://me:secret@example.com/lj"])
 
     train(corpus.url, tmp_path / "run", f"{FEW} --steps 1")

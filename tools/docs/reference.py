@@ -41,6 +41,7 @@ def pages() -> dict[str, str]:
 
 
 def python() -> Iterator[str]:
+    """Yield the page of the public classes and functions."""
     yield "# Classes and functions"
     *_, start, setup = (inspect.getdoc(ttsstream) or "").split("\n\n")
     yield from (start, f"```sh\n{dedent(setup)}\n```")
@@ -86,6 +87,7 @@ def commands() -> Iterator[str]:
 
 
 def command(name: str, found: Any) -> Iterator[str]:
+    """Yield the help and the table of flags of a command, and then those of its subcommands."""
     yield from (f"## {name}", escape_markdown(inspect.cleandoc(found.help)))
     rows = []
     for each in found.params:
@@ -116,7 +118,7 @@ def sources() -> Iterator[str]:
 
 
 def signature(thing: Any) -> str:
-    """Without the types, which the descriptions give in words. Empty for what users do not call."""
+    """Return the parameters without their types, or nothing for what users do not call."""
     if not (callable(thing) and (inspect.isroutine(thing) or "\nArgs:" in (inspect.getdoc(thing) or ""))):
         return ""
     parameters = [each for each in inspect.signature(thing).parameters.values() if each.name != "self"]
@@ -158,7 +160,7 @@ def code(names: Iterable[str]) -> str:
 
 
 def escape_markdown(text: str) -> str:
-    """A command's help is plain text."""
+    """Escape a command's help, which is plain text."""
     return text.replace("*", "\\*")
 
 

@@ -107,10 +107,7 @@ def bench(
     }
     if thread and target < min(THREAD_SHARE * thread.cpu, thread.wall / HEADROOM):
         report["workers"]["device"] = 0
-    if as_json:
-        console.show_json(report)
-    else:
-        console.show(_lines(report))
+    console.show_report(report, _lines(report), as_json)
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:

@@ -47,7 +47,7 @@ PATIENCE = 10  # seconds that a person at a terminal waits for a store
 
 @contextmanager
 def _printable_usage_errors() -> Iterator[None]:
-    """Typer prints these itself, and they repeat the arguments."""
+    """Clean the usage errors that Typer prints itself, since they repeat the arguments."""
     try:
         yield
     except Exception as error:  # their class is Click's, or in later versions Typer's own
@@ -104,7 +104,7 @@ class _Warnings(logging.Handler):
 
 
 def quick_storage(**settings: Any) -> "Storage":
-    """A command takes a quick look, and does not sit out an outage as a job would."""
+    """Return the Storage for a command, which does not sit out an outage as a job would."""
     from ttsstream.storage.settings import RETRY_VARIABLE, Storage, seconds_from
 
     return Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE), **settings)
@@ -121,10 +121,10 @@ def urls_in(arguments: Sequence[str]) -> list[str] | dict[str, str]:
     return named
 
 
-def open_source(urls: Sequence[str], version: str | None, **settings: Any) -> "Mix":
+def open_source(urls: Sequence[str], version: str | None) -> "Mix":
     from ttsstream.data.open import open_dataset
 
-    return open_dataset(urls_in(urls), quick_storage(**settings), version)
+    return open_dataset(urls_in(urls), quick_storage(), version)
 
 
 @contextmanager
@@ -158,8 +158,12 @@ def show(lines: Iterable[str]) -> None:
     _write(lines, sys.stdout)
 
 
-def show_json(report: dict[str, Any]) -> None:
-    print(json.dumps(report, indent=2))
+def show_report(report: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    """Print a command's result as JSON, or else as these lines."""
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        show(lines)
 
 
 def duration(seconds: float) -> str:
@@ -177,7 +181,7 @@ def size(count: float) -> str:
 
 
 def _printable(line: str) -> str:
-    """Every line that a command prints passes here, so none can hold a password, a line break or a terminal code."""
+    """Remove passwords from a line, and spell out its line breaks and terminal codes."""
     return as_text(without_secrets(line))
 
 

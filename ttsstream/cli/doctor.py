@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
-from ttsstream.cli.console import AsJson, CacheDir, Urls, Version, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, CacheDir, Urls, Version, open_source, show_report, size
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
@@ -65,35 +65,29 @@ def doctor(
     """
     from ttsstream.storage.backends.backend import Backend
 
-    source, index, is_open = None, None, False
+    index_bytes, dataset_bytes, connections = 0, 0, Backend.connections
     try:
         source = open_source(urls, version)
         index = source.index()
-        checks = [Check("store", "ok", f"version {source.version}, {len(index):,} utterances")]
-        checks += _reads(source, index)
-        is_open = True
+        index_bytes, dataset_bytes = index.nbytes, int(index["size"].sum())
+        checks = [
+            Check("store", "ok", f"version {source.version}, {len(index):,} utterances"),
+            *_check_reads(source, index),
+        ]
+        connections = max(file.store.backend.connections for file in source.files)
     except (StorageError, DataError) as error:
         failed = Check("credentials" if isinstance(error, DeniedError) else "store", "failed", str(error))
         checks = [failed if n == failed.name else Check(n, "skipped", "the dataset did not open") for n in STORE_CHECKS]
-    checks += [
-        _shared_memory(workers, 0 if index is None else index.nbytes),
-        _open_files(
-            workers,
-            max(f.store.backend.connections for f in source.files) if source and is_open else Backend.connections,
-        ),
-        _cache(cache_dir, 0 if index is None else int(index["size"].sum())),
-        _device(),
-    ]
+    checks += [_check_shared_memory(workers, index_bytes), _check_open_files(workers, connections)]
+    checks += [_check_cache(cache_dir, dataset_bytes), _check_device()]
     ok = all(check.status != "failed" for check in checks)
-    if as_json:
-        show_json({"ok": ok, "checks": [check._asdict() for check in checks]})
-    else:
-        show(f"{check.status:<8} {check.name:<13} {check.detail}" for check in checks)
+    lines = [f"{check.status:<8} {check.name:<13} {check.detail}" for check in checks]
+    show_report({"ok": ok, "checks": [check._asdict() for check in checks]}, lines, as_json)
     if not ok:
         raise Exit(1)
 
 
-def _reads(source: "Mix", index: "Index") -> Iterator[Check]:
+def _check_reads(source: "Mix", index: "Index") -> Iterator[Check]:
     """Read samples from all over the dataset, as the loader would."""
     import numpy as np
 
@@ -122,9 +116,11 @@ def _reads(source: "Mix", index: "Index") -> Iterator[Check]:
     flaky = f", but only after {retries:,} retries. Check the network and the store's load" if retries else ""
     yield Check("ranged reads", "warning" if retries else "ok", f"{len(seconds)} samples match their checksums{flaky}")
     routes = sorted({store.backend.route() for store in stores}, key=lambda route: (not route.slow_because, route.name))
-    route, why = routes[0] if routes[0].slow_because else ("; ".join(route.name for route in routes), None)
-    fix = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
-    yield Check("read path", "warning", f"{route}, because {why}. {fix}") if why else Check("read path", "ok", route)
+    if why := routes[0].slow_because:
+        fix = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
+        yield Check("read path", "warning", f"{routes[0].name}, because {why}. {fix}")
+    else:
+        yield Check("read path", "ok", "; ".join(route.name for route in routes))
     typical = median(seconds)
     detail = f"{typical * 1000:.1f} ms for a sample, and {max(seconds) * 1000:.1f} ms at worst"
     if typical > SLOW_SECONDS:
@@ -133,7 +129,7 @@ def _reads(source: "Mix", index: "Index") -> Iterator[Check]:
         yield Check("latency", "ok", detail)
 
 
-def _shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> Check:
+def _check_shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> Check:
     if not os.path.isdir(folder):
         return Check(folder, "skipped", "this system has none")
     free, wanted = shutil.disk_usage(folder).free, index_bytes + workers * BATCHES_PER_WORKER * USUAL_BATCH_BYTES
@@ -146,13 +142,11 @@ def _shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> 
     return Check(folder, "ok", f"{size(free)} free")
 
 
-def _open_files(workers: int, connections: int) -> Check:
+def _check_open_files(workers: int, connections: int) -> Check:
     import resource
 
-    limit, wanted = (
-        resource.getrlimit(resource.RLIMIT_NOFILE)[0],
-        OTHER_FILES + connections + workers * FILES_PER_WORKER,
-    )
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    wanted = OTHER_FILES + connections + workers * FILES_PER_WORKER
     if limit == resource.RLIM_INFINITY:
         return Check("open files", "ok", "no limit")
     if limit < wanted:
@@ -160,7 +154,7 @@ def _open_files(workers: int, connections: int) -> Check:
     return Check("open files", "ok", f"the limit is {limit:,}")
 
 
-def _cache(folder: Path | None, dataset_bytes: int) -> Check:
+def _check_cache(folder: Path | None, dataset_bytes: int) -> Check:
     if folder is None:
         return Check("cache", "skipped", "give --cache-dir to check one")
     from ttsstream.storage.cache import room_in
@@ -178,7 +172,7 @@ def _cache(folder: Path | None, dataset_bytes: int) -> Check:
     return Check("cache", "ok", detail)
 
 
-def _device() -> Check:
+def _check_device() -> Check:
     try:
         done = subprocess.run(
             [sys.executable, "-c", DEVICE_PROBE], capture_output=True, text=True, timeout=DEVICE_SECONDS

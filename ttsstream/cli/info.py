@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from ttsstream.cli.console import AsJson, Urls, Version, duration, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, Urls, Version, duration, open_source, show_report, size
 
 if TYPE_CHECKING:
     from ttsstream.data.mix import Mix
@@ -22,10 +22,7 @@ def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> Non
     audio.
     """
     report = _report(open_source(urls, version))
-    if as_json:
-        show_json(report)
-    else:
-        show(_lines(report))
+    show_report(report, _lines(report), as_json)
 
 
 def _report(source: "Mix") -> dict[str, Any]:

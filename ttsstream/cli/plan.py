@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from ttsstream.cli import plan_flags as flags
-from ttsstream.cli.console import AsJson, Urls, Version, open_source, show, show_json, size
+from ttsstream.cli.console import AsJson, Urls, Version, open_source, show_report, size
 
 if TYPE_CHECKING:
     from ttsstream.data.mix import Mix
@@ -64,10 +64,7 @@ def plan(
         epoch, step = epoch + step // planned.steps, step % planned.steps
         batches = islice(every_batch(planned, epoch, step), options.slots)
         report = {"epoch": epoch, "step": step, "batches": _describe(source, planned, list(batches))}
-    if as_json:
-        show_json(report)
-    else:
-        show(_epoch_lines(report) if step is None else _step_lines(report))
+    show_report(report, _epoch_lines(report) if step is None else _step_lines(report), as_json)
 
 
 def _describe(source: "Mix", planned: "Plan", batches: list[Any]) -> list[dict[str, Any]]:

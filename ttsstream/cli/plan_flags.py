@@ -33,7 +33,7 @@ Assignments = Annotated[
 
 
 def plan_options(flags: dict[str, Any], groups: dict[str, Any]) -> "PlanOptions":
-    """`flags` are a command's parameters, by name."""
+    """Return the plan's options from a command's parameters by name, and from `take_groups`."""
     from ttsstream.plan.options import PlanOptions, is_shuffled
 
     names = "batch_size", "max_frames", "accumulation", "world_size", "seed", "drop_last"
@@ -49,6 +49,7 @@ def take_groups(overrides: dict[str, Any]) -> dict[str, Any]:
 
 
 def _take_group(group: Any, overrides: dict[str, Any]) -> Any:
+    """Build a Sampling or a Shapes from the overrides with its prefix, and take those out."""
     from dataclasses import fields
 
     from pydantic import TypeAdapter, ValidationError
@@ -63,7 +64,8 @@ def _take_group(group: Any, overrides: dict[str, Any]) -> Any:
             raise SettingsError(f"--set {key}: {group.__name__} has no such field. {suggest(name, known)}")
         value = overrides.pop(key)
         earlier = values.get(name)
-        values[name] = (earlier if isinstance(earlier, dict) else {}) | {entry: value} if entry else value
+        entries = earlier if isinstance(earlier, dict) else {}
+        values[name] = entries | {entry: value} if entry else value
     try:
         return TypeAdapter(group).validate_python(values)
     except ValidationError as error:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import AsJson, SingleWriter, Url, show, show_json, size
+from ttsstream.cli.console import AsJson, SingleWriter, Url, show_report, size
 from ttsstream.errors import SettingsError
 
 
@@ -42,20 +42,15 @@ def prune(
     store = Store(url, Storage(single_writer=True) if single_writer else None)
     pruning = commit.prune(store, versions or (), keep=keep, unused=unused, dry_run=dry_run)
     freed = sum(pruning.files.values())
-    if as_json:
-        show_json(
-            {
-                "versions": pruning.versions,
-                "files": list(pruning.files),
-                "bytes": freed,
-                "dry_run": dry_run,
-                "latest": pruning.latest,
-                "remaining": list(pruning.remaining),
-                "not_in_history": pruning.not_in_history,
-            }
-        )
-        return
-
+    report = {
+        "versions": pruning.versions,
+        "files": list(pruning.files),
+        "bytes": freed,
+        "dry_run": dry_run,
+        "latest": pruning.latest,
+        "remaining": list(pruning.remaining),
+        "not_in_history": pruning.not_in_history,
+    }
     lines = ["The versions:"]
     if versions or keep or unused:
         verb = "Would delete" if dry_run else "Deleted"
@@ -72,4 +67,4 @@ def prune(
         lines.append(f"  {version}  {', '.join(facts)}")
     if pruning.spares_unfinished_work:
         lines.append("The files of an unfinished job stay. Finish it, or delete the folder work/, and prune again.")
-    show(lines)
+    show_report(report, lines, as_json)

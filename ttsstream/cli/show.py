@@ -96,11 +96,8 @@ def show(
     report = _save(
         _utterances(view, records[:limit], resolution.setup(frontend, seed=seed), sweep), frontend, out, name, voice
     )
-    if as_json:
-        console.show_json(report)
-    else:
-        line = "{audio}  {mel_audio}  {text}" if voice else "{audio}  {text}"
-        console.show([report["picture"], *map(line.format_map, report["utterances"])])
+    line = "{audio}  {mel_audio}  {text}" if voice else "{audio}  {text}"
+    console.show_report(report, [report["picture"], *map(line.format_map, report["utterances"])], as_json)
 
 
 def _urls_and_keys(url: str, rest: list[str]) -> tuple[list[str], list[str]]:

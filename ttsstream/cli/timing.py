@@ -104,14 +104,11 @@ def device_rate(data: TTSDataset, name: str, seconds: float) -> Rate:
     device, finish = check_device(name), DeviceFeatures(data)
     batches = list(islice(TTSLoader(data), HELD_BATCHES))
     frames = [int(batch["output_lengths"].sum()) for batch in batches]
-    return _rate(
-        _repeat_stage(
-            lambda batch: next(filter(torch.is_tensor, finish(batch).values())).sum().item(),
-            move_batch(batches, device),
-            frames,
-        ),
-        seconds,
-    )
+
+    def finish_and_wait(batch: dict[str, Any]) -> None:
+        next(filter(torch.is_tensor, finish(batch).values())).sum().item()
+
+    return _rate(_repeat_stage(finish_and_wait, move_batch(batches, device), frames), seconds)
 
 
 def use_one_thread() -> None:

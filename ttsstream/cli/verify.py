@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from ttsstream.cli.console import AsJson, Urls, Version, progress, show, show_json, size, urls_in
+from ttsstream.cli.console import AsJson, Urls, Version, progress, show_report, size, urls_in
 from ttsstream.errors import DataError, MissingFileError
 
 if TYPE_CHECKING:
@@ -33,10 +33,8 @@ def verify(
 
     reports = list(map(_report, open_dataset(urls_in(urls), Storage(connections=workers), version).members))
     ok = all(report["ok"] for report in reports)
-    if as_json:
-        show_json(reports[0] if len(reports) == 1 else {"ok": ok, "datasets": reports})
-    else:
-        show(line for report in reports for line in _lines(report))
+    whole = reports[0] if len(reports) == 1 else {"ok": ok, "datasets": reports}
+    show_report(whole, (line for report in reports for line in _lines(report)), as_json)
     if not ok:
         raise Exit(1)
 
@@ -129,8 +127,8 @@ def _find_fault(check: Callable[[], object]) -> str | None:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from ("bad file    {name}: {cause}".format_map(entry) for entry in report["bad_files"])
     yield from ("bad sample  {key} (from {audio}) in {shard}: {cause}".format_map(e) for e in report["bad_samples"])
-    yield "{url}, version {version}: {shards:,} shards, {samples:,} samples, ".format_map(report) + size(
-        report["bytes"]
+    yield ("{url}, version {version}: {shards:,} shards, {samples:,} samples, " + size(report["bytes"])).format_map(
+        report
     )
     if report["ok"]:
         yield "All are sound."

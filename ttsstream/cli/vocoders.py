@@ -22,7 +22,7 @@ CHOICES = (
 
 
 class Vocoder:
-    """It is loaded when it is made, so that a wrong name is told before any work is done."""
+    """Turns mels into audio. It loads its model at once, so that a wrong name is refused before any work."""
 
     def __init__(self, name: str, recipe: "Recipe") -> None:
         from ttsstream.dsp.griffin_lim import griffin_lim
@@ -53,6 +53,7 @@ class Vocoder:
         return file.getvalue()
 
     def _run_users(self, function: Callable[[Any], Any], mel: "NDArray[np.float32]") -> Any:
+        """Call a user's vocoder, and refuse a result that is not one row of audio."""
         import torch
 
         given = torch.tensor(mel)[None]

@@ -95,7 +95,7 @@ class Selection:
         if options.sampling.by in ("corpus", "speaker") and not recipe.speakers.join_by_name:
             check_mix(self._mix, options.sampling.by)
         weights = Weights.of(options.sampling, index, tables)
-        population = Population.of(index, recipe, weights, self._skips(), self._references, self._spare_references)
+        population = Population(index, recipe, weights, self._skips(), self._references, self._spare_references)
         plan = Plan(population, options)
         if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}

@@ -30,7 +30,7 @@ def kernel(function: Function) -> Function:
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]
-    """A cache only saves time. What cannot be read is compiled again, and what cannot be written stays in memory."""
+    """numba's cache, made harmless: what cannot be read is compiled again, and what cannot be written is not kept."""
 
     _cache_file: Any
 
@@ -52,7 +52,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
 
 class _CheckedFiles:
-    """Damaged machine code would crash. And on a full disk numba's index can come to name another version's code."""
+    """numba's cache files with checksums. Damaged code would crash, and a full disk can mix up two versions."""
 
     def __init__(self, files: Any, source_stamp: Any) -> None:
         self._files, self._stamp, self.flush = files, source_stamp, files.flush
@@ -80,7 +80,7 @@ def _cache_for(function: Callable[..., Any]) -> _Cache | None:
 
 
 def _private_temporary_folder() -> Path:
-    """numba runs what it finds in its cache, so nobody else may be able to write there."""
+    """Return a folder that only this user can write to, because numba runs what it finds in its cache."""
     folder = Path(tempfile.gettempdir(), f"ttsstream-kernels-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -33,7 +33,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, place: Any) -> A
 
 
 def _load(_typing: Any, array: Any, place: Any) -> Any:
-    """`load(array, place)` gives eight neighbours of a contiguous float32 array. Nothing checks the bounds."""
+    """Define `load(array, place)`, which reads eight neighbours of a float32 array without checking the bounds."""
     return _lanes(array, types.intp), lambda context, builder, _, given: builder.load(
         _address(context, builder, array, *given), align=4
     )
@@ -48,7 +48,7 @@ def _store(_typing: Any, array: Any, place: Any, value: Any) -> Any:
 
 
 def _spread(_typing: Any, number: Any) -> Any:
-    """`spread(number)` puts it into every lane."""
+    """Define `spread(number)`, which puts the number into every lane."""
 
     def emit(_context: Any, builder: Any, _: Any, given: Any) -> Any:
         first = builder.insert_element(_VECTOR(None), given[0], ir.IntType(32)(0))

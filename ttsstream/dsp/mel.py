@@ -26,7 +26,7 @@ def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 
 
 
 def normalize_mel(mel: Values, settings: Mel) -> Values:
-    """Take an array or a tensor."""
+    """Return an array or a tensor with the recipe's mean and deviation taken out."""
     return mel if (settings.mean, settings.std) == (0, 1) else (mel - settings.mean) / settings.std  # type: ignore[operator, return-value]
 
 
@@ -76,7 +76,7 @@ def _filter_spectra(
 
 @lru_cache(maxsize=8)
 def _tables(sample_rate: int | None, settings: Mel) -> tuple[NDArray[np.float32], Filters]:
-    """Without a rate, each bin is a filter of its own."""
+    """Return the window and the filters. Without a rate, each bin is a filter of its own."""
     bank = filterbank(sample_rate, settings) if sample_rate else np.eye(settings.n_fft // 2 + 1, dtype=np.float32)
     first_bins = (bank > 0).argmax(axis=1)
     return hann_window(settings), Filters(bank, first_bins, first_bins + (bank > 0).sum(axis=1))

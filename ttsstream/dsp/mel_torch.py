@@ -54,8 +54,8 @@ def _magnitudes(audio: Tensor, lengths: Tensor, settings: Mel, analysis: Tensor,
         spectrum = torch.fft.rfft(frames * analysis)[..., :bins]
         real, imaginary = spectrum.real, spectrum.imag
     power = torch.addcmul(real * real, imaginary, imaginary)
-    if epsilon := settings.epsilon or TINY * audio.requires_grad:
-        power += epsilon
+    if settings.epsilon or audio.requires_grad:
+        power += settings.epsilon or TINY
     return power if settings.power == 2 else power.sqrt_()
 
 
@@ -78,15 +78,11 @@ def _tables(sample_rate: int | None, settings: Mel, real_only: bool, device: tor
 
     They are no module's buffers, which `half()` would round and DistributedDataParallel would send at each step.
     """
-    analysis, bank = (
-        hann_window(settings),
-        filterbank(sample_rate, settings) if sample_rate else np.ones((1, settings.n_fft // 2 + 1)),
-    )
+    analysis = hann_window(settings)
+    bank = filterbank(sample_rate, settings) if sample_rate else np.ones((1, settings.n_fft // 2 + 1))
     bank = bank[:, : 1 + np.flatnonzero(bank.any(axis=0)).max(initial=0)]
     if real_only:
         angles = np.outer(np.arange(settings.n_fft), np.arange(bank.shape[1])) * (2 * np.pi / settings.n_fft)
         analysis = np.hstack([np.cos(angles), np.sin(angles)]) * analysis[:, None]
-    first, second = (
-        torch.from_numpy(table.astype(np.float32)).to(device, non_blocking=True) for table in (analysis, bank)
-    )
-    return first, second
+    tables = [torch.from_numpy(table.astype(np.float32)).to(device, non_blocking=True) for table in (analysis, bank)]
+    return tables[0], tables[1]

@@ -159,7 +159,7 @@ def _weigh_troughs(
 
 @kernel
 def _level(height: float) -> int:
-    """The number of thresholds that a trough misses."""
+    """Return the number of thresholds that a trough misses."""
     return int(min(max(height, 0.0), 1.0) * THRESHOLDS)
 
 

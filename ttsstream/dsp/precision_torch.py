@@ -14,8 +14,9 @@ def in_float32(device: torch.device) -> Iterator[None]:
         with suppress(RuntimeError):  # this kind of device has no autocast
             stack.enter_context(torch.autocast(device.type, enabled=False))
         backends: Any = torch.backends
-        for backend in (backends.cuda.matmul, backends.mkldnn.matmul) if hasattr(backends, "fp32_precision") else ():
-            stack.callback(_restore_precision, backend, backend.fp32_precision)
+        if hasattr(backends, "fp32_precision"):
+            for backend in (backends.cuda.matmul, backends.mkldnn.matmul):
+                stack.callback(_restore_precision, backend, backend.fp32_precision)
         try:
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")

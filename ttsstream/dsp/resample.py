@@ -39,11 +39,9 @@ def at_recipes_rate(
 
 def resample_for_storing(audio: Waveform, rate: int, settings: Audio) -> Waveform:
     """Return a whole clip as a conversion stores it, which has soxr's own length."""
-    return (
-        resample(audio, rate, settings.sample_rate)
-        if settings.resampler == "soxr"
-        else at_recipes_rate(audio, rate, settings)
-    )
+    if settings.resampler == "soxr":
+        return resample(audio, rate, settings.sample_rate)
+    return at_recipes_rate(audio, rate, settings)
 
 
 @lru_cache(maxsize=8)
@@ -56,6 +54,7 @@ def _sinc_weights(old: int, new: int, reach: int) -> NDArray[np.float32]:
 
 @kernel
 def _apply_sinc(audio: Waveform, weights: NDArray[np.float32], old: int, start: int, count: int) -> Waveform:
+    """Return `count` resampled values from `start` on, each the dot product of the audio with a row of weights."""
     (new, taps), result = weights.shape, np.empty(count, np.float32)
     sums = np.empty(LANES * LANES, np.float32)
     phase, (at, rest) = start % new, divmod(start * old, new)

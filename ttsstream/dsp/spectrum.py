@@ -77,7 +77,7 @@ def filtered_spectra(
 
 @kernel
 def _aligned(size: int) -> Floats:
-    """Start on a cache line, so that each complex vector fills one."""
+    """Return an empty array that starts on a cache line, so that each complex vector fills one."""
     room = np.empty(size + 16, np.float32)
     return room[-np.int64(room.ctypes.data) // 4 % 16 :][:size]
 
@@ -157,7 +157,7 @@ def _split_in_two(work: Floats, turns: Floats, part: int, stretches: int) -> Non
 
 @kernel
 def _split(work: Floats, turns: Floats, radix: int, part: int, stretches: int, spare: Floats) -> None:
-    """Any radix, by the definition of the transform."""
+    """Do one stage of the FFT for any radix, by the definition of the transform."""
     for stretch in range(stretches):
         for j in range(part):
             at = j + radix * part * stretch
@@ -187,7 +187,7 @@ def _magnitudes(work: Floats, plan: FftPlan, bins: int, power: int, epsilon: np.
 
 @kernel
 def _apply(filters: Filters, magnitudes: Floats, result: Floats, first: int) -> None:
-    """A vector at the end of a row would reach into the next one, so there it is copied lane by lane."""
+    """Write the filters' sums for eight frames. A row's last vector is copied lane by lane, to stay in that row."""
     frames, last = result.shape[1], np.empty(LANES, np.float32)
     for band in range(len(result)):
         total = spread(0.0)

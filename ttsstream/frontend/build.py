@@ -52,42 +52,49 @@ def frontend_for(
 
     `ids` are the dataset's own `id_tables`. For the `overridden` keys, the recipe counts and not the dataset's tables.
     """
-    settings, voices = recipe.speakers, voices_of(tables, recipe)
-    stride = (tables.speaker_emotion_stride or len(voices)) if settings.combine_emotion else tables.speaker_stride
-    speakers, accents = ids
-    statistics = _statistics(measured, recipe, voices, "speakers.stats" in overridden)
+    settings, (own_ids, accents) = recipe.speakers, ids
+    statistics = _statistics(measured, recipe, voices_of(tables, recipe), "speakers.stats" in overridden)
     if settings.map:  # before an earlier frontend's are added, which may know the old name as another voice
         statistics = _rename_statistics(statistics, settings.map)
-    stride, copies = _next_id(speakers) if settings.ids else stride, len(recipe.augment.changes) or 1
     overall, symbols = measured.overall(recipe.energy), _symbols(tables, recipe, overridden)
 
-    kept, rows = speakers if copies == 1 else {name: n for name, n in speakers.items() if n < stride}, 0
-    if earlier:
+    if earlier:  # its ids stay, and this dataset's further names follow them
         old = earlier.speaker_table
-        kept, rows = old.ids, old.size
         phonemized = phonemized | earlier.phonemized
-        stride = old.stride if old.recipe.augment.changes else rows
-        accents, symbols = (
-            _extend_ids(old.accent_ids, accents),
-            (*earlier.symbols, *_unknown_names(symbols[1:], earlier.symbols)),
-        )
+        accents = _extend_ids(old.accent_ids, accents)
+        symbols = (*earlier.symbols, *_unknown_names(symbols[1:], earlier.symbols))
         if keeps_statistics(earlier, recipe, overridden):
             statistics, overall = statistics | old.statistics, old.overall
-            aliases = {name: new for name, new in (settings.map or {}).items() if name not in old.ids}
-            statistics = _rename_statistics(statistics, aliases) if aliases else statistics
-    given, speakers = speakers, _extend_ids(kept, speakers, stride, copies, taken=rows)
-    if "speakers.ids" in overridden and settings.ids and not given.items() <= speakers.items():
+            if aliases := {name: new for name, new in (settings.map or {}).items() if name not in old.ids}:
+                statistics = _rename_statistics(statistics, aliases)
+
+    speakers, stride, size = _lay_out_embedding(own_ids, tables, recipe, earlier)
+    if "speakers.ids" in overridden and settings.ids and not own_ids.items() <= speakers.items():
         raise SettingsError("speakers.ids differs from the frontend's table. Use speakers.map to reuse one of its ids.")
-    table = SpeakerTable(
-        recipe=recipe,
-        ids=speakers,
-        accent_ids=accents,
-        stride=stride,
-        size=max(rows, _next_id(speakers) + (copies - 1) * stride),
-        statistics=statistics,
-        overall=overall,
-    )
+    table = SpeakerTable(recipe, speakers, accents, stride, size, statistics, overall)
     return Frontend(_add_end_symbols(symbols, recipe), table, lexicon, phonemized, local_speakers)
+
+
+def _lay_out_embedding(
+    own_ids: dict[str, int], tables: Tables, recipe: Recipe, earlier: Frontend | None
+) -> tuple[dict[str, int], int, int]:
+    """Return the speakers' ids, the stride between a speaker's augmented copies, and the embedding's rows."""
+    if earlier:
+        old = earlier.speaker_table
+        stride = old.stride if old.recipe.augment.changes else old.size
+    elif recipe.speakers.ids:
+        stride = _next_id(own_ids)
+    elif recipe.speakers.combine_emotion:
+        stride = tables.speaker_emotion_stride or len(tables.speaker_emotions)
+    else:
+        stride = tables.speaker_stride
+    kept, rows, copies = own_ids, 0, len(recipe.augment.changes) or 1
+    if earlier:
+        kept, rows = earlier.speaker_ids, earlier.num_speakers
+    elif copies > 1:  # an id that an update has added may be that of an earlier speaker's copy
+        kept = {name: number for name, number in own_ids.items() if number < stride}
+    ids = _extend_ids(kept, own_ids, stride, copies, taken=rows)
+    return ids, stride, max(rows, _next_id(ids) + (copies - 1) * stride)
 
 
 class NamesInUse(NamedTuple):
@@ -137,7 +144,7 @@ def number_speakers(tables: Tables) -> Tables:
 
 
 def keeps_statistics(earlier: Frontend | None, recipe: Recipe, overridden: Collection[str]) -> bool:
-    """A model's figures stay, unless they are of another energy, or of a dataset without f0."""
+    """Tell whether a model's statistics stay. They do unless they are of another energy, or of data without f0."""
     if not earlier or differences(recipe, earlier.recipe, ("energy.",)) or "speakers.stats" in overridden:
         return False
     return earlier.speaker_table.overall.f0_mean > 0 or (recipe.f0.scale == earlier.recipe.f0.scale)
@@ -146,11 +153,9 @@ def keeps_statistics(earlier: Frontend | None, recipe: Recipe, overridden: Colle
 def as_numbers(names: list[str]) -> dict[str, int] | None:
     """Return the ids that the names stand for, if all are whole numbers."""
     numbers = {name: int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 8}
-    return (
-        dict(sorted(numbers.items(), key=lambda item: item[1]))
-        if len(set(numbers.values())) == len(set(names))
-        else None
-    )
+    if len(set(numbers.values())) != len(set(names)):
+        return None
+    return dict(sorted(numbers.items(), key=lambda item: item[1]))
 
 
 def voices_of(tables: Tables, recipe: Recipe) -> dict[str, int]:
@@ -186,12 +191,9 @@ def _filter_names(names: Iterable[str], only: Collection[str] | None, never: Col
 
 
 def _id_table(
-    key: str,
-    stored: Mapping[str, int],
-    wanted: set[str],
-    given: Mapping[str, int] | None,
-    renames: dict[str, str] | None,
+    key: str, stored: Mapping[str, int], wanted: set[str], given: dict[str, int] | None, renames: dict[str, str] | None
 ) -> dict[str, int]:
+    """Return the given or the stored ids after the renamings, and refuse a `wanted` name that has none."""
     table, renames = dict(given or stored), renames or {}
     for old, new in renames.items():
         if stored.keys().isdisjoint(renames):  # one map may serve several datasets, but it fits this one nowhere
@@ -247,6 +249,7 @@ def _symbols(stored: Tables, recipe: Recipe, overridden: Collection[str]) -> tup
 def _statistics(
     measured: Statistics, recipe: Recipe, voices: Collection[str], overridden: bool
 ) -> ByName[SpeakerStatistics]:
+    """Return each voice's measured statistics, with the values of a `speakers.stats` file in their place."""
     settings = recipe.speakers
     given = measured.given if settings.stats else None
     if settings.stats and overridden:
@@ -260,7 +263,7 @@ def _statistics(
 
 
 def _rename_statistics(statistics: ByName[SpeakerStatistics], renames: Mapping[str, str]) -> ByName[SpeakerStatistics]:
-    """Names that share an id share their figures, or a scaling could not be undone by the id."""
+    """Give names that share an id the same statistics, or a scaling could not be undone by the id."""
     present = {old: new for old, new in sorted(renames.items(), reverse=True) if old in statistics}
     rows = {new: statistics.rows[old] for old, new in present.items()} | statistics.rows
     return replace(statistics, rows=rows | {old: rows[new] for old, new in present.items()})

@@ -16,6 +16,7 @@ from ttsstream.format.statistics import SpeakerStatistics, StoredByName
 from ttsstream.frontend.speaker_table import SpeakerTable
 from ttsstream.frontend.text.spelling import PHONEMES, spell
 from ttsstream.frontend.text.symbols import SymbolTable, split_symbols
+from ttsstream.plan.state import check_format_version
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
@@ -108,12 +109,7 @@ class Frontend:
         Raises:
             StateError: The state is damaged, or from a later release.
         """
-        version = state.get("format_version") if isinstance(state, Mapping) else None
-        if isinstance(version, int) and version > FORMAT_VERSION:
-            raise StateError(
-                f"The frontend has format version {version}, and this ttsstream reads up to {FORMAT_VERSION}. "
-                "Upgrade ttsstream."
-            )
+        check_format_version("The frontend", state, FORMAT_VERSION)
         try:
             saved = _State.model_validate(state)
             lexicon = base64.b64decode(saved.lexicon) if saved.lexicon else None

@@ -11,9 +11,12 @@ from ttsstream.format.statistics import ByName, SpeakerStatistics
 from ttsstream.recipe.model import Recipe
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class SpeakerTable:
-    """A voice is what has an id: a speaker, or under `speakers.combine_emotion` a speaker in one emotion."""
+    """The ids and statistics of voices and languages.
+
+    A voice is what has an id: a speaker, or under `speakers.combine_emotion` a speaker in one emotion.
+    """
 
     recipe: Recipe
     ids: dict[str, int]
@@ -48,7 +51,7 @@ class SpeakerTable:
         return {number + copy * self.stride: name for name, number in self.ids.items() for copy in copies}
 
     def statistics_of(self, voice: str | int | None) -> SpeakerStatistics:
-        """Take a name or an id, or None where there is only one voice."""
+        """Return a voice's statistics, by its name or its id, or by None where there is only one voice."""
         if voice is None:
             if len(self.statistics) > 1:
                 raise SettingsError(f"The scaling is each speaker's own. Give speaker=, from {some(self.ids)}.")

@@ -32,7 +32,7 @@ class WholeBatch(dict[str, Any]):
 
 
 class Paths(list[str]):
-    """A DataLoader builds a named tuple anew, but copies a list. So what is no item of the tuple travels here."""
+    """FastPitch's list of paths. It also carries the batch's further fields, since a DataLoader copies a list whole."""
 
     more: Mapping[str, Any] = {}  # before 2.3, torch builds a list anew too when it pins or converts it
 

@@ -25,14 +25,16 @@ class Marks(NamedTuple):
     @classmethod
     def of(cls, batch: Any) -> "Marks | None":
         """Return the marks on a tensor, or on a tuple's first marked tensor. Any other batch gives None."""
-        for item in batch if isinstance(batch, tuple) else [batch]:
+        items = batch if isinstance(batch, tuple) else [batch]
+        for item in items:
             if isinstance(item, Tensor) and "valid" in vars(item):
                 return cls(vars(item)["keys"], vars(item)["valid"])
         return None
 
     def put_on(self, batch: Any) -> Any:
         """Mark a tensor, or a tuple's tensors, in place, and return the batch."""
-        for item in batch if isinstance(batch, tuple) else [batch]:
+        items = batch if isinstance(batch, tuple) else [batch]
+        for item in items:
             if isinstance(item, Tensor) and item is not self.valid:
                 vars(item).update(self._asdict())
         return batch
@@ -110,7 +112,7 @@ def _named_tuple(names: tuple[str, ...], items: Sequence[Any]) -> MarkedTuple:
 
 @cache
 def _type_for(names: tuple[str, ...]) -> type[MarkedTuple]:
-    """A DataLoader turns any tuple but a named one into a list."""
+    """Return a named MarkedTuple with these fields. A DataLoader turns any other tuple into a list."""
     kind = type("TupleBatch", (MarkedTuple, namedtuple("TupleBatch", names)), {"__slots__": ()})
     keep_whole(kind)
     return kind

@@ -7,19 +7,6 @@ from typing import Any
 
 from ttsstream.layouts.marks import Marks
 
-NAMES = (
-    "batches",
-    "utterances",
-    "frames",
-    "bytes",
-    "requests",
-    "retries",
-    "hedges",
-    "cache_hits",
-    "skips",
-    "failed_augmentations",
-    "self_references",
-)
 _latest = threading.local()  # a batch has no room for them, and a plain DataLoader must get nothing else
 
 
@@ -36,9 +23,3 @@ def with_counts(collate: Callable[[Any], Any], batch: Any) -> tuple[Any, dict[st
     counts = _latest.__dict__.pop("counts", {})
     collated = collate(batch)
     return collated, counts, Marks.of(collated)
-
-
-def summary(totals: Counter[str], wait_seconds: float) -> dict[str, float]:
-    """Return the figures of `TTSLoader.stats`."""
-    padding = 1 - totals["frames"] / totals["padded_frames"] if totals["padded_frames"] else 0.0
-    return {name: totals[name] for name in NAMES} | {"padding": padding, "wait_seconds": wait_seconds}

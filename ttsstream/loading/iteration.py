@@ -41,27 +41,13 @@ class Iteration(Iterator[Any]):
 
     def __next__(self) -> Any:
         if self._batches is None:
-            self._join_pass()
-            self._batches = self._reader.batches(self._start, self._number(), self._workers)
-            self._count = self._reader.plan.batches_left(self._start)
-            if self._was_left:
-                warnings.warn(
-                    f"This TTSDataset was left in the middle, and is giving epoch {self._start.epoch} again, in the "
-                    "same order. Call its set_epoch(epoch) before each epoch, or use TTSLoader, which goes on.",
-                    stacklevel=2,
-                )
-        # A look at the first batch stays harmless. A DataLoader raises a worker's error only in that batch's turn.
-        if self._is_repeat and (self._number() > 0 or self._count == 1):
-            raise SettingsError(
-                f"This TTSDataset has already given epoch {self._first_epoch}, and set_epoch was not called since. On "
-                "several ranks it cannot move on by itself, or one rank's extra pass would put it into another epoch. "
-                "Call its set_epoch(epoch) before each epoch on every rank, or use TTSLoader."
-            )
-        if self._number() >= self._count:
+            self._batches = self._start_batches()
+        self._refuse_repeated_epoch()
+        if self._next_batch_number() >= self._count:
             self._record(Stage.FINISHED)
-        number, batch = self._number(), next(self._batches)
+        number, batch = self._next_batch_number(), next(self._batches)
         self._taken += 1
-        if self._number() >= self._count:  # now, because a trainer may stop at len() and never ask for more
+        if self._next_batch_number() >= self._count:  # now, because a trainer may stop at len() and never ask for more
             self._record(Stage.FINISHED)
         elif number >= self._made_for_a_look:
             self._record(Stage.USED)
@@ -85,10 +71,33 @@ class Iteration(Iterator[Any]):
         self._batches, self._is_repeat, self._was_left = None, False, False
         if self._pass:
             self._pass = self._reader.passes.replace(self._worker, self._pass, self._pass._replace(epoch=start.epoch))
-        if self._number() >= self._reader.plan.batches_left(self._start):  # torchdata may never ask it for a batch
+        if self._next_batch_number() >= self._reader.plan.batches_left(
+            self._start
+        ):  # torchdata may never ask it for a batch
             self._record(Stage.FINISHED)
 
-    def _number(self) -> int:
+    def _start_batches(self) -> Iterator[Any]:
+        self._join_pass()
+        batches = self._reader.batches(self._start, self._next_batch_number(), self._workers)
+        self._count = self._reader.plan.batches_left(self._start)
+        if self._was_left:
+            warnings.warn(
+                f"This TTSDataset was left in the middle, and is giving epoch {self._start.epoch} again, in the "
+                "same order. Call its set_epoch(epoch) before each epoch, or use TTSLoader, which goes on.",
+                stacklevel=3,
+            )
+        return batches
+
+    def _refuse_repeated_epoch(self) -> None:
+        # A look at the first batch stays harmless. A DataLoader raises a worker's error only in that batch's turn.
+        if self._is_repeat and (self._next_batch_number() > 0 or self._count == 1):
+            raise SettingsError(
+                f"This TTSDataset has already given epoch {self._first_epoch}, and set_epoch was not called since. On "
+                "several ranks it cannot move on by itself, or one rank's extra pass would put it into another epoch. "
+                "Call its set_epoch(epoch) before each epoch on every rank, or use TTSLoader."
+            )
+
+    def _next_batch_number(self) -> int:
         """Return the place of this worker's next batch among those of its rank."""
         return self._worker + self._taken * self._workers
 

@@ -1,9 +1,11 @@
 """Counts the whole passes of a plain DataLoader, whose workers are told nothing of earlier passes or of each other."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+
+from ttsstream.loading.sharing import SharedTensors
 
 MOST_WORKERS = 255
 EPOCHS = 2**30  # with the other fields, that leaves 22 bits of a record for the pass's number
@@ -42,7 +44,7 @@ class Pass(NamedTuple):
 NO_PASS = Pass(0, 0, 0, Stage.BEGUN)
 
 
-class Passes:
+class Passes(SharedTensors):
     """The latest pass of each worker since `set_epoch`, in shared memory. Each worker writes only its own record.
 
     A pass is whole once every worker has made its last batch. All workers of a pass get the same epoch, because a
@@ -55,9 +57,6 @@ class Passes:
     def __init__(self) -> None:
         self._memory = torch.zeros(MOST_WORKERS, dtype=torch.int64).share_memory_()
         self._epochs_set = torch.zeros((), dtype=torch.int64).share_memory_()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({name: memory.share_memory_() for name, memory in state.items()})  # a copy unshares them
 
     def forget(self, epochs_set: int) -> None:
         self._epochs_set.fill_(epochs_set)

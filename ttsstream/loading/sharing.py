@@ -94,15 +94,19 @@ def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
     return memory, places
 
 
-class SharedPosition:
+class SharedTensors:
+    """An object whose attributes are tensors in shared memory. A plain pickle or a deep copy would unshare them."""
+
+    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
+        self.__dict__.update({name: tensor.share_memory_() for name, tensor in state.items()})
+
+
+class SharedPosition(SharedTensors):
     """Where the parent tells persistent workers where to start, and how often `set_epoch` has been called."""
 
     def __init__(self, position: Position) -> None:
         self._memory = torch.zeros(512, dtype=torch.int64).share_memory_()
         self.write(position, 0)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self._memory = state["_memory"].share_memory_()  # a plain pickle or a deep copy unshares it
 
     def write(self, position: Position, epochs_set: int) -> None:
         text = position.model_dump_json().encode().ljust(self._memory[1:].nbytes)
@@ -112,16 +116,13 @@ class SharedPosition:
         return Position.model_validate_json(self._memory.numpy()[1:].tobytes()), int(self._memory[0])
 
 
-class StreamMemory:
-    """Lies in shared memory, so that it outlasts workers that are started anew for each epoch."""
+class StreamMemory(SharedTensors):
+    """What the workers of a WebDataset pipeline remember across epochs: their passes, and the labels that came."""
 
     def __init__(self) -> None:
         self._sightings = torch.zeros(COUNTERS, dtype=torch.int32).share_memory_()
         self._epoch = torch.full([1], NOT_SET).share_memory_()
         self._first_names = torch.full([len(STREAM_LABELS)], NOT_SET).share_memory_()  # as hashes
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({name: memory.share_memory_() for name, memory in state.items()})  # a copy unshares them
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch[0] = epoch

@@ -1,6 +1,7 @@
 """Length buckets, each a queue of shuffled runs: utterances that are neighbours on disk."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import xxhash
@@ -29,24 +30,15 @@ class Population:
     index: Index
     recipe: Recipe
     weights: Weights | None
-    histogram: NDArray[np.float64]  # by length in frames: the utterances in an epoch
-    skips: Skips | None
-    references: References | None
-    spare_references: References | None  # to draw from where the first choice is skipped
+    skips: Skips | None = None
+    references: References | None = None
+    spare_references: References | None = None  # to draw from where the first choice is skipped
 
-    @classmethod
-    def of(
-        cls,
-        index: Index,
-        recipe: Recipe,
-        weights: Weights | None,
-        skips: Skips | None = None,
-        references: References | None = None,
-        spare_references: References | None = None,
-    ) -> "Population":
-        rates = weights.rates[index[weights.column]] if weights else None
-        histogram = np.bincount(recipe.planned_frames(index), rates).astype(np.float64)
-        return cls(index, recipe, weights, histogram, skips, references, spare_references)
+    @cached_property
+    def histogram(self) -> NDArray[np.float64]:
+        """The number of utterances in an epoch, by their length in frames."""
+        rates = self.weights.rates[self.index[self.weights.column]] if self.weights else None
+        return np.bincount(self.frames, rates).astype(np.float64)
 
     def fingerprint(self) -> str:
         """Return a hash of the selected utterances and their lengths. A position means nothing for any others."""
@@ -58,7 +50,7 @@ class Population:
 
     @property
     def frames(self) -> Integers:
-        """Computed on each use: kept, it would cost every rank four more bytes an utterance."""
+        """Each utterance's planned frames. Kept, they would cost every rank four more bytes an utterance."""
         return np.asarray(self.recipe.planned_frames(self.index))
 
 
@@ -111,6 +103,7 @@ def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
 
 
 def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> Integers:
+    """Return each bucket's longest length, chosen for the least padding."""
     choices, histogram, width = sizer.lengths, population.histogram, options.sampling.bucket_width
     if width is None:
         return choices[-1:]

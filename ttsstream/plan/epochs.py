@@ -146,9 +146,8 @@ class Plan:
         if position.sizing not in (None, self._sizing):
             sweep, done = self._locate(position)
             cursors = sweep.cursors_after(done)
-            edges_from = (
-                origin.sizing if origin and origin.cursors and origin.sweep == sweep.number else position.sizing
-            )
+            is_same_sweep = origin and origin.cursors and origin.sweep == sweep.number
+            edges_from = origin.sizing if origin and is_same_sweep else position.sizing
             origin = Cursors(
                 epoch=position.epoch,
                 step=position.step,
@@ -213,6 +212,7 @@ class Plan:
         return PlannedBatch(records, valid, sweep, shape, references=self.references_of(records, sweep))
 
     def _fixed_shapes(self) -> tuple[Shape, ...]:
+        """Return the shapes that `Shapes.max_shapes` pads every batch to, the shortest first."""
         fixed_lengths, settings = self._sizer.fixed_lengths, self.options.shapes
         if fixed_lengths is None:
             return ()

@@ -18,7 +18,7 @@ def random_order(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.intp]
 
 
 def hash_values(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.uint64]:
-    """SplitMix64 is a bijection, so there are no ties for a sort to break in its own way."""
+    """Hash each value with SplitMix64. That is a bijection, so a sort has no ties to break in its own way."""
     x = values.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

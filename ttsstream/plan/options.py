@@ -23,7 +23,7 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = LARGEST) -> 
 
 
 def is_shuffled(split: str, shuffle: bool | None) -> bool:
-    """Only the train split is, unless the user says otherwise."""
+    """Tell whether to shuffle: as the user says, or else only the train split."""
     return split == "train" if shuffle is None else bool(shuffle)
 
 

@@ -88,7 +88,7 @@ def rows_in_split(index: Index, split: str) -> Mask:
 
 
 def fixed_sample(index: Index, among: Mask, count: int) -> Mask:
-    """Choose at random, and always the same: a list's first rows are often one speaker's."""
+    """Mark a random sample that is always the same, since a list's first rows are often one speaker's."""
     rows, chosen = np.flatnonzero(among), np.zeros(len(index), bool)
     chosen[rows[random_order(index["idx"][rows], key_of("limit"))[:count]]] = True
     return chosen
@@ -202,6 +202,8 @@ def _check_column(dataset: Lookups, name: str, key: str) -> None:
 
 @dataclass(frozen=True)
 class Skips:
+    """Utterances and steps that are left out after the plan is made, so that every other step stays as it was."""
+
     idx: Integers
     steps: tuple[range, ...]  # counted from the start of epoch 0
 

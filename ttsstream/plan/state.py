@@ -1,7 +1,6 @@
 """A place in the stream of batches, and the plain JSON that it is saved as."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from typing import Annotated, Any
 
 from pydantic import Field, ValidationError, field_serializer, field_validator
@@ -51,6 +50,8 @@ class Cursors(Section):
 
 
 class Position(Section):
+    """A place in the stream of batches."""
+
     epoch: Natural = 0
     step: Natural = 0  # optimizer steps done in this epoch
     micro_step: Natural = 0  # batches done in the next step
@@ -75,17 +76,12 @@ def describe_settings(
 
     `lengths` says what gives other frames or tokens than the dataset's own recipe does.
     """
-    sampling, default = options.sampling, Sampling()
+    default = vars(Sampling())
     groups = {
         "select": recipe.select.model_dump(mode="json", exclude_none=True, exclude={"skip_keys", "skip_steps"}),
-        "sampling": {
-            field.name: getattr(sampling, field.name)
-            for field in fields(sampling)
-            if getattr(sampling, field.name) != getattr(default, field.name)
-        },
+        "sampling": {name: value for name, value in vars(options.sampling).items() if value != default[name]},
     }
-    settings = {"split": split, "seed": str(options.seed)}
-    settings |= {name: str(value) for name, value in (("shuffle", options.shuffle), ("drop_last", options.drop_last))}
+    settings = {"split": split} | {name: str(getattr(options, name)) for name in ("seed", "shuffle", "drop_last")}
     if lengths:
         settings["recipe"] = _shorten_label(ascii(" ".join(lengths))[1:-1].replace("\\", ""), RECIPE_LENGTH)
     if recipe.augment.stretch != 1:
@@ -107,16 +103,17 @@ def encode_state(position: Position, version: str, settings: Mapping[str, str]) 
     return {"format_version": FORMAT_VERSION, "version": version, "settings": dict(settings), **saved}
 
 
-def decode_state(saved: Any) -> State:
-    if (
-        isinstance(saved, Mapping)
-        and isinstance(number := saved.get("format_version"), int)
-        and number > FORMAT_VERSION
-    ):
+def check_format_version(what: str, saved: Any, newest: int) -> None:
+    """Refuse a state that a later release has saved."""
+    number = saved.get("format_version") if isinstance(saved, Mapping) else None
+    if isinstance(number, int) and number > newest:
         raise StateError(
-            f"The loader state has format version {number}, and this ttsstream reads up to {FORMAT_VERSION}. "
-            "Upgrade ttsstream."
+            f"{what} has format version {number}, and this ttsstream reads up to {newest}. Upgrade ttsstream."
         )
+
+
+def decode_state(saved: Any) -> State:
+    check_format_version("The loader state", saved, FORMAT_VERSION)
     try:
         return State.model_validate(saved)
     except ValidationError as error:
@@ -144,8 +141,7 @@ def position_of(state: State, settings: Mapping[str, str]) -> Position:
             skipping = ", with select.skip_keys or select.skip_steps to go on without some utterances"
         raise StateError(
             f"The loader state was saved under other settings: {'; '.join(differences)}. Use the old settings"
-            f"{skipping}, or "
-            f"leave the state out and start an epoch afresh with set_epoch({state.epoch})."
+            f"{skipping}, or leave the state out and start an epoch afresh with set_epoch({state.epoch})."
         )
     return Position(**{name: getattr(state, name) for name in Position.model_fields})
 

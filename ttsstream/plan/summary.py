@@ -22,6 +22,7 @@ def every_batch(plan: Plan, epoch: int, step: int = 0) -> Iterator[PlannedBatch]
 
 
 def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
+    """Return the figures of an epoch that `ttsstream plan` prints: its steps, padding, reads and buckets."""
     totals: Counter[str] = Counter()
     shapes: set[Shape] = set()
     batches, multiples = every_batch(plan, epoch), plan.options.shapes

@@ -71,9 +71,8 @@ class Sweep:
             start = np.maximum(firsts[users], part_start)
             lengths = (np.minimum(ends[users], part_start + taken[steps[users]]) - start).clip(min=0)
             queue = self.buckets.queue(int(bucket), self.number)
-            rows[spans(bounds[users] + start - firsts[users], lengths)] = queue[
-                spans(heads + start - part_start, lengths)
-            ]
+            sources = spans(heads + start - part_start, lengths)
+            rows[spans(bounds[users] + start - firsts[users], lengths)] = queue[sources]
         return Slices(rows, bounds, valid, self.buckets.edges[self._cut.tops[kinds]])
 
 

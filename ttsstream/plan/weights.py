@@ -52,6 +52,7 @@ class Weights:
         return np.concatenate(positions)[np.argsort(np.concatenate(times), kind="stable")]
 
     def _repeats(self, groups: Integers, runs: Integers, key: int) -> Integers:
+        """Return how often each utterance of a queue comes in this epoch."""
         sizes = np.bincount(groups, minlength=len(self.rates))
         fractions, quotas = np.modf(sizes * self.rates)
         # The fractions are drawn anew in each epoch. Rounded once, a small group would lose an utterance for good.
@@ -70,5 +71,5 @@ class Weights:
 
 
 def _share(purpose: str, key: int) -> float:
-    """A random number from 0 up to 1."""
+    """Return a random number from 0 up to 1."""
     return key_of(purpose, key) % round(1 / RESOLUTION) * RESOLUTION

@@ -20,10 +20,10 @@ BadAnswer = int | None  # the checksum of bytes that are not sound, or None for 
 
 
 class Confirmations:
-    """The wrong answers of a store that came often enough to be believed.
+    """Counts a store's bad answers, and confirms one as what the store holds once it has come often enough.
 
-    Pausing between them takes a second or two. That is spent once on a file, and not on the heels of another verdict:
-    a loop that looks for a good sample among many bad ones would stand still.
+    Pausing between the answers takes a second or two. That is spent once on a file, and not just after another
+    confirmation: a loop that looks for a good sample among many bad ones would stand still.
     """
 
     def __init__(self, needed: int) -> None:
@@ -49,7 +49,7 @@ class Confirmations:
 
 
 class CheckedRead:
-    """It keeps the wrong answers of its tries so far. A doubtful one raises a ConnectionError, which is retried.
+    """One read, with the bad answers of its tries so far. A doubtful one raises a ConnectionError, to be retried.
 
     A store that is down can seem to have lost or damaged a file: think of an empty mount point, or a gateway's error
     page. So such an answer counts only while the same store gives a right one. For a file of ours, that is the start of
@@ -73,7 +73,7 @@ class CheckedRead:
         is_sound: Callable[[Data], bool],
         attempts: Attempts,
     ) -> Data:
-        """`read` is one of the backend's two."""
+        """Call the backend's `read` or `read_samples` until the bytes are sound, or a bad answer is confirmed."""
         while True:
             try:
                 data = self._once(read, self._name, start, end, attempts)
@@ -95,7 +95,7 @@ class CheckedRead:
             self._check_peers(attempts)
 
     def _is_confirmed(self, answer: BadAnswer, attempts: Attempts) -> bool:
-        """False asks again at once, and an error asks again after a pause."""
+        """Tell whether a bad answer stands. Raise a ConnectionError where the next try should follow a pause."""
         self.check_store_is_up(attempts)
         if self._confirmations.is_confirmed(self._name, answer, self._answers):
             return True

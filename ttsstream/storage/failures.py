@@ -72,6 +72,7 @@ class TarsGoneError(ExplainedError, ConnectionError):
 
 
 def classify(error: Exception) -> Failure:
+    """Tell what any client's error means, from its types, its HTTP status or its errno."""
     types = {kind.__name__ for cause in (error, error.__cause__) for kind in type(cause).__mro__}
     if any(re.search("Credential|Profile|Token", name) for name in types):
         return Failure.DENIED
@@ -112,7 +113,6 @@ def answer_of(error: Exception) -> Answer:
         # aiohttp's and our own, Azure's, gcsfs's, and httpx's
         for holder, name in ((cause, "status"), (cause, "status_code"), (cause, "code"), (response, "status_code")):
             if isinstance(status := getattr(holder, name, None), int) and 100 <= status < 600:
-                return Answer(
-                    status, "".join(getattr(cause, "error_code", None) or "")
-                )  # Azure's is an enum of strings
+                code = getattr(cause, "error_code", None) or ""
+                return Answer(status, "".join(code))  # Azure's is an enum of strings
     return Answer()

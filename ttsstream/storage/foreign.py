@@ -76,8 +76,10 @@ class ForeignStore(Store):
     def _look_up(
         self, name: str, request: Callable[[str, Attempts], Result], is_doubtful: Callable[[Result], bool]
     ) -> Result:
+        """Make a request with retries. After a refusal or a doubtful answer, check the witness and ask again."""
+
         def ask(attempts: Attempts) -> Result | StorageError:
-            """A refusal is returned, since it would be retried if it were raised."""
+            """Make the request. A refusal is returned, since it would be retried if it were raised."""
             try:
                 return request(name, attempts)
             except Exception as error:
@@ -98,6 +100,7 @@ class ForeignStore(Store):
         return answer
 
     def _check_witness(self, attempts: Attempts) -> None:
+        """Raise a ConnectionError unless the file that was found earlier is still there."""
         if self.witness is None:
             return
         name, size = self.witness

@@ -6,22 +6,35 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
 from multiprocessing import parent_process
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ttsstream.errors import StorageError
 from ttsstream.format.damage import Damage
 from ttsstream.format.records import PLACE_FIELDS, Index, in_order_of_bytes
 from ttsstream.format.sample import checksum
-from ttsstream.storage.retries import Hedging
-from ttsstream.storage.samples import Fetched, Files, fetch_run, runs_of
+from ttsstream.storage.retries import Attempts, Hedging
+from ttsstream.storage.samples import Files, read_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
 if TYPE_CHECKING:
     from ttsstream.storage.cache import Cache
 
 Item = TypeVar("Item")
-PendingReads = list[tuple[Index, Future[Fetched]]]
 Found = dict[tuple[int, int], memoryview | Damage]  # by shard and offset
+
+
+class Fetched(NamedTuple):
+    parts: list[memoryview | Damage]  # one for each record
+    counts: Counter[str]  # requests, retries, hedges, bytes and cache_hits
+
+
+class _Pending(NamedTuple):
+    """One item's records, with the bytes that have come and the requests that are under way."""
+
+    records: Index
+    found: Found
+    counts: Counter[str]
+    reads: list[tuple[Index, Future[Fetched]]]
 
 
 def read_ahead(
@@ -29,7 +42,7 @@ def read_ahead(
 ) -> Generator[tuple[Item, Fetched], None, None]:
     """Yield each item, in order, with what was fetched from its places. Closing the generator ends all requests."""
     storage, cache, parent = files[0].store.storage, None, os.getppid()
-    waiting: deque[tuple[Item, Index, Found, Counter[str], PendingReads]] = deque()
+    waiting: deque[tuple[Item, _Pending]] = deque()
     waiting_bytes, has_missed, hedging = 0, False, Hedging(storage.hedge_share)
     with ExitStack() as stack:
         if storage.cache_dir is not None:
@@ -41,19 +54,19 @@ def read_ahead(
             records = records_of(item)
             found, counts = _read_without_requests(files, records, cache)
             runs = runs_of(_records_to_request(records, found))
-            reads = [(run, threads.submit(fetch_run, files, cache, run, threads.stopped, hedging)) for run in runs]
-            waiting.append((item, records, found, counts, reads))
+            reads = [(run, threads.submit(_fetch_run, files, cache, run, threads.stopped, hedging)) for run in runs]
+            waiting.append((item, _Pending(records, found, counts, reads)))
             waiting_bytes += int(records["size"].sum())
             has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache
             while waiting and (not has_missed or (waiting_bytes > storage.read_ahead_bytes and len(waiting) > 1)):
-                waiting_bytes -= int(waiting[0][1]["size"].sum())
+                waiting_bytes -= int(waiting[0][1].records["size"].sum())
                 yield _wait_for_reads(*waiting.popleft(), parent)
         while waiting:
             yield _wait_for_reads(*waiting.popleft(), parent)
 
 
 def _read_without_requests(files: Files, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
-    """Take what needs no request. With a cache, all else must pass through `fetch_run`, which fills it."""
+    """Take what needs no request. With a cache, all else must pass through `_fetch_run`, which fills it."""
     found: Found = {}
     counts: Counter[str] = Counter()
     end = None
@@ -78,9 +91,18 @@ def _starts(records: Index) -> list[tuple[int, int]]:
     return list(zip(records["shard"].tolist(), records["offset"].tolist(), strict=True))
 
 
-def _wait_for_reads(
-    item: Item, records: Index, found: Found, counts: Counter[str], reads: PendingReads, parent: int
-) -> tuple[Item, Fetched]:
+def _fetch_run(files: Files, cache: "Cache | None", run: Index, stopped: Future[None], hedging: Hedging) -> Fetched:
+    file = files[run["shard"][0]]
+    attempts = Attempts(file.store.storage, stopped, hedging)
+    _, parts = read_run(file, run, attempts)
+    for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
+        if cache and not isinstance(part, Damage):
+            cache.put(digest, part)
+    return Fetched(parts, attempts.counts)
+
+
+def _wait_for_reads(item: Item, pending: _Pending, parent: int) -> tuple[Item, Fetched]:
+    records, found, counts, reads = pending
     for run, read in reads:
         awaited: list[Future[Any]] = [read, own_stop()]
         while not read.done():

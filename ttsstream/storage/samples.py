@@ -1,9 +1,7 @@
-"""Gets the checked bytes of samples from their shard, and leaves them in the node's cache."""
+"""Gets the checked bytes of samples from their shard."""
 
-from collections import Counter
 from collections.abc import Sequence
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +9,8 @@ from ttsstream.errors import MissingFileError
 from ttsstream.format.damage import NO_SHARD, Damage, split_checked
 from ttsstream.format.records import Index, follows_on_disk
 from ttsstream.storage.backends.backend import Bytes
-from ttsstream.storage.retries import Attempts, Hedging
+from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
-
-if TYPE_CHECKING:
-    from ttsstream.storage.cache import Cache
 
 
 class Location(NamedTuple):
@@ -32,11 +27,6 @@ class Location(NamedTuple):
 
 
 Files = Sequence[Location]  # by a record's `shard`
-
-
-class Fetched(NamedTuple):
-    parts: list[memoryview | Damage]  # one for each place
-    counts: Counter[str]  # requests, retries, hedges, bytes and cache_hits
 
 
 def runs_of(records: Index) -> list[Index]:
@@ -57,13 +47,3 @@ def read_run(file: Location, run: Index, attempts: Attempts) -> tuple[Bytes, lis
         return file.store.read_samples(file.name, start, end, is_sound, attempts, file.canary, file.peers), parts
     except MissingFileError:
         return b"", [NO_SHARD] * len(run)
-
-
-def fetch_run(files: Files, cache: "Cache | None", run: Index, stopped: Future[None], hedging: Hedging) -> Fetched:
-    file = files[run["shard"][0]]
-    attempts = Attempts(file.store.storage, stopped, hedging)
-    _, parts = read_run(file, run, attempts)
-    for digest, part in zip(run["checksum"].tolist(), parts, strict=True):
-        if cache and not isinstance(part, Damage):
-            cache.put(digest, part)
-    return Fetched(parts, attempts.counts)

@@ -83,7 +83,8 @@ class Storage:
     def __post_init__(self) -> None:
         least = {"read_ahead_bytes": 0, "retry_seconds": 0, "timeout_seconds": 0.01, "max_skips": 0}
         least |= {"hedge_share": 0, "cache_bytes": SMALLEST_CACHE}
-        least |= {} if self.connections is None else {"connections": 1}
+        if self.connections is not None:
+            least["connections"] = 1
         for name, bound in least.items():
             value = getattr(self, name)
             if not isinstance(value, Real) or not bound <= float(value) < math.inf:

@@ -109,7 +109,7 @@ class Store:
         canary: str,
         peers: Sequence[str] = (),
     ) -> Bytes:
-        """Likewise for a range of a shard, by the quickest way. `CheckedRead` explains `canary` and `peers`."""
+        """Do as `read_checked` for a range of a shard, by the quickest way. `CheckedRead` explains the last two."""
         read = CheckedRead(self.backend, self._confirmations, name, canary, peers)
         request = partial(read.attempt, self.backend.read_samples, start, end, is_sound)
         data = self._with_retries("read", name, request, attempts)
@@ -156,8 +156,7 @@ class Store:
             if (outcome := self._try_to_create(name, b"probe")) is not Creation.DONE:
                 break
         if outcome is not Creation.UNSUPPORTED:
-            with suppress(MissingFileError):
-                self._with_retries("delete", name, partial(self.backend.remove, name))
+            self.remove(name)
         if outcome is not Creation.TAKEN:
             raise self._unguarded_error()
         self._is_guarded = True
@@ -199,6 +198,7 @@ class Store:
     def _with_retries(
         self, verb: str, name: str, request: Callable[[Attempts], Result], attempts: Attempts | None = None
     ) -> Result:
+        """Repeat a request while its failure may pass, and then raise a StorageError that explains it."""
         attempts, denials = attempts or Attempts(self.storage), 0
 
         def is_worth_retrying(error: Exception) -> bool:
@@ -229,7 +229,8 @@ class Store:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        fix = error.fix if isinstance(error, ExplainedError) else self.backend.fix_for(failure)
+        usual_fix = self.backend.fixes.get(failure, self.backend.default_fix)
+        fix = error.fix if isinstance(error, ExplainedError) else usual_fix
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
             fix += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."

@@ -53,27 +53,23 @@ class Threads:
     def _work(self) -> None:
         _own.stopped = self.stopped
         while (item := self._jobs.get()) and not self.stopped.done():
-            future, job = item
-            try:
-                future.set_result(job())
-            except BaseException as error:
-                future.set_exception(error)
-            del item, future, job  # or an idle thread would hold on to its last bytes
+            _run_into(*item)
+            del item  # or an idle thread would hold on to its last bytes
 
 
 def in_own_thread(job: Callable[[], Result]) -> Future[Result]:
     """Start a job that cannot be interrupted, so that its caller can at least stop waiting for it."""
     future: Future[Result] = Future()
     future.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            future.set_result(job())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, name="ttsstream-call", daemon=True).start()
+    threading.Thread(target=_run_into, args=(future, job), name="ttsstream-call", daemon=True).start()
     return future
+
+
+def _run_into(future: Future[Result], job: Callable[[], Result]) -> None:
+    try:
+        future.set_result(job())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def own_stop() -> Future[None]:

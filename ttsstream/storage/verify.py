@@ -33,7 +33,7 @@ class ShardCheck:
     stopped: Future[None]
 
     def run(self, advance: Callable[[int], None]) -> ShardReport:
-        """`advance` is told of each number of samples done."""
+        """Check the shard, and call `advance` with each number of samples that are done."""
         found = self._read_through(advance)
         # The bytes between and after the samples have no checksums of their own, and may have suffered on the way.
         for _ in range(SAME_ANSWERS - 1):
@@ -43,28 +43,12 @@ class ShardCheck:
         return found
 
     def _read_through(self, advance: Callable[[int], None]) -> ShardReport:
-        (store, name, canary, peers), shard, records = self.file, self.shard, self.records
-        found, digest, length = ShardReport(), hashlib.sha256(), 0
-
-        def attempts() -> Attempts:
-            return Attempts(store.storage, self.stopped)
-
-        def read_up_to(end: int) -> None:
-            nonlocal length
-            while length < end:
-                data = store.read_samples(
-                    name, length, min(end, length + PIECE_BYTES), lambda _: True, attempts(), canary, peers
-                )
-                if not data:
-                    return
-                digest.update(data)
-                length += len(data)
-
-        done = 0
+        """Read the file once from start to end, hashing all of it and decoding each sample."""
+        report, digest, length, done = ShardReport(), hashlib.sha256(), 0, 0
         try:
-            for run in _pieces(records):
-                read_up_to(int(run["offset"][0]))
-                data, parts = read_run(self.file, run, attempts())
+            for run in _pieces(self.records):
+                length = self._hash_range(digest.update, length, int(run["offset"][0]))
+                data, parts = read_run(self.file, run, Attempts(self.file.store.storage, self.stopped))
                 if parts[0] is NO_SHARD:
                     raise MissingFileError
                 digest.update(data)
@@ -72,25 +56,42 @@ class ShardCheck:
                 for record, part in zip(run, parts, strict=True):
                     result = self.decode(record, Piece(int(record["shard"]), int(record["offset"]), part))
                     if isinstance(result, Damage):
-                        found.bad_samples[int(record["idx"])] = result
+                        report.bad_samples[int(record["idx"])] = result
                 done += len(run)
                 advance(len(run))
-            read_up_to(shard.bytes + 1)
+            length = self._hash_range(digest.update, length, self.shard.bytes + 1)
         except MissingFileError:
-            advance(len(records) - done)
-            problem = "it is missing" if shard.source is None else "it has vanished since it was indexed"
-            return ShardReport(problem, dict.fromkeys(records["idx"].tolist(), NO_SHARD))
+            advance(len(self.records) - done)
+            problem = "it is missing" if self.shard.source is None else "it has vanished since it was indexed"
+            return ShardReport(problem, dict.fromkeys(self.records["idx"].tolist(), NO_SHARD))
+        report.problem = self._compare_with_manifest(length, digest.hexdigest())
+        if report.problem and self.shard.source is not None:
+            report.problem = f"it has changed since it was indexed: {report.problem}"
+        return report
+
+    def _hash_range(self, update: Callable[[bytes | memoryview], None], start: int, end: int) -> int:
+        """Hash bytes that belong to no sample, and return the offset reached, which is less where the file ends."""
+        store, name, canary, peers = self.file
+        while start < end:
+            attempts, stop = Attempts(store.storage, self.stopped), min(end, start + PIECE_BYTES)
+            data = store.read_samples(name, start, stop, lambda _: True, attempts, canary, peers)
+            if not data:
+                break
+            update(data)
+            start += len(data)
+        return start
+
+    def _compare_with_manifest(self, length: int, sha256: str) -> str | None:
+        shard = self.shard
         if length < shard.bytes:
-            found.problem = f"it is cut short, at {length:,} of {shard.bytes:,} bytes"
-        elif length > shard.bytes:
-            found.problem = f"it is longer than its {shard.bytes:,} bytes"
-        elif digest.hexdigest() != shard.sha256:
-            found.problem = "its SHA-256 is not the one in the manifest"
-        elif len(records) > shard.samples:
-            found.problem = f"the index gives it {len(records):,} samples, and the manifest {shard.samples:,}"
-        if found.problem and shard.source is not None:
-            found.problem = f"it has changed since it was indexed: {found.problem}"
-        return found
+            return f"it is cut short, at {length:,} of {shard.bytes:,} bytes"
+        if length > shard.bytes:
+            return f"it is longer than its {shard.bytes:,} bytes"
+        if sha256 != shard.sha256:
+            return "its SHA-256 is not the one in the manifest"
+        if len(self.records) > shard.samples:
+            return f"the index gives it {len(self.records):,} samples, and the manifest {shard.samples:,}"
+        return None
 
 
 def _pieces(records: Index) -> Iterator[Index]:

@@ -18,7 +18,9 @@ def parse_json(text: str | bytes, **options: Any) -> Any:
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     brackets: Any = "[{" if isinstance(text, str) else b"[{"
-    level = [document] * (sum(map(text.count, brackets)) > MAX_DEPTH)  # fewer cannot be too deep
+    if sum(map(text.count, brackets)) <= MAX_DEPTH:  # so few cannot be too deep
+        return document
+    level = [document]
     for _ in range(MAX_DEPTH + 1):
         if not (containers := [each for each in level if isinstance(each, dict | list)]):
             return document
@@ -33,16 +35,13 @@ def parse_yaml(text: str) -> Any:
     """
     try:
         return yaml.load(text, _Loader)
-    except (
-        yaml.YAMLError,
-        LookupError,
-        AttributeError,
-        TypeError,
-    ) as error:  # the last three: a wrong tag
+    except (yaml.YAMLError, LookupError, AttributeError, TypeError) as error:  # the last three: a wrong tag
         raise ValueError(f"not valid YAML: {' '.join(str(error).split())}") from None
 
 
 class _Loader(yaml.SafeLoader):
+    """A YAML loader that keeps scalars as text, and refuses repeated keys, deep nesting and exploding aliases."""
+
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()

@@ -59,7 +59,7 @@ def read_without_waiting(file: int, room: NDArray[Any], offset: int) -> int:
 
 
 def release_freed_memory() -> None:
-    """Planning frees large arrays, which glibc would keep in every worker's heap for the whole epoch."""
+    """Give freed memory back to the system. glibc would keep planning's large arrays in every worker's heap."""
     with suppress(OSError):
         _call("malloc_trim", ctypes.c_size_t(0))
 

@@ -44,7 +44,7 @@ def main() -> int:
 
 
 def _exit_code_of_ranks(failures: Mapping[int, Any], has_peers: bool) -> int:
-    """After the first failure torchrun kills the ranks that do not stop, and lists them too."""
+    """Return the exit code of the first failure. After that torchrun kills the other ranks, and lists them too."""
     soon = min(failure.timestamp for failure in failures.values()) + 1  # in whole seconds
     codes = {
         exit_code_of_child(f"Rank {rank}", failure.exitcode, has_peers)

@@ -38,6 +38,7 @@ class Checkpoint:
 
     @classmethod
     def decode(cls, content: bytes, url: str = "The checkpoint") -> "Checkpoint":
+        """Return the checkpoint in these bytes, or refuse a damaged or a newer one."""
         try:
             # torch writes a CRC for each part of its zip file, and never checks one.
             if zipfile.ZipFile(io.BytesIO(content)).testzip():

@@ -16,7 +16,7 @@ DRIVERS = {"npu": "/dev/davinci_manager", "cuda": "/dev/nvidiactl"}  # each is t
 
 
 def take_device(wanted: str, local_rank: int, local_ranks: int) -> torch.device:
-    """`wanted` is a kind of device, or "auto" for the first that works."""
+    """Return this rank's device of the `wanted` kind, or for "auto" of the first kind that works."""
     if wanted in ("auto", "npu") and importlib.util.find_spec("torch_npu"):
         importlib.import_module("torch_npu")  # this adds torch.npu
     for kind in DRIVERS:
@@ -69,7 +69,9 @@ class Precision:
         self, device: torch.device, amp: bool, saved: dict[str, Any] | None, gather: Callable[[bool], list[bool]]
     ) -> None:
         self._kind = device.type
-        self._dtype = None if not amp else torch.bfloat16 if all(gather(has_bfloat16(device))) else torch.float16
+        self._dtype = None
+        if amp:
+            self._dtype = torch.bfloat16 if all(gather(has_bfloat16(device))) else torch.float16
         self._scaler: Any = None
         if self._dtype == torch.float16:
             # torch.amp has one from 2.3 on, but not for NPUs.

@@ -1,6 +1,5 @@
 """TensorBoard's view of a run: the log's numbers, and an alignment, mels and audio from each validation."""
 
-import importlib.util
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -19,13 +18,8 @@ FILE_BYTES = 2**22  # in a bucket, after which the next file starts
 AUDIO_FRAMES = 1000  # the other ranks wait for Griffin-Lim
 
 
-def wants_tensorboard(flag: bool | None) -> bool:
-    """An older tensorboard comes without Pillow, which its pictures need."""
-    return all(map(importlib.util.find_spec, ("tensorboard", "PIL"))) if flag is None else flag
-
-
 class Events:
-    """SummaryWriter would reach a bucket through a client of its own, without our retries, and not every kind."""
+    """Writes TensorBoard's event files. SummaryWriter would reach a bucket without our retries, if at all."""
 
     def __init__(self, output: str, step: int, frontend: Frontend) -> None:
         import_extra("PIL", "tensorboard", "--tensorboard")
@@ -50,7 +44,7 @@ class Events:
             self._start_file()
 
     def example(self, step: int, example: Example) -> None:
-        """The true mel goes in once a start. Its sound is the best that Griffin-Lim allows."""
+        """Write an utterance's alignment, mel and audio. The true mel and its audio go in once for each start."""
         mels = {"spoken": example.spoken_mel} | ({"true": example.true_mel} if self._is_first else {})
         self._is_first = False
         self._image(step, "alignment", example.alignment.T)

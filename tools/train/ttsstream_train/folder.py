@@ -26,8 +26,10 @@ def store_and_name(url: str) -> tuple[Store, str]:
 
 def remove_unfinished(store: Store, folder: str, pattern: str) -> None:
     """Delete what killed writes of files with such names left on a disk. Only their one writer may call this."""
+    if "://" in store.url.removeprefix("file://"):
+        return
     with suppress(StorageError):  # tidying must not end a run
-        for name in store.sizes(folder) if "://" not in store.url.removeprefix("file://") else ():
+        for name in store.sizes(folder):
             if re.fullmatch(rf"\.({pattern})\.[0-9a-f]{{32}}\.tmp", name.rpartition("/")[2]):
                 store.remove(name.lstrip("/"))
 
@@ -40,7 +42,7 @@ def read_record(run: Store) -> dict[str, Any]:
 
 
 class GrowingFile:
-    """A bucket cannot append, so there the whole file is sent again from time to time."""
+    """A file to append to. A bucket cannot append, so there the whole file is sent again from time to time."""
 
     def __init__(self, url: str, content: bytes = b"") -> None:
         self._store, self._name = store_and_name(url)
@@ -78,7 +80,7 @@ class GrowingFile:
 
 
 class Log(GrowingFile):
-    """JSON Lines."""
+    """The run's log in JSON Lines, which a resume cuts back to the checkpoint's step."""
 
     def __init__(self, url: str, step: int) -> None:
         store, name = store_and_name(url)
@@ -97,7 +99,7 @@ class Log(GrowingFile):
 
 
 def _round_for_json(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Round a float to six digits. One that is not finite becomes None, since JSON has no NaN."""
     if isinstance(value, float):
         return float(f"{value:.6g}") if math.isfinite(value) else None
     return value

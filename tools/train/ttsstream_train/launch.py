@@ -22,7 +22,10 @@ RESTARTS = "TTSSTREAM_RESTARTS"
 
 
 def launch(settings: Settings, signalled: Callable[[], bool]) -> int:
-    """The ranks get this process's arguments and environment, and torchrun reads its own PET_ variables."""
+    """Run torchrun until the run ends, and return the exit code.
+
+    The ranks get this process's arguments and environment, and torchrun reads its own PET_ variables.
+    """
     for number in (signal.SIGHUP, signal.SIGQUIT):  # so that this process waits for the ranks to save
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     has_peers = _number("PET_NNODES", 1, "the number of nodes") > 1

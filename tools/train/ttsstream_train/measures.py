@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ttsstream.errors import some
 from ttsstream_train.model.fastpitch import FastPitch
 
 
@@ -22,7 +23,7 @@ class Measures:
     non_finite: list[str] = field(default_factory=list)  # keys
 
     def count(self, batch: Mapping[str, Any], values: Mapping[str, torch.Tensor]) -> None:
-        """Each of the values is [batch]."""
+        """Add a batch's real rows. Each of the values is [batch]."""
         columns = {"frames": batch["output_lengths"].float(), **values}
         rows = torch.stack(list(columns.values()), dim=1).tolist()
         for key, valid, row in zip(batch["keys"], batch["valid"].tolist(), rows, strict=True):
@@ -39,8 +40,12 @@ class Measures:
     def means(self) -> dict[str, float]:
         return {name: total / len(self.keys) for name, total in self.sums.items() if name != "frames"}
 
+    def suspects(self) -> str:
+        """Name the utterances whose loss was not finite, or all of them if only the gradient was not."""
+        return some(self.non_finite or self.keys)
+
     def digest(self) -> str:
-        """The same for the same utterances, however the ranks shared them."""
+        """Return a hash of the utterances' keys, which does not depend on how the ranks shared them."""
         return hashlib.sha256("\n".join(sorted(self.keys)).encode()).hexdigest()[:16]
 
 

@@ -36,7 +36,7 @@ _groups: list[object] = []
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every rank must call `gather`, `together` and `share` at the same places."""
+    """This rank's way to the others. Every rank must call `gather`, `together` and `share` at the same places."""
 
     device: torch.device
     rank: int
@@ -72,7 +72,8 @@ class Ranks:
             result = work()
         except TTSStreamError as error:
             failure = isinstance(error, SettingsError), message_of(error)
-        for about_settings, message in filter(None, self.gather(failure)):
+        if failures := [each for each in self.gather(failure) if each]:
+            about_settings, message = failures[0]
             raise (SettingsError if about_settings else DataError)(message)
         return result
 
@@ -122,7 +123,7 @@ def join_ranks(kind: str) -> Iterator[Ranks]:
 
 
 def wait_for_new_rendezvous(address: str, port: int) -> None:
-    """The first node may still be running its earlier ranks, whose store would give new ones stale addresses."""
+    """Wait until the first node has given up its earlier ranks, whose store would give out stale addresses."""
     for seconds in count():
         if not _store(address, port).add(MET, 0):
             return
@@ -137,7 +138,7 @@ def _store(address: str, port: int) -> Any:
 
 @contextmanager
 def rendezvous() -> Iterator[None]:
-    """While nodes look for each other, any fault of a connection is about them."""
+    """Treat any fault of a connection as a lost peer, while the nodes look for each other."""
     try:
         with noticing_lost_peers():
             yield
@@ -149,6 +150,7 @@ def rendezvous() -> Iterator[None]:
 
 @contextmanager
 def noticing_lost_peers() -> Iterator[None]:
+    """Turn torch's errors about a lost peer or a taken port into ours."""
     try:
         yield
     except RuntimeError as error:

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from ttsstream.cli.console import say
 from ttsstream.errors import import_extra
 from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
-from ttsstream_train.events import Events, wants_tensorboard
+from ttsstream_train.events import Events
 from ttsstream_train.folder import RECORD, Log, read_record
 from ttsstream_train.measures import Example, Measures
 from ttsstream_train.settings import ResolvedSettings
@@ -31,7 +32,10 @@ PACKAGES = ("ttsstream", "torch", "torch_npu", "numpy", "scipy", "numba", "fsspe
 class Report:
     def __init__(self, settings: ResolvedSettings, data: TTSDataset, step: int) -> None:
         self.store = Store(settings.output)
-        self.events = Events(settings.output, step, data.frontend) if wants_tensorboard(settings.tensorboard) else None
+        wants_events = settings.tensorboard
+        if wants_events is None:  # an older tensorboard comes without Pillow, which its pictures need
+            wants_events = all(map(find_spec, ("tensorboard", "PIL")))
+        self.events = Events(settings.output, step, data.frontend) if wants_events else None
         self.log = Log(settings.log_file or f"{settings.output.rstrip('/')}/log.jsonl", step)
         self._draws, self._next_progress = True, 0.0
         before = read_record(self.store)

@@ -135,6 +135,7 @@ class Settings:
         return ResolvedSettings(**vars(self) | found)
 
     def _batch(self, world_size: int, warn: Callable[[str], None]) -> dict[str, int]:
+        """Return the batch size and the accumulation that come nearest to the wanted global batch."""
         preset = PRESETS[self.model]
         wanted, size = self.global_batch or preset.global_batch, self.batch_size or preset.batch_size
         accumulation = self.accumulation or 1
@@ -166,6 +167,8 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class ResolvedSettings(Settings):
+    """The settings with the preset's defaults and the number of ranks filled in."""
+
     accumulation: int
     warmup_steps: int
     world_size: int

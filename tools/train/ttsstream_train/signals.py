@@ -30,7 +30,7 @@ def stop_request() -> Iterator[Callable[[], bool]]:
 
 @contextmanager
 def stopping_at_once(handler: Handler = signal.SIG_DFL) -> Iterator[None]:
-    """For a wait while there is nothing to save. In C++ only the default handler runs."""
+    """Let a signal end the process during a wait with nothing to save. In C++ only the default handler runs."""
     with _handled_by(handler):
         if _received:
             signal.raise_signal(signal.SIGTERM)
@@ -38,7 +38,7 @@ def stopping_at_once(handler: Handler = signal.SIG_DFL) -> Iterator[None]:
 
 
 def stop_after(parent: int) -> None:
-    """A killed launcher or torchrun must not leave ranks that hold the devices and write to the run's folder."""
+    """Stop this process once its parent is gone, or it would hold its device and write to the run's folder."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -63,9 +63,9 @@ def shielded_workers() -> dict[str, Any]:
 
     torchrun signals a rank's process group, and Slurm every process. Only a worker's parent may end it.
     """
-    return (
-        {"worker_init_fn": _obey_only_the_parent, "multiprocessing_context": "fork"} if sys.platform == "linux" else {}
-    )
+    if sys.platform != "linux":
+        return {}
+    return {"worker_init_fn": _obey_only_the_parent, "multiprocessing_context": "fork"}
 
 
 def _obey_only_the_parent(_worker: int) -> None:

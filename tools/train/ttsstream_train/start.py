@@ -29,6 +29,7 @@ from ttsstream_train.signals import shielded_workers
 
 # The model standardizes f0 and energy itself, so that it trains on any recipe.
 CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
+NO_VALIDATION = "The val split is empty, so there is no validation loss. Convert the corpus with --val for one."
 WORKERS = 2
 OPEN_FILES = 65_536
 
@@ -53,6 +54,7 @@ class Parts:
 
 
 def build(given: Settings, ranks: Ranks) -> Parts:
+    """Return the model, the optimizer and the loaders, restored from a checkpoint if there is one."""
     settings = given.resolve(ranks.world_size, ranks.warn)
     accelerated = ranks.device.type != "cpu"
     amp, on_device = (accelerated if flag is None else flag for flag in (given.amp, given.device_features))
@@ -60,7 +62,7 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     _allow_more_open_files()
     resumed, saved = _find_checkpoint(settings, ranks)
     frontend = Frontend.from_state_dict(saved.frontend) if saved else None
-    loader, validation = _loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
+    loader, validation = _open_loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
     settings = replace(settings, workers=loader.num_workers)
 
     torch.manual_seed(settings.seed)
@@ -69,22 +71,22 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     model = saved.model(frontend) if saved else checkpoints.new_model(size, frontend, energy=settings.energy)
     optimizer = Lamb(model.to(ranks.device).named_parameters())
     precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None, ranks.gather)
-    for part in (model.encoder, model.decoder) if settings.compile else ():
-        part.forward = torch.compile(part.forward)  # type: ignore[method-assign]  # so the weights keep their names
+    if settings.compile:
+        for part in (model.encoder, model.decoder):  # only `forward`, so that the weights keep their names
+            part.forward = torch.compile(part.forward)  # type: ignore[method-assign]
     if not (saved and resumed):
         return Parts(settings, model, optimizer, precision, loader, validation, step=0)
     optimizer.restore(saved.moments)
     ranks.say(f"Resuming after step {saved.step:,}, in epoch {loader.epoch}")
     now = settings.as_record()
-    if changes := [
-        f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was
-    ]:
+    changes = [f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was]
+    if changes:
         ranks.warn(f"These settings changed since the checkpoint: {'; '.join(changes)}.")
     return Parts(settings, model, optimizer, precision, loader, validation, saved.step)
 
 
 def _check_recipe(frontend: Frontend, settings: Settings) -> None:
-    """A vocoder's or F5's dataset lacks some of what the model learns from."""
+    """Refuse a dataset that lacks what the model learns from, as a vocoder's or F5's does."""
     recipe = frontend.recipe
     if recipe.text.symbols == "none":
         raise SettingsError(
@@ -125,78 +127,87 @@ def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint
     return resumed, saved
 
 
-def _loaders(
+def _open_loaders(
     settings: ResolvedSettings, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
 ) -> tuple[TTSLoader, Validation]:
-    overrides, urls = _overrides(settings), [settings.data, *(settings.mix or ())]
-    groups = take_groups(overrides)
-    is_local = all(get_protocol(url) in ("file", "local") for url in urls)
-    dataset = partial(
-        TTSDataset,
-        urls_in(urls),
-        batch_size=settings.batch_size,
-        max_frames=settings.max_frames,
-        seed=settings.seed,
-        overrides=overrides,
-        frontend=frontend,
-        **groups,
-        features="device" if settings.device_features else "host",
-        storage=Storage(cache_dir=settings.cache_dir, cache_bytes=settings.cache_gb * 10**9),
-    )
-
-    def loader_of(data: TTSDataset, persistent: bool = False) -> TTSLoader:
-        # A thread makes raw batches, unless Praat or a store's client would compete with the trainer.
-        light = settings.device_features and is_local and not data.frontend.recipe.augment.changes
-        workers = settings.workers if settings.workers is not None else 0 if light else WORKERS
-        options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
-        return TTSLoader(data, num_workers=workers, device=ranks.device, **options)
-
-    def training(version: str | None) -> TTSLoader:
-        try:
-            loader = loader_of(dataset(version=version, accumulation=settings.accumulation), persistent=True)
-            if state:
-                loader.load_state_dict(state)
-            return loader
-        except (StateError, MissingFileError) as error:
-            if not state:
-                raise
-            run = Store(settings.output).url  # without any password
-            raise SettingsError(
-                f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
-                f"own --data, --seed and --set, or fine-tune it with --init-from {shlex.quote(run)} in "
-                "another --output."
-            ) from None
-
-    def validating() -> Validation:
-        held_out = partial(dataset, version=version, frontend=loader.dataset.frontend, shuffle=False, sampling=None)
-        plain: dict[str, Any] = overrides | {"augment.changes": [], "mel.noise": 0, "select.skip_steps": None}
-        try:
-            held_out(split="val", overrides=plain, batch_size=1, max_frames=None, shapes=None)
-        except SettingsError:  # in batches of one, only an empty split is refused
-            ranks.warn("The val split is empty, so there is no validation loss. Convert the corpus with --val for one.")
-            return Validation(loader_of(held_out(overrides=plain | {"select.limit": 1})), is_held_out=False)
-        return Validation(loader_of(held_out(split="val", overrides=plain)), is_held_out=True)
-
-    loader = ranks.together(lambda: training(state["version"] if state else None))
+    """Return the training loader at its saved `state`, and the validation. All ranks get the same version."""
+    loaders = _LoaderFactory(settings, ranks, frontend)
+    loader = ranks.together(lambda: loaders.training(state["version"] if state else None, state))
     if settings.sampling_rate not in (None, rate := loader.dataset.frontend.recipe.audio.sample_rate):
         raise SettingsError(
             f"--sampling-rate is {settings.sampling_rate}, but audio.sample_rate was fixed at {rate} when the dataset "
             f"was converted. Convert it with a recipe for that rate, or resample with --set audio.sample_rate=."
         )
     version = ranks.gather(loader.dataset.version)[0]  # a new one may have been published while the ranks started
-    loader = ranks.together(lambda: loader if loader.dataset.version == version else training(version))
-    return loader, ranks.together(validating)
+    loader = ranks.together(lambda: loader if loader.dataset.version == version else loaders.training(version, state))
+    return loader, ranks.together(lambda: loaders.validation(version, loader.dataset.frontend))
+
+
+class _LoaderFactory:
+    """Makes a run's loaders from the options that they share."""
+
+    def __init__(self, settings: ResolvedSettings, ranks: Ranks, frontend: Frontend | None) -> None:
+        self._settings, self._ranks, self._overrides = settings, ranks, _overrides(settings)
+        urls, groups = [settings.data, *(settings.mix or ())], take_groups(self._overrides)
+        self._is_local = all(get_protocol(url) in ("file", "local") for url in urls)
+        self._dataset = partial(
+            TTSDataset,
+            urls_in(urls),
+            batch_size=settings.batch_size,
+            max_frames=settings.max_frames,
+            seed=settings.seed,
+            overrides=self._overrides,
+            frontend=frontend,
+            **groups,
+            features="device" if settings.device_features else "host",
+            storage=Storage(cache_dir=settings.cache_dir, cache_bytes=settings.cache_gb * 10**9),
+        )
+
+    def training(self, version: str | None, state: Mapping[str, Any] | None) -> TTSLoader:
+        try:
+            data = self._dataset(version=version, accumulation=self._settings.accumulation)
+            loader = self._loader(data, persistent=True)
+            if state:
+                loader.load_state_dict(state)
+            return loader
+        except (StateError, MissingFileError) as error:
+            if not state:
+                raise
+            run = Store(self._settings.output).url  # without any password
+            raise SettingsError(
+                f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
+                f"own --data, --seed and --set, or fine-tune it with --init-from {shlex.quote(run)} in "
+                "another --output."
+            ) from None
+
+    def validation(self, version: str, frontend: Frontend) -> Validation:
+        held_out = partial(self._dataset, version=version, frontend=frontend, shuffle=False, sampling=None)
+        plain: dict[str, Any] = self._overrides | {"augment.changes": [], "mel.noise": 0, "select.skip_steps": None}
+        try:
+            held_out(split="val", overrides=plain, batch_size=1, max_frames=None, shapes=None)
+        except SettingsError:  # in batches of one, only an empty split is refused
+            self._ranks.warn(NO_VALIDATION)
+            return Validation(self._loader(held_out(overrides=plain | {"select.limit": 1})), is_held_out=False)
+        return Validation(self._loader(held_out(split="val", overrides=plain)), is_held_out=True)
+
+    def _loader(self, data: TTSDataset, persistent: bool = False) -> TTSLoader:
+        workers = self._settings.workers
+        if workers is None:  # a thread makes raw batches, unless Praat or a store's client would slow the trainer
+            is_light = self._settings.device_features and self._is_local and not data.frontend.recipe.augment.changes
+            workers = 0 if is_light else WORKERS
+        options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
+        return TTSLoader(data, num_workers=workers, device=self._ranks.device, **options)
 
 
 def _overrides(settings: Settings) -> dict[str, Any]:
     given = parse_assignments(settings.assignments or ())
-    for key in CONTOURS.keys() & given.keys():
-        raise SettingsError(f"--set {key}: the trainer scales f0 and energy itself. Leave that key out.")
+    if keys := CONTOURS.keys() & given.keys():
+        raise SettingsError(f"--set {min(keys)}: the trainer scales f0 and energy itself. Leave that key out.")
     if given.get("batch.fields"):
         raise SettingsError("--set batch.fields: the trainer chooses its batch's fields itself. Leave that key out.")
-    named = {
-        "text.phonemes": None if settings.phone is None else "arpabet" if settings.phone else "none",
-        "text.prepend_space": settings.append_spaces,
-        "text.append_space": settings.append_spaces,
-    }
-    return CONTOURS | {"batch.fields": None} | {key: value for key, value in named.items() if value is not None} | given
+    named: dict[str, Any] = {"batch.fields": None}
+    if settings.phone is not None:
+        named["text.phonemes"] = "arpabet" if settings.phone else "none"
+    if settings.append_spaces is not None:
+        named["text.prepend_space"] = named["text.append_space"] = settings.append_spaces
+    return CONTOURS | named | given

@@ -13,7 +13,6 @@ from torch.nn.parallel import DistributedDataParallel
 from xxhash import xxh3_64_intdigest
 
 from ttsstream import DataError, DeviceFeatures, StorageError
-from ttsstream.errors import some
 from ttsstream_train import checkpoints
 from ttsstream_train.exits import DONE, InterruptedRunError, exit_code
 from ttsstream_train.lamb import scheduled_rate
@@ -57,6 +56,7 @@ class Trainer:
         )
 
     def run(self) -> None:
+        """Train until the last step or a signal, validating and saving whenever that is due."""
         batches = self.endless_batches()
         while not self.is_finished():
             epoch, started = self.loader.epoch, time.perf_counter()
@@ -84,6 +84,7 @@ class Trainer:
             yield from self.loader  # it moves to the next epoch by itself
 
     def train_step(self, micro_batches: list[Batch]) -> tuple[Measures, dict[str, float]]:
+        """Take one optimizer step, unless it is not finite. Return all ranks' measures, and values for the log."""
         self.step += 1
         settings, measures, kl_weight = self.settings, Measures(), self.kl_weight()
         draw = f"dropout/{settings.seed}/{self.step}/{self.ranks.rank}"
@@ -113,13 +114,13 @@ class Trainer:
             self.ranks.say(f"Step {self.step:,} is skipped, to lower float16's loss scale.")
         else:
             self.bad_steps += 1
-            self.ranks.warn(f"Step {self.step:,} is skipped: it is not finite for {_blamed(measures)}.")
+            self.ranks.warn(f"Step {self.step:,} is skipped: it is not finite for {measures.suspects()}.")
         self.model.zero_grad()
         return measures, {"learning_rate": rate, "kl_weight": kl_weight, "gradient_norm": norm}
 
     @torch.no_grad()
     def start_at_the_mean_spectrum(self, micro_batches: list[Batch]) -> None:
-        """Layers that must first learn that constant come to ignore their input, and may never recover."""
+        """Set the output's bias to the mean mel. Layers that must first learn it may come to ignore their input."""
         mels = [
             (batch["mel"][batch["valid"]], batch["output_lengths"][batch["valid"]])
             for batch in map(self.finish, micro_batches)
@@ -137,7 +138,7 @@ class Trainer:
 
     @torch.no_grad()
     def validate(self) -> None:
-        """A signal cuts it short, which leaves the grace period to the checkpoint."""
+        """Measure the validation loss. A signal cuts that short, which leaves the grace period to the checkpoint."""
         measures, batches, example = Measures(), iter(self.validation.loader), None
         self.model.eval()
         while not self.stopping and (batch := self.ranks.together(lambda: next(batches, None))):
@@ -181,14 +182,14 @@ class Trainer:
         return total
 
     def on_rank_0(self, work: Callable[[Report], None]) -> None:
-        """The others wait for it, and share its failure."""
+        """Do the work on rank 0. The other ranks wait for it, and share its failure."""
         self.ranks.together(lambda: work(self.report) if self.report else None)
 
     def is_finished(self) -> bool:
         return self.settings.ends_at(self.step, self.loader.epoch)
 
     def checkpoint_is_due(self, epoch: int) -> bool:
-        """`epoch` is the one that the last step belonged to."""
+        """Tell whether to save after the last step, which belonged to `epoch`."""
         epochs, steps = self.settings.epochs_per_checkpoint, self.settings.steps_per_checkpoint
         return (self.loader.epoch > epoch and self.loader.epoch % epochs == 0) or bool(steps and self.step % steps == 0)
 
@@ -204,11 +205,6 @@ class Trainer:
 
     def non_finite_error(self, when: str, measures: Measures) -> DataError:
         return DataError(
-            f"The loss was not finite {when} step {self.step:,}, for {_blamed(measures)}. These weights were not "
+            f"The loss was not finite {when} step {self.step:,}, for {measures.suspects()}. These weights were not "
             "saved. Resume with a lower --learning-rate or with --no-amp, or check those utterances."
         )
-
-
-def _blamed(measures: Measures) -> str:
-    """A gradient that is not finite has no single culprit."""
-    return some(measures.non_finite or measures.keys)

@@ -46,7 +46,7 @@ def _in_hundreds(number: int) -> str | None:
 
 
 def _with_unit(words: str, unit: str, count: int) -> str:
-    return f"{words} {unit}{'s' * (count != 1)}"
+    return f"{words} {unit}" if count == 1 else f"{words} {unit}s"
 
 
 def _money(match: re.Match[str]) -> str:
@@ -57,17 +57,21 @@ def _money(match: re.Match[str]) -> str:
     words = (whole < 10_000 and _in_hundreds(whole)) or _words(whole)
     if magnitude:
         return f"{_words(amount) if '.' in amount else words} {MAGNITUDES.get(magnitude, magnitude)} {unit}s"
-    parts = [_with_unit(words, unit, whole)] * bool(whole or not cents)
-    return ", ".join(parts + [_with_unit(_words(cents), "cent", cents)] * bool(cents))
+    if not cents:
+        return _with_unit(words, unit, whole)
+    cent_words = _with_unit(_words(cents), "cent", cents)
+    return f"{_with_unit(words, unit, whole)}, {cent_words}" if whole else cent_words
 
 
 def _clock(match: re.Match[str]) -> str:
-    return " ".join([match[1], *[match[2]] * bool(int(match[2] or 0)), f"{match[3].lower()}.m."])
+    minutes = f" {match[2]}" if int(match[2] or 0) else ""
+    return f"{match[1]}{minutes} {match[3].lower()}.m."
 
 
 def _measure(match: re.Match[str]) -> str:
     unit = UNITS[match[2].lower()]
-    return f"{match[1]} {unit}{'s' * (not unit.endswith('z') and float(match[1].replace(',', '')) > 1)}"
+    is_plural = not unit.endswith("z") and float(match[1].replace(",", "")) > 1
+    return f"{match[1]} {unit}s" if is_plural else f"{match[1]} {unit}"
 
 
 def _dimensions(match: re.Match[str]) -> str:

@@ -19,6 +19,7 @@ class Spelling(NamedTuple):
 
 
 def spell(text: str, settings: Text, language: str, lexicon: bytes | None, *, phonemized: bool = False) -> Spelling:
+    """Clean a text, and turn it into phonemes if the recipe says so. A `phonemized` text is only normalized."""
     text = " ".join(text.split())
     if phonemized:
         return Spelling(unicodedata.normalize("NFC", text), None)

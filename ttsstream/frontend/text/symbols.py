@@ -31,7 +31,10 @@ def split_symbols(cleaned: str, braces: bool) -> list[str]:
     """Return a cleaned text's characters; with `braces`, {...} holds phones."""
     symbols: list[str] = []
     for place, part in enumerate(re.split(r"\{([^{}]+)\}", cleaned) if braces else [cleaned]):
-        symbols += [f"@{p}" if ARPABET.fullmatch(p) else p for p in PHONE.findall(part)] if place % 2 else part
+        if place % 2:  # inside braces
+            symbols += [f"@{phone}" if ARPABET.fullmatch(phone) else phone for phone in PHONE.findall(part)]
+        else:
+            symbols += part
     return symbols
 
 
@@ -55,7 +58,8 @@ def loses_most(kept: Sequence[str], dropped: Sequence[str]) -> bool:
 
 def end_symbols(settings: Text) -> tuple[list[str], list[str]]:
     """Return what goes before a text, and what after it."""
-    before, after = [" "] * settings.prepend_space, [" "] * settings.append_space
+    before = [" "] if settings.prepend_space else []
+    after = [" "] if settings.append_space else []
     return ([BOS, *before], [*after, EOS]) if settings.bos_eos else (before, after)
 
 
@@ -82,7 +86,7 @@ def named_table(name: str) -> tuple[str, ...] | None:
 
 
 class SymbolTable:
-    """A symbol's id is its place in `symbols`. The first should be the padding, which is the blank too."""
+    """Turns symbols into ids, which are their places in `symbols`. The first is the padding, and the blank too."""
 
     def __init__(self, symbols: tuple[str, ...], settings: Text, pad: float | None) -> None:
         self.symbols, self._pad = symbols, pad  # as `batch.pad` has it

@@ -21,7 +21,7 @@ class Azure(Signed):
     variables = ("AZURE_",)
 
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
-        """Only an account's key can sign. An identity sends its token, and a SAS token is part of each URL already."""
+        """Return the blob's URL, signed with the account's key or with an identity's token. A SAS URL needs neither."""
         file_system = self.file_system
         service = file_system.service_client
         url, headers = service.get_blob_client(*file_system.split_path(path)[:2]).url, {}
@@ -37,7 +37,7 @@ class Azure(Signed):
         return SignedUrl(url, headers, proxy_for(url))
 
     def connect(self) -> tuple[Any, str]:
-        """adlfs's own finalizers keep every client alive, and hang a forked child at its exit."""
+        """Connect without adlfs's own finalizers, which keep every client alive and hang a forked child at its exit."""
         file_system, root = super().connect()
         for reference in weakref.getweakrefs(file_system):
             if isinstance(finalizer := getattr(reference, "__callback__", None), weakref.finalize):

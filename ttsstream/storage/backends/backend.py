@@ -50,6 +50,11 @@ class Backend:
     connections = 64  # the reads to keep in flight. They hide a latency of 50 ms from one busy core
     may_hang = False  # its client is synchronous, and has no time-outs of its own
     variables: ClassVar[tuple[str, ...]] = ()  # how the environment variables that set the client up begin
+    fixes: ClassVar[dict[Failure, str]] = {  # what an error tells the user to do
+        Failure.MISSING: "Create the bucket first.",
+        Failure.DENIED: "Check the credentials and their rights.",
+    }
+    default_fix = "Check the URL and the network."
 
     def __init__(self, url: str, storage: Storage) -> None:
         self.url, self.storage = url, storage
@@ -129,11 +134,6 @@ class Backend:
     def classify(self, error: Exception) -> Failure:
         """Tell what an error of these methods means."""
         return classify(error)
-
-    def fix_for(self, failure: Failure) -> str:
-        """Return the sentence that tells a user what to do about it."""
-        cures = {Failure.MISSING: "Create the bucket first.", Failure.DENIED: "Check the credentials and their rights."}
-        return cures.get(failure, "Check the URL and the network.")
 
     def connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
         """Return a new client, and its path for the URL."""

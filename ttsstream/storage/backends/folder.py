@@ -5,10 +5,10 @@ import os
 import shutil
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from ttsstream.storage.backends.backend import Backend, Route
-from ttsstream.storage.failures import Failure, UnconditionalError
+from ttsstream.storage.failures import UnconditionalError
 from ttsstream.storage.retries import Attempts
 from ttsstream.utils import pool
 from ttsstream.utils.system import read_without_waiting
@@ -20,6 +20,8 @@ NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, err
 class Folder(Backend):
     is_local = True
     connections = 8
+    fixes: ClassVar = {}
+    default_fix = "Check the path, its permissions and the free space."
     _can_peek = True
 
     def read(self, name: str, start: int, end: int | None, attempts: Attempts, **options: Any) -> bytes:
@@ -71,6 +73,3 @@ class Folder(Backend):
 
     def route(self) -> Route:
         return Route("the file system, since the dataset is a folder")
-
-    def fix_for(self, failure: Failure) -> str:
-        return "Check the path, its permissions and the free space."

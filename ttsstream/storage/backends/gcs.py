@@ -18,7 +18,7 @@ class GCS(Signed):
     variables = ("GOOGLE_", "STORAGE_EMULATOR_HOST", GRPC_VARIABLE)
 
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
-        """The access token goes with the URL. A signature would take a private key, which few jobs have."""
+        """Return the object's URL with the access token. A signature would take a private key, which few jobs have."""
         file_system, headers = self.file_system, dict[str, str]()
         if others := file_system.session_kwargs.keys() - {"trust_env", "timeout"}:
             raise CannotSignError(f"Storage.options has {min(others)}")

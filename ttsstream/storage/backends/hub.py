@@ -3,7 +3,7 @@
 import logging
 import re
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from ttsstream.errors import import_extra
@@ -15,9 +15,13 @@ from ttsstream.storage.retries import Attempts
 
 class Hub(Signed):
     variables, may_hang = ("HF_",), True
+    fixes: ClassVar = {
+        Failure.MISSING: "Create the repository first.",
+        Failure.DENIED: "Check the repository's name, and the token (HF_TOKEN, or `hf auth login`) and its rights.",
+    }
 
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
-        """The Hub redirects to a signed URL of its CDN. Asking once for each shard spares its rate limit."""
+        """Return the signed URL that the Hub redirects to. Asking once for each shard spares its rate limit."""
         from huggingface_hub import hf_hub_url
         from huggingface_hub.utils import build_hf_headers
 
@@ -49,13 +53,6 @@ class Hub(Signed):
         is_crossed_commit = answer_of(error).status == 412  # the converter's workers commit side by side
         return Failure.PASSING if is_crossed_commit else super().classify(error)
 
-    def fix_for(self, failure: Failure) -> str:
-        cures = {
-            Failure.MISSING: "Create the repository first.",
-            Failure.DENIED: "Check the repository's name, and the token (HF_TOKEN, or `hf auth login`) and its rights.",
-        }
-        return cures.get(failure) or super().fix_for(failure)
-
     def options(self) -> dict[str, Any]:
         import_extra("huggingface_hub", "hf", "An hf:// URL")
         for name in ("httpx", "httpx2", "httpcore.http11", "httpcore2.http11", "urllib3.connectionpool"):
@@ -64,6 +61,6 @@ class Hub(Signed):
 
 
 def _hide_signatures(record: logging.LogRecord) -> bool:
-    """The Hub's HTTP library logs each URL that it is redirected to."""
+    """Cut the queries off the URLs that the Hub's HTTP library logs when it is redirected."""
     record.msg, record.args = re.sub(r"(/[^?\s]*)\?[^\s'\"]*", r"\1", record.getMessage()), ()
     return True

@@ -1,4 +1,4 @@
-"""A link is all that it takes to read a file over HTTP. It is a credential, so no error here ever quotes one."""
+"""Reads byte ranges from a signed URL, or link for short. It is a credential, so no error here ever quotes one."""
 
 import math
 import os

@@ -33,6 +33,11 @@ logging.getLogger("botocore.auth").addFilter(lambda _: not _is_signing.get())
 
 class S3(Signed):
     variables = ("AWS_",)
+    fixes = Signed.fixes | {
+        Failure.DENIED: "Check the credentials (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE) and their "
+        "rights. Without s3:ListBucket, a missing file looks like this too."
+    }
+    default_fix = "Check the endpoint (AWS_ENDPOINT_URL) and the network."
     _region: str | None = None  # the bucket's, where it is not the configured one
 
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
@@ -56,7 +61,7 @@ class S3(Signed):
         return SignedUrl(url, headers, proxy, trusted)
 
     def learn_from(self, refusal: Exception) -> None:
-        """botocore follows a bucket to its region for its own requests, but goes on signing links for the first."""
+        """Reconnect in the bucket's region. botocore follows a bucket there, but goes on signing for the old one."""
         if isinstance(refusal, RefusedError) and refusal.region:
             self._region = refusal.region
             self.disconnect(self.file_system)
@@ -72,16 +77,6 @@ class S3(Signed):
 
     def classify(self, error: Exception) -> Failure:
         return BY_CODE.get(answer_of(error).code) or super().classify(error)
-
-    def fix_for(self, failure: Failure) -> str:
-        if failure is Failure.DENIED:
-            return (
-                "Check the credentials (AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE) and their rights. "
-                "Without s3:ListBucket, a missing file looks like this too."
-            )
-        if failure is Failure.MISSING:
-            return super().fix_for(failure)
-        return "Check the endpoint (AWS_ENDPOINT_URL) and the network."
 
     def connect(self) -> tuple[Any, str]:
         file_system, root = super().connect()
@@ -121,10 +116,10 @@ def _trusted_by(file_system: Any) -> str | None:
 
 
 def _keep_version_4(signature_version: object, **_: object) -> object:
-    """For links botocore would step down to version 2, which newer buckets and most other stores refuse."""
+    """Keep botocore from signing links with version 2, which newer buckets and most other stores refuse."""
     return "s3v4-query" if signature_version in ("v4-query", "s3v4-query") else None
 
 
 def _keep_regions_host(context: dict[str, Any], **_: object) -> None:
-    """For links botocore would name the global host, which knows neither new buckets nor opt-in regions."""
+    """Keep botocore from naming the global host, which knows neither new buckets nor opt-in regions."""
     context["use_global_endpoint"] = False

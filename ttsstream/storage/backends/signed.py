@@ -35,7 +35,7 @@ class CannotSignError(Exception):
 
 
 class _UrlCache:
-    """Those that are renewed together."""
+    """The signed URLs of a store, which are renewed together."""
 
     def __init__(self) -> None:
         self._made: dict[str, Any] = {}
@@ -44,7 +44,7 @@ class _UrlCache:
         self.fallback_reason: str | None = None  # why none is used until then
 
     def once(self, name: str, make: Callable[[], Made], patience: float) -> Made:
-        """Of the threads that want it, one makes it. The others wait for that, but not for ever."""
+        """Return the cached value, which one thread makes. The others wait for that, but only `patience` seconds."""
         if name not in self._made:
             lock = self._making.setdefault((os.getpid(), name), threading.Lock())
             is_mine = lock.acquire(timeout=patience)
@@ -116,6 +116,7 @@ class Signed(Backend, ABC):
     def _read_instead(
         self, name: str, start: int, end: int, attempts: Attempts, links: _UrlCache, refusal: Exception
     ) -> bytes:
+        """Read through the client after a link was refused. Then renew the links, or give them up for a while."""
         try:
             data = self.read(name, start, end, attempts)
         except Exception as error:

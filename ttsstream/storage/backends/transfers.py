@@ -39,7 +39,7 @@ class Transfers:
         self.thread.start()
 
     def start(self, request: pycurl.Curl, outcome: OnFinish) -> Future[Any]:
-        """Cancelling the future ends the request."""
+        """Start a request, and return the future of what `outcome` makes of it. Cancelling that ends the request."""
         future: Future[Any] = Future()
 
         def add() -> None:
@@ -56,7 +56,7 @@ class Transfers:
 
     def _ask(self, change: Callable[[], None]) -> None:
         self._changes.append(change)
-        with suppress(BlockingIOError):  # it has been rung often enough
+        with suppress(BlockingIOError):  # the thread has enough wake-ups waiting
             self._wake_writer.send(b"!")
 
     def _run(self) -> None:
@@ -67,6 +67,7 @@ class Transfers:
                 self._advance(ready)
 
     def _advance(self, ready: list[tuple[selectors.SelectorKey, int]]) -> None:
+        """Let libcurl work on the sockets that are ready, add and cancel requests, and finish those that are done."""
         for key, _ in ready:
             if key.fileobj is self._wake_reader:
                 self._wake_reader.recv(2**16)
@@ -107,7 +108,7 @@ _exiting = threading.Event()
 
 
 def get_transfers() -> Transfers:
-    """Return this process's."""
+    """Return this process's Transfers, starting its thread on first use."""
     global _own
     if not (_own and _own.thread.is_alive()):
         with _busy:
@@ -116,7 +117,7 @@ def get_transfers() -> Transfers:
 
 
 def _leave_to_parent() -> None:
-    """A child must never free its parent's connections: libcurl would say goodbye to the server on each."""
+    """Leak the parent's connections in a forked child. If it freed them, libcurl would close each at the server."""
     global _own, _busy
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_own))
     _own, _busy = None, threading.RLock()

@@ -18,18 +18,17 @@ class Web(Signed):
     can_publish = False
 
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
-        """The URL and the headers are all the signature that there is."""
+        """Return the file's URL with the user's headers, since a web server needs no signature."""
         file_system = self.file_system
         request = file_system.kwargs
-        if others := (request.keys() - {"headers", "proxy"}) | (
-            self.storage.options.keys() & {"client_kwargs", "get_client"}
-        ):
+        client_options = self.storage.options.keys() & {"client_kwargs", "get_client"}
+        if others := client_options | (request.keys() - {"headers", "proxy"}):
             raise CannotSignError(f"Storage.options has {min(others)}")
         proxy = request["proxy"] and str(request["proxy"])
         return SignedUrl(str(file_system.encode_url(path)), dict(request.get("headers") or {}), proxy)
 
     def details(self, name: str, attempts: Attempts) -> Details:
-        """fsspec's own `info` reports every failure as a missing file."""
+        """Describe a file. fsspec's own `info` would report every failure as a missing file."""
         file_system, url = self.file_system, self.path_of(name)
         return attempts.answer_to(
             lambda: asyncio.run_coroutine_threadsafe(_ask_for_details(file_system, url), file_system.loop), 0

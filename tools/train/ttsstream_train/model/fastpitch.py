@@ -100,9 +100,8 @@ def _token_targets(batch: Mapping[str, Any], path: Tensor, token_mask: Tensor, f
 
     def standardized(contour: Tensor, name: str, counted: Tensor) -> Tensor:
         mean, std = batch[f"speaker_{name}_mean"][:, None], batch[f"speaker_{name}_std"][:, None]
-        return per_token(((contour - mean) / std.clamp(min=1e-3))[..., None] * counted) / per_token(counted).clamp(
-            min=1
-        )
+        total = per_token(((contour - mean) / std.clamp(min=1e-3))[..., None] * counted)
+        return total / per_token(counted).clamp(min=1)
 
     targets = {"duration": per_token(frame_mask).log1p()}
     targets["f0"] = standardized(batch["f0"], "f0", batch["f0"][..., None] > 0)
