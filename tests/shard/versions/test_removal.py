@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.helpers import call, convert, files, rejected, write_tone
+from tests.defaults.corpora import voice, write_clip
+from tests.helpers import call, catalog, convert, files, rejected, write_tone
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
 from ttsstream_shard import derive
@@ -200,3 +201,66 @@ def test_a_key_takes_only_its_own_row_where_two_tars_have_a_member_of_that_name(
 
     assert "c" not in clips.column("key")
     assert "c-2" in clips.column("key")
+
+
+def convert_talk(folder, path, texts, flags=""):
+    """Convert a segment of one recording for each text."""
+    write_clip(folder / path, voice("talk", seconds=2))
+    lines = [f"{path},{number / 2},{number / 2 + 0.4},{text}\n" for number, text in enumerate(texts)]
+    (folder / "list.csv").write_text("audio,start,end,text\n" + "".join(lines))
+    convert(folder / "list.csv", out=folder / "out", flags=flags)
+
+
+def remove_line(folder, line, code=0):
+    """Return the keys that are left."""
+    (folder / "names.txt").write_text(line)
+    convert(out=folder / "out", flags=f"--update --remove {folder / 'names.txt'}", code=code)
+    return [entry["key"] for entry in catalog(folder / "out")]
+
+
+@pytest.mark.parametrize(
+    ("line", "code", "left"),
+    [
+        ("talk", 0, ["talk_500ms", "talk_1000ms"]),
+        ("talk.wav,0,0.4,One.", 0, ["talk_500ms", "talk_1000ms"]),
+        ("talk.wav,0.5,0.9,Yes.", 1, ["talk", "talk_500ms", "talk_1000ms"]),
+    ],
+)
+def test_a_key_or_a_whole_row_takes_no_other_segment_of_its_recording(tmp_path, line, code, left):
+    convert_talk(tmp_path, "talk.wav", ["One.", "Yes.", "Yes."])
+
+    assert remove_line(tmp_path, line, code) == left
+
+
+def test_a_removed_first_segment_keeps_only_itself_out(tmp_path):
+    convert_talk(tmp_path, "w/talk.wav", ["One.", "Two."])
+    remove_line(tmp_path, "w_talk")
+
+    convert_talk(tmp_path, "w/talk.wav", ["One.", "Two.", "Three."], "--update")
+
+    assert [entry["text"] for entry in catalog(tmp_path / "out")] == ["Two.", "Three."]
+
+
+def test_a_dataset_loads_after_a_row_that_it_excludes_is_removed(unconverted):
+    unconverted.convert("--set select.exclude_keys=[a,c.wav]")
+
+    unconverted.remove("c")
+
+    assert sorted(epoch(unconverted.url, "text")) == list("bdef")
+
+
+def test_removing_the_only_selected_row_does_not_select_all_others(unconverted):
+    unconverted.convert("--set select.keys=[c]")
+
+    assert "select.keys names" in unconverted.remove("c", code=2).stderr
+
+
+@pytest.mark.parametrize("unconverted", ["packed"], indirect=True)
+def test_joined_datasets_keep_the_removals_of_each(clips, tmp_path):
+    clips.remove("c")
+    convert_talk(tmp_path / "talk", "talk.wav", ["One."])
+    convert(tmp_path / "talk/out", clips.url, out=tmp_path / "joined")
+
+    convert(clips.write(), out=tmp_path / "joined", flags="--update")
+
+    assert "c" not in [entry["key"] for entry in catalog(tmp_path / "joined")]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.defaults.corpora import sample, voice, write_clip, write_tar
 from tests.helpers import call, catalog, convert, manifest, stored_pitch, stored_samples, write_tone
 from tests.shard.samples import RAMP
 from ttsstream import TTSDataset
@@ -228,3 +229,55 @@ def test_parts_of_a_derivation_that_disagree_fail(clips):
     derive(clips.url, {"score": two}, part=(1, 2))
 
     assert "0/2 differ from 1/2" in convert(out=clips.url, flags="--finalize", code=1).stderr
+
+
+def test_an_update_without_text_keeps_another_tars_clips_of_the_same_names(tmp_path):
+    for tar in "pq":
+        write_tar(tmp_path / f"tars/{tar}.tar", [sample(key, voice(tar + key)) for key in "ab"])
+    convert(tmp_path / "tars/*.tar", out=tmp_path / "out", flags="--no-text")
+
+    convert(tmp_path / "tars/q.tar", out=tmp_path / "out", flags="--no-text --update")
+
+    assert len(catalog(tmp_path / "out")) == 4
+
+
+@pytest.mark.parametrize("fate", [os.remove, lambda path: path.write_bytes(b"junk")], ids=["missing", "unreadable"])
+def test_a_recording_that_cannot_be_read_keeps_its_pieces(tmp_path, fate):
+    source, flags = tmp_path / "list.txt", "--no-text --cut 1 --corpus talks"
+    write_clip(tmp_path / "a.wav", voice("a", seconds=3))
+    source.write_text("audio|speaker\na.wav|anna\n")
+    convert(source, out=tmp_path / "out", flags=flags)
+    fate(tmp_path / "a.wav")
+
+    convert(source, out=tmp_path / "out", flags=f"{flags} --update")
+
+    assert len(catalog(tmp_path / "out")) == 3
+
+
+def test_an_update_that_only_sets_a_filter_stores_it(clips):
+    clips.update("--set select.exclude_keys=[c]")
+
+    assert TTSDataset(clips.url, batch_size=1).catalog["key"].to_pylist() == list("abdef")
+    assert "Nothing has changed" in clips.update("--set select.exclude_keys=[c]").stdout
+
+
+def test_a_kept_value_comes_with_the_new_path_of_a_clip_that_was_only_encoded_anew(tmp_path):
+    url, source = tmp_path / "out", tmp_path / "list.txt"
+    for name in ("a.wav", "a.flac"):
+        write_clip(tmp_path / name, voice("a"))
+    source.write_text("a.wav|Say it.\n")
+    convert(source, out=url)
+    derive(url, {"codes": lambda each: each.audio[:4]})
+    source.write_text("a.flac|Say it.\n")
+
+    convert(source, out=url, flags="--update")
+
+    [batch] = TTSDataset(url, batch_size=1, overrides={"batch.fields": ["codes", "audiopaths"]})
+    assert batch["audiopaths"] == ["a.flac"]
+
+
+def test_the_last_part_of_a_derivation_to_finalize_publishes_it(clips):
+    for part in (0, 2), (1, 2):
+        derive(clips.url, {"loud": lambda each: each.text.upper()}, part=part, finalize=True)
+
+    assert rows_with(clips.url, "loud") == "abcdef"

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -259,7 +260,7 @@ def shard(
     from ttsstream.writing import Storage, Store, parse_assignments
     from ttsstream_shard.build.convert import convert_sources, finalize_conversion, waiting_conversions
     from ttsstream_shard.build.job import Part
-    from ttsstream_shard.build.runner import PartsMissingError
+    from ttsstream_shard.build.runner import run_and_finalize
     from ttsstream_shard.build.settings import Request
     from ttsstream_shard.corpus.frame_rates import parse_frame_rates
     from ttsstream_shard.derived.derivation import Derivation
@@ -310,25 +311,19 @@ def shard(
         strict=strict,
     )
     other_places = [source for source in sources or () if not _is_same(source, out)]
-    converts = other_places or overwrite or update or dry_run or finalize
-    derives = bool(derive or drop or (frame_rate and not converts))
-    if finalize and not share and not waiting_conversions(store) and derivation.waiting():
-        derives = True
-    if derives and other_places:
-        raise SettingsError(
-            f"--derive adds to the dataset at --out, and {other_places[0]} is another place. Give its URL twice."
-        )
-    if share or not finalize:
-        outcome = derivation.run(share) if derives else convert_sources(request, store, share, dry_run=dry_run)
+    only_declares_rates = frame_rate and not (other_places or overwrite or update or dry_run or finalize)
+    finalizes_derivation = finalize and not share and not waiting_conversions(store) and derivation.waiting()
+    if derive or drop or only_declares_rates or finalizes_derivation:
+        if other_places:
+            raise SettingsError(
+                f"--derive adds to the dataset at --out, and {other_places[0]} is another place. Give its URL twice."
+            )
+        outcomes = run_and_finalize(derivation.run, share, derivation.finalize if finalize else None)
+    else:
+        run = partial(convert_sources, request, store, dry_run=dry_run)
+        outcomes = run_and_finalize(run, share, partial(finalize_conversion, request, store) if finalize else None)
+    for outcome in outcomes:
         show(outcome.summary)
-    try:
-        if finalize:
-            outcome = derivation.finalize() if derives else finalize_conversion(request, store)
-            show(outcome.summary)
-    except PartsMissingError:
-        if not share:
-            raise
-        show(["Another part will publish: the last to finish."])
 
 
 def _parse_derived(flag: str) -> tuple[str, str | None]:

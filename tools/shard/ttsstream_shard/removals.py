@@ -20,7 +20,7 @@ from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.names import NamedClip, named_clips
 from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.stored import Entry, entries_of
-from ttsstream_shard.rows import iterate_rows, key_identity, plain_key, without_suffix
+from ttsstream_shard.rows import find_cut_recordings, is_segment, iterate_rows, key_identity, plain_key, without_suffix
 
 SPEAKER = "speaker="  # begins a line, or the argument of --remove, that names a speaker
 
@@ -96,11 +96,15 @@ def path_hashes(row: Row) -> tuple[int, int]:
 
 
 class RemovalList:
-    """The argument of --remove: a speaker, or a list of keys, paths, whole rows and speakers."""
+    """The argument of --remove, on the `stored` rows: a speaker, or a list of keys, paths, whole rows and speakers.
 
-    def __init__(self, argument: str, corpus: str | None, scope_of: Callable[[Entry], str]) -> None:
-        """`corpus` limits the list to one corpus. `scope_of` gives a stored row's `Removal.scope`."""
-        self._corpus, self._scope_of = corpus, scope_of
+    `corpus` limits the list to one corpus. `scope_of` gives a stored row's `Removal.scope`.
+    """
+
+    def __init__(self, argument: str, corpus: str | None, stored: pa.Table, scope_of: Callable[[Entry], str]) -> None:
+        self._corpus, self._stored, self._scope_of = corpus, stored, scope_of
+        self._known_speakers = set(stored["speaker"].unique().to_pylist())
+        self._cut_recordings = find_cut_recordings(stored)
         self._speakers: dict[str, str] = {}  # each with its place, for messages
         self._clips: dict[str, NamedClip] = {}  # by their places
         if argument.startswith(SPEAKER) and not os.path.exists(argument):
@@ -113,13 +117,11 @@ class RemovalList:
                 self._speakers[line.strip().removeprefix(SPEAKER)] = f"{lines.path}:{number}"
                 self._clips.pop(f"{lines.path}:{number}", None)
 
-    def match(
-        self, stored: pa.Table, listed: Iterable[Row], earlier: Sequence[Removal]
-    ) -> Iterator[tuple[int | None, Removal]]:
+    def match(self, listed: Iterable[Row], earlier: Sequence[Removal]) -> Iterator[tuple[int | None, Removal]]:
         """Yield the idx and the record of each row to remove. A row that is only `listed` has no idx."""
         names = {clip.name for clip in self._clips.values()}
         by_name, by_speaker = defaultdict(list), defaultdict(list)
-        for entry in entries_of(stored):
+        for entry in entries_of(self._stored):
             if self._corpus in (None, entry["corpus"]):
                 for name in names & {entry["key"], stem_of(entry["audio"])}:
                     by_name[name].append(entry)
@@ -131,12 +133,11 @@ class RemovalList:
             for name, path in (stem_of(row.audio), whole), (plain_key(row), segment):
                 if name in names:
                     only_listed[name].append(Removal(row.corpus, path))
-        speakers = set(stored["speaker"].unique().to_pylist())
-        yield from self._match_speakers(by_speaker, speakers, earlier)
-        yield from self._match_clips(by_name, only_listed, speakers, earlier)
+        yield from self._match_speakers(by_speaker, earlier)
+        yield from self._match_clips(by_name, only_listed, earlier)
 
     def _match_speakers(
-        self, entries: dict[str, list[Entry]], known: set[str], earlier: Sequence[Removal]
+        self, entries: dict[str, list[Entry]], earlier: Sequence[Removal]
     ) -> Iterator[tuple[int, Removal]]:
         applied = {removal.line for removal in earlier}
         for speaker, place in self._speakers.items():
@@ -144,19 +145,16 @@ class RemovalList:
             if not entries[speaker] and line not in applied:
                 raise DataError(
                     f"{place}: the dataset has no row of the speaker {speaker!r}, so nothing was changed. "
-                    f"{suggest(speaker, known)}"
+                    f"{suggest(speaker, self._known_speakers)}"
                 )
             for entry in entries[speaker]:
-                removal = self._record(entry, line, is_whole_recording=False)
+                removal = self._record(entry, line)
                 yield entry["idx"], removal._replace(speaker=_hash_speaker(entry["corpus"], speaker))
 
     def _match_clips(
-        self,
-        entries: dict[str, list[Entry]],
-        only_listed: dict[str, list[Removal]],
-        speakers: set[str],
-        earlier: Sequence[Removal],
+        self, entries: dict[str, list[Entry]], only_listed: dict[str, list[Removal]], earlier: Sequence[Removal]
     ) -> Iterator[tuple[int | None, Removal]]:
+        """Match each line with stored rows, or else with listed ones. One that names no row there ever was fails."""
         applied = {removal.line for removal in earlier}
         removed_names = {removal.path for removal in earlier} | {removal.key for removal in earlier}
         unknown = []
@@ -166,8 +164,10 @@ class RemovalList:
                 continue
             if meant := _choose_entries(clip, entries[clip.name], place):
                 for entry in meant:
-                    is_whole_recording = stem_of(entry["audio"]) == clip.name and len(meant) == len(entries[clip.name])
-                    yield entry["idx"], self._record(entry, line, is_whole_recording)
+                    removal = self._record(entry, line)
+                    if stem_of(entry["audio"]) == clip.name and len(meant) == len(entries[clip.name]):
+                        removal = removal._replace(path=hash_path(entry["audio"]))  # it takes the whole recording
+                    yield entry["idx"], removal
             elif only_listed[clip.name]:
                 yield from ((None, removal._replace(line=line)) for removal in only_listed[clip.name])
             elif not removed_names & {hash_path(clip.name), key_identity(clip.name)}:
@@ -175,43 +175,43 @@ class RemovalList:
         if unknown:
             name = self._clips[unknown[0]].name
             fix = "Give keys, or audio paths as they were listed."
-            if name in speakers:
+            if name in self._known_speakers:
                 fix = f"To remove that speaker, write {SPEAKER}{name}."
             raise DataError(
                 f"{unknown[0]}: the dataset has no such row ({len(unknown):,} such lines), so nothing was changed. "
                 f"{fix}"
             )
 
-    def _record(self, entry: Entry, line: int, is_whole_recording: bool) -> Removal:
-        """Return what is remembered of a removed row. Only a segment can leave the rest of its recording free."""
-        key = entry["key"]
-        path = hash_path(entry["audio"], without_suffix(key) if _is_segment(entry) and not is_whole_recording else "")
-        audio = entry[AUDIO_HASH] or key_of(entry["source_checksum"])  # format 1 stored no hash of the samples
-        return Removal(self._scope_of(entry), path, audio, key_identity(key), line=line)
+    def _record(self, entry: Entry, line: int) -> Removal:
+        """Return what is remembered of a removed row. A segment leaves the rest of its recording free."""
+        audio, key, segment_key = entry["audio"], entry["key"], ""
+        if (entry["corpus"], stem_of(audio)) in self._cut_recordings:
+            segment_key = without_suffix(key) if is_segment(audio, key) else key_for(audio)
+        audio_hash = entry[AUDIO_HASH] or key_of(entry["source_checksum"])  # format 1 stored no hash of the samples
+        return Removal(self._scope_of(entry), hash_path(audio, segment_key), audio_hash, key_identity(key), line=line)
 
 
 def _choose_entries(clip: NamedClip, entries: list[Entry], place: str) -> list[Entry]:
-    """Return those of the rows with a line's name that it means. The rest of a whole row tells them apart."""
+    """Return those of the rows with a line's name that it means, or refuse to guess.
+
+    A key or a whole row means one clip, although tars and segments share paths. A path means all segments of its file.
+    """
     meant = [entry for entry in entries if not clip.is_path or stem_of(entry["audio"]) == clip.name]
     for column in ("text", "speaker"):
         meant = [entry for entry in meant if entry[column] in clip.others] or meant
-    has_one_path = len({(entry["corpus"], entry["audio"]) for entry in meant}) <= 1
-    # Several tars may have a member of one name. Segments, however, share their path by design.
-    has_one_file = len({entry["source_checksum"] for entry in meant if not _is_segment(entry)}) <= 1
-    by_key = [entry for entry in meant if entry["key"] == clip.name and not clip.is_path]
-    if has_one_path and not has_one_file and by_key:
-        return by_key
-    if not (has_one_path and has_one_file):
-        raise DataError(
-            f"{place}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
-            f"{some(entry['corpus'] for entry in meant)}. Give the key, the whole row, or --corpus."
-        )
-    return meant
-
-
-def _is_segment(entry: Entry) -> bool:
-    """Tell whether a stored row's key has a segment's start in it."""
-    return key_for(entry["audio"]) not in (entry["key"], without_suffix(entry["key"]))
+    is_whole_row = bool(clip.others - {entry["speaker"] for entry in meant})
+    if len({(entry["corpus"], entry["audio"]) for entry in meant}) <= 1:
+        keyed = next((entry for entry in meant if entry["key"] == clip.name), None)
+        if keyed and not clip.is_path and not is_whole_row:
+            return [entry for entry in meant if entry["source_checksum"] == keyed["source_checksum"]]
+        clips = [entry for entry in meant if is_whole_row or not is_segment(entry["audio"], entry["key"])]
+        if len({entry["source_checksum"] for entry in clips}) <= 1:
+            return meant
+    raise DataError(
+        f"{place}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
+        f"{some(entry['corpus'] for entry in meant)}. Give the key, the whole row, or --corpus. "
+        "A path by itself takes all segments of its recording."
+    )
 
 
 def _hash_speaker(corpus: str, speaker: str) -> int:

@@ -1,8 +1,9 @@
 """What an update does to a published version: the rows that it adds, replaces, removes and moves to another split."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -21,7 +22,7 @@ from ttsstream_shard.corpus.stored import Entry, contents_of
 from ttsstream_shard.gather import ClipList, Corpus
 from ttsstream_shard.matching import READERS, Join
 from ttsstream_shard.removals import Removal, RemovalList, Removals, forget_removals, path_hashes, read_removals
-from ttsstream_shard.rows import distinct_rows, iterate_rows
+from ttsstream_shard.rows import distinct_rows, find_cut_recordings, iterate_rows
 from ttsstream_shard.workers import in_order
 
 STAY_OUT = "rows were removed earlier, and stay out (--restore brings the listed ones back)"
@@ -60,7 +61,7 @@ class Update:
 
     def remove(self, argument: str, corpus: str | None, listed: Iterable[Row] = ()) -> None:
         """Take out the rows that the argument of --remove names. It may also name rows that are only `listed`."""
-        matches = list(RemovalList(argument, corpus, self._scope_of).match(self.stored, listed, self.changes.removals))
+        matches = list(RemovalList(argument, corpus, self.stored, self._scope_of).match(listed, self.changes.removals))
         self.changes.removed = sorted({idx for idx, _ in matches if idx is not None})
         self.changes.erases = bool(matches)
         self.changes.removals += [removal for _, removal in matches]
@@ -173,12 +174,20 @@ class PackedUpdate(Update):
 
     def _find_outdated_pieces(self) -> list[int]:
         """Return the stored pieces of recordings that are listed again, and are now cut in another way."""
-        recordings = {(stem_of(row.audio), row.corpus) for row in self.listed_rows() if row.stands_for_recording}
-        if not recordings:
+        if self.base.has_text:
             return []
         is_unmatched = np.isin(np.arange(len(self.stored)), self._join.matches, invert=True)
-        unmatched = iterate_rows(self.stored.select(["idx", "audio", "corpus"]).filter(is_unmatched))
-        return [idx for idx, audio, corpus in unmatched if (stem_of(audio), corpus) in recordings]
+        cut_recordings, pieces = find_cut_recordings(self.stored), defaultdict(list)
+        for idx, corpus, audio in iterate_rows(self.stored.select(["idx", "corpus", "audio"]).filter(is_unmatched)):
+            if (corpus, stem_of(audio)) in cut_recordings:
+                pieces[corpus, stem_of(audio)].append(idx)
+        outdated = []
+        for row in self.listed_rows():
+            if row.stands_for_recording and (row.corpus, stem_of(row.audio)) in pieces:
+                with suppress(InvalidRow):
+                    row.origin.clips.seconds(row)  # a file that is missing or unreadable replaces nothing
+                    outdated += pieces.pop((row.corpus, stem_of(row.audio)))
+        return outdated
 
     def _find_new_pitch(self) -> list[int]:
         """Return the stored rows whose f0 is not that of their listed pitch files."""

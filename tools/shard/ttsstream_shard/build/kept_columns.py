@@ -27,7 +27,7 @@ from ttsstream_shard.workers import in_order
 
 Idx = NDArray[np.int64]
 WORDS = ("text", *LABELS)  # what a sidecar's entry repeats of its row, and an update may correct
-REPLACED_FIELDS = ["idx", "key", *WORDS, "cleaned", "phonemized", "source_checksum", AUDIO_HASH]
+REPLACED_FIELDS = ["idx", "key", "audio", *WORDS, "cleaned", "phonemized", "source_checksum", AUDIO_HASH]
 ENTRIES_PER_SHARD = 4096
 
 
@@ -36,13 +36,14 @@ class ReplacedRows:
 
     Attributes:
         changed: For "audio", "text", each label and each packed column, the idx of the rows in which it has changed.
+        reworded: The idx of those whose sidecar entries would repeat an outdated text, label or path.
     """
 
     def __init__(self, base: Snapshot, rows: pa.Table, new_pitch: Sequence[int]) -> None:
         """`rows` has the REPLACED_FIELDS of the new rows."""
         self._base, self.rows = base, rows.sort_by("idx").combine_chunks()
         self.idx: Idx = self.rows["idx"].to_numpy()
-        catalog, index = base.catalog("idx", *WORDS, "source_checksum"), index_of(base)
+        catalog, index = base.catalog("idx", "audio", *WORDS, "source_checksum"), index_of(base)
         old = catalog.filter(np.isin(catalog["idx"], self.idx))
         old_audio = index.filter(np.isin(index["idx"], self.idx)).sort_by("idx")[AUDIO_HASH].to_numpy()
 
@@ -55,6 +56,7 @@ class ReplacedRows:
         self.changed |= dict.fromkeys(base.stored.packed_columns, self.idx[has_other_source])
         # A column that has read f0 records "audio" as its input.
         self.changed["audio"] = self.idx[(has_other_source & ~has_same_samples) | np.isin(self.idx, new_pitch)]
+        self.reworded: Idx = np.union1d(self.changed_in(WORDS), self.idx[differs("audio")])
 
     def changed_in(self, names: Collection[str]) -> Idx:
         return np.unique(np.concatenate([self.idx[:0], *(self.changed[name] for name in names)]))
@@ -80,7 +82,7 @@ def keep_values(base: Snapshot, name: str, gone: Idx, replaced: ReplacedRows, re
     index = index.filter(np.isin(index["idx"], gone, invert=True))
     if not column.shards:
         return ColumnValues([], index)
-    is_reworded = np.isin(index["idx"], replaced.changed_in(WORDS))
+    is_reworded = np.isin(index["idx"], replaced.reworded)
     reworded = index.filter(is_reworded).sort_by([("shard", "ascending"), ("offset", "ascending")])
     shards, index = apply_rewrites(column.shards, index.filter(~is_reworded), rewrites)
     tables = [index]
@@ -137,7 +139,7 @@ def _reword_entry(data: bytes, row: Entry) -> bytes:
     entry = decode_sample(memoryview(data))
     is_respelled = (entry.text, entry.details.get("language")) != (row["text"], row["language"])
     entry.text = row["text"]
-    entry.details.update({name: row[name] for name in (*LABELS, "phonemized")})
+    entry.details.update({name: row[name] for name in ("audio", *LABELS, "phonemized")})
     if is_respelled and "letters" in entry.details:  # a task's result lacks them, so a loader spells the text anew
         drop_spelling(entry)
     elif is_respelled and "cleaned" in entry.details:

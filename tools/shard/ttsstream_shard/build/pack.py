@@ -65,7 +65,8 @@ class PackJob(PlannedConversion):
         if base:
             changes = self._select_changed_rows(settings, base)
         else:
-            changes = Changes(removals=read_removals(settings.earlier) if settings.earlier else [])
+            datasets = [source.dataset for source in settings.inputs.sources if source.dataset]
+            changes = Changes(removals=[removal for dataset in datasets for removal in read_removals(dataset)])
             check_folders(corpus.rows(), corpus.identities)
             corpus.table = _give_splits_and_keys(corpus.table, settings.shares, iter(()))
         for clip_list in corpus.clip_lists:

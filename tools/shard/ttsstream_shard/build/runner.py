@@ -1,7 +1,7 @@
 """Runs any job: it reuses the results of earlier runs, shares the tasks among parts, and ends by publishing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from ttsstream.cli.console import say
@@ -15,6 +15,23 @@ from ttsstream_shard.build.scratch import scratch_folder
 
 class PartsMissingError(DataError):
     """Nothing can be published until parts end that may still be running."""
+
+
+def run_and_finalize(
+    run: Callable[[Part | None], JobOutcome], part: Part | None, finalize: Callable[[], JobOutcome] | None
+) -> Iterator[JobOutcome]:
+    """Yield the outcomes of what --part and --finalize ask for. With both, only the last part to finish publishes."""
+    if not finalize:
+        yield run(part)
+    elif not part:
+        yield finalize()
+    else:
+        outcome = run(part)
+        yield outcome
+        try:
+            yield finalize()
+        except PartsMissingError:
+            yield outcome._replace(summary=["Another part will publish: the last to finish."])
 
 
 def run_job(job: Job, part: Part | None = None) -> JobOutcome:

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import Amount, Manifest, Resampling, TarRoot, Totals
@@ -23,7 +24,9 @@ from ttsstream.writing import (
     Snapshot,
     Tally,
     changed,
+    corpus_filters,
     declare_own_columns,
+    differences,
     extend_table,
     identify_audio,
 )
@@ -83,7 +86,9 @@ class VersionBuilder:
         changes = self._record.changes
         if self.new_shards or len(self._gone) or changes.new_splits or changes.moved_tars:
             return True
-        return bool(self._base and changes.removals != read_removals(self._base))
+        assert self._base
+        has_other_settings = bool(set(differences(self._record.recipe, self._base.recipe)) - set(CONSENT_KEYS))
+        return has_other_settings or changes.removals != read_removals(self._base)
 
     def build_manifest(self) -> Manifest:
         """Return the new version's manifest, with its speakers' tables in it, and fill in `files`."""
@@ -106,13 +111,14 @@ class VersionBuilder:
         del kept
         catalog, catalog_path = write_catalog(self._catalog_pieces(moves), record.rows, self._folder)
         self.files |= {index.name: index_path, catalog.name: catalog_path}
+        key_filters = _fit_key_filters(record, base, catalog_path) if base else {}
         shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
         wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
         written = pq.read_table(index_path, columns=wanted, use_threads=False)
         rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
         own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=bool(record.sources))
         return Manifest(
-            recipe=changed(record.recipe, dict.fromkeys(CONSENT_KEYS, False), "The recipe"),
+            recipe=changed(record.recipe, dict.fromkeys(CONSENT_KEYS, False) | key_filters, "The recipe"),
             shards=shards,
             index=index,
             catalog=catalog,
@@ -286,6 +292,29 @@ class VersionBuilder:
         if not record.updates and all_audio is not None:
             corpus_ids.append(f"audio:{all_audio:016x}")
         return tuple(dict.fromkeys(corpus_ids))
+
+
+def _fit_key_filters(record: ConversionRecord, base: Snapshot, catalog: Path) -> dict[str, Any]:
+    """Return the recipe's filters on keys without the removed rows, since a loader refuses a name that no row has."""
+    filters = {key: names for key, names in corpus_filters(record.recipe).items() if key.endswith("keys")}
+    if not filters:
+        return {}
+    old = base.catalog("idx", "key", "audio")
+    present = _list_names(pq.read_table(catalog, columns=["key", "audio"], use_threads=False))
+    removed = _list_names(old.filter(np.isin(old["idx"], record.changes.removed))) - present
+    for key, names in filters.items():
+        filters[key] = [name for name in names if name not in removed] or None
+        lacking = set(names) - present
+        if lacking - removed or (key == "select.keys" and not filters[key]):  # an empty one would select all rows
+            raise SettingsError(
+                f"{key} names {some(sorted(lacking))}, which the new version would not have, so nothing was "
+                f"published. Correct the filter, or lift it with --set {key}=null."
+            )
+    return filters
+
+
+def _list_names(catalog: pa.Table) -> set[str]:
+    return {*catalog["key"].to_pylist(), *catalog["audio"].to_pylist()}
 
 
 def _move_numbered_splits(index: pa.Table, moves: MovedClips) -> pa.Table:

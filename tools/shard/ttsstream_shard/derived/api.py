@@ -55,7 +55,7 @@ def derive(
             augmented.
         workers: Processes. With more than one, the functions must be defined at the top of a module.
         part: (I, N) makes only that share of the shards, and publishes nothing.
-        finalize: Publish what the parts have made.
+        finalize: Publish what the parts have made. With `part`, make that first; the last part to finish publishes.
         storage: Credentials, retries and mirrors.
 
     Raises:
@@ -74,6 +74,7 @@ def derive(
     from ttsstream.cli.console import say
     from ttsstream.writing import Store, dotted, whole_number
     from ttsstream_shard.build.job import Part
+    from ttsstream_shard.build.runner import run_and_finalize
     from ttsstream_shard.corpus.frame_rates import parse_frame_rates
     from ttsstream_shard.derived.derivation import Derivation
     from ttsstream_shard.workers import worker_count
@@ -97,9 +98,9 @@ def derive(
         update=update,
     )
     share = Part.parse("/".join(map(str, part))) if part else None
-    version, lines = derivation.finalize() if finalize else derivation.run(share)
-    say(*lines)
-    return version
+    for outcome in run_and_finalize(derivation.run, share, derivation.finalize if finalize else None):
+        say(*outcome.summary)
+    return outcome.version
 
 
 def _list_columns(columns: Any) -> list[tuple[str, Any]]:
