@@ -80,7 +80,8 @@ def list_clips(reader: index_tar.TarReader) -> Iterator[index_tar.TarClip]:
         audio = f"{name}_W{number % ROWS_PER_SPEAKER:06d}.mp3"
         labels = reader.tar.labels.of(audio, {"speaker": os.path.basename(name)})
         row = Row(origin=origin, line=line, audio=audio, text=made_up_text(number), **labels)
-        yield index_tar.TarClip(row, recording, {"offset": line * 2**16, "size": 2**16, "checksum": key_of(number)})
+        place = {"offset": line * 2**16, "size": 2**16, "checksum": key_of(number)}
+        yield index_tar.TarClip(row, recording, int(recording.audio_hash(), 16), place)
     reader.listed = ROWS_PER_TAR
 
 

@@ -26,6 +26,7 @@ from ttsstream_shard.workers import in_order
 
 READERS = 8
 NO_MATCH = -1
+Hashes = NDArray[np.uint64]
 # Hashes of a row's file name; of its corpus, path and audio; and of those with its text.
 HASHES = np.dtype([("name", np.uint64), ("clip", np.uint64), ("clip_and_text", np.uint64)])
 
@@ -49,16 +50,10 @@ class Join:
         self.checksums = list(_read_checksums(corpus, set(stored_hashes["name"].tolist())))
         listed = zip(corpus.rows(), self.checksums, strict=True)
         hashes = np.fromiter((_hash_row(row.corpus, row.audio, checksum, row.text) for row, checksum in listed), HASHES)
-        for field in ("clip_and_text", "clip"):
-            rows, free = self._unmatched()
-            found = _pair_in_order(hashes[field][rows], stored_hashes[field][free])
-            self.matches[rows[found != NO_MATCH]] = free[found[found != NO_MATCH]]
 
-        rows, free = self._unmatched()
-        rows = rows[np.isin(hashes["name"][rows], stored_hashes["name"][free])]
-        free = free[np.isin(stored_hashes["name"][free], hashes["name"][rows])]
-        doubtful = dict(zip(rows.tolist(), corpus.spool.read(corpus.table.take(rows)), strict=True))
-        entries = dict(zip(free.tolist(), entries_of(stored.take(free)), strict=True))
+        self._match_equal_hashes(hashes["clip_and_text"], stored_hashes["clip_and_text"])
+        self._match_equal_hashes(hashes["clip"], stored_hashes["clip"])
+        doubtful, entries = self._read_unmatched_namesakes(hashes["name"], stored_hashes["name"])
         self._match_respelled_paths(doubtful, entries)
         self._find_continued_corpora()
         self._match_changed_audio(doubtful, entries)
@@ -81,6 +76,21 @@ class Join:
         is_free = np.ones(len(self._stored), bool)
         is_free[self.matches[self.matches != NO_MATCH]] = False
         return np.flatnonzero(self.matches == NO_MATCH), np.flatnonzero(is_free)
+
+    def _match_equal_hashes(self, listed: Hashes, stored: Hashes) -> None:
+        """Pair the rows without a partner that have equal hashes."""
+        rows, free = self._unmatched()
+        partners = _pair_in_order(listed[rows], stored[free])
+        is_found = partners != NO_MATCH
+        self.matches[rows[is_found]] = free[partners[is_found]]
+
+    def _read_unmatched_namesakes(self, listed: Hashes, stored: Hashes) -> tuple[dict[int, Row], dict[int, Entry]]:
+        """Return by position the listed and the stored rows without a partner whose file name the other side has."""
+        rows, free = self._unmatched()
+        shared = np.intersect1d(listed[rows], stored[free])
+        rows, free = rows[np.isin(listed[rows], shared)], free[np.isin(stored[free], shared)]
+        doubtful = dict(zip(rows.tolist(), self._corpus.spool.read(self._corpus.table.take(rows)), strict=True))
+        return doubtful, dict(zip(free.tolist(), entries_of(self._stored.take(free)), strict=True))
 
     def _match_respelled_paths(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
         """Pair rows with the same audio where one path ends in the other, and take them out of both arguments."""
@@ -118,9 +128,11 @@ class Join:
             key = None if row.offset is None else plain_key(row)
             free = [place for place in by_path[stem_of(row.audio), key] if place in entries]
             meant = [place for place in free if entries[place]["corpus"] == row.corpus]
-            if "corpus" in row.origin.assumed and row.origin not in self._continued:
+            if free and "corpus" in row.origin.assumed and row.origin not in self._continued:
                 meant = meant or free
-                if not _must_replace(row, [entries[place] for place in meant], self.checksums[position] is None):
+                rivals = [entries[place] for place in meant]
+                if not _is_same_row(row, rivals, is_missing=self.checksums[position] is None):
+                    _check_is_other_row(row, rivals)
                     continue
             if meant:
                 self.matches[position] = meant[0]
@@ -138,7 +150,7 @@ def _hash_row(corpus: str, audio: str, checksum: str | None, text: str) -> tuple
     return key_of(ascii(os.path.basename(stem))), clip, key_of(clip, ascii(text))
 
 
-def _pair_in_order(left: NDArray[np.uint64], right: NDArray[np.uint64]) -> NDArray[np.intp]:
+def _pair_in_order(left: Hashes, right: Hashes) -> NDArray[np.intp]:
     """Return for each value its position in `right`, or NO_MATCH. Of equal values, the nth goes with the nth."""
     left_order, right_order = np.argsort(left, kind="stable"), np.argsort(right, kind="stable")
     left, right = left[left_order], right[right_order]
@@ -172,15 +184,17 @@ def _is_respelled(row: Row, entry: Entry) -> bool:
     return f"/{listed}".endswith(f"/{stored}") or f"/{stored}".endswith(f"/{listed}")
 
 
-def _must_replace(row: Row, entries: list[Entry], is_missing: bool) -> bool:
-    """Tell whether a row means the stored one of its path, where nothing shows its corpus. Stop if that is unclear."""
-    if len(entries) == 1:
-        is_alike = all(getattr(row, name) == entries[0][name] for name in ("corpus", "speaker", "text"))
-        if is_missing or is_alike:
-            return True
+def _is_same_row(row: Row, entries: list[Entry], *, is_missing: bool) -> bool:
+    """Tell whether a row of an unknown corpus can only be the one stored row that has its path."""
+    is_alike = all(getattr(row, name) == entries[0][name] for name in ("corpus", "speaker", "text"))
+    return len(entries) == 1 and (is_missing or is_alike)
+
+
+def _check_is_other_row(row: Row, entries: list[Entry]) -> None:
+    """Refuse to add a row of an unknown corpus, unless its speaker and text tell it from those with its path."""
     names_speaker = "speaker" not in row.origin.assumed and row.speaker != row.corpus
-    if all(names_speaker and row.speaker != entry["speaker"] and row.text != entry["text"] for entry in entries):
-        return False
+    if names_speaker and all(row.speaker != entry["speaker"] and row.text != entry["text"] for entry in entries):
+        return
     raise SettingsError(
         f"{row.where}: the corpus {entries[0]['corpus']!r} has another clip with the path {row.audio}. "
         f"Give --corpus {shlex.quote(entries[0]['corpus'])} to replace it, "

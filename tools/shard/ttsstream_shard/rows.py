@@ -10,7 +10,7 @@ import pickle
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -115,6 +115,13 @@ def distinct_rows(table: pa.Table, *names: str) -> Iterator[tuple[Any, ...]]:
     return iterate_rows(table.group_by(list(names), use_threads=False).aggregate([]).select(names))
 
 
+def split_by_shard(index: pa.Table, shards: int) -> list[pa.Table]:
+    """Return the rows of each shard, in the order of their bytes."""
+    ordered = index.sort_by([("shard", "ascending"), ("offset", "ascending")])
+    bounds = np.searchsorted(ordered["shard"].to_numpy(), np.arange(shards + 1))
+    return [ordered[start:end] for start, end in pairwise(bounds)]
+
+
 def with_column(table: pa.Table, name: str, values: Any) -> pa.Table:
     """Return the table with other values in one of its columns, which keeps its type."""
     field = table.schema.field(name)
@@ -176,7 +183,9 @@ def key_identity(key: str) -> int:
 def choose_suffixes(keys: pa.ChunkedArray, taken: Iterable[int] = ()) -> NDArray[np.int32]:
     """Return the N that makes each key unique as KEY-N, or 0 for a key that is free. Earlier rows come first.
 
-    `taken` has the `key_identity` of keys that are in use already.
+    `taken` has the `key_identity` of keys that are in use already, which count as rows before all others. A key's
+    owner is the first row that has it. Every other row gets the lowest N that no earlier row has or got, so the keys
+    a, a, a-2 become a, a-2, a-2-2.
     """
     identities = np.fromiter(chain(taken, map(key_identity, iterate_texts(keys))), np.uint64)
     first_row = len(identities) - len(keys)

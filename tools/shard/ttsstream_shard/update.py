@@ -132,26 +132,33 @@ class PackedUpdate(Update):
             yield row, entry
 
     def _changed_rows(self, removals: Removals) -> Iterator[Row]:
-        shift = self.base.stored.totals.rows  # from a new row's idx in its list to that in the dataset
+        """Yield the new and the replaced rows. At the end, `corpus.listed` counts the new version's idx."""
+        published = self.base.stored.totals.rows
         removed, new_pitch = set(self.changes.removed), set(self.changes.new_pitch)
+        not_new = 0  # listed rows so far that take no new idx
         for (row, entry), checksum in zip(self._pairs(), self._join.checksums, strict=True):
-            if entry is None and not removals.has_row(row.corpus, row):
-                row.idx += shift
-                yield row
-                continue
-            shift -= 1
-            if entry is None:
+            if entry is not None:
+                not_new += 1
+                if entry["idx"] not in removed:
+                    yield from self._replace_if_changed(row, entry, checksum, entry["idx"] in new_pitch)
+            elif removals.has_row(row.corpus, row):
+                not_new += 1
                 note(self._notes, STAY_OUT, row.where)
-            elif entry["idx"] not in removed:
-                self._take_over_identity(row, entry)
-                if checksum not in (None, entry["source_checksum"]) or row.idx in new_pitch:
-                    yield row
-                    continue
-                if checksum is None:
-                    note(self._notes, "keep their stored audio, since their files are missing", row.where)
-                if any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
-                    yield self._with_stored_audio(row, entry)
-        self._corpus.listed += shift
+            else:
+                row.idx += published - not_new
+                yield row
+        self._corpus.listed += published - not_new
+
+    def _replace_if_changed(self, row: Row, entry: Entry, checksum: str | None, has_new_pitch: bool) -> Iterator[Row]:
+        """Yield what replaces a stored row, if anything does. `checksum` is None if the listed file is missing."""
+        self._take_over_identity(row, entry)
+        if has_new_pitch or checksum not in (None, entry["source_checksum"]):
+            yield row
+            return
+        if checksum is None:
+            note(self._notes, "keep their stored audio, since their files are missing", row.where)
+        if any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
+            yield self._with_stored_audio(row, entry)
 
     def _take_over_identity(self, row: Row, entry: Entry) -> None:
         """Give a listed row its stored row's idx and key, and its split unless the user asks for another."""

@@ -91,16 +91,14 @@ class RowColumns:
         The segment then begins on the last frame before its start that the columns share.
         """
         row, rate = self._row, recording.sample_rate
-        seconds = self._recording_seconds = len(recording.audio) / rate
-        if self.values and row.offset is not None and not recording.stored:
-            self._recording_seconds, self.is_cut = row.origin.clips.file_seconds(row), True
-        covers_file = row.offset is not None and self._is_nearer(self._recording_seconds, seconds)
+        clip_seconds = len(recording.audio) / rate
+        self.is_cut = bool(self.values) and row.offset is not None and not recording.stored
+        self._recording_seconds = row.origin.clips.file_seconds(row) if self.is_cut else clip_seconds
+        covers_file = self._is_nearer(self._recording_seconds, clip_seconds)
+        covered_seconds = self._recording_seconds if covers_file else clip_seconds
         for name, frame_rate in self._rates.items():
-            axes, length = (
-                [[size] for size in self.values[name].shape],
-                self._recording_seconds if covers_file else seconds,
-            )
-            check_frame_rate(name, frame_rate, axes, [length], lambda _: row.where)
+            axes = [[size] for size in self.values[name].shape]
+            check_frame_rate(name, frame_rate, axes, [covered_seconds], lambda _: row.where)
         if not covers_file:
             return recording
         start = round((row.offset or 0) * rate)

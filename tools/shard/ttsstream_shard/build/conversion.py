@@ -16,7 +16,7 @@ from ttsstream.format.speakers import split_off
 from ttsstream.writing import Store, open_snapshot
 from ttsstream_shard.build import report
 from ttsstream_shard.build.checked_tars import hash_tar_state, write_checked_tars
-from ttsstream_shard.build.job import ROWS, Draft, Job, PartRecord
+from ttsstream_shard.build.job import ROWS, Draft, Job
 from ttsstream_shard.build.record import LOCAL_FIELDS, ConversionRecord, Findings
 from ttsstream_shard.build.resolve_tars import resolve_tars
 from ttsstream_shard.build.results import Results, Task, TaskResult
@@ -38,10 +38,6 @@ class Conversion(Job):
         super().__init__(store, id, frozenset({ROWS}), base, [*record.tasks, *record.rewrites])
         self.record, self.request = record, request
         self.clock: report.Clock | None = None
-
-    @classmethod
-    def restore(cls, store: Store, part: PartRecord, request: Request) -> "Conversion":
-        return cls(store, part.job, part.base, ConversionRecord.model_validate(part.description), request)
 
     def describe(self) -> dict[str, Any]:
         return self.record.model_dump()

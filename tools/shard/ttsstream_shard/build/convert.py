@@ -12,6 +12,7 @@ from ttsstream_shard.build.index import IndexJob
 from ttsstream_shard.build.job import ROWS, WORK, Part, PartRecord, read_part_records
 from ttsstream_shard.build.pack import PackJob
 from ttsstream_shard.build.publish import JobOutcome, finish
+from ttsstream_shard.build.record import ConversionRecord
 from ttsstream_shard.build.runner import PartsMissingError, finalize_jobs, run_job
 from ttsstream_shard.build.scratch import scratch_folder
 from ttsstream_shard.build.settings import ConversionSettings, Request
@@ -55,7 +56,7 @@ def finalize_conversion(request: Request, store: Store) -> JobOutcome:
         return _published_earlier(store, tidy_up=bool(records))
 
     def restore(record: PartRecord) -> Conversion:
-        job = Conversion.restore(store, record, request)
+        job = Conversion(store, record.job, record.base, ConversionRecord.model_validate(record.description), request)
         _check_lists_unchanged(request, job.record.provenance["sources"])
         return job
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ from ttsstream_shard.formats.registry import source_for
 from ttsstream_shard.formats.tars import Tars, columns_of
 from ttsstream_shard.gather import ClipList, Corpus, describe_source
 from ttsstream_shard.removals import Removals, forget_removals
-from ttsstream_shard.rows import RowSpool, iterate_rows
+from ttsstream_shard.rows import RowSpool, iterate_rows, split_by_shard
 from ttsstream_shard.update import Changes, Update
 from ttsstream_shard.workers import in_order
 
@@ -147,9 +147,7 @@ class TarUpdate(Update):
         self._sources, self._shards = sources, base.stored.shards
         self.checked_tars: list[str] = []
         names = ["idx", "key", "namesake", "audio", "split", *LABELS, "offset", "size", "checksum", "audio_hash"]
-        by_place = self.stored.select([*names, "shard"]).sort_by([("shard", "ascending"), ("offset", "ascending")])
-        bounds = np.searchsorted(by_place["shard"], np.arange(len(self._shards) + 1))
-        self._rows_of = [by_place[start:end] for start, end in pairwise(bounds)]  # each shard
+        self._rows_of = split_by_shard(self.stored.select([*names, "shard"]), len(self._shards))
 
     def select_tars(self, tars: list[Tar], clip_lists: Sequence[ClipList], settings: ConversionSettings) -> list[Tar]:
         """Return the tars to read, and put everything else that the request asks for into `changes`."""

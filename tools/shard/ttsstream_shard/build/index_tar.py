@@ -130,6 +130,7 @@ class TarClip(NamedTuple):
 
     row: Row
     recording: Recording
+    audio_hash: int
     place: dict[str, int]  # the `offset`, `size` and `checksum` of its members
 
 
@@ -176,14 +177,13 @@ class TarReader:
                 if not self._removals.has_path(self.tar.public_url, clip.audio):
                     yield clip
                 continue
-            row, audio_hash = clip.row, int(clip.recording.audio_hash(), 16)
-            namesakes = known.get(row.audio, [])
-            entry = next((entry for entry in namesakes if entry[AUDIO_HASH] == audio_hash), None)
-            if not entry and self._is_removed(clip, audio_hash, is_known=bool(namesakes)):
+            row, namesakes = clip.row, known.get(clip.row.audio, [])
+            if self._is_removed(clip, namesakes):
                 note(self.notes, STAY_OUT, row.where)
                 continue
+            entry = None
             if namesakes:
-                entry = entry or namesakes[0]
+                entry = _find_same_audio(clip, namesakes) or namesakes[0]
                 namesakes.remove(entry)
                 self._take_over_identity(clip, entry)
             else:
@@ -210,13 +210,16 @@ class TarReader:
             self._note_labels(row)  # so that a clip that is mended later renumbers nobody
             return row.rejected(*error.args)
         row.place = recording
-        return TarClip(row, recording, {"offset": start, "size": len(data), "checksum": checksum(data)})
+        place = {"offset": start, "size": len(data), "checksum": checksum(data)}
+        return TarClip(row, recording, int(recording.audio_hash(), 16), place)
 
-    def _is_removed(self, clip: TarClip, audio_hash: int, *, is_known: bool) -> bool:
+    def _is_removed(self, clip: TarClip, namesakes: list[Entry]) -> bool:
         """Tell whether a clip was removed. A path or a speaker counts only if the dataset has no row of that name."""
-        if self._removals.has_audio({AUDIO_HASH: audio_hash, "source_checksum": clip.recording.source_checksum}):
+        if _find_same_audio(clip, namesakes):
+            return False
+        if self._removals.has_audio({AUDIO_HASH: clip.audio_hash, "source_checksum": clip.recording.source_checksum}):
             return True
-        return not is_known and self._removals.has_row(self.tar.public_url, clip.row)
+        return not namesakes and self._removals.has_row(self.tar.public_url, clip.row)
 
     def _give_identity(self, row: Row) -> None:
         """Give a new row its split, and an idx and a key that `resolve_tars` completes."""
@@ -255,6 +258,10 @@ class TarReader:
         prepared.entry.update(clip.place, own_samples=own_samples, sample_rate=storable_rate(rate))
         prepared.entry.update(is_new=known is None, namesake=known["namesake"] if known else 0)
         return sample, prepared
+
+
+def _find_same_audio(clip: TarClip, entries: list[Entry]) -> Entry | None:
+    return next((entry for entry in entries if entry[AUDIO_HASH] == clip.audio_hash), None)
 
 
 def index_tar(reader: TarReader, number: int, store: Store, result_file: str, scratch: Path) -> TaskResult:

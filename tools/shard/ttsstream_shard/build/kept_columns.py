@@ -63,17 +63,17 @@ class ReplacedRows:
 
     def outdated_in(self, name: str) -> Idx:
         """Return the rows whose value of a derived column was made from something that has changed."""
-        columns = self._base.stored.derived_columns
-        inputs, waiting, seen = set(), [name], {name}
-        while waiting:  # through the derived columns that it has read
-            column = columns.get(waiting.pop())
-            if column is None or column.inputs is None:  # so it may have read anything
-                return self.changed_in(self.changed)
-            inputs |= self.changed.keys() & column.inputs
-            derived = set(column.inputs) - self.changed.keys() - seen
-            waiting += derived
-            seen |= derived
-        return self.changed_in(inputs)
+        return self.changed_in(self._trace_inputs(name, seen=frozenset()))
+
+    def _trace_inputs(self, name: str, seen: frozenset[str]) -> set[str]:
+        """Return the keys of `changed` that a column comes from, also through the derived columns that it has read."""
+        if name in self.changed:
+            return {name}
+        column = self._base.stored.derived_columns.get(name)
+        if column is None or column.inputs is None:  # so it may have read anything
+            return set(self.changed)
+        seen |= {name}
+        return {source for each in set(column.inputs) - seen for source in self._trace_inputs(each, seen)}
 
 
 def keep_values(base: Snapshot, name: str, gone: Idx, replaced: ReplacedRows, rewrites: Results) -> ColumnValues:

@@ -121,7 +121,17 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
 def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     """Decode one row's audio, clean its text, and return the sample to store. Raise InvalidRow for a bad row."""
     recipe, notes = resources.recipe, list[str]()
-    sample, words, own_rate, own_columns = _make_sample(row, resources, notes)
+    if not row.text.strip():
+        tokenize(row, resources, True)  # refuses it before the audio is read
+    recording, values, phonemized = _read_row(row)
+    notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
+    words = tokenize(row, resources, phonemized)
+    own_columns = RowColumns(row, values, resources.columns, recipe)
+    sample = _make_sample(row, own_columns.match_recording(recording), own_columns, recipe, notes)
+    sample.details |= {"phonemized": phonemized, "cleaned": words.spelling.cleaned}
+    if words.spelling.letters:
+        sample.details["letters"] = words.spelling.letters
+
     audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
     notes += find_clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
@@ -130,7 +140,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
     entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
-    resampled_to = None if own_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
+    resampled_to = None if recording.sample_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
     columns = own_columns.declare()
     for name, column in columns.items():
         if column.kind == "number" and column.stored_in == "samples":
@@ -189,22 +199,19 @@ def _measure_level(samples: NDArray[np.int16]) -> int:
     return round(10 * math.log10(max(power, 1e-12)))
 
 
-def _make_sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Sample, Tokenized, int, RowColumns]:
-    """Return the sample, its tokens, the rate that its recording has, and the user's columns."""
-    recipe = resources.recipe
-    if not row.text.strip():
-        tokenize(row, resources, True)  # refuses it before the audio is read
+def _read_row(row: Row) -> tuple[Recording, dict[str, Any], bool]:
+    """Return a row's recording, whose checksum covers the user's columns, those, and whether its text is phonemes."""
     recording = row.origin.clips.read(row)
-    notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     texts, arrays = read_extras(row)
-    source_checksum, phonemized = checksum_with(recording.source_checksum, texts, arrays), row.origin.phonemized
-    values = texts | arrays
-    if recording.stored:
-        values = recording.stored[0].columns
-        phonemized = phonemized or recording.stored[0].details["phonemized"]
-    words = tokenize(row, resources, phonemized)
-    columns = RowColumns(row, values, resources.columns, recipe)
-    recording = columns.match_recording(recording)
+    recording = recording._replace(source_checksum=checksum_with(recording.source_checksum, texts, arrays))
+    if not recording.stored:
+        return recording, texts | arrays, row.origin.phonemized
+    sample, _ = recording.stored
+    return recording, sample.columns, row.origin.phonemized or sample.details["phonemized"]
+
+
+def _make_sample(row: Row, recording: Recording, columns: RowColumns, recipe: Recipe, notes: list[str]) -> Sample:
+    """Return the sample with its audio, f0 and columns as they are stored. Any warnings go into `notes`."""
     stored = _store_audio(recording, recipe, columns.find_trimming_step(), notes)
     columns.match_trimming(stored)
     audio, rate = stored.samples, stored.rate
@@ -214,19 +221,16 @@ def _make_sample(row: Row, resources: Resources, notes: list[str]) -> tuple[Samp
     check_length(row, loaded, recipe)
 
     labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
-    details = {name: getattr(row, name) for name in labels} | {"phonemized": phonemized, "samples": len(audio)}
-    details |= {"sample_rate": rate, "cleaned": words.spelling.cleaned}
-    details |= {"source_bytes": recording.source_bytes, "source_checksum": source_checksum}
+    details = {name: getattr(row, name) for name in labels} | {"samples": len(audio), "sample_rate": rate}
+    details |= {"source_bytes": recording.source_bytes, "source_checksum": recording.source_checksum}
     details |= {AUDIO_HASH: recording.audio_hash(), **stored.details}
-    if words.spelling.letters:
-        details["letters"] = words.spelling.letters
     sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns.values)
     if recipe.f0.track:
         pitch = _find_earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
         if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
             pitch = pitch_of(load_clip(sample, recipe), recipe)
         sample.pitch = pitch
-    return sample, words, recording.sample_rate, columns
+    return sample
 
 
 def _store_audio(recording: Recording, recipe: Recipe, frame_step: Fraction | None, notes: list[str]) -> Stored:

@@ -28,6 +28,8 @@ SAMPLE_SCHEMA = pa.schema(
     + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
     + [("sample_rate", pa.int32()), (AUDIO_HASH, pa.uint64()), ("is_drawn", pa.bool_()), ("phonemized", pa.bool_())]
 )
+# The user's columns by their `describe_columns`, with a row that has those. A version can have only one such form.
+Forms = dict[str, tuple[dict[str, Column], str]]
 
 
 class Findings(Section):
@@ -39,8 +41,7 @@ class Findings(Section):
     dropped_symbols: Counter[str] = Field(default_factory=Counter)
     resampled_to: Counter[int] = Field(default_factory=Counter)
     levels: Counter[int] = Field(default_factory=Counter)  # in whole dB
-    # The user's columns by their `describe_columns`, with a row that has those. A version can have only one such form.
-    forms: dict[str, tuple[dict[str, Column], str]] = Field(default_factory=dict)
+    forms: Forms = Field(default_factory=dict)
     cut_rows: list[str] = Field(default_factory=list)  # the first whose audio was trimmed or is a segment, if any
 
     def add_sample(self, sample: Prepared) -> None:
@@ -53,7 +54,7 @@ class Findings(Section):
         if sample.resampled_to:
             self.resampled_to[sample.resampled_to] += 1
         self.levels[sample.level] += 1
-        self.add_columns(sample.columns, sample.where)
+        add_form(self.forms, sample.columns, sample.where)
         if sample.is_cut:
             self.cut_rows[:] = self.cut_rows or [sample.where]
             # A length that varies shows early. Whether an array of one shape follows time, only all rows can tell.
@@ -70,13 +71,14 @@ class Findings(Section):
         self.levels.update(other.levels)
         self.cut_rows[:] = self.cut_rows or other.cut_rows
         for columns, where in other.forms.values():
-            self.add_columns(columns, where)
+            add_form(self.forms, columns, where)
 
-    def add_columns(self, columns: dict[str, Column], where: str) -> None:
-        """Take the user's columns of a row, or of several of which `where` is the first."""
-        form = describe_columns(columns)
-        earlier, first = self.forms.get(form, (columns, where))
-        self.forms[form] = merge_columns(earlier, columns), first
+
+def add_form(forms: Forms, columns: dict[str, Column], where: str) -> None:
+    """Take the user's columns of a row, or of several of which `where` is the first."""
+    form = describe_columns(columns)
+    earlier, first = forms.get(form, (columns, where))
+    forms[form] = merge_columns(earlier, columns), first
 
 
 class TarFacts(Section):

@@ -16,7 +16,7 @@ from ttsstream.format.sample import checksum
 from ttsstream.writing import Snapshot, Store
 from ttsstream_shard.build.results import Results, TaskResult
 from ttsstream_shard.build.sidecars import write_tar
-from ttsstream_shard.rows import iterate_rows, with_column
+from ttsstream_shard.rows import iterate_rows, split_by_shard, with_column
 
 HASH_IN_NAME = re.compile(r"-[0-9a-f]{16}(-r\d+)?\.tar$")
 
@@ -25,7 +25,7 @@ class Rewrite(NamedTuple):
     """A shard to copy without some of its samples."""
 
     shard: Shard
-    kept: pa.Table  # the `idx`, `offset`, `size` and `checksum` of what stays
+    kept: pa.Table  # the `idx` and the place of what stays
 
 
 def plan_rewrites(base: Snapshot, removed: Sequence[int]) -> list[Rewrite]:
@@ -46,11 +46,9 @@ def _plan_rewrites(
 ) -> Iterator[Rewrite]:
     table = pa.table({name: index[name] for name in ("idx", *PLACE_FIELDS)})
     table = table.filter(np.isin(index["idx"], removed, invert=True))
-    table = table.sort_by([("shard", "ascending"), ("offset", "ascending")])
-    bounds = np.searchsorted(table["shard"].to_numpy(), np.arange(len(shards) + 1))
-    for shard, start, end in zip(shards, bounds[:-1], bounds[1:], strict=True):
-        if shard.source is None and 0 < end - start < shard.samples:  # one that keeps nothing is simply left out
-            yield Rewrite(shard, table.drop_columns("shard").take(np.arange(start, end)))
+    for shard, kept in zip(shards, split_by_shard(table, len(shards)), strict=True):
+        if shard.source is None and 0 < len(kept) < shard.samples:  # one that keeps nothing is simply left out
+            yield Rewrite(shard, kept.take(np.arange(len(kept))))  # a copy, since a slice pickles its whole table
 
 
 def rewrite_shard(rewrite: Rewrite, store: Store, result_file: str, scratch: Path) -> TaskResult:

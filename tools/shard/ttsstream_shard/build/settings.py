@@ -251,24 +251,27 @@ def _with_stored_filters(
     If it does not, they have been applied to that dataset's rows. Exclusions and bounds on other columns add to the
     stored ones. Any other value for a stored filter is an edit of it, which only --set may make.
     """
-    stored, own, changes = corpus_filters(earlier.recipe, given), flat(recipe), {}
-    for key, value in stored.items():
-        if key not in given:
-            changes[key] = value if keeps else None
-        elif not keeps:
-            continue
-        elif key.startswith(("select.exclude_", "select.skip_")):
-            changes[key] = {*value, *own[key]}
-        else:
-            edited = value | own[key] if isinstance(value, dict) else own[key]
-            is_kept = value.items() <= edited.items() if isinstance(value, dict) else edited == value
-            if not is_kept and key not in request.recipe_keys():
-                raise SettingsError(
-                    f"{earlier.url} is stored with {key}={json.dumps(value)}, and the config has another. "
-                    f"Give the filter that the new version should have with --set {key}=..."
-                )
-            changes[key] = edited
-    return changed(recipe, changes, earlier.url)
+    stored, own = corpus_filters(earlier.recipe, given), flat(recipe)
+    if not keeps:
+        return changed(recipe, dict.fromkeys(stored.keys() - given.keys()), earlier.url)
+    filters = dict(stored)
+    for key in sorted(stored.keys() & given.keys()):
+        filters[key], is_edited = _join_filter(key, stored[key], own[key])
+        if is_edited and key not in request.recipe_keys():
+            raise SettingsError(
+                f"{earlier.url} is stored with {key}={json.dumps(stored[key])}, and the config has another. "
+                f"Give the filter that the new version should have with --set {key}=..."
+            )
+    return changed(recipe, filters, earlier.url)
+
+
+def _join_filter(key: str, stored: Any, given: Any) -> tuple[Any, bool]:
+    """Return the filter that a stored and a given one make, and whether that edits the stored one."""
+    if key.startswith(("select.exclude_", "select.skip_")):
+        return {*stored, *given}, False
+    if isinstance(stored, dict):  # bounds, by column
+        return stored | given, stored | given != given | stored
+    return given, given != stored
 
 
 def _load_resources(recipe: Recipe, earlier: Snapshot | None, has_text: bool, *, is_update: bool) -> Resources:

@@ -208,18 +208,22 @@ class DerivedColumns:
             shards += new.column.shards
         if seen is None or not any(map(len, tables)):
             return
-        column, schema = seen.column, column_index_schema(seen.column)
+        schema = column_index_schema(seen.column)
         index = pa.concat_tables(table.select(schema.names).cast(schema, safe=False) for table in tables)
         entry, data = encode_table("side", [index], schema)
         self.files[entry.name], self._new_indexes[name] = data, index
-        facts: dict[str, Any] = {"utterances": len(index), "shards": tuple(shards), "index": entry}
-        facts["recipe"] = column.recipe or self._recipe
+        column = seen.column.model_copy(update={"utterances": len(index), "shards": tuple(shards), "index": entry})
+        self.by_name[name] = self._describe_origin(name, column, [new.column for new, _ in made])
+
+    def _describe_origin(self, name: str, column: Column, made: list[Column]) -> Column:
+        """Return a column with the recipe that it was made under, and with any fingerprint and symbols."""
+        facts: dict[str, Any] = {"recipe": column.recipe or self._recipe}
         if made and not column.is_users:
             facts["fingerprint"] = declare_cached(column.kind, "sidecar", self._recipe, self._rates).fingerprint
         if column.kind == "phonemes":
             known = self._old[name].symbols if name in self._old else [PAD]
-            facts["symbols"] = extend_table(known, (symbol for new, _ in made for symbol in new.column.symbols))
-        self.by_name[name] = column.model_copy(update=facts)
+            facts["symbols"] = extend_table(known, (symbol for new in made for symbol in new.symbols))
+        return column.model_copy(update=facts)
 
 
 def _merge_seen(name: str, earlier: SeenColumn | None, later: SeenColumn) -> SeenColumn:

@@ -31,7 +31,7 @@ from ttsstream.writing import (
     identify_audio,
 )
 from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
-from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings
+from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings, Forms, add_form
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, DerivedColumns, list_made_columns
@@ -77,14 +77,13 @@ class VersionBuilder:
         self.findings.rejections.sort(key=lambda rejection: (rejection.list_path, rejection.line))
         self._replaced = pa.concat_tables(replaced)
         replaced_idx, changes = self._replaced["idx"].to_numpy(), record.changes
-        # Of the base's rows, these leave the dataset, and those no longer lie where they did.
-        self._leaving = np.setdiff1d(np.array([*changes.removed, *changes.outdated], np.int64), replaced_idx)
-        self._gone = np.union1d(self._leaving, replaced_idx)
+        self._dropped = np.setdiff1d(np.array([*changes.removed, *changes.outdated], np.int64), replaced_idx)
+        self._dropped_or_replaced = np.union1d(self._dropped, replaced_idx)
 
     def changes_base(self) -> bool:
         """Tell whether an update has anything to publish."""
         changes = self._record.changes
-        if self.new_shards or len(self._gone) or changes.new_splits or changes.moved_tars:
+        if self.new_shards or len(self._dropped_or_replaced) or changes.new_splits or changes.moved_tars:
             return True
         assert self._base
         has_other_settings = bool(set(differences(self._record.recipe, self._base.recipe)) - set(CONSENT_KEYS))
@@ -99,9 +98,9 @@ class VersionBuilder:
             raise failure(f"{cause}, so nothing was published.", self.findings.rejections)
         packed = self._declare_packed_columns(has_kept_rows=len(kept) > 0)
         moves, all_audio = self._resolve_splits(kept)
-        dropped = Counter(record.tables.dropped_symbols) + self.findings.dropped_symbols
+        lost = Counter(record.tables.dropped_symbols) + self.findings.dropped_symbols
         symbols = extend_table(record.tables.symbols, self.findings.symbols)
-        tables = record.tables.model_copy(update={"symbols": symbols, "dropped_symbols": dict(sorted(dropped.items()))})
+        tables = record.tables.model_copy(update={"symbols": symbols, "dropped_symbols": dict(sorted(lost.items()))})
 
         numbers = [name for name, column in packed.items() if column.kind == "number"]
         schema = index_schema(record.recipe.audio.own_rates, bool(record.sources), numbers)
@@ -146,7 +145,7 @@ class VersionBuilder:
         shards, index = list(self._base.stored.shards), index_of(self._base)
         for number, (source, name) in self._record.changes.moved_tars.items():
             shards[number] = shards[number].model_copy(update={"source": source, "name": name})
-        index = index.filter(np.isin(index["idx"], self._gone, invert=True))
+        index = index.filter(np.isin(index["idx"], self._dropped_or_replaced, invert=True))
         return drop_unused_shards(*apply_rewrites(shards, index, self._rewrites))
 
     def _new_rows(self, first_shard: int = 0) -> Iterator[pa.Table]:
@@ -157,19 +156,18 @@ class VersionBuilder:
 
     def _declare_packed_columns(self, *, has_kept_rows: bool) -> dict[str, Column]:
         """Return the user's columns in the samples, or refuse rows that differ in those."""
-        all_rows = Findings()
+        forms: Forms = {}
         if self._base and has_kept_rows:
-            all_rows.add_columns(self._base.stored.packed_columns, "the dataset")
+            add_form(forms, self._base.stored.packed_columns, "the dataset")
         for columns, where in self.findings.forms.values():
-            packed = {name: column for name, column in columns.items() if column.stored_in == "samples"}
-            all_rows.add_columns(packed, where)
-        if len(all_rows.forms) > 1:
-            forms = "; ".join(f"{where} has {form}" for form, (_, where) in all_rows.forms.items())
+            add_form(forms, {name: column for name, column in columns.items() if column.stored_in == "samples"}, where)
+        if len(forms) > 1:
+            examples = "; ".join(f"{where} has {form}" for form, (_, where) in forms.items())
             raise DataError(
                 "The rows differ in the columns of your own, so no batch could hold them, and nothing was published: "
-                f"{forms}. Give all the same ones."
+                f"{examples}. Give all the same ones."
             )
-        [(columns, _)] = all_rows.forms.values()
+        [(columns, _)] = forms.values()
         if self.findings.cut_rows:
             for written, _ in self.findings.forms.values():
                 check_arrays_follow_cut(written | columns, self.findings.cut_rows[0])
@@ -181,18 +179,12 @@ class VersionBuilder:
         audio, requested = rows[AUDIO_HASH].to_numpy(), self._record.changes.new_splits
         if audio.all():
             return resolve_splits(rows, audio, requested), int(audio.sum())  # the sum wraps, and ignores the order
-        audio = identify_audio(audio, [self._read_source_checksums(kept)])  # an earlier release stored no hashes
-        return resolve_splits(rows, audio, requested), None
-
-    def _read_source_checksums(self, kept: pa.Table) -> pa.ChunkedArray:
-        """Return those of the kept rows, and then those of the new ones."""
-        chunks = []
+        # An earlier release stored no hashes, so its clips go by their source files.
+        checksums = [new["source_checksum"] for new in self._new_rows()]
         if self._base:
             catalog = self._base.catalog("idx", "source_checksum")
-            chunks += catalog["source_checksum"].take(np.searchsorted(catalog["idx"], kept["idx"])).chunks
-        for rows in self._new_rows():
-            chunks += rows["source_checksum"].chunks
-        return pa.chunked_array(chunks, pa.string())
+            checksums.insert(0, catalog["source_checksum"].take(np.searchsorted(catalog["idx"], kept["idx"])))
+        return resolve_splits(rows, identify_audio(audio, checksums), requested), None
 
     def _catalog_pieces(self, moves: MovedClips) -> Iterator[pa.Table]:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
@@ -207,10 +199,10 @@ class VersionBuilder:
         """Yield the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
         catalog = base.catalog(*CATALOG_SCHEMA.names)
         if self._record.sources:
-            vanished = np.isin(catalog["idx"], np.setdiff1d(self._leaving, self._record.changes.removed))
+            vanished = np.isin(catalog["idx"], np.setdiff1d(self._dropped, self._record.changes.removed))
             topic = "rows are no longer in their tars, or are rejected now, and were taken out"
             note_each(self.findings.notes, topic, catalog["key"].filter(vanished))
-        stays = np.isin(catalog["idx"], self._gone, invert=True)
+        stays = np.isin(catalog["idx"], self._dropped_or_replaced, invert=True)
         for start in range(0, len(catalog), GROUP_ROWS):
             yield catalog[start : start + GROUP_ROWS].filter(stays[start : start + GROUP_ROWS])
 
@@ -227,12 +219,12 @@ class VersionBuilder:
         changes, notes = self._record.changes, self.findings.notes
         replaced = ReplacedRows(base, self._replaced, changes.new_pitch)
         made = {derived.name_for(name) for result in self._results.values() for name in list_made_columns(result)}
-        has_other_frames = len(self._leaving) or len(replaced.changed_in(["audio", "speaker", "emotion"]))
+        has_other_frames = len(self._dropped) or len(replaced.changed_in(["audio", "speaker", "emotion"]))
         kept = {}
         for name, column in base.stored.derived_columns.items():
             if column.kind != "statistics":
                 outdated = replaced.idx if name in made else replaced.outdated_in(name)
-                kept[name] = keep_values(base, name, np.union1d(self._leaving, outdated), replaced, self._rewrites)
+                kept[name] = keep_values(base, name, np.union1d(self._dropped, outdated), replaced, self._rewrites)
                 if name not in made:
                     self._note_lacking_rows(name, column, outdated)
             elif has_other_frames or changes.new_splits:

@@ -21,7 +21,7 @@ from ttsstream_shard.corpus.frame_rates import FrameRates, check_frame_rate, dec
 from ttsstream_shard.derived.functions import ColumnFunction, UserFunction, returns_dict
 from ttsstream_shard.derived.kept_work import check_earlier_runs, check_stored_rows, probe_few_rows
 from ttsstream_shard.derived.probes import Probe, check_probes_agree
-from ttsstream_shard.derived.tasks import CATALOG_FIELDS, Deriver, check_derivable, derive_shard, plan_tasks
+from ttsstream_shard.derived.tasks import CATALOG_FIELDS, Deriver, ShardRows, check_derivable, derive_shard, plan_tasks
 from ttsstream_shard.workers import in_order, worker_pool
 
 SAMPLES_FOR_RATE = 128  # that are read to check the frame rate of a packed column
@@ -74,16 +74,19 @@ class DeriveJob(Job):
         if not any(map(returns_dict, record.columns)):
             self._check_rate_names([*self._dataset.stored.user_columns, *record.columns])
         if self._user_functions and (options.part or record.update):
-            record = self._record = self._call_before_planning()
-
-        filled = {
-            label: names if record.update or label in (F0, PHONEMES) else () for label, names in record.columns.items()
-        }
-        self._rows = plan_tasks(self._index, filled)
+            self._record = self._call_before_planning()
+        self._rows = self._plan_tasks()
         claims = frozenset({*record.columns, *record.drops}) or frozenset({"the frame rates"})
         super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
         # Only some runs know a dict's columns by now, so those must not change the names of the job's files.
-        self.claims |= {name for names in record.columns.values() for name in names}
+        self.claims |= {name for names in self._record.columns.values() for name in names}
+
+    def _plan_tasks(self) -> dict[Task, ShardRows]:
+        """Return each task's rows. f0 and phonemes are only ever filled in, and the user's columns in an update."""
+        filled = {}
+        for label, names in self._record.columns.items():
+            filled[label] = names if self._record.update or label in (F0, PHONEMES) else ()
+        return plan_tasks(self._index, filled)
 
     def describe(self) -> dict[str, Any]:
         return self._record.model_dump()
@@ -129,11 +132,9 @@ class DeriveJob(Job):
                 names = {name for probe in probes if probe.label == label for name in probe.sketches[0]}
                 for name in names:
                     check_derivable(name, self._dataset)
-                columns[label] = tuple(sorted(names or self._find_columns_made_by(label)))
+                earlier = [name for name, column in self._dataset.columns.items() if column.made_by == label]
+                columns[label] = tuple(sorted(names or earlier))
         return self._record.model_copy(update={"columns": columns, "probes": tuple(probes)})
-
-    def _find_columns_made_by(self, label: str) -> list[str]:
-        return [name for name, column in self._dataset.columns.items() if column.made_by == label]
 
     # Finished work.
 
