@@ -15,7 +15,7 @@ from ttsstream.errors import SettingsError, StateError
 from ttsstream.layouts.layout import plain
 from ttsstream.loading.counts import with_counts
 from ttsstream.loading.progress import Progress
-from ttsstream.loading.trainers import calling_accelerator
+from ttsstream.loading.trainers import HUGGING_FACE, calling_object
 from ttsstream.loading.transfer import check_device, copy_ahead, device_setter, on_device, pinning_options
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.state import Position, decode_state
@@ -107,7 +107,7 @@ class TTSLoader(DataLoader[Any]):
     @property
     def _is_accelerate_prepared(self) -> bool:
         """What Accelerate's `prepare` asks first. After a yes it keeps this loader, and saves and loads its state."""
-        accelerator = calling_accelerator()
+        accelerator = calling_object(HUGGING_FACE, ["Accelerator"])
         if self.dataset.reader.plan.options.world_size > 1 or (accelerator and accelerator.num_processes > 1):
             raise SettingsError(
                 "Accelerate cannot prepare a TTSLoader, which splits the data by rank itself. Leave the loader out of "
@@ -175,6 +175,7 @@ class TTSLoader(DataLoader[Any]):
         return figures
 
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+        """Yield the rest of the epoch, and move the position on with each batch."""
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
         reader, progress = self.dataset.reader, self._progress
         start, count = progress.begin()

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ttsstream.format.columns import Column
     from ttsstream.format.manifest import Manifest
 
+DECLARATION = {"kind", "dtype", "shape", "frame_rate", "is_timeless", "stored_in"}  # of a column
 LISTED_NAMES = 8
 HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
 
@@ -51,7 +52,7 @@ def _report(source: "Mix") -> dict[str, Any]:
         "bytes": sum(shard.bytes for manifest in manifests for shard in manifest.shards),
         "in_place": list(dict.fromkeys(each.root for manifest in manifests for each in manifest.sources)),
         "numbers": sorted(numeric_columns(source.user_columns)),
-        "columns": {name: _declaration(column) for name, column in source.user_columns.items()},
+        "columns": {name: column.model_dump(include=DECLARATION) for name, column in source.user_columns.items()},
         "derived": _derived(manifests),
         "rows": sum(manifest.totals.rows for manifest in manifests),
         "splits": splits,
@@ -74,10 +75,6 @@ def _report(source: "Mix") -> dict[str, Any]:
         "dropped_symbols": source.tables.dropped_symbols,
         "recipe": source.recipe.model_dump(mode="json"),
     }
-
-
-def _declaration(column: "Column") -> dict[str, Any]:
-    return column.model_dump(include={"kind", "dtype", "shape", "frame_rate", "is_timeless", "stored_in"})
 
 
 def _derived(manifests: list["Manifest"]) -> dict[str, dict[str, Any]]:

@@ -25,7 +25,7 @@ class Vocoder:
     """Turns mels into audio. It loads its model at once, so that a wrong name is refused before any work."""
 
     def __init__(self, name: str, recipe: "Recipe") -> None:
-        from ttsstream.dsp.griffin_lim import griffin_lim
+        from ttsstream.dsp.mel import griffin_lim
 
         self._name, self.sample_rate = name, recipe.audio.sample_rate
         self._run: Callable[[Any], Any]

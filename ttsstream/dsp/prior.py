@@ -42,11 +42,11 @@ def kept_size(frames: int, tokens: int) -> tuple[int, int]:
     Rounding can push the last place past the end, where `scipy.ndimage.zoom` gives 0. FastPitch trains on that.
     """
 
-    def kept(new: int, old: int) -> int:
+    def kept_length(new: int, old: int) -> int:
         return new - ((new - 1) * ((old - 1) / max(new - 1, 1)) > old - 1)
 
     coarse_frames, coarse_tokens = coarse_size(frames, tokens)
-    return kept(frames, coarse_frames), kept(tokens, coarse_tokens)
+    return kept_length(frames, coarse_frames), kept_length(tokens, coarse_tokens)
 
 
 @lru_cache(maxsize=32)  # a batch's lengths are alike, so it needs only a few

@@ -23,10 +23,10 @@ from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.lengths import longest
 from ttsstream.loading.sharing import StreamMemory
-from ttsstream.loading.stream_filters import passes_filters
 from ttsstream.loading.trainers import process_group, rank_and_world_size
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import whole_number
+from ttsstream.plan.selection import passes_filters
 from ttsstream.recipe.load import changed, configured
 from ttsstream.recipe.model import Recipe
 

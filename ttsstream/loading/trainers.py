@@ -67,11 +67,6 @@ def lightning_epoch_length() -> float | None:
     return trainer.num_training_batches if trainer is not None and trainer.training else None
 
 
-def calling_accelerator() -> Any:
-    """Return the Accelerator that is preparing a loader, or None."""
-    return calling_object(HUGGING_FACE, ["Accelerator"])
-
-
 def refuse_skipping_batches() -> None:
     """Refuse Accelerate's `skip_first_batches`, which iterates a TTSLoader's dataset without that loader's place."""
     if calling_object(HUGGING_FACE, ["SkipDataLoader"]) is not None:

@@ -19,6 +19,8 @@ from ttsstream.plan.sweep import Sweep
 
 
 class PlannedBatch(NamedTuple):
+    """The records of one rank's batch."""
+
     records: Index
     valid: int  # the records after this many are fillers
     sweep: int  # keys the random draws; it is the epoch, unless epochs are windows

@@ -38,6 +38,8 @@ BY_STATUS = {
 
 
 class Answer(NamedTuple):
+    """The server's side of a failed request."""
+
     status: int | None = None  # HTTP's, if the server answered
     code: str = ""  # the store's own name for the error
 

@@ -102,6 +102,7 @@ def _fetch_run(files: Files, cache: "Cache | None", run: Index, stopped: Future[
 
 
 def _wait_for_reads(item: Item, pending: _Pending, parent: int) -> tuple[Item, Fetched]:
+    """Wait for an item's requests, and return the item with the bytes of each of its records."""
     records, found, counts, reads = pending
     for run, read in reads:
         awaited: list[Future[Any]] = [read, own_stop()]

@@ -8,9 +8,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from ttsstream.errors import TTSStreamError
-from ttsstream_train.exits import ABORTED, DONE, FAILED, RUN_AGAIN, WRONG_SETTINGS, exit_code_of_child, report_error
+from ttsstream_train.exits import (
+    ABORTED,
+    DONE,
+    FAILED,
+    RUN_AGAIN,
+    WRONG_SETTINGS,
+    exit_code_of_child,
+    report_error,
+    stop_after,
+)
 from ttsstream_train.launch import RESTARTS
-from ttsstream_train.signals import stop_after
 
 
 def main() -> int:

@@ -8,9 +8,8 @@ import typer
 
 from ttsstream.cli.console import command_line
 from ttsstream.errors import TTSStreamError
-from ttsstream_train.exits import exit_code, report_error
+from ttsstream_train.exits import exit_code, report_error, stop_after, stop_request
 from ttsstream_train.settings import Settings
-from ttsstream_train.signals import stop_after, stop_request
 
 
 def main(**flags: Any) -> None:

@@ -13,10 +13,9 @@ from collections.abc import Callable
 from ttsstream.cli.console import say
 from ttsstream.errors import SettingsError, TTSStreamError
 from ttsstream.storage.store import Store
-from ttsstream_train.exits import ABORTED, DONE, RUN_AGAIN, exit_code_of_child
+from ttsstream_train.exits import ABORTED, DONE, RUN_AGAIN, exit_code_of_child, stopping_at_once
 from ttsstream_train.folder import read_record
 from ttsstream_train.settings import Settings
-from ttsstream_train.signals import stopping_at_once
 
 RESTARTS = "TTSSTREAM_RESTARTS"
 

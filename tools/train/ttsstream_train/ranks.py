@@ -20,9 +20,8 @@ from ttsstream import DataError, SettingsError
 from ttsstream.cli import console
 from ttsstream.errors import TTSStreamError, message_of
 from ttsstream_train.devices import take_device
-from ttsstream_train.exits import InterruptedRunError
+from ttsstream_train.exits import InterruptedRunError, stopping_at_once
 from ttsstream_train.launch import RESTARTS
-from ttsstream_train.signals import stopping_at_once
 
 BACKENDS = {"cuda": "nccl", "npu": "hccl", "cpu": "gloo"}
 SILENCE = timedelta(minutes=10)  # after which a peer counts as lost

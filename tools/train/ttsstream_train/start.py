@@ -20,12 +20,12 @@ from ttsstream.storage.store import Store
 from ttsstream_train import checkpoints
 from ttsstream_train.checkpoints import Checkpoint
 from ttsstream_train.devices import Precision
+from ttsstream_train.exits import shielded_workers
 from ttsstream_train.lamb import Lamb
 from ttsstream_train.model.fastpitch import FastPitch
 from ttsstream_train.presets import PRESETS
 from ttsstream_train.ranks import Ranks
 from ttsstream_train.settings import ResolvedSettings, Settings
-from ttsstream_train.signals import shielded_workers
 
 # The model standardizes f0 and energy itself, so that it trains on any recipe.
 CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
@@ -44,6 +44,8 @@ class Validation:
 
 @dataclass(frozen=True)
 class Parts:
+    """All that the loop trains with, and the number of steps that are done."""
+
     settings: ResolvedSettings
     model: FastPitch
     optimizer: Lamb

@@ -29,10 +29,10 @@ class Azure(Signed):
             url = self.call(attempts, 0, "url", path, expires=VALID_SECONDS)
         elif hasattr(service.credential, "get_token"):
 
-            def ask() -> Future[Any]:  # Azure's command line takes a process of its own each time
+            def ask() -> Future[Any]:  # once for all links, since Azure's command line takes a process each time
                 return asyncio.run_coroutine_threadsafe(service.credential.get_token(SCOPE), file_system.loop)
 
-            token = self.for_all_links(lambda: attempts.answer_to(ask, 0))
+            token = self._links.once("", lambda: attempts.answer_to(ask, 0), self.storage.timeout_seconds)
             headers = {"Authorization": f"Bearer {token.token}", "x-ms-version": service.api_version}
         return SignedUrl(url, headers, proxy_for(url))
 

@@ -43,6 +43,8 @@ def _pythons_certificates() -> str | None:
 
 @dataclass(frozen=True, repr=False)
 class SignedUrl:
+    """All that it takes to read one file over HTTP."""
+
     url: str
     headers: Mapping[str, str] = field(default_factory=dict)
     proxy: str | None = None

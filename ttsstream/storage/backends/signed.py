@@ -61,6 +61,8 @@ class _UrlCache:
 
 
 class Signed(Backend, ABC):
+    """A backend that reads samples from signed URLs. A subclass says how to `sign` one."""
+
     def __init__(self, url: str, storage: Storage) -> None:
         super().__init__(url, storage)
         self._links, self._refusals, self._has_worked = _UrlCache(), 0, False
@@ -68,10 +70,6 @@ class Signed(Backend, ABC):
     @abstractmethod
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         """Return a link that is good for VALID_SECONDS, or for as long as the credentials are."""
-
-    def for_all_links(self, make: Callable[[], Made]) -> Made:
-        """Return what `sign` needs for every shard, such as a token. It is made anew when the links are."""
-        return self._links.once("", make, self.storage.timeout_seconds)
 
     def learn_from(self, refusal: Exception) -> None:
         """Prepare for better links, after the client could read what a link could not."""

@@ -25,6 +25,8 @@ OnFinish = Callable[[int, str], Any]  # turns libcurl's error number, or 0, and 
 
 
 class Transfers:
+    """The thread that runs all requests. Other threads queue their changes, and wake it through a socket."""
+
     def __init__(self) -> None:
         self._changes: deque[Callable[[], None]] = deque()  # libcurl may only be touched by one thread
         self._running: dict[pycurl.Curl, tuple[Future[Any], OnFinish]] = {}

@@ -98,15 +98,15 @@ def _token_targets(batch: Mapping[str, Any], path: Tensor, token_mask: Tensor, f
     def per_token(values: Tensor) -> Tensor:
         return torch.zeros(token_mask.shape, device=path.device).scatter_add(1, path, values.float())
 
-    def standardized(contour: Tensor, name: str, counted: Tensor) -> Tensor:
+    def standardize(contour: Tensor, name: str, counted: Tensor) -> Tensor:
         mean, std = batch[f"speaker_{name}_mean"][:, None], batch[f"speaker_{name}_std"][:, None]
         total = per_token(((contour - mean) / std.clamp(min=1e-3))[..., None] * counted)
         return total / per_token(counted).clamp(min=1)
 
     targets = {"duration": per_token(frame_mask).log1p()}
-    targets["f0"] = standardized(batch["f0"], "f0", batch["f0"][..., None] > 0)
+    targets["f0"] = standardize(batch["f0"], "f0", batch["f0"][..., None] > 0)
     if batch.get("energy_avg") is not None:
-        targets["energy"] = standardized(batch["energy_avg"], "energy", frame_mask)
+        targets["energy"] = standardize(batch["energy_avg"], "energy", frame_mask)
     return targets
 
 
