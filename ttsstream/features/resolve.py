@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from ttsstream.audio.segment import MAX_FRAME_STEP, shared_frame_step
@@ -143,7 +144,7 @@ class Resolution:
         reached = dependencies([*extra, *self.features], recipe, given=on_host)
         return [feature for feature in reached if feature.on_device is None]
 
-    @property
+    @cached_property
     def aligns(self) -> bool:
         """Whether the model aligns the tokens with the frames, which takes at least a frame for each token."""
         has_frames = self.has("mel") or self.has("spec")

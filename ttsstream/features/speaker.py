@@ -25,9 +25,14 @@ def _accent_id(utterance: Utterance) -> int:
     return table.accent_id_of(utterance.compute(LANGUAGE)) if table.accent_ids else 0
 
 
-def _f0_figures(utterance: Utterance) -> tuple[float, float]:
-    mean, std = utterance.compute(STATISTICS).f0(utterance.recipe.speakers.f0_stats)
-    return mean, std
+def _f0_figure(name: str, place: int) -> Feature:
+    """Return the feature for the mean, at place 0, or the deviation of the speaker's f0."""
+    return Feature(
+        name,
+        lambda utterance: utterance.compute(STATISTICS).f0(utterance.recipe.speakers.f0_stats)[place],
+        inputs=(STATISTICS,),
+        settings=("speakers.f0_stats",),
+    )
 
 
 EMOTION = Feature(
@@ -43,10 +48,9 @@ STATISTICS = Feature(
     lambda utterance: utterance.setup.frontend.speaker_table.statistics_of(utterance.compute(VOICE)),
     inputs=(VOICE,),
 )
-F0_FIGURES = Feature("_f0_figures", _f0_figures, inputs=(STATISTICS,), settings=("speakers.f0_stats",))
 FEATURES = (
-    Feature("speaker_f0_mean", lambda utterance: utterance.compute(F0_FIGURES)[0], inputs=(F0_FIGURES,)),
-    Feature("speaker_f0_std", lambda utterance: utterance.compute(F0_FIGURES)[1], inputs=(F0_FIGURES,)),
+    _f0_figure("speaker_f0_mean", 0),
+    _f0_figure("speaker_f0_std", 1),
     Feature("speaker_energy_mean", lambda utterance: utterance.compute(STATISTICS).energy_mean, inputs=(STATISTICS,)),
     Feature("speaker_energy_std", lambda utterance: utterance.compute(STATISTICS).energy_std, inputs=(STATISTICS,)),
     Feature("speaker_ids", _speaker_id, inputs=(VOICE,)),

@@ -1,8 +1,7 @@
 """Utterance: one row of a dataset, whose features are made on demand."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +97,10 @@ class Utterance(Mapping[str, Any]):
         self.sample_rate: int = setup.recipe.audio.sample_rate
         self.idx: int = sample.details["idx"]
         self.columns_read: set[str] = set()  # by the user's code
-        self._computed: dict[Feature | str, Any] = {}  # ours by the Feature, and the user's by name
+        self._computed: dict[Feature, Any] = {}
+        self._users_features: dict[str, Any] = {}
+        self._loaded: Signal | None = None
+        self._signal: Signal | None = None
         self._copies: dict[str, Any] = {}  # that the user's code has been given
 
         # A reference draws as its owner does. A held-out owner may have one from the train split.
@@ -179,20 +181,25 @@ class Utterance(Mapping[str, Any]):
         """The length in mel frames."""
         return int(self.recipe.frames(self.samples))
 
-    @cached_property
+    @property
     def loaded(self) -> Signal:
         """The span's audio at the recipe's rate, before any transform."""
-        return Signal(*load_span(self.sample, self.span, self.recipe, trains=self.trains, key=self.random_key))
+        if self._loaded is None:
+            audio, gain = load_span(self.sample, self.span, self.recipe, trains=self.trains, key=self.random_key)
+            self._loaded = Signal(audio, gain)
+        return self._loaded
 
-    @cached_property
+    @property
     def signal(self) -> Signal:
         """The audio that features are made from."""
-        signal = self.loaded
-        if self.setup.transforms or self.setup.resamples:  # so that all the rows of a batch have one type
-            signal = Signal(to_float(signal.audio, signal.gain), 1.0)
-        for transform in self.setup.transforms:
-            signal = transform(signal, self)
-        return signal
+        if self._signal is None:
+            signal = self.loaded
+            if self.setup.transforms or self.setup.resamples:  # so that all the rows of a batch have one type
+                signal = Signal(to_float(signal.audio, signal.gain), 1.0)
+            for transform in self.setup.transforms:
+                signal = transform(signal, self)
+            self._signal = signal
+        return self._signal
 
     def column(self, name: str) -> Any:
         """Return the value of a user's column, as a text or an array. One with a frame rate is cut with the audio."""
@@ -214,30 +221,28 @@ class Utterance(Mapping[str, Any]):
 
     def compute_users_feature(self, name: str) -> NDArray[Any] | str:
         """Return what a function of `Hooks.features` makes of this utterance. It runs once."""
-        if self._computed.get(name) is BEING_MADE:
+        if self._users_features.get(name) is BEING_MADE:
             raise SettingsError(f"it needs {name!r}, which is still being made. No feature can depend on itself")
-        if name not in self._computed:
-            self._computed[name] = BEING_MADE
+        if name not in self._users_features:
+            self._users_features[name] = BEING_MADE
             callers_copies, self._copies = self._copies, {}  # each function gets copies of its own
             try:
                 result = self._run_users_feature(name)
             finally:
                 self._copies = callers_copies
-                del self._computed[name]
-            self._computed[name] = result
-        return self._computed[name]  # type: ignore[no-any-return]
+                del self._users_features[name]
+            self._users_features[name] = result
+        return self._users_features[name]  # type: ignore[no-any-return]
 
     def forget_reads(self) -> None:
         """Prepare for another function of the user's, which gets copies of its own and has read no column yet."""
         self._copies, self.columns_read = {}, set()
 
-    def free_memory(self) -> None:
-        """Drop the large features, so that the next row works in the same memory, which is in the CPU's cache."""
-        self._computed = {
-            feature: value
-            for feature, value in self._computed.items()
-            if isinstance(feature, Feature) and feature.on_device is None
-        }
+    def forget(self, features: Iterable[Feature]) -> None:
+        """Drop these features and the user's, which are computed again if they are asked for."""
+        self._users_features = {}
+        for feature in features:
+            self._computed.pop(feature, None)
 
     def _look_up(self, name: str) -> Any:
         """Return the value that a user asks for by name, and note the columns that it is made from."""

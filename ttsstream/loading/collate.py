@@ -8,7 +8,8 @@ import numpy as np
 
 from ttsstream.errors import SettingsError
 from ttsstream.features.device_batch import DeviceBatch
-from ttsstream.features.feature import Feature
+from ttsstream.features.feature import Feature, dependencies
+from ttsstream.features.registry import FEATURES
 from ttsstream.features.resolve import BatchRequest, Resolution, resolve
 from ttsstream.features.text import TOKEN_COUNT
 from ttsstream.features.utterance import REFERENCE, Utterance
@@ -51,6 +52,7 @@ class Collator:
         self._has_tokens = {each: TOKEN_COUNT in features for each, features in self._on_host.items()}
         if self.recipe.has_tokens and self.layout.sorted_by == "tokens":
             self._has_tokens[self.resolution] = True
+        self._large = [feature for feature in dependencies(FEATURES.values()) if feature.on_device]
         self.fingerprint = self._make_fingerprint()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -61,13 +63,15 @@ class Collator:
         tokens = utterance.compute(TOKEN_COUNT) if self._has_tokens[resolution] else 0
         return {"frames": utterance.frames, "tokens": tokens, "samples": utterance.samples}
 
-    def values_of(self, utterance: Utterance, resolution: Resolution) -> Values:
+    def values_of(self, utterance: Utterance, resolution: Resolution, is_valid: bool = True) -> Values:
         """Compute an utterance's row: its features by name, and under USERS its columns and the user's features."""
         values = {feature.name: utterance.compute(feature) for feature in self._on_host[resolution]}
-        users = {name: utterance.column(name) for name in resolution.columns}
-        users |= {name: utterance.compute_users_feature(name) for name in resolution.users_features}
-        utterance.free_memory()
-        return values | {USERS: users}
+        values[USERS] = {name: utterance.column(name) for name in resolution.columns}
+        for name in resolution.users_features:
+            values[USERS][name] = utterance.compute_users_feature(name)
+        values["valid"] = is_valid
+        utterance.forget(self._large)  # so that the next row works in the same memory, which is in the CPU's cache
+        return values
 
     def order(self, lengths: Sequence[Lengths]) -> list[int]:
         """Return the places of rows with these lengths, in the order that the layout wants them in."""

@@ -88,10 +88,13 @@ def _form(value: Any, last_axes: tuple[int, ...]) -> Form | None:
 
 
 def _fill(room: NDArray[Any], value: NDArray[Any], pad: float) -> None:
-    """Write each place once, for a value with one or two axes."""
-    if value.ndim == 2:
-        room[len(value) :], room = pad, room[: len(value)]
-    room[..., : value.shape[-1]], room[..., value.shape[-1] :] = value, pad
+    """Copy a value with one or two axes into its row, and pad the rest. Each place is written once."""
+    length = value.shape[-1]
+    if value.ndim == 2 and len(value) < len(room):
+        room[len(value) :] = pad
+        room = room[: len(value)]
+    room[..., :length] = value
+    room[..., length:] = pad
 
 
 def _allocate(rows: int, forms: dict[str, Form | None]) -> tuple[dict[str, torch.Tensor], dict[str, NDArray[Any]]]:

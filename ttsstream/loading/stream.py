@@ -103,7 +103,7 @@ class BatchStream:
         )
         order = collator.order(lengths)
         try:
-            values = (collator.values_of(rows[place], resolution) | {"valid": place < decoded.valid} for place in order)
+            values = (collator.values_of(rows[place], resolution, place < decoded.valid) for place in order)
             batch = collator.pad(values, len(rows), padded, resolution)
             if resolution.reference:
                 batch["_references"] = self._collate_references([rows[place] for place in order], resolution.reference)
