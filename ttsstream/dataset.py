@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pyarrow as pa
 from torch.utils.data import IterableDataset
 
@@ -16,7 +15,6 @@ from ttsstream.data.view import View
 from ttsstream.errors import SettingsError, suggest
 from ttsstream.features.utterance import Utterance
 from ttsstream.format.records import Index
-from ttsstream.format.tables import RECORD_FIELDS
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.registry import LayoutChoice
@@ -224,13 +222,7 @@ class TTSDataset(IterableDataset[Any]):
             if len(set(keys)) < len(keys):
                 fix = f"Put its dataset's name or place before it, as in {next(iter(reader.view.mix.names), 0)}:KEY."
             raise SettingsError(f"{len(found):,} utterances come from {key!r}. {fix}")
-        records, sweep = index[np.isin(index["idx"], found)], reader.plan.sweep_of(reader.position.epoch)
-        as_planned = np.zeros(1, reader.plan.population.index.dtype)  # which may have fewer further fields
-        as_planned[list(RECORD_FIELDS)] = records[list(RECORD_FIELDS)]
-        [sample], reference = reader.view.samples(records), None
-        if (references := reader.plan.references_of(as_planned, sweep)) is not None:
-            [reference] = reader.view.samples(index[index["idx"] == references["idx"]])
-        return Utterance(sample, reader.setup(), sweep, reference=reference)
+        return reader.read_utterance(index[index["idx"] == found[0]], index)
 
     def largest_batch(self) -> Any:
         """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""

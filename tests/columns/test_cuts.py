@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.defaults.corpora import voice
+from tests.defaults.corpora import rows, voice
 from ttsstream import Hooks, SettingsError, TTSDataset, TTSLoader
 from ttsstream_shard import convert, derive
 
@@ -23,8 +23,8 @@ def first_samples(hop):
 def url(tmp_path_factory):
     url = tmp_path_factory.mktemp("cuts") / "data"
     clips = [voice(number, 150, seconds, RATE) for number, seconds in enumerate(SECONDS)]
-    rows = [{"id": f"c{n}", "audio": clip, "sample_rate": RATE, "text": "a ha"} for n, clip in enumerate(clips)]
-    convert(rows, url, overrides={"audio.sample_rate": RATE})
+    listed = [{"id": f"c{n}", "audio": clip, "sample_rate": RATE, "text": "a ha"} for n, clip in enumerate(clips)]
+    convert(listed, url, overrides={"audio.sample_rate": RATE})
     columns = {name: first_samples(hop) for name, hop in HOPS.items()}
     columns["predicted"] = lambda utterance: utterance["mel"]
     columns["embedding"] = lambda utterance: np.ones(5, np.float32)
@@ -65,9 +65,9 @@ def test_stored_f0_shares_the_frames_too(url):
 def test_a_predicted_mel_lines_up_with_the_segments_own(url):
     [batch] = segments(url, "mel", "predicted")
 
-    rows, inner = long_rows(batch), slice(2, -2)  # the segment's edges are padded anew
+    long, inner = long_rows(batch), slice(2, -2)  # the segment's edges are padded anew
     assert batch["predicted"].shape == batch["mel"].shape
-    assert torch.allclose(batch["predicted"][rows, :, inner], batch["mel"][rows, :, inner], atol=1e-3)
+    assert torch.allclose(batch["predicted"][long, :, inner], batch["mel"][long, :, inner], atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -138,3 +138,14 @@ def test_a_state_is_refused_where_segments_would_start_elsewhere(url):
 
     with pytest.raises(SettingsError, match="was every 320"):
         TTSLoader(segments(url, "units")).load_state_dict(state)
+
+
+@pytest.mark.parametrize("length", ["audio_lengths", "output_lengths"])
+def test_a_value_that_was_made_from_a_length_goes_when_the_audio_changes(tmp_path, length):
+    convert(rows(2), tmp_path)
+    derive(tmp_path, {"size": lambda utterance: utterance[length]})
+
+    convert(rows(1, seconds=1.0), tmp_path, update=True, corpus="rows")
+
+    data = TTSDataset(tmp_path, batch_size=1, overrides={"batch.fields": ["text"]})
+    assert data.catalog["has_size"].to_pylist() == [False, True]

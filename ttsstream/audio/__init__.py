@@ -1,1 +1,1 @@
-"""From audio files to the waveform that features are made of: the decoders and the transforms."""
+"""From audio files to the waveform that features are made of: decoding, storing, levels, segments and hooks."""

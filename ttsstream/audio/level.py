@@ -11,11 +11,6 @@ from ttsstream.recipe.model import Audio
 BLOCK_SECONDS = 0.01
 
 
-def levelled(audio: Waveform, settings: Audio) -> Waveform:
-    gain = level_gain(audio, settings)
-    return audio if gain == 1 else audio * np.float32(gain)
-
-
 def random_peak(settings: Audio, key: int) -> float:
     """Draw from `random_peak_db`, in hundredths of a decibel."""
     low, high = settings.random_peak_db or (0, 0)

@@ -51,21 +51,24 @@ def load_span(
     if rate != settings.sample_rate:
         audio = at_recipes_rate(clip, rate, settings, span.start, min(span.length, span.clip_length))
 
-    peak = random_peak(settings, key("peak")) if trains and settings.random_peak_db else None
-    if recipe.segment.length(trains) and recipe.segment.level == "clip":
-        gain = level_gain(clip, settings, peak)
-        if audio.dtype != np.int16:
-            gain /= FULL_SCALE_GAIN
-    else:
-        gain = level_gain(audio, settings, peak)
-    if not (peak or settings.peak or settings.rms_db):
-        gain *= recorded_gain(sample.details)
-
+    gain = _choose_gain(sample, audio, recipe, trains, key)
     if span.is_repeated:
         audio = np.resize(audio, span.length)
     elif len(audio) < span.length:
         audio = np.pad(audio, (0, span.length - len(audio)))
     return audio, gain
+
+
+def _choose_gain(sample: Sample, audio: NDArray[Any], recipe: Recipe, trains: bool, key: RandomKey) -> float:
+    """Return the factor from a span's audio, whether int16 or float, to the recipe's level with full scale at 1."""
+    settings = recipe.audio
+    to_full_scale = FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
+    peak = random_peak(settings, key("peak")) if trains and settings.random_peak_db else None
+    if not (peak or settings.peak or settings.rms_db):  # the recipe wants the level that the clip was recorded at
+        return to_full_scale * recorded_gain(sample.details)
+    if recipe.segment.length(trains) and recipe.segment.level == "clip":  # measured on the whole clip, which is int16
+        return level_gain(sample.audio, settings, peak) / FULL_SCALE_GAIN * to_full_scale
+    return level_gain(audio, settings, peak)
 
 
 def load_clip(sample: Sample, recipe: Recipe) -> Waveform:

@@ -67,7 +67,7 @@ def _report(source: "Mix") -> dict[str, Any]:
         }
     counts, edges = np.histogram(seconds, HISTOGRAM_BINS)
     report["lengths"] = {"edges": edges.round(3).tolist(), "utterances": counts.tolist()}
-    frontend = View(source).frontend(measures=False)  # a recipe may give the model other ids than the index has
+    frontend = View(source).frontend("none")  # a recipe may give the model other ids than the index has
     return report | {
         "speaker_ids": frontend.speaker_ids,
         "accent_ids": frontend.accent_ids,

@@ -133,10 +133,15 @@ def _try_commit(
     contents: Mapping[str, bytes | Path],
     drafts: dict[str, int],
 ) -> Manifest | None:
-    """Try to take the next entry. Return None if the history has gone on, so that it must be read again."""
+    """Try to take the next entry, and return the stored manifest.
+
+    None means that the history has gone on, so that the caller must try again. A manifest that this try has written is
+    added to `drafts`, to be withdrawn if it is never published.
+    """
     head = read_head(store)
     manifest, data = _encode_version(wanted)
-    if head.version != manifest.version:
+    is_published_already = head.version == manifest.version  # by another run of the same job
+    if not is_published_already:
         if head.version != base:
             raise LostRaceError(
                 f"Another writer has published a version at {store.url} since this run began, so this one published "
@@ -151,7 +156,7 @@ def _try_commit(
     _place_files(store, dict(zip(manifest.files(), wanted.files(), strict=True)), contents)
     if _write_manifest(store, manifest.version, data):
         drafts.setdefault(manifest.version, head.writes)
-    if head.version == manifest.version or _append_entry(store, head, manifest.version, job):
+    if is_published_already or _append_entry(store, head, manifest.version, job):
         return manifest
     return None
 

@@ -67,15 +67,21 @@ def find_head(store: Store, copied: str | None) -> Head:
     """
     writes = count_entries(store)
     last = _read_entry(store, writes - 1)
-    if last and last["version"] == copied:
+    by_the_copy = Head(version=copied, writes=writes, job=None)
+    if not last:
+        return by_the_copy
+    if last["version"] == copied:
         return Head(writes=writes, **last)
-    if last and (not copied or copied in read_versions(store, range(writes))):
-        with suppress(MissingFileError):
-            store.read(version_path(last["version"]), 0, 1)
-            return Head(writes=writes, **last)
-        if count_entries(store) > writes:  # it was followed and pruned just now
-            return find_head(store, copied)
-    return Head(version=copied, writes=writes, job=None)
+    if copied and copied not in read_versions(store, range(writes)):
+        return by_the_copy
+
+    # The copy is missing or stale, so the last entry counts if its manifest exists.
+    try:
+        store.read(version_path(last["version"]), 0, 1)
+    except MissingFileError:
+        was_followed_and_pruned = count_entries(store) > writes
+        return find_head(store, copied) if was_followed_and_pruned else by_the_copy
+    return Head(writes=writes, **last)
 
 
 def read_versions(store: Store, numbers: range) -> Iterator[str]:

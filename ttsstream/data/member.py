@@ -3,6 +3,7 @@
 import gzip
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -29,10 +30,12 @@ from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
 from ttsstream.format.statistics import Statistics
 from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.hashing import hash_values, key_of
-from ttsstream.recipe.model import Recipe
+from ttsstream.recipe.model import Audio, Recipe
 
 # Statistics that no column has are measured on this many utterances: at least, for each speaker, and at most.
 LEAST_MEASURED, MEASURED_EACH, MOST_MEASURED = 1000, 4, 20_000
+# The statistics that must be valid for the recipe. For the others, whatever is stored will do.
+StatisticsWanted = Literal["none", "those in use", "all"]
 CHUNK = 32  # utterances that are fetched together
 
 
@@ -51,10 +54,7 @@ class Member:
         self.snapshot, self._recipe, self._lexicon, self._is_first = snapshot, recipe, lexicon, is_first
         self._rate, columns, stored = recipe.audio.sample_rate, snapshot.columns, snapshot.recipe.audio
 
-        # Clips in place go straight to the recipe's rate: a detour through the conversion's would change the top bands.
-        has_other_resampler = bool(snapshot.stored.resampled) and recipe.audio.resampler != stored.resampler
-        is_other_audio = self._rate != stored.sample_rate or has_other_resampler
-        self._from_own_rates = snapshot.is_in_place and not stored.own_rates and is_other_audio
+        self._from_own_rates = _must_start_from_own_rates(snapshot, recipe.audio)
         arriving_rates = snapshot.rates if stored.own_rates or self._from_own_rates else [stored.sample_rate]
         self.resamples = set(arriving_rates) != {self._rate}
 
@@ -118,13 +118,14 @@ class Member:
         snapshot, columns = self.snapshot, self.snapshot.columns
         derived = [name for name in sorted(reads.columns) if name in snapshot.stored.derived_columns]
         numbers = [name for name in derived if columns[name].stored_in == "index"]
-        # A sidecar's field is named by its role, because the members of a mix number their f0 and phonemes apart.
+        # By field, the column that fills it. The valid f0 is in the field F0 whatever its number, and likewise the
+        # phonemes, because each member of a mix has numbers of its own.
         sidecars = {name: name for name in derived if name not in numbers}
-        for kind, role in ("f0", F0), ("phonemes", PHONEMES):
+        for kind, field in ("f0", F0), ("phonemes", PHONEMES):
             if kind in reads.cached and kind in self.derived:
-                sidecars[role] = self.derived[kind]
+                sidecars[field] = self.derived[kind]
 
-        fields: dict[str, object] = {SIDECAR + role: PLACE for role in sidecars}
+        fields: dict[str, object] = {SIDECAR + field: PLACE for field in sidecars}
         for name in numbers:
             dtype = declared[name].dtype if declared[name].form == columns[name].form else columns[name].dtype
             fields[VALUE + name] = [("number", batch_type(np.dtype(dtype))), ("is_known", np.bool_)]
@@ -138,19 +139,19 @@ class Member:
             idx, values = snapshot.column_values(name)
             index[VALUE + name]["number"] = snapshot.spread(idx, values, index["idx"])
             index[VALUE + name]["is_known"] = snapshot.spread(idx, np.ones(len(idx), bool), index["idx"])
-        for role, name in sidecars.items():
-            self._fill_in_sidecar(index, role, name)
+        for field, name in sidecars.items():
+            self._fill_in_sidecar(index, field, name)
         if sidecars and not reads.audio:
             index[SKIPS_SAMPLE] = _sidecars_suffice(index, reads, numbers)
         return index
 
-    def _fill_in_sidecar(self, index: Index, role: str, name: str) -> None:
+    def _fill_in_sidecar(self, index: Index, field: str, name: str) -> None:
         """Give each record the place of its entry, and its length if batches are planned by this column."""
         snapshot = self.snapshot
         fields = snapshot.column_index(name)
         entries = snapshot.sidecar_records(name, fields)
-        for field in PLACE_FIELDS:
-            index[SIDECAR + role][field] = snapshot.spread(entries["idx"], entries[field], index["idx"])
+        for part in PLACE_FIELDS:
+            index[SIDECAR + field][part] = snapshot.spread(entries["idx"], entries[part], index["idx"])
         axes = axes_in(fields)
         if name == self._recipe.batch.length_of and axes:
             if snapshot.columns[name].frame_rate:
@@ -217,20 +218,18 @@ class Member:
 
     # The statistics.
 
-    def voices(self, *, measures: bool, demanded: bool) -> tuple[Tables, Statistics]:
-        """Return the tables and the statistics under the recipe.
-
-        If it `measures`, it replaces outdated statistics that the recipe's f0 or energy need, or that are `demanded`.
-        """
+    def voices(self, statistics_wanted: StatisticsWanted) -> tuple[Tables, Statistics]:
+        """Return the tables and the statistics under the recipe, with valid figures of those that are wanted."""
         recipe = self._recipe
         tables, statistics = self.snapshot.voices(recipe.speakers.combine_emotion)
         if self.token_counts:
             symbols = self.token_counts.symbols if recipe.text.symbols == "corpus" else (PAD,)
             tables = tables.model_copy(update={"symbols": symbols, "dropped_symbols": {}})
-        wants_f0 = demanded or recipe.f0.scale != "none" or recipe.energy.standardize
-        wants_energy = demanded or recipe.energy.kind != "none"
-        is_outdated = (wants_f0 and not self.has_f0_statistics) or (wants_energy and not self._has_energy_statistics)
-        if not (measures and is_outdated):
+        wants_f0 = wants_energy = statistics_wanted == "all"
+        if statistics_wanted == "those in use":
+            wants_f0 = recipe.f0.scale != "none" or recipe.energy.standardize
+            wants_energy = recipe.energy.kind != "none"
+        if (self.has_f0_statistics or not wants_f0) and (self._has_energy_statistics or not wants_energy):
             return tables, statistics
         if name := self._whole_column("statistics"):
             tally = Tally()
@@ -265,6 +264,18 @@ class Member:
                     yield sample
 
 
+def _must_start_from_own_rates(snapshot: Snapshot, wanted: Audio) -> bool:
+    """Tell whether clips in place go straight from their own rates to the wanted one.
+
+    Usually they are brought to the conversion's rate. If the recipe then resampled again, the top bands would change.
+    """
+    stored = snapshot.recipe.audio
+    if not snapshot.is_in_place or stored.own_rates:
+        return False
+    was_resampled = bool(snapshot.stored.resampled)
+    return wanted.sample_rate != stored.sample_rate or (was_resampled and wanted.resampler != stored.resampler)
+
+
 def _sidecars_suffice(index: Index, reads: Reads, numbers: Sequence[str]) -> NDArray[np.bool_]:
     """Mark the records whose sidecar entries hold all that is read, so that their samples need not be fetched."""
     required = set(reads.columns) - set(numbers)
@@ -272,7 +283,7 @@ def _sidecars_suffice(index: Index, reads: Reads, numbers: Sequence[str]) -> NDA
         required.add(F0)
     if not required:  # Text alone: the entry of the phonemes repeats it.
         required.add(PHONEMES)
-    return np.asarray(np.logical_and.reduce([has_value(index, role) for role in required]))
+    return np.asarray(np.logical_and.reduce([has_value(index, field) for field in required]))
 
 
 def _choose_for_statistics(index: Index) -> Index:

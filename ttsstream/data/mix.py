@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
@@ -225,9 +225,9 @@ class Mix:
         """
         catalog = self.catalog("idx", "key", "audio") if catalog is None else catalog
         found, unprefixed = [np.empty(0, np.int64)], set(names)
-        for number in range(0 if self.is_single else len(self.members)):
+        for number in range(len(self.members)):
             prefixed = [name for name in names if name.startswith(self._prefix(number))]
-            if prefixed:
+            if prefixed and not self.is_single:
                 keys = [name.removeprefix(self._prefix(number)) for name in prefixed]
                 found.append(_find_keys_in(catalog[self._rows_of(number)], keys, setting))
                 unprefixed -= set(prefixed)
@@ -278,23 +278,18 @@ class Mix:
     def whole_catalog(self) -> pa.Table:
         """Read the catalog with the user's numbers and derived texts, and `has_NAME` for each derived column."""
         catalog = self.catalog(*CATALOG_SCHEMA.names)
-        further = [
-            _users_catalog(member, catalog["idx"][self._rows_of(number)].to_numpy() - self.first_idx[number])
-            for number, member in enumerate(self.members)
-        ]
-        for name in dict.fromkeys(name for own in further for name in own):
-            pieces = []
-            for member, own in zip(self.members, further, strict=True):
-                if name in own:
-                    pieces.append(pa.table({name: own[name]}))
-                elif name.startswith("has_") and name not in self.user_columns:
-                    is_packed = name.removeprefix("has_") in member.columns
-                    pieces.append(pa.table({name: np.full(member.stored.utterances, is_packed)}))
-                else:
-                    pieces.append(pa.table({name: pa.nulls(member.stored.utterances)}))
+        derived = {name for member in self.members for name in member.stored.derived_columns}
+        all_idx = catalog["idx"].to_numpy()
+        members = [(each, all_idx[self._rows_of(n)] - self.first_idx[n]) for n, each in enumerate(self.members)]
+        further = {}
+        for name, column in self.user_columns.items():
+            if any(_index_has_values(member.columns.get(name), column) for member in self.members):
+                further[name] = [_read_values(member, name, column, idx) for member, idx in members]
+            if name in derived:
+                further.setdefault(f"has_{name}", [_read_presence(member, name, idx) for member, idx in members])
+        for name, pieces in further.items():
             if name not in catalog.column_names:
-                with suppress(pa.ArrowTypeError):  # it is a text in one member and a number in another
-                    catalog = catalog.append_column(name, pa.concat_tables(pieces, promote_options="permissive")[0])
+                catalog = catalog.append_column(name, pa.chunked_array(pieces))
         return catalog
 
     def look_up(self, idx: Sequence[int], *columns: str) -> list[dict[str, Any]]:
@@ -374,17 +369,26 @@ def _find_keys_in(catalog: pa.Table, names: Sequence[str], setting: str) -> NDAr
     return np.asarray(found["idx"].to_numpy())
 
 
-def _users_catalog(snapshot: Snapshot, idx: NDArray[np.int64]) -> dict[str, pa.Array]:
-    """Read a snapshot's numbers, its derived texts, and `has_NAME` for its derived columns, for these utterances."""
-    values_by_name, presence = {}, {}
-    for name, column in snapshot.stored.user_columns.items():
-        has_values = column.kind == "number" or (column.kind == "text" and column.is_derived and column.dtype)
-        if not (has_values or column.is_derived):
-            continue
-        own_idx, values = snapshot.column_values(name) if has_values else (snapshot.column_index(name)["idx"], None)
-        rows = snapshot.spread(own_idx, np.arange(len(own_idx)), idx, absent=-1)
-        if values is not None:
-            values_by_name[name] = pa.array(values, from_pandas=True).take(pa.array(rows, mask=rows < 0))
-        if column.is_derived:
-            presence[f"has_{name}"] = pa.array(rows >= 0)
-    return presence | values_by_name
+def _index_has_values(own: Column | None, declared: Column) -> bool:
+    """Tell whether a member's column can be read without its samples, in the form that the mix has `declared`."""
+    if own is None or own.form != declared.form:
+        return False
+    return own.kind == "number" or (own.kind == "text" and own.is_derived and own.dtype is not None)
+
+
+def _read_values(snapshot: Snapshot, name: str, declared: Column, idx: NDArray[np.int64]) -> pa.Array:
+    """Read a number or a derived text of these utterances, with null where there is none."""
+    kind = pa.large_string() if declared.kind == "text" else pa.from_numpy_dtype(np.dtype(declared.dtype))
+    if not _index_has_values(snapshot.columns.get(name), declared):
+        return pa.nulls(len(idx), kind)
+    own_idx, values = snapshot.column_values(name)
+    rows = snapshot.spread(own_idx, np.arange(len(own_idx)), idx, absent=-1)
+    own_values = pa.array(values.astype(declared.dtype) if declared.kind != "text" else values, kind, from_pandas=True)
+    return own_values.take(pa.array(rows, mask=rows < 0))
+
+
+def _read_presence(snapshot: Snapshot, name: str, idx: NDArray[np.int64]) -> pa.Array:
+    """Read whether each of these utterances has a value in a column."""
+    if name in snapshot.stored.derived_columns:
+        return pa.array(np.isin(idx, snapshot.column_index(name)["idx"]))
+    return pa.array(np.full(len(idx), name in snapshot.columns))

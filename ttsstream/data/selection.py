@@ -169,17 +169,22 @@ class Selection:
             )
 
     def _prepare_references(self, index: Index, unselected: Mask) -> Mask:
-        """Choose whom references are drawn from, and mark the train records among them that are not selected."""
-        held_out, candidates = self.index[self.index["split"] != TRAIN], self.index
-        originals, borrowed = dict[int, int](), np.zeros(len(index), bool)
+        """Choose the records that references are drawn from. Return a mask of those that are not selected themselves.
+
+        They are the selected ones, with two exceptions for held-out clips. Copies of one recording count once. And a
+        speaker who is then left without a choice borrows their clips of the train split.
+        """
+        candidates, originals, borrowed = self.index, dict[int, int](), np.zeros(len(index), bool)
+        held_out = self.index[self.index["split"] != TRAIN]
         if len(held_out):
             originals = self._originals_of_copies(held_out)
-            choices = held_out[~np.isin(held_out["idx"], [*originals, *self._skipped])]
-            lonely = speakers_without_choice(choices, held_out)
-            borrowed = unselected & (index["split"] == TRAIN) & np.isin(index["speaker"], lonely)
-            candidates = np.concatenate([candidates[~np.isin(candidates["idx"], list(originals))], index[borrowed]])
+            usable = held_out[~np.isin(held_out["idx"], [*originals, *self._skipped])]
+            borrowers = speakers_without_choice(usable, held_out)
+            borrowed = unselected & (index["split"] == TRAIN) & np.isin(index["speaker"], borrowers)
+            without_copies = candidates[~np.isin(candidates["idx"], list(originals))]
+            candidates = np.concatenate([without_copies, index[borrowed]])
         self._references = References(candidates, originals)
-        if len(self._skipped):
+        if len(self._skipped):  # whoever draws a skipped clip draws again from the others
             self._spare_references = References(candidates[~np.isin(candidates["idx"], self._skipped)], originals)
         return borrowed
 

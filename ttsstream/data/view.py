@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.data.member import Member
+from ttsstream.data.member import Member, StatisticsWanted
 from ttsstream.data.mix import Mix
 from ttsstream.data.snapshot import Snapshot
 from ttsstream.data.voices import check_frontend, check_mix, merge_local_speakers
@@ -228,24 +228,26 @@ class View:
 
     # The frontend.
 
-    def frontend(self, *, measures: bool | None = None, tells_speakers_apart: bool = False) -> Frontend:
+    def frontend(
+        self, statistics_wanted: StatisticsWanted = "those in use", *, tells_speakers_apart: bool = False
+    ) -> Frontend:
         """Return the tables and the scalings of this view, which go on from the earlier frontend's if there is one.
 
         Args:
-            measures: Whether to measure statistics that are outdated. By default, if the recipe has f0 or energy.
+            statistics_wanted: The statistics that are measured afresh if the stored ones are outdated.
             tells_speakers_apart: Whether it matters who speaks. If so, two voices with one local name are refused.
         """
         recipe = self.recipe
         if tells_speakers_apart and not recipe.speakers.join_by_name:
-            self._check_voices(measures)
+            self._check_voices(statistics_wanted)
         local_speakers = self._earlier.local_speakers if self._earlier else ()
         if tells_speakers_apart or not self._earlier:
             local_speakers = merge_local_speakers(local_speakers, self.mix.local_speakers())
 
-        tables, statistics = self._voices(measures)
+        tables, statistics = self._voices(statistics_wanted)
         if recipe.speakers.numbered and not self.stored.speakers.numbered:
             tables = number_speakers(tables)
-        if statistics.given and measures is not False:
+        if statistics.given and statistics_wanted != "none":
             self._warn_of_outdated_figures()
         replaced_keys = set(self._replaced_keys)
         if self.members[0].token_counts:
@@ -262,18 +264,24 @@ class View:
             local_speakers=local_speakers,
         )
 
-    def _voices(self, measures: bool | None) -> tuple[Tables, Statistics]:
-        """Return the joined tables and statistics. Nothing is measured that a file or the earlier frontend gives."""
-        recipe, earlier, voices = self.recipe, self._earlier, []
-        may_measure = measures is not False
-        if earlier and keeps_statistics(earlier, recipe, self._replaced_keys):
-            stored = [snapshot.voices(recipe.speakers.combine_emotion) for snapshot in self.mix.members]
-            if voices_of(self.mix.join_voices(stored)[0], recipe).keys() <= earlier.speaker_table.statistics.keys():
-                may_measure = False
+    def _voices(self, statistics_wanted: StatisticsWanted) -> tuple[Tables, Statistics]:
+        """Return the joined tables and statistics. Nothing is measured that the earlier frontend or a file gives."""
+        if self._earlier_knows_every_voice():
+            statistics_wanted = "none"
+        voices = []
         for number, member in enumerate(self.members):
-            is_given = bool(recipe.speakers.stats) and (number == 0 or "speakers.stats" in self._replaced_keys)
-            voices.append(member.voices(measures=may_measure and not is_given, demanded=bool(measures)))
+            # A file that came with the stored recipe speaks of the first dataset only.
+            has_file = self.recipe.speakers.stats and (number == 0 or "speakers.stats" in self._replaced_keys)
+            voices.append(member.voices("none" if has_file else statistics_wanted))
         return self.mix.join_voices(voices)
+
+    def _earlier_knows_every_voice(self) -> bool:
+        """Tell whether the earlier frontend's statistics stay, and leave no speaker to be measured."""
+        recipe, earlier = self.recipe, self._earlier
+        if not (earlier and keeps_statistics(earlier, recipe, self._replaced_keys)):
+            return False
+        tables, _ = self.mix.join_voices([each.voices(recipe.speakers.combine_emotion) for each in self.mix.members])
+        return voices_of(tables, recipe).keys() <= earlier.speaker_table.statistics.keys()
 
     def _warn_of_outdated_figures(self) -> None:
         """Warn if the statistics file that the dataset was converted with describes another energy."""
@@ -288,7 +296,7 @@ class View:
                 stacklevel=6,
             )
 
-    def _check_voices(self, measures: bool | None) -> None:
+    def _check_voices(self, statistics_wanted: StatisticsWanted) -> None:
         """Refuse to take two voices for one speaker, within the mix or with the earlier frontend."""
         check_mix(self.mix)
         if earlier := self._earlier:
@@ -296,7 +304,7 @@ class View:
             def own_frontend() -> Frontend:
                 overrides = _inherited_settings(earlier) | self.overrides
                 alone = View(self.mix, overrides, self.config, has_tokenizer=self.has_tokenizer)
-                return alone.frontend(measures=measures)
+                return alone.frontend(statistics_wanted)
 
             check_frontend(self.mix, earlier, self.recipe, own_frontend)
 
@@ -351,17 +359,24 @@ def _inherited_settings(earlier: Frontend) -> dict[str, object]:
 
 
 def _describe_lengths(recipe: Recipe, stored: Recipe) -> list[str]:
-    """Describe what gives other frames or tokens than the stored recipe does."""
-    text, segment, words = recipe.text, recipe.segment, []
+    """Describe what gives other frames or tokens than the stored recipe does.
+
+    The words are terse because a state must stay under 1 KB, and they must never change because states hold them.
+    """
+    words = []
     if differences(recipe, stored, settings_of(FRAME_COUNT)):
         uncentred = "" if recipe.mel.center else "u"
-        words.append(f"{recipe.audio.sample_rate}/{recipe.mel.hop_length}{uncentred}")
-    if segment != stored.segment:
-        words += map(str, ({"samples": None} | segment.model_dump(exclude_defaults=True)).values())
+        words.append(f"{recipe.audio.sample_rate}/{recipe.mel.hop_length}{uncentred}")  # such as 22050/256u
+    if recipe.segment != stored.segment:
+        other_settings = recipe.segment.model_dump(exclude={"samples"}, exclude_defaults=True)
+        words += [str(value) for value in (recipe.segment.samples, *other_settings.values())]  # such as 8192 repeat
     has_other_text = not stored.has_tokens or differences(recipe, stored, (*settings_of(SPELLING), "text.blanks"))
     if recipe.has_tokens and (words or has_other_text):
-        pipeline = text.cleaner, text.phonemes, text.symbols, text.dictionary, text.heteronyms
-        words += [*filter(None, pipeline), f"{text.tokens(0)}+{1 + text.blanks}n"]
+        text = recipe.text
+        words += [
+            name for name in (text.cleaner, text.phonemes, text.symbols, text.dictionary, text.heteronyms) if name
+        ]
+        words.append(f"{text.tokens(0)}+{1 + text.blanks}n")  # the tokens of a text of n symbols, such as 1+2n
     return words
 
 

@@ -42,17 +42,23 @@ def check_frontend(dataset: Mix, earlier: Frontend, recipe: Recipe, own_frontend
 
     `own_frontend` makes the one that the dataset would have by itself.
     """
-    known = _speakers_of(earlier) - (recipe.speakers.map or {}).keys()  # a map says whom a name means
-    recorded = {name for corpus in earlier.local_speakers for name in corpus.names}
-    others, unrecorded = set[str](), set[str]()
+    suspects = _speakers_of(earlier) - (recipe.speakers.map or {}).keys()  # a map says whom a name means
+    of_known_corpus = {name for corpus in earlier.local_speakers for name in corpus.names}
+    others = set[str]()  # the names that mean another voice in the frontend
+    undecided = set[str]()  # those whose corpus the frontend does not record
     for number, own in enumerate(dataset.local_speakers()):
-        speakers = {dataset.name_of(number, "speakers", name) for name in dataset.members[number].tables.speakers}
-        shared = known & speakers & {*own.names, *recorded}
-        same = {name for corpus in earlier.local_speakers if corpus.has_same_corpus(own) for name in corpus.names}
-        others |= (shared & recorded) - same
-        unrecorded |= shared - recorded
-    if unrecorded:
-        others |= _with_other_statistics(unrecorded, earlier, own_frontend())
+        of_this_corpus = {name for each in earlier.local_speakers if each.has_same_corpus(own) for name in each.names}
+        local_here = set(own.names)
+        for listed in dataset.members[number].tables.speakers:
+            name = dataset.name_of(number, "speakers", listed)
+            if name not in suspects or name in of_this_corpus:
+                continue
+            if name in of_known_corpus:
+                others.add(name)
+            elif name in local_here:
+                undecided.add(name)
+    if undecided:
+        others |= _with_other_statistics(undecided, earlier, own_frontend())
     if others:
         raise SettingsError(
             f"{dataset.url} has the speakers {some(sorted(others))}, and the frontend has them from another corpus. "

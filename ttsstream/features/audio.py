@@ -3,11 +3,19 @@
 from ttsstream.dsp.waveform import to_float
 from ttsstream.features.feature import Feature
 
+# The lengths change with the audio, but the index has them. Only a feature that needs WAVEFORM has the audio fetched.
 SAMPLE_COUNT = Feature(
-    "audio_lengths", lambda utterance: utterance.samples, settings=("audio.sample_rate",), on_request=True
+    "audio_lengths",
+    lambda utterance: utterance.samples,
+    column="audio",
+    settings=("audio.sample_rate",),
+    on_request=True,
 )
 FRAME_COUNT = Feature(
-    "output_lengths", lambda utterance: utterance.frames, settings=("audio.sample_rate", "mel.hop_length", "mel.center")
+    "output_lengths",
+    lambda utterance: utterance.frames,
+    inputs=(SAMPLE_COUNT,),
+    settings=("mel.hop_length", "mel.center"),
 )
 WAVEFORM = Feature(
     "audio",

@@ -22,15 +22,18 @@ if TYPE_CHECKING:
 
 def _pitch(utterance: Utterance) -> NDArray[np.float32]:
     """Return [2, frames]: Hz with 0 for unvoiced, and the probability of voicing. Stored f0 is used where it holds."""
-    recipe, span, stored = utterance.recipe, utterance.span, utterance.sample.pitch
+    recipe, span = utterance.recipe, utterance.span
     if utterance.setup.transforms and (utterance.signal.has_new_pitch or utterance.samples != span.length):
         return pitch_of(utterance.signal.audio, recipe)
-    first, off_frame = divmod(span.start, recipe.mel.hop_length)
-    if not stored.size or off_frame or span.is_repeated:
-        return pitch_of(to_float(utterance.loaded.audio, utterance.loaded.gain), recipe)
-    if first == 0 and stored.shape[1] == utterance.frames:
-        return stored
-    return fit_frames(stored[:, first:], utterance.frames)
+
+    # The pitch is still that of the stored clip, so stored f0 serves if the span is a plain cut at a frame.
+    stored = utterance.sample.pitch
+    starts_on_a_frame = span.start % recipe.mel.hop_length == 0
+    if stored.size and starts_on_a_frame and not span.is_repeated:
+        if span.start == 0 and stored.shape[1] == utterance.frames:
+            return stored
+        return fit_frames(stored[:, span.start // recipe.mel.hop_length :], utterance.frames)
+    return pitch_of(to_float(utterance.loaded.audio, utterance.loaded.gain), recipe)
 
 
 def _on_host(utterance: Utterance) -> NDArray[np.float32]:

@@ -137,12 +137,9 @@ class Resolution:
         recipe, names = self.request.recipe, [LENGTHS["frames"], LENGTHS["samples"]]
         if recipe.batch.fields is None:
             names += [name for name in DEFAULT if FEATURES[name].on_device is None]
-        extra = [FEATURES[name] for name in names]
-        if TOKENS not in dependencies(self.features, recipe):
-            extra = [feature for feature in extra if TOKENS not in dependencies([feature])]
-        on_host = [feature for feature in dependencies([*extra, *self.features]) if feature.on_device is None]
-        reached = dependencies([*extra, *self.features], recipe, given=on_host)
-        return [feature for feature in reached if feature.on_device is None]
+        if not self.has("input_lengths"):  # a batch without tokens must not pay for them
+            names = [name for name in names if name not in ("text", "input_lengths")]
+        return _host_inputs([*(FEATURES[name] for name in names), *self.features], recipe)
 
     @cached_property
     def aligns(self) -> bool:
@@ -260,6 +257,15 @@ def _choose_features(request: BatchRequest) -> tuple[tuple[Feature, ...], tuple[
     return keys, tuple(feature for feature in keys if feature.name in demanded)
 
 
+def _host_inputs(features: Iterable[Feature], recipe: Recipe) -> list[Feature]:
+    """Return each feature that only the host can make, and in place of the others the host-made inputs they need."""
+    found = []
+    for feature in features:
+        if feature.is_on(recipe):
+            found += [feature] if feature.on_device is None else _host_inputs(feature.inputs, recipe)
+    return list(dict.fromkeys(found))
+
+
 def _among(names: Iterable[str], fields: Collection[str]) -> tuple[str, ...]:
     """Return the names that `fields` asks for, itself or as NAME_shape."""
     return tuple(name for name in names if name in fields or f"{name}_shape" in fields)
@@ -341,7 +347,7 @@ def _check_arrays_follow_audio(request: BatchRequest, columns: Iterable[str]) ->
 def _choose_frame_step(request: BatchRequest, features: Iterable[Feature], columns: Iterable[str]) -> int:
     """Return the samples between the frames that the batch's f0 and columns share, or refuse too many."""
     recipe, sample_rate = request.recipe, request.recipe.audio.sample_rate
-    if not recipe.segment.length(request.trains):
+    if not recipe.segment.samples:
         return 1
     declared = {name: column.frame_rate for name, column in request.columns.items() if column.frame_rate}
     frame_rates = {name: declared[name] for name in columns if name in declared}
@@ -349,7 +355,7 @@ def _choose_frame_step(request: BatchRequest, features: Iterable[Feature], colum
     if PITCH in dependencies(features, recipe) or (request.is_reference and not frame_rates):
         frame_rates["f0"] = sample_rate / recipe.mel.hop_length
     step = shared_frame_step(sample_rate, frame_rates.values())
-    if step > MAX_FRAME_STEP * sample_rate:
+    if step > MAX_FRAME_STEP * sample_rate and recipe.segment.length(request.trains):
         rates = " and ".join(f"{name} at {rate:g} Hz" for name, rate in frame_rates.items())
         raise SettingsError(
             f"{request.cutter} cuts the audio, but at {sample_rate:,} Hz the frames of {rates} start together only "

@@ -103,17 +103,18 @@ def by_clip(sample: dict[str, Member]) -> Iterator[dict[str, Member]]:
     A WebDataset key ends at the first dot, so book.1.wav and book.2.wav are one sample. Each clip gets the members with
     its own middle part, and those that have none.
     """
-    starts = [field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS)]
-    if len(set(starts)) < 2:
+    # The field 1.wav has the prefix "1.", and the field wav has none.
+    prefixes = dict.fromkeys(field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS))
+    if len(prefixes) < 2:
         yield sample
         return
-    for start in dict.fromkeys(starts):
-        own = {field: member for field, member in sample.items() if start and field.startswith(start)}
-        yield own | {
-            field: member
-            for field, member in sample.items()
-            if "." not in field and not (start and field in AUDIO_FIELDS)
-        }
+    unprefixed = {field: member for field, member in sample.items() if "." not in field}
+    shared = {field: member for field, member in unprefixed.items() if field not in AUDIO_FIELDS}
+    for prefix in prefixes:
+        if prefix:
+            yield {field: member for field, member in sample.items() if field.startswith(prefix)} | shared
+        else:
+            yield unprefixed
 
 
 def first_clip_in(data: memoryview) -> dict[str, tuple[str, memoryview]]:

@@ -61,29 +61,36 @@ def _encode(ids: dict[str, int], figures: ByName[Any]) -> bytes:
 
 def _decode(kind: type[Figures], entry: File, data: bytes, url: str) -> tuple[dict[str, int], ByName[Any]]:
     """Return the ids and the figures in a speakers' file, or refuse a damaged one."""
-    schema = _schema(kind)
+    names, numbers = _read_table(_schema(kind), entry, data, url)
+    ids, figures = numbers[0], numbers[1:]  # [names] and [figures, names]
+    has_id, has_figures = ~np.isnan(ids), ~np.isnan(figures[0])
+    known_ids = ids[has_id].astype(np.int64)
+    required = [row for row, name in zip(figures, kind.columns(), strict=True) if name not in kind.optional]
+    are_whole = all(np.array_equal(np.isfinite(row), has_figures) for row in required)  # a name has all or none
+    if not (are_whole and ((known_ids >= 0) & (known_ids <= MAX_ID)).all()):
+        raise damaged_table(url, "it has ids or figures that are missing or out of range")
+
+    id_by_name = dict(zip(compress(names, has_id.tolist()), known_ids.tolist(), strict=True))
+    row_by_name = places(id_by_name if has_id.all() else names)  # the first is quicker, and has the same order
+    if None in row_by_name or len(row_by_name) < len(names):
+        raise damaged_table(url, "a name is missing or comes twice")
+    for name in compress(names, (~has_figures).tolist()):
+        del row_by_name[name]
+    return id_by_name, ByName(kind, row_by_name, figures.T)
+
+
+def _read_table(schema: pa.Schema, entry: File, data: bytes, url: str) -> tuple[list[str], np.ndarray]:
+    """Return a file's names, and its other columns as [columns, names] with NaN for null."""
     file = open_table(data, entry, schema, url)
     encodings = {each for n in range(file.num_row_groups) for each in file.metadata.row_group(n).column(0).encodings}
     if file.metadata.num_rows * len(schema) * 8 > room_for(data) or not encodings <= {"PLAIN", "RLE"}:
         raise damaged_table(url, "it may unpack to far more than its size")
-    numbers = np.empty((len(schema) - 1, file.metadata.num_rows))  # a null becomes NaN
+    numbers = np.empty((len(schema) - 1, file.metadata.num_rows))
     try:
         names = file.read(["name"], use_threads=False)[0].to_numpy().tolist()
-        for row, name in zip(numbers, schema.names[1:], strict=True):
+        for row, name in zip(numbers, schema.names[1:], strict=True):  # a column at a time, to save memory
             row[:] = file.read([name], use_threads=False)[0].to_numpy()
     except (pa.ArrowException, OSError, ValueError) as error:
         raise damaged_table(url, str(error)) from None
     pa.default_memory_pool().release_unused()
-
-    has_id, has_figures = ~np.isnan(numbers[:2])
-    required = [row for row, name in zip(numbers[1:], kind.columns(), strict=True) if name not in kind.optional]
-    ids = numbers[0][has_id].astype(np.int64)
-    if not ((ids >= 0) & (ids <= MAX_ID)).all() or any((np.isfinite(row) != has_figures).any() for row in required):
-        raise damaged_table(url, "it has ids or figures that are missing or out of range")
-    table = dict(zip(compress(names, has_id.tolist()), ids.tolist(), strict=True))
-    rows = places(table if has_id.all() else names)
-    if None in rows or len(rows) < len(names):
-        raise damaged_table(url, "a name is missing or comes twice")
-    for name in compress(names, (~has_figures).tolist()):
-        del rows[name]
-    return table, ByName(kind, rows, numbers[1:].T)
+    return names, numbers

@@ -1,6 +1,6 @@
 """Speaker statistics, as a dataset keeps them."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import count, repeat
 from math import isnan
@@ -145,15 +145,15 @@ def places(names: Collection[str]) -> dict[str, int]:
 
 
 def _dict_schema(source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+    """Tell pydantic to read and write a `ByName[Kind]` as a plain dict from names to figures."""
     [kind] = get_args(source)
+
+    def from_dict(value: Any, validate_dict: Callable[[Any], Any]) -> ByName[Any]:
+        return value if isinstance(value, ByName) else ByName.of(kind, validate_dict(value))
+
     as_dict = core_schema.dict_schema(core_schema.str_schema(), handler.generate_schema(kind))
-    return core_schema.no_info_wrap_validator_function(
-        lambda value, validate: value if isinstance(value, ByName) else ByName.of(kind, validate(value)),
-        as_dict,
-        serialization=core_schema.plain_serializer_function_ser_schema(
-            lambda value: dict(value), return_schema=as_dict
-        ),
-    )
+    to_dict = core_schema.plain_serializer_function_ser_schema(lambda value: dict(value), return_schema=as_dict)
+    return core_schema.no_info_wrap_validator_function(from_dict, as_dict, serialization=to_dict)
 
 
 StoredByName = Annotated[ByName[Kind], GetPydanticSchema(_dict_schema)]  # as a field of a model; JSON has a dict
@@ -173,16 +173,19 @@ class Statistics(Section):
     def computed(self, voices: Collection[str], own: ByName[Measured], settings: Energy) -> ByName[SpeakerStatistics]:
         """Return the voices' figures, or the dataset's where the train split has no such frame of theirs."""
 
-        def column(name: str, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-            place = Measured.columns().index(name)
-            return np.append(own.array[:, place], self.dataset.row()[place])[rows]  # so -1 is the dataset's
+        def read(figure: str, rows: NDArray[np.int64]) -> NDArray[np.float64]:
+            """Return one figure of these rows of `own`, and the whole dataset's for the row -1."""
+            place = Measured.columns().index(figure)
+            return np.append(own.array[:, place], self.dataset.row()[place])[rows]
 
         rows = own.rows_of(voices)
-        pitched = np.where(column("f0_count", rows) > 0, rows, -1)
-        energy = "energy_norm" if settings.kind == "norm" else "energy_mean"
-        if settings.standardize:
-            energy, rows = f"voiced_{energy}", pitched
-        shift, scale = (20, 20) if settings.kind == "scaled_mean" else (0, 1)
-        figures = [column(name, pitched) for name in ("f0_mean", "f0_std", "log_f0_mean", "log_f0_std")]
-        figures += [(column(f"{energy}_mean", rows) + shift) / scale, column(f"{energy}_std", rows) / scale]
-        return ByName(SpeakerStatistics, places(voices), np.array(figures).T)
+        voiced_rows = np.where(read("f0_count", rows) > 0, rows, -1)
+        f0 = [read(figure, voiced_rows) for figure in ("f0_mean", "f0_std", "log_f0_mean", "log_f0_std")]
+
+        series = "energy_norm" if settings.kind == "norm" else "energy_mean"
+        if settings.standardize:  # which counts voiced frames only
+            series, rows = f"voiced_{series}", voiced_rows
+        mean, std = read(f"{series}_mean", rows), read(f"{series}_std", rows)
+        if settings.kind == "scaled_mean":
+            mean, std = (mean + 20) / 20, std / 20
+        return ByName(SpeakerStatistics, places(voices), np.array([*f0, mean, std]).T)

@@ -56,11 +56,16 @@ def padded_reference_lengths(lengths: Sequence[Lengths], plan: Plan) -> Lengths:
 
 def _round_lengths(most: Lengths, shape: Shape | None, multiples: Shapes, recipe: Recipe) -> Lengths:
     """Round the longest rows' lengths up to the batch's shape, or to the multiples that were asked for."""
-    frames = max(shape.frames if shape else 0, round_up(most["frames"], multiples.frame_multiple))
-    tokens = max(shape.tokens if shape else 0, round_up(most["tokens"], multiples.token_multiple))
-    # Where shapes matter, the padded audio gives that many frames too, for models that make their own mel from it.
+    frames = round_up(most["frames"], multiples.frame_multiple)
+    tokens = round_up(most["tokens"], multiples.token_multiple)
+    if shape:
+        frames, tokens = max(frames, shape.frames), max(tokens, shape.tokens)
+
+    # Under Shapes the audio must not add shapes of its own, so it is padded to the most samples that give those frames.
+    # Segments that fill their frames all have one length already.
     are_segments = most["samples"] == recipe.segment.samples and recipe.segment.short != "keep"
-    shapes_matter = shape is not None or multiples.frame_multiple > 1
-    if frames == most["frames"] and (are_segments or not shapes_matter):
-        return {"frames": frames, "tokens": tokens, "samples": most["samples"]}
-    return {"frames": frames, "tokens": tokens, "samples": recipe.mel.most_samples(frames)}
+    has_one_length = are_segments and frames == most["frames"]
+    samples = most["samples"]
+    if (shape or multiples.frame_multiple > 1) and not has_one_length:
+        samples = recipe.mel.most_samples(frames)
+    return {"frames": frames, "tokens": tokens, "samples": samples}

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from ttsstream.audio.augment import praat
 from ttsstream.audio.user_code import UserCode
 from ttsstream.data.migrate import upgrade_state
@@ -21,7 +23,9 @@ from ttsstream.features.f0 import PITCH
 from ttsstream.features.feature import dependencies
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.text import TOKENS
-from ttsstream.features.utterance import Setup
+from ttsstream.features.utterance import Setup, Utterance
+from ttsstream.format.records import Index
+from ttsstream.format.tables import RECORD_FIELDS
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.advice import warn_of_costs
@@ -155,6 +159,17 @@ class Reader:
         seed = self.plan.options.seed
         return self.collator.resolution.setup(self.frontend, self.arguments.user, seed, self.view.resamples)
 
+    def read_utterance(self, record: Index, whole_index: Index) -> Utterance:
+        """Read one record of the whole index, with the reference and the random draws that the epoch starts with."""
+        sweep = self.plan.sweep_of(self.position.epoch)
+        as_planned = np.zeros(1, self.plan.population.index.dtype)  # the plan's records may have fewer further fields
+        as_planned[list(RECORD_FIELDS)] = record[list(RECORD_FIELDS)]
+        drawn, reference = self.plan.references_of(as_planned, sweep), None
+        if drawn is not None:
+            [reference] = self.view.samples(whole_index[whole_index["idx"] == drawn["idx"]])
+        [sample] = self.view.samples(record)
+        return Utterance(sample, self.setup(), sweep, reference=reference)
+
     def stream(self) -> BatchStream:
         return BatchStream(self.view, self.plan, self.setup(), self.collator, self.arguments.on_error)
 
@@ -266,8 +281,9 @@ def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
     resolution = collator.resolution
     _check_token_shapes(view, selection, resolution, options.shapes)
 
-    measures = True if resolution.demands_statistics else None
-    frontend = view.frontend(measures=measures, tells_speakers_apart=resolution.tells_speakers_apart)
+    frontend = view.frontend(
+        "all" if resolution.demands_statistics else "those in use", tells_speakers_apart=resolution.tells_speakers_apart
+    )
     plan = selection.plan(options)
     # A device's memory is not known here, so that gets a warning at most.
     limit = memory_limit() if view.knows_token_counts and not arguments.raw else math.inf

@@ -216,17 +216,19 @@ class Stages:
                     "sample's JSON, or leave the ids out with batch.fields."
                 )
             return name or next(iter(table))
-        if not has_ids:
-            return name
-        # Without a table, a numbered speaker is its own id, and any other name gets 0, so it must be the only one.
-        # A layout that leaves the ids out for a single speaker must know from a table that there are several.
-        may_be_its_id = label == "speaker" and not resolution.has("_several_speakers")
-        is_its_id = may_be_its_id and name is not None and speakers.number_in(name) is not None
-        is_alone = self._memory.is_only_name(label, NUMBERS if is_its_id else name or "")
-        may_differ_by_rank = name and not is_its_id and self._ranks()[1] > 1
-        if not is_alone or may_differ_by_rank:
+        if has_ids and not self._gets_an_id_of_its_own(label, name):
             raise _needs_table(label, name, key, setting)
         return name
+
+    def _gets_an_id_of_its_own(self, label: str, name: str | None) -> bool:
+        """Tell whether a name can do without a table of ids. It gets the id 0 then, unless it is a numbered speaker."""
+        # A layout that leaves the ids out for a single speaker must know from a table that there are several.
+        takes_numbers = label == "speaker" and not self._collator.resolution.has("_several_speakers")
+        if takes_numbers and name is not None and self.frontend.speaker_table.number_in(name) is not None:
+            return self._memory.is_only_name(label, NUMBERS)
+        is_only_name_here = self._memory.is_only_name(label, name or "")
+        _, world_size = self._ranks()
+        return is_only_name_here and (world_size == 1 or not name)  # another rank may have met another name
 
     def _ranks(self) -> tuple[int, int]:
         """Return the rank and the world size. Lightning starts its group late, and a spawned worker has none."""

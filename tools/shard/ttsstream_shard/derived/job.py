@@ -108,7 +108,7 @@ class DeriveJob(Job):
             check_pitch_range(view.recipe)
         return Deriver(
             view=view,
-            frontend=view.frontend(measures=None if self._user_functions else False),
+            frontend=view.frontend("those in use" if self._user_functions else "none"),
             functions=self._functions,
             update=self._record.update,
             batch_size=self._options.batch_size,

@@ -57,7 +57,7 @@ class Export:
         contents, self._clips = contents_of(dataset, with_derived=True)
         self.contents = contents.filter(np.isin(contents["idx"], idx_passing_stored_filters(dataset, given)))
         self._left_out = len(contents) - len(self.contents)
-        self.frontend = View(dataset).frontend(measures=False)
+        self.frontend = View(dataset).frontend("none")
         self.speaker_ids = self._ids_in_use() if self._left_out else self.frontend.speaker_ids
         self.resamples = False  # the audio files have the recipe's rate, and not each its clip's own
         self.sources: list[dict[str, Any]] = []
