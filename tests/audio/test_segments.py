@@ -180,8 +180,8 @@ def with_columns(few_clips, tmp_path):
     lines = [line.split("|")[:2] for line in few_clips.read_text().splitlines()]
     for number in range(len(lines)):
         np.save(few_clips.parent / f"{number}.npy", np.full(number + 1, number))
-    few_clips.write_text("".join(f"{a}|{b}|{'aaabbc'[n]}|{n}.npy|{n}.npy|x\n" for n, (a, b) in enumerate(lines)))
-    columns = "audio,text,speaker,codes:npy,spec:npy,reference_text:text"
+    few_clips.write_text("".join(f"{a}|{b}|{'aaabbc'[n]}|{n}.npy\n" for n, (a, b) in enumerate(lines)))
+    columns = "audio,text,speaker,codes:npy"
     convert(few_clips, out=tmp_path / "out", flags=f"--columns {columns} --val 0")
     return tmp_path / "out"
 
@@ -192,14 +192,6 @@ def test_columns_are_never_cut_unnoticed(with_columns):
     with pytest.raises(SettingsError, match=r"reference\.max_seconds cuts the audio, but the array 'codes'"):
         TTSDataset(with_columns, batch_size=1, overrides={"reference.fields": "codes", "reference.max_seconds": 1})
     assert len(next(iter(TTSDataset(with_columns, batch_size=1, config="hifigan", layout="hifigan")))) == 4
-
-
-def test_columns_with_the_names_of_later_features_keep_loading(with_columns):
-    batch = next(iter(TTSDataset(with_columns, batch_size=6)))
-
-    assert batch["spec"].equal(batch["codes"]) and batch["reference_text"] == ["x"] * 6
-    with pytest.raises(SettingsError, match="would add reference_text"):
-        next(iter(TTSDataset(with_columns, batch_size=6, overrides={"reference.fields": "text"})))
 
 
 def test_a_speakers_only_clip_refers_to_itself_and_is_counted(with_columns):

@@ -1,4 +1,4 @@
-"""The columns of format 2, which its manifests do not declare. Release 7276951 made typed-columns and its batches."""
+"""The columns of format 2, which its manifests do not declare. Release 7276951 made the datasets and the batches."""
 
 import json
 import shutil
@@ -37,6 +37,17 @@ def test_segments_take_an_array_of_one_shape_and_refuse_one_that_varies():
     assert next(iter(segments_with("voiceprint")))["voiceprint"].shape == (4, 3)
     with pytest.raises(SettingsError, match="'frames' has no frame rate"):
         segments_with("frames")
+
+
+def test_columns_with_the_names_of_later_features_keep_loading():
+    options = {"data": "later-names", "batch_size": 2}
+
+    [batch] = open_dataset(options, shuffle=False)
+
+    assert batch["spec"].tolist() == [[0, 0], [1, 1]]
+    assert batch["reference_text"] == ["x", "x"]
+    with pytest.raises(SettingsError, match="would add reference_text"):
+        next(iter(open_dataset(options, overrides={"reference.fields": "text"})))
 
 
 def test_the_next_version_declares_them_in_format_3(tmp_path):
