@@ -14,7 +14,7 @@ from ttsstream.format.records import ranges_of
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Shapes
-from ttsstream.plan.state import RECIPE_LENGTH, SPLIT_BUCKETS, Position, encode_state
+from ttsstream.plan.state import RECIPE_LENGTH, WHOLE_BUCKETS, Position, encode_state
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
@@ -107,7 +107,7 @@ def test_the_state_stays_under_a_kilobyte_with_64_buckets_and_long_settings(tmp_
     worst = position.model_copy(update={"origin": position.origin.model_copy(update={"cursors": (10**7,) * 64})})
 
     assert 56 <= len(position.origin.cursors) <= 64
-    saved = TTSLoader(data).state_dict()["settings"] | SPLIT_BUCKETS | {"recipe": "x" * RECIPE_LENGTH}
+    saved = TTSLoader(data).state_dict()["settings"] | WHOLE_BUCKETS | {"recipe": "x" * RECIPE_LENGTH}
     assert len(json.dumps(encode_state(worst, data.version, saved))) < 1000
 
 
