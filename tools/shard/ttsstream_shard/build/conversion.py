@@ -23,7 +23,7 @@ from ttsstream_shard.build.results import Results, Task, TaskResult
 from ttsstream_shard.build.rewrite import plan_rewrites, rewrite_shard
 from ttsstream_shard.build.settings import ConversionSettings, Request
 from ttsstream_shard.build.version import VersionBuilder
-from ttsstream_shard.corpus.rejections import check_share, check_strict, encode_rejections, without_quotes
+from ttsstream_shard.corpus.rejections import check_share, check_strict, encode_rejections, listed, without_quotes
 from ttsstream_shard.gather import Corpus
 from ttsstream_shard.update import Changes
 from ttsstream_shard.workers import in_order, worker_pool
@@ -58,7 +58,8 @@ class Conversion(Job):
             states = [hash_tar_state(result.stamp, result.shard.sha256) for result in indexed if result.shard]
             write_checked_tars(self.store, [*record.checked_tars, *states])
         if manifest is None:
-            return Draft(manifest=None, summary=report.describe_findings(findings))
+            rejected = listed(findings.rejections) if findings.rejections else []  # since no rejected.jsonl is stored
+            return Draft(manifest=None, summary=[*rejected, *report.describe_notes(findings.notes)])
         rejections = without_quotes(findings.rejections) if manifest.removals else findings.rejections
         stored, speaker_files = split_off(manifest)
         return Draft(

@@ -6,7 +6,7 @@ Those files have no lasting format. Each is named work/TOPIC-JOB-NAME, where TOP
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -63,7 +63,8 @@ class Job(ABC):
     """
 
     resumes = True  # whether an earlier run's results may be used
-    follows_other_writers = False  # whether it can be planned again on a version that another writer has published
+    # A job that can follow other writers has this, which makes the same job on the latest version.
+    plan_again: "Callable[[], Job] | None" = None
 
     def __init__(self, store: Store, id: str, claims: frozenset[str], base: str | None, tasks: Sequence[Task]) -> None:
         self.store, self.id, self.claims, self.base, self.tasks = store, id, claims, base, tasks
@@ -89,10 +90,6 @@ class Job(ABC):
     def draft_version(self, results: Results) -> Draft:
         """Make the version from the results of all tasks. Its bytes must not depend on which run made a result."""
 
-    def plan_again(self) -> "Job":
-        """Return the same job on the latest version. Only one that `follows_other_writers` is asked."""
-        raise NotImplementedError
-
     def work_file(self, name: str) -> str:
         return f"{WORK}/{self.topic}-{self.id}-{name}"
 
@@ -113,7 +110,7 @@ class PartRecord(NamedTuple):
 
 
 def record_part(job: Job, part: Part, *, is_done: bool) -> None:
-    base = None if job.follows_other_writers else job.base
+    base = None if job.plan_again else job.base
     values = [part, is_done, job.id, sorted(job.claims), base, job.describe()]
     job.store.write(job.work_file(f"part-{part.number}-of-{part.of}.record"), sealed(json.dumps(values).encode()))
 

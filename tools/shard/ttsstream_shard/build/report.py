@@ -14,7 +14,7 @@ from ttsstream.format.manifest import REJECTED, Manifest
 from ttsstream.format.statistics import Measured
 from ttsstream.writing import Store
 from ttsstream_shard.build.record import Findings
-from ttsstream_shard.corpus.rejections import Rejection, listed
+from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes
 from ttsstream_shard.update import Changes
 
@@ -54,12 +54,6 @@ def describe_version(
     yield from _describe_reasons(findings.rejections)
     yield from describe_notes(findings.notes)
     yield from _describe_unmeasured_speakers(manifest)
-
-
-def describe_findings(findings: Findings) -> list[str]:
-    """Return the lines of an update that has changed nothing, and so stores no rejected.jsonl."""
-    rejections = listed(findings.rejections) if findings.rejections else []
-    return [*rejections, *describe_notes(findings.notes)]
 
 
 def describe_notes(notes: Notes) -> Iterator[str]:

@@ -73,7 +73,7 @@ def _publish_when_complete(job: Job, complete: Callable[[Job, Results], None]) -
             try:
                 return publish(job, job.draft_version(results))
             except LostRaceError:
-                if not job.follows_other_writers:
+                if not job.plan_again:
                     raise
             say("Another writer has published a version meanwhile. Going on from that one")
             job = job.plan_again()

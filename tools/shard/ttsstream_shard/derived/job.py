@@ -52,10 +52,8 @@ class RunOptions(NamedTuple):
 class DeriveJob(Job):
     """Has a task for each shard that lacks a value. Whatever others publish meanwhile, it goes on top of that.
 
-    At --finalize it has no `functions`. `plan_again` makes the same job on the latest version.
+    At --finalize it has no `functions`.
     """
-
-    follows_other_writers = True
 
     def __init__(
         self,
@@ -67,7 +65,7 @@ class DeriveJob(Job):
         plan_again: Callable[[], "DeriveJob"],
     ) -> None:
         self._record, self._view, self._functions, self._options = record, view, functions, options
-        self._plan_again, self._dataset = plan_again, view.mix.members[0]
+        self.plan_again, self._dataset = plan_again, view.mix.members[0]
         self._index = view.index(view.everything)
         self._user_functions = [function for function in functions if isinstance(function, UserFunction)]
         self.resumes = all(function.resumes for function in functions)
@@ -90,9 +88,6 @@ class DeriveJob(Job):
 
     def describe(self) -> dict[str, Any]:
         return self._record.model_dump()
-
-    def plan_again(self) -> "DeriveJob":
-        return self._plan_again()
 
     # Calling the functions on a few rows.
 
