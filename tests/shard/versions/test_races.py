@@ -312,7 +312,7 @@ def test_an_entry_that_an_earlier_release_left_without_its_manifest_is_passed_ov
 
 def test_a_version_beside_a_dead_prune_gets_other_names_and_can_be_pruned_in_its_turn(race):
     run = race("commands", ["prune"])
-    run.run(run.processes[0], until=lambda operation: operation.method == "remove")
+    run.run(run.processes[0], until=lambda operation: operation.method == "remove" and "probe" not in operation.name)
     run.step(run.processes[0], "die")
 
     run.run(run.start("=old"))
