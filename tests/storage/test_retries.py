@@ -40,10 +40,11 @@ def test_a_web_server_works_and_may_fail_too(web, clean, options):
 
 
 def test_the_manifest_and_the_index_are_read_again_if_they_come_damaged(web, clean):
-    web.choose = in_turn("flip", "short", None, "flip", "short", None)
+    web.choose = in_turn(*["flip", "short", None] * 3)
 
     assert len(dataset(web.endpoint)) == len(clean)
-    assert [request.path.lstrip("/")[:5] for request in web.requests] == ["manif"] * 3 + ["index"] * 3
+    files = [request.path.lstrip("/")[:5] for request in web.requests]
+    assert files == ["manif"] * 3 + ["index"] * 3 + ["speak"] * 3
 
 
 def test_an_answer_that_trickles_is_given_up(web, clean):
