@@ -72,6 +72,20 @@ def test_a_removal_deletes_the_unfinished_work_that_has_the_row(clips):
     assert "0/1. Run them" in convert(out=clips.url, flags="--finalize", code=1).stderr
 
 
+def test_a_removal_deletes_the_values_that_parts_compare_and_the_parts_can_run_again(clips):
+    shout = {"loud": lambda each: each.text.upper()}
+    derive(clips.url, shout, part=(0, 2))
+    [record] = clips.url.glob("work/*.record")
+    row = next(row for row in catalog(clips.url) if row["text"].upper() in record.read_text())
+
+    clips.remove(row["key"])
+
+    assert files_with(clips.url / "work", row["text"].upper().encode()) == []
+    derive(clips.url, shout, part=(0, 2))
+    derive(clips.url, shout, part=(1, 2), finalize=True)
+    assert len(epoch(clips.url, "loud")) == 5
+
+
 @pytest.mark.parametrize("unconverted", ["packed"], indirect=True)
 def test_rejected_jsonl_quotes_no_line_once_a_row_was_removed(clips):
     source = clips.write()

@@ -63,6 +63,7 @@ class Job(ABC):
     """
 
     resumes = True  # whether an earlier run's results may be used
+    probed_rows: Sequence[int] = ()  # the idx of the rows whose values `describe` holds, as "probes"
     # A job that can follow other writers has this, which makes the same job on the latest version.
     plan_again: "Callable[[], Job] | None" = None
 
@@ -107,12 +108,25 @@ class PartRecord(NamedTuple):
     claims: frozenset[str]
     base: str | None  # None for a job that follows other writers
     description: dict[str, Any]
+    probed_rows: Sequence[int]
 
 
 def record_part(job: Job, part: Part, *, is_done: bool) -> None:
     base = None if job.plan_again else job.base
-    values = [part, is_done, job.id, sorted(job.claims), base, job.describe()]
-    job.store.write(job.work_file(f"part-{part.number}-of-{part.of}.record"), sealed(json.dumps(values).encode()))
+    file = job.work_file(f"part-{part.number}-of-{part.of}.record")
+    _write_record(job.store, PartRecord(file, part, is_done, job.id, job.claims, base, job.describe(), job.probed_rows))
+
+
+def erase_probes(store: Store, record: PartRecord) -> None:
+    """Take the rows' values out of a part's record. The part then counts as unfinished, so that it is compared anew."""
+    description: dict[str, Any] = record.description | {"probes": []}
+    _write_record(store, record._replace(is_done=False, description=description, probed_rows=[]))
+
+
+def _write_record(store: Store, record: PartRecord) -> None:
+    file, part, is_done, job, claims, base, description, rows = record
+    values = [part, is_done, job, sorted(claims), base, description, rows]
+    store.write(file, sealed(json.dumps(values).encode()))
 
 
 def read_part_records(store: Store) -> list[PartRecord]:
@@ -121,8 +135,8 @@ def read_part_records(store: Store) -> list[PartRecord]:
     for name in store.sizes(WORK):
         data = read_sealed(store, name) if WORK_FILE.fullmatch(name) and name.endswith(".record") else None
         if data:
-            part, is_done, job, claims, base, description = json.loads(data.partition(b"\n")[2])
-            records.append(PartRecord(name, Part(*part), is_done, job, frozenset(claims), base, description))
+            part, is_done, job, claims, base, description, rows = json.loads(data.partition(b"\n")[2])
+            records.append(PartRecord(name, Part(*part), is_done, job, frozenset(claims), base, description, rows))
     return sorted(records, key=lambda record: (record.part, record.file))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ttsstream.errors import MissingFileError
 from ttsstream.format.manifest import REJECTED
 from ttsstream.writing import Store, commit, update_copy
-from ttsstream_shard.build.job import ROWS, WORK, Draft, Job, list_work_files, read_part_records
+from ttsstream_shard.build.job import ROWS, WORK, Draft, Job, erase_probes, list_work_files, read_part_records
 from ttsstream_shard.build.results import TaskResult, read_sealed
 
 KILLED_WRITE = re.compile(r".*/\..*\.[0-9a-f]{32}\.tmp")  # what a write to a disk leaves if it is cut short
@@ -35,7 +35,7 @@ def publish(job: Job, draft: Draft) -> JobOutcome:
     if draft.rejected is not None:  # stored now, so that any writer can put it in place if this one dies
         store.write(job.work_file(REJECTED), draft.rejected)
     if draft.removed:
-        _delete_results_with(draft.removed, job)
+        _delete_work_with(draft.removed, job)
     outdated = _list_outdated_files(job)  # now, since runs that begin after the commit have work of their own
     version = commit(store, job.base, job.id, draft.manifest, draft.files).version
     finish(store, outdated, job.id)
@@ -67,8 +67,11 @@ def _list_outdated_files(job: Job) -> list[str]:
     return outdated
 
 
-def _delete_results_with(removed: Sequence[int], job: Job) -> None:
-    """Delete the results of unfinished derivations that hold a value of a removed row. Their other results stay."""
+def _delete_work_with(removed: Sequence[int], job: Job) -> None:
+    """Delete the probes and results of unfinished derivations that hold a removed row's value. The others stay."""
+    for record in read_part_records(job.store):
+        if np.isin(record.probed_rows, removed).any():
+            erase_probes(job.store, record)
     for file in list_work_files(job.store):
         if file["topic"] != job.topic and file[0].endswith(".result"):
             data = read_sealed(job.store, file[0])

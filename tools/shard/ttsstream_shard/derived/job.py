@@ -78,6 +78,9 @@ class DeriveJob(Job):
         super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
         # Only some runs know a dict's columns by now, so those must not change the names of the job's files.
         self.claims |= {name for names in self._record.columns.values() for name in names}
+        probed = [checksum for probe in self._record.probes for checksum in probe.checksums]
+        is_probed = np.isin(self._index["checksum"], np.array(probed, np.uint64))
+        self.probed_rows = self._index["idx"][is_probed].tolist()
 
     def _plan_tasks(self) -> dict[Task, ShardRows]:
         """Return each task's rows. f0 and phonemes are only ever filled in, and the user's columns in an update."""
