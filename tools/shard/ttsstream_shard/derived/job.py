@@ -68,6 +68,7 @@ class DeriveJob(Job):
         self.plan_again, self._dataset = plan_again, view.mix.members[0]
         self._index = view.index(view.everything)
         self._user_functions = [function for function in functions if isinstance(function, UserFunction)]
+        self._compared: set[str] = set()  # the columns that `_check_rare_columns` has seen
         self.resumes = all(function.resumes for function in functions)
         if not any(map(returns_dict, record.columns)):
             self._check_rate_names([*self._dataset.stored.user_columns, *record.columns])
@@ -147,10 +148,23 @@ class DeriveJob(Job):
             names = list(filter(is_users_name, self._record.columns[function.label]))
             if self._record.update and names:
                 check_stored_rows(self._deriver, function, names, self._index)
+        for result in kept.select(tasks).values():
+            self._check_rare_columns(result)
         if self._options.part or not self._functions:
             for other in self._list_parts():
                 self._check_part(other)
         return tasks
+
+    def _check_rare_columns(self, result: TaskResult) -> None:
+        """In an update, compare the stored columns that a dict has added to, although its first rows lacked them."""
+        if not self._record.update or self._record.keeps_work:
+            return
+        functions = {function.label: function for function in self._user_functions}
+        for name, (column, _) in result.facts["columns"].items():
+            label = column["made_by"]
+            if label in functions and name not in self._record.columns[label] and name not in self._compared:
+                check_stored_rows(self._deriver, functions[label], [name], self._index)
+                self._compared.add(name)
 
     def discard_work(self) -> None:
         """Delete the results of this run's tasks, and the records of any other parts that disagree with it."""
@@ -196,6 +210,7 @@ class DeriveJob(Job):
             for number, result in enumerate(in_order(map(submit, tasks), 2 * workers - 2)):
                 if number == 0:  # so that a wrong rate shows now, and not after hours
                     self._check_first_rates(result)
+                self._check_rare_columns(result)
                 advance(len(result.rows))
                 yield result
 

@@ -11,7 +11,14 @@ from ttsstream.format.records import Index, has_value
 from ttsstream.writing import Utterance
 from ttsstream_shard.build.results import Results, Task
 from ttsstream_shard.derived.functions import ColumnFunction, ReadyArrays
-from ttsstream_shard.derived.probes import MOST_ROWS_TRIED, Probe, check_probes_agree, make_probe, needs_more_probes
+from ttsstream_shard.derived.probes import (
+    MOST_ROWS_TRIED,
+    Probe,
+    check_probes_agree,
+    is_worth_probing,
+    make_probe,
+    needs_more_probes,
+)
 from ttsstream_shard.derived.tasks import Deriver, ShardRows
 
 
@@ -35,7 +42,7 @@ def check_earlier_runs(deriver: Deriver, kept: Results, rows: Mapping[Task, Shar
     for task, result in kept.items():
         run, records = result.facts["run"], rows[task].records
         for probe in map(Probe._make, result.facts["probes"]):
-            if run != deriver.run and needs_more_probes(earlier[run], probe.label):
+            if run != deriver.run and is_worth_probing(earlier[run], probe.label, probe.sketches):
                 positions = list(map(records["checksum"].tolist().index, probe.checksums))
                 earlier[run].append(probe)
                 now[run].append(_call_once(deriver, functions[probe.label], records[positions])[0])

@@ -3,6 +3,7 @@
 A probe is what one call of a function returned. To keep probes small, they hold only a sketch of each array.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
@@ -26,14 +27,16 @@ class Probe(NamedTuple):
 
     label: str  # of the function
     checksums: list[int]  # of the samples that it was given
-    sketches: list[dict[str, Sketch]]  # of the first few of those samples' values, by column
+    sketches: list[dict[str, Sketch]]  # of each sample's values, by column, but only the first few of each column
 
 
 def make_probe(label: str, checksums: Iterable[int], values: Sequence[RowValues]) -> Probe:
     """Return the probe of one call, from the samples' checksums and the values that it gave."""
-    sketches = [
-        {name: _sketch_value(value) for name, value in row.items() if value is not None} for row in values[:PROBE_ROWS]
-    ]
+    sketches, counts = [], Counter[str]()
+    for row in values:
+        names = [name for name, value in row.items() if value is not None and counts[name] < PROBE_ROWS]
+        sketches.append({name: _sketch_value(row[name]) for name in names})
+        counts.update(names)
     return Probe(label, list(map(int, checksums)), sketches)
 
 
@@ -42,6 +45,13 @@ def needs_more_probes(probes: Sequence[Probe], label: str) -> bool:
     own = [probe for probe in probes if probe.label == label]
     with_values = sum(bool(row) for probe in own for row in probe.sketches)
     return with_values < PROBE_ROWS and sum(len(probe.checksums) for probe in own) < MOST_ROWS_TRIED
+
+
+def is_worth_probing(probes: Sequence[Probe], label: str, values: Sequence[RowValues]) -> bool:
+    """Tell whether a call with these values is among a function's first, or has a column that few probes hold."""
+    counts = Counter(name for probe in probes for row in probe.sketches for name in row)
+    names = {name for row in values for name, value in row.items() if value is not None}
+    return needs_more_probes(probes, label) or any(counts[name] < PROBE_ROWS for name in names)
 
 
 def check_probes_agree(earlier: Sequence[Probe], now: Sequence[Probe], whose: str) -> None:

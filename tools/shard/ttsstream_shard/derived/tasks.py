@@ -21,7 +21,7 @@ from ttsstream_shard.build.results import Task, TaskResult
 from ttsstream_shard.build.sidecars import SidecarWriter
 from ttsstream_shard.corpus.columns import check_column_name
 from ttsstream_shard.derived.functions import ColumnFunction, RowValues, UserFunction
-from ttsstream_shard.derived.probes import Probe, make_probe, needs_more_probes
+from ttsstream_shard.derived.probes import Probe, is_worth_probing, make_probe
 from ttsstream_shard.workers import shared
 
 CHUNK = 32  # utterances that are fetched together, unless the user gives a batch size
@@ -173,7 +173,7 @@ class _ShardDerivation:
         facts: dict[str, Any] = {"made_by": function.made_by}
         if isinstance(function, UserFunction):
             facts["inputs"] = self._trace_inputs(read)
-            if needs_more_probes(self._probes, function.label):
+            if is_worth_probing(self._probes, function.label, results):
                 self._probes.append(make_probe(function.label, self._rows.records["checksum"][rows], results))
         for row, utterance, values in zip(rows, utterances, results, strict=True):
             utterance.forget_reads()
