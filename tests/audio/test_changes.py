@@ -123,6 +123,15 @@ def test_hooks_change_the_audio_and_the_mel_with_seeded_draws(url):
     assert torch.equal(new["f0"], old["f0"]) and torch.equal(new["mel"], singly(url, hooks=hooks)["2"]["mel"])
 
 
+def test_a_hook_may_fill_one_buffer_again_and_again(url):
+    buffer, options = torch.empty(10**6), {"batch_size": 4, "overrides": {"batch.fields": ["audio"]}}
+    reusing = Hooks(audio=lambda audio: buffer[: len(audio)].copy_(audio))
+
+    batches = list(TTSDataset(url, hooks=reusing, **options))
+
+    assert_same_batches(batches, list(TTSDataset(url, hooks=Hooks(audio=torch.clone), **options)))
+
+
 @pytest.mark.parametrize(
     "hooks",
     [

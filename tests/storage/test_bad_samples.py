@@ -245,3 +245,14 @@ def test_a_latest_version_that_lost_its_files_is_not_called_pruned(copied):
 
     with pytest.raises(StorageError, match="the store is down or the dataset was deleted"):
         list(data)
+
+
+def test_a_lost_batch_gets_no_skipped_utterance_as_its_filler(copied, corpus):
+    options = {"batch_size": 1, "shuffle": False, "on_error": "skip"}
+    cheap = {"batch.fields": ["text"]}
+    lost, *skipped, sound = (batch["keys"][0] for batch in TTSDataset(corpus.url, overrides=cheap, **options))
+    flip(copied, *(row for row in rows_of(copied) if row["key"] == lost))
+
+    batch = next(iter(TTSDataset(copied, overrides=cheap | {"select.skip_keys": skipped}, **options)))
+
+    assert batch["keys"] == [sound]

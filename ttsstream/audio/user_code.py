@@ -111,15 +111,18 @@ class UserCode:
 
         with seeded(key):
             changed = as_array(hook(torch.tensor(values)))
-        changed = changed[0] if changed.shape[:1] == (1,) and changed.ndim > values.ndim else changed
-        fits = changed.shape == values.shape if place == "mel" else changed.ndim == 1 and len(changed) > 1
+        if changed.ndim > values.ndim and len(changed) == 1:  # a batch of one, or a single channel
+            changed = changed[0]
+        if place == "mel":
+            fits, wanted = changed.shape == values.shape, str(list(values.shape))
+        else:
+            fits, wanted = changed.ndim == 1 and len(changed) > 1, "[samples]"
         if not fits or changed.dtype.kind != "f" or not np.isfinite(changed).all():
-            wanted = list(values.shape) if place == "mel" else "[samples]"
             raise SettingsError(
                 f"Hooks.{place} returned {changed.dtype} {list(changed.shape)} for {name}. "
                 f"It must return finite floats of the shape {wanted}."
             )
-        return np.ascontiguousarray(changed, np.float32)
+        return np.array(changed, np.float32, order="C")  # a copy, since the hook may fill one array again and again
 
 
 @contextmanager

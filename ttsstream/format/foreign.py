@@ -46,7 +46,7 @@ def labels_in(document: Mapping[str, Any], text_field: str | None = None) -> dic
     for label, names in (NAMES | ({"text": (text_field,)} if text_field else {})).items():
         values = (int(v) if isinstance(v, float) and v.is_integer() else v for v in map(document.get, names))
         if found := [str(value).strip() for value in values if isinstance(value, str | int) and value != ""]:
-            labels[label] = found[0]
+            labels[label] = next(filter(None, found), "")  # one of spaces alone gives way to the next
     return labels
 
 

@@ -17,6 +17,7 @@ from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.utterance import Setup, Utterance
 from ttsstream.format.damage import NO_SHARD, Damage
+from ttsstream.format.records import Index
 from ttsstream.format.sample import Sample
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.lengths import name_longest, padded_lengths, padded_reference_lengths
@@ -146,12 +147,8 @@ class BatchStream:
 
     def _find_filler(self, batch: PlannedBatch, counts: Counter[str]) -> Sample:
         """Find a filler for a batch that was lost whole. It is real speech, for trainers that ignore `valid`."""
-        index, frames = self._plan.population.index, self._plan.population.frames
-        fitting = np.flatnonzero(frames <= (batch.shape.frames if batch.shape else frames.max()))
-        spread = batch.records["idx"][0] + np.arange(FILLER_TRIES) * len(fitting) // FILLER_TRIES
-        candidates = index[fitting[np.unique(spread % len(fitting))]]
-        is_in_the_same_shard = candidates["shard"] == batch.records["shard"][0]
-        for record in candidates[np.argsort(is_in_the_same_shard, kind="stable")]:  # those last
+        candidates = self._choose_filler_candidates(batch)
+        for record in candidates:
             [(_, arrived)] = self._view.mix.fetch([record], np.atleast_1d)
             counts.update(arrived.counts)
             if isinstance(sample := self._view.decode(record, arrived.parts[0]), Sample):
@@ -160,3 +157,16 @@ class BatchStream:
             f"{self._view.mix.url}: a whole batch is bad, and so are the {len(candidates)} utterances that were "
             "tried in its place. Run `ttsstream verify` and restore the shards."
         )
+
+    def _choose_filler_candidates(self, batch: PlannedBatch) -> Index:
+        """Return a few records that fit the batch, from all over the index. Those of its own shard come last."""
+        population, first = self._plan.population, batch.records[0]
+        index = population.index
+        fits = population.frames <= (batch.shape.frames if batch.shape else np.inf)
+        if population.skips:
+            fits &= ~np.isin(index["idx"], population.skips.idx)
+        rows = np.flatnonzero(fits)
+        if len(rows):  # evenly spaced, from a start that differs between batches
+            places = first["idx"] + np.arange(FILLER_TRIES) * len(rows) // FILLER_TRIES
+            rows = rows[np.unique(places % len(rows))]
+        return np.asarray(index[rows[np.argsort(index["shard"][rows] == first["shard"], kind="stable")]])

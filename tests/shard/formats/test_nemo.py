@@ -38,3 +38,11 @@ def test_a_manifest_can_keep_one_entry_per_file(long_recording, tmp_path):
 
     assert labels(tmp_path / "out", "key", "text") == [("long", "2")]
     assert "3 further entries" in summary
+
+
+def test_a_normalized_text_of_spaces_alone_gives_way_to_the_text(long_recording, tmp_path):
+    path = write_lines(long_recording[0], [{"audio_filepath": "long.wav", "text": "Two.", "normalized_text": " "}])
+
+    convert(path, out=tmp_path / "out")
+
+    assert labels(tmp_path / "out", "text", "language") == [("Two.", "en_US")]
