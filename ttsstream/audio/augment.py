@@ -19,11 +19,13 @@ def praat() -> Any:
 
 def draw_change(settings: Augment, key: int) -> tuple[int, str, float]:
     """Return the number of an entry of `changes`, with its kind and a scale."""
-    entry, place = divmod(key, 2**32)
+    entry_draw, scale_draw = (half / 2**32 for half in divmod(key, 2**32))  # each is uniform in [0, 1)
     chances = np.cumsum([chance for _, _, chance in settings.changes])
-    number = int(np.searchsorted(chances, entry / 2**32 * chances[-1], side="right"))
+    number = int(np.searchsorted(chances, entry_draw * chances[-1], side="right"))
     kind, scale, _ = settings.changes[number]
-    return number, kind, 1 + (scale - 1) * place / 2**32 if settings.random_scale else scale
+    if settings.random_scale:
+        scale = 1 + (scale - 1) * scale_draw
+    return number, kind, scale
 
 
 def change_speaker(audio: Waveform, sample_rate: int, kind: str, scale: float, key: int) -> Waveform | None:

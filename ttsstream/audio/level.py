@@ -17,12 +17,18 @@ def random_peak(settings: Audio, key: int) -> float:
     return float(10 ** (round(low + (high - low) * key / 2**64, 2) / 20))
 
 
-def level_gain(audio: NDArray[Any], settings: Audio, target: float | None = None) -> float:
+def measure_peak(audio: NDArray[Any]) -> float:
+    return max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
+
+
+def level_gain(audio: NDArray[Any], settings: Audio, target_peak: float | None = None) -> float:
     """Return the factor that brings floats or int16 to the recipe's peak, or to its RMS as far as full scale allows."""
-    target = target or settings.peak
-    if not ((target or settings.rms_db) and (peak := max(float(audio.max(initial=0)), -float(audio.min(initial=0))))):
+    target_peak = target_peak or settings.peak
+    wants_level = target_peak or settings.rms_db
+    own_peak = measure_peak(audio) if wants_level else 0
+    if not own_peak:  # no level is wanted, or the clip is silent
         return FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
-    gain = (target or 1) / peak
+    gain = (target_peak or 1) / own_peak
     if settings.rms_db:
         gain = min(gain, 10 ** (settings.rms_db / 20) / float(np.sqrt(np.mean(np.square(audio, dtype=np.float64)))))
     return gain

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.audio.level import level_gain, trimmed_span
+from ttsstream.audio.level import level_gain, measure_peak, trimmed_span
 from ttsstream.dsp.resample import resample_for_storing
 from ttsstream.dsp.waveform import Waveform, to_float, to_int16
 from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Audio
@@ -57,7 +57,7 @@ def as_stored(
         step = frame_step * settings.sample_rate
         kept = slice(round(kept.start // step * step), kept.stop)
     audio = whole[kept]
-    peak = max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
+    peak = measure_peak(audio)
     is_too_loud = peak > 1 + 0.5 / 32768
     if is_too_loud:
         audio = audio * np.float32(LARGEST_SAMPLE / peak)

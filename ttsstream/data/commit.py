@@ -186,9 +186,9 @@ def _place_files(store: Store, originals: Mapping[File, File], contents: Mapping
         if original.name in contents:
             store.write(file.name, contents[original.name])
         elif sizes.get(file.name) != file.bytes:
-            data = b""
-            with suppress(MissingFileError):
-                if file != original:
+            data = b""  # which is refused below, unless the file can be copied from its old name
+            if file != original:
+                with suppress(MissingFileError):
                     data = store.read_checked(original.name, 0, None, partial(is_intact, file))
             if not is_intact(file, data):
                 raise _Refusal(

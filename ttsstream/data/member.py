@@ -116,14 +116,7 @@ class Member:
     def _read_records(self, reads: Reads, declared: Mapping[str, Column]) -> Index:
         """Read the records, with the value of each derived number and the place of each sidecar entry."""
         snapshot, columns = self.snapshot, self.snapshot.columns
-        derived = [name for name in sorted(reads.columns) if name in snapshot.stored.derived_columns]
-        numbers = [name for name in derived if columns[name].stored_in == "index"]
-        # By field, the column that fills it. The valid f0 is in the field F0 whatever its number, and likewise the
-        # phonemes, because each member of a mix has numbers of its own.
-        sidecars = {name: name for name in derived if name not in numbers}
-        for kind, field in ("f0", F0), ("phonemes", PHONEMES):
-            if kind in reads.cached and kind in self.derived:
-                sidecars[field] = self.derived[kind]
+        numbers, sidecars = self._choose_derived_columns(reads)
 
         fields: dict[str, object] = {SIDECAR + field: PLACE for field in sidecars}
         for name in numbers:
@@ -144,6 +137,19 @@ class Member:
         if sidecars and not reads.audio:
             index[SKIPS_SAMPLE] = _sidecars_suffice(index, reads, numbers)
         return index
+
+    def _choose_derived_columns(self, reads: Reads) -> tuple[list[str], dict[str, str]]:
+        """Return the derived numbers to read, and for each sidecar field of a record the column that fills it.
+
+        A valid f0-2 fills the field F0, and likewise phonemes, because each member of a mix numbers those itself.
+        """
+        derived = sorted(reads.columns & self.snapshot.stored.derived_columns.keys())
+        numbers = [name for name in derived if self.snapshot.columns[name].stored_in == "index"]
+        sidecars = {name: name for name in derived if name not in numbers}
+        for kind, field in ("f0", F0), ("phonemes", PHONEMES):
+            if kind in reads.cached and kind in self.derived:
+                sidecars[field] = self.derived[kind]
+        return numbers, sidecars
 
     def _fill_in_sidecar(self, index: Index, field: str, name: str) -> None:
         """Give each record the place of its entry, and its length if batches are planned by this column."""
@@ -174,7 +180,7 @@ class Member:
                 return result
             decoded.append(result)
         sample = decoded[0]
-        if snapshot.column_of_shard[parts[0].shard]:
+        if snapshot.column_of_shard[parts[0].shard]:  # an entry stands in: keep its text and labels, and add the length
             length = {"sample_rate": self._rate, "samples": int(record["samples"])}
             sample = Sample(sample.key, sample.audio, NO_PITCH, sample.text, sample.details | length)
         if not self.samples_have_f0:

@@ -64,7 +64,8 @@ class Selection:
         if reads.audio or tracks_f0:
             view.check_resampling()
         index = view.index(reads)
-        filters = chain(view.filters(index), _filters_for_batch(view, index, resolution, count_tokens))
+        for_batch = _filters_for_batch(view, index, resolution, count_tokens)
+        filters = chain(view.filters(index), (each for each in for_batch if not each.passes.all()))
         rows, allowed, self.report = select(index, split, filters, self.recipe.select.limit)
         self.index = index if rows.all() else index[rows]
         self._skipped = view.skipped_idx()
@@ -132,14 +133,16 @@ class Selection:
 
     def check_memory(self, plan: Plan, bytes_of: Callable[[Mapping[Any, Any]], Any], limit: float) -> None:
         """Name the utterance that makes a batch outsized. `bytes_of` gives a row's size from its lengths, by axis."""
-        size, idx, rows = 0.0, 0, 0
+        worst = []  # of each chunk: the bytes of its largest batch, the idx that makes it so, and its rows
         for start in range(0, len(self.index), CHUNK):
             part = self.index[start : start + CHUNK]
-            frames = self.recipe.frames(samples := self.recipe.samples_of(part))
-            counts = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, self.recipe.planned_frames(part))]
-            sizes = counts * bytes_of({"frames": frames, "tokens": part["tokens"], "samples": samples})
+            samples = self.recipe.samples_of(part)
+            row_bytes = bytes_of({"frames": self.recipe.frames(samples), "tokens": part["tokens"], "samples": samples})
+            batch_rows = plan.rows_in_batches[np.searchsorted(plan.buckets.edges, self.recipe.planned_frames(part))]
+            sizes = batch_rows * row_bytes
             top = sizes.argmax()
-            size, idx, rows = max((size, idx, rows), (sizes[top], int(part["idx"][top]), counts[top]))
+            worst.append((sizes[top], int(part["idx"][top]), batch_rows[top]))
+        size, idx, rows = max(worst)
         if size <= min(limit, OUTSIZED):
             return
         [entry] = self._mix.names_of([idx])
@@ -202,12 +205,13 @@ class Selection:
     def _skips(self) -> Skips | None:
         """Return what `select.skip_*` leaves out. The steps are a training run's, so held-out splits ignore them."""
         steps = () if self._split in ("val", "test") else self.recipe.select.skipped_steps
-        idx = self._skipped[np.isin(self._skipped, self.index["idx"])]
-        if not (len(idx) or steps):
-            return Skips(self._skipped, ()) if self._spare_references else None
-        self.report.append(f"select.skip_* leaves out {len(idx):,} utterances and {sum(map(len, steps)):,} steps")
-        logging.getLogger("ttsstream").warning(f"{self.report[-1]} (split {self._split})")
-        return Skips(self._skipped, steps)
+        count = np.isin(self._skipped, self.index["idx"]).sum()
+        if count or steps:
+            self.report.append(f"select.skip_* leaves out {count:,} utterances and {sum(map(len, steps)):,} steps")
+            logging.getLogger("ttsstream").warning(f"{self.report[-1]} (split {self._split})")
+        if count or steps or self._spare_references:  # a clip that is not selected may still be drawn as a reference
+            return Skips(self._skipped, steps)
+        return None
 
     def _describe_excess(self, amounts: NDArray[np.integer[Any]], limit: int, unit: str) -> str | None:
         """Name the utterance that is furthest over a limit, if any is."""
@@ -223,20 +227,19 @@ def _filters_for_batch(
     view: View, index: Index, resolution: Resolution, count_tokens: TokenCounter | None
 ) -> Iterator[Filter]:
     """Yield filters for what this batch cannot hold: utterances without a frame or a token, or too short to align."""
-    recipe, filters = view.recipe, []
+    recipe = view.recipe
     frames = recipe.frames(recipe.samples_of(index))
-    filters.append(Filter("having no frame", frames > 0, "Use a shorter mel.hop_length."))
+    yield Filter("having no frame", frames > 0, "Use a shorter mel.hop_length.")
     if resolution.needs(TOKENS) and count_tokens is None:
         is_garbled = np.concatenate([member.garbled_texts() for member in view.members])
         has_text = (recipe.text.symbols_in(index["tokens"]) > 0) & ~is_garbled
-        filters.append(Filter("losing most symbols to text.symbols", has_text, "Choose a table that fits the texts."))
+        yield Filter("losing most symbols to text.symbols", has_text, "Choose a table that fits the texts.")
     if resolution.aligns:
         fits = frames >= index["tokens"]
         if count_tokens and not fits.all():  # the index has our own counts, and a tokenizer's may be far lower
             fits[~fits] = frames[~fits] >= _count_users_tokens(view, index[~fits], count_tokens)
         fix = "Use a shorter mel.hop_length or fewer tokens, or ask for no alignment: set prior.kind to none."
-        filters.append(Filter("having too few frames to align the tokens with", fits, fix))
-    yield from (each for each in filters if not each.passes.all())
+        yield Filter("having too few frames to align the tokens with", fits, fix)
 
 
 def _count_users_tokens(view: View, records: Index, count_tokens: TokenCounter) -> NDArray[np.int64]:

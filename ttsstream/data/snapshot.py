@@ -17,7 +17,7 @@ from ttsstream.format.files import File
 from ttsstream.format.manifest import Lineage, LocalSpeakers, Manifest, Tables, is_bare_number
 from ttsstream.format.records import PLACE, PLACE_FIELDS, Index, add_fields
 from ttsstream.format.sample import Sample, decode_sample
-from ttsstream.format.sidecars import add_entry, decode_column_index, decode_sums
+from ttsstream.format.sidecars import decode_column_index, decode_entry, decode_sums
 from ttsstream.format.speakers import read_speakers
 from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import AUDIO_HASH, NUMBER, decode_catalog, decode_columns, decode_index, is_intact
@@ -208,23 +208,24 @@ class Snapshot:
         """Decode a whole sample or a sidecar's entry. The last two arguments are those that `index` had."""
         if isinstance(part.data, Damage):
             return part.data.at(part)
-        name = self.column_of_shard[part.shard]
+        column, fault = self.column_of_shard[part.shard], None
         try:
-            if name:
-                sample = decode_sample(part.data)
-                add_entry(sample, sample, name, self.columns[name].kind)  # which fails if it lacks its value
-            elif self.is_in_place:
-                source = self.stored.sources[self.shards[part.shard].source or 0]
-                at_own_rate = from_own_rates or self.recipe.audio.own_rates
-                sample = decode_foreign_sample(part.data, source, self.recipe.audio, self.has_text, at_own_rate)
+            if column:
+                sample = decode_entry(part.data, column, self.columns[column].kind)
             else:
-                sample = decode_sample(part.data)
-            fault = None if name else self._find_fault(sample, record, rate or self.recipe.audio.sample_rate)
+                sample = self._decode_whole_sample(part.data, part.shard, from_own_rates)
+                fault = self._find_fault(sample, record, rate or self.recipe.audio.sample_rate)
             if self.is_in_place:
                 sample.key = _key_in_place(sample, record)
         except UNDECODABLE as error:  # it has the right checksum, so it was written like that
             fault = f"it cannot be decoded ({error!r:.200})"
         return Damage(fault).at(part) if fault else sample
+
+    def _decode_whole_sample(self, data: memoryview, shard: int, from_own_rates: bool) -> Sample:
+        if not self.is_in_place:
+            return decode_sample(data)
+        source, settings = self.stored.sources[self.shards[shard].source or 0], self.recipe.audio
+        return decode_foreign_sample(data, source, settings, self.has_text, from_own_rates or settings.own_rates)
 
     def _find_fault(self, sample: Sample, record: np.void, rate: int) -> str | None:
         """Say how a whole sample differs from what the manifest and its record promise."""

@@ -51,17 +51,15 @@ class Tally:
 
     def statistics(self, given: dict[str, GivenStatistics] | None, frozen: Statistics | None = None) -> Statistics:
         """Return the statistics. What an earlier version has measured stays `frozen`, since models have learned it."""
-        totals = self._train if self._train or frozen else self._held_out
-        speakers, voices = (
-            _moments_by_name(totals, lambda speaker, _: speaker),
-            _moments_by_name(totals, speaker_emotion),
-        )
-        return Statistics(
-            dataset=frozen.dataset if frozen else _moments_by_name(totals, lambda *_: "")[""],
-            speakers=speakers | frozen.speakers if frozen else speakers,
-            speaker_emotions=voices | frozen.speaker_emotions if frozen else voices,
-            given=None if given is None else ByName.of(GivenStatistics, given),
-        )
+        totals = self._train if self._train or frozen else self._held_out  # a first version may have no train split
+        speakers = _moments_by_name(totals, lambda speaker, _: speaker)
+        voices = _moments_by_name(totals, speaker_emotion)
+        if frozen:
+            dataset, speakers, voices = frozen.dataset, speakers | frozen.speakers, voices | frozen.speaker_emotions
+        else:
+            dataset = _moments_by_name(totals, lambda *_: "")[""]
+        figures = None if given is None else ByName.of(GivenStatistics, given)
+        return Statistics(dataset=dataset, speakers=speakers, speaker_emotions=voices, given=figures)
 
 
 def _moments_by_name(totals: dict[SpeakerAndEmotion, Sums], name_of: Callable[[str, str], str]) -> ByName[Measured]:

@@ -119,7 +119,8 @@ class Resolution:
     def fetched_columns(self) -> frozenset[str]:
         """The user's columns that the batch holds, for any kind of clip, or is planned by."""
         held = {name for each in self.with_reference for name in each.columns}
-        return frozenset(held | self.request.columns.keys() & {self.request.recipe.batch.length_of})
+        planned_by = self.request.columns.keys() & {self.request.recipe.batch.length_of}
+        return frozenset(held | planned_by)
 
     @property
     def named_columns(self) -> set[str]:
@@ -245,10 +246,11 @@ def _choose_features(request: BatchRequest) -> tuple[tuple[Feature, ...], tuple[
         demanded = set(recipe.batch.fields) & public_features().keys()
         names = demanded | (usual - public_features().keys())  # a layout always gets its private ones
     else:
-        is_default = usual.issuperset(DEFAULT)  # that batch has whatever the recipe and the dataset can give
-        demanded, names = set() if is_default else usual, set(usual)
-        if is_default and recipe.segment.samples:
-            names.add("segment_start")
+        demanded, names = usual, set(usual)
+        if usual.issuperset(DEFAULT):  # the default batch demands nothing: it has whatever the recipe and dataset give
+            demanded = set()
+            if recipe.segment.samples:
+                names.add("segment_start")
         if recipe.batch.audio:
             names.add("audio")
     names.update(ALWAYS)

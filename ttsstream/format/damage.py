@@ -22,7 +22,7 @@ NO_SHARD = Damage("its shard is missing")
 
 
 class Piece(NamedTuple):
-    """What was read of an utterance from one file: its whole sample, or its entry in a side."""
+    """What was read of an utterance from one file: its whole sample, or its entry in a sidecar."""
 
     shard: int
     offset: int

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File
 from ttsstream.format.records import PLACE_FIELDS, RECORD
-from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
+from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample, decode_sample
 from ttsstream.format.statistics import Measured
 from ttsstream.format.tables import check_ranges, damaged_table, open_table, read_columns, room_for
 
@@ -77,6 +77,13 @@ def make_entry(sample: Sample, name: str, kind: str, value: Any) -> Sample:
         details.update({field: text for field, text in value._asdict().items() if text is not None})
     else:
         entry.columns[name] = value
+    return entry
+
+
+def decode_entry(data: memoryview, name: str, kind: str) -> Sample:
+    """Decode a sidecar's entry. Raise KeyError if it lacks its value, so that `add_entry` cannot fail later."""
+    entry = decode_sample(data)
+    add_entry(entry, entry, name, kind)
     return entry
 
 

@@ -62,10 +62,10 @@ def _round_lengths(most: Lengths, shape: Shape | None, multiples: Shapes, recipe
         frames, tokens = max(frames, shape.frames), max(tokens, shape.tokens)
 
     # Under Shapes the audio must not add shapes of its own, so it is padded to the most samples that give those frames.
-    # Segments that fill their frames all have one length already.
-    are_segments = most["samples"] == recipe.segment.samples and recipe.segment.short != "keep"
-    has_one_length = are_segments and frames == most["frames"]
+    # Segments that are all of one length, and get no further frames, add no shape as they are.
+    are_equal_segments = most["samples"] == recipe.segment.samples and recipe.segment.short != "keep"
+    samples_vary = not are_equal_segments or frames > most["frames"]
     samples = most["samples"]
-    if (shape or multiples.frame_multiple > 1) and not has_one_length:
+    if (shape or multiples.frame_multiple > 1) and samples_vary:
         samples = recipe.mel.most_samples(frames)
     return {"frames": frames, "tokens": tokens, "samples": samples}

@@ -69,7 +69,7 @@ def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[st
 def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> float:
     """Return the padding value of a key, or refuse one that its type cannot hold."""
     value = pads.get(name, 0)
-    if value and dtype.kind != "f" and value != (1 if dtype.kind == "b" else int(value)):
+    if (dtype.kind == "b" and value not in (0, 1)) or (dtype.kind in "iu" and value != int(value)):
         raise SettingsError(f"batch.pad gives {name} the value {value:g}, which its type, {dtype}, cannot hold.")
     return value
 

@@ -228,7 +228,9 @@ class Reader:
         saved = decode_state(state)
         opened = self._open_version_of(saved, may_reopen)
         saved = upgrade_state(saved, opened.view, opened.plan, opened.settings)
-        own_plan, splits_buckets = opened.plan, not WHOLE_BUCKETS.items() <= saved.settings.items()
+        own_plan = opened.plan
+        had_whole_buckets = all(saved.settings.get(name) == value for name, value in WHOLE_BUCKETS.items())
+        splits_buckets = not had_whole_buckets
         if splits_buckets != own_plan.options.splits_buckets:
             opened = replace(opened, plan=own_plan.with_options(splits_buckets=splits_buckets))
         position = position_of(saved, opened.settings)
