@@ -67,7 +67,7 @@ def decode_alone(tars: list[Path]) -> None:
 
 
 def stock_batches(tars: list[Path], data: TTSDataset) -> Iterable[Any]:
-    """The tars have no f0, so it gets zeros for nothing, while ours reads its side shards."""
+    """The tars have no f0, so it gets zeros for nothing, while ours reads its sidecars."""
     symbols = {symbol: number for number, symbol in enumerate(data.frontend.symbols)}
     corpus: Any = SimpleNamespace(filterbank=np.array(filterbank(RATE, data.frontend.recipe.mel)), symbol_ids=symbols)
     features = Features(corpus)

@@ -30,6 +30,8 @@ Hashes = NDArray[np.uint64]
 # Hashes of a row's file name; of its corpus, path and audio; and of those with its text.
 HASHES = np.dtype([("name", np.uint64), ("clip", np.uint64), ("clip_and_text", np.uint64)])
 
+ANY_KEY = ""  # which no row has
+
 
 class Join:
     """Finds the stored row that each listed row means. A list need not have its old name, nor its old paths.
@@ -119,20 +121,22 @@ class Join:
 
     def _match_changed_audio(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
         """Pair rows that have the same path, and of segments the same start, although their audio differs."""
+        # A whole file is looked up by its path alone, and a segment by its path and its key, which has its start.
         by_path = defaultdict(list)
         for place, entry in entries.items():
-            for key in {None, entry["key"], without_suffix(entry["key"])}:
+            for key in {ANY_KEY, entry["key"], without_suffix(entry["key"])}:
                 by_path[stem_of(entry["audio"]), key].append(place)
         for position, row in rows.items():
             row.corpus = self._continued.get(row.origin, row.corpus)
-            key = None if row.offset is None else plain_key(row)
-            free = [place for place in by_path[stem_of(row.audio), key] if place in entries]
-            meant = [place for place in free if entries[place]["corpus"] == row.corpus]
-            if free and "corpus" in row.origin.assumed and row.origin not in self._continued:
-                meant = meant or free
-                rivals = [entries[place] for place in meant]
-                if not _is_same_row(row, rivals, is_missing=self.checksums[position] is None):
-                    _check_is_other_row(row, rivals)
+            key = ANY_KEY if row.offset is None else plain_key(row)
+            unmatched = [place for place in by_path[stem_of(row.audio), key] if place in entries]
+            meant = [place for place in unmatched if entries[place]["corpus"] == row.corpus]
+            corpus_is_a_guess = "corpus" in row.origin.assumed and row.origin not in self._continued
+            if unmatched and corpus_is_a_guess:  # so the path alone does not show that it is the same row
+                meant = meant or unmatched
+                candidates = [entries[place] for place in meant]
+                if not _is_same_row(row, candidates, is_missing=self.checksums[position] is None):
+                    _check_is_other_row(row, candidates)
                     continue
             if meant:
                 self.matches[position] = meant[0]

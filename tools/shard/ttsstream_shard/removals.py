@@ -162,15 +162,19 @@ class RemovalList:
             line = key_of(ascii((clip.name, clip.is_path, sorted(clip.others), self._corpus)))
             if line in applied:  # it removes nothing more, although its name may now fit another row
                 continue
-            if meant := _choose_entries(clip, entries[clip.name], place):
+            meant = _choose_entries(clip, entries[clip.name], place)
+            was_removed_earlier = hash_path(clip.name) in removed_names or key_identity(clip.name) in removed_names
+            if meant:
+                takes_all = len(meant) == len(entries[clip.name])
                 for entry in meant:
                     removal = self._record(entry, line)
-                    if stem_of(entry["audio"]) == clip.name and len(meant) == len(entries[clip.name]):
-                        removal = removal._replace(path=hash_path(entry["audio"]))  # it takes the whole recording
+                    if takes_all and stem_of(entry["audio"]) == clip.name:  # so later segments of it stay out too
+                        removal = removal._replace(path=hash_path(entry["audio"]))
                     yield entry["idx"], removal
-            elif only_listed[clip.name]:
-                yield from ((None, removal._replace(line=line)) for removal in only_listed[clip.name])
-            elif not removed_names & {hash_path(clip.name), key_identity(clip.name)}:
+            elif only_listed[clip.name]:  # a row of the update's own lists, which is not stored yet
+                for removal in only_listed[clip.name]:
+                    yield None, removal._replace(line=line)
+            elif not was_removed_earlier:
                 unknown.append(place)
         if unknown:
             name = self._clips[unknown[0]].name
@@ -197,17 +201,27 @@ def _choose_entries(clip: NamedClip, entries: list[Entry], place: str) -> list[E
     A key or a whole row means one clip, although tars and segments share paths. A path means all segments of its file.
     """
     meant = [entry for entry in entries if not clip.is_path or stem_of(entry["audio"]) == clip.name]
-    for column in ("text", "speaker"):
+    for column in ("text", "speaker"):  # the line's other fields narrow the choice, where they fit any row
         meant = [entry for entry in meant if entry[column] in clip.others] or meant
+    if len({(entry["corpus"], entry["audio"]) for entry in meant}) > 1:
+        raise _ambiguous_line(place, meant)
+
+    # They all have one path now. Rows with the same checksum are one clip that was listed several times.
     is_whole_row = bool(clip.others - {entry["speaker"] for entry in meant})
-    if len({(entry["corpus"], entry["audio"]) for entry in meant}) <= 1:
-        keyed = next((entry for entry in meant if entry["key"] == clip.name), None)
-        if keyed and not clip.is_path and not is_whole_row:
-            return [entry for entry in meant if entry["source_checksum"] == keyed["source_checksum"]]
-        clips = [entry for entry in meant if is_whole_row or not is_segment(entry["audio"], entry["key"])]
-        if len({entry["source_checksum"] for entry in clips}) <= 1:
-            return meant
-    raise DataError(
+    keyed = next((entry for entry in meant if entry["key"] == clip.name), None)
+    if keyed and not clip.is_path and not is_whole_row:
+        return [entry for entry in meant if entry["source_checksum"] == keyed["source_checksum"]]
+    if is_whole_row:
+        must_be_one_clip = meant
+    else:  # a path may take many segments, but not the members of several tars
+        must_be_one_clip = [entry for entry in meant if not is_segment(entry["audio"], entry["key"])]
+    if len({entry["source_checksum"] for entry in must_be_one_clip}) > 1:
+        raise _ambiguous_line(place, meant)
+    return meant
+
+
+def _ambiguous_line(place: str, meant: list[Entry]) -> DataError:
+    return DataError(
         f"{place}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
         f"{some(entry['corpus'] for entry in meant)}. Give the key, the whole row, or --corpus. "
         "A path by itself takes all segments of its recording."

@@ -132,7 +132,11 @@ class PackedUpdate(Update):
             yield row, entry
 
     def _changed_rows(self, removals: Removals) -> Iterator[Row]:
-        """Yield the new and the replaced rows. At the end, `corpus.listed` counts the new version's idx."""
+        """Yield the new and the replaced rows. At the end, `corpus.listed` is the number of idx that are in use.
+
+        A listed row's idx is its place in the lists. New rows are renumbered to follow the published ones, with gaps
+        for rejected rows, but without gaps for the rows that are stored already or stay out.
+        """
         published = self.base.stored.totals.rows
         removed, new_pitch = set(self.changes.removed), set(self.changes.new_pitch)
         not_new = 0  # listed rows so far that take no new idx

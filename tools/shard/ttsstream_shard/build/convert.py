@@ -52,7 +52,9 @@ def finalize_conversion(request: Request, store: Store) -> JobOutcome:
     head, records = update_copy(store), waiting_conversions(store)
     if not records and (head.version is None or request.overwrite or request.update):
         raise PartsMissingError(f"No part is waiting at {store.url}: all parts are missing. Run --part I/N first.")
-    if all(record.job == head.job and record.base != head.version for record in records):
+    # Parts of the job that made the latest version are leftovers of a writer that died while it tidied up.
+    unpublished = [record for record in records if record.job != head.job or record.base == head.version]
+    if not unpublished:
         return _published_earlier(store, tidy_up=bool(records))
 
     def restore(record: PartRecord) -> Conversion:

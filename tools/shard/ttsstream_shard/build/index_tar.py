@@ -170,7 +170,8 @@ class TarReader:
     def samples(self) -> Generator[tuple[Sample, Prepared] | Rejection, None, None]:
         """Yield each sample as packing would store it, or why it is rejected. Removed ones are left out."""
         known = defaultdict(list)
-        for entry in self.tar.known.to_pylist() if self.tar.known else ():
+        known_entries = self.tar.known.to_pylist() if self.tar.known else []
+        for entry in known_entries:
             known[entry["audio"]].append(entry)
         for clip in self.clips():
             if isinstance(clip, Rejection):

@@ -61,30 +61,13 @@ class PackJob(PlannedConversion):
     def __init__(self, settings: ConversionSettings) -> None:
         corpus = self._corpus = _read_sources(settings)
         listed, base = len(corpus.table) + len(corpus.rejections), settings.base
-        self._removals = Removals([])
-        if base:
-            changes = self._select_changed_rows(settings, base)
-        else:
-            datasets = [source.dataset for source in settings.inputs.sources if source.dataset]
-            changes = Changes(removals=[removal for dataset in datasets for removal in read_removals(dataset)])
-            check_folders(corpus.rows(), corpus.identities)
-            corpus.table = _give_splits_and_keys(corpus.table, settings.shares, iter(()))
-        for clip_list in corpus.clip_lists:
-            clip_list.check_all_found()
+        changes = self._select_rows(settings)
 
         sample = list(corpus.spool.read(sample_rows(corpus.table, SAMPLE_ROWS)))
         settings.choose_sample_rate(_read_sample_rates(sample))
-        recipe = settings.resources.recipe
-        _check_sources_fit(corpus, recipe)
-        made_up = check_speakers(list(_list_voices(corpus)), recipe, base)
-        symbols = settings.resources.symbols or (PAD,)
-        tables = number_labels(corpus.table, recipe, symbols, settings.earlier, is_update=bool(base))
-        recipe = _drop_absent_names(recipe, settings.inputs.settings, tables)
-        for name, other in _find_similar_languages(tables.languages, recipe):
-            topic = "languages are spelled in two ways, and count as two accents (speakers.accent_map joins them)"
-            note(corpus.notes, topic, f"{name} and {other}")
-        check_names(recipe.select, tables)
-        id_tables(tables, recipe)
+        _check_sources_fit(corpus, settings.resources.recipe)
+        made_up = check_speakers(list(_list_voices(corpus)), settings.resources.recipe, base)
+        recipe, tables = _number_names(corpus, settings)
 
         count = _count_shards(len(corpus.table), sample, recipe, settings.request.shard_size)
         self._shards = _assign_shards(corpus.table, count, _first_free_shard(base))
@@ -101,6 +84,20 @@ class PackJob(PlannedConversion):
             made_up_speakers=made_up,
             has_named_corpora=all(identity.is_named for identity in corpus.identities.values()),
         )
+
+    def _select_rows(self, settings: ConversionSettings) -> Changes:
+        """Leave only the rows to write in the corpus's table, with their splits and keys. Return what else changes."""
+        corpus, self._removals = self._corpus, Removals([])
+        if settings.base:
+            changes = self._select_changed_rows(settings, settings.base)
+        else:
+            datasets = [source.dataset for source in settings.inputs.sources if source.dataset]
+            changes = Changes(removals=[removal for dataset in datasets for removal in read_removals(dataset)])
+            check_folders(corpus.rows(), corpus.identities)
+            corpus.table = _give_splits_and_keys(corpus.table, settings.shares, iter(()))
+        for clip_list in corpus.clip_lists:
+            clip_list.check_all_found()
+        return changes
 
     def _select_changed_rows(self, settings: ConversionSettings, base: Snapshot) -> Changes:
         """Leave only the replaced and the new rows in the corpus's table, and return the update's other changes."""
@@ -144,12 +141,13 @@ class PackJob(PlannedConversion):
     def _submit_shards(self, tasks: Sequence[Task], pool: Executor) -> Iterator[Future[TaskResult]]:
         """Have the workers prepare each shard's rows a few at a time, and then submit the shard's `pack_shard`.
 
-        All workers share one shard's rows, so that even a corpus of one shard keeps every core busy.
+        All workers share one shard's rows, so that even a corpus of one shard keeps every core busy. `submit_rows`
+        runs a few calls ahead of the loop below, which takes their outcomes back in the same order.
         """
         resources, scratch = self.settings.resources, self.settings.scratch
         total, ahead = sum(len(self._shards[task.number]) for task in tasks), self.request.workers * CALLS_PER_WORKER
         step = max(1, min(MAX_ROWS_PER_CALL, total // ahead))
-        stamps = {}
+        stamps: dict[Task, str] = {}  # from `submit_rows` to the loop
 
         def submit_rows() -> Iterator[Future[list[Prepared | Rejection]]]:
             for task in tasks:
@@ -163,7 +161,8 @@ class PackJob(PlannedConversion):
         with progress("Converting", total, "rows") as advance:
             for task in tasks:
                 samples, findings = list[Prepared](), Findings()
-                for outcomes in islice(prepared, math.ceil(len(self._shards[task.number]) / step)):
+                calls = math.ceil(len(self._shards[task.number]) / step)
+                for outcomes in islice(prepared, calls):
                     samples += self._keep_usable(outcomes, findings)
                     advance(len(outcomes))
                 arguments = stamps.pop(task), resources.recipe, self.store, self.result_file(task), scratch
@@ -279,17 +278,32 @@ def _check_sources_fit(corpus: Corpus, recipe: Recipe) -> None:
                 espeak(language)
 
 
+def _number_names(corpus: Corpus, settings: ConversionSettings) -> tuple[Recipe, Tables]:
+    """Give ids to the speakers and the other labels. Return the recipe with them, once its filters and tables fit."""
+    recipe, symbols = settings.resources.recipe, settings.resources.symbols or (PAD,)
+    tables = number_labels(corpus.table, recipe, symbols, settings.earlier, is_update=bool(settings.base))
+    recipe = _drop_absent_names(recipe, settings.inputs.settings, tables)
+    for name, other in _find_similar_languages(tables.languages, recipe):
+        topic = "languages are spelled in two ways, and count as two accents (speakers.accent_map joins them)"
+        note(corpus.notes, topic, f"{name} and {other}")
+    check_names(recipe.select, tables)
+    id_tables(tables, recipe)  # which refuses a given table that lacks a name
+    return recipe, tables
+
+
 def _drop_absent_names(recipe: Recipe, suggested: Mapping[str, Any], tables: Tables) -> Recipe:
     """Take names that no row has out of RAD-MMM's filters. In the user's own filters they count as typing errors."""
     emotions = {name.casefold() for name in tables.emotions}
-    for key, names in flat(recipe).items():
-        if not isinstance(suggested.get(key), set) or suggested[key] != set(names or ()):
+    for key in ("select.speakers", "select.emotions", "select.exclude_speakers", "select.exclude_emotions"):
+        names = flat(recipe)[key]
+        if not names or suggested.get(key) != set(names):  # the filter is not the one that the source has suggested
             continue
         if "emotions" in key:
             absent = {name for name in names if name.casefold() not in emotions}
         else:
             absent = {name for name in names if name not in tables.speakers}
-        if absent and (absent != set(names) or "exclude" in key):
+        would_keep_nothing = absent == set(names) and "exclude" not in key  # which stays an error
+        if absent and not would_keep_nothing:
             say(f"{key}: no row has {some(sorted(absent))}")
             recipe = changed(recipe, {key: set(names) - absent or None}, key)
     return recipe

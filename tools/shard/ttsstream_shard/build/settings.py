@@ -136,7 +136,9 @@ class ConversionSettings:
         return self.base.stored.provenance.get("speaker") if self.base else None
 
     def choose_sample_rate(self, rates: Iterable[int]) -> None:
-        """Under `audio.sample_rate: null`, take the commonest of these rates; of two that are as common, the higher."""
+        """Choose the rate to load at, if `audio.sample_rate` is null: the commonest of these, and of two such the
+        higher.
+        """
         if not _lacks_rate(self.resources.recipe):
             return
         counts = Counter(map(storable_rate, rates))
@@ -218,13 +220,17 @@ def _choose_recipe(
 def _fit_recipe_to_base(recipe: Recipe, base: Snapshot, given: Mapping[str, Any]) -> Recipe:
     """Return the recipe of an update, or refuse one under which new rows would not be made like the old ones."""
     old = base.recipe
-    if _lacks_rate(recipe):
-        recipe = changed(recipe, {"audio.sample_rate": old.audio.sample_rate, "audio.own_rates": True}, "--update")
-    # What only a default has decided stays as the dataset has it: the defaults have not always been the same.
-    undecided = {key: flat(old)[key] for key in ("f0.fmin", "audio.own_rates") if key not in given}
-    if recipe.audio.own_rates:
-        undecided.pop("audio.own_rates", None)  # a null rate has asked for it
-    recipe = changed(recipe, undecided, "--update")
+    # What the user has not decided stays as the dataset has it, since the defaults have not always been the same.
+    inherited: dict[str, Any] = {}
+    if _lacks_rate(recipe):  # a null rate asks for own rates, and loads at the rate that the dataset has
+        inherited |= {"audio.sample_rate": old.audio.sample_rate, "audio.own_rates": True}
+    if "audio.own_rates" not in given and not recipe.audio.own_rates:
+        inherited["audio.own_rates"] = old.audio.own_rates
+    if "f0.fmin" not in given:
+        inherited["f0.fmin"] = old.f0.fmin
+    recipe = changed(recipe, inherited, "--update")
+
+    # A file of the user's with statistics describes one kind of energy, and speakers with or without emotions.
     kept = (*KEPT_BY_UPDATE, "energy.", "speakers.combine") if old.speakers.stats else KEPT_BY_UPDATE
     conflicts = [key for key in differences(recipe, old, kept) if key not in CONSENT_KEYS]
     if conflicts:
@@ -270,7 +276,8 @@ def _join_filter(key: str, stored: Any, given: Any) -> tuple[Any, bool]:
     if key.startswith(("select.exclude_", "select.skip_")):
         return {*stored, *given}, False
     if isinstance(stored, dict):  # bounds, by column
-        return stored | given, stored | given != given | stored
+        moves_a_bound = any(stored[column] != given[column] for column in stored.keys() & given.keys())
+        return stored | given, moves_a_bound
     return given, given != stored
 
 

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File, Shard
-from ttsstream.format.manifest import Amount, Manifest, Resampling, TarRoot, Totals
+from ttsstream.format.manifest import Amount, Manifest, Resampling, Tables, TarRoot, Totals
 from ttsstream.format.records import SPLITS
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, GROUP_ROWS, index_schema
 from ttsstream.writing import (
@@ -98,9 +98,7 @@ class VersionBuilder:
             raise failure(f"{cause}, so nothing was published.", self.findings.rejections)
         packed = self._declare_packed_columns(has_kept_rows=len(kept) > 0)
         moves, all_audio = self._resolve_splits(kept)
-        lost = Counter(record.tables.dropped_symbols) + self.findings.dropped_symbols
-        symbols = extend_table(record.tables.symbols, self.findings.symbols)
-        tables = record.tables.model_copy(update={"symbols": symbols, "dropped_symbols": dict(sorted(lost.items()))})
+        tables = self._build_tables()
 
         numbers = [name for name, column in packed.items() if column.kind == "number"]
         schema = index_schema(record.recipe.audio.own_rates, bool(record.sources), numbers)
@@ -112,19 +110,23 @@ class VersionBuilder:
         self.files |= {index.name: index_path, catalog.name: catalog_path}
         key_filters = _fit_key_filters(record, base, catalog_path) if base else {}
         shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
+
+        # The rest describes the index, which is read back so that its rows need not have been kept.
         wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
         written = pq.read_table(index_path, columns=wanted, use_threads=False)
         rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
         own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=bool(record.sources))
+        # These three add their files to `files`.
+        lexicon, removals, derived = self._add_lexicon(), self._add_removals(), self._build_derived_columns(rates)
         return Manifest(
             recipe=changed(record.recipe, dict.fromkeys(CONSENT_KEYS, False) | key_filters, "The recipe"),
             shards=shards,
             index=index,
             catalog=catalog,
-            lexicon=self._add_lexicon(),
-            removals=self._add_removals(),
+            lexicon=lexicon,
+            removals=removals,
             rates=rates,
-            columns=own | packed | self._build_derived_columns(rates),
+            columns=own | packed | derived,
             sources=sources,
             has_namesakes="namesake" in wanted and bool(written["namesake"].to_numpy().any()),
             resampled=self._list_resampling(),
@@ -137,6 +139,13 @@ class VersionBuilder:
             totals=self._count_totals(written),
             provenance=record.provenance,
         )
+
+    def _build_tables(self) -> Tables:
+        """Return the record's tables, with the symbols that the tasks have met or dropped."""
+        tables = self._record.tables
+        dropped = Counter(tables.dropped_symbols) + self.findings.dropped_symbols
+        symbols = extend_table(tables.symbols, self.findings.symbols)
+        return tables.model_copy(update={"symbols": symbols, "dropped_symbols": dict(sorted(dropped.items()))})
 
     def _keep_rows(self) -> tuple[list[Shard], pa.Table]:
         """Return the shards and the index of the base's rows that stay."""

@@ -72,6 +72,8 @@ class DeriveJob(Job):
         self.resumes = all(function.resumes for function in functions)
         if not any(map(returns_dict, record.columns)):
             self._check_rate_names([*self._dataset.stored.user_columns, *record.columns])
+
+        # A part or an update must know the columns before it plans its tasks, and a dict shows them only when called.
         if self._user_functions and (options.part or record.update):
             self._record = self._call_before_planning()
         self._rows = self._plan_tasks()
@@ -79,9 +81,13 @@ class DeriveJob(Job):
         super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
         # Only some runs know a dict's columns by now, so those must not change the names of the job's files.
         self.claims |= {name for names in self._record.columns.values() for name in names}
+        self.probed_rows = self._find_probed_rows()
+
+    def _find_probed_rows(self) -> list[int]:
+        """Return the idx of the rows whose values the record holds for comparison."""
         probed = [checksum for probe in self._record.probes for checksum in probe.checksums]
         is_probed = np.isin(self._index["checksum"], np.array(probed, np.uint64))
-        self.probed_rows = self._index["idx"][is_probed].tolist()
+        return list(self._index["idx"][is_probed].tolist())
 
     def _plan_tasks(self) -> dict[Task, ShardRows]:
         """Return each task's rows. f0 and phonemes are only ever filled in, and the user's columns in an update."""
