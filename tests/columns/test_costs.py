@@ -49,15 +49,22 @@ def test_a_mix_gives_a_number_the_type_that_fits_all_its_datasets(url, tmp_path)
 
 
 @pytest.mark.parametrize("layout", ["hifigan", "vits", "fastpitch", "nemo", "f5", "matcha"])
-def test_an_array_that_the_batch_does_not_hold_is_not_fetched(url, layout):
-    options = {"layout": layout}
-    before = epoch_costs(url, **options)
+def test_an_array_that_the_layout_does_not_use_is_not_fetched(url, layout):
+    before = epoch_costs(url, layout=layout)
+
     derive(url, {"codes": lambda utterance: np.zeros(1000, np.int16)})
 
-    batch = next(iter(TTSDataset(url, batch_size=1, **options)))
+    assert epoch_costs(url, layout=layout) == before
 
-    holds_codes = "codes" in batch if isinstance(batch, dict) else hasattr(batch, "codes")
-    assert (epoch_costs(url, **options) != before) == holds_codes
+
+def test_a_trainers_layout_has_numbers_unasked_and_an_array_on_request(url):
+    derive(url, {"codes": lambda utterance: np.zeros(1000, np.int16), "score": lambda utterance: 3.5})
+
+    [usual] = TTSDataset(url, batch_size=4, layout="fastpitch")
+    [asked] = TTSDataset(url, batch_size=4, layout="fastpitch", overrides={"batch.fields": ["text", "mel", "codes"]})
+
+    assert usual.score.tolist() == [3.5] * 4
+    assert asked.codes.shape == (4, 1000)
 
 
 def test_derived_text_is_in_the_catalog(url):

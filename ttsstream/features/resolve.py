@@ -35,7 +35,7 @@ class BatchRequest:
     without_text: str | None = None  # the URL of a dataset that has no text
     split: str = "all"
     layout_fields: tuple[str, ...] = DEFAULT  # the features that the layout arranges
-    layout_takes_columns: bool = True  # it passes all the user's columns on, unless `batch.fields` chooses
+    layout_takes_columns: bool = True  # it passes the user's columns on, unless `batch.fields` chooses
     layout_aligns: bool = False  # its model aligns tokens with frames, even without a prior
     users_features: tuple[str, ...] = ()  # the names in `Hooks.features`
     has_audio_hook: bool = False
@@ -210,8 +210,7 @@ def resolve(request: BatchRequest) -> Resolution:
     _check_text(request, demanded)
     features = tuple(feature for feature in keys if feature.is_on(recipe))
     if recipe.batch.fields is None:
-        complete = tuple(name for name in request.columns if name not in request.left_out)
-        columns = complete if request.layout_takes_columns else ()
+        columns = _choose_layouts_columns(request)
         users_features = request.users_features
     else:
         columns = _among(request.columns, recipe.batch.fields)
@@ -257,6 +256,19 @@ def _choose_features(request: BatchRequest) -> tuple[tuple[Feature, ...], tuple[
     names.update([LENGTHS[axis] for name in names for axis in FEATURES[name].axes])
     keys = tuple(feature for name, feature in FEATURES.items() if name in names)
     return keys, tuple(feature for feature in keys if feature.name in demanded)
+
+
+def _choose_layouts_columns(request: BatchRequest) -> tuple[str, ...]:
+    """Return the columns that a layout gets unasked. A trainer's own layout is not sent arrays that cost a request."""
+    if not request.layout_takes_columns:
+        return ()
+    is_default_batch = set(request.layout_fields).issuperset(DEFAULT)
+    names = []
+    for name, column in request.columns.items():
+        is_derived_array = column.kind == "array" and column.is_derived
+        if name not in request.left_out and (is_default_batch or not is_derived_array):
+            names.append(name)
+    return tuple(names)
 
 
 def _host_inputs(features: Iterable[Feature], recipe: Recipe) -> list[Feature]:
