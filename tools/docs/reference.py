@@ -53,7 +53,8 @@ def python() -> Iterator[str]:
             yield f"```text\n{call}\n```"
             yield from describe(public[name])
             for key, member in vars(public[name]).items():
-                if key[0] != "_" and (inspect.isroutine(member) or isinstance(member, property)) and member.__doc__:
+                is_described = (inspect.isroutine(member) or isinstance(member, property)) and member.__doc__
+                if is_described and key[0] != "_" and not str(member.__doc__).startswith("Internal:"):
                     yield f"### `{name}.{key}{signature(getattr(public[name], key))}`"
                     yield from describe(getattr(public[name], key))
 

@@ -164,26 +164,26 @@ class Utterance(Mapping[str, Any]):
         seconds, speaker = self.samples / self.sample_rate, self.sample.details["speaker"]
         return f"Utterance({self.key!r}, {seconds:.2f} s, speaker={speaker!r}, text={text!r})"
 
-    # What features, transforms and collating use. None of it is public.
+    # What features, transforms and collating use. The reference leaves out what is marked as internal.
 
     def compute(self, feature: Feature) -> Any:
-        """Return a feature's value, which is made once. The caller must not change it."""
+        """Internal: return a feature's value, which is made once. The caller must not change it."""
         if feature not in self._computed:
             self._computed[feature] = feature.on_host(self)
         return self._computed[feature]
 
     def random_key(self, purpose: str) -> int:
-        """Return 64 random bits that depend on their purpose, the seed, the sweep and `idx` alone."""
+        """Internal: return 64 random bits that depend on their purpose, the seed, the sweep and `idx` alone."""
         return key_of(self._role + purpose, *self.draw)
 
     @property
     def frames(self) -> int:
-        """The length in mel frames."""
+        """Internal: the length in mel frames."""
         return int(self.recipe.frames(self.samples))
 
     @property
     def loaded(self) -> Signal:
-        """The span's audio at the recipe's rate, before any transform."""
+        """Internal: the span's audio at the recipe's rate, before any transform."""
         if self._loaded is None:
             audio, gain = load_span(self.sample, self.span, self.recipe, trains=self.trains, key=self.random_key)
             self._loaded = Signal(audio, gain)
@@ -191,7 +191,7 @@ class Utterance(Mapping[str, Any]):
 
     @property
     def signal(self) -> Signal:
-        """The audio that features are made from."""
+        """Internal: the audio that features are made from."""
         if self._signal is None:
             signal = self.loaded
             if self.setup.transforms or self.setup.resamples:  # so that all the rows of a batch have one type
@@ -202,7 +202,7 @@ class Utterance(Mapping[str, Any]):
         return self._signal
 
     def column(self, name: str) -> Any:
-        """Return the value of a user's column, as a text or an array. One with a frame rate is cut with the audio."""
+        """Internal: return a user's column, as a text or an array. One with a frame rate is cut with the audio."""
         value = self.sample.columns[name]
         if isinstance(value, str):
             return value
@@ -220,7 +220,7 @@ class Utterance(Mapping[str, Any]):
             ) from None
 
     def compute_users_feature(self, name: str) -> NDArray[Any] | str:
-        """Return what a function of `Hooks.features` makes of this utterance. It runs once."""
+        """Internal: return what a function of `Hooks.features` makes of this utterance. It runs once."""
         if self._users_features.get(name) is BEING_MADE:
             raise SettingsError(f"it needs {name!r}, which is still being made. No feature can depend on itself")
         if name not in self._users_features:
@@ -235,11 +235,11 @@ class Utterance(Mapping[str, Any]):
         return self._users_features[name]  # type: ignore[no-any-return]
 
     def forget_reads(self) -> None:
-        """Prepare for another function of the user's, which gets copies of its own and has read no column yet."""
+        """Internal: prepare for another function of the user's, which gets its own copies and has read nothing yet."""
         self._copies, self.columns_read = {}, set()
 
     def forget(self, features: Iterable[Feature]) -> None:
-        """Drop these features and the user's, which are computed again if they are asked for."""
+        """Internal: drop these features and the user's, which are computed again if they are asked for."""
         self._users_features = {}
         for feature in features:
             self._computed.pop(feature, None)
