@@ -31,6 +31,8 @@ class Span(NamedTuple):
 def choose_span(clip_length: int, recipe: Recipe, *, trains: bool, step: int, key: RandomKey) -> Span:
     """Return the span of a clip of the train split, or of another. It starts on a multiple of `step`."""
     segment, start = recipe.segment, 0
+    if not (segment.samples or segment.whole_frames):
+        return Span(0, clip_length, clip_length, False)
     length = int(recipe.kept_samples(clip_length, trains))
     is_random = segment.samples and (trains or segment.held_out == "random")
     if is_random and clip_length > length:

@@ -112,9 +112,11 @@ class Utterance(Mapping[str, Any]):
         self.span = choose_span(
             clip_length, self.recipe, trains=self.trains, step=setup.frame_step, key=self.random_key
         )
-        self.samples = self.span.length  # transforms see this length, and may change it
+        self.samples = self.span.length  # transforms see these lengths, and may change them
+        self.frames: int = self.recipe.frames(self.samples)
         if setup.transforms:
             self.samples = len(self.signal.audio)
+            self.frames = self.recipe.frames(self.samples)
         self.reference: Utterance | None = None
         if reference and setup.of_references:
             self.reference = Utterance(reference, setup.of_references, owner=self)
@@ -175,11 +177,6 @@ class Utterance(Mapping[str, Any]):
     def random_key(self, purpose: str) -> int:
         """Internal: return 64 random bits that depend on their purpose, the seed, the sweep and `idx` alone."""
         return key_of(self._role + purpose, *self.draw)
-
-    @property
-    def frames(self) -> int:
-        """Internal: the length in mel frames."""
-        return int(self.recipe.frames(self.samples))
 
     @property
     def loaded(self) -> Signal:

@@ -65,12 +65,14 @@ class Collator:
 
     def values_of(self, utterance: Utterance, resolution: Resolution, is_valid: bool = True) -> Values:
         """Compute an utterance's row: its features by name, and under USERS its columns and the user's features."""
-        values = {feature.name: utterance.compute(feature) for feature in self._on_host[resolution]}
+        features = self._on_host[resolution]  # of which only the arrays are worth keeping for other features
+        values = {each.name: utterance.compute(each) if each.axes else each.on_host(utterance) for each in features}
         values[USERS] = {name: utterance.column(name) for name in resolution.columns}
         for name in resolution.users_features:
             values[USERS][name] = utterance.compute_users_feature(name)
         values["valid"] = is_valid
-        utterance.forget(self._large)  # so that the next row works in the same memory, which is in the CPU's cache
+        if not self.raw:  # so that the next row works in the same memory, which is in the CPU's cache
+            utterance.forget(self._large)
         return values
 
     def order(self, lengths: Sequence[Lengths]) -> list[int]:

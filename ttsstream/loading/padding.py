@@ -31,12 +31,12 @@ def pad(
     tensors, arrays = _allocate(count, {name: _form(value, last_axes.get(name, ())) for name, value in first.items()})
     padded = {name: arrays[name] for name, value in first.items() if isinstance(value, np.ndarray)}
     fills = {name: checked_pad(name, pads, array.dtype) for name, array in padded.items()}
-    listed: dict[str, list[Any]] = {name: [] for name in first if name not in padded}
+    rests = []
     for row, values in enumerate(chain([first], rows)):
         for name, array in padded.items():
             _fill(array[row], values.pop(name), fills[name])  # popped, so that its memory serves the next row
-        for name, column in listed.items():
-            column.append(values[name])
+        rests.append(values)
+    listed = {name: [values[name] for values in rests] for name in first}
     for name in listed.keys() & tensors.keys():  # the numbers
         arrays[name][:] = listed[name]
     return listed | tensors
