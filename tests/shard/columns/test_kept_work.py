@@ -142,18 +142,25 @@ def test_a_function_that_draws_random_numbers_resumes(url):
     derive(url, {"x": dither}, batch_size=2)
 
 
-def test_finalize_alone_refuses_parts_whose_weights_differed_although_they_never_met(url):
-    derive(url, {"x": Model(1)}, part=(0, 2))
-    records = {path: path.read_bytes() for path in url.glob("work/*.record")}
-    for path in records:  # as if the first part had run at the same time
-        path.unlink()
-    derive(url, {"x": Model(2)}, part=(1, 2))
-    for path, content in records.items():
-        path.write_bytes(content)
+@pytest.mark.parametrize("calls_before", [0, 3])
+def test_of_two_parts_that_run_at_once_with_other_weights_the_later_fails(url, calls_before):
+    class Overtaken(Model):
+        def __call__(self, given):
+            if self.calls_left == 1000 - calls_before and self.weights == 1:
+                derive(url, {"x": Overtaken(2)}, part=(1, 2), keep_work=True)  # as if it had looked earlier
+            return super().__call__(given)
 
-    assert "differ from those of part" in convert(out=url, flags="--finalize", code=1).stderr
-    convert(out=url, flags="--finalize --keep-work")
-    assert distinct_values(url) == {1, 2}
+    with pytest.raises(DataError, match="differ from those of another part"):
+        derive(url, {"x": Overtaken(1)}, part=(0, 2))
+
+    assert "0/2. Run them" in convert(out=url, flags="--finalize", code=1).stderr
+
+
+def test_a_part_that_restarts_keeps_the_work_of_parts_with_the_same_weights(url):
+    derive(url, {"x": Model(1)}, part=(0, 2))
+    derive(url, {"x": Model(1)}, part=(1, 2), restart=True, finalize=True)
+
+    assert distinct_values(url) == {1}
 
 
 def test_parts_that_restart_with_new_weights_leave_nothing_of_the_old(url):

@@ -52,3 +52,14 @@ def test_an_update_compares_a_column_that_few_rows_have_also_when_it_is_run_agai
 
     derive(url, Model(2), update=True, keep_work=True)
     assert derived_columns(url)["rare"]["utterances"] == 5
+
+
+@pytest.mark.parametrize("batch_size", [None, 16])
+def test_parts_compare_a_column_that_few_rows_have(url, batch_size):
+    derive(url, Model(1), batch_size=batch_size, part=(0, 2))
+
+    with pytest.raises(DataError, match="values of rare differ"):
+        derive(url, Model(2), batch_size=batch_size, part=(1, 2))
+
+    derive(url, Model(1), batch_size=batch_size, part=(1, 2), finalize=True)
+    assert derived_columns(url)["rare"]["utterances"] == 4

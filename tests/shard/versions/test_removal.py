@@ -75,8 +75,7 @@ def test_a_removal_deletes_the_unfinished_work_that_has_the_row(clips):
 def test_a_removal_deletes_the_values_that_parts_compare_and_the_parts_can_run_again(clips):
     shout = {"loud": lambda each: each.text.upper()}
     derive(clips.url, shout, part=(0, 2))
-    [record] = clips.url.glob("work/*.record")
-    row = next(row for row in catalog(clips.url) if row["text"].upper() in record.read_text())
+    row = next(row for row in catalog(clips.url) if files_with(clips.url / "work", row["text"].upper().encode()))
 
     clips.remove(row["key"])
 

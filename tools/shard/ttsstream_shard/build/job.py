@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from ttsstream.errors import SettingsError
 from ttsstream.format.manifest import Manifest
-from ttsstream.writing import Store, key_of, sealed
+from ttsstream.writing import Store, file_sizes, key_of, sealed
 from ttsstream_shard.build.results import Results, Task, TaskResult, read_sealed
 
 WORK = "work"
@@ -63,7 +63,6 @@ class Job(ABC):
     """
 
     resumes = True  # whether an earlier run's results may be used
-    probed_rows: Sequence[int] = ()  # the idx of the rows whose values `describe` holds, as "probes"
     # A job that can follow other writers has this, which makes the same job on the latest version.
     plan_again: "Callable[[], Job] | None" = None
 
@@ -97,6 +96,15 @@ class Job(ABC):
     def result_file(self, task: Task) -> str:
         return self.work_file(f"{task.name}.result")
 
+    def download_results(self, results: Results) -> None:
+        """Add to `results` the stored ones that are whole, and whose shards are still there."""
+        found, sizes = self.store.sizes(WORK), file_sizes(self.store)
+        for task in results:
+            if self.result_file(task) in found and not results.path_of(task).exists():
+                data = read_sealed(self.store, self.result_file(task))
+                if data and TaskResult.decode(data).is_stored(sizes):
+                    results.path_of(task).write_bytes(data)
+
 
 class PartRecord(NamedTuple):
     """What a part leaves for --finalize. It is written when the part begins, and again when it is done."""
@@ -108,25 +116,13 @@ class PartRecord(NamedTuple):
     claims: frozenset[str]
     base: str | None  # None for a job that follows other writers
     description: dict[str, Any]
-    probed_rows: Sequence[int]
 
 
 def record_part(job: Job, part: Part, *, is_done: bool) -> None:
+    """Store a part's record, as a list in the order of PartRecord's fields."""
     base = None if job.plan_again else job.base
-    file = job.work_file(f"part-{part.number}-of-{part.of}.record")
-    _write_record(job.store, PartRecord(file, part, is_done, job.id, job.claims, base, job.describe(), job.probed_rows))
-
-
-def erase_probes(store: Store, record: PartRecord) -> None:
-    """Take the rows' values out of a part's record. The part then counts as unfinished, so that it is compared anew."""
-    description: dict[str, Any] = record.description | {"probes": []}
-    _write_record(store, record._replace(is_done=False, description=description, probed_rows=[]))
-
-
-def _write_record(store: Store, record: PartRecord) -> None:
-    file, part, is_done, job, claims, base, description, rows = record
-    values = [part, is_done, job, sorted(claims), base, description, rows]
-    store.write(file, sealed(json.dumps(values).encode()))
+    values = [part, is_done, job.id, sorted(job.claims), base, job.describe()]
+    job.store.write(job.work_file(f"part-{part.number}-of-{part.of}.record"), sealed(json.dumps(values).encode()))
 
 
 def read_part_records(store: Store) -> list[PartRecord]:
@@ -135,8 +131,8 @@ def read_part_records(store: Store) -> list[PartRecord]:
     for name in store.sizes(WORK):
         data = read_sealed(store, name) if WORK_FILE.fullmatch(name) and name.endswith(".record") else None
         if data:
-            part, is_done, job, claims, base, description, rows = json.loads(data.partition(b"\n")[2])
-            records.append(PartRecord(name, Part(*part), is_done, job, frozenset(claims), base, description, rows))
+            part, is_done, job, claims, base, description = json.loads(data.partition(b"\n")[2])
+            records.append(PartRecord(name, Part(*part), is_done, job, frozenset(claims), base, description))
     return sorted(records, key=lambda record: (record.part, record.file))
 
 

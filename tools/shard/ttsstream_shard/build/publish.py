@@ -11,7 +11,7 @@ import numpy as np
 from ttsstream.errors import MissingFileError
 from ttsstream.format.manifest import REJECTED
 from ttsstream.writing import Store, commit, update_copy
-from ttsstream_shard.build.job import ROWS, WORK, Draft, Job, erase_probes, list_work_files, read_part_records
+from ttsstream_shard.build.job import ROWS, WORK, Draft, Job, list_work_files, read_part_records
 from ttsstream_shard.build.results import TaskResult, read_sealed
 
 KILLED_WRITE = re.compile(r".*/\..*\.[0-9a-f]{32}\.tmp")  # what a write to a disk leaves if it is cut short
@@ -68,10 +68,7 @@ def _list_outdated_files(job: Job) -> list[str]:
 
 
 def _delete_work_with(removed: Sequence[int], job: Job) -> None:
-    """Delete the probes and results of unfinished derivations that hold a removed row's value. The others stay."""
-    for record in read_part_records(job.store):
-        if np.isin(record.probed_rows, removed).any():
-            erase_probes(job.store, record)
+    """Delete the results of unfinished derivations that hold a removed row's value. The others stay."""
     for file in list_work_files(job.store):
         if file["topic"] != job.topic and file[0].endswith(".result"):
             data = read_sealed(job.store, file[0])

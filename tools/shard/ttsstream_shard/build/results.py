@@ -86,6 +86,10 @@ class Results(Mapping[Task, TaskResult]):
     def select(self, tasks: Iterable[Task]) -> "Results":
         return Results(self.folder, tasks)
 
+    def select_present(self) -> "Results":
+        """Return the results of the tasks that have one so far."""
+        return self.select(task for task in self if self.path_of(task).exists())
+
     def save(self, task: Task, result: TaskResult) -> None:
         self.path_of(task).write_bytes(result.encode())
 

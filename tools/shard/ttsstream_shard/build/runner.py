@@ -6,10 +6,10 @@ from contextlib import closing
 
 from ttsstream.cli.console import say
 from ttsstream.errors import DataError
-from ttsstream.writing import LostRaceError, Store, check_can_append, file_sizes, read_head
-from ttsstream_shard.build.job import WORK, Job, Part, PartRecord, list_work_files, read_part_records, record_part
+from ttsstream.writing import LostRaceError, Store, check_can_append, read_head
+from ttsstream_shard.build.job import Job, Part, PartRecord, list_work_files, read_part_records, record_part
 from ttsstream_shard.build.publish import JobOutcome, publish
-from ttsstream_shard.build.results import Results, Task, TaskResult, read_sealed
+from ttsstream_shard.build.results import Results, Task
 from ttsstream_shard.build.scratch import scratch_folder
 
 
@@ -83,8 +83,8 @@ def _complete_tasks(job: Job, results: Results) -> None:
     """Fill `results` with the kept ones that still hold, and by running the other tasks."""
     work_files = list_work_files(job.store)
     if job.resumes:
-        _download_results(job, results)
-    finished = set(job.check_results(_select_present(results)))
+        job.download_results(results)
+    finished = set(job.check_results(results.select_present()))
     left = [task for task in results if task not in finished]
     stored = {file[0] for file in work_files} if job.resumes else set()
     for task in left:
@@ -98,20 +98,6 @@ def _complete_tasks(job: Job, results: Results) -> None:
         with closing(job.run_tasks(left)) as made:
             for task, result in zip(left, made, strict=True):
                 results.save(task, result)
-
-
-def _download_results(job: Job, results: Results) -> None:
-    """Fetch the stored results that are whole, and whose shards are still there."""
-    found, sizes = job.store.sizes(WORK), file_sizes(job.store)
-    for task in results:
-        if job.result_file(task) in found and not results.path_of(task).exists():
-            data = read_sealed(job.store, job.result_file(task))
-            if data and TaskResult.decode(data).is_stored(sizes):
-                results.path_of(task).write_bytes(data)
-
-
-def _select_present(results: Results) -> Results:
-    return results.select(task for task in results if results.path_of(task).exists())
 
 
 def _run_part(job: Job, part: Part) -> JobOutcome:
@@ -141,8 +127,8 @@ def _finalize_job(store: Store, record: PartRecord, restore: Callable[[PartRecor
     awaited = set(range(count)) - {other.part.number for other in records if other.is_done}
 
     def collect_results(job: Job, results: Results) -> None:
-        _download_results(job, results)
-        present = _select_present(results)
+        job.download_results(results)
+        present = results.select_present()
         finished: set[Task] = set(present if awaited else job.check_results(present))
         missing = awaited | {task.number % count for task in results if task not in finished}
         if missing:

@@ -85,7 +85,7 @@ class Derivation:
         return finalize_jobs(self.store, records, self._restore_job)
 
     def _options(self, part: Part | None) -> RunOptions:
-        return RunOptions(uuid.uuid4().hex, part, self.workers, self.batch_size, self.strict)
+        return RunOptions(uuid.uuid4().hex, part, self.workers, self.batch_size, self.strict, self.keep_work)
 
     def _open_latest(self) -> Snapshot:
         return open_snapshot(self.store, update_copy(self.store).version or None)
@@ -108,23 +108,19 @@ class Derivation:
             update=self.update and not self.restart,
             drops=tuple(sorted(self.drops)),
             frame_rates=self.frame_rates,
-            keeps_work=self.keep_work,
         )
         # The frame rates are left out, so that a refused one can be corrected without deriving again.
         identities = sorted((function.label, function.identify()) for function in wanted)
-        facts = record.model_dump(exclude={"frame_rates", "keeps_work"}), identities, self.batch_size
+        facts = record.model_dump(exclude={"frame_rates"}), identities, self.batch_size
         plan_again = partial(self._plan_job, functions, options)
         return DeriveJob(f"{key_of(ascii(facts)):016x}", record, view, wanted, options, plan_again)
 
     def _restore_job(self, part: PartRecord) -> DeriveJob:
         record = DerivationRecord.model_validate(part.description)
-        given = {
-            "frame_rates": record.frame_rates | self.frame_rates,
-            "keeps_work": record.keeps_work or self.keep_work,
-        }
+        record = record.model_copy(update={"frame_rates": record.frame_rates | self.frame_rates})
         view = View(self._open_latest(), flat(record.recipe))
         plan_again = partial(self._restore_job, part)
-        return DeriveJob(part.job, record.model_copy(update=given), view, [], self._options(None), plan_again)
+        return DeriveJob(part.job, record, view, [], self._options(None), plan_again)
 
     def _check_names(self, base: Snapshot) -> None:
         derived = base.stored.derived_columns

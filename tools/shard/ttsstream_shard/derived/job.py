@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,14 +14,14 @@ from ttsstream.cli.console import progress, size
 from ttsstream.errors import DataError, SettingsError, suggest
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column, is_users_name
 from ttsstream.writing import Reads, Recipe, Section, Tally, View, check_pitch_range, named_table
-from ttsstream_shard.build.job import Draft, Job, Part, PartRecord, list_work_files, read_part_records
-from ttsstream_shard.build.results import Results, Task, TaskResult
+from ttsstream_shard.build.job import WORK, Draft, Job, Part
+from ttsstream_shard.build.results import Results, Task, TaskResult, read_sealed
 from ttsstream_shard.build.scratch import scratch_folder
 from ttsstream_shard.build.sidecars import DerivedColumns, list_made_columns, read_made_rows
 from ttsstream_shard.corpus.frame_rates import FrameRates, check_frame_rate, declare_frame_rate
 from ttsstream_shard.derived.functions import ColumnFunction, UserFunction, returns_dict
-from ttsstream_shard.derived.kept_work import check_earlier_runs, check_stored_rows, probe_few_rows
-from ttsstream_shard.derived.probes import Probe, check_probes_agree
+from ttsstream_shard.derived.kept_work import check_stored_rows, probe_few_rows, repeat_other_runs
+from ttsstream_shard.derived.probes import check_probes_agree, find_differing_column
 from ttsstream_shard.derived.tasks import CATALOG_FIELDS, Deriver, ShardRows, check_derivable, derive_shard, plan_tasks
 from ttsstream_shard.workers import in_order, worker_pool
 
@@ -35,8 +36,6 @@ class DerivationRecord(Section):
     update: bool  # the user's columns keep the values that they have
     drops: tuple[str, ...]
     frame_rates: FrameRates
-    keeps_work: bool  # finished work is used without comparing it
-    probes: tuple[Probe, ...] = ()  # in a part, of the rows that every part computes
 
 
 class RunOptions(NamedTuple):
@@ -47,6 +46,7 @@ class RunOptions(NamedTuple):
     workers: int
     batch_size: int | None
     strict: bool
+    keeps_work: bool  # finished work is used without comparing it
 
 
 class DeriveJob(Job):
@@ -75,19 +75,12 @@ class DeriveJob(Job):
 
         # A part or an update must know the columns before it plans its tasks, and a dict shows them only when called.
         if self._user_functions and (options.part or record.update):
-            self._record = self._call_before_planning()
+            self._record = record.model_copy(update={"columns": self._find_columns_of_dicts()})
         self._rows = self._plan_tasks()
         claims = frozenset({*record.columns, *record.drops}) or frozenset({"the frame rates"})
         super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
         # Only some runs know a dict's columns by now, so those must not change the names of the job's files.
         self.claims |= {name for names in self._record.columns.values() for name in names}
-        self.probed_rows = self._find_probed_rows()
-
-    def _find_probed_rows(self) -> list[int]:
-        """Return the idx of the rows whose values the record holds for comparison."""
-        probed = [checksum for probe in self._record.probes for checksum in probe.checksums]
-        is_probed = np.isin(self._index["checksum"], np.array(probed, np.uint64))
-        return list(self._index["idx"][is_probed].tolist())
 
     def _plan_tasks(self) -> dict[Task, ShardRows]:
         """Return each task's rows. f0 and phonemes are only ever filled in, and the user's columns in an update."""
@@ -126,44 +119,64 @@ class DeriveJob(Job):
     def _needs_audio(self) -> bool:
         return STATISTICS in self._record.columns or any(function.needs_audio for function in self._functions)
 
-    def _call_before_planning(self) -> DerivationRecord:
-        """Return the record with the columns of functions that return a dict, and for a part with its probes."""
-        columns, probes = dict(self._record.columns), list[Probe]()
+    def _find_columns_of_dicts(self) -> dict[str, tuple[str, ...]]:
+        """Return the record's columns, with those that each function of several columns gives for a few rows."""
+        columns = dict(self._record.columns)
         for function in self._user_functions:
-            label = function.label
-            if self._options.part or returns_dict(label):
-                probes += [probe for probe, _ in probe_few_rows(self._deriver, function, self._index)]
-            if returns_dict(label):
-                names = {name for probe in probes if probe.label == label for name in probe.sketches[0]}
+            if returns_dict(function.label):
+                probes = probe_few_rows(self._deriver, function, self._index)
+                names = {name for probe, _ in probes for name in probe.sketches[0]}
                 for name in names:
                     check_derivable(name, self._dataset)
-                earlier = [name for name, column in self._dataset.columns.items() if column.made_by == label]
-                columns[label] = tuple(sorted(names or earlier))
-        return self._record.model_copy(update={"columns": columns, "probes": tuple(probes)})
+                earlier = [name for name, column in self._dataset.columns.items() if column.made_by == function.label]
+                columns[function.label] = tuple(sorted(names or earlier))
+        return columns
 
     # Finished work.
 
     def check_results(self, kept: Results) -> list[Task]:
         """Return the tasks whose results hold. Raise if any work that stays is of other weights or other code."""
-        tasks = [task for task in kept if self._rows[task].is_done_by(kept[task])]
-        if self._record.keeps_work or not self._rows:
-            return tasks
-        if self._user_functions and tasks:
-            check_earlier_runs(self._deriver, kept.select(tasks), self._rows)
+        valid = self._select_valid(kept)
+        if self._options.keeps_work or not self._rows:
+            return list(valid)
+        self._check_runs(valid, "the finished shards of an earlier run")
+        self._check_other_parts()
         for function in self._functions:
             names = list(filter(is_users_name, self._record.columns[function.label]))
             if self._record.update and names:
                 check_stored_rows(self._deriver, function, names, self._index)
-        for result in kept.select(tasks).values():
+        for result in valid.values():
             self._check_rare_columns(result)
-        if self._options.part or not self._functions:
-            for other in self._list_parts():
-                self._check_part(other)
-        return tasks
+        return list(valid)
+
+    def _select_valid(self, results: Results) -> Results:
+        """Leave out the results that were made from derived columns which have been replaced since."""
+        return results.select(task for task in results if self._rows[task].is_done_by(results[task]))
+
+    def _check_runs(self, results: Results, whose: str) -> None:
+        """Raise DataError if the functions now give other values than in a run that made some of these results."""
+        if self._user_functions and results:
+            for earlier, now in repeat_other_runs(self._deriver, results, self._rows).values():
+                check_probes_agree(earlier, now, whose)
+
+    def _check_other_parts(self) -> None:
+        """In a part, raise DataError if the shards that other parts have finished so far are of other weights."""
+        if not self._options.keeps_work:
+            with scratch_folder() as scratch:
+                self._check_runs(self._download_other_parts(scratch), "another part")
+
+    def _download_other_parts(self, folder: Path) -> Results:
+        """Return the valid results of other parts, if this is a part and has functions to compare with them."""
+        part = self._options.part
+        if not (part and self._user_functions):
+            return Results(folder, [])
+        results = Results(folder, [task for task in self.tasks if not part.has(task)])
+        self.download_results(results)
+        return self._select_valid(results.select_present())
 
     def _check_rare_columns(self, result: TaskResult) -> None:
         """In an update, compare the stored columns that a dict has added to, although its first rows lacked them."""
-        if not self._record.update or self._record.keeps_work:
+        if not self._record.update or self._options.keeps_work:
             return
         functions = {function.label: function for function in self._user_functions}
         for name, (column, _) in result.facts["columns"].items():
@@ -173,25 +186,24 @@ class DeriveJob(Job):
                 self._compared.add(name)
 
     def discard_work(self) -> None:
-        """Delete the results of this run's tasks, and the records of any other parts that disagree with it."""
-        part, stored = self._options.part, {file[0] for file in list_work_files(self.store)}
+        """Delete the results of this run's tasks, and those of other parts that have other weights."""
+        outdated_runs = set()
+        with scratch_folder() as scratch:
+            if others := self._download_other_parts(scratch):
+                for run, (earlier, now) in repeat_other_runs(self._deriver, others, self._rows).items():
+                    if find_differing_column(earlier, now):
+                        outdated_runs.add(run)
+        part, stored = self._options.part, self.store.sizes(WORK)
         for task in self.tasks:
-            if self.result_file(task) in stored and (not part or part.has(task)):
+            if self.result_file(task) not in stored:
+                continue
+            if not part or part.has(task) or (outdated_runs and self._read_run_of(task) in outdated_runs):
                 self.store.remove(self.result_file(task))
-        for other in self._list_parts():
-            try:
-                self._check_part(other)
-            except DataError:
-                self.store.remove(other.file)
 
-    def _list_parts(self) -> list[PartRecord]:
-        return [record for record in read_part_records(self.store) if record.job == self.id]
-
-    def _check_part(self, other: PartRecord) -> None:
-        """Raise DataError if another part got other values for the rows that every part computes."""
-        theirs = DerivationRecord.model_validate(other.description)
-        if not theirs.keeps_work:
-            check_probes_agree(theirs.probes, self._record.probes, f"part {other.part}")
+    def _read_run_of(self, task: Task) -> str | None:
+        """Read which run has made a task's result. Its own part may have restarted too, and replaced it by now."""
+        data = read_sealed(self.store, self.result_file(task))
+        return TaskResult.decode(data).facts["run"] if data else None
 
     # The tasks.
 
@@ -214,11 +226,13 @@ class DeriveJob(Job):
                 return pool.submit(derive_shard, rows, entries, self.result_file(task), scratch)
 
             for number, result in enumerate(in_order(map(submit, tasks), 2 * workers - 2)):
-                if number == 0:  # so that a wrong rate shows now, and not after hours
+                if number == 0:  # so that a wrong rate or other weights show now, and not after hours
                     self._check_first_rates(result)
+                    self._check_other_parts()
                 self._check_rare_columns(result)
                 advance(len(result.rows))
                 yield result
+        self._check_other_parts()  # of any two parts, the one that ends later sees all of the other's results
 
     # The version.
 

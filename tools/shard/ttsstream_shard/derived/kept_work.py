@@ -1,6 +1,5 @@
 """Calls a function again on a few rows, to see that it still gives the values that are about to be kept."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
@@ -34,20 +33,24 @@ def probe_few_rows(deriver: Deriver, function: ColumnFunction, records: Index) -
             yield probe, utterance
 
 
-def check_earlier_runs(deriver: Deriver, kept: Results, rows: Mapping[Task, ShardRows]) -> None:
-    """Repeat a few calls of each other run that has left results, and raise DataError if they now give other values."""
+def repeat_other_runs(
+    deriver: Deriver, results: Results, rows: Mapping[Task, ShardRows]
+) -> dict[str, tuple[list[Probe], list[Probe]]]:
+    """Repeat a few calls of each other run that made these results. Return by run its probes, and those made now."""
     functions = {function.label: function for function in deriver.functions}
-    earlier: defaultdict[str, list[Probe]] = defaultdict(list)  # by run
-    now: defaultdict[str, list[Probe]] = defaultdict(list)
-    for task, result in kept.items():
-        run, records = result.facts["run"], rows[task].records
+    runs: dict[str, tuple[list[Probe], list[Probe]]] = {}
+    for task, result in results.items():
+        if result.facts["run"] == deriver.run:
+            continue
+        earlier, now = runs.setdefault(result.facts["run"], ([], []))
+        records = rows[task].records
         for probe in map(Probe._make, result.facts["probes"]):
-            if run != deriver.run and is_worth_probing(earlier[run], probe.label, probe.sketches):
-                positions = list(map(records["checksum"].tolist().index, probe.checksums))
-                earlier[run].append(probe)
-                now[run].append(_call_once(deriver, functions[probe.label], records[positions])[0])
-    for run in earlier:
-        check_probes_agree(earlier[run], now[run], "the finished shards of an earlier run")
+            if is_worth_probing(earlier, probe.label, probe.sketches):
+                positions = [records["checksum"].tolist().index(checksum) for checksum in probe.checksums]
+                repeated, _ = _call_once(deriver, functions[probe.label], records[positions])
+                earlier.append(probe)
+                now.append(repeated)
+    return runs
 
 
 def check_stored_rows(deriver: Deriver, function: ColumnFunction, names: Sequence[str], index: Index) -> None:

@@ -54,23 +54,30 @@ def is_worth_probing(probes: Sequence[Probe], label: str, values: Sequence[RowVa
     return needs_more_probes(probes, label) or any(counts[name] < PROBE_ROWS for name in names)
 
 
-def check_probes_agree(earlier: Sequence[Probe], now: Sequence[Probe], whose: str) -> None:
-    """Raise a DataError if calls on the same samples gave other values. `whose` says where the earlier ones are."""
-    now_by_call = {(probe.label, *probe.checksums): probe.sketches for probe in now}
+def find_differing_column(earlier: Sequence[Probe], now: Sequence[Probe]) -> tuple[str, float] | None:
+    """Return a column in which the same calls, in the same order, gave other values, and the share that differs."""
     pairs: dict[str, list[tuple[Sketch, Sketch]]] = {}  # by column
-    for probe in earlier:
-        for old, new in zip(probe.sketches, now_by_call.get((probe.label, *probe.checksums), ()), strict=False):
+    for old_call, new_call in zip(earlier, now, strict=True):
+        for old, new in zip(old_call.sketches, new_call.sketches, strict=True):
             for name in old | new:
                 pairs.setdefault(name, []).append((old.get(name), new.get(name)))
     for name, column_pairs in pairs.items():
         share = _share_of_differences(column_pairs)
         if share > MAX_DIFFERING_SHARE:
-            raise DataError(
-                f"The values of {name} differ from those of {whose}: in {share:.0%} of the places, on a few rows that "
-                "were computed twice. One column must not hold the results of two functions or two sets of weights, "
-                "so nothing was published. To start again with this function, add --restart (in Python, "
-                "restart=True). If the difference is harmless, keep the work with --keep-work (keep_work=True)."
-            )
+            return name, share
+    return None
+
+
+def check_probes_agree(earlier: Sequence[Probe], now: Sequence[Probe], whose: str) -> None:
+    """Raise a DataError if the same calls gave other values. `whose` says where the earlier ones are."""
+    if difference := find_differing_column(earlier, now):
+        name, share = difference
+        raise DataError(
+            f"The values of {name} differ from those of {whose}: in {share:.0%} of the places, on a few rows that "
+            "were computed twice. One column must not hold the results of two functions or two sets of weights, "
+            "so nothing was published. To start again with this function, add --restart (in Python, "
+            "restart=True). If the difference is harmless, keep the work with --keep-work (keep_work=True)."
+        )
 
 
 def _sketch_value(value: Any) -> Sketch:
