@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+import ttsstream_shard
 from examples.synthetic_speech import write_corpus
-from tests.defaults.corpora import sample, voice, write_tar
+from tests.defaults.corpora import rows, sample, voice, write_tar
 from tests.helpers import assert_same_batches, convert, stored_pitch, write_tone
 from ttsstream import DataError, Frontend, PromptDataset, SettingsError, Stages, StateError, TTSDataset
 
@@ -217,12 +218,31 @@ def test_a_dataset_with_another_dictionary_is_spelled_with_the_models(tmp_path, 
         )
     model = opened(tmp_path / "old").frontend
 
-    with pytest.warns(UserWarning, match="another dictionary than the frontend's"):
+    with pytest.warns(UserWarning, match="another dictionary than the one in use"):
         data = opened(tmp_path / "new", frontend=model)
 
     [batch] = data
     assert data.frontend.decode(data.frontend.encode("ha")) == "{HH AA1}"
     assert batch["text"].tolist() == [model.encode("ha")]
+
+
+@pytest.mark.parametrize("is_derived", [False, True])
+def test_a_dictionary_that_was_edited_in_its_place_is_obeyed(tmp_path, is_derived):
+    url, words = tmp_path / "out", tmp_path / "words"
+    words.write_text("HA  HH AA1")
+    arpabet = {"text.phonemes": "arpabet", "text.dictionary": str(words)}
+    ttsstream_shard.convert(rows(1, text="ha"), url, overrides={} if is_derived else arpabet)
+    if is_derived:
+        ttsstream_shard.derive(url, "phonemes", overrides=arpabet)
+
+    def spell():
+        data = opened(url, arpabet)
+        return data.frontend.decode(next(iter(data))["text"][0]).strip()
+
+    assert spell() == "{HH AA1}"
+    words.write_text("HA  HH AE1")
+    with pytest.warns(UserWarning, match="in every epoch"):
+        assert spell() == "{HH AE1}"
 
 
 @pytest.mark.parametrize("recipe", ["text.cleaner=lowercase", "text.cleaner=english", "text.phonemes=arpabet"])

@@ -10,6 +10,7 @@ import pytest
 
 from tests.helpers import rejected
 from tests.shard.corpora import OUT, encoded, rows_in, take, write_files
+from tests.shard.samples import tar_of
 from ttsstream_shard import convert
 
 
@@ -35,6 +36,45 @@ def test_a_split_has_only_the_clips_of_its_own_folder(here):
 
     assert sorted(rows_in("split")) == [(0, "train"), (1, "train"), (2, "test")]
     assert [row["reason"] for row in rejected(OUT)] == ["missing audio"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "splits"),
+    [("train dev test", "train val test"), ("train-clean-100 test-other", "train test"), ("anna test", "train train")],
+)
+def test_folders_of_clips_beside_a_train_folder_are_splits(here, folders, splits):
+    for number, folder in enumerate(folders.split()):
+        write_files(here / "ds" / folder, {f"{number}.wav": number, f"{number}.txt": "Hi."})
+
+    take("ds", flags="--speaker anna")
+
+    assert sorted(rows_in("split")) == list(enumerate(splits.split()))
+
+
+@pytest.mark.parametrize("mode", ["", "--in-place"])
+def test_a_numbered_clip_in_a_tar_does_not_get_its_neighbours_text(here, mode):
+    members = {"book.1.txt": b"One.", "book.2.txt": b"Two.", "book.2.wav": encoded(2)}
+    write_files(here, {"part.tar": tar_of(members)})
+
+    take("part.tar", flags=mode)
+
+    assert rows_in("text") == [(2, "Two.")]
+
+
+def test_segments_in_milliseconds_are_not_an_emotion_and_a_duration(here):
+    rows = "a.wav|This is the first sentence.|anna|0|800\na.wav|This is the second sentence.|anna|900|1800"
+    write_files(here, {"a.wav": 20, "list.txt": rows})
+
+    assert "--columns audio,text,speaker,start,end" in take("list.txt", code=2).stderr
+
+
+def test_a_segment_past_the_end_of_a_shared_file_is_not_the_whole_file(here):
+    write_files(here, {"a.wav": 184, "list.txt": "audio|start|end|text\na.wav|0|0.8|One.\na.wav|1.0|10.2|Two."})
+
+    take("list.txt")
+
+    assert rows_in("text") == [(0, "One.")]
+    assert [row["line"] for row in rejected(OUT)] == [3]
 
 
 def test_half_a_segment_among_whole_ones_is_never_the_whole_recording(here):

@@ -103,7 +103,7 @@ def _check_other_files(source: "Snapshot", index: "Index", sidecars: dict[str, "
         version_path(manifest.version): lambda: read_manifest(source.store, manifest.version),  # a resume needs it
     }
     if manifest.lexicon:
-        checks[manifest.lexicon.name] = source.lexicon
+        checks[manifest.lexicon.name] = lambda: source.lexicon
     for name, column in manifest.columns.items():
         if column.index:
             checks[column.index.name] = partial(check_column, name)

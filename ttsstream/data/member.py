@@ -1,6 +1,5 @@
 """Member: one Snapshot of a View. It knows which cached columns are valid, and computes what the others would hold."""
 
-import gzip
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
@@ -28,6 +27,7 @@ from ttsstream.format.records import PLACE, PLACE_FIELDS, SIDECAR, SKIPS_SAMPLE,
 from ttsstream.format.sample import NO_PITCH, Sample
 from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
 from ttsstream.format.statistics import Statistics
+from ttsstream.frontend.text.arpabet import hash_lexicon
 from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.hashing import hash_values, key_of
 from ttsstream.recipe.model import Audio, Recipe
@@ -43,14 +43,11 @@ class Member:
     """A snapshot under a recipe.
 
     Args:
-        lexicon: The ARPAbet dictionary that the recipe spells with, if it has one.
-        lexicon_is_a_models: That dictionary came with a frontend, so it may differ from the snapshot's of that name.
+        lexicon: The ARPAbet dictionary that the recipe spells with. It may differ from the snapshot's of that name.
         is_first: It is the first member of its mix, whose symbol table the recipe goes on from.
     """
 
-    def __init__(
-        self, snapshot: Snapshot, recipe: Recipe, lexicon: bytes | None, *, lexicon_is_a_models: bool, is_first: bool
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, recipe: Recipe, lexicon: bytes | None, *, is_first: bool) -> None:
         self.snapshot, self._recipe, self._lexicon, self._is_first = snapshot, recipe, lexicon, is_first
         self._rate, columns, stored = recipe.audio.sample_rate, snapshot.columns, snapshot.recipe.audio
 
@@ -62,15 +59,13 @@ class Member:
         self.samples_have_f0 = F0 in columns and not outdated_settings(columns[F0], recipe)
         self.samples_have_phonemes = not outdated_settings(columns[PHONEMES], recipe)
         self.has_other_lexicon = False
-        if self.samples_have_phonemes and lexicon_is_a_models and lexicon and (own := snapshot.lexicon()):
-            self.has_other_lexicon = gzip.decompress(own) != gzip.decompress(lexicon)
+        if self.samples_have_phonemes and lexicon and (own := snapshot.lexicon):
+            self.has_other_lexicon = hash_lexicon(own) != hash_lexicon(lexicon)
+            self.samples_have_phonemes = not self.has_other_lexicon
 
         # The derived columns that are valid, by kind. Some rows may lack them.
-        found = {kind: find_derived(columns, kind, recipe) for kind in ("f0", "phonemes", "statistics")}
+        found = {kind: find_derived(columns, kind, recipe, lexicon) for kind in ("f0", "phonemes", "statistics")}
         self.derived = {kind: name for kind, name in found.items() if name}
-        if self.has_other_lexicon:
-            self.samples_have_phonemes = False
-            self.derived.pop("phonemes", None)
         self.measured = 0  # the utterances that `voices` has measured statistics on
 
     def has_cached(self, kind: str) -> bool:

@@ -270,7 +270,7 @@ def _index_then(view: View) -> Index:
     def read_index(number: int) -> Index:
         member = view.members[number]
         if member.has_other_lexicon:
-            member = Member(member.snapshot, view.recipe, view.lexicon, lexicon_is_a_models=False, is_first=number == 0)
+            member = Member(member.snapshot, view.recipe, member.snapshot.lexicon, is_first=number == 0)
         return member.index(Reads(), {})
 
     index = view.mix.join_indexes(read_index)

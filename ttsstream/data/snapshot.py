@@ -160,8 +160,9 @@ class Snapshot:
         by_idx[idx] = values
         return np.asarray(by_idx.take(wanted_idx, mode="clip"))
 
+    @cached_property
     def lexicon(self) -> bytes | None:
-        """Read the ARPAbet dictionary that it was converted with, if any."""
+        """The ARPAbet dictionary that it was converted with, if any."""
         if not self.stored.lexicon:
             return None
         data, url = self.read_file(self.stored.lexicon)

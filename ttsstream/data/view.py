@@ -94,9 +94,8 @@ class View:
 
     @cached_property
     def members(self) -> list[Member]:
-        is_a_models = bool(self._earlier and self._earlier.lexicon)
         return [
-            Member(snapshot, self.recipe, self.lexicon, lexicon_is_a_models=is_a_models, is_first=number == 0)
+            Member(snapshot, self.recipe, self.lexicon, is_first=number == 0)
             for number, snapshot in enumerate(self.mix.members)
         ]
 
@@ -108,9 +107,10 @@ class View:
         if self.recipe.text.phonemes != "arpabet":
             return None
         first = self.mix.members[0]
-        if outdated_settings(first.columns[PHONEMES], self.recipe):
+        names_files = not self._replaced_keys.isdisjoint(["text.dictionary", "text.heteronyms"])
+        if names_files or outdated_settings(first.columns[PHONEMES], self.recipe):
             return build_lexicon(self.recipe.text)
-        return first.lexicon()
+        return first.lexicon
 
     @property
     def resamples(self) -> bool:

@@ -9,6 +9,7 @@ from ttsstream.features.mel import LOG_MEL
 from ttsstream.features.text import SPELLING
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column
 from ttsstream.format.records import LABELS
+from ttsstream.frontend.text.arpabet import hash_lexicon
 from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
@@ -21,7 +22,9 @@ def cached_settings(kind: str) -> tuple[str, ...]:
     return settings_of(*CACHED[kind])
 
 
-def declare_cached(kind: str, stored_in: str, recipe: Recipe, rates: Collection[int]) -> Column:
+def declare_cached(
+    kind: str, stored_in: str, recipe: Recipe, rates: Collection[int], lexicon: bytes | None = None
+) -> Column:
     """Return the declaration of f0, phonemes or statistics that were made under a recipe, from clips at these rates."""
     settings, keys = flat(recipe), cached_settings(kind)
     if set(rates) <= {recipe.audio.sample_rate}:  # no clip was resampled, so any resampler gives the same
@@ -30,6 +33,8 @@ def declare_cached(kind: str, stored_in: str, recipe: Recipe, rates: Collection[
     declaration["shape"] = {"f0": (2, None), "phonemes": (None,), "statistics": ()}[kind]
     declaration["inputs"] = sorted(columns_of(CACHED[kind]))
     declaration["fingerprint"] = {key: settings[key] for key in keys}
+    if kind == "phonemes" and lexicon:
+        declaration["lexicon"] = hash_lexicon(lexicon)
     if kind == "f0":
         declaration |= {"dtype": "float32", "frame_rate": recipe.audio.sample_rate / recipe.mel.hop_length}
     return Column.model_validate(declaration)
@@ -58,9 +63,11 @@ def outdated_settings(column: Column, recipe: Recipe, feature: Feature | None = 
     return [key for key in keys if settings.get(key) != column.fingerprint[key]]
 
 
-def find_derived(columns: Mapping[str, Column], kind: str, recipe: Recipe) -> str | None:
-    """Return the name of the derived "f0", "phonemes" or "statistics" that are valid for a recipe, if there are any."""
+def find_derived(columns: Mapping[str, Column], kind: str, recipe: Recipe, lexicon: bytes | None) -> str | None:
+    """Return the name of the derived "f0", "phonemes" or "statistics" that are valid for a recipe and its lexicon."""
     for name, column in columns.items():
-        if column.kind == kind and column.is_derived and not outdated_settings(column, recipe):
+        if column.kind != kind or not column.is_derived or outdated_settings(column, recipe):
+            continue
+        if not (column.lexicon and lexicon) or column.lexicon == hash_lexicon(lexicon):
             return name
     return None

@@ -36,6 +36,7 @@ class Column(Section):
     made_by: str = ""  # the user's function
     inputs: tuple[str, ...] | None = None  # the columns that were read; None if that is not known
     fingerprint: dict[str, Any] = Field(default_factory=dict)  # the recipe keys that a cached feature depends on
+    lexicon: str = ""  # for derived ARPAbet, a hash of the dictionary's entries. The fingerprint has only its path
     recipe: Recipe | None = None  # that a derivation ran under
 
     # A derived column's own files.

@@ -58,7 +58,9 @@ def describe(
     document = parse_json(document) if isinstance(document, bytes) else document
     document = document if isinstance(document, dict) else {}
     labels = labels_in(document, text_field)
-    members = sorted(fields_ending(fields, TEXT_FIELDS), key=lambda field: "normalized" not in field)
+    own_prefix = next(map(_prefix_of, fields_ending(fields, AUDIO_FIELDS)), "")
+    members = fields_ending(fields, TEXT_FIELDS)
+    members.sort(key=lambda field: ("normalized" not in field, not field.startswith(own_prefix)))
     member = text_field or next(iter(members), "")
     if member in fields:  # a member of its own wins over the JSON
         text = fields[member]
@@ -103,10 +105,12 @@ def by_clip(sample: dict[str, Member]) -> Iterator[dict[str, Member]]:
     A WebDataset key ends at the first dot, so book.1.wav and book.2.wav are one sample. Each clip gets the members with
     its own middle part, and those that have none.
     """
-    # The field 1.wav has the prefix "1.", and the field wav has none.
-    prefixes = dict.fromkeys(field[: field.rfind(".") + 1] for field in fields_ending(sample, AUDIO_FIELDS))
-    if len(prefixes) < 2:
+    prefixes = list(dict.fromkeys(map(_prefix_of, fields_ending(sample, AUDIO_FIELDS))))
+    if not any(prefixes):
         yield sample
+        return
+    if len(prefixes) == 1:  # audio.wav goes with text.txt, but 2.wav does not go with 1.txt
+        yield {field: member for field, member in sample.items() if not _has_other_number(field, prefixes[0])}
         return
     unprefixed = {field: member for field, member in sample.items() if "." not in field}
     shared = {field: member for field, member in unprefixed.items() if field not in AUDIO_FIELDS}
@@ -115,6 +119,16 @@ def by_clip(sample: dict[str, Member]) -> Iterator[dict[str, Member]]:
             yield {field: member for field, member in sample.items() if field.startswith(prefix)} | shared
         else:
             yield unprefixed
+
+
+def _prefix_of(field: str) -> str:
+    """Return "1." for the field 1.wav, and nothing for the field wav."""
+    return field[: field.rfind(".") + 1]
+
+
+def _has_other_number(field: str, prefix: str) -> bool:
+    """Tell whether a field begins like this prefix, but for the numbers in it."""
+    return not field.startswith(prefix) and re.sub(r"\d+", "0", field).startswith(re.sub(r"\d+", "0", prefix))
 
 
 def first_clip_in(data: memoryview) -> dict[str, tuple[str, memoryview]]:

@@ -71,8 +71,8 @@ def _describe_costs(view: View, member: Member, needs_pitch: bool, needs_spellin
         costs["f0"] = "f0 is tracked in every epoch, which takes several times as long as all else"
     if needs_spelling and member.has_other_lexicon:
         yield (
-            f"{url} was converted with another dictionary than the frontend's, so its text is spelled "
-            "anew in every epoch. To save that time, convert it with the model's text.dictionary and text.heteronyms."
+            f"{url} was converted with another dictionary than the one in use, so its text is spelled anew in every "
+            "epoch. To save that time, convert it with the same text.dictionary and text.heteronyms."
         )
     elif needs_spelling and not member.has_cached("phonemes"):
         costs["phonemes"] = "the text is cleaned in every epoch"

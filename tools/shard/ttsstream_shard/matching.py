@@ -69,7 +69,7 @@ class Join:
                 yield row, None
                 continue
             entry = next(entries)
-            for name in row.origin.assumed:
+            for name in row.assumed:
                 setattr(row, name, entry[name])
             yield row, entry
 
@@ -116,7 +116,7 @@ class Join:
         for number, corpus in distinct_rows(pairs, "origin", "corpus"):
             corpora[self._corpus.spool.origins[number]].append(corpus)
         for origin, names in corpora.items():
-            if "corpus" in origin.assumed and len(names) == 1:
+            if "corpus" not in origin.given and len(names) == 1:
                 self._continued[origin] = names[0]
 
     def _match_changed_audio(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
@@ -131,7 +131,7 @@ class Join:
             key = ANY_KEY if row.offset is None else plain_key(row)
             unmatched = [place for place in by_path[stem_of(row.audio), key] if place in entries]
             meant = [place for place in unmatched if entries[place]["corpus"] == row.corpus]
-            corpus_is_a_guess = "corpus" in row.origin.assumed and row.origin not in self._continued
+            corpus_is_a_guess = "corpus" in row.assumed and row.origin not in self._continued
             if unmatched and corpus_is_a_guess:  # so the path alone does not show that it is the same row
                 meant = meant or unmatched
                 candidates = [entries[place] for place in meant]
@@ -182,7 +182,7 @@ def _read_checksums(corpus: Corpus, known_names: set[int]) -> Iterator[str | Non
 
 
 def _is_respelled(row: Row, entry: Entry) -> bool:
-    if row.corpus != entry["corpus"] and "corpus" not in row.origin.assumed:
+    if row.corpus != entry["corpus"] and "corpus" not in row.assumed:
         return False
     listed, stored = stem_of(row.audio).lstrip("/"), stem_of(entry["audio"]).lstrip("/")
     return f"/{listed}".endswith(f"/{stored}") or f"/{stored}".endswith(f"/{listed}")
@@ -196,7 +196,7 @@ def _is_same_row(row: Row, entries: list[Entry], *, is_missing: bool) -> bool:
 
 def _check_is_other_row(row: Row, entries: list[Entry]) -> None:
     """Refuse to add a row of an unknown corpus, unless its speaker and text tell it from those with its path."""
-    names_speaker = "speaker" not in row.origin.assumed and row.speaker != row.corpus
+    names_speaker = "speaker" not in row.assumed and row.speaker != row.corpus
     if names_speaker and all(row.speaker != entry["speaker"] and row.text != entry["text"] for entry in entries):
         return
     raise SettingsError(

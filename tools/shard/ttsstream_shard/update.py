@@ -127,7 +127,8 @@ class PackedUpdate(Update):
     def _pairs(self) -> Iterator[tuple[Row, Entry | None]]:
         for row, entry in self._join.pairs():
             if entry is None:
-                for name in row.origin.assumed & self.only_labels.keys():
+                assumed = row.assumed - {"language"} if row.origin.names_language else row.assumed
+                for name in assumed & self.only_labels.keys():
                     setattr(row, name, self.only_labels[name].get(row.corpus, getattr(row, name)))
             yield row, entry
 

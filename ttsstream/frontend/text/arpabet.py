@@ -1,6 +1,7 @@
 """English words as ARPAbet, from a pronouncing dictionary."""
 
 import gzip
+import hashlib
 import io
 import re
 from collections import Counter
@@ -32,6 +33,12 @@ def build_lexicon(settings: Text) -> bytes:
         lexicon |= dict.fromkeys(_read(settings.heteronyms, "text.heteronyms").split(), "")
     lines = (f"{word} {phones}\n" for word, phones in sorted(lexicon.items()) if PIECE.fullmatch(word))
     return gzip.compress("".join(lines).encode(), compresslevel=6, mtime=0)
+
+
+@lru_cache(4)
+def hash_lexicon(lexicon: bytes) -> str:
+    """Return a hash of a lexicon's entries, whichever zlib has compressed them."""
+    return hashlib.sha256(gzip.decompress(lexicon)).hexdigest()[:16]
 
 
 def to_arpabet(letters: str, lexicon: bytes) -> str:

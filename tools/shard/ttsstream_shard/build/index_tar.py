@@ -231,16 +231,11 @@ class TarReader:
 
     def _take_over_identity(self, clip: TarClip, entry: Entry) -> None:
         """Give a known row its idx, key, split and labels. Only a changed sample that names a label can change that."""
-        row, labels = clip.row, self.tar.labels
+        row = clip.row
         row.idx, row.key, row.split, row.corpus = entry["idx"], entry["key"], entry["split"], entry["corpus"]
         is_unchanged = clip.place["checksum"] == entry["checksum"]
-        defaults: dict[str, set[str | None]] = {
-            "speaker": {labels.spec.speaker, *labels.identity.made_up},
-            "emotion": {"neutral"},
-            "language": {labels.language},
-        }
-        for name, values in defaults.items():
-            if is_unchanged or getattr(row, name) in values:
+        for name in LABELS:
+            if is_unchanged or name in row.unlisted:
                 setattr(row, name, entry[name])
 
     def _note_labels(self, row: Row) -> None:

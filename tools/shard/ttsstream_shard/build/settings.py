@@ -286,7 +286,7 @@ def _load_resources(recipe: Recipe, earlier: Snapshot | None, has_text: bool, *,
     text, lexicon = recipe.text, None
     if text.phonemes == "arpabet":
         if earlier and takes_stored_copy(["text.dictionary", "text.heteronyms"], recipe, earlier, is_update=is_update):
-            lexicon = earlier.lexicon()
+            lexicon = earlier.lexicon
         lexicon = lexicon or build_lexicon(text)
     elif text.dictionary or text.heteronyms:
         raise SettingsError("text.dictionary and text.heteronyms are for ARPAbet. Add --set text.phonemes=arpabet.")

@@ -149,15 +149,17 @@ def read_made_rows(result: TaskResult, name: str) -> pa.Table:
 class DerivedColumns:
     """The derived columns of a new version, which start as those of `base`.
 
-    New f0, phonemes and statistics are made under `recipe`, from clips at these `rates`.
+    New f0, phonemes and statistics are made under `recipe` and any ARPAbet `lexicon`, from clips at these `rates`.
 
     Attributes:
         by_name: The declarations. A caller takes out those that are dropped or replaced, before it adds any values.
         files: The columns' indexes that are not stored yet.
     """
 
-    def __init__(self, base: Snapshot | None, recipe: Recipe, rates: Sequence[int]) -> None:
-        self._base, self._recipe, self._rates = base, recipe, rates
+    def __init__(
+        self, base: Snapshot | None, recipe: Recipe, rates: Sequence[int], lexicon: bytes | None = None
+    ) -> None:
+        self._base, self._recipe, self._rates, self._lexicon = base, recipe, rates, lexicon
         self._old = base.stored.derived_columns if base else {}
         self.by_name, self.files = dict(self._old), dict[str, bytes]()
         self._new_indexes: dict[str, pa.Table] = {}
@@ -168,7 +170,8 @@ class DerivedColumns:
             return provisional
         kind = kind_in(provisional)
         names = (f"{kind}-{number}" for number in count(1))
-        return find_derived(self._old, kind, self._recipe) or next(name for name in names if name not in self._old)
+        valid = find_derived(self._old, kind, self._recipe, self._lexicon)
+        return valid or next(name for name in names if name not in self._old)
 
     def add_results(self, results: Iterable[TaskResult], kept: Mapping[str, ColumnValues]) -> None:
         """Add the tasks' values to their columns. A column in `kept` has only those of its old values."""
@@ -219,7 +222,8 @@ class DerivedColumns:
         """Return a column with the recipe that it was made under, and with any fingerprint and symbols."""
         facts: dict[str, Any] = {"recipe": column.recipe or self._recipe}
         if made and not column.is_users:
-            facts["fingerprint"] = declare_cached(column.kind, "sidecar", self._recipe, self._rates).fingerprint
+            declared = declare_cached(column.kind, "sidecar", self._recipe, self._rates, self._lexicon)
+            facts |= {"fingerprint": declared.fingerprint, "lexicon": declared.lexicon}
         if column.kind == "phonemes":
             known = self._old[name].symbols if name in self._old else [PAD]
             facts["symbols"] = extend_table(known, (symbol for new in made for symbol in new.symbols))

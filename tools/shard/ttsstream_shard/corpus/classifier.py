@@ -27,7 +27,7 @@ from ttsstream_shard.corpus.columns import (
 )
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.spec import LOCALE, NO_TEXT
-from ttsstream_shard.corpus.times import CLOCK, seconds_in
+from ttsstream_shard.corpus.times import CLOCK, seconds_in, share_files
 
 SPEAKER_ID = re.compile(r"[A-Za-z]{1,8}[_-]?\d+")
 EMOTION = re.compile("(?i)neutral|other|happy|sad|angry|calm|excited|amused|fear(ful)?|disgust(ed)?|surprised?|sleepy")
@@ -69,6 +69,7 @@ ROLES = {
     Look.PITCH_FILE: "pitch",
     Look.NOTHING: "skip",
 }
+SEGMENTS: Columns = ("audio", "text", "speaker", "start", "end")
 RADMMM_LOOKS = (  # what each of FIVE_COLUMNS may look like
     {Look.AUDIO},
     set(Look) - {Look.PITCH_FILE},
@@ -109,6 +110,10 @@ class _Classifier:
         if len(clocks) > 1:
             raise self._doubt("what the times are")
         if len(looks) == 5 and all(look in allowed for look, allowed in zip(looks, RADMMM_LOOKS, strict=True)):
+            if looks[3] is Look.INTEGER and share_files([(row[0], row[3]) for row in self._rows]):
+                raise self._doubt(
+                    "an emotion from a segment's start (which must be in seconds)", FIVE_COLUMNS, SEGMENTS
+                )
             return FIVE_COLUMNS
         if self._audio == 0 and self._count in (2, 3, 4) and self._holds_text_twice():
             if self._count < 4:

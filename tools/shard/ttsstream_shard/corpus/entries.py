@@ -127,5 +127,7 @@ def _is_cut_already(row: Row) -> bool:
         return False
     length = frames / rate
     if row.offset + row.seconds <= length + SEGMENT_SLACK:
+        # The segment fits into the file, so it is only the whole file if it covers that.
         return row.offset == 0 and length - row.seconds <= SEGMENT_SLACK
+    # It lies outside the file, as 83.0 to 87.5 does for a clip of 4.6 s. Such clips are often cut with a margin.
     return any(abs(row.seconds / unit - length) <= max(0.25, 0.1 * length) for unit in (1, 1000, rate))

@@ -16,7 +16,7 @@ from ttsstream_shard.corpus.rows import storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Spec
 from ttsstream_shard.corpus.splits import split_named
 from ttsstream_shard.corpus.spreadsheets import check_cells
-from ttsstream_shard.corpus.times import Times, are_whole_files, find_unread_times, in_its_unit, span_of
+from ttsstream_shard.corpus.times import Times, are_whole_files, find_unread_times, in_its_unit, share_files, span_of
 
 Record = Mapping[str, Any]
 KNOWN_NAMES = {bare(name): name for names in HEADERS.values() for name in names}
@@ -39,6 +39,7 @@ class RecordReader:
             start is not None and (end, seconds) != (None, None) for _, start, end, seconds in times
         )
         self._has_false_times = are_whole_files([(path, start, end) for path, start, end, _ in times])
+        self._shares_files = share_files([(path, start) for path, start, _, _ in times])
 
     def path(self, record: Record) -> str:
         """Return the path of a record's audio, which is empty if it has none."""
@@ -53,9 +54,8 @@ class RecordReader:
         # The times may stand beside the path, in Hugging Face's object for the audio.
         wrapped: Record = next((record[name] for name in self._audio_names if isinstance(record.get(name), dict)), {})
         times = {**wrapped, **record} if wrapped else record
-        return ListEntry(
-            line, audio, values, self._read_span(times), may_be_cut=times.get("offset") is None, extras=extras
-        )
+        may_be_cut = times.get("offset") is None and not self._shares_files
+        return ListEntry(line, audio, values, self._read_span(times), may_be_cut=may_be_cut, extras=extras)
 
     def sample_labels(self, sample: Sequence[Record]) -> list[dict[str, str]]:
         """Return the texts and the labels of those records that have sound ones."""
@@ -82,18 +82,22 @@ class RecordReader:
         if names is None:
             names = (name for each in self._field_names for name in each)
         names = list(dict.fromkeys(names))
+        taken = [*used, *self._own_names, *map(export_field_of, self._own_names), "", *self._choose_fields(names)]
+        bare_taken = set(map(bare, taken))
+        return [name for name in names if bare(name) not in bare_taken]
+
+    def _choose_fields(self, names: Sequence[str]) -> list[str]:
+        """Return those of these fields that the audio, the text, the labels and the times are read from."""
         present = set(map(bare, names))
         known = HEADERS | {role: self._put_own_last(NAMES[role]) for role in NAMES} | {"audio": self._audio_names}
         fields = {role: [name for name in known[role] if bare(name) in present] for role in known}
-        del fields["pitch"]
+        del fields["pitch"]  # which only a file list can have
         if self._spec.text_field:
             fields["text"] = [self._spec.text_field]
-        is_segment = fields["start"] and (fields["end"] or fields["seconds"]) and not self._has_false_times
-        if "offset" not in present and not is_segment:
+        has_both_ends = fields["start"] and (fields["end"] or fields["seconds"])
+        if "offset" not in present and (self._has_false_times or not has_both_ends):  # as in `_read_span`
             del fields["start"], fields["end"]
-        taken = set(map(bare, [*used, *self._own_names, *map(export_field_of, self._own_names), ""]))
-        taken.update(bare(found[0]) for found in fields.values() if found)
-        return [name for name in names if bare(name) not in taken]
+        return [found[0] for found in fields.values() if found]
 
     def _put_own_last(self, names: Sequence[str]) -> list[str]:
         """Order the fields that may have a role. One of the user's columns gets it only if no other field does."""
@@ -120,15 +124,16 @@ class RecordReader:
         return values
 
     def _read_span(self, record: Record) -> Times:
+        """Return a record's offset and seconds. Without an offset it is a whole file, and the seconds are a hint."""
         start, end, seconds = _read_times(record)
         if record.get("offset") is not None:  # as in NeMo, whose segment may run to the file's end
             return span_of(start, end, seconds)
-        is_half_a_segment = (end is None and seconds is None) or record.keys().isdisjoint(HEADERS["start"])
-        is_own_column = any(name in HEADERS["start"] for name in self._own_names)
-        # Among segments, half of one is never the whole recording.
-        if (is_half_a_segment and not self._has_segments) or is_own_column or self._has_false_times:
-            return span_of(None, None, seconds)
-        return span_of(start, end, seconds)
+        if self._has_false_times or any(name in HEADERS["start"] for name in self._own_names):
+            return span_of(None, None, seconds)  # the times are dates, or the user keeps the start as a mere number
+        has_both_ends = not record.keys().isdisjoint(HEADERS["start"]) and (end, seconds) != (None, None)
+        if has_both_ends or self._has_segments:  # among segments, half of one is never the whole recording
+            return span_of(start, end, seconds)
+        return span_of(None, None, seconds)
 
 
 def normalize_names(record: Record) -> Record:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import Column
+from ttsstream.format.records import LABELS
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.writing import Recipe, to_int16, without_secrets
@@ -96,11 +97,8 @@ class Origin:
     stored_extras: frozenset[str] = frozenset()  # those that the clips bring along
     stored_columns: Mapping[str, Column] = field(default_factory=dict)  # as a dataset or its export declares them
     array_folders: tuple[str, ...] = ()
-    assumed: frozenset[str] = frozenset()  # the labels that nobody gave, so that an update keeps the old ones
-
-    def listed(self) -> frozenset[str]:
-        """Return the labels that its rows or the user give."""
-        return frozenset({"speaker", "language"}) - self.assumed
+    given: frozenset[str] = frozenset(LABELS)  # the labels that the user gives to the rows that list none
+    names_language: bool = False  # as de_DE.txt does
 
     def own_columns(self) -> frozenset[str]:
         """Return the user's columns that each row's sample will have."""
@@ -119,6 +117,7 @@ class Row:
     emotion: str
     language: str
     corpus: str
+    unlisted: tuple[str, ...] = ()  # the labels that its source does not state for it
     split: str = "train"
     seconds: float | None = None  # as listed: only a hint, unless the row is a segment
     offset: float | None = None  # the start of a segment
@@ -137,6 +136,11 @@ class Row:
     @property
     def where(self) -> str:
         return f"{self.origin.name}:{self.line}"
+
+    @property
+    def assumed(self) -> set[str]:
+        """The labels that nobody gave, so that an update keeps the old ones."""
+        return set(self.unlisted) - self.origin.given
 
     def rejected(self, reason: str, detail: str) -> Rejection:
         return Rejection(self.origin.name, self.line, without_secrets(self.audio), reason, without_secrets(detail))

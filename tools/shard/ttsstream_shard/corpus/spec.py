@@ -78,9 +78,12 @@ class Labels:
             self.identity = Identity((f"source:{key_of(storable(without_secrets(spec.path))):016x}",), is_named=False)
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
+        self.given = frozenset(name for name in ("speaker", "language", "corpus") if getattr(spec, name))
+        # A corpus that is named after its list may have been converted with another --language.
+        self.names_language = bool(LOCALE.fullmatch(stem)) and stem != self.corpus
 
     def of(self, audio: str, listed: Mapping[str, str]) -> dict[str, Any]:
-        """Return all labels of a row, which has `listed` some."""
+        """Return the fields of a `Row` that has `listed` some of its labels: all labels, and `unlisted`."""
         speaker = listed.get("speaker") or self.spec.speaker or self.corpus
         if self.spec.speaker and "{" in self.spec.speaker:
             speaker = self._fill_template(self.spec.speaker, audio, listed.get("speaker"))
@@ -92,20 +95,17 @@ class Labels:
             self.used.add("language")
         labels = {"speaker": speaker, "emotion": listed.get("emotion") or "neutral", "corpus": self.corpus}
         labels["language"] = listed.get("language") or self.language
-        return {name: sys.intern(storable(value)) for name, value in labels.items()}
+        unlisted = tuple(name for name in labels if name == "corpus" or not listed.get(name))
+        return {name: sys.intern(storable(value)) for name, value in labels.items()} | {"unlisted": unlisted}
 
     def _fill_template(self, template: str, audio: str, speaker: str | None) -> str:
         folders = audio.replace("\\", "/").strip("/").split("/")[:-1] or [self.corpus]
         parts = {"top": folders[0], "folder": folders[-1], "corpus": self.corpus, "speaker": speaker or self.corpus}
         return re.sub(r"\{(\w+)\}", lambda part: parts.get(part[1], part[0]), template)
 
-    def assumed(self, listed: Collection[str]) -> frozenset[str]:
-        """Return the labels that neither the source has `listed` nor the user has given."""
-        names = ("speaker", "emotion", "language", "corpus")
-        return frozenset(name for name in names if name not in listed and not getattr(self.spec, name, None))
-
-    def describe(self, listed: Collection[str]) -> str:
-        """Return words on the speaker and the language that the rows get, where the source has not `listed` them."""
+    def describe(self, sample: Iterable[Mapping[str, str]] = ()) -> str:
+        """Return words on the speaker and the language that the rows get, where a sample of them lists none."""
+        listed = {label for values in sample for label in values}
         defaults = {"speaker": self.spec.speaker or self.corpus, "language": self.language}
         return "".join(f", {name} {value}" for name, value in defaults.items() if name not in listed)
 

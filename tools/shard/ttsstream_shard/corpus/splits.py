@@ -46,6 +46,15 @@ def sort_by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
     return sorted(((split_of(path), path) for path in paths), key=lambda pair: SPLITS.index(pair[0]))
 
 
+def find_split_folders(paths: Sequence[str]) -> dict[str, str]:
+    """Return the split of each first folder of these paths that is held out, if another folder is for training."""
+    folders = {path.partition("/")[0] for path in paths if "/" in path}
+    splits = {folder: WORDS.get(re.split(r"[-._]", folder.lower())[0]) for folder in folders}
+    if "train" not in splits.values():
+        return {}
+    return {folder: split for folder, split in splits.items() if split and split != "train"}
+
+
 def corpus_of(path: str) -> str:
     """Return the last name in a path that says more than which part of a corpus it is."""
     names = absolute(without_secrets(path)).split("/")

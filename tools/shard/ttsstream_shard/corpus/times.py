@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -52,6 +53,12 @@ def are_whole_files(rows: Sequence[tuple[str, Any, Any]]) -> bool:
     return len({audio for audio, _, _ in rows}) == len(rows) > 0 and all(
         DATE.match(str(start)) or seconds_in(start) == seconds_in(end) == 0 for _, start, end in rows
     )
+
+
+def share_files(rows: Sequence[tuple[str, Any]]) -> bool:
+    """Tell whether, of these rows of a file and a start, at least half share their file with another start."""
+    counts = Counter(audio for audio, _ in {(audio, str(start)) for audio, start in rows})
+    return 2 * sum(counts[audio] > 1 for audio, _ in rows) >= len(rows) > 0
 
 
 def find_unread_times(

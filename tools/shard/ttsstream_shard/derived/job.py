@@ -261,7 +261,7 @@ class DeriveJob(Job):
     def _join_results(self, results: Results, names: Sequence[str]) -> DerivedColumns:
         """Return the new version's derived columns, of which the results replace or fill in these."""
         record, base = self._record, self._dataset
-        derived = DerivedColumns(base, record.recipe, base.rates)
+        derived = DerivedColumns(base, record.recipe, base.rates, self._view.lexicon)
         replaced = [] if record.update else list(filter(is_users_name, names))
         for name in (*record.drops, *replaced):
             derived.by_name.pop(name, None)

@@ -91,7 +91,8 @@ class Source(ABC):
             extras=extras,
             stored_columns=spec.stored_columns,
             array_folders=(files.folder, os.path.dirname(absolute(spec.path if is_url(name) else name))),
-            assumed=labels.assumed(listed),
+            given=labels.given,
+            names_language=labels.names_language,
         )
 
     def make_listing(
@@ -107,7 +108,7 @@ class Source(ABC):
     ) -> Listing:
         """Return the opened source for a list whose entries name files. `kind` tells the user how it is read."""
         origin = self.make_origin(name, labels, files, sample, extras)
-        reading = f"{kind}, audio in {files}{labels.describe({label for values in sample for label in values})}"
+        reading = f"{kind}, audio in {files}{labels.describe(sample)}"
         if origin.phonemized:
             reading += ", phonemized"
         return Listing(labels=labels, reading=reading, rows=partial(rows_of, entries, origin, labels, files))

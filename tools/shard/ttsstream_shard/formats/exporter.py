@@ -198,7 +198,7 @@ class Export:
         settings: dict[str, Any] = dict.fromkeys(["audio.trim_db", *CORPUS_FILTERS])  # both have been applied
         if self._left_out and (renames := self._recipe.speakers.map):
             settings["speakers.map"] = {old: new for old, new in renames.items() if old in self._voices} or None
-        if lexicon := self._dataset.lexicon():
+        if lexicon := self._dataset.lexicon:
             words = [line.partition(" ")[::2] for line in gzip.decompress(lexicon).decode().splitlines()]
             files["text.dictionary"] = "dictionary", "".join(f"{word}  {phones}\n" for word, phones in words if phones)
             files["text.heteronyms"] = "heteronyms", "".join(f"{word}\n" for word, phones in words if not phones)

@@ -40,7 +40,7 @@ from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note, note_unused, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
 from ttsstream_shard.corpus.stored import Entry
-from ttsstream_shard.corpus.times import are_whole_files, find_unread_times, in_its_unit, span_of
+from ttsstream_shard.corpus.times import are_whole_files, find_unread_times, in_its_unit, share_files, span_of
 from ttsstream_shard.formats.base import FOR_LISTS, SourceContext, WritableSource
 from ttsstream_shard.formats.exporter import Export
 
@@ -160,6 +160,7 @@ class _ListReader:
         self.extras = tuple(name for name in self.columns if ":" in name)
         empty_row = dict.fromkeys(self.columns, "")
         self.sample = [empty_row | dict(zip(self.columns, fields, strict=False)) for fields in full_rows]
+        self._may_be_cut = not share_files([(values["audio"], values.get("start")) for values in self.sample])
         if not spec.no_text:
             texts = [values["text"] for values in self.sample]
             spreadsheets.check_texts(lines.path, texts, trusted=bool(spec.columns or spec.phonemized))
@@ -287,7 +288,7 @@ class _ListReader:
         span = span_of(*(in_its_unit(names.get(role, ""), values.get(role)) for role in ("start", "end", "seconds")))
         extras = tuple(values[name] for name in self.extras)
         return ListEntry(
-            number, values["audio"], values, span, may_be_cut=True, place=values.get("pitch"), extras=extras
+            number, values["audio"], values, span, may_be_cut=self._may_be_cut, place=values.get("pitch"), extras=extras
         )
 
     def _fit_to_columns(self, line: str, fields: list[str]) -> list[str]:

@@ -28,6 +28,7 @@ from ttsstream_shard.corpus.precomputed import clips_and_tracks
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, storable
 from ttsstream_shard.corpus.spec import NO_TEXT, Listing, Spec
+from ttsstream_shard.corpus.splits import find_split_folders
 from ttsstream_shard.corpus.transcripts import MICROPHONE, Transcripts, is_audio, pair_beside
 from ttsstream_shard.formats.base import FOR_LISTS, Source, SourceContext, hash_texts
 
@@ -42,7 +43,8 @@ class ClipFolder(Source):
     A transcript is a `.normalized.txt`, `.txt` or `.lab` file of the same name beside the clip, a line of a
     `.trans.txt` in its folder, or a file in a like tree of folders, as `txt/` beside `wav/`. Of `NAME_mic1` and
     `NAME_mic2` with one transcript, the first is taken, and an M4A, AAC or WebM beside a clip of the same name is left
-    out. Files named `READER/BOOK/READER_BOOK_NUMBER`, all in digits, have their speakers. A rejected row's line is its
+    out. Files named `READER/BOOK/READER_BOOK_NUMBER`, all in digits, have their speakers. Beside a folder such as
+    `train/` or `train-clean-100/`, folders such as `dev/` and `test/` give the splits. A rejected row's line is its
     place among the sorted files.
     """
 
@@ -76,8 +78,9 @@ class ClipFolder(Source):
             clips=clips,
             tracks=tracks,
             phonemized=bool(spec.phonemized),
-            assumed=labels.assumed(listed),
+            given=labels.given,
         )
+        splits = {} if "split" in spec.model_fields_set else find_split_folders(names)
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             takes = [MICROPHONE.sub("", os.path.splitext(name)[0]) for name in names]
@@ -95,13 +98,15 @@ class ClipFolder(Source):
                     continue
                 own = labels.of(name, speaker_in_path(f"{folder}/{name}", labels))
                 file = f"{folder}/{name}" if is_url(folder) else None
-                yield Row(origin=origin, line=number, audio=name, file=file, text=text, **own)
+                split = splits.get(name.partition("/")[0], "train")
+                yield Row(origin=origin, line=number, audio=name, file=file, text=text, split=split, **own)
 
-        reading = ("a folder of audio" if spec.no_text else "a folder of audio with transcripts") + labels.describe(
-            listed
-        )
+        reading = "a folder of audio" if spec.no_text else "a folder of audio with transcripts"
+        reading += labels.describe([listed])
         if listed:
             reading += ", speakers by their folders"
+        if splits:
+            reading += ", splits by their folders"
         return Listing(labels=labels, reading=reading, rows=rows)
 
     def fingerprint(self) -> str:

@@ -36,7 +36,8 @@ class PythonRows(Source):
         reader, labels = RecordReader(spec, sample), self.labels(context, spec.path)
         reader.check_whole_files([record for record in sample if not find_sound_field(record)], spec.path)
         files = locate([], spec, context.scratch, home=os.getcwd())
-        origin = self.make_origin(spec.path, labels, files, reader.sample_labels(sample), reader.extras)
+        listed = reader.sample_labels(sample)
+        origin = self.make_origin(spec.path, labels, files, listed, reader.extras)
 
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             maker = RecordRows(reader, origin, labels, files, context.scratch)
@@ -46,7 +47,7 @@ class PythonRows(Source):
             sounds += [name for record in sample[:1] for name in record if names_sound(name)]
             note_unused(notes, reader.find_unused(used=[*USED, *sounds[:1]]), spec.path)
 
-        return Listing(labels=labels, reading=f"dicts{labels.describe(origin.listed())}", rows=rows)
+        return Listing(labels=labels, reading=f"dicts{labels.describe(listed)}", rows=rows)
 
     def fingerprint(self) -> str:
         return hash_texts([])  # nothing is known of them before they are read

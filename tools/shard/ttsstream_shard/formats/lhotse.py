@@ -122,7 +122,7 @@ class Lhotse(WritableSource):
         if is_shar:
             origin = self.make_origin(name, labels, files, sample, reader.extras)
             rows = partial(_read_shar, path, entries, origin, labels, files.scratch)
-            return Listing(labels=labels, reading=f"Lhotse Shar{labels.describe(origin.listed())}", rows=rows)
+            return Listing(labels=labels, reading=f"Lhotse Shar{labels.describe(sample)}", rows=rows)
         return self.make_listing(
             name, entries, kind=f"Lhotse {kind}", labels=labels, files=files, sample=sample, extras=reader.extras
         )

@@ -147,7 +147,7 @@ class Parquet(WritableSource):
             for number, record in records(notes):
                 yield maker.make_row(number, record, notes)
 
-        return Listing(labels=labels, reading=f"Parquet with its audio{labels.describe(origin.listed())}", rows=rows)
+        return Listing(labels=labels, reading=f"Parquet with its audio{labels.describe(sample)}", rows=rows)
 
 
 def _is_parquet(path: str) -> bool:

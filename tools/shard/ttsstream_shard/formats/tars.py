@@ -99,7 +99,7 @@ class Tars(Source):
                 with reading_tar(url):
                     yield from _read_tar(url, labels, context.scratch)
 
-        reading = f"{len(self.urls):,} WebDataset shards; where their JSON names none{labels.describe(())}"
+        reading = f"{len(self.urls):,} WebDataset shards; where their JSON names none{labels.describe()}"
         return Listing(labels=labels, reading=reading, rows=rows)
 
     def fingerprint(self) -> str:
@@ -181,7 +181,7 @@ def rows_in(
         clips=clips,
         phonemized=bool(spec.phonemized),
         extras=columns_of(spec),
-        assumed=labels.assumed(["speaker"]),
+        given=labels.given,
     )
     for number, members in enumerate(_read_samples(tar, spec.text_field, copy), 1):
         sounds = fields_ending(members, AUDIO_FIELDS)
