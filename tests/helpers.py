@@ -86,6 +86,15 @@ def files(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def files_with(url, content):
+    """Return the files of a dataset that hold these bytes, also in the compressed values of a table."""
+    stored = files(url)
+    for name in stored:
+        if name.endswith(".parquet"):
+            stored[name] = str(pq.read_table(io.BytesIO(stored[name])).to_pydict()).encode()
+    return [name for name, data in stored.items() if content in data]
+
+
 def manifest(folder):
     return json.loads((folder / "manifest.json").read_bytes())
 

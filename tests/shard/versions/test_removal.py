@@ -1,28 +1,18 @@
 """`--remove` erases rows, and keeps them out of later updates."""
 
-import io
 import shutil
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 
 from tests.defaults.corpora import voice, write_clip
-from tests.helpers import call, catalog, convert, files, rejected, write_tone
+from tests.helpers import call, catalog, convert, files, files_with, rejected, write_tone
+from tests.shard.versions.conftest import Clips
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
 from ttsstream_shard import derive
 
 MARK = np.arange(1000, 1064, dtype=np.int16)
-
-
-def files_with(url, content):
-    """Return the files of a dataset that hold these bytes, also in the compressed values of a table."""
-    stored = files(url)
-    for name in stored:
-        if name.endswith(".parquet"):
-            stored[name] = str(pq.read_table(io.BytesIO(stored[name])).to_pydict()).encode()
-    return [name for name, data in stored.items() if content in data]
 
 
 def derive_marks(url):
@@ -113,6 +103,36 @@ def test_a_removed_row_stays_out_of_later_updates(clips, change):
 
     assert "1 rows were removed earlier, and stay out" in clips.update().stdout
     assert clips.keys() == "abdefg"
+
+
+def test_removed_audio_does_not_come_back_under_the_path_of_a_stored_row(clips):
+    audio = clips.audio_of("c")[1000:2000]
+    clips.remove("c")
+    clips.put("d", hertz=clips.clips.pop("c")["hertz"])
+
+    said = clips.update().stdout
+
+    call(app, "prune", clips.url, "--keep", 1)
+    assert "1 rows were removed earlier, and stay out" in said
+    assert files_with(clips.url, audio) == []
+    assert clips.keys() == ("abef" if clips.in_place else "abdef")  # a tar no longer has the old audio of d
+
+
+def test_restore_adds_a_removed_speakers_clips_from_a_tar_that_had_no_removed_row(tmp_path):
+    clips = Clips(tmp_path / "corpus", in_place=True, url=tmp_path / "out")
+    clips.put("a")
+    clips.put("b", speaker="bob")
+    clips.convert()
+    convert(out=clips.url, flags="--update --remove speaker=bob")
+    later = Clips(tmp_path / "later", in_place=True, url=clips.url)
+    later.put("c", hertz=333)
+    later.put("d", speaker="bob", hertz=444)
+    later.update()
+    assert clips.keys() == "ac"
+
+    convert(later.folder / "*.tar", out=clips.url, flags="--update --restore")
+
+    assert clips.keys() == "acd"
 
 
 def test_a_removed_speakers_rows_go_and_their_new_ones_stay_out(clips):

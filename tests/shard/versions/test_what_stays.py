@@ -281,3 +281,14 @@ def test_the_last_part_of_a_derivation_to_finalize_publishes_it(clips):
         derive(clips.url, {"loud": lambda each: each.text.upper()}, part=part, finalize=True)
 
     assert rows_with(clips.url, "loud") == "abcdef"
+
+
+def test_a_corrected_row_keeps_its_split_when_another_row_takes_its_audio(clips):
+    convert(out=clips.url, flags=f"--update --val {clips.list_of('d')}")
+    clips.put("d", text="Other words.")
+    clips.put("a", hertz=clips.clips["d"]["hertz"])
+
+    clips.update()
+
+    splits = clips.column("split")
+    assert (splits["a"], splits["d"]) == ("val", "val")

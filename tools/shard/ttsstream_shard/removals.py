@@ -40,12 +40,17 @@ SCHEMA = pa.schema([("scope", pa.string()), *[(name, pa.uint64()) for name in Re
 
 
 class Removals:
-    """Answers whether a row that the dataset lacks was removed from it."""
+    """Answers whether a listed row was removed from the dataset."""
 
     def __init__(self, removals: Sequence[Removal]) -> None:
         self._paths = {(removal.scope, removal.path) for removal in removals}
         self._audio = {removal.audio for removal in removals} - {0}
         self._speakers = {removal.speaker for removal in removals} - {0}
+        self._spared_audio: set[tuple[str, int]] = set()  # each with the stem of the path that may have it
+
+    def spare(self, entry: Entry) -> None:
+        """Let a stored row be written again, although it has the audio of a removed one."""
+        self._spared_audio |= self._find_removed_audio(entry)
 
     def has_path(self, scope: str, audio: str) -> bool:
         return (scope, hash_path(audio)) in self._paths
@@ -60,7 +65,12 @@ class Removals:
 
     def has_audio(self, entry: Entry) -> bool:
         """Tell whether a prepared sample's audio was removed, under whichever path."""
-        return entry[AUDIO_HASH] in self._audio or key_of(entry["source_checksum"]) in self._audio
+        return bool(self._find_removed_audio(entry) - self._spared_audio)
+
+    def _find_removed_audio(self, entry: Entry) -> set[tuple[str, int]]:
+        """Return each hash of the entry's audio that is in the record, with the stem of the entry's path."""
+        hashes = {entry[AUDIO_HASH], key_of(entry["source_checksum"])} & self._audio
+        return {(stem_of(entry["audio"]), audio_hash) for audio_hash in hashes}
 
 
 def read_removals(dataset: Snapshot) -> list[Removal]:

@@ -145,6 +145,7 @@ class PackedUpdate(Update):
             if entry is not None:
                 not_new += 1
                 if entry["idx"] not in removed:
+                    removals.spare(entry)
                     yield from self._replace_if_changed(row, entry, checksum, entry["idx"] in new_pitch)
             elif removals.has_row(row.corpus, row):
                 not_new += 1

@@ -229,10 +229,15 @@ class TarUpdate(Update):
         self.changes.removals = [each._replace(scope=new_urls.get(each.scope, each.scope)) for each in removals]
 
     def _restore_tars(self, pairs: list[tuple[Tar, int | None]]) -> set[int]:
-        """Forget the removals from the listed tars, and return the known tars that must be read again for that."""
-        urls = {removal.scope for removal in self.changes.removals} & {tar.public_url for tar, _ in pairs}
+        """Forget the removals from the listed tars, and return the known tars that must be read again for that.
+
+        Those are all the listed ones, since a removed speaker or removed audio keeps clips of any tar out.
+        """
+        if not self.changes.removals:
+            return set()
+        urls = {tar.public_url for tar, _ in pairs}
         self.changes.removals = forget_removals(self.changes.removals, lambda removal: removal.scope in urls)
-        return {number for tar, number in pairs if number is not None and tar.public_url in urls}
+        return {number for _, number in pairs if number is not None}
 
     def _move_to_listed_split(self, tar: Tar, number: int) -> None:
         wanted = tar.labels.spec.split

@@ -218,7 +218,8 @@ class TarReader:
         """Tell whether a clip was removed. A path or a speaker counts only if the dataset has no row of that name."""
         if _find_same_audio(clip, namesakes):
             return False
-        if self._removals.has_audio({AUDIO_HASH: clip.audio_hash, "source_checksum": clip.recording.source_checksum}):
+        hashes = {AUDIO_HASH: clip.audio_hash, "source_checksum": clip.recording.source_checksum}
+        if self._removals.has_audio({"audio": clip.row.audio, **hashes}):
             return True
         return not namesakes and self._removals.has_row(self.tar.public_url, clip.row)
 

@@ -20,7 +20,7 @@ from ttsstream.writing import Snapshot
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, write_tar
-from ttsstream_shard.corpus.stored import Entry, index_of
+from ttsstream_shard.corpus.stored import Entry, read_audio_hashes
 from ttsstream_shard.matching import READERS
 from ttsstream_shard.rows import with_column
 from ttsstream_shard.workers import in_order
@@ -43,9 +43,9 @@ class ReplacedRows:
         """`rows` has the REPLACED_FIELDS of the new rows."""
         self._base, self.rows = base, rows.sort_by("idx").combine_chunks()
         self.idx: Idx = self.rows["idx"].to_numpy()
-        catalog, index = base.catalog("idx", "audio", *WORDS, "source_checksum"), index_of(base)
+        catalog = base.catalog("idx", "audio", *WORDS, "source_checksum")
         old = catalog.filter(np.isin(catalog["idx"], self.idx))
-        old_audio = index.filter(np.isin(index["idx"], self.idx)).sort_by("idx")[AUDIO_HASH].to_numpy()
+        old_audio = read_audio_hashes(base, self.idx)
 
         def differs(name: str) -> NDArray[np.bool_]:
             return np.asarray(pc.not_equal(old[name], self.rows[name]), bool)

@@ -170,12 +170,11 @@ class PackJob(PlannedConversion):
 
     def _keep_usable(self, outcomes: list[Prepared | Rejection], findings: Findings) -> Iterator[Prepared]:
         """Yield the samples to store, and add what has become of each row to `findings`."""
-        published = self.settings.base.stored.totals.rows if self.settings.base else 0
         for outcome in outcomes:
             if isinstance(outcome, Rejection):
                 check_strict([outcome], self.request.strict)
                 findings.rejections.append(outcome)
-            elif outcome.entry["idx"] >= published and self._removals.has_audio(outcome.entry):
+            elif self._removals.has_audio(outcome.entry):
                 note(findings.notes, STAY_OUT, outcome.where)
             else:
                 findings.add_sample(outcome)

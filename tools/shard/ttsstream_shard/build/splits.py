@@ -15,10 +15,11 @@ MOVED_BY_USER, KEPT, REPLACED, LISTED_FOR_TEST, LISTED_FOR_VAL, ANY = range(6)
 SCHEMA = pa.schema([("idx", pa.int32()), ("split", pa.int8()), ("rank", pa.int8()), (AUDIO_HASH, pa.uint64())])
 
 
-def rank_rows(kept: pa.Table, new: Iterable[pa.Table], published: int) -> pa.Table:
+def rank_rows(kept: pa.Table, new: Iterable[pa.Table], published: int, same_audio: np.ndarray) -> pa.Table:
     """Return a table of SCHEMA for the base's `kept` index and then the tasks' rows.
 
-    A task's row with an idx below `published` replaces one of the base's.
+    A task's row with an idx below `published` replaces one of the base's. If that idx is in `same_audio`, the row has
+    the audio that it had, and ranks as a kept one.
     """
     pieces = [kept.append_column("rank", [np.full(len(kept), KEPT)]).select(SCHEMA.names).cast(SCHEMA)]
     for rows in new:
@@ -27,6 +28,7 @@ def rank_rows(kept: pa.Table, new: Iterable[pa.Table], published: int) -> pa.Tab
         rank[is_listed & (splits != TRAIN)] = LISTED_FOR_VAL
         rank[is_listed & (splits == SPLITS.index("test"))] = LISTED_FOR_TEST
         rank[rows["idx"].to_numpy() < published] = REPLACED
+        rank[np.isin(rows["idx"], same_audio)] = KEPT
         pieces.append(pa.table([rows["idx"], splits, rank, rows[AUDIO_HASH]], SCHEMA.names).cast(SCHEMA))
     return pa.concat_tables(pieces).combine_chunks()
 

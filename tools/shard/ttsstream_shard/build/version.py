@@ -41,7 +41,7 @@ from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note, note_each
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
-from ttsstream_shard.corpus.stored import index_of
+from ttsstream_shard.corpus.stored import index_of, read_audio_hashes
 from ttsstream_shard.removals import encode_removals, read_removals
 from ttsstream_shard.rows import distinct_rows, with_column
 
@@ -184,7 +184,7 @@ class VersionBuilder:
 
     def _resolve_splits(self, kept: pa.Table) -> tuple[MovedClips, int | None]:
         """Return the clips that change their split, and a hash of all the version's audio if each clip's is known."""
-        rows = rank_rows(kept, self._new_rows(), self._published)
+        rows = rank_rows(kept, self._new_rows(), self._published, self._find_replaced_with_same_audio())
         audio, requested = rows[AUDIO_HASH].to_numpy(), self._record.changes.new_splits
         if audio.all():
             return resolve_splits(rows, audio, requested), int(audio.sum())  # the sum wraps, and ignores the order
@@ -194,6 +194,13 @@ class VersionBuilder:
             catalog = self._base.catalog("idx", "source_checksum")
             checksums.insert(0, catalog["source_checksum"].take(np.searchsorted(catalog["idx"], kept["idx"])))
         return resolve_splits(rows, identify_audio(audio, checksums), requested), None
+
+    def _find_replaced_with_same_audio(self) -> np.ndarray:
+        """Return the idx of the replaced rows whose audio has not changed."""
+        idx: np.ndarray = self._replaced["idx"].to_numpy()
+        if not self._base:
+            return idx
+        return np.compress(read_audio_hashes(self._base, idx) == self._replaced[AUDIO_HASH].to_numpy(), idx)
 
     def _catalog_pieces(self, moves: MovedClips) -> Iterator[pa.Table]:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""

@@ -104,6 +104,14 @@ def index_of(dataset: Snapshot) -> pa.Table:
     return pa.table(columns)
 
 
+def read_audio_hashes(dataset: Snapshot, idx: np.ndarray) -> np.ndarray:
+    """Return the hash of each of these rows' audio, or 0 where its conversion did not record one."""
+    if not len(idx) or not dataset.stored.has_audio_hashes:
+        return np.zeros(len(idx), np.uint64)
+    columns = dataset.index_columns("idx", AUDIO_HASH)
+    return dataset.spread(columns["idx"], columns[AUDIO_HASH], idx)
+
+
 def entries_of(contents: pa.Table) -> Iterator[Entry]:
     """Yield the rows of `contents_of` as dicts."""
     for batch in contents.to_batches(4096):
