@@ -44,9 +44,9 @@ class Clips:
                     tar.addfile(member, io.BytesIO(data))
         return self.folder / "*.tar"
 
-    def convert(self, flags=""):
+    def convert(self, flags="", code=0):
         kind = "--in-place" if self.in_place else "--shard-size 50KB"
-        return convert(self.write(), out=self.url, flags=f"{kind} {flags}")
+        return convert(self.write(), out=self.url, flags=f"{kind} {flags}", code=code)
 
     def update(self, flags="", code=0):
         return convert(self.write(), out=self.url, flags=f"--update {flags}", code=code)

@@ -1,4 +1,4 @@
-"""Random sequences of updates, removals, derivations and prunes, against a model of plain dicts."""
+"""Random sequences of updates, overwrites, removals, derivations and prunes, against a model of plain dicts."""
 
 import io
 import json
@@ -63,10 +63,21 @@ class Model:
         self.in_place, self.rows = in_place, {}
         self.removed, self.removed_speakers = {}, {}
 
-    def stays_out(self, path, clip):
-        if any(row.clip.sound == clip.sound for row in self.removed.values()):
-            return True
+    def has_removed_audio(self, clip):
+        return any(row.clip.sound == clip.sound for row in self.removed.values())
+
+    def has_removed_name(self, path, clip):
         return path in self.removed or clip.speaker in self.removed_speakers.values()
+
+    def stays_out(self, path, clip, stored=None):
+        """What a `stored` clip of that path shares with a removed one does not count."""
+        if self.has_removed_audio(clip) and not (stored and stored.sound == clip.sound):
+            return True
+        return self.has_removed_name(path, clip) and not (stored and self.has_removed_name(path, stored))
+
+    def rows_after_overwrite(self, listed):
+        stored = {path: row.clip for path, row in self.rows.items()}
+        return {path: Row(clip) for path, clip in listed.items() if not self.stays_out(path, clip, stored.get(path))}
 
     def update(self, listed, restore=False):
         if self.in_place:  # a tar is listed whole
@@ -81,7 +92,7 @@ class Model:
     def replace(self, path, clip, restore):
         row = self.rows[path]
         if clip.sound != row.clip.sound:
-            if not restore and any(each.clip.sound == clip.sound for each in self.removed.values()):
+            if not restore and self.has_removed_audio(clip):
                 if self.in_place:  # the old audio is gone
                     del self.rows[path]
                 return
@@ -263,6 +274,16 @@ class History:
         self.model.forget_removals(self.model.removed if self.in_place else listed)
         self.model.update(listed, restore=True)
 
+    def overwrite(self):
+        """Convert the whole corpus anew, and now and then forget the removals."""
+        self.edit_corpus()
+        flags = f"{self.flags} --overwrite"
+        if self.random.random() < 0.25 or not self.model.rows_after_overwrite(self.clips):
+            flags += " --restore"
+            self.model.forget_removals(self.model.removed)
+        self.run(*self.write_sources(self.clips), flags=flags)
+        self.model.rows = self.model.rows_after_overwrite(self.clips)
+
     def derive(self):
         names = self.random.choice([["codes"], ["loud"], ["codes", "loud"]])
         update = self.random.random() < 0.5
@@ -280,7 +301,7 @@ class History:
                 assert files_with(self.url, text.upper().encode()) == []
 
     def take_step(self):
-        steps = {self.update: 6, self.remove: 4, self.derive: 3, self.prune: 2}
+        steps = {self.update: 6, self.remove: 4, self.derive: 3, self.prune: 2, self.overwrite: 2}
         steps |= {self.relist: 1, self.hold_out: 1, self.restore: 1}
         [step] = self.random.choices(list(steps), list(steps.values()))
         sounds = {path: row.clip.sound for path, row in self.model.rows.items()}

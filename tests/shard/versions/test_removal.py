@@ -1,4 +1,4 @@
-"""`--remove` erases rows, and keeps them out of later updates."""
+"""`--remove` erases rows, and keeps them out of later versions."""
 
 import shutil
 
@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.defaults.corpora import voice, write_clip
-from tests.helpers import call, catalog, convert, files, files_with, rejected, write_tone
+from tests.helpers import call, catalog, convert, files, files_with, manifest, rejected, write_tone
 from tests.shard.versions.conftest import Clips
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
@@ -201,6 +201,89 @@ def test_a_removed_segment_stays_out_and_the_recordings_other_segments_come_in(t
     convert(source, out=url, flags="--update")
 
     assert TTSDataset(url, batch_size=1).catalog["text"].to_pylist() == ["One.", "Three."]
+
+
+def test_removed_rows_and_speakers_stay_out_through_overwrites_and_the_updates_after_them(clips):
+    clips.remove("c", "d", "speaker=bob")
+    clips.put("c", hertz=333)
+    clips.clips["renamed"] = clips.clips.pop("d")
+    clips.put("g", speaker="bob", hertz=444)
+
+    for _ in range(2):
+        assert "5 rows were removed earlier, and stay out" in clips.convert("--overwrite").stdout
+    clips.update()
+
+    assert clips.keys() == "ab"
+
+
+def test_removed_rows_stay_out_when_an_overwrite_changes_between_packed_and_in_place(clips):
+    clips.remove("c")
+    clips.in_place = not clips.in_place
+
+    clips.convert("--overwrite")
+
+    assert clips.keys() == "abdef"
+
+
+def test_an_overwrite_with_restore_forgets_the_removals(clips):
+    clips.remove("c", "speaker=bob")
+
+    clips.convert("--overwrite --restore")
+
+    assert clips.keys() == "abcdef"
+    assert not manifest(clips.url).get("removals")
+
+
+def test_an_overwrite_that_lists_only_removed_rows_names_restore(clips):
+    clips.remove("speaker=bob")
+    clips.clips = {name: clips.clips[name] for name in "ef"}
+
+    assert "--restore" in clips.convert("--overwrite", code=1).stderr
+
+
+def test_an_overwrite_keeps_a_stored_row_that_has_a_removed_rows_audio(unconverted):
+    unconverted.put("g", hertz=unconverted.clips["c"]["hertz"])
+    unconverted.convert()
+    unconverted.remove("c")
+
+    unconverted.convert("--overwrite")
+
+    assert unconverted.keys() == "abdefg"
+
+
+def test_a_dataset_that_overwrites_itself_keeps_the_segments_beside_a_removed_one(tmp_path):
+    url = tmp_path / "out"
+    convert_talk(tmp_path, "talk.wav", ["One.", "Two.", "Three."])
+    remove_line(tmp_path, "talk")
+    record = manifest(url)["removals"]
+
+    convert(url, out=url, flags="--overwrite")
+
+    assert [entry["key"] for entry in catalog(url)] == ["talk_500ms", "talk_1000ms"]
+    assert manifest(url)["removals"] == record
+
+
+@pytest.mark.parametrize("table", ["index", "catalog", "speakers"])
+def test_a_damaged_dataset_is_overwritten_without_its_removed_rows(clips, table):
+    clips.remove("c")
+    (clips.url / manifest(clips.url)[table]["name"]).write_bytes(b"damaged")
+
+    clips.convert("--overwrite")
+
+    assert clips.keys() == "abdef"
+
+
+@pytest.mark.parametrize("damaged", ["record", "manifest"])
+def test_a_dataset_whose_removals_are_unreadable_is_overwritten_only_with_restore(clips, damaged):
+    clips.remove("c")
+    document = manifest(clips.url)
+    names = {"record": document["removals"]["name"], "manifest": f"versions/{document['version']}.json"}
+    (clips.url / names[damaged]).write_bytes(b"damaged")
+
+    assert "add --restore" in clips.convert("--overwrite", code=1).stderr
+    clips.convert("--overwrite --restore")
+
+    assert clips.keys() == "abcdef"
 
 
 def test_a_removal_in_parts_equals_one_run(clips, tmp_path):

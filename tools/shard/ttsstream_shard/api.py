@@ -109,8 +109,8 @@ def convert(
         raise SettingsError("rows must be an iterable of dicts.")
     if update and overwrite:
         raise SettingsError("update keeps the other rows and overwrite does not. Give one of them.")
-    if restore and not update:
-        raise SettingsError("restore brings removed rows back to a dataset that exists. Add update=True.")
+    if restore and not (update or overwrite):
+        raise SettingsError("restore brings removed rows back to a dataset that exists. Add update or overwrite.")
     if not all(isinstance(share, int | float) and 0 <= share < 1 for share in (val, test)):
         raise SettingsError("val and test are fractions below 1.")
     if not (isinstance(max_rejected, int | float) and 0 <= max_rejected <= 1):

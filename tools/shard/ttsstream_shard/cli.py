@@ -188,7 +188,12 @@ def shard(
             "write nothing.",
         ),
     ] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Publish a new version where a dataset exists.")] = False,
+    overwrite: Annotated[
+        bool,
+        Option(
+            "--overwrite", help="Publish a new version where a dataset exists. Rows that were removed from it stay out."
+        ),
+    ] = False,
     update: Annotated[
         bool,
         Option(
@@ -201,13 +206,18 @@ def shard(
         str | None,
         _text(
             "LIST",
-            "With --update: erase rows, and keep them out of later updates. Give speaker=NAME, or a file with a key, a "
-            "path, a whole row or speaker=NAME on each line. A name that the dataset never had is an error, and so is "
-            "one in several corpora, unless the row or --corpus tells which is meant.",
+            "With --update: erase rows, and keep them out of later versions. Give speaker=NAME, or a file with a key, "
+            "a path, a whole row or speaker=NAME on each line. A name that the dataset never had is an error, and so "
+            "is one in several corpora, unless the row or --corpus tells which is meant.",
         ),
     ] = None,
     restore: Annotated[
-        bool, Option("--restore", help="With --update: add the listed rows even if they were removed earlier.")
+        bool,
+        Option(
+            "--restore",
+            help="Add the listed rows even if they were removed earlier. With --update, it forgets the removal of "
+            "those rows, and with --overwrite it forgets all removals.",
+        ),
     ] = False,
     part: Annotated[
         str | None, _text("I/N", "Make every Nth shard, for --finalize. I runs from 0 to N-1, or from 1 to N.")
@@ -237,9 +247,10 @@ def shard(
         raise SettingsError("--update keeps the other rows and --overwrite does not. Give one of them.")
     if remove and not update:
         raise SettingsError("--remove changes a dataset that exists. Add --update.")
-    if restore and (remove or not update or not sources):
+    if restore and (remove or not (update or overwrite) or not sources):
         raise SettingsError(
-            "--restore brings removed rows back. Give a SOURCE that lists them, --update, and no --remove."
+            "--restore brings removed rows back. Give a SOURCE that lists them, --update or --overwrite, "
+            "and no --remove."
         )
     if cut is not None and not 1 <= cut <= 600:
         raise SettingsError("--cut takes seconds, from 1 to 600.")

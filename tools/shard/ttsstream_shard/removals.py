@@ -1,4 +1,4 @@
-"""`--remove`: which stored rows a list means, and the record that keeps them out of later updates.
+"""`--remove`: which stored rows a list means, and the record that keeps them out of later versions.
 
 The record holds only hashes. It knows a removed clip by its path, by its audio, and perhaps by its speaker.
 """
@@ -6,22 +6,24 @@ The record holds only hashes. It knows a removed clip by its path, by its audio,
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from ttsstream.errors import DataError, some, suggest
+from ttsstream.errors import DataError, MissingFileError, some, suggest
 from ttsstream.format.files import File
 from ttsstream.format.manifest import is_bare_number
 from ttsstream.format.tables import AUDIO_HASH, encode_table, open_table
-from ttsstream.writing import Snapshot, key_for, key_of
+from ttsstream.writing import Snapshot, Store, key_for, key_of, open_snapshot
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.names import NamedClip, named_clips
 from ttsstream_shard.corpus.rows import Row
-from ttsstream_shard.corpus.stored import Entry, entries_of
+from ttsstream_shard.corpus.stored import Entry, contents_of, entries_of
 from ttsstream_shard.rows import find_cut_recordings, is_segment, iterate_rows, key_identity, plain_key, without_suffix
 
+TABLE = "removed"  # begins the name of the record's file
 SPEAKER = "speaker="  # begins a line, or the argument of --remove, that names a speaker
 
 
@@ -39,33 +41,58 @@ class Removal(NamedTuple):
 SCHEMA = pa.schema([("scope", pa.string()), *[(name, pa.uint64()) for name in Removal._fields[1:]]])
 
 
-class Removals:
-    """Answers whether a listed row was removed from the dataset."""
+class PathHashes(NamedTuple):
+    """The two values of `Removal.path` that keep a clip out."""
 
-    def __init__(self, removals: Sequence[Removal]) -> None:
-        self._paths = {(removal.scope, removal.path) for removal in removals}
-        self._audio = {removal.audio for removal in removals} - {0}
-        self._speakers = {removal.speaker for removal in removals} - {0}
+    recording: int
+    segment: int
+
+
+class Removals:
+    """Answers whether a listed row was removed from the dataset.
+
+    Attributes:
+        record: The removed clips.
+    """
+
+    def __init__(self, record: Sequence[Removal] = ()) -> None:
+        self.record = record
+        self._paths = {(removal.scope, removal.path) for removal in record}
+        self._audio = {removal.audio for removal in record} - {0}
+        self._speakers = {removal.speaker for removal in record} - {0}
+        self._spared_paths: set[tuple[str, int]] = set()
         self._spared_audio: set[tuple[str, int]] = set()  # each with the stem of the path that may have it
 
-    def spare(self, entry: Entry) -> None:
-        """Let a stored row be written again, although it has the audio of a removed one."""
+    def spare(self, scope: str, entry: Entry) -> None:
+        """Let a stored row be written again, although it shares its audio, path or speaker with a removed one."""
+        if not self.record:
+            return
         self._spared_audio |= self._find_removed_audio(entry)
+        paths = _hash_paths(entry["audio"], entry["key"])
+        if self._has_speaker(entry["corpus"], entry["speaker"]) or self._has_paths(scope, paths):
+            self._spared_paths.add((scope, paths.segment))
 
     def has_path(self, scope: str, audio: str) -> bool:
         return (scope, hash_path(audio)) in self._paths
 
     def has_row(self, scope: str, row: Row) -> bool:
         """Tell whether a row's path or speaker was removed, without reading its audio."""
-        if not self._paths:
+        if not self.record:
             return False
-        if _hash_speaker(row.corpus, row.speaker) in self._speakers:
-            return True
-        return any((scope, path) in self._paths for path in path_hashes(row))
+        paths = path_hashes(row)
+        if (scope, paths.segment) in self._spared_paths:
+            return False
+        return self._has_speaker(row.corpus, row.speaker) or self._has_paths(scope, paths)
 
     def has_audio(self, entry: Entry) -> bool:
         """Tell whether a prepared sample's audio was removed, under whichever path."""
         return bool(self._find_removed_audio(entry) - self._spared_audio)
+
+    def _has_speaker(self, corpus: str, speaker: str) -> bool:
+        return _hash_speaker(corpus, speaker) in self._speakers
+
+    def _has_paths(self, scope: str, paths: PathHashes) -> bool:
+        return any((scope, path) in self._paths for path in paths)
 
     def _find_removed_audio(self, entry: Entry) -> set[tuple[str, int]]:
         """Return each hash of the entry's audio that is in the record, with the stem of the entry's path."""
@@ -84,9 +111,36 @@ def read_removals(dataset: Snapshot) -> list[Removal]:
     return removals
 
 
+def read_overwritten_removals(store: Store, version: str) -> Removals:
+    """Return what must stay out of a version that replaces this one wholly. The rest of it may be damaged."""
+    try:
+        dataset = open_snapshot(store, version)
+    except (DataError, MissingFileError) as error:
+        if any(name.lstrip("/").startswith(f"{TABLE}-") for name in store.sizes("")):
+            raise _unreadable_record(error) from None
+        return Removals()
+    try:
+        removals = Removals(read_removals(dataset))
+    except (DataError, MissingFileError) as error:
+        raise _unreadable_record(error) from None
+    if removals.record:
+        tar_urls = list_tar_urls(dataset)
+        with suppress(DataError, MissingFileError):  # without its tables, no row is known to have stayed
+            for entry in entries_of(contents_of(dataset)[0]):
+                removals.spare(scope_of(entry, tar_urls), entry)
+    return removals
+
+
+def _unreadable_record(error: Exception) -> DataError:
+    return DataError(
+        f"Rows were removed from this dataset, but their record cannot be read, so they would come back. {error} "
+        "To overwrite the dataset without that record, take the removed rows out of the sources and add --restore."
+    )
+
+
 def encode_removals(removals: Sequence[Removal]) -> tuple[File, bytes]:
     table = pa.Table.from_pylist([removal._asdict() for removal in removals], SCHEMA)
-    return encode_table("removed", [table], SCHEMA)
+    return encode_table(TABLE, [table], SCHEMA)
 
 
 def forget_removals(removals: Sequence[Removal], is_restored: Callable[[Removal], bool]) -> list[Removal]:
@@ -100,19 +154,34 @@ def hash_path(audio: str, segment_key: str = "") -> int:
     return key_of(ascii((stem_of(audio), segment_key)))
 
 
-def path_hashes(row: Row) -> tuple[int, int]:
-    """Return the `Removal.path` of a row's whole recording, and that of just its segment."""
-    return hash_path(row.audio), hash_path(row.audio, plain_key(row))
+def path_hashes(row: Row) -> PathHashes:
+    return _hash_paths(row.audio, row.key or plain_key(row))
+
+
+def _hash_paths(audio: str, key: str) -> PathHashes:
+    segment_key = without_suffix(key) if is_segment(audio, key) else key_for(audio)
+    return PathHashes(hash_path(audio), hash_path(audio, segment_key))
+
+
+def list_tar_urls(dataset: Snapshot) -> list[str]:
+    """Return where each shard of a dataset in place lies. The list is empty for a packed dataset."""
+    roots = [source.root.rstrip("/") for source in dataset.stored.sources]
+    return [f"{roots[shard.source]}/{shard.name}" for shard in dataset.stored.shards if shard.source is not None]
+
+
+def scope_of(entry: Entry, tar_urls: Sequence[str]) -> str:
+    """Return a stored row's `Removal.scope`."""
+    return str(tar_urls[entry["shard"]] if tar_urls else entry["corpus"])
 
 
 class RemovalList:
     """The argument of --remove, on the `stored` rows: a speaker, or a list of keys, paths, whole rows and speakers.
 
-    `corpus` limits the list to one corpus. `scope_of` gives a stored row's `Removal.scope`.
+    `corpus` limits the list to one corpus. `tar_urls` are those of `list_tar_urls`.
     """
 
-    def __init__(self, argument: str, corpus: str | None, stored: pa.Table, scope_of: Callable[[Entry], str]) -> None:
-        self._corpus, self._stored, self._scope_of = corpus, stored, scope_of
+    def __init__(self, argument: str, corpus: str | None, stored: pa.Table, tar_urls: Sequence[str]) -> None:
+        self._corpus, self._stored, self._tar_urls = corpus, stored, tar_urls
         self._known_speakers = set(stored["speaker"].unique().to_pylist())
         self._cut_recordings = find_cut_recordings(stored)
         self._speakers: dict[str, str] = {}  # each with its place, for messages
@@ -198,11 +267,15 @@ class RemovalList:
 
     def _record(self, entry: Entry, line: int) -> Removal:
         """Return what is remembered of a removed row. A segment leaves the rest of its recording free."""
-        audio, key, segment_key = entry["audio"], entry["key"], ""
-        if (entry["corpus"], stem_of(audio)) in self._cut_recordings:
-            segment_key = without_suffix(key) if is_segment(audio, key) else key_for(audio)
-        audio_hash = entry[AUDIO_HASH] or key_of(entry["source_checksum"])  # format 1 stored no hash of the samples
-        return Removal(self._scope_of(entry), hash_path(audio, segment_key), audio_hash, key_identity(key), line=line)
+        paths = _hash_paths(entry["audio"], entry["key"])
+        is_cut = (entry["corpus"], stem_of(entry["audio"])) in self._cut_recordings
+        return Removal(
+            scope=scope_of(entry, self._tar_urls),
+            path=paths.segment if is_cut else paths.recording,
+            audio=entry[AUDIO_HASH] or key_of(entry["source_checksum"]),  # format 1 stored no hash of the samples
+            key=key_identity(entry["key"]),
+            line=line,
+        )
 
 
 def _choose_entries(clip: NamedClip, entries: list[Entry], place: str) -> list[Entry]:

@@ -21,7 +21,15 @@ from ttsstream_shard.corpus.speakers import check_folders
 from ttsstream_shard.corpus.stored import Entry, contents_of
 from ttsstream_shard.gather import ClipList, Corpus
 from ttsstream_shard.matching import READERS, Join
-from ttsstream_shard.removals import Removal, RemovalList, Removals, forget_removals, path_hashes, read_removals
+from ttsstream_shard.removals import (
+    Removal,
+    RemovalList,
+    Removals,
+    forget_removals,
+    list_tar_urls,
+    path_hashes,
+    read_removals,
+)
 from ttsstream_shard.rows import distinct_rows, find_cut_recordings, iterate_rows
 from ttsstream_shard.workers import in_order
 
@@ -54,14 +62,11 @@ class Update:
         self.stored, self.stored_clips = contents_of(base)
         self.stored = self.stored.drop_columns("cleaned")
         self.changes = Changes(removals=read_removals(base))
-        roots = [source.root.rstrip("/") for source in base.stored.sources]
-        self.tar_urls = [
-            f"{roots[shard.source]}/{shard.name}" for shard in base.stored.shards if shard.source is not None
-        ]
+        self.tar_urls = list_tar_urls(base)
 
     def remove(self, argument: str, corpus: str | None, listed: Iterable[Row] = ()) -> None:
         """Take out the rows that the argument of --remove names. It may also name rows that are only `listed`."""
-        matches = list(RemovalList(argument, corpus, self.stored, self._scope_of).match(listed, self.changes.removals))
+        matches = list(RemovalList(argument, corpus, self.stored, self.tar_urls).match(listed, self.changes.removals))
         self.changes.removed = sorted({idx for idx, _ in matches if idx is not None})
         self.changes.erases = bool(matches)
         self.changes.removals += [removal for _, removal in matches]
@@ -86,9 +91,6 @@ class Update:
             counts = Counter(corpus for corpus, _ in pairs)
             labels[name] = {corpus: label for corpus, label in pairs if counts[corpus] == 1}
         return labels
-
-    def _scope_of(self, entry: Entry) -> str:
-        return str(self.tar_urls[entry["shard"]] if self.tar_urls else entry["corpus"])
 
 
 class PackedUpdate(Update):
@@ -145,7 +147,7 @@ class PackedUpdate(Update):
             if entry is not None:
                 not_new += 1
                 if entry["idx"] not in removed:
-                    removals.spare(entry)
+                    removals.spare(entry["corpus"], entry)
                     yield from self._replace_if_changed(row, entry, checksum, entry["idx"] in new_pitch)
             elif removals.has_row(row.corpus, row):
                 not_new += 1

@@ -30,7 +30,7 @@ def convert_sources(request: Request, store: Store, part: Part | None = None, *,
     with scratch_folder() as scratch:
         settings = ConversionSettings(request, store, head, scratch)
         if request.overwrite and head.version:
-            _warn_of_overwriting(store, head, settings.resources.columns)
+            _warn_of_lost_columns(store, head, settings.resources.columns)
         job = _plan_job(settings)
         if is_taken:  # perhaps by this very job, if it was killed while it tidied up, or a part is run twice
             if head.job != job.id:
@@ -78,7 +78,7 @@ def _plan_job(settings: ConversionSettings) -> PlannedConversion:
     return PackJob(settings)
 
 
-def _warn_of_overwriting(store: Store, head: Head, new_columns: Collection[str]) -> None:
+def _warn_of_lost_columns(store: Store, head: Head, new_columns: Collection[str]) -> None:
     try:
         old = open_snapshot(store, head.version)
     except (DataError, MissingFileError):  # a damaged dataset can be overwritten too
@@ -86,8 +86,6 @@ def _warn_of_overwriting(store: Store, head: Head, new_columns: Collection[str])
     for name in filter(is_users_name, old.stored.derived_columns):
         if name not in new_columns:
             say(f"warning: the new version will lack the derived column {name}; the old one keeps it")
-    if old.stored.removals:
-        say("warning: --overwrite forgets which rows were removed, so it adds those that the sources still list")
 
 
 def _check_lists_unchanged(request: Request, sources: list[dict[str, str]]) -> None:

@@ -52,13 +52,15 @@ class IndexJob(PlannedConversion):
         sources = list(base.stored.sources) if base else []
         tars = _list_tars(settings, sources, corpus)
         _check_not_prunable(tars, settings.store)
-        changes, checked_tars = Changes(), list[str]()
         if base:
             corpus.listed = base.stored.totals.rows
             update = TarUpdate(base, corpus.notes, sources)
             tars = update.select_tars(tars, corpus.clip_lists, settings)
             changes, checked_tars = update.changes, update.checked_tars
-        self._removals = Removals([] if settings.request.restore else changes.removals)
+            self._removals = Removals([] if settings.request.restore else changes.removals)
+        else:
+            self._removals = settings.overwritten_removals()
+            changes, checked_tars = Changes(removals=list(self._removals.record)), []
         _warn_of_local_tars(sources, settings.store)
         settings.choose_sample_rate(self._read_sample_rates(tars, settings))
 

@@ -87,17 +87,32 @@ class PackJob(PlannedConversion):
 
     def _select_rows(self, settings: ConversionSettings) -> Changes:
         """Leave only the rows to write in the corpus's table, with their splits and keys. Return what else changes."""
-        corpus, self._removals = self._corpus, Removals([])
         if settings.base:
             changes = self._select_changed_rows(settings, settings.base)
         else:
-            datasets = [source.dataset for source in settings.inputs.sources if source.dataset]
-            changes = Changes(removals=[removal for dataset in datasets for removal in read_removals(dataset)])
-            check_folders(corpus.rows(), corpus.identities)
-            corpus.table = _give_splits_and_keys(corpus.table, settings.shares, iter(()))
-        for clip_list in corpus.clip_lists:
+            changes = self._select_rows_of_new_dataset(settings)
+        for clip_list in self._corpus.clip_lists:
             clip_list.check_all_found()
         return changes
+
+    def _select_rows_of_new_dataset(self, settings: ConversionSettings) -> Changes:
+        """Take the rows that were removed at --out out of the corpus's table, and return the record to go on with."""
+        corpus = self._corpus
+        self._removals = settings.overwritten_removals()
+        if self._removals.record:
+            is_removed = np.fromiter((self._removals.has_row(row.corpus, row) for row in corpus.rows()), bool)
+            for row in corpus.spool.read(corpus.table.filter(is_removed)):
+                note(corpus.notes, STAY_OUT, row.where)
+            corpus.drop_rows(is_removed)
+        check_folders(corpus.rows(), corpus.identities)
+        removed_keys = (removal.key for removal in self._removals.record)
+        corpus.table = _give_splits_and_keys(corpus.table, settings.shares, removed_keys)
+
+        record = list(self._removals.record)
+        for source in settings.inputs.sources:
+            if source.dataset and not settings.request.restore:
+                record += read_removals(source.dataset)
+        return Changes(removals=list(dict.fromkeys(record)))
 
     def _select_changed_rows(self, settings: ConversionSettings, base: Snapshot) -> Changes:
         """Leave only the replaced and the new rows in the corpus's table, and return the update's other changes."""
@@ -108,8 +123,7 @@ class PackJob(PlannedConversion):
             update.restore_listed_rows()
         if request.remove:
             update.remove(request.remove, request.flags["corpus"], update.listed_rows())
-        if not request.restore:
-            self._removals = Removals(changes.removals)
+        self._removals = Removals([] if request.restore else changes.removals)
         replaced, new = update.select_rows(self._removals)
         update.move_named_clips(corpus.clip_lists)
         leaving = {*changes.removed, *changes.outdated}

@@ -44,6 +44,7 @@ from ttsstream_shard.corpus.rejections import MAX_REJECTED
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import Source
 from ttsstream_shard.formats.inputs import Inputs, read_inputs
+from ttsstream_shard.removals import Removals, read_overwritten_removals
 
 # Old and new rows must be made alike, and the statistics must go on fitting them.
 KEPT_BY_UPDATE = ("audio.", "mel.", "text.", "f0.track", "speakers.numbered", "speakers.stats", *cached_settings("f0"))
@@ -153,6 +154,12 @@ class ConversionSettings:
         records = [lineage.resampled for lineage in lineages if lineage]
         known = tuple(each for record in records for each in record or ())
         return None if None in records and not known else known
+
+    def overwritten_removals(self) -> Removals:
+        """Return the removals of the version that --overwrite replaces, unless --restore forgets them."""
+        if self.request.overwrite and self.head.version and not self.request.restore:
+            return read_overwritten_removals(self.store, self.head.version)
+        return Removals()
 
     def inherited_corpus_ids(self) -> tuple[str, ...]:
         """Return the ids of the base, or of the one dataset that is converted under its own speakers' names."""

@@ -44,6 +44,7 @@ from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
 from ttsstream_shard.corpus.stored import index_of, read_audio_hashes
 from ttsstream_shard.removals import encode_removals, read_removals
 from ttsstream_shard.rows import distinct_rows, with_column
+from ttsstream_shard.update import STAY_OUT
 
 
 class VersionBuilder:
@@ -95,6 +96,8 @@ class VersionBuilder:
         kept_shards, kept = self._keep_rows()
         if not kept_shards and not self.new_shards:
             cause = "The update would remove every row" if base else "No row is usable"
+            if not base and STAY_OUT in self.findings.notes:
+                cause = "Every usable row was removed earlier (--restore brings them back)"
             raise failure(f"{cause}, so nothing was published.", self.findings.rejections)
         packed = self._declare_packed_columns(has_kept_rows=len(kept) > 0)
         moves, all_audio = self._resolve_splits(kept)
