@@ -65,7 +65,7 @@ from ttsstream.dsp.waveform import Waveform, to_float, to_int16
 from ttsstream.data.retokenize import count_symbols
 from ttsstream.data.statistics import Sums, Tally, frame_sums
 from ttsstream.data.voices import WHY
-from ttsstream.frontend.build import as_numbers, id_tables, voices_of
+from ttsstream.frontend.ids import as_numbers, id_tables, voices_of
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.frontend.build import read_given_statistics
 from ttsstream.frontend.text.arpabet import build_lexicon

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from ttsstream.errors import SettingsError
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import LABELS, RECORD
 from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics, places
+from ttsstream.frontend.ids import extend_ids
 from ttsstream.recipe.load import changed, corpus_filters
 from ttsstream.recipe.model import MAX_ID, Recipe
 
@@ -93,17 +95,14 @@ def join_recipes(members: Sequence[Snapshot], namings: Sequence[Naming]) -> Reci
     for key, table in ("ids", voices), ("accent_ids", "languages"):
         if given := getattr(settings, key):
             own = [given, *(getattr(each.voices(settings.combine_emotion)[0], table) for each in members[1:])]
-            changes[f"speakers.{key}"] = _join_ids([n.table(table, ids) for n, ids in zip(namings, own, strict=True)])
+            renamed = [naming.table(table, ids) for naming, ids in zip(namings, own, strict=True)]
+            changes[f"speakers.{key}"] = _join_ids(renamed)
     return changed(recipe, changes, "The mix") if changes else recipe
 
 
 def _join_ids(tables: Sequence[Mapping[str, int]]) -> dict[str, int]:
-    """Keep the first table's ids, and number the others' new names after them, in the order of their own ids."""
-    ids = dict(tables[0])
-    for own in tables[1:]:
-        new = [name for name in sorted(own, key=own.__getitem__) if name not in ids]
-        ids |= {name: number for number, name in enumerate(new, max(ids.values(), default=-1) + 1)}
-    return ids
+    """Keep the first table's ids, and number the others' new names after them."""
+    return reduce(extend_ids, tables[1:], dict(tables[0]))
 
 
 def _rename_speakers(figures: ByName[Any], naming: Naming) -> ByName[Any]:

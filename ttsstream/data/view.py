@@ -29,18 +29,9 @@ from ttsstream.format.manifest import Resampling, Tables
 from ttsstream.format.records import SPLITS, VALUE, Index
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
-from ttsstream.frontend.build import (
-    MUST_MATCH,
-    NamesInUse,
-    check_compatible,
-    frontend_for,
-    id_tables,
-    keeps_statistics,
-    names_in_use,
-    number_speakers,
-    voices_of,
-)
+from ttsstream.frontend.build import MUST_MATCH, check_compatible, frontend_for, keeps_statistics
 from ttsstream.frontend.frontend import Frontend, has_ipa
+from ttsstream.frontend.ids import NamesInUse, id_tables, names_in_use, number_speakers, voices_of
 from ttsstream.frontend.text.arpabet import build_lexicon
 from ttsstream.plan.selection import Filter, StoredFilters, recipe_filters, stored_filters
 from ttsstream.recipe.load import (

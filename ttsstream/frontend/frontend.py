@@ -153,12 +153,20 @@ class Frontend:
         return table.encode(table.keep_known(split_symbols(cleaned, "{" not in table), cleaned))
 
     def _is_phonemes(self, text: str, language: str | None) -> bool:
-        lists = {self.phonemized.get(each) for each in ([language] if language else self.accent_ids)}
-        if lists == {False} or (lists == {True} and self.recipe.text.phonemes == "none"):
-            return lists == {True}
+        """Tell whether a text is phonemes already: as the model's training texts were, or else by its own signs."""
+        languages = [language] if language else self.accent_ids
+        were_phonemes = {self.phonemized.get(each) for each in languages}  # None where that is mixed or not known
+        if were_phonemes == {False}:
+            return False
+        if were_phonemes == {True} and self.recipe.text.phonemes == "none":
+            return True
+
         # The model has had both, or its recipe can turn plain text into the phonemes of its lists.
-        sign = PHONEMES.search(re.sub(r"\{[^{}]+\}", "{_}", text))
-        return sign is not None and ("{" in sign[0] or has_ipa(self.symbols))
+        with_blank_braces = re.sub(r"\{[^{}]+\}", "{_}", text)  # IPA in a single word's braces does not count
+        sign = PHONEMES.search(with_blank_braces)
+        if sign is None:
+            return False
+        return "{" in sign[0] or has_ipa(self.symbols)  # to a model without IPA, such a letter is only a letter
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
         """Return the cleaned text of these ids, such as a row of `batch["text"]`, without padding, BOS and EOS.

@@ -25,21 +25,28 @@ NUMBER_TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
 def pad(
     rows: Iterable[Values], count: int, last_axes: Mapping[str, tuple[int, ...]], pads: Mapping[str, float]
 ) -> dict[str, Any]:
-    """Pad on the right. Each row's arrays are copied as it comes, while they are in the CPU's cache."""
+    """Collate `count` rows: arrays and numbers become tensors, and all else lists.
+
+    An array's last axes are padded on the right, to the sizes in `last_axes` and with the value in `pads`. Each row's
+    arrays are copied as it comes, while they are in the CPU's cache.
+    """
     rows = iter(rows)
     first = next(rows)
-    tensors, arrays = _allocate(count, {name: _form(value, last_axes.get(name, ())) for name, value in first.items()})
-    padded = {name: arrays[name] for name, value in first.items() if isinstance(value, np.ndarray)}
-    fills = {name: checked_pad(name, pads, array.dtype) for name, array in padded.items()}
-    rests = []
+    forms = {name: _form(value, last_axes.get(name, ())) for name, value in first.items()}
+    tensors, views = _allocate(count, forms)  # a view is a tensor's memory as a NumPy array
+    array_names = [name for name, value in first.items() if isinstance(value, np.ndarray)]
+    pad_values = {name: checked_pad(name, pads, views[name].dtype) for name in array_names}
+    lists: dict[str, list[Any]] = {name: [] for name in first if name not in pad_values}
+
     for row, values in enumerate(chain([first], rows)):
-        for name, array in padded.items():
-            _fill(array[row], values.pop(name), fills[name])  # popped, so that its memory serves the next row
-        rests.append(values)
-    listed = {name: [values[name] for values in rests] for name in first}
-    for name in listed.keys() & tensors.keys():  # the numbers
-        arrays[name][:] = listed[name]
-    return listed | tensors
+        for name, pad_value in pad_values.items():
+            _fill(views[name][row], values.pop(name), pad_value)  # popped, so that its memory serves the next row
+        for name, listed in lists.items():
+            listed.append(values[name])
+
+    for name in lists.keys() & tensors.keys():  # the numbers
+        views[name][:] = lists[name]
+    return lists | tensors
 
 
 def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[str, float]) -> dict[str, Any]:

@@ -78,12 +78,17 @@ def changed(recipe: Recipe, changes: Mapping[str, Any], origin: str) -> Recipe:
 
 def at_load(stored: Recipe, config: str | None, overrides: Mapping[str, Any]) -> Recipe:
     """Return the recipe to load a dataset with: `config` in place of the stored one, and the overrides on top."""
-    chosen, own = {} if config is None else _read_config(config), flat(stored)
-    if chosen.get("audio.trim_db") is None:  # what is cut off stays so
-        chosen.pop("audio.trim_db", None)
-    storage = {key: own[key] for key in STORAGE_KEYS}
-    changes = storage | chosen | {key: own[key] for key in ("audio.codec", "audio.own_rates")} | dotted(overrides)
-    if changes.get("audio.sample_rate", 0) is None:
+    own = flat(stored)
+    from_config = {} if config is None else _read_config(config)
+    # A config also serves for converting, so its words on how the audio is stored are no request to change that.
+    from_config.pop("audio.codec", None)
+    from_config.pop("audio.own_rates", None)
+    if from_config.get("audio.trim_db") is None:  # what is cut off stays so
+        from_config.pop("audio.trim_db", None)
+
+    as_stored = {key: own[key] for key in STORAGE_KEYS}
+    changes = as_stored | from_config | dotted(overrides)
+    if "audio.sample_rate" in changes and changes["audio.sample_rate"] is None:  # null stands for the stored rate
         changes["audio.sample_rate"] = stored.audio.sample_rate
     origin = f"config {config} and overrides" if config else "overrides"
     result = changed(Recipe() if config else stored, changes, origin)

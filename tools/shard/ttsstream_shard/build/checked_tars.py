@@ -9,24 +9,11 @@ from collections.abc import Iterable
 
 from ttsstream.errors import MissingFileError
 from ttsstream.writing import Store, key_of
-from ttsstream_shard.corpus.filesystem import details_of, file_stamp, is_url, read_range
-from ttsstream_shard.formats.tars import reading_tar
+from ttsstream_shard.corpus.filesystem import read_range
+from ttsstream_shard.formats.tars import UNVERSIONED, reading_tar
 
 CHECKED_TARS = "tars.checked"
-VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified")
-UNVERSIONED = "only a size: "  # begins the stamp of a tar whose store gives none of those
 STEP = 16 * 2**20
-
-
-def read_size_and_stamp(url: str) -> tuple[int, str]:
-    """Return a tar's size, and what changes when it does."""
-    with reading_tar(url):
-        details = details_of(url)
-    size = details["size"]
-    if not is_url(url):
-        return size, file_stamp(url)
-    versions = [str(details[key]) for key in VERSION_DETAILS if details.get(key)]
-    return size, " ".join([str(size), *versions]) if versions else f"{UNVERSIONED}{size}"
 
 
 def hash_tar_state(stamp: str, sha256: str) -> str:

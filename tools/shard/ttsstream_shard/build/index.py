@@ -18,7 +18,7 @@ from ttsstream.format.manifest import Tables, TarRoot
 from ttsstream.format.records import LABELS
 from ttsstream.format.sample import checksum
 from ttsstream.writing import MIRRORS_VARIABLE, PAD, PRUNABLE_NAME, REMOTE, Snapshot, Store, without_secrets
-from ttsstream_shard.build.checked_tars import has_content, hash_tar_state, read_checked_tars, read_size_and_stamp
+from ttsstream_shard.build.checked_tars import has_content, hash_tar_state, read_checked_tars
 from ttsstream_shard.build.conversion import PlannedConversion
 from ttsstream_shard.build.index_tar import COMPRESSED, Tar, TarReader, index_tar
 from ttsstream_shard.build.record import TarFacts
@@ -33,7 +33,7 @@ from ttsstream_shard.corpus.speakers import unnamed_folders
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec
 from ttsstream_shard.formats.base import SourceContext
 from ttsstream_shard.formats.registry import source_for
-from ttsstream_shard.formats.tars import Tars, columns_of
+from ttsstream_shard.formats.tars import Tars, columns_of, read_size_and_stamp
 from ttsstream_shard.gather import ClipList, Corpus, describe_source
 from ttsstream_shard.removals import Removals, forget_removals
 from ttsstream_shard.rows import RowSpool, iterate_rows, split_by_shard

@@ -105,22 +105,30 @@ def bare(name: str) -> str:
 
 
 def find_audio_beside_id(ids: Sequence[str], others: Mapping[str, Sequence[str]], spec: Spec) -> str | None:
-    """Return which of the other columns names the clips, unless the ids are those files' own names."""
-    id_stems = [os.path.basename(stem_of(each)) for each in ids]
-    ids_are_files = bool(ids) and locate(ids, spec).fits
-    for name, cells in others.items():
-        is_audio = mostly(list(map(names_audio, cells))) or bool(AUDIO_NAME.fullmatch(bare(name)))
-        if not is_audio and FILE_NAME.fullmatch(bare(name)):
-            is_audio = not has_repeats(cells) and locate(cells, spec).fits
-        if not is_audio:
-            continue
-        if not ids_are_files:
-            return name
-        stems = [os.path.basename(stem_of(cell)) for cell in cells]
-        is_other_audio = OTHER_AUDIO.search(name) or has_repeats(cells)  # such as what the clips were cut from
-        if stems != id_stems and not is_other_audio and (locate(cells, spec).fits or locate(stems, spec).fits):
-            return name
-    return None
+    """Return which of a table's other columns names the clips, or None if its column of ids does."""
+    audio_columns = (name for name, cells in others.items() if _holds_audio_paths(name, cells, spec))
+    ids_name_files = bool(ids) and locate(ids, spec).fits
+    if not ids_name_files:
+        return next(audio_columns, None)
+    # Row numbers can match the files 0.wav and 1.wav by chance, so a column of other clips wins over the ids.
+    return next((name for name in audio_columns if _names_other_clips(name, others[name], ids, spec)), None)
+
+
+def _holds_audio_paths(name: str, cells: Sequence[str], spec: Spec) -> bool:
+    """Tell whether a column names audio files, by its cells' extensions, by its name, or by files that exist."""
+    if mostly(list(map(names_audio, cells))) or AUDIO_NAME.fullmatch(bare(name)):
+        return True
+    return bool(FILE_NAME.fullmatch(bare(name))) and not has_repeats(cells) and locate(cells, spec).fits
+
+
+def _names_other_clips(name: str, cells: Sequence[str], ids: Sequence[str], spec: Spec) -> bool:
+    """Tell whether a column gives each row a clip that exists, and that is not the one of its id."""
+    if OTHER_AUDIO.search(name) or has_repeats(cells):  # such as the recordings that the clips were cut from
+        return False
+    stems = [os.path.basename(stem_of(cell)) for cell in cells]
+    if stems == [os.path.basename(stem_of(each)) for each in ids]:
+        return False
+    return locate(cells, spec).fits or locate(stems, spec).fits
 
 
 def names_audio(field: str) -> bool:

@@ -37,7 +37,7 @@ Witness = tuple[str, int] | None  # a file that exists, and its size: a store th
 URL = re.compile(r"[A-Za-z][\w+:]*://")
 STORE_AND_NAME = re.compile(rf"({URL.pattern}(?:{USER})?[^/]*)/?(.*)", re.DOTALL)
 WILDCARD = re.compile(r"[*?\[]")
-VERSION_DETAILS = ("size", "ETag", "etag", "mtime", "LastModified")
+VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified")  # the stores' names for what changes with a file
 # What opening a source raises if it is not of the kind that was tried. A store that fails says nothing about the kind.
 WRONG_KIND = (DataError, SettingsError, MissingFileError)
 
@@ -79,7 +79,7 @@ def size_of(path: str) -> int:
 def file_stamp(path: str | None) -> str:
     """Return what changes when the file does."""
     if path and is_url(path):
-        return str([without_secrets(path), *map(_details(path).get, VERSION_DETAILS)])
+        return str([without_secrets(path), *map(_details(path).get, ("size", *VERSION_DETAILS))])
     try:
         status = _on_disk(os.stat, path or "")
     except (OSError, ValueError):

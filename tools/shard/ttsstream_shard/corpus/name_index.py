@@ -114,28 +114,55 @@ class NameIndex:
     def _find_best(self, listed: str) -> tuple[_Score, list[str]]:
         """Return the best score that any file has for a listed path, and the files that have it."""
         folders, stem, extension = _split_path(listed)
-        name, meant = "/" + audio_path(listed).rpartition("/")[2], self._files.path(listed)
-        meant_folders = _split_path(meant).folders
-        # Among clips that are where the list says, one that is not is missing, and a file elsewhere is another clip.
-        must_be_there = self._files.fits and (not folders or is_folder(os.path.dirname(meant)))
-        may_have_moved = bool(ABSOLUTE.match(listed)) or not self._files.fits
-        may_be_renamed = may_have_moved and self._folder_names.isdisjoint(folders[-1:])  # its folder, that is
+        name = "/" + audio_path(listed).rpartition("/")[2]
+        required_folders = self._find_required_folders(listed)
+        may_be_renamed = self._may_folder_be_renamed(listed)
+
         matches: defaultdict[_Score, list[str]] = defaultdict(list)
-        for file in self._find_candidates(stem, meant_folders if must_be_there else folders):
+        for file in self._find_candidates(stem, folders if required_folders is None else required_folders):
             own = _split_path(f"{self._root}/{file}")
-            shared = len(os.path.commonprefix([folders[::-1], own.folders[::-1]]))  # noqa: RUF071
+            shared = _count_shared_folders(folders, own.folders)
             if extension not in ("", own.extension) or self._is_in_listed_sibling(folders, own.folders, shared):
                 continue
             is_related = shared > 0 or may_be_renamed
             shares_all = shared >= len(folders) or (shared >= file.count("/") and is_related)
-            is_match = own.folders == meant_folders if must_be_there else shares_all or is_related
+            if required_folders is None:
+                is_match = shares_all or is_related
+            else:
+                is_match = own.folders == required_folders
             if is_match:
-                matches[_Score(shared, shares_all, name in f"/{file}")].append(file)
+                matches[_Score(shared, shares_all, has_same_case=name in f"/{file}")].append(file)
         return max(matches.items(), default=(NO_MATCH, []))
 
+    def _find_required_folders(self, listed: str) -> list[str] | None:
+        """Return the folders that a listed clip must be in, or None if it may be anywhere.
+
+        Where the other clips are where the list says and this clip's folder exists, a file elsewhere is another clip.
+        """
+        if not self._files.fits:
+            return None
+        meant = self._files.path(listed)
+        if _split_path(listed).folders and not is_folder(os.path.dirname(meant)):
+            return None
+        return _split_path(meant).folders
+
+    def _may_folder_be_renamed(self, listed: str) -> bool:
+        """Tell whether the corpus may have moved, and no folder under the root has the name of this clip's folder."""
+        may_have_moved = bool(ABSOLUTE.match(listed)) or not self._files.fits
+        last_folder = _split_path(listed).folders[-1:]
+        return may_have_moved and self._folder_names.isdisjoint(last_folder)
+
     def _is_in_listed_sibling(self, listed: list[str], own: list[str], shared: int) -> bool:
-        """Tell whether a file lies in a folder that the list names too, such as another speaker's."""
-        return shared < len(listed) and (*listed[: -shared - 1], *own[-shared - 1 :]) in self._listed_folders
+        """Tell whether a file lies in a folder that the list names too, such as another speaker's.
+
+        For the listed data/anna/wavs/1.wav, the file in bob/wavs/ shares one folder. It is Bob's clip if the list also
+        names data/bob/wavs/, which is the listed path with the file's folders from where the two differ.
+        """
+        if shared >= len(listed):
+            return False
+        differing = -shared - 1  # counted from the end
+        sibling = (*listed[:differing], *own[differing:])
+        return sibling in self._listed_folders
 
     def _find_candidates(self, stem: str, folders: list[str]) -> list[str]:
         """Return a few files of this name that share the most folders. Thousands of speakers may have a 0001.wav."""
@@ -161,6 +188,11 @@ def _split_path(path: str) -> _Path:
     stem, extension = os.path.splitext(name)
     folders = [folder for folder in folders if folder not in ("", ".", "..")]
     return _Path(folders, stem, extension) if extension in AUDIO_EXTENSIONS else _Path(folders, name, "")
+
+
+def _count_shared_folders(folders: list[str], others: list[str]) -> int:
+    """Return how many folders two paths have in common, from the file upwards."""
+    return len(os.path.commonprefix([folders[::-1], others[::-1]]))  # noqa: RUF071
 
 
 def _is_same_clip(owner: str | None, listed: str) -> bool:

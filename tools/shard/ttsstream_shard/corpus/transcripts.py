@@ -116,31 +116,50 @@ class _TextFile(NamedTuple):
 
 
 def _pair_across_folders(root_name: str, tree: Tree, clips: Sequence[str]) -> dict[str, list[str]]:
-    """Pair clips with the files of a parallel folder, as wav/p1/a.wav with txt/p1/a.txt, or else by a unique name."""
+    """Return each clip's transcripts in the folders without audio. Several are an error when the clip is read.
 
-    def split_folder(folder: str) -> list[str]:
-        return os.path.normpath(f"{root_name}/{folder}").split("/")
-
+    A transcript lies in a parallel folder, as txt/p1/a.txt does for wav/p1/a.wav, or else it has a unique name.
+    """
     texts = _index_text_files(tree)
     stems = {clip: MICROPHONE.sub("", _fold(os.path.splitext(os.path.basename(clip))[0])) for clip in clips}
-    in_parallel = {}
+    matches = {}
     for clip, stem in stems.items():
-        own = split_folder(os.path.dirname(clip))
-        in_parallel[clip] = [text for text in texts[stem] if _is_parallel(own, split_folder(text.folder))]
+        own = _split_folder(root_name, os.path.dirname(clip))
+        if parallel := [text for text in texts[stem] if _is_parallel(own, _split_folder(root_name, text.folder))]:
+            matches[clip] = parallel
 
     # Where a folder's transcripts lie in a parallel folder, a file of the same name elsewhere is another speaker's.
-    folders_with_parallel = {os.path.dirname(clip) for clip in clips if in_parallel[clip]}
-    audio_folder_names = {os.path.basename(os.path.dirname(clip)) for clip in clips}
-    folder_counts = Counter(stem for stem, _ in {(stem, os.path.dirname(clip)) for clip, stem in stems.items()})
-    paired = {}
+    folders_with_parallel = {os.path.dirname(clip) for clip in matches}
+    for clip, text in _pair_by_unique_name(root_name, stems, texts):
+        if os.path.dirname(clip) not in folders_with_parallel:
+            matches[clip] = [text]
+    return {clip: _keep_best_ending(found) for clip, found in matches.items()}
+
+
+def _pair_by_unique_name(
+    root_name: str, stems: Mapping[str, str], texts: Mapping[str, list[_TextFile]]
+) -> Iterator[tuple[str, _TextFile]]:
+    """Yield each clip whose stem only one folder of audio and one transcript have, with that transcript."""
+    places = {(stem, os.path.dirname(clip)) for clip, stem in stems.items()}  # two microphones' clips share a place
+    folder_counts = Counter(stem for stem, _ in places)
+    audio_folder_names = {os.path.basename(folder) for _, folder in places}
     for clip, stem in stems.items():
-        matches = in_parallel[clip]
-        is_unique = os.path.dirname(clip) not in folders_with_parallel and folder_counts[stem] == len(texts[stem]) == 1
-        if is_unique and split_folder(texts[stem][0].folder)[-1] not in audio_folder_names:
-            matches = texts[stem]
-        if matches:
-            paired[clip] = [text.folder + text.name for text in matches if text.rank == min(matches).rank]
-    return paired
+        if folder_counts[stem] != 1 or len(texts[stem]) != 1:
+            continue
+        [text] = texts[stem]
+        is_for_another_folder = _split_folder(root_name, text.folder)[-1] in audio_folder_names  # txt/p2/ for wav/p2/
+        if not is_for_another_folder:
+            yield clip, text
+
+
+def _keep_best_ending(texts: Sequence[_TextFile]) -> list[str]:
+    """Return the paths of those transcripts whose ending comes first in ENDINGS."""
+    best = min(text.rank for text in texts)
+    return [text.folder + text.name for text in texts if text.rank == best]
+
+
+def _split_folder(root_name: str, folder: str) -> list[str]:
+    return os.path.normpath(f"{root_name}/{folder}").split("/")
 
 
 def _index_text_files(tree: Tree) -> defaultdict[str, list[_TextFile]]:

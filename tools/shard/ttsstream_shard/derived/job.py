@@ -64,23 +64,29 @@ class DeriveJob(Job):
         options: RunOptions,
         plan_again: Callable[[], "DeriveJob"],
     ) -> None:
-        self._record, self._view, self._functions, self._options = record, view, functions, options
-        self.plan_again, self._dataset = plan_again, view.mix.members[0]
+        self._record = record
+        self._view = view
+        self._functions = functions
+        self._options = options
+        self.plan_again = plan_again
+        self.resumes = all(function.resumes for function in functions)
+        self._dataset = view.mix.members[0]
         self._index = view.index(view.everything)
         self._user_functions = [function for function in functions if isinstance(function, UserFunction)]
         self._compared: set[str] = set()  # the columns that `_check_rare_columns` has seen
-        self.resumes = all(function.resumes for function in functions)
+
+        # A function that returns a dict shows its columns only when it is called.
         if not any(map(returns_dict, record.columns)):
             self._check_rate_names([*self._dataset.stored.user_columns, *record.columns])
-
-        # A part or an update must know the columns before it plans its tasks, and a dict shows them only when called.
-        if self._user_functions and (options.part or record.update):
+        if self._user_functions and (options.part or record.update):  # these must know the columns to plan their tasks
             self._record = record.model_copy(update={"columns": self._find_columns_of_dicts()})
         self._rows = self._plan_tasks()
+
+        # The claims name the job's files. All its runs must agree on those, so a dict's columns are added afterwards.
         claims = frozenset({*record.columns, *record.drops}) or frozenset({"the frame rates"})
         super().__init__(self._dataset.store, id, claims, self._dataset.version, list(self._rows))
-        # Only some runs know a dict's columns by now, so those must not change the names of the job's files.
-        self.claims |= {name for names in self._record.columns.values() for name in names}
+        for names in self._record.columns.values():
+            self.claims |= set(names)
 
     def _plan_tasks(self) -> dict[Task, ShardRows]:
         """Return each task's rows. f0 and phonemes are only ever filled in, and the user's columns in an update."""

@@ -37,7 +37,7 @@ from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.corpus.times import span_of
 from ttsstream_shard.formats.base import FOR_LISTS, SourceContext, WritableSource, hash_texts, join_listings
 from ttsstream_shard.formats.exporter import Export, name_own_fields
-from ttsstream_shard.formats.tars import BLOCK_BYTES, CheckedTarInfo, reading_tar, size_and_stamp
+from ttsstream_shard.formats.tars import BLOCK_BYTES, CheckedTarInfo, read_size_and_stamp, reading_tar
 
 MANIFEST = re.compile(r"(?i).*\.jsonl?(\.gz)?")
 IDS = ("id", "recording_id")
@@ -269,7 +269,7 @@ def _index_shar_tar(url: str) -> dict[str, tuple[int, int, str]]:
         open_file(url, BLOCK_BYTES) as file,
         tarfile.open(fileobj=file, mode="r:", tarinfo=CheckedTarInfo) as tar,
     ):
-        size, stamp = size_and_stamp(url)
+        size, stamp = read_size_and_stamp(url)
         names = [(os.path.splitext(member.name), member) for member in tar if member.isreg()]
         if size < tar.offset + tarfile.BLOCKSIZE:  # tarfile ends silently at a cut
             raise EOFError(f"it has no end mark at byte {tar.offset:,}")

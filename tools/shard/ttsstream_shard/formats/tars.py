@@ -29,7 +29,15 @@ from ttsstream.format.foreign import (
 )
 from ttsstream.writing import MAX_FILE_BYTES, cause_of, check_limits, decode_audio, header_seconds, without_secrets
 from ttsstream_shard.corpus.columns import own_columns
-from ttsstream_shard.corpus.filesystem import details_of, expand_pattern, file_stamp, is_url, open_file, read_range
+from ttsstream_shard.corpus.filesystem import (
+    VERSION_DETAILS,
+    details_of,
+    expand_pattern,
+    file_stamp,
+    is_url,
+    open_file,
+    read_range,
+)
 from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
@@ -40,6 +48,7 @@ from ttsstream_shard.formats.base import Source, SourceContext, hash_texts
 MAX_TEXT_BYTES = 2**22
 MAX_HEADER_BYTES = 2**16  # of long names and PAX records, which tarfile reads whole and parses in quadratic time
 EXTENDED_HEADERS = b"xgXLK"
+UNVERSIONED = "only a size: "  # begins the stamp of a tar whose store gives no ETag and no time
 BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
 TarMembers = dict[str, tuple[tarfile.TarInfo, bytes]]  # a sample's members, with the content of any that may hold text
 
@@ -160,15 +169,19 @@ def _read_tar(url: str, labels: Labels, scratch: Path) -> Iterator[Row | Rejecti
         tar = stack.enter_context(tarfile.open(fileobj=file, tarinfo=CheckedTarInfo))
         if tar.fileobj is not file:  # it is compressed, and so cannot be read at an offset
             copy = stack.enter_context(tempfile.NamedTemporaryFile(dir=scratch, delete=False))
-        clips = TarClips(copy.name if copy else url, size_and_stamp(url)[1])
+        clips = TarClips(copy.name if copy else url, read_size_and_stamp(url)[1])
         yield from (row for _, row in rows_in(tar, url, clips, labels, copy))
 
 
-def size_and_stamp(url: str) -> tuple[int, str]:
-    """Return a tar's size, and what changes when the tar does."""
-    details = details_of(url)
-    versions = [details.get(key) for key in ("size", "ETag", "LastModified")]
-    return details["size"], file_stamp(None if is_url(url) else url) + str(versions)
+def read_size_and_stamp(url: str) -> tuple[int, str]:
+    """Return a tar's size, and what changes when it does."""
+    with reading_tar(url):
+        details = details_of(url)
+    size = details["size"]
+    if not is_url(url):
+        return size, file_stamp(url)
+    versions = [str(details[key]) for key in VERSION_DETAILS if details.get(key)]
+    return size, " ".join([str(size), *versions]) if versions else f"{UNVERSIONED}{size}"
 
 
 def rows_in(
