@@ -1,4 +1,4 @@
-"""Peak memory of converting, indexing in place and publishing, for made-up corpora of millions of rows.
+"""Peak memory of converting, indexing in place, publishing and updating, for made-up corpora of millions of rows.
 
 python -m benchmarks.writing [ROWS ...]
 
@@ -25,7 +25,7 @@ from unittest.mock import patch
 import numpy as np
 
 from ttsstream.audio.decode import Header
-from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
+from ttsstream.format.sample import BLOCK, NO_AUDIO, NO_PITCH, Sample
 from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.frontend.text.spelling import Spelling
 from ttsstream.plan.hashing import key_of
@@ -39,6 +39,7 @@ from ttsstream_shard.corpus.rows import Origin, Recording, Row
 BASELINE, SIZES = 100_000, (1_000_000, 10_000_000)
 RATE, CLIP_SECONDS = 22050, 6
 ROWS_PER_SPEAKER, ROWS_PER_TAR = 100, 10_000
+NEW_ROWS = ROWS_PER_TAR  # that an update adds
 WORDS = [f"{number:x}word" for number in range(4096)]
 SUMS = np.ones((6, 3))
 
@@ -54,21 +55,22 @@ def recording_name(number: int) -> str:
     return f"EN_B{speaker // 1000:05d}/EN_S{speaker:07d}"
 
 
-def write_file_list(folder: Path, rows: int) -> Path:
-    """Write a list of segments, with a recording for each speaker."""
+def write_file_list(folder: Path, rows: range) -> list[str]:
+    """Write a list of segments, with a recording for each speaker, and return it as the command's sources."""
     with (folder / "list.csv").open("w") as file:
         file.write("audio|start|end|speaker|text\n")
-        for number in chain(range(rows), [0]):  # with a repeated row, which the converter must take out
+        for number in chain(rows, rows[:1]):  # with a repeated row, which the converter must take out
             name, start = recording_name(number), number % ROWS_PER_SPEAKER * CLIP_SECONDS
             file.write(f"{name}.wav|{start}|{start + CLIP_SECONDS}|{os.path.basename(name)}|{made_up_text(number)}\n")
-    return folder / "list.csv"
+    return [f"{folder}/list.csv", "--corpus", "made-up"]
 
 
-def write_tars(folder: Path, rows: int) -> Path:
-    """Write empty tars, whose samples `list_clips` makes up."""
-    for number in range(rows // ROWS_PER_TAR):
-        (folder / f"{number:06d}.tar").touch()
-    return folder / "*.tar"
+def write_tars(folder: Path, rows: range) -> list[str]:
+    """Write empty tars, whose samples `list_clips` makes up, and return them as the command's sources."""
+    first, last = rows[0] // ROWS_PER_TAR, rows[-1] // ROWS_PER_TAR
+    for number in range(first, last + 1):
+        (folder / f"{number:06d}.tar").open("a").close()  # which leaves a known tar's time as it is
+    return [f"{folder}/{{{first:06d}..{last:06d}}}.tar", "--in-place", "--corpus", "made-up"]
 
 
 def list_clips(reader: index_tar.TarReader) -> Iterator[index_tar.TarClip]:
@@ -100,7 +102,7 @@ def prepare_row(row: Row, resources: prepare.Resources) -> tuple[Sample, prepare
 
 def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
     """Stand in for the bytes of a sample or of its f0."""
-    return sample.key.encode()
+    return sample.key.encode().ljust(BLOCK)
 
 
 def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int, float]:
@@ -119,6 +121,7 @@ def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int
     stand_ins: list[tuple[Any, str, Any]] = [
         (AudioFolder, "find", AudioFolder.path),
         (AudioFolder, "stamp", lambda files, row: ""),
+        (AudioFolder, "checksum", lambda files, row: f"{key_of(row.key):016x}"),
         (AudioFolder, "header", lambda files, row: header),
         (AudioFolder, "seconds", lambda files, row: CLIP_SECONDS),
         (prepare, "prepare", prepare_row),
@@ -137,22 +140,30 @@ def run_command(arguments: Sequence[str], copy: Path | None = None) -> tuple[int
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024, time.process_time()
 
 
+def run_in_new_process(arguments: Sequence[str], copy: Path | None = None) -> tuple[int, float]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(run_command, arguments, copy).result()
+
+
 def measure(rows: int, in_place: bool) -> dict[str, tuple[int, float]]:
-    """Return the peak memory and the seconds of a whole run, and of its --finalize alone."""
-    spawn = multiprocessing.get_context("spawn")
+    """Return the peak memory and the seconds of a whole run, of its --finalize alone, and of three updates."""
+    write_sources = write_tars if in_place else write_file_list
+    steps = {}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        source = write_tars(folder, rows) if in_place else write_file_list(folder, rows)
-        whole = [str(source), "--out", f"{folder}/whole", "--val", "0.01", "--set", f"audio.sample_rate={RATE}"]
-        if in_place:
-            whole.append("--in-place")
-        with ProcessPoolExecutor(1, spawn) as pool:
-            converting = pool.submit(run_command, whole, folder / "parts").result()
-        with ProcessPoolExecutor(1, spawn) as pool:
-            publishing = pool.submit(run_command, ["--out", f"{folder}/parts", "--finalize"]).result()
-    if in_place:
-        return {"indexing in place, to the end": converting, "publishing that alone": publishing}
-    return {"converting a file list, to the end": converting, "publishing that alone": publishing}
+        folder, out = Path(name), ["--out", f"{name}/whole"]
+        whole = [*write_sources(folder, range(rows)), *out, "--val", "0.01", "--set", f"audio.sample_rate={RATE}"]
+        step = "indexing in place, to the end" if in_place else "converting a file list, to the end"
+        steps[step] = run_in_new_process(whole, folder / "parts")
+        steps["publishing that alone"] = run_in_new_process(["--out", f"{name}/parts", "--finalize"])
+
+        update = [*out, "--update"]
+        sources = write_sources(folder, range(rows, rows + NEW_ROWS))
+        steps[f"adding {NEW_ROWS:,} rows"] = run_in_new_process([*sources, *update])
+        sources = write_sources(folder, range(rows + 2 * NEW_ROWS))
+        steps[f"listing all again, and {NEW_ROWS:,} more"] = run_in_new_process([*sources, *update])
+        speaker = os.path.basename(recording_name(0))
+        steps["removing a speaker"] = run_in_new_process(["--remove", f"speaker={speaker}", *update])
+    return steps
 
 
 def main(sizes: Sequence[int]) -> None:

@@ -1,6 +1,6 @@
 """Snapshot: one published version of a dataset, whether its audio is packed or lies in somebody else's tars."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -120,11 +120,17 @@ class Snapshot:
 
     def catalog(self, *columns: str) -> pa.Table:
         """Read these columns of the table for people, which has a row for each idx."""
+        return pa.concat_tables(self.catalog_pieces(*columns))
+
+    def catalog_pieces(self, *columns: str) -> Iterator[pa.Table]:
+        """Yield the rows of `catalog` in pieces, so that only its compressed file is in memory whole."""
+        pa.default_memory_pool().release_unused()  # or the file would come on top of what has been freed
         data, url = self.read_file(self.stored.catalog)
         if "split" not in columns or not len(self._moved_clips):
-            return decode_catalog(data, self.stored, url, columns)
-        with_idx = decode_catalog(data, self.stored, url, list(dict.fromkeys(["idx", *columns])))
-        return self._moved_clips.applied_to(with_idx).select(columns)
+            yield from decode_catalog(data, self.stored, url, columns)
+            return
+        for piece in decode_catalog(data, self.stored, url, list(dict.fromkeys(["idx", *columns]))):
+            yield self._moved_clips.applied_to(piece).select(columns)
 
     def column_index(self, name: str) -> dict[str, np.ndarray]:
         """Read the index of a derived column, by field. Its `shard` counts that column's own shards."""

@@ -28,6 +28,7 @@ CATALOG_SCHEMA = pa.schema(
 NUMBER = "number_"  # begins the name of a numeric column in the index
 AUDIO_HASH = "audio_hash"  # a column of the index; 0 for a clip whose conversion did not record it
 GROUP_ROWS = 65536
+TEXT_GROUP_ROWS = 8192  # rows with their text that are handled at once, and form a row group of the catalog
 # Limits on what a table can make its reader allocate. Honest ones stay far below them.
 MAX_EXPANSION, SMALL_TABLE = 1000, 2**26
 MAX_SAMPLE_BYTES = 2**30
@@ -124,26 +125,26 @@ def read_columns(file: pq.ParquetFile, names: Sequence[str], url: str) -> dict[s
     return {name: table[name].to_numpy() for name in names}
 
 
-def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[str]) -> pa.Table:
-    """Return these columns of a catalog, or refuse a damaged one."""
+def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """Yield these columns of a catalog in pieces, or refuse a damaged one."""
     metadata = _open(data, manifest, manifest.catalog, CATALOG_SCHEMA, url).metadata
     schema = pa.schema([CATALOG_SCHEMA.field(name) for name in columns])
     texts = [field.name for field in schema if field.type == pa.string()]
     # Texts come as dictionaries first, because one long entry that every row repeats could fill the memory.
     file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=texts)
-    room, parts = room_for(data), []
-    for batch in _batches(file, columns, url):
+    room = room_for(data)
+    for batch in _batches(file, columns, url, TEXT_GROUP_ROWS):
         for name in texts:
             room -= pc.sum(pc.binary_length(batch[name].dictionary).take(batch[name].indices)).as_py() or 0
         if room < 0:
             raise damaged_table(url, "it unpacks to far more than its size")
-        parts.append(pa.record_batch([batch[field.name].cast(field.type) for field in schema], schema=schema))
+        piece = pa.table([batch[field.name].cast(field.type) for field in schema], schema=schema)
         if (
             "key" in columns
-            and not pc.all(pc.match_substring_regex(parts[-1]["key"], KEY_PATTERN), skip_nulls=False).as_py()
+            and not pc.all(pc.match_substring_regex(piece["key"], KEY_PATTERN), skip_nulls=False).as_py()
         ):
             raise damaged_table(url, "it has a key that is no plain name")
-    return pa.Table.from_batches(parts, schema)
+        yield piece
 
 
 def is_intact(entry: File, data: bytes) -> bool:
@@ -180,11 +181,13 @@ def room_for(data: bytes) -> int:
     return max(SMALL_TABLE, MAX_EXPANSION * len(data))
 
 
-def _batches(file: pq.ParquetFile, columns: Sequence[str], url: str) -> Iterator[pa.RecordBatch]:
+def _batches(
+    file: pq.ParquetFile, columns: Sequence[str], url: str, rows: int = GROUP_ROWS
+) -> Iterator[pa.RecordBatch]:
     """Yield exactly as many rows as the file claims to have."""
     left = file.metadata.num_rows
     try:
-        for batch in file.iter_batches(GROUP_ROWS, columns=list(columns), use_threads=False):
+        for batch in file.iter_batches(rows, columns=list(columns), use_threads=False):
             if (left := left - len(batch)) < 0:
                 break
             yield batch

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow, SettingsError
@@ -19,9 +18,10 @@ from ttsstream.writing import key_of
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.rows import Origin, Row
-from ttsstream_shard.corpus.stored import Entry, entries_of
+from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.gather import Corpus
-from ttsstream_shard.rows import distinct_rows, iterate_rows, plain_key, without_suffix
+from ttsstream_shard.rows import distinct_rows, plain_key, without_suffix
+from ttsstream_shard.stored_rows import StoredRows
 from ttsstream_shard.workers import in_order
 
 READERS = 8
@@ -42,14 +42,14 @@ class Join:
             file that is unusable or that no stored row could mean.
     """
 
-    def __init__(self, corpus: Corpus, stored: pa.Table) -> None:
+    def __init__(self, corpus: Corpus, stored: StoredRows) -> None:
         self._corpus, self._stored = corpus, stored
         self.matches = np.full(len(corpus.table), NO_MATCH)
         self._continued: dict[Origin, str] = {}  # the stored corpus of each list that names none
 
-        columns = stored.select(["corpus", "audio", "source_checksum", "text"])
-        stored_hashes = np.fromiter((_hash_row(*values) for values in iterate_rows(columns)), HASHES, len(stored))
-        self.checksums = list(_read_checksums(corpus, set(stored_hashes["name"].tolist())))
+        stored_values = stored.scan("corpus", "audio", "source_checksum", "text")
+        stored_hashes = np.fromiter((_hash_row(*values) for values in stored_values), HASHES, len(stored))
+        self.checksums = list(_read_checksums(corpus, np.sort(stored_hashes["name"])))
         listed = zip(corpus.rows(), self.checksums, strict=True)
         hashes = np.fromiter((_hash_row(row.corpus, row.audio, checksum, row.text) for row, checksum in listed), HASHES)
 
@@ -62,7 +62,7 @@ class Join:
 
     def pairs(self) -> Iterator[tuple[Row, Entry | None]]:
         """Yield each listed row and its stored row. The listed row has taken over the labels that its list omits."""
-        entries = entries_of(self._stored.take(self.matches[self.matches != NO_MATCH]))
+        entries = self._stored.entries(self.matches[self.matches != NO_MATCH])
         for row, match in zip(self._corpus.rows(), self.matches.tolist(), strict=True):
             row.corpus = self._continued.get(row.origin, row.corpus)
             if match == NO_MATCH:
@@ -92,7 +92,7 @@ class Join:
         shared = np.intersect1d(listed[rows], stored[free])
         rows, free = rows[np.isin(listed[rows], shared)], free[np.isin(stored[free], shared)]
         doubtful = dict(zip(rows.tolist(), self._corpus.spool.read(self._corpus.table.take(rows)), strict=True))
-        return doubtful, dict(zip(free.tolist(), entries_of(self._stored.take(free)), strict=True))
+        return doubtful, dict(zip(free.tolist(), self._stored.entries(free), strict=True))
 
     def _match_respelled_paths(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
         """Pair rows with the same audio where one path ends in the other, and take them out of both arguments."""
@@ -111,7 +111,7 @@ class Join:
         """Find the lists that name no corpus and whose known clips are all of one, which they then continue."""
         is_matched = self.matches != NO_MATCH
         origins = self._corpus.table["origin"].filter(is_matched)
-        pairs = pa.table({"origin": origins, "corpus": self._stored["corpus"].take(self.matches[is_matched])})
+        pairs = self._stored.take(self.matches[is_matched], "corpus").append_column("origin", origins)
         corpora = defaultdict(list)
         for number, corpus in distinct_rows(pairs, "origin", "corpus"):
             corpora[self._corpus.spool.origins[number]].append(corpus)
@@ -166,11 +166,12 @@ def _pair_in_order(left: Hashes, right: Hashes) -> NDArray[np.intp]:
     return found
 
 
-def _read_checksums(corpus: Corpus, known_names: set[int]) -> Iterator[str | None]:
-    """Yield `Join.checksums`. Only a file with a known name is read."""
+def _read_checksums(corpus: Corpus, known_names: Hashes) -> Iterator[str | None]:
+    """Yield `Join.checksums`. Only a file with one of the `known_names`, which are sorted, is read."""
 
     def read_checksum(row: Row) -> str | None:
-        if key_of(ascii(_file_name(row.audio))) not in known_names:
+        name = np.uint64(key_of(ascii(_file_name(row.audio))))
+        if known_names.take(known_names.searchsorted(name), mode="clip") != name:
             return ""
         try:
             return checksum_with(row.origin.clips.checksum(row), *read_extras(row))

@@ -7,8 +7,10 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from ttsstream.errors import DataError, MissingFileError, some, suggest
@@ -20,8 +22,9 @@ from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.names import NamedClip, named_clips
 from ttsstream_shard.corpus.rows import Row
-from ttsstream_shard.corpus.stored import Entry, contents_of, entries_of
-from ttsstream_shard.rows import find_cut_recordings, is_segment, iterate_rows, key_identity, plain_key, without_suffix
+from ttsstream_shard.corpus.stored import Entry, entries_of, stream_contents
+from ttsstream_shard.rows import is_segment, iterate_rows, key_identity, plain_key, without_suffix
+from ttsstream_shard.stored_rows import StoredRows
 
 TABLE = "removed"  # begins the name of the record's file
 SPEAKER = "speaker="  # begins a line, or the argument of --remove, that names a speaker
@@ -126,7 +129,8 @@ def read_overwritten_removals(store: Store, version: str) -> Removals:
     if removals.record:
         tar_urls = list_tar_urls(dataset)
         with suppress(DataError, MissingFileError):  # without its tables, no row is known to have stayed
-            for entry in entries_of(contents_of(dataset)[0]):
+            pieces, _ = stream_contents(dataset)
+            for entry in chain.from_iterable(map(entries_of, pieces)):
                 removals.spare(scope_of(entry, tar_urls), entry)
     return removals
 
@@ -180,10 +184,10 @@ class RemovalList:
     `corpus` limits the list to one corpus. `tar_urls` are those of `list_tar_urls`.
     """
 
-    def __init__(self, argument: str, corpus: str | None, stored: pa.Table, tar_urls: Sequence[str]) -> None:
+    def __init__(self, argument: str, corpus: str | None, stored: StoredRows, tar_urls: Sequence[str]) -> None:
         self._corpus, self._stored, self._tar_urls = corpus, stored, tar_urls
-        self._known_speakers = set(stored["speaker"].unique().to_pylist())
-        self._cut_recordings = find_cut_recordings(stored)
+        self._known_speakers = {speaker for (speaker,) in stored.scan("speaker")}
+        self._cut_recordings: set[tuple[str, str]] = set()  # of the rows that the list names, once `match` has them
         self._speakers: dict[str, str] = {}  # each with its place, for messages
         self._clips: dict[str, NamedClip] = {}  # by their places
         if argument.startswith(SPEAKER) and not os.path.exists(argument):
@@ -199,13 +203,13 @@ class RemovalList:
     def match(self, listed: Iterable[Row], earlier: Sequence[Removal]) -> Iterator[tuple[int | None, Removal]]:
         """Yield the idx and the record of each row to remove. A row that is only `listed` has no idx."""
         names = {clip.name for clip in self._clips.values()}
+        entries = self._read_named_entries(names)
+        self._cut_recordings = self._stored.find_segmented({_recording_of(entry) for entry in entries})
         by_name, by_speaker = defaultdict(list), defaultdict(list)
-        for entry in entries_of(self._stored):
-            if self._corpus in (None, entry["corpus"]):
-                for name in names & {entry["key"], stem_of(entry["audio"])}:
-                    by_name[name].append(entry)
-                if entry["speaker"] in self._speakers:
-                    by_speaker[entry["speaker"]].append(entry)
+        for entry in entries:
+            by_speaker[entry["speaker"]].append(entry)
+            for name in names & {entry["key"], stem_of(entry["audio"])}:
+                by_name[name].append(entry)
         only_listed = defaultdict(list)
         for row in listed:
             whole, segment = path_hashes(row)
@@ -214,6 +218,17 @@ class RemovalList:
                     only_listed[name].append(Removal(row.corpus, path))
         yield from self._match_speakers(by_speaker, earlier)
         yield from self._match_clips(by_name, only_listed, earlier)
+
+    def _read_named_entries(self, names: set[str]) -> list[Entry]:
+        """Return the stored rows that have one of these keys or paths, or one of the list's speakers."""
+        positions = []
+        for position, (corpus, speaker, key, audio) in enumerate(
+            self._stored.scan("corpus", "speaker", "key", "audio")
+        ):
+            is_named = speaker in self._speakers or key in names or stem_of(audio) in names
+            if is_named and self._corpus in (None, corpus):
+                positions.append(position)
+        return list(self._stored.entries(np.array(positions, np.intp)))
 
     def _match_speakers(
         self, entries: dict[str, list[Entry]], earlier: Sequence[Removal]
@@ -268,7 +283,7 @@ class RemovalList:
     def _record(self, entry: Entry, line: int) -> Removal:
         """Return what is remembered of a removed row. A segment leaves the rest of its recording free."""
         paths = _hash_paths(entry["audio"], entry["key"])
-        is_cut = (entry["corpus"], stem_of(entry["audio"])) in self._cut_recordings
+        is_cut = _recording_of(entry) in self._cut_recordings
         return Removal(
             scope=scope_of(entry, self._tar_urls),
             path=paths.segment if is_cut else paths.recording,
@@ -283,24 +298,49 @@ def _choose_entries(clip: NamedClip, entries: list[Entry], place: str) -> list[E
 
     A key or a whole row means one clip, although tars and segments share paths. A path means all segments of its file.
     """
-    meant = [entry for entry in entries if not clip.is_path or stem_of(entry["audio"]) == clip.name]
-    for column in ("text", "speaker"):  # the line's other fields narrow the choice, where they fit any row
-        meant = [entry for entry in meant if entry[column] in clip.others] or meant
+    meant = _narrow_by_line(clip, entries)
     if len({(entry["corpus"], entry["audio"]) for entry in meant}) > 1:
         raise _ambiguous_line(place, meant)
 
-    # They all have one path now. Rows with the same checksum are one clip that was listed several times.
-    is_whole_row = bool(clip.others - {entry["speaker"] for entry in meant})
-    keyed = next((entry for entry in meant if entry["key"] == clip.name), None)
-    if keyed and not clip.is_path and not is_whole_row:
-        return [entry for entry in meant if entry["source_checksum"] == keyed["source_checksum"]]
-    if is_whole_row:
-        must_be_one_clip = meant
-    else:  # a path may take many segments, but not the members of several tars
-        must_be_one_clip = [entry for entry in meant if not is_segment(entry["audio"], entry["key"])]
-    if len({entry["source_checksum"] for entry in must_be_one_clip}) > 1:
+    if _is_whole_row(clip, meant):
+        if _count_clips(meant) > 1:
+            raise _ambiguous_line(place, meant)
+        return meant
+
+    with_key = [entry for entry in meant if entry["key"] == clip.name]
+    if with_key and not clip.is_path:
+        return [entry for entry in meant if entry["source_checksum"] == with_key[0]["source_checksum"]]
+
+    # The line is a path. It may take many segments, but not the members of several tars.
+    whole_files = [entry for entry in meant if not is_segment(entry["audio"], entry["key"])]
+    if _count_clips(whole_files) > 1:
         raise _ambiguous_line(place, meant)
     return meant
+
+
+def _narrow_by_line(clip: NamedClip, entries: list[Entry]) -> list[Entry]:
+    """Return the rows that fit a line's path, and also its text and its speaker if any row has those."""
+    if clip.is_path:
+        entries = [entry for entry in entries if stem_of(entry["audio"]) == clip.name]
+    for column in ("text", "speaker"):
+        fitting = [entry for entry in entries if entry[column] in clip.others]
+        if fitting:
+            entries = fitting
+    return entries
+
+
+def _is_whole_row(clip: NamedClip, entries: list[Entry]) -> bool:
+    """Tell whether a line has more fields than a name and a speaker."""
+    return bool(clip.others - {entry["speaker"] for entry in entries})
+
+
+def _count_clips(entries: list[Entry]) -> int:
+    """Count the different clips among rows of one path. A clip that was listed several times has one checksum."""
+    return len({entry["source_checksum"] for entry in entries})
+
+
+def _recording_of(entry: Entry) -> tuple[str, str]:
+    return entry["corpus"], stem_of(entry["audio"])
 
 
 def _ambiguous_line(place: str, meant: list[Entry]) -> DataError:

@@ -23,7 +23,6 @@ from numpy.typing import NDArray
 
 from ttsstream.format.records import LABELS, SPLITS, TRAIN
 from ttsstream.writing import key_for, key_of
-from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.rows import Origin, Row, storable
 
 BATCH_ROWS = 8192
@@ -167,12 +166,6 @@ def without_suffix(key: str) -> str:
 def is_segment(audio: str, key: str) -> bool:
     """Tell whether a stored row's key has a start in it. That of a recording's first segment has none."""
     return key_for(audio) not in (key, without_suffix(key))
-
-
-def find_cut_recordings(stored: pa.Table) -> set[tuple[str, str]]:
-    """Return the corpus and the path's stem of each recording that is stored in segments."""
-    rows = iterate_rows(stored.select(["corpus", "audio", "key"]))
-    return {(corpus, stem_of(audio)) for corpus, audio, key in rows if is_segment(audio, key)}
 
 
 def key_identity(key: str) -> int:

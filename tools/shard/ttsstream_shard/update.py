@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from ttsstream_shard.corpus.extras import column_flags
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.rows import Notes, Origin, Row, note, note_each
 from ttsstream_shard.corpus.speakers import check_folders
-from ttsstream_shard.corpus.stored import Entry, contents_of
+from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.gather import ClipList, Corpus
 from ttsstream_shard.matching import READERS, Join
 from ttsstream_shard.removals import (
@@ -30,7 +32,7 @@ from ttsstream_shard.removals import (
     path_hashes,
     read_removals,
 )
-from ttsstream_shard.rows import distinct_rows, find_cut_recordings, iterate_rows
+from ttsstream_shard.stored_rows import StoredRows
 from ttsstream_shard.workers import in_order
 
 STAY_OUT = "rows were removed earlier, and stay out (--restore brings the listed ones back)"
@@ -53,14 +55,13 @@ class Update:
     """Collects the `changes` of an update, whether its dataset is packed or in place.
 
     Attributes:
-        stored: The rows of the version that is updated, ordered by idx.
+        stored: The rows of the version that is updated.
         tar_urls: In place, where each shard lies.
     """
 
-    def __init__(self, base: Snapshot, notes: Notes) -> None:
+    def __init__(self, base: Snapshot, notes: Notes, scratch: Path) -> None:
         self.base, self._notes = base, notes
-        self.stored, self.stored_clips = contents_of(base)
-        self.stored = self.stored.drop_columns("cleaned")
+        self.stored = StoredRows(base, scratch)
         self.changes = Changes(removals=read_removals(base))
         self.tar_urls = list_tar_urls(base)
 
@@ -71,14 +72,16 @@ class Update:
         self.changes.erases = bool(matches)
         self.changes.removals += [removal for _, removal in matches]
 
-        is_removed, audio = np.isin(self.stored["idx"], self.changes.removed), self.stored[AUDIO_HASH].to_numpy()
-        twins = self.stored["key"].filter(~is_removed & (audio != 0) & np.isin(audio, audio[is_removed]))
-        note_each(self._notes, "rows stay that have the same audio as a removed one", twins)
+        is_removed = np.isin(self.stored.read_numbers("idx"), self.changes.removed)
+        audio = self.stored.read_numbers(AUDIO_HASH)
+        twins = np.flatnonzero(~is_removed & (audio != 0) & np.isin(audio, audio[is_removed]))
+        topic = "rows stay that have the same audio as a removed one"
+        note_each(self._notes, topic, self.stored.take(twins, "key")["key"])
 
     def move_named_clips(self, clip_lists: Sequence[ClipList]) -> None:
         """Give the stored rows that these lists name the lists' splits."""
         for clip_list in clip_lists:
-            for idx, audio, key, split in iterate_rows(self.stored.select(["idx", "audio", "key", "split"])):
+            for idx, audio, key, split in self.stored.scan("idx", "audio", "key", "split"):
                 if clip_list.names(audio, key) and split != clip_list.split:
                     self.changes.new_splits[idx] = clip_list.split
 
@@ -87,7 +90,7 @@ class Update:
         """The "speaker" and the "language" of each corpus that has just one. Its new rows get those by default."""
         labels = {}
         for name in ("speaker", "language"):
-            pairs = list(distinct_rows(self.stored, "corpus", name))
+            pairs = set(self.stored.scan("corpus", name))
             counts = Counter(corpus for corpus, _ in pairs)
             labels[name] = {corpus: label for corpus, label in pairs if counts[corpus] == 1}
         return labels
@@ -96,8 +99,8 @@ class Update:
 class PackedUpdate(Update):
     """Compares listed rows with those of a packed dataset."""
 
-    def __init__(self, base: Snapshot, corpus: Corpus) -> None:
-        super().__init__(base, corpus.notes)
+    def __init__(self, base: Snapshot, corpus: Corpus, scratch: Path) -> None:
+        super().__init__(base, corpus.notes, scratch)
         self._corpus, self._join = corpus, Join(corpus, self.stored)
         self._columns = column_flags(base.stored.packed_columns)
         self._stored_origins: dict[Origin, Origin] = {}
@@ -182,7 +185,7 @@ class PackedUpdate(Update):
         """Return the row with its audio, f0 and columns taken from the stored sample, so that it needs no file."""
         if row.origin not in self._stored_origins:
             columns = self._columns | self._derived_columns_of(row.origin)
-            origin = replace(row.origin, clips=self.stored_clips, tracks=None, extras=(), stored_extras=columns)
+            origin = replace(row.origin, clips=self.stored.clips, tracks=None, extras=(), stored_extras=columns)
             self._stored_origins[row.origin] = origin
         origin = self._stored_origins[row.origin]
         return replace(row, origin=origin, place=entry["record"], audio=entry["audio"], extras=(), seconds=None)
@@ -191,9 +194,10 @@ class PackedUpdate(Update):
         """Return the stored pieces of recordings that are listed again, and are now cut in another way."""
         if self.base.has_text:
             return []
+        listed = {(row.corpus, stem_of(row.audio)) for row in self.listed_rows() if row.stands_for_recording}
+        cut_recordings, pieces = self.stored.find_segmented(listed), defaultdict(list)
         is_unmatched = np.isin(np.arange(len(self.stored)), self._join.matches, invert=True)
-        cut_recordings, pieces = find_cut_recordings(self.stored), defaultdict(list)
-        for idx, corpus, audio in iterate_rows(self.stored.select(["idx", "corpus", "audio"]).filter(is_unmatched)):
+        for idx, corpus, audio in compress(self.stored.scan("idx", "corpus", "audio"), is_unmatched):
             if (corpus, stem_of(audio)) in cut_recordings:
                 pieces[corpus, stem_of(audio)].append(idx)
         outdated = []
@@ -221,7 +225,7 @@ class PackedUpdate(Update):
             return False
         recipe = self.base.recipe
         try:
-            stored = self.stored_clips.sample(entry["record"]).pitch
+            stored = self.stored.clips.sample(entry["record"]).pitch
             found = row.origin.tracks.read(row, recipe, stored.shape[1])
             if found is None or np.array_equal(fit_frames(found[1], stored.shape[1]), stored):
                 return False

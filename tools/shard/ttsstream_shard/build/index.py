@@ -8,15 +8,18 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, say, size
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.manifest import Tables, TarRoot
 from ttsstream.format.records import LABELS
 from ttsstream.format.sample import checksum
+from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.writing import MIRRORS_VARIABLE, PAD, PRUNABLE_NAME, REMOTE, Snapshot, Store, without_secrets
 from ttsstream_shard.build.checked_tars import has_content, hash_tar_state, read_checked_tars
 from ttsstream_shard.build.conversion import PlannedConversion
@@ -42,6 +45,7 @@ from ttsstream_shard.workers import in_order
 
 SAMPLES_TRIED = 64  # of a tar, to find the commonest rate or to time a dry run
 THREADS = 16
+KNOWN_FIELDS = ("idx", "key", "namesake", "audio", "split", *LABELS, "checksum", AUDIO_HASH)  # for `Tar.known`
 
 
 class IndexJob(PlannedConversion):
@@ -54,7 +58,7 @@ class IndexJob(PlannedConversion):
         _check_not_prunable(tars, settings.store)
         if base:
             corpus.listed = base.stored.totals.rows
-            update = TarUpdate(base, corpus.notes, sources)
+            update = TarUpdate(base, corpus.notes, sources, settings.scratch)
             tars = update.select_tars(tars, corpus.clip_lists, settings)
             changes, checked_tars = update.changes, update.checked_tars
             self._removals = Removals([] if settings.request.restore else changes.removals)
@@ -143,13 +147,14 @@ class TarUpdate(Update):
         checked_tars: The states of the listed tars that were found unchanged.
     """
 
-    def __init__(self, base: Snapshot, notes: Notes, sources: list[TarRoot]) -> None:
+    def __init__(self, base: Snapshot, notes: Notes, sources: list[TarRoot], scratch: Path) -> None:
         """`sources` has the dataset's and the listed ones. It also gets those of the tars that have moved."""
-        super().__init__(base, notes)
+        super().__init__(base, notes, scratch)
         self._sources, self._shards = sources, base.stored.shards
         self.checked_tars: list[str] = []
-        names = ["idx", "key", "namesake", "audio", "split", *LABELS, "offset", "size", "checksum", "audio_hash"]
-        self._rows_of = split_by_shard(self.stored.select([*names, "shard"]), len(self._shards))
+        places = {name: self.stored.read_numbers(name) for name in ("shard", "offset")}
+        positions = pa.table({**places, "position": np.arange(len(self.stored))})
+        self._positions_of = [own["position"].to_numpy() for own in split_by_shard(positions, len(self._shards))]
 
     def select_tars(self, tars: list[Tar], clip_lists: Sequence[ClipList], settings: ConversionSettings) -> list[Tar]:
         """Return the tars to read, and put everything else that the request asks for into `changes`."""
@@ -203,8 +208,9 @@ class TarUpdate(Update):
                 yield tar, match
 
     def _has_samples_of(self, tar: Tar, number: int) -> bool:
-        rows = self._rows_of[number].select(["offset", "size", "checksum"])
-        for start, count, digest in [*iterate_rows(rows[:1]), *iterate_rows(rows[-1:])]:
+        positions = self._positions_of[number]
+        first_and_last = self.stored.take(np.append(positions[:1], positions[-1:]), "offset", "size", "checksum")
+        for start, count, digest in iterate_rows(first_and_last):
             if start + count > tar.size or checksum(read_range(tar.url, start, start + count)) != digest:
                 return False
         return True
@@ -244,12 +250,12 @@ class TarUpdate(Update):
     def _move_to_listed_split(self, tar: Tar, number: int) -> None:
         wanted = tar.labels.spec.split
         if wanted != "train":
-            rows = iterate_rows(self._rows_of[number].select(["idx", "split"]))
+            rows = iterate_rows(self.stored.take(self._positions_of[number], "idx", "split"))
             self.changes.new_splits |= {idx: wanted for idx, split in rows if split != wanted}
 
     def _index_again(self, tar: Tar, number: int) -> Tar:
         """Return a changed tar with its known rows. Its new rows join their corpus, and their split if it is one."""
-        rows = self._rows_of[number]
+        rows = self.stored.take(self._positions_of[number], *KNOWN_FIELDS)
         self.changes.outdated += rows["idx"].to_pylist()
         labels, splits = tar.labels, rows["split"].unique().to_pylist()
         labels = self._continue_labels(labels, labels.spec.corpus or rows["corpus"][0].as_py())

@@ -20,7 +20,7 @@ from ttsstream.writing import Snapshot
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, write_tar
-from ttsstream_shard.corpus.stored import Entry, read_audio_hashes
+from ttsstream_shard.corpus.stored import Entry, read_audio_hashes, read_catalog_rows
 from ttsstream_shard.matching import READERS
 from ttsstream_shard.rows import with_column
 from ttsstream_shard.workers import in_order
@@ -43,8 +43,7 @@ class ReplacedRows:
         """`rows` has the REPLACED_FIELDS of the new rows."""
         self._base, self.rows = base, rows.sort_by("idx").combine_chunks()
         self.idx: Idx = self.rows["idx"].to_numpy()
-        catalog = base.catalog("idx", "audio", *WORDS, "source_checksum")
-        old = catalog.filter(np.isin(catalog["idx"], self.idx))
+        old = read_catalog_rows(base, self.idx, "audio", *WORDS, "source_checksum")
         old_audio = read_audio_hashes(base, self.idx)
 
         def differs(name: str) -> NDArray[np.bool_]:

@@ -43,7 +43,6 @@ from ttsstream_shard.rows import (
     hash_columns,
     hash_keys,
     hold_out,
-    iterate_texts,
     key_identity,
     sample_rows,
 )
@@ -117,7 +116,7 @@ class PackJob(PlannedConversion):
     def _select_changed_rows(self, settings: ConversionSettings, base: Snapshot) -> Changes:
         """Leave only the replaced and the new rows in the corpus's table, and return the update's other changes."""
         corpus, request = self._corpus, settings.request
-        update = PackedUpdate(base, corpus)
+        update = PackedUpdate(base, corpus, settings.scratch)
         changes = update.changes
         if request.restore:
             update.restore_listed_rows()
@@ -129,7 +128,7 @@ class PackJob(PlannedConversion):
         leaving = {*changes.removed, *changes.outdated}
         say(f"{len(new):,} rows are new, {len(replaced):,} changed, {len(leaving):,} to remove")
 
-        stored_keys = map(key_identity, iterate_texts(update.stored["key"]))
+        stored_keys = (key_identity(key) for (key,) in update.stored.scan("key"))
         new = _give_splits_and_keys(new, settings.shares, chain(stored_keys, (each.key for each in changes.removals)))
         corpus.table = pa.concat_tables([replaced, new]).combine_chunks()
         return changes

@@ -71,6 +71,7 @@ def _choose_key_suffixes(record: ConversionRecord, base: Snapshot | None, result
     chunks = []
     for result in results.values():
         chunks += pc.filter(result.rows["key"], result.rows["is_new"]).chunks
-    stored_keys = iterate_texts(base.catalog("key")["key"]) if base else ()
+    pieces = base.catalog_pieces("key") if base else ()
+    stored_keys = (key for piece in pieces for key in iterate_texts(piece["key"]))
     taken = chain(map(key_identity, stored_keys), (removal.key for removal in record.changes.removals))
     return choose_suffixes(pa.chunked_array(chunks, pa.string()), taken)

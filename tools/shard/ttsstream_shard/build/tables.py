@@ -13,11 +13,10 @@ import pyarrow.parquet as pq
 from ttsstream.format.files import File
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import LABELS, SPLITS
-from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS
+from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS, TEXT_GROUP_ROWS
 from ttsstream.writing import Audio
 from ttsstream_shard.build.results import COMPRESSED
 
-TEXT_GROUP_ROWS = 8192  # rows with their text that are handled at once, and form a row group of the catalog
 MOST_SPANS = 64  # ranges of idx, each of which is sorted in memory
 
 

@@ -17,7 +17,7 @@ from ttsstream.format.columns import Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import Amount, Manifest, Resampling, Tables, TarRoot, Totals
 from ttsstream.format.records import SPLITS
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, GROUP_ROWS, index_schema
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, index_schema
 from ttsstream.writing import (
     CONSENT_KEYS,
     MovedClips,
@@ -41,7 +41,7 @@ from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note, note_each
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
-from ttsstream_shard.corpus.stored import index_of, read_audio_hashes
+from ttsstream_shard.corpus.stored import index_of, read_audio_hashes, read_catalog_rows
 from ttsstream_shard.removals import encode_removals, read_removals
 from ttsstream_shard.rows import distinct_rows, with_column
 from ttsstream_shard.update import STAY_OUT
@@ -216,14 +216,12 @@ class VersionBuilder:
 
     def _keep_catalog(self, base: Snapshot) -> Iterator[pa.Table]:
         """Yield the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
-        catalog = base.catalog(*CATALOG_SCHEMA.names)
-        if self._record.sources:
-            vanished = np.isin(catalog["idx"], np.setdiff1d(self._dropped, self._record.changes.removed))
-            topic = "rows are no longer in their tars, or are rejected now, and were taken out"
-            note_each(self.findings.notes, topic, catalog["key"].filter(vanished))
-        stays = np.isin(catalog["idx"], self._dropped_or_replaced, invert=True)
-        for start in range(0, len(catalog), GROUP_ROWS):
-            yield catalog[start : start + GROUP_ROWS].filter(stays[start : start + GROUP_ROWS])
+        vanished = np.setdiff1d(self._dropped, self._record.changes.removed)
+        for piece in base.catalog_pieces(*CATALOG_SCHEMA.names):
+            if self._record.sources:
+                topic = "rows are no longer in their tars, or are rejected now, and were taken out"
+                note_each(self.findings.notes, topic, piece["key"].filter(np.isin(piece["idx"], vanished)))
+            yield piece.filter(np.isin(piece["idx"], self._dropped_or_replaced, invert=True))
 
     def _build_derived_columns(self, rates: tuple[int, ...]) -> dict[str, Column]:
         """Return those of the base without the values that the job outdates, and with those that it has made."""
@@ -310,9 +308,11 @@ def _fit_key_filters(record: ConversionRecord, base: Snapshot, catalog: Path) ->
     filters = {key: names for key, names in corpus_filters(record.recipe).items() if key.endswith("keys")}
     if not filters:
         return {}
-    old = base.catalog("idx", "key", "audio")
-    present = _list_names(pq.read_table(catalog, columns=["key", "audio"], use_threads=False))
-    removed = _list_names(old.filter(np.isin(old["idx"], record.changes.removed))) - present
+    named = {name for names in filters.values() for name in names}
+    present: set[str] = set()
+    for batch in pq.ParquetFile(catalog).iter_batches(columns=["key", "audio"], use_threads=False):
+        present |= named & _list_names(batch)
+    removed = _list_names(read_catalog_rows(base, record.changes.removed, "key", "audio")) - present
     for key, names in filters.items():
         filters[key] = [name for name in names if name not in removed] or None
         lacking = set(names) - present
@@ -324,7 +324,7 @@ def _fit_key_filters(record: ConversionRecord, base: Snapshot, catalog: Path) ->
     return filters
 
 
-def _list_names(catalog: pa.Table) -> set[str]:
+def _list_names(catalog: pa.Table | pa.RecordBatch) -> set[str]:
     return {*catalog["key"].to_pylist(), *catalog["audio"].to_pylist()}
 
 

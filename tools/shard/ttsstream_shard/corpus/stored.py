@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from ttsstream.errors import DataError, MissingFileError, SettingsError
 from ttsstream.format.damage import NO_SHARD, Piece
@@ -72,27 +73,38 @@ def _reopen_clips(token: str, store: Store, version: str, dtype: np.dtype[np.voi
 
 def contents_of(source: Snapshot, *, with_derived: bool = False) -> tuple[pa.Table, StoredClips]:
     """Return the catalog, by idx, with the index's columns and each `record`, and what reads those."""
+    pieces, clips = stream_contents(source, with_derived=with_derived)
+    return pa.concat_tables(pieces), clips
+
+
+def stream_contents(source: Snapshot, *, with_derived: bool = False) -> tuple[Iterator[pa.Table], StoredClips]:
+    """Return what `contents_of` does, but with the table in pieces."""
     reads = Reads(cached=frozenset({"f0"}), columns=frozenset(source.stored.user_columns)) if with_derived else Reads()
-    catalog, index = source.catalog(*CATALOG_SCHEMA.names), View(source).index(reads)
+    index = View(source).index(reads)
     for name, column in source.stored.derived_columns.items():
         if name in reads.columns and column.utterances < len(index):
             raise SettingsError(
                 f"{len(index) - column.utterances:,} utterances of {source.url} lack the column {name!r}. "
                 f"Fill it in with --update --derive, or take it out with --drop {name}."
             )
-    order = np.argsort(index["idx"])
-    if not np.array_equal(index["idx"][order], catalog["idx"]):
-        raise DataError(f"{source.store.url}: the index and the catalog list different rows. Restore the dataset.")
+    return _join_catalog_with_index(source, index), StoredClips(source, index.dtype)
+
+
+def _join_catalog_with_index(source: Snapshot, index: np.ndarray) -> Iterator[pa.Table]:
     columns = {name: index[name] for name in (*PLACE_FIELDS, "tokens")}
-    columns["sample_rate"] = np.full(len(index), source.recipe.audio.sample_rate, np.int32)
+    columns["sample_rate"] = np.broadcast_to(np.int32(source.recipe.audio.sample_rate), len(index))
     columns |= source.index_columns("samples", *schema_of(source.stored).names[len(RECORD_FIELDS) :])
-    columns.setdefault(AUDIO_HASH, np.zeros(len(index), np.uint64))
-    for name, values in columns.items():
-        catalog = catalog.append_column(name, [values[order]])
-    records = pa.FixedSizeBinaryArray.from_buffers(
-        pa.binary(index.itemsize), len(index), [None, pa.py_buffer(index[order].view(np.uint8))]
-    )
-    return catalog.append_column("record", records), StoredClips(source, index.dtype)
+    columns.setdefault(AUDIO_HASH, np.broadcast_to(np.uint64(0), len(index)))
+    by_idx = np.argsort(index["idx"])
+    for piece in source.catalog_pieces(*CATALOG_SCHEMA.names):
+        rows, by_idx = np.split(by_idx, [len(piece)])
+        if not np.array_equal(index["idx"][rows], piece["idx"]):
+            raise DataError(f"{source.store.url}: the index and the catalog list different rows. Restore the dataset.")
+        for name, values in columns.items():
+            piece = piece.append_column(name, [values[rows]])
+        buffer = pa.py_buffer(index[rows].view(np.uint8))
+        records = pa.FixedSizeBinaryArray.from_buffers(pa.binary(index.itemsize), len(rows), [None, buffer])
+        yield piece.append_column("record", records)
 
 
 def index_of(dataset: Snapshot) -> pa.Table:
@@ -102,6 +114,12 @@ def index_of(dataset: Snapshot) -> pa.Table:
         columns[AUDIO_HASH] = np.zeros(dataset.stored.utterances, np.uint64)
         columns["split"] = dataset.index()["split"].copy()
     return pa.table(columns)
+
+
+def read_catalog_rows(dataset: Snapshot, idx: ArrayLike, *names: str) -> pa.Table:
+    """Return `idx` and these columns of a few of the catalog's rows."""
+    pieces = dataset.catalog_pieces("idx", *names)
+    return pa.concat_tables(piece.filter(np.isin(piece["idx"], idx)) for piece in pieces)
 
 
 def read_audio_hashes(dataset: Snapshot, idx: np.ndarray) -> np.ndarray:
