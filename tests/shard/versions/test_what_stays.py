@@ -292,3 +292,41 @@ def test_a_corrected_row_keeps_its_split_when_another_row_takes_its_audio(clips)
 
     splits = clips.column("split")
     assert (splits["a"], splits["d"]) == ("val", "val")
+
+
+def test_a_second_tar_with_the_same_member_names_replaces_no_packed_row(clips_in_two_tars):
+    clips, flags = clips_in_two_tars, "--update --corpus voices"
+    convert(clips.folder / "first.tar", out=clips.url, flags="--corpus voices")
+    first = clips.column("source_checksum")
+
+    refusal = convert(clips.folder / "part-0.tar", out=clips.url, flags=flags, code=2).stderr
+    convert(clips.folder / "*.tar", out=clips.url, flags=flags)
+
+    assert "list the corpus's earlier tars too" in refusal
+    assert len(clips.column("key")) == 6
+    assert first.items() <= clips.column("source_checksum").items()
+
+
+def test_a_second_tar_with_the_same_member_names_is_added_if_its_speakers_and_texts_differ(clips_in_two_tars):
+    clips = clips_in_two_tars
+    convert(clips.folder / "first.tar", out=clips.url, flags="--corpus voices")
+    for name in "abc":
+        clips.put(name, text=f"Other words of {name}.", speaker="bob")
+    clips.write()
+
+    convert(clips.folder / "part-0.tar", out=clips.url, flags="--update --corpus voices")
+
+    assert list(clips.column("speaker").values()) == ["anna"] * 3 + ["bob"] * 3
+
+
+def test_new_audio_in_one_of_two_packed_tars_replaces_that_tars_row(clips_in_two_tars):
+    clips = clips_in_two_tars
+    clips.put("c", text="Other words.")
+    convert(clips.write(), out=clips.url, flags="--corpus voices")
+    before = clips.column("source_checksum")
+    clips.put("c", hertz=555)
+    clips.write()
+
+    convert(clips.folder / "part-0.tar", out=clips.url, flags="--update --corpus voices")
+
+    assert [key for key, checksum in clips.column("source_checksum").items() if checksum != before[key]] == ["c-2"]

@@ -7,7 +7,7 @@ file name are then looked at one by one.
 import os
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -121,26 +121,49 @@ class Join:
 
     def _match_changed_audio(self, rows: dict[int, Row], entries: dict[int, Entry]) -> None:
         """Pair rows that have the same path, and of segments the same start, although their audio differs."""
-        # A whole file is looked up by its path alone, and a segment by its path and its key, which has its start.
-        by_path = defaultdict(list)
-        for place, entry in entries.items():
-            for key in {ANY_KEY, entry["key"], without_suffix(entry["key"])}:
-                by_path[stem_of(entry["audio"]), key].append(place)
+        by_path = _group_by_path(entries)
+        matched = self._corpus.table.select(["origin"]).filter(self.matches != NO_MATCH)
+        known_origins = set(self._corpus.spool.origins_in(matched))
         for position, row in rows.items():
             row.corpus = self._continued.get(row.origin, row.corpus)
-            key = ANY_KEY if row.offset is None else plain_key(row)
-            unmatched = [place for place in by_path[stem_of(row.audio), key] if place in entries]
-            meant = [place for place in unmatched if entries[place]["corpus"] == row.corpus]
-            corpus_is_a_guess = "corpus" in row.assumed and row.origin not in self._continued
-            if unmatched and corpus_is_a_guess:  # so the path alone does not show that it is the same row
-                meant = meant or unmatched
-                candidates = [entries[place] for place in meant]
-                if not _is_same_row(row, candidates, is_missing=self.checksums[position] is None):
-                    _check_is_other_row(row, candidates)
-                    continue
-            if meant:
-                self.matches[position] = meant[0]
-                del entries[meant[0]]
+            with_path = {place: entries[place] for place in by_path[_path_of(row)] if place in entries}
+            candidates = self._narrow_to_corpus(row, with_path)
+            if not candidates:
+                continue
+            if row.origin.clips.has_local_paths:
+                match = _choose_for_member(row, candidates, is_known_tar=row.origin in known_origins)
+            elif self._has_guessed_corpus(row):
+                match = _choose_for_guessed_corpus(row, candidates, is_missing=self.checksums[position] is None)
+            else:
+                match = next(iter(candidates))
+            if match is not None:
+                self.matches[position] = match
+                del entries[match]
+
+    def _narrow_to_corpus(self, row: Row, entries: dict[int, Entry]) -> dict[int, Entry]:
+        """Return the stored rows of a row's corpus. If there are none and that corpus is a guess, any may be meant."""
+        in_corpus = {place: entry for place, entry in entries.items() if entry["corpus"] == row.corpus}
+        if not in_corpus and self._has_guessed_corpus(row):
+            return entries
+        return in_corpus
+
+    def _has_guessed_corpus(self, row: Row) -> bool:
+        """Tell whether a row's corpus is only its list's name, which neither the user nor a known clip confirms."""
+        return "corpus" in row.assumed and row.origin not in self._continued
+
+
+def _group_by_path(entries: dict[int, Entry]) -> defaultdict[tuple[str, str], list[int]]:
+    """Return the positions of stored rows, under each `_path_of` that a listed row could have for them."""
+    by_path = defaultdict(list)
+    for place, entry in entries.items():
+        for key in {ANY_KEY, entry["key"], without_suffix(entry["key"])}:
+            by_path[stem_of(entry["audio"]), key].append(place)
+    return by_path
+
+
+def _path_of(row: Row) -> tuple[str, str]:
+    """Return the stem of a row's path, and for a segment its key, which has its start."""
+    return stem_of(row.audio), ANY_KEY if row.offset is None else plain_key(row)
 
 
 def _file_name(audio: str) -> str:
@@ -189,19 +212,41 @@ def _is_respelled(row: Row, entry: Entry) -> bool:
     return f"/{listed}".endswith(f"/{stored}") or f"/{stored}".endswith(f"/{listed}")
 
 
-def _is_same_row(row: Row, entries: list[Entry], *, is_missing: bool) -> bool:
-    """Tell whether a row of an unknown corpus can only be the one stored row that has its path."""
-    is_alike = all(getattr(row, name) == entries[0][name] for name in ("corpus", "speaker", "text"))
-    return len(entries) == 1 and (is_missing or is_alike)
-
-
-def _check_is_other_row(row: Row, entries: list[Entry]) -> None:
-    """Refuse to add a row of an unknown corpus, unless its speaker and text tell it from those with its path."""
-    names_speaker = "speaker" not in row.assumed and row.speaker != row.corpus
-    if names_speaker and all(row.speaker != entry["speaker"] and row.text != entry["text"] for entry in entries):
-        return
+def _choose_for_guessed_corpus(row: Row, candidates: dict[int, Entry], *, is_missing: bool) -> int | None:
+    """Return the stored row that a row of an unknown corpus replaces, or None if the row is new. Or refuse to guess."""
+    place, entry = next(iter(candidates.items()))
+    is_alike = all(getattr(row, name) == entry[name] for name in ("corpus", "speaker", "text"))
+    if len(candidates) == 1 and (is_missing or is_alike):
+        return place
+    if _is_other_clip(row, candidates.values()):
+        return None
     raise SettingsError(
-        f"{row.where}: the corpus {entries[0]['corpus']!r} has another clip with the path {row.audio}. "
-        f"Give --corpus {shlex.quote(entries[0]['corpus'])} to replace it, "
-        "or --corpus with a new name to add this one."
+        f"{row.where}: the corpus {entry['corpus']!r} has another clip with the path {row.audio}. "
+        f"Give --corpus {shlex.quote(entry['corpus'])} to replace it, or --corpus with a new name to add this one."
     )
+
+
+def _choose_for_member(row: Row, candidates: dict[int, Entry], *, is_known_tar: bool) -> int | None:
+    """Return the stored row that a tar's member replaces, or None if the member is new. Or refuse to guess.
+
+    Many tars of a corpus may have a member of one name, and a stored row does not say which tar it came from.
+    `is_known_tar` says that the dataset has other clips of the member's tar.
+    """
+    with_text = [place for place, entry in candidates.items() if entry["text"] == row.text]
+    if is_known_tar and len(with_text) == 1:
+        return with_text[0]
+    if _is_other_clip(row, candidates.values()):
+        return None
+    entry = next(iter(candidates.values()))
+    raise SettingsError(
+        f"{row.where}: the corpus {entry['corpus']!r} has another clip with the name {row.audio}, which may be from "
+        "another tar. To add this one, list the corpus's earlier tars too, or give --corpus with a new name. To "
+        f"replace the stored clip, give the new one in a file list with --corpus {shlex.quote(entry['corpus'])}, or "
+        "convert all tars with --overwrite."
+    )
+
+
+def _is_other_clip(row: Row, entries: Iterable[Entry]) -> bool:
+    """Tell whether a row names its speaker, and differs in speaker and text from each of these stored rows."""
+    names_speaker = "speaker" not in row.assumed and row.speaker != row.corpus
+    return names_speaker and all(row.speaker != entry["speaker"] and row.text != entry["text"] for entry in entries)

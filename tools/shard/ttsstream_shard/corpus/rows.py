@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +39,8 @@ class Recording(NamedTuple):
 
 class Clips(ABC):
     """Where a source's audio is. It is pickled for the workers, and its methods raise `InvalidRow`."""
+
+    has_local_paths: ClassVar[bool] = False  # a path is unique only within one file of the corpus, such as a tar
 
     @abstractmethod
     def read(self, row: "Row") -> Recording: ...

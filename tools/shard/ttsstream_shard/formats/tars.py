@@ -59,6 +59,7 @@ class TarClips(Clips):
 
     url: str
     version: str
+    has_local_paths = True
 
     def read(self, row: Row) -> Recording:
         data = self._read_member(row)
