@@ -37,6 +37,16 @@ def test_copies_in_any_format_take_the_first_ones_split_and_other_clips_keep_the
         assert {each["audio"].shape[2] == 8192 for each in data} == {split == "train"}  # only train clips are cut
 
 
+def test_a_clip_that_follows_its_duplicate_out_of_train_is_not_in_the_statistics(tmp_path):
+    [held_out] = rows(1, "high", hertz=300, split="val")
+    copy = held_out | {"id": "copy", "split": "train"}
+
+    convert([*rows(1, "low", hertz=110), held_out, copy], tmp_path / "out", speaker="anna")
+
+    statistics = TTSDataset(tmp_path / "out", batch_size=1).frontend.statistics
+    assert statistics["anna"].f0_mean == pytest.approx(110, abs=3)
+
+
 def test_what_a_list_holds_out_stays_held_out(tmp_path):
     for name, sound in {"a": 0, "b": 1, "copy": 1}.items():
         write_clip(tmp_path / f"{name}.wav", voice(sound))

@@ -226,6 +226,16 @@ def test_a_dataset_with_another_dictionary_is_spelled_with_the_models(tmp_path, 
     assert batch["text"].tolist() == [model.encode("ha")]
 
 
+def test_a_stray_brace_in_one_transcript_does_not_change_how_others_are_encoded(tmp_path):
+    whole = "{h ɐ z} {n ɛ v ɚ}"
+    corpus = rows(1, "whole", text=whole) + rows(1, "stray", text="{h ɐ z} {n ɛ v")
+    ttsstream_shard.convert(corpus, tmp_path / "out", phonemized=True)
+
+    data = opened(tmp_path / "out")
+
+    assert data.frontend.encode(whole) == data.utterance("whole0")["text"].tolist()
+
+
 @pytest.mark.parametrize("is_derived", [False, True])
 def test_a_dictionary_that_was_edited_in_its_place_is_obeyed(tmp_path, is_derived):
     url, words = tmp_path / "out", tmp_path / "words"

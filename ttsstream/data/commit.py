@@ -168,7 +168,12 @@ def _encode_version(manifest: Manifest) -> tuple[Manifest, bytes]:
 
 
 def _rename_files(manifest: Manifest, names: set[str], head: Head) -> Manifest:
-    """Rename what a prune may delete at any time. No prune can come before this entry and know its number."""
+    """Give new names to the files that a running prune may delete at any moment.
+
+    A new name ends in -rN, where N is the number of the history's entry that this commit tries to take. A prune lists
+    its files before it takes an entry. So an earlier prune has not seen these names, and a later one sees that this
+    version needs them.
+    """
 
     def rename(file: File) -> File:
         if file.name not in names:

@@ -230,11 +230,8 @@ def upgrade_state(state: State, view: View, plan: Plan, settings: Mapping[str, s
     if state.format_version >= 2:
         return state
     recipe = _recipe_then(view)
-    settings_then = describe_settings(settings["split"], recipe, plan.options, [], STATE_LABEL_LENGTH)
-    settings_then |= {name: value for name, value in settings.items() if name == "recipe"}
-    settings_then |= {name: value for name, value in state.settings.items() if name == "buckets"}
-    position_of(state, settings_then)
-    settings_now = {name: value for name, value in settings.items() if name != "buckets"}
+    _check_old_settings(state, recipe, plan, settings)
+    settings_now = {name: value for name, value in settings.items() if name != "buckets"}  # the state decides that
     if np.array_equal(_selected_then(view, recipe, settings["split"])["idx"], plan.population.index["idx"]):
         if state.settings.get("buckets") != "split":  # a state said so only where splitting changed the order
             settings_now |= WHOLE_BUCKETS
@@ -244,6 +241,16 @@ def upgrade_state(state: State, view: View, plan: Plan, settings: Mapping[str, s
         "afresh. CHANGELOG.md says what has changed about stored filters, duplicates and alignment."
     )
     return State(format_version=FORMAT_VERSION, version=state.version, settings=settings_now, epoch=state.epoch)
+
+
+def _check_old_settings(state: State, recipe: Recipe, plan: Plan, settings: Mapping[str, str]) -> None:
+    """Raise StateError unless an old state's settings are those that its release would save for this run."""
+    expected = describe_settings(settings["split"], recipe, plan.options, [], STATE_LABEL_LENGTH)
+    if "recipe" in settings:  # what changes the lengths, which is described as it was then
+        expected["recipe"] = settings["recipe"]
+    if "buckets" in state.settings:  # no setting of the user's, so it cannot have changed
+        expected["buckets"] = state.settings["buckets"]
+    position_of(state, expected)  # only for its error
 
 
 def _recipe_then(view: View) -> Recipe:

@@ -339,16 +339,16 @@ class Mix:
             file = self.files[cause.shard]
             sample = f"the sample {entry['key']} (from {as_text(entry['audio'])}) at byte {cause.offset:,}"
             if cause == NO_SHARD:
-                fate = "it does not exist" if file.canary else "the tar has vanished since it was indexed"
+                fate = "it does not exist" if file.is_ours else "the tar has vanished since it was indexed"
                 sentences.append(f"{file.url}: {fate}, so {sample} is lost.")
             else:
-                fate = "" if file.canary else "the tar has changed since it was indexed, so "
+                fate = "" if file.is_ours else "the tar has changed since it was indexed, so "
                 sentences.append(f"{file.url}: {fate}{sample} is damaged: {cause}.")
         return sentences
 
     def fix_for(self, damage: Damage) -> str:
         """Say what brings a bad sample back."""
-        if self.files[damage.shard].canary:
+        if self.files[damage.shard].is_ours:
             return "Restore the shard"
         return "Restore the tar or name its new place in Storage.mirrors"
 

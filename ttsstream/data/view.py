@@ -316,7 +316,9 @@ class View:
     def _phonemized_languages(self) -> dict[str, bool]:
         """Return whether each language's file lists were phonemes, where that matters and the lists agree."""
         leaves_text_alone = self.recipe.text.cleaner == "basic" and self.recipe.text.phonemes == "none"
-        if leaves_text_alone or not has_ipa(self.mix.tables.symbols):
+        symbols = self.mix.tables.symbols
+        may_spoil_ipa = not leaves_text_alone and has_ipa(symbols)
+        if not may_spoil_ipa and "{" not in symbols:  # a brace is a character in plain text, and not among phonemes
             return {}
         found = defaultdict(set)
         for snapshot in self.mix.members:

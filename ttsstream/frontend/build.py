@@ -64,9 +64,7 @@ def frontend_for(
         accents = extend_ids(old.accent_ids, accents)
         symbols = (*earlier.symbols, *_unknown_names(symbols[1:], earlier.symbols))
         if keeps_statistics(earlier, recipe, overridden):
-            statistics, overall = statistics | old.statistics, old.overall
-            if aliases := {name: new for name, new in (settings.map or {}).items() if name not in old.ids}:
-                statistics = _rename_statistics(statistics, aliases)
+            statistics, overall = _keep_models_statistics(statistics, old, settings.map or {}), old.overall
 
     speakers, stride, size = lay_out_embedding(own_ids, tables, recipe, earlier)
     if "speakers.ids" in overridden and settings.ids and not own_ids.items() <= speakers.items():
@@ -136,6 +134,17 @@ def _statistics(
         rows = given.rows_of(voices)
         np.copyto(computed.array, given.array[rows], where=(rows >= 0)[:, None] & ~np.isnan(given.array[rows]))
     return computed
+
+
+def _keep_models_statistics(
+    own: ByName[SpeakerStatistics], model: SpeakerTable, renames: Mapping[str, str]
+) -> ByName[SpeakerStatistics]:
+    """Return a model's statistics for its own speakers, and the dataset's for the others.
+
+    A new speaker who is mapped to one of the model's, as by {"me": "anna"}, gets the model's figures for that one.
+    """
+    aliases = {name: new for name, new in renames.items() if name not in model.ids}
+    return _rename_statistics(own | model.statistics, aliases)
 
 
 def _rename_statistics(statistics: ByName[SpeakerStatistics], renames: Mapping[str, str]) -> ByName[SpeakerStatistics]:

@@ -150,7 +150,9 @@ class Frontend:
         phonemized = self._is_phonemes(text, language) if phonemized is None else phonemized
         language = language or next(iter(self.accent_ids), "en_US")
         cleaned = spell(text, settings, language, lexicon, phonemized=phonemized).cleaned
-        return table.encode(table.keep_known(split_symbols(cleaned, "{" not in table), cleaned))
+        # A model without an id for the brace has never met one as a character, so it can only enclose phonemes.
+        reads_braces = phonemized or settings.reads_braces or "{" not in table
+        return table.encode(table.keep_known(split_symbols(cleaned, reads_braces), cleaned))
 
     def _is_phonemes(self, text: str, language: str | None) -> bool:
         """Tell whether a text is phonemes already: as the model's training texts were, or else by its own signs."""
@@ -166,7 +168,9 @@ class Frontend:
         sign = PHONEMES.search(with_blank_braces)
         if sign is None:
             return False
-        return "{" in sign[0] or has_ipa(self.symbols)  # to a model without IPA, such a letter is only a letter
+        if "{" in sign[0]:  # the text is all in braces
+            return self.recipe.text.reads_braces or "{" not in self.symbols
+        return has_ipa(self.symbols)  # to a model without IPA, such a letter is only a letter
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
         """Return the cleaned text of these ids, such as a row of `batch["text"]`, without padding, BOS and EOS.

@@ -108,7 +108,10 @@ class Progress:
             self._restored = None
 
         if self._restored:
-            self._restored = self._anchor = self._entry = plan.adopt(self._entry)
+            # The restored epoch was entered at the state's position, so `_entry` is that position. It is translated
+            # once, for all three, so that setting the epoch again leads to the same batches.
+            self._entry = plan.adopt(self._entry)
+            self._restored = self._anchor = self._entry
         else:
             self._anchor = start if start.origin else None  # only a change of batch size gives an origin
         self._start = self.reached = start

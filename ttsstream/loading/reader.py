@@ -55,6 +55,8 @@ from ttsstream.plan.state import (
 from ttsstream.recipe.load import check_pitch_range
 from ttsstream.utils.system import memory_limit, release_freed_memory
 
+ON_MEL_FRAMES = "f0"  # a state's word for segments that start on a mel frame. Saved states hold it, so it stays
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arguments:
@@ -316,8 +318,8 @@ def _check_token_shapes(view: View, selection: Selection, resolution: Resolution
 
 def _describe_segment_starts(resolution: Resolution) -> list[str]:
     """Say for a state where segments may start, unless that is anywhere."""
-    recipe = resolution.request.recipe
-    if resolution.frame_step not in (1, recipe.mel.hop_length):
-        return [f"every {resolution.frame_step}"]
-    has_f0 = PITCH in dependencies(resolution.features, recipe)
-    return ["f0"] if recipe.segment.samples and (has_f0 or resolution.frame_step > 1) else []
+    recipe, step = resolution.request.recipe, resolution.frame_step
+    if step not in (1, recipe.mel.hop_length):
+        return [f"every {step}"]
+    has_mel_frames = step > 1 or PITCH in dependencies(resolution.features, recipe)  # in f0 or a column, to be cut
+    return [ON_MEL_FRAMES] if recipe.segment.samples and has_mel_frames else []

@@ -22,6 +22,11 @@ class Location(NamedTuple):
     peers: tuple[str, ...] = ()  # if it is somebody's tar: some tars in the same store, which take the canary's place
 
     @property
+    def is_ours(self) -> bool:
+        """Whether it is one of our shards, and not somebody's tar."""
+        return bool(self.canary)
+
+    @property
     def url(self) -> str:
         return self.store.url_of(self.name)
 

@@ -52,9 +52,7 @@ def finalize_conversion(request: Request, store: Store) -> JobOutcome:
     head, records = update_copy(store), waiting_conversions(store)
     if not records and (head.version is None or request.overwrite or request.update):
         raise PartsMissingError(f"No part is waiting at {store.url}: all parts are missing. Run --part I/N first.")
-    # Parts of the job that made the latest version are leftovers of a writer that died while it tidied up.
-    unpublished = [record for record in records if record.job != head.job or record.base == head.version]
-    if not unpublished:
+    if all(_is_published(record, head) for record in records):
         return _published_earlier(store, tidy_up=bool(records))
 
     def restore(record: PartRecord) -> Conversion:
@@ -63,6 +61,14 @@ def finalize_conversion(request: Request, store: Store) -> JobOutcome:
         return job
 
     return finalize_jobs(store, records, restore)
+
+
+def _is_published(record: PartRecord, head: Head) -> bool:
+    """Tell whether a part's record is a leftover of the writer that made the latest version and died while tidying up.
+
+    A part that began on top of that version belongs to a new run of the same job.
+    """
+    return record.job == head.job and record.base != head.version
 
 
 def _plan_job(settings: ConversionSettings) -> PlannedConversion:

@@ -25,7 +25,7 @@ from ttsstream.format.sample import BLOCK, Sample, checksum
 from ttsstream.format.tables import AUDIO_HASH, MAX_SAMPLE_BYTES
 from ttsstream.writing import Store, Threads, as_stored, decode_audio, key_for, round_up, storable_rate, without_secrets
 from ttsstream_shard.build.prepare import Prepared, Resources, prepare
-from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, sum_samples, tabulate_samples
+from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, tabulate_samples
 from ttsstream_shard.build.results import TaskResult
 from ttsstream_shard.build.sidecars import SidecarWriter
 from ttsstream_shard.corpus.filesystem import read_range
@@ -74,7 +74,7 @@ class _Stream(io.RawIOBase):
     """Reads a tar once, a step ahead of its use, and keeps what came since the last `release`."""
 
     def __init__(self, tar: Tar, thread: Threads) -> None:
-        self._tar, self._thread, self.digest = tar, thread, hashlib.sha256()
+        self._tar, self._thread, self._digest = tar, thread, hashlib.sha256()
         self._kept, self._start, self._position = bytearray(), 0, 0
         self._coming = self._request(0)
 
@@ -84,9 +84,15 @@ class _Stream(io.RawIOBase):
             step = self._coming.result()
             self._coming = self._request(have + len(step))
             self._kept += step
+            # No sample reaches further back, so passing over a huge member takes bounded memory.
             self.release(min(start, have - MAX_SAMPLE_BYTES))
         with memoryview(self._kept) as kept:
             return bytes(kept[start - self._start : end - self._start])
+
+    def finish_hash(self) -> str:
+        """Read the rest of the tar, and return the SHA-256 of all its bytes."""
+        self.span(self._tar.size, self._tar.size)
+        return self._digest.hexdigest()
 
     def release(self, before: int) -> None:
         """Forget the bytes before this offset."""
@@ -109,7 +115,7 @@ class _Stream(io.RawIOBase):
     def _request(self, start: int) -> Future[bytes]:
         def read() -> bytes:
             data = read_range(self._tar.url, start, min(start + STEP, self._tar.size), self._thread.stopped)
-            self.digest.update(data)
+            self._digest.update(data)
             return data
 
         return self._thread.submit(read)
@@ -164,8 +170,7 @@ class TarReader:
                     yield row if isinstance(row, Rejection) else self._decode_clip(row, members, stream, start, end)
                     stream.release(end)
                     self.bytes_read, self.listed = max(self.bytes_read, end), row.line
-            stream.span(self.tar.size, self.tar.size)
-            self.sha256 = stream.digest.hexdigest()
+            self.sha256 = stream.finish_hash()
 
     def samples(self) -> Generator[tuple[Sample, Prepared] | Rejection, None, None]:
         """Yield each sample as packing would store it, or why it is rejected. Removed ones are left out."""
@@ -285,7 +290,6 @@ def index_tar(reader: TarReader, number: int, store: Store, result_file: str, sc
         rows=tabulate_samples(samples, TAR_SAMPLE_SCHEMA),
         stamp=tar.stamp,
         shard=shard if samples else None,
-        sums=sum_samples(samples),
         facts={"findings": findings.model_dump(), "tar": _collect_facts(reader).model_dump()},
     )
     result = writer.finish(result, number, store)

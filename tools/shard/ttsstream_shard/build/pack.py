@@ -25,7 +25,7 @@ from ttsstream_shard.build.dry_run import SAMPLE_ROWS, dry_run_packing, estimate
 from ttsstream_shard.build.job import Draft
 from ttsstream_shard.build.labels import check_speakers, number_labels, read_statistics_for
 from ttsstream_shard.build.prepare import Prepared, prepare_rows
-from ttsstream_shard.build.record import Findings, sum_samples, tabulate_samples
+from ttsstream_shard.build.record import Findings, tabulate_samples
 from ttsstream_shard.build.results import Results, Task, TaskResult
 from ttsstream_shard.build.settings import ConversionSettings
 from ttsstream_shard.build.sidecars import SidecarWriter, write_tar
@@ -226,9 +226,7 @@ def pack_shard(
     for spool in {sample.spool for sample in samples}:
         spool.unlink()
     facts = {"findings": findings.model_dump()}
-    result = TaskResult(
-        rows=tabulate_samples(ordered), stamp=stamp, shard=shard, sums=sum_samples(samples), facts=facts
-    )
+    result = TaskResult(rows=tabulate_samples(ordered), stamp=stamp, shard=shard, facts=facts)
     result = writer.finish(result, number, store)
     if shard:
         store.write(result_file, result.encode())

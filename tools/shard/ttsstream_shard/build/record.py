@@ -1,9 +1,10 @@
 """What a conversion knows before its tasks run, and what those tasks report. The version is made from these alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
@@ -20,6 +21,7 @@ from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note
 from ttsstream_shard.corpus.speakers import Voice
+from ttsstream_shard.rows import iterate_rows
 from ttsstream_shard.update import Changes
 
 # What a task result says of each sample. The user's numbers follow, and in place a few more columns.
@@ -27,6 +29,7 @@ SAMPLE_SCHEMA = pa.schema(
     [field for field in CATALOG_SCHEMA if field.name != "seconds"]
     + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
     + [("sample_rate", pa.int32()), (AUDIO_HASH, pa.uint64()), ("is_drawn", pa.bool_()), ("phonemized", pa.bool_())]
+    + [("sums", pa.binary())]  # the bytes of its Sums, for the speakers' statistics
 )
 # The user's columns by their `describe_columns`, with a row that has those. A version can have only one such form.
 Forms = dict[str, tuple[dict[str, Column], str]]
@@ -125,12 +128,13 @@ def tabulate_samples(samples: Sequence[Prepared], schema: pa.Schema = SAMPLE_SCH
     """Return the rows of a task result."""
     numbers = sorted(name for name in samples[0].entry if name.startswith(NUMBER)) if samples else []
     schema = pa.schema([*schema, *[(name, pa.float32()) for name in numbers]])
-    return pa.Table.from_pylist([sample.entry for sample in samples], schema)
+    return pa.Table.from_pylist([sample.entry | {"sums": sample.sums.tobytes()} for sample in samples], schema)
 
 
-def sum_samples(samples: Sequence[Prepared]) -> pa.Table:
-    """Return the sums of a task result."""
+def tally_samples(tables: Iterable[pa.Table]) -> Tally:
+    """Add up the sums of task results' rows."""
     tally = Tally()
-    for sample in samples:
-        tally.add((sample.entry["speaker"], sample.entry["emotion"]), sample.entry["split"], sample.sums)
-    return tally.table()
+    for rows in tables:
+        for speaker, emotion, split, sums in iterate_rows(rows.select(["speaker", "emotion", "split", "sums"])):
+            tally.add((speaker, emotion), split, np.frombuffer(sums).reshape(-1, 3))
+    return tally

@@ -31,7 +31,7 @@ class TaskResult:
     stamp: str = ""  # changes with the files that the task has read
     shard: Shard | None = None  # in which the rows' samples lie
     sidecars: tuple[Shard, ...] = ()
-    sums: pa.Table = field(default_factory=SUMS_SCHEMA.empty_table)  # for the speakers' statistics
+    sums: pa.Table = field(default_factory=SUMS_SCHEMA.empty_table)  # of a task that derives statistics
     facts: dict[str, Any] = field(default_factory=dict)  # JSON that only its own kind of job reads
 
     def is_stored(self, sizes: Mapping[str, int]) -> bool:

@@ -22,7 +22,6 @@ from ttsstream.writing import (
     CONSENT_KEYS,
     MovedClips,
     Snapshot,
-    Tally,
     changed,
     corpus_filters,
     declare_own_columns,
@@ -31,7 +30,7 @@ from ttsstream.writing import (
     identify_audio,
 )
 from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
-from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings, Forms, add_form
+from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings, Forms, add_form, tally_samples
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, DerivedColumns, list_made_columns
@@ -60,7 +59,7 @@ class VersionBuilder:
         self._record, self._base, self._folder = record, base, results.folder
         self._results, self._rewrites = results.select(record.tasks), results.select(record.rewrites)
         self._published = base.stored.totals.rows if base else 0  # a lower idx is that of a known row
-        self.findings, self.new_shards, self._tally = Findings(), list[Shard](), Tally()
+        self.findings, self.new_shards = Findings(), list[Shard]()
         self.files: dict[str, bytes | Path] = {}
         self._phonemized = set(base.phonemized if base else ())
 
@@ -69,7 +68,6 @@ class VersionBuilder:
         for result in self._results.values():
             rows = result.rows
             self.findings.add(Findings.model_validate(result.facts["findings"]))
-            self._tally.add_table(result.sums)
             self._phonemized.update(distinct_rows(rows.filter(rows["phonemized"]), "corpus", "language"))
             if result.shard:
                 self.new_shards.append(result.shard)
@@ -121,6 +119,7 @@ class VersionBuilder:
         own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=bool(record.sources))
         # These three add their files to `files`.
         lexicon, removals, derived = self._add_lexicon(), self._add_removals(), self._build_derived_columns(rates)
+        tally = tally_samples(map(moves.applied_to, self._new_rows()))  # so that no held-out clip counts as train
         return Manifest(
             recipe=changed(record.recipe, dict.fromkeys(CONSENT_KEYS, False) | key_filters, "The recipe"),
             shards=shards,
@@ -138,7 +137,7 @@ class VersionBuilder:
             made_up_speakers=record.made_up_speakers,
             phonemized=tuple(sorted(self._phonemized)),
             tables=tables,
-            statistics=self._tally.statistics(record.given, base.manifest.statistics if base else None),
+            statistics=tally.statistics(record.given, base.manifest.statistics if base else None),
             totals=self._count_totals(written),
             provenance=record.provenance,
         )

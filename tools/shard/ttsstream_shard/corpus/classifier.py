@@ -127,6 +127,10 @@ class _Classifier:
         return columns
 
     def _holds_text_twice(self) -> bool:
+        """Tell whether the second and third columns are a text as printed and as spoken, as in LJSpeech.
+
+        Some lists have the third column only where it differs, so most of their rows have two.
+        """
         rows = [fields for fields in self._sample if len(fields) == max(3, self._count) and fields[2]]
         return mostly([SequenceMatcher(None, row[1][:150].lower(), row[2][:150].lower()).ratio() > 0.6 for row in rows])
 
@@ -231,7 +235,7 @@ def _look_of_cells(cells: Sequence[str]) -> Look:
         return Look.TEXT
     if are(lambda cell: "/" in cell):
         return Look.TEXT  # a path is no speaker, and a second text stops the conversion
-    if are(lambda cell: "/" in cell or COMMON_LANGUAGE.fullmatch(cell)) or are(LOCALE.fullmatch):
+    if are(COMMON_LANGUAGE.fullmatch) or are(LOCALE.fullmatch):
         return Look.LANGUAGE
     return Look.EMOTION if are(EMOTION.fullmatch) else Look.NAME
 

@@ -124,14 +124,16 @@ class NameIndex:
             shared = _count_shared_folders(folders, own.folders)
             if extension not in ("", own.extension) or self._is_in_listed_sibling(folders, own.folders, shared):
                 continue
+            if required_folders is not None and own.folders != required_folders:
+                continue
+            # anna/1.wav matches data/anna/1.wav, but bob/1.wav only if anna/ may have been renamed.
+            if required_folders is None and folders and not shared and not may_be_renamed:
+                continue
             is_related = shared > 0 or may_be_renamed
-            shares_all = shared >= len(folders) or (shared >= file.count("/") and is_related)
-            if required_folders is None:
-                is_match = shares_all or is_related
-            else:
-                is_match = own.folders == required_folders
-            if is_match:
-                matches[_Score(shared, shares_all, has_same_case=name in f"/{file}")].append(file)
+            ends_in_listed_path = shared >= len(folders)
+            listed_path_ends_in_it = is_related and shared >= file.count("/")
+            score = _Score(shared, ends_in_listed_path or listed_path_ends_in_it, has_same_case=name in f"/{file}")
+            matches[score].append(file)
         return max(matches.items(), default=(NO_MATCH, []))
 
     def _find_required_folders(self, listed: str) -> list[str] | None:
