@@ -125,13 +125,13 @@ def test_a_signal_ends_a_node_that_waits_for_its_store(node):
 
 ENDINGS = """
 import functools, os, sys, torch
-from ttsstream_train.ranks import joined_ranks
+from ttsstream_train.ranks import join_ranks
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that gloo's threads fall behind
 join = functools.partial(torch.distributed.init_process_group, rank=int(sys.argv[2]), world_size=2)
 for number in range(40):
     torch.distributed.init_process_group = functools.partial(join, init_method=f"file://{sys.argv[1]}/{number}")
-    with joined_ranks("cpu") as ranks:
+    with join_ranks("cpu") as ranks:
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
         model(torch.ones(2)).sum().backward()
         ranks.gather(None)

@@ -9,12 +9,15 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow, SettingsError
 from ttsstream.writing import key_of
+from ttsstream_shard.corpus.embedded import CHECKSUM_SUFFIX
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.rows import Origin, Row
@@ -128,7 +131,7 @@ class Join:
             row.corpus = self._continued.get(row.origin, row.corpus)
             with_path = {place: entries[place] for place in by_path[_path_of(row)] if place in entries}
             candidates = self._narrow_to_corpus(row, with_path)
-            if not candidates:
+            if not candidates or (row.origin.is_embedded and stem_of(row.audio) in self._shared_names):
                 continue
             if row.origin.clips.has_local_paths:
                 match = _choose_for_member(row, candidates, is_known_tar=row.origin in known_origins)
@@ -139,6 +142,14 @@ class Join:
             if match is not None:
                 self.matches[position] = match
                 del entries[match]
+
+    @cached_property
+    def _shared_names(self) -> set[str]:
+        """The names that several embedded clips have, stored or listed. Under those, other audio is another clip."""
+        stored = (audio for (audio,) in self._stored.scan("audio"))
+        listed = (row.audio for row in self._corpus.rows())
+        stems = map(stem_of, chain(stored, listed))
+        return {CHECKSUM_SUFFIX.sub("", stem) for stem in stems if CHECKSUM_SUFFIX.search(stem)}
 
     def _narrow_to_corpus(self, row: Row, entries: dict[int, Entry]) -> dict[int, Entry]:
         """Return the stored rows of a row's corpus. If there are none and that corpus is a guess, any may be meant."""
@@ -167,14 +178,14 @@ def _path_of(row: Row) -> tuple[str, str]:
 
 
 def _file_name(audio: str) -> str:
-    return os.path.basename(stem_of(audio))
+    """Return the part of a path that stays when it is spelled in another way."""
+    return CHECKSUM_SUFFIX.sub("", os.path.basename(stem_of(audio)))
 
 
 def _hash_row(corpus: str, audio: str, checksum: str | None, text: str) -> tuple[int, int, int]:
     """Return the values of HASHES."""
-    stem = stem_of(audio)
-    clip = key_of(ascii((corpus, stem, checksum)))
-    return key_of(ascii(os.path.basename(stem))), clip, key_of(clip, ascii(text))
+    clip = key_of(ascii((corpus, stem_of(audio), checksum)))
+    return key_of(ascii(_file_name(audio))), clip, key_of(clip, ascii(text))
 
 
 def _pair_in_order(left: Hashes, right: Hashes) -> NDArray[np.intp]:
@@ -209,6 +220,8 @@ def _is_respelled(row: Row, entry: Entry) -> bool:
     if row.corpus != entry["corpus"] and "corpus" not in row.assumed:
         return False
     listed, stored = stem_of(row.audio).lstrip("/"), stem_of(entry["audio"]).lstrip("/")
+    if row.origin.is_embedded:
+        listed, stored = CHECKSUM_SUFFIX.sub("", listed), CHECKSUM_SUFFIX.sub("", stored)
     return f"/{listed}".endswith(f"/{stored}") or f"/{stored}".endswith(f"/{listed}")
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,9 @@ from ttsstream_shard.corpus.rows import Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels
 
 AUDIO_IS = "Give a path, encoded bytes, or an array with its sample_rate."
+# Clips that bring their audio along may all have one name, such as audio.wav. The first keeps it, and the others get
+# their checksum after it. Which one comes first can change, so an update tells such clips apart by their audio alone.
+CHECKSUM_SUFFIX = re.compile(r"-[0-9a-f]{16}$")
 
 
 class RecordRows:
@@ -43,7 +47,7 @@ class RecordRows:
         self._spool = f"{self._folder}/audio"
         self._file_origin = replace(origin, array_folders=(self._folder, *origin.array_folders))
         spooled = ByteRanges(partial(_read_range, self._spool), scratch=str(scratch))
-        self._spool_origin = replace(self._file_origin, clips=spooled, tracks=None)
+        self._spool_origin = replace(self._file_origin, clips=spooled, tracks=None, is_embedded=True)
         self._array_names = [column.removesuffix(":npy") for column in reader.extras if column.endswith(":npy")]
         self._array_count = 0
         self._checksums: dict[str, int] = {}  # of the first clip of each name
@@ -71,7 +75,7 @@ class RecordRows:
         data = _encode_sound(record[field], record)
         checksum = xxhash.xxh3_64_intdigest(data)
         entry.place = self._spool_audio(data), len(data), checksum
-        if not name or self._checksums.setdefault(name, checksum) != checksum:  # its key must not depend on its place
+        if not name or self._checksums.setdefault(name, checksum) != checksum:  # see CHECKSUM_SUFFIX
             entry.audio = f"{os.path.splitext(name)[0]}-{checksum:016x}".lstrip("-")
         return row_of(entry, self._spool_origin, self._labels, notes)
 

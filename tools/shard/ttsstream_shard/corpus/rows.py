@@ -101,6 +101,7 @@ class Origin:
     array_folders: tuple[str, ...] = ()
     given: frozenset[str] = frozenset(LABELS)  # the labels that the user gives to the rows that list none
     names_language: bool = False  # as de_DE.txt does
+    is_embedded: bool = False  # its records bring their audio along, under names that may repeat
 
     def own_columns(self) -> frozenset[str]:
         """Return the user's columns that each row's sample will have."""
