@@ -225,6 +225,18 @@ def test_removed_rows_stay_out_when_an_overwrite_changes_between_packed_and_in_p
     assert clips.keys() == "abdef"
 
 
+def test_a_row_that_is_restored_under_another_corpus_or_tar_can_be_removed_again(clips):
+    clips.remove("c.wav")
+    clips.folder = clips.folder.rename(clips.folder.with_name("moved"))
+    clips.convert("--overwrite --corpus other")
+    clips.update("--corpus other --restore")
+    assert "c.wav" in clips.column("audio").values()
+
+    clips.remove("c.wav")
+
+    assert clips.keys() == "abdef"
+
+
 def test_an_overwrite_with_restore_forgets_the_removals(clips):
     clips.remove("c", "speaker=bob")
 

@@ -154,6 +154,16 @@ def forget_removals(removals: Sequence[Removal], is_restored: Callable[[Removal]
     return [removal._replace(line=0) if removal.line in lines else removal for removal in kept]
 
 
+def forget_added_clips(removals: Sequence[Removal], added: Iterable[pa.Table]) -> list[Removal]:
+    """Return the record without the clips whose path and audio are those of an `added` row, in whichever scope."""
+    removed_audio, restored = {removal.audio for removal in removals}, set()
+    for rows in added:
+        for audio, key, audio_hash in iterate_rows(rows.select(["audio", "key", AUDIO_HASH])):
+            if audio_hash in removed_audio:
+                restored |= {(path, audio_hash) for path in _hash_paths(audio, key)}
+    return forget_removals(removals, lambda removal: (removal.path, removal.audio) in restored)
+
+
 def hash_path(audio: str, segment_key: str = "") -> int:
     return key_of(ascii((stem_of(audio), segment_key)))
 

@@ -44,6 +44,7 @@ class Changes:
 
     removed: list[int] = field(default_factory=list)  # by --remove, so that nothing of them may stay
     erases: bool = False  # --remove has named a row, perhaps one that an earlier release only took out of the index
+    restores: bool = False  # --restore is given, so that a removed clip may be among the new rows
     outdated: list[int] = field(default_factory=list)  # their recording or tar is listed anew, perhaps without them
     new_splits: dict[int, str] = field(default_factory=dict)
     new_pitch: list[int] = field(default_factory=list)  # replaced, because their pitch files have changed
@@ -111,6 +112,7 @@ class PackedUpdate(Update):
 
     def restore_listed_rows(self) -> None:
         """Forget that any of the listed rows was removed."""
+        self.changes.restores = True
         paths = {(row.corpus, path) for row in self.listed_rows() for path in path_hashes(row)}
         self.changes.removals = forget_removals(self.changes.removals, lambda each: (each.scope, each.path) in paths)
 

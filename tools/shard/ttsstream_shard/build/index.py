@@ -243,6 +243,7 @@ class TarUpdate(Update):
         """
         if not self.changes.removals:
             return set()
+        self.changes.restores = True
         urls = {tar.public_url for tar, _ in pairs}
         self.changes.removals = forget_removals(self.changes.removals, lambda removal: removal.scope in urls)
         return {number for _, number in pairs if number is not None}

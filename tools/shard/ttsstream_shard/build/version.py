@@ -41,7 +41,7 @@ from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note, note_each
 from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
 from ttsstream_shard.corpus.stored import index_of, read_audio_hashes, read_catalog_rows
-from ttsstream_shard.removals import encode_removals, read_removals
+from ttsstream_shard.removals import encode_removals, forget_added_clips, read_removals
 from ttsstream_shard.rows import distinct_rows, with_column
 from ttsstream_shard.update import STAY_OUT
 
@@ -265,9 +265,13 @@ class VersionBuilder:
         return file
 
     def _add_removals(self) -> File | None:
-        if not self._record.changes.removals:
+        removals = self._record.changes.removals
+        if self._record.changes.restores:  # a clip may have come back under another corpus, or from another tar
+            added = (rows.filter(rows["idx"].to_numpy() >= self._published) for rows in self._new_rows())
+            removals = forget_added_clips(removals, added)
+        if not removals:
             return None
-        file, data = encode_removals(self._record.changes.removals)
+        file, data = encode_removals(removals)
         self.files[file.name] = data
         return file
 
