@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import chain
 from pathlib import Path
@@ -168,15 +168,15 @@ def measure(rows: int, in_place: bool) -> dict[str, tuple[int, float]]:
 
 def main(sizes: Sequence[int]) -> None:
     os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # as the command sets it, before it imports pyarrow
-    with ThreadPoolExecutor(2) as pool:
-        baselines = list(pool.map(measure, [BASELINE] * 2, [False, True]))
+    for in_place in (False, True):
+        baseline = measure(BASELINE, in_place)
         for rows in sizes:
             print(f"{rows:,} rows, against {BASELINE:,}:")
-            for baseline, steps in zip(baselines, pool.map(measure, [rows] * 2, [False, True]), strict=True):
-                for step, (peak, seconds) in steps.items():
-                    each = (peak - baseline[step][0]) / (rows - BASELINE)
-                    line = f"  {step:<36}{peak / 1e6:6,.0f} MB, {each:4.0f} B for each further row"
-                    print(f"{line}, {seconds:,.0f} CPU-seconds", flush=True)
+            for step, (peak, seconds) in measure(rows, in_place).items():
+                baseline_peak, baseline_seconds = baseline[step]
+                each = (peak - baseline_peak) / (rows - BASELINE)
+                line = f"  {step:<36}{peak / 1e6:6,.0f} MB, {each:4.0f} B for each further row"
+                print(f"{line}, {seconds:,.0f} CPU-seconds against {baseline_seconds:,.0f}", flush=True)
 
 
 if __name__ == "__main__":
