@@ -60,7 +60,9 @@ def test_a_row_with_times_is_that_segment(here, content):
 
 def test_wrong_times_reject_their_rows_and_a_clip_that_is_cut_already_stays_whole(here):
     times = ["50,50.8", "0.5,0.2", "soon,1", ",0.5", "5,9"]
-    write_files(here, {"a.wav": 0, "list.csv": "audio,start,end,text\n" + "".join(f"a.wav,{t},Hi.\n" for t in times)})
+    files = [f"{name}.wav" for name in "abcde"]
+    rows = [f"{file},{span},Hi." for file, span in zip(files, times, strict=True)]
+    write_files(here, dict.fromkeys(files, 0) | {"list.csv": "\n".join(["audio,start,end,text", *rows])})
 
     summary = take("list.csv").stdout
 
