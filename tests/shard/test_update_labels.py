@@ -57,6 +57,21 @@ def test_a_late_row_has_labels_that_the_first_rows_lack(tmp_path):
     assert column(tmp_path / "out", "language")["late0"] == "de_DE"
 
 
+@pytest.mark.parametrize("kind", ["folder", "tar", "tar in place"])
+def test_a_folder_or_a_tar_that_is_named_after_a_language_has_that_language(tmp_path, kind):
+    first_flags = "--in-place" if kind == "tar in place" else ""
+    for language, flags in ("en_US", first_flags), ("de_DE", "--update"):
+        if kind == "folder":
+            source = tmp_path / language
+            write_clip(source / f"{language}.wav", voice(language))
+            (source / f"{language}.txt").write_text("Say it again.")
+        else:
+            source = write_tar(tmp_path / f"{language}.tar", [sample(language, voice(language))])
+        convert(source, out=tmp_path / "out", flags=f"--corpus voices --speaker anna {flags}")
+
+    assert column(tmp_path / "out", "language") == {"en_US": "en_US", "de_DE": "de_DE"}
+
+
 def test_a_list_that_is_named_after_a_language_has_that_language(tmp_path):
     for language, update in ("en_US", ""), ("de_DE", "--update"):
         write_clip(tmp_path / f"{language}.wav", voice(language))

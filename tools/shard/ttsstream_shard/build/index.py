@@ -273,6 +273,8 @@ class TarUpdate(Update):
     def _continue_labels(self, labels: Labels, corpus: str) -> Labels:
         """Return the labels for new rows of a corpus. If it has one speaker or one language, that is their default."""
         defaults = {name: getattr(labels.spec, name) or only.get(corpus) for name, only in self.only_labels.items()}
+        if labels.names_language:
+            defaults["language"] = labels.language
         continued = Labels(labels.spec.model_copy(update=defaults), corpus, part_of=labels)
         continued.corpus = corpus
         return continued

@@ -100,7 +100,7 @@ class Origin:
     stored_columns: Mapping[str, Column] = field(default_factory=dict)  # as a dataset or its export declares them
     array_folders: tuple[str, ...] = ()
     given: frozenset[str] = frozenset(LABELS)  # the labels that the user gives to the rows that list none
-    names_language: bool = False  # as de_DE.txt does
+    names_language: bool = False  # the source is named after its language, as de_DE.txt is
     is_embedded: bool = False  # its records bring their audio along, under names that may repeat
 
     def own_columns(self) -> frozenset[str]:

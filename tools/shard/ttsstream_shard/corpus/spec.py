@@ -79,7 +79,8 @@ class Labels:
         usual_language = part_of.language if part_of else "en_US"
         self.language: str = spec.language or (stem if LOCALE.fullmatch(stem) else usual_language)
         self.given = frozenset(name for name in ("speaker", "language", "corpus") if getattr(spec, name))
-        # A corpus that is named after its list may have been converted with another --language.
+        # A name such as de_DE states the language of new rows. If it is the corpus's name too, it is no news: that
+        # corpus may have been converted with another --language.
         self.names_language = bool(LOCALE.fullmatch(stem)) and stem != self.corpus
 
     def of(self, audio: str, listed: Mapping[str, str]) -> dict[str, Any]:

@@ -79,6 +79,7 @@ class ClipFolder(Source):
             tracks=tracks,
             phonemized=bool(spec.phonemized),
             given=labels.given,
+            names_language=labels.names_language,
         )
         splits = {} if "split" in spec.model_fields_set else find_split_folders(names)
 

@@ -196,6 +196,7 @@ def rows_in(
         phonemized=bool(spec.phonemized),
         extras=columns_of(spec),
         given=labels.given,
+        names_language=labels.names_language,
     )
     for number, members in enumerate(_read_samples(tar, spec.text_field, copy), 1):
         sounds = fields_ending(members, AUDIO_FIELDS)
