@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from ttsstream.cli.console import LOG_INTERVAL
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.writing import without_secrets
+from ttsstream_shard.corpus.embedded import CHECKSUM_SUFFIX
 from ttsstream_shard.corpus.files import stem_of
 from ttsstream_shard.corpus.lines import Lines, list_at
 from ttsstream_shard.corpus.names import named_clips
@@ -65,6 +67,13 @@ class Corpus:
 
     def rows(self) -> Iterator[Row]:
         return self.spool.read(self.table)
+
+    def find_shared_names(self, stored_paths: Iterable[str] = ()) -> set[str]:
+        """Return the names that several embedded clips have. Such a name does not tell which clip a row is."""
+        if not any(origin.is_embedded for origin in self.spool.origins):
+            return set()
+        stems = map(stem_of, chain(stored_paths, (row.audio for row in self.rows())))
+        return {CHECKSUM_SUFFIX.sub("", stem) for stem in stems if CHECKSUM_SUFFIX.search(stem)}
 
     def drop_rows(self, is_dropped: NDArray[np.bool_]) -> None:
         """Take rows out of the table, a column at a time, so that it is never in memory twice."""

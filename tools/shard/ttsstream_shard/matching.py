@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -131,7 +130,7 @@ class Join:
             row.corpus = self._continued.get(row.origin, row.corpus)
             with_path = {place: entries[place] for place in by_path[_path_of(row)] if place in entries}
             candidates = self._narrow_to_corpus(row, with_path)
-            if not candidates or (row.origin.is_embedded and stem_of(row.audio) in self._shared_names):
+            if not candidates or (row.origin.is_embedded and stem_of(row.audio) in self.shared_names):
                 continue
             if row.origin.clips.has_local_paths:
                 match = _choose_for_member(row, candidates, is_known_tar=row.origin in known_origins)
@@ -144,12 +143,9 @@ class Join:
                 del entries[match]
 
     @cached_property
-    def _shared_names(self) -> set[str]:
-        """The names that several embedded clips have, stored or listed. Under those, other audio is another clip."""
-        stored = (audio for (audio,) in self._stored.scan("audio"))
-        listed = (row.audio for row in self._corpus.rows())
-        stems = map(stem_of, chain(stored, listed))
-        return {CHECKSUM_SUFFIX.sub("", stem) for stem in stems if CHECKSUM_SUFFIX.search(stem)}
+    def shared_names(self) -> set[str]:
+        """The names that several embedded clips have, stored or listed."""
+        return self._corpus.find_shared_names(audio for (audio,) in self._stored.scan("audio"))
 
     def _narrow_to_corpus(self, row: Row, entries: dict[int, Entry]) -> dict[int, Entry]:
         """Return the stored rows of a row's corpus. If there are none and that corpus is a guess, any may be meant."""

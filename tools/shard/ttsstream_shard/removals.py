@@ -5,7 +5,7 @@ The record holds only hashes. It knows a removed clip by its path, by its audio,
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
@@ -78,14 +78,20 @@ class Removals:
     def has_path(self, scope: str, audio: str) -> bool:
         return (scope, hash_path(audio)) in self._paths
 
-    def has_row(self, scope: str, row: Row) -> bool:
-        """Tell whether a row's path or speaker was removed, without reading its audio."""
+    def has_row(self, scope: str, row: Row, shared_names: Container[str] = ()) -> bool:
+        """Tell whether a row's path or speaker was removed, without reading its audio.
+
+        An embedded clip with one of the `shared_names` may be another clip than the removed one. `has_audio` tells.
+        """
         if not self.record:
             return False
         paths = path_hashes(row)
         if (scope, paths.segment) in self._spared_paths:
             return False
-        return self._has_speaker(row.corpus, row.speaker) or self._has_paths(scope, paths)
+        if self._has_speaker(row.corpus, row.speaker):
+            return True
+        has_shared_name = row.origin.is_embedded and stem_of(row.audio) in shared_names
+        return not has_shared_name and self._has_paths(scope, paths)
 
     def has_audio(self, entry: Entry) -> bool:
         """Tell whether a prepared sample's audio was removed, under whichever path."""

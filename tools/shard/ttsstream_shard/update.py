@@ -147,6 +147,7 @@ class PackedUpdate(Update):
         """
         published = self.base.stored.totals.rows
         removed, new_pitch = set(self.changes.removed), set(self.changes.new_pitch)
+        shared_names = self._join.shared_names if removals.record else set()
         not_new = 0  # listed rows so far that take no new idx
         for (row, entry), checksum in zip(self._pairs(), self._join.checksums, strict=True):
             if entry is not None:
@@ -154,7 +155,7 @@ class PackedUpdate(Update):
                 if entry["idx"] not in removed:
                     removals.spare(entry["corpus"], entry)
                     yield from self._replace_if_changed(row, entry, checksum, entry["idx"] in new_pitch)
-            elif removals.has_row(row.corpus, row):
+            elif removals.has_row(row.corpus, row, shared_names):
                 not_new += 1
                 note(self._notes, STAY_OUT, row.where)
             else:

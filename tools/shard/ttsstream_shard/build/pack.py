@@ -99,7 +99,9 @@ class PackJob(PlannedConversion):
         corpus = self._corpus
         self._removals = settings.overwritten_removals()
         if self._removals.record:
-            is_removed = np.fromiter((self._removals.has_row(row.corpus, row) for row in corpus.rows()), bool)
+            shared_names = corpus.find_shared_names()
+            verdicts = (self._removals.has_row(row.corpus, row, shared_names) for row in corpus.rows())
+            is_removed = np.fromiter(verdicts, bool)
             for row in corpus.spool.read(corpus.table.filter(is_removed)):
                 note(corpus.notes, STAY_OUT, row.where)
             corpus.drop_rows(is_removed)
