@@ -127,7 +127,7 @@ def _prefix_of(field: str) -> str:
 
 
 def _has_other_number(field: str, prefix: str) -> bool:
-    """Tell whether a field begins like this prefix, but for the numbers in it."""
+    """Tell whether a member belongs to a clip with another number, as 1.txt does beside the prefix "2."."""
     return not field.startswith(prefix) and re.sub(r"\d+", "0", field).startswith(re.sub(r"\d+", "0", prefix))
 
 

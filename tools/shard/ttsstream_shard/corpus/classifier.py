@@ -235,7 +235,8 @@ def _look_of_cells(cells: Sequence[str]) -> Look:
         return Look.TEXT
     if are(lambda cell: "/" in cell):
         return Look.TEXT  # a path is no speaker, and a second text stops the conversion
-    if are(COMMON_LANGUAGE.fullmatch) or are(LOCALE.fullmatch):
+    # A few cells with a slash, such as zh/en for mixed speech, count as languages.
+    if are(lambda cell: "/" in cell or COMMON_LANGUAGE.fullmatch(cell)) or are(LOCALE.fullmatch):
         return Look.LANGUAGE
     return Look.EMOTION if are(EMOTION.fullmatch) else Look.NAME
 

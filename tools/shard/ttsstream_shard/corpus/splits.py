@@ -47,7 +47,7 @@ def sort_by_split(paths: Sequence[str], spec: Spec) -> list[tuple[str, str]]:
 
 
 def find_split_folders(paths: Sequence[str]) -> dict[str, str]:
-    """Return the split of each first folder of these paths that is held out, if another folder is for training."""
+    """Return the split of each top folder such as dev/ or test/. Without a train folder beside them, return none."""
     folders = {path.partition("/")[0] for path in paths if "/" in path}
     splits = {folder: WORDS.get(re.split(r"[-._]", folder.lower())[0]) for folder in folders}
     if "train" not in splits.values():

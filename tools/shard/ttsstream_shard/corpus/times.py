@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ttsstream.errors import InvalidRow
+from ttsstream_shard.corpus.columns import mostly
 
 CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]?\d(?:\.\d+)?)")
 TIME_NAME = re.compile(r"(?i)start|begin|end|stop|onset|offset|time|^(from|to|in|out|t\d|[tx]_?m(in|ax))(\b|_)")
@@ -56,9 +57,9 @@ def are_whole_files(rows: Sequence[tuple[str, Any, Any]]) -> bool:
 
 
 def share_files(rows: Sequence[tuple[str, Any]]) -> bool:
-    """Tell whether, of these rows of a file and a start, at least half share their file with another start."""
+    """Tell whether most rows are segments of files that other rows use too. Each row is a file and a start."""
     counts = Counter(audio for audio, _ in {(audio, str(start)) for audio, start in rows})
-    return 2 * sum(counts[audio] > 1 for audio, _ in rows) >= len(rows) > 0
+    return mostly([counts[audio] > 1 for audio, _ in rows])
 
 
 def find_unread_times(
