@@ -15,17 +15,28 @@ GRIFFIN_LIM_ROUNDS = 60
 LOUDEST = 1e12  # far above any recording; a diverging model's mel would overflow float32
 
 
-def log_mel(audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
+def log_mel(
+    audio: NDArray[Any], sample_rate: int, settings: Mel, gain: float = 1.0, out: NDArray[np.float32] | None = None
+) -> NDArray[np.float32]:
     """Return the compressed mel spectrogram as [n_mels, frames]. `audio * gain` is in [-1, 1].
 
     Frames have a Hann window, and are by default centred as in librosa's `melspectrogram`.
+    With `out`, the result is that array's top left corner, and the rest of it may hold anything afterwards.
     """
     mel = _filter_spectra(audio, gain, settings, *_tables(sample_rate, settings))
     if settings.compression == "log":
         np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
     elif settings.compression == "log1p":
         np.log1p(mel, out=mel)
-    return mel
+    return _copy_into(out, mel)
+
+
+def _copy_into(out: NDArray[np.float32] | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
+    if out is None:
+        return values
+    corner = out[: values.shape[0], : values.shape[1]]
+    corner[:] = values
+    return corner
 
 
 def normalize_mel(mel: Values, settings: Mel) -> Values:
@@ -33,9 +44,11 @@ def normalize_mel(mel: Values, settings: Mel) -> Values:
     return mel if (settings.mean, settings.std) == (0, 1) else (mel - settings.mean) / settings.std  # type: ignore[operator, return-value]
 
 
-def spectrogram(audio: NDArray[Any], settings: Mel, gain: float = 1.0) -> NDArray[np.float32]:
+def spectrogram(
+    audio: NDArray[Any], settings: Mel, gain: float = 1.0, out: NDArray[np.float32] | None = None
+) -> NDArray[np.float32]:
     """Return [n_fft // 2 + 1, frames]: what the mel's filters are applied to."""
-    return _filter_spectra(audio, gain, settings, *_tables(None, settings))
+    return _copy_into(out, _filter_spectra(audio, gain, settings, *_tables(None, settings)))
 
 
 def hann_window(settings: Mel) -> NDArray[np.float32]:

@@ -12,13 +12,18 @@ NEGLIGIBLE = 1e-50  # relative to a row's centre; float32 holds it as 0
 COARSE_SCALING = {"radmmm": 0.05, "fastpitch": 1.0}
 
 
-def alignment_prior(frames: int, tokens: int, settings: Prior) -> NDArray[np.float32] | None:
+def alignment_prior(
+    frames: int, tokens: int, settings: Prior, out: NDArray[np.float32] | None = None
+) -> NDArray[np.float32] | None:
     """Return how likely each mel frame is to belong to each token, as [frames, tokens]; None for the kind "none".
 
     Rows sum to 1, except FastPitch's. Only the exact kind uses `scaling`: a smaller one widens the diagonal.
     """
     if settings.kind == "none":
         return None
+    if out is not None:
+        out[:frames, :tokens] = alignment_prior(frames, tokens, settings)
+        return out[:frames, :tokens]
     if settings.kind == "exact":
         return _beta_binomial(frames, tokens - 1, settings.scaling)
     coarse = _coarse_prior(settings.kind, *coarse_size(frames, tokens))
