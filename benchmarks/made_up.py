@@ -25,18 +25,25 @@ from ttsstream_shard.build.pack import GROUP_SIZE
 RECIPE, TEXT, SHARD_BYTES, NPY_HEADER = Recipe(), "made up", 256_000_000, 128
 
 
-def made_up_index(seconds: NDArray[np.float64]) -> Index:
-    """Lay clips of these lengths out as the converter would: random shards, each in shuffled groups of like length."""
+def made_up_index(seconds: NDArray[np.float64], *, is_grouped: bool = True, audio_rate: int | None = None) -> Index:
+    """Lay clips of these lengths out as the converter would: random shards, each in shuffled groups of like length.
+
+    Unless it `is_grouped`, a shard has no order of length, as in others' tars. With an `audio_rate`, in bytes a second,
+    the samples have the size of compressed audio without f0.
+    """
     generator = np.random.default_rng(0)
     index = np.zeros(len(seconds), RECORD)
     index["idx"] = generator.permutation(len(index))
     index["samples"] = samples = np.rint(seconds[index["idx"]] * RECIPE.audio.sample_rate).astype(np.int64)
     pitch_bytes, audio_bytes = NPY_HEADER + 8 * RECIPE.frames(samples), WAV_HEADER + 2 * samples
+    if audio_rate:
+        pitch_bytes, audio_bytes = 0, samples * audio_rate // RECIPE.audio.sample_rate
     index["size"] = 6 * BLOCK + round_up(pitch_bytes, BLOCK) + round_up(audio_bytes, BLOCK)
     index["tokens"], index["checksum"] = len(TEXT), generator.integers(2**64, size=len(index), dtype=np.uint64)
     for number, shard in enumerate(np.array_split(index, -(-index["size"].sum() // SHARD_BYTES))):
-        groups = generator.permutation(len(shard))[np.arange(len(shard)) // GROUP_SIZE]
-        shard[:] = shard[np.argsort(shard["samples"])[np.argsort(groups, kind="stable")]]
+        if is_grouped:
+            groups = generator.permutation(len(shard))[np.arange(len(shard)) // GROUP_SIZE]
+            shard[:] = shard[np.argsort(shard["samples"])[np.argsort(groups, kind="stable")]]
         shard["shard"], shard["offset"] = number, np.cumsum(shard["size"]) - shard["size"]
     return index
 

@@ -1,12 +1,18 @@
-"""Start-up time, resume time, memory and run length on made-up indexes of 1 and 10 million utterances.
+"""Start-up time, resume time, memory and requests on made-up indexes.
 
-It ends with benchmarks.writing, which measures the converter's memory at the same sizes, and can be run by itself.
+python -m benchmarks.scale [PART ...] [--lengths TABLE.tsv] [--rows N]
 
-python -m benchmarks.scale [LENGTHS.tsv]
+By default it runs all of its parts:
+
+- `rank`: one rank and its workers, on 1 and 10 million utterances.
+- `node`: eight ranks that share the index of 40 million utterances, or of `--rows`, in packed shards. It needs 12 GB.
+- `node-tars`: the same for samples in no order of length, as in others' tars.
+- `requests`: the requests for each utterance, by how the data is stored and by what a batch holds.
+- `writing`: the converter's memory at the sizes of `rank`. This is benchmarks.writing, which can be run by itself.
 """
 
+import argparse
 import multiprocessing
-import sys
 import tempfile
 import time
 import warnings
@@ -22,6 +28,7 @@ from numpy.typing import NDArray
 
 from benchmarks import writing
 from benchmarks.made_up import made_up_index, publish_made_up
+from benchmarks.node import measure_node
 from ttsstream import Storage, TTSDataset, TTSLoader
 from ttsstream.data.open import open_snapshot
 from ttsstream.data.selection import Selection
@@ -33,6 +40,7 @@ from ttsstream.storage.store import Store
 
 BASELINE, SIZES = 20_000, (1_000_000, 10_000_000)
 BATCH_SIZE, TAKEN, READABLE = 32, 12, 32  # READABLE covers what the workers prefetch
+PARTS = ("rank", "node", "node-tars", "requests", "writing")
 WORKERS = ((0, None), (2, "fork"), (4, "fork"), (2, "spawn"), (4, "spawn"))
 
 
@@ -81,11 +89,7 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def main(table: Path) -> None:
-    if not table.exists():
-        print(f"Skipped: there is no {table}. Give a table whose first column has clips' seconds, under a header.")
-        return
-    lengths = np.loadtxt(table, skiprows=1, usecols=0)
+def measure_rank(lengths: NDArray[np.float64]) -> None:
     baselines: dict[object, int] = {}
     for count in (BASELINE, *SIZES):
         with tempfile.TemporaryDirectory() as name:
@@ -103,6 +107,32 @@ def main(table: Path) -> None:
                 )
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--lengths", type=Path, default=Path("../shared/speech/ljspeech_lengths.tsv"))
+    parser.add_argument("--rows", type=int, default=40_000_000)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"{min(unknown)} is no part. Choose among {', '.join(PARTS)}.")
+    for part in arguments.parts or PARTS:
+        if part == "writing":
+            writing.main(SIZES)
+        elif not arguments.lengths.exists():
+            print(
+                f"Skipped {part}: there is no {arguments.lengths}. Give --lengths a table with clips' seconds in its first column."
+            )
+        else:
+            measure_part(part, np.loadtxt(arguments.lengths, skiprows=1, usecols=0), arguments.rows)
+
+
+def measure_part(part: str, lengths: NDArray[np.float64], rows: int) -> None:
+    if part == "rank":
+        measure_rank(lengths)
+    else:
+        with tempfile.TemporaryDirectory() as name:
+            measure_node(Path(name), lengths, rows, is_grouped=part == "node")
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if sys.argv[1:] else "../shared/speech/ljspeech_lengths.tsv"))
-    writing.main(SIZES)
+    main()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ttsstream.audio.segment import load_clip
 from ttsstream.data.mix import Mix
-from ttsstream.data.retokenize import TokenCounts, garbled_by_table, retokenize
+from ttsstream.data.retokenize import StoredCounts, TokenCounts, garbled_by_table, retokenize
 from ttsstream.data.snapshot import Snapshot
 from ttsstream.data.statistics import Tally, frame_sums
 from ttsstream.dsp.mel import log_mel
@@ -192,7 +192,7 @@ class Member:
     # The text.
 
     @cached_property
-    def token_counts(self) -> TokenCounts | None:
+    def token_counts(self) -> TokenCounts | StoredCounts | None:
         """The texts' symbols under the recipe, or None where the index's own counts hold."""
         snapshot, text = self.snapshot, self._recipe.text
         takes_other_symbols = not self._is_first and text.symbols != snapshot.recipe.text.symbols
@@ -201,9 +201,7 @@ class Member:
         if name := self._whole_column("phonemes"):
             column = snapshot.columns[name]
             if column.recipe and column.recipe.text.symbols == text.symbols:
-                fields = snapshot.column_index(name)
-                order = np.argsort(fields["idx"])
-                return TokenCounts(column.symbols, fields["idx"][order], fields["axis_0"][order])
+                return StoredCounts(snapshot, name)
         return retokenize(snapshot, text, self._lexicon, snapshot.phonemized)
 
     def garbled_texts(self) -> NDArray[np.bool_]:

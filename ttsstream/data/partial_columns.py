@@ -10,6 +10,7 @@ from ttsstream.errors import SettingsError, some
 from ttsstream.features.resolve import Resolution
 from ttsstream.format.columns import Column
 from ttsstream.format.records import Index, has_value
+from ttsstream.utils.notes import log_note
 
 
 def find_partial_columns(mix: Mix, index: Index, resolution: Resolution) -> dict[str, str]:
@@ -56,4 +57,4 @@ def _check_alike(name: str, by_url: Mapping[str, Column]) -> None:
     makers = {column.made_by: url for url, column in by_url.items() if column.is_derived}
     if len(makers) > 1:
         told = " and ".join(f"by {made_by} in {url}" for made_by, url in makers.items())
-        logging.getLogger("ttsstream").warning(f"The column {name!r} was made {told}. Check that it means the same.")
+        log_note(logging.WARNING, f"The column {name!r} was made {told}. Check that it means the same.")

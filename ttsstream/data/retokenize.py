@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.data.snapshot import Snapshot
@@ -26,6 +27,26 @@ class TokenCounts(NamedTuple):
     def counts_of(self, index: Index) -> NDArray[np.int32]:
         """Return the count for each record."""
         return np.asarray(self.counts[np.searchsorted(self.idx, index["idx"]).clip(max=len(self.idx) - 1)])
+
+    def fingerprint(self) -> str:
+        """Return a hash of what a selection takes from these counts."""
+        return xxhash.xxh3_128_hexdigest(self.counts.tobytes() + str(self.garbled).encode())
+
+
+class StoredCounts:
+    """The same, of a derived column of phonemes that every row has. The counts are read only to make an index."""
+
+    garbled: Sequence[int] = ()  # the column counts no symbols for those
+
+    def __init__(self, snapshot: Snapshot, name: str) -> None:
+        self._snapshot, self._name, self.symbols = snapshot, name, snapshot.columns[name].symbols
+
+    def counts_of(self, index: Index) -> NDArray[np.int32]:
+        fields = self._snapshot.column_index(self._name)
+        return self._snapshot.spread(fields["idx"], fields["axis_0"], index["idx"])
+
+    def fingerprint(self) -> str:
+        return self._name  # the version fixes its content
 
 
 def retokenize(

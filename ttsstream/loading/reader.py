@@ -291,7 +291,7 @@ def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
     plan = selection.plan(options)
     # A device's memory is not known here, so that gets a warning at most.
     limit = memory_limit() if view.knows_token_counts and not arguments.raw else math.inf
-    selection.check_memory(plan, resolution.least_bytes, limit)
+    selection.check_memory(plan, resolution, limit)
     warn_of_costs(view, selection, resolution, frontend)
     return Opened(view, frontend, collator, plan)
 

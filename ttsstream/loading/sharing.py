@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import pickle
 import threading
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -14,12 +13,11 @@ from torch.multiprocessing.reductions import reduce_storage, reduce_tensor
 
 from ttsstream.layouts.marks import Marks
 from ttsstream.plan.hashing import key_of
-from ttsstream.plan.sizing import round_up
 from ttsstream.plan.state import Position
+from ttsstream.utils.mapped_files import MappedFile, list_open_files, read_value, write_value
 from ttsstream.utils.system import is_short_of_files, release_freed_memory
 
 Value = TypeVar("Value")
-ALIGNMENT = 64
 COUNTERS = 2**20  # 4 MB. Keys that share a counter only make it rise faster, which still gives new draws
 STREAM_LABELS = ("speaker", "voice", "language")
 NOT_SET = -1
@@ -56,42 +54,31 @@ def _finish_sending() -> None:
 
 
 class Shared(Generic[Value]):
-    """A value that moves to shared memory when it is first pickled, so that its NumPy arrays are never copied.
+    """A value that moves to a mapped file when it is first pickled, so that its NumPy arrays are never copied.
 
-    Forked workers share them anyway. Spawned ones would each get a copy of the index.
+    Forked workers share them anyway. Spawned ones would each get a copy of the index. Arrays that the ranks of a node
+    share already stay in their files. The pickle is mapped as well: one too large for a pipe would make the workers
+    start one after another.
     """
 
     def __init__(self, value: Value) -> None:
         self.value = value
-        self._packed: tuple[torch.Tensor, list[slice]] | None = None
+        self._files: list[MappedFile] = []
         release_freed_memory()
 
-    def __getstate__(self) -> tuple[torch.Tensor, list[slice]] | None:
-        if self._packed is None:
-            self.__setstate__(_pack(self.value))  # the parent lets go of its private arrays too
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._files:
+            try:
+                files = write_value(self.value, "ttsstream-workers", reusable=list_open_files())
+            except OSError:  # the system has no such files, so each worker gets a copy
+                return self.__dict__
+            self.__setstate__({"_files": files})  # the parent lets go of its private arrays too
             release_freed_memory()
-        return self._packed
+        return {"_files": self._files}
 
-    def __setstate__(self, packed: tuple[torch.Tensor, list[slice]]) -> None:
-        memory, places = self._packed = packed
-        skeleton, *arrays = (memory.share_memory_().numpy()[place].data for place in places)
-        self.value = pickle.loads(skeleton, buffers=arrays)
-
-
-def _pack(value: object) -> tuple[torch.Tensor, list[slice]]:
-    """Return a value in shared memory, with the places of its pickle and of its arrays.
-
-    The pickle goes in as well: one too large for a pipe would make the workers start one after another.
-    """
-    arrays: list[pickle.PickleBuffer] = []
-    skeleton = pickle.dumps(value, protocol=5, buffer_callback=arrays.append)
-    parts = [np.frombuffer(skeleton, np.uint8)] + [np.frombuffer(array.raw(), np.uint8) for array in arrays]
-    starts = np.cumsum([0] + [round_up(len(part), ALIGNMENT) for part in parts]).tolist()
-    places = [slice(start, start + len(part)) for start, part in zip(starts, parts, strict=False)]
-    memory = torch.empty(starts[-1], dtype=torch.uint8).share_memory_()
-    for part, place in zip(parts, places, strict=True):
-        memory.numpy()[place] = part
-    return memory, places
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._files = state["_files"]
+        self.value = read_value(self._files) if self._files else state["value"]
 
 
 class SharedTensors:

@@ -1,7 +1,9 @@
 """Length buckets, each a queue of shuffled runs: utterances that are neighbours on disk."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
@@ -16,8 +18,9 @@ from ttsstream.plan.selection import Skips
 from ttsstream.plan.sizing import Sizer
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
+from ttsstream.utils.node_cache import NodeCache
 
-CHUNK = 2**18  # rows, so that going through a large index takes little memory
+CHUNK = 2**18  # rows
 MIN_BATCHES = 4  # in a bucket, or the same utterances would meet in every epoch
 MAX_DEFAULT_RUN = 8
 UTTERANCES_PER_RUN_LENGTH = 25_000
@@ -25,7 +28,10 @@ UTTERANCES_PER_RUN_LENGTH = 25_000
 
 @dataclass(frozen=True)
 class Population:
-    """The selected utterances, with what every sizing needs to know of them."""
+    """The selected utterances, with what every sizing needs to know of them.
+
+    Whatever takes a pass over the whole index goes through `cache`, so that one rank of a node does it for all.
+    """
 
     index: Index
     recipe: Recipe
@@ -33,20 +39,29 @@ class Population:
     skips: Skips | None = None
     references: References | None = None
     spare_references: References | None = None  # to draw from where the first choice is skipped
+    cache: NodeCache = field(default_factory=NodeCache)  # whose facts fix the index and the recipe, but not the weights
 
     @cached_property
     def histogram(self) -> NDArray[np.float64]:
         """The number of utterances in an epoch, by their length in frames."""
-        rates = self.weights.rates[self.index[self.weights.column]] if self.weights else None
-        return np.bincount(self.frames, rates).astype(np.float64)
+
+        def count_lengths() -> NDArray[np.float64]:
+            rates = self.weights.rates[self.index[self.weights.column]] if self.weights else None
+            return np.bincount(self.frames, rates).astype(np.float64)
+
+        return self.cache.get("histogram", count_lengths, self.weights and self.weights.fingerprint())
 
     def fingerprint(self) -> str:
         """Return a hash of the selected utterances and their lengths. A position means nothing for any others."""
-        digest = xxhash.xxh3_64()
-        for start in range(0, len(self.index), CHUNK):
-            part = self.index[start : start + CHUNK]
-            digest.update(np.stack([part["idx"], self.recipe.planned_frames(part)], axis=1).astype("<i4").tobytes())
-        return digest.hexdigest()[:8]
+
+        def hash_rows() -> str:
+            digest = xxhash.xxh3_64()
+            for part in chunks_of(self.index):
+                rows = np.stack([part["idx"], self.recipe.planned_frames(part)], axis=1)
+                digest.update(rows.astype("<i4").tobytes())
+            return digest.hexdigest()[:8]
+
+        return self.cache.get("fingerprint", hash_rows)
 
     @property
     def frames(self) -> Integers:
@@ -54,34 +69,32 @@ class Population:
         return np.asarray(self.recipe.planned_frames(self.index))
 
 
+class Runs(NamedTuple):
+    """The runs of all buckets, one bucket after another."""
+
+    edges: Integers  # each bucket's longest length
+    bounds: Integers  # where each bucket's runs begin, and where the last one's end
+    starts: NDArray[np.unsignedinteger[Any]]  # rows of the index
+    lengths: NDArray[np.uint8]
+
+
 class Buckets:
     """The buckets of a population under one sizing, as a few flat arrays. They are the same in every epoch."""
 
     def __init__(self, population: Population, sizer: Sizer, options: PlanOptions) -> None:
         self._population, self._options = population, options
-        self.edges = _edges(population, sizer, options)  # each bucket's longest length
+        facts = sizer.sizing, options.sampling, options.splits_buckets
+        self._runs = population.cache.get("runs", partial(_make_runs, population, sizer, options), *facts)
+        self.edges = self._runs.edges
         covered = np.cumsum(population.histogram)[self.edges]
         self.counts = np.ceil(np.diff(covered, prepend=0)).astype(np.int64)  # each queue's length
-
-        index, smallest_batch = population.index, int(sizer.global_batch(self.edges).min())
-        run_length = options.sampling.run_length or max(
-            1, min(MAX_DEFAULT_RUN, len(index) // UTTERANCES_PER_RUN_LENGTH, smallest_batch // 4)
-        )
-        bucket_of_length = np.searchsorted(self.edges, np.arange(len(population.histogram))).astype(np.uint8)
-        buckets = bucket_of_length[population.frames]
-        starts = _run_starts(follows_on_disk(index) & (buckets == np.roll(buckets, 1)), run_length)
-        run_buckets = buckets[starts]
-        by_bucket = np.argsort(run_buckets, kind="stable")
-        self.row_type = np.min_scalar_type(len(index))
-        self._run_starts = starts[by_bucket].astype(self.row_type)
-        self._run_lengths = np.diff(starts, append=len(index))[by_bucket].astype(np.uint8)
-        self._bounds = np.r_[0, np.cumsum(np.bincount(run_buckets, minlength=len(self.edges)))]
+        self.row_type = self._runs.starts.dtype
 
     def queue(self, bucket: int, sweep: int) -> Integers:
         """Return the bucket's rows in the order in which that sweep through the data takes them."""
         index, weights, shuffle = self._population.index, self._population.weights, self._options.shuffle
-        own = slice(self._bounds[bucket], self._bounds[bucket + 1])
-        starts, lengths = self._run_starts[own].astype(np.int64), self._run_lengths[own].astype(np.int64)
+        own = slice(self._runs.bounds[bucket], self._runs.bounds[bucket + 1])
+        starts, lengths = self._runs.starts[own].astype(np.int64), self._runs.lengths[own].astype(np.int64)
         key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
         order = random_order(index["idx"][starts], key) if shuffle else np.argsort(index["idx"][starts])
         rows = spans(starts[order], lengths[order])
@@ -94,6 +107,31 @@ class Buckets:
 def spans(starts: Integers, lengths: Integers) -> Integers:
     """Return the ranges start..start + length, one after another."""
     return np.asarray(np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()))
+
+
+def chunks_of(index: Index) -> Iterator[Index]:
+    """Yield the index in parts, so that going through a large one takes little memory."""
+    return (index[start : start + CHUNK] for start in range(0, len(index), CHUNK))
+
+
+def _make_runs(population: Population, sizer: Sizer, options: PlanOptions) -> Runs:
+    """Choose the buckets, and cut each one's neighbours into runs."""
+    index, edges = population.index, _edges(population, sizer, options)
+    smallest_batch = int(sizer.global_batch(edges).min())
+    run_length = options.sampling.run_length or max(
+        1, min(MAX_DEFAULT_RUN, len(index) // UTTERANCES_PER_RUN_LENGTH, smallest_batch // 4)
+    )
+    bucket_of_length = np.searchsorted(edges, np.arange(len(population.histogram))).astype(np.uint8)
+    buckets = bucket_of_length[population.frames]
+    starts = _run_starts(follows_on_disk(index) & (buckets == np.roll(buckets, 1)), run_length)
+    run_buckets = buckets[starts]
+    by_bucket = np.argsort(run_buckets, kind="stable")
+    return Runs(
+        edges=edges,
+        bounds=np.r_[0, np.cumsum(np.bincount(run_buckets, minlength=len(edges)))],
+        starts=starts[by_bucket].astype(np.min_scalar_type(len(index))),
+        lengths=np.diff(starts, append=len(index))[by_bucket].astype(np.uint8),
+    )
 
 
 def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:

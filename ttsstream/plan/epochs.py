@@ -9,7 +9,7 @@ import numpy as np
 
 from ttsstream.errors import SettingsError
 from ttsstream.format.records import Index
-from ttsstream.plan.buckets import Buckets, Population
+from ttsstream.plan.buckets import Buckets, Population, chunks_of
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Shape
 from ttsstream.plan.partition import Integers
@@ -43,7 +43,7 @@ class Plan:
         self.buckets = Buckets(population, self._sizer, options)
         self._earlier_buckets: dict[Sizing, Buckets] = {}
         self._window = options.sampling.steps_per_epoch
-        self.shapes = self._fixed_shapes()
+        self.shapes = population.cache.get("shapes", self._fixed_shapes, options) if options.shapes.max_shapes else ()
         self.sweep_steps = self._sweep(self._sizing, 0).steps
         if not self.sweep_steps:
             raise SettingsError(
@@ -73,7 +73,7 @@ class Plan:
         population, recipe = self.population, self.population.recipe.of_references()
         references = filter(None, [population.references, population.spare_references])
         indexes = [population.index, *(each.candidates for each in references)]
-        return max(int(recipe.planned_frames(index).max(initial=0)) for index in indexes)
+        return max(int(recipe.planned_frames(part).max()) for index in indexes for part in chunks_of(index))
 
     def with_options(self, **changes: Any) -> "Plan":
         return Plan(self.population, replace(self.options, **changes))
@@ -216,8 +216,7 @@ class Plan:
     def _fixed_shapes(self) -> tuple[Shape, ...]:
         """Return the shapes that `Shapes.max_shapes` pads every batch to, the shortest first."""
         fixed_lengths, settings = self._sizer.fixed_lengths, self.options.shapes
-        if fixed_lengths is None:
-            return ()
+        assert fixed_lengths is not None
         frames, tokens = self.population.frames, self.population.index["tokens"]
         return tuple(
             Shape(

@@ -15,9 +15,7 @@ from ttsstream.format.records import LABELS, SPLITS, Index
 from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.partition import Integers
 from ttsstream.recipe.model import Select
-
-log = logging.getLogger("ttsstream")
-
+from ttsstream.utils.notes import log_note
 
 Mask = NDArray[np.bool_]  # a value for each record of an index
 
@@ -64,7 +62,7 @@ def select(index: Index, split: str, filters: Iterable[Filter], limit: int | Non
         if removed == before:
             raise SettingsError(f"The filters leave no utterances in the split {split!r}: {'; '.join(report)}. {fix}")
         # A preset's filter may remove data that the user never thought of, so a loss shows at the default log level.
-        log.log(logging.WARNING if removed else logging.INFO, "%s (split %s)", report[-1], split)
+        log_note(logging.WARNING if removed else logging.INFO, f"{report[-1]} (split {split})")
 
     for each in filters:
         allowed &= each.passes
@@ -180,7 +178,7 @@ def _corpus_filters(index: Index, dataset: Lookups, settings: Select) -> Iterato
             limit = np.float32(np.clip(bound, -3e38, 3e38))  # as the values are stored, so that an equal one passes
             values = dataset.numbers(name, index, elsewhere=float(limit))
             if unknown := int(np.isnan(values).sum()):
-                log.warning(f"{unknown:,} utterances have no {name}, and so do not pass {key}")
+                log_note(logging.WARNING, f"{unknown:,} utterances have no {name}, and so do not pass {key}")
             yield key, f"{key}.{name}", holds(values, limit)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.format.manifest import Tables
@@ -34,6 +35,9 @@ class Weights:
             rates[ids_of([name], table, sampling.by, "Sampling.weights")] *= weight
         rates = np.where(sizes > 0, np.rint(rates / RESOLUTION).clip(min=1) * RESOLUTION, 0)
         return None if (rates[sizes > 0] == 1).all() else cls(sampling.by, rates)
+
+    def fingerprint(self) -> str:
+        return f"{self.column} {xxhash.xxh3_128_hexdigest(self.rates.tobytes())}"
 
     def spread(self, groups: Integers, runs: Integers, key: int) -> Integers:
         """Return a weighted queue, as positions in a plain one whose utterances have these groups and run numbers.

@@ -54,6 +54,8 @@ class Storage:
         cache_dir: A folder on a local disk in which all ranks and workers of a machine keep the samples that they read.
             Only its user can read the cache.
         cache_bytes: How large that cache may grow, at least 1 MiB.
+        index_wait_seconds: How long a rank waits for another rank of its machine that is building the same index,
+            before it builds its own. Keep it below the time-out of the process group.
         mirrors: For tars that were indexed in place: from the folder or URL where they lay, or one above it, to where
             they are to be read now. By default TTSSTREAM_MIRRORS, as OLD=NEW with commas between several.
         single_writer: Your word that nothing else changes the dataset meanwhile. `convert` and `derive` need it on a
@@ -77,12 +79,13 @@ class Storage:
     max_skips: int = 100
     cache_dir: str | os.PathLike[str] | None = None
     cache_bytes: int = 10 * 10**9
+    index_wait_seconds: float = 180
     mirrors: Mapping[str, str | os.PathLike[str]] = field(default_factory=_mirrors_from_environment, repr=False)
     single_writer: bool = field(default_factory=_single_writer_from_environment)
 
     def __post_init__(self) -> None:
         least = {"read_ahead_bytes": 0, "retry_seconds": 0, "timeout_seconds": 0.01, "max_skips": 0}
-        least |= {"hedge_share": 0, "cache_bytes": SMALLEST_CACHE}
+        least |= {"hedge_share": 0, "cache_bytes": SMALLEST_CACHE, "index_wait_seconds": 0}
         if self.connections is not None:
             least["connections"] = 1
         for name, bound in least.items():

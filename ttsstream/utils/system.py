@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 MANY_FILES = 8192  # each one that is mapped counts against a second limit, of 65,530 by default
 CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-CLOSE_ON_EXEC, NO_WAIT = 1, 8
+CLOSE_ON_EXEC, ALLOW_SEALING, NO_WAIT = 1, 2, 8
+ADD_SEALS, GET_SEALS = 1033, 1034
+ALL_SEALS = 0b1111  # against writing, growing, shrinking and further seals
 _library = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" and sys.maxsize > 2**32 else None
 _Span = ctypes.c_size_t * 2  # an address and a length
 
@@ -50,7 +52,16 @@ def _limit(name: str) -> float:
 
 def memory_file(name: str) -> int:
     """Return the descriptor of a new file that lies in memory, in no folder."""
-    return _call("memfd_create", name.encode(), CLOSE_ON_EXEC)
+    return _call("memfd_create", name.encode(), CLOSE_ON_EXEC | ALLOW_SEALING)
+
+
+def seal_file(file: int) -> None:
+    """Forbid every change to a file from `memory_file`, for good."""
+    _call("fcntl", file, ADD_SEALS, ALL_SEALS)
+
+
+def is_sealed(file: int) -> bool:
+    return _call("fcntl", file, GET_SEALS) & ALL_SEALS == ALL_SEALS
 
 
 def read_without_waiting(file: int, room: NDArray[Any], offset: int) -> int:

@@ -1,0 +1,200 @@
+"""Choice: the records that a split and the filters leave, as plain data that the ranks of a node can share."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ttsstream.data.mix import Mix
+from ttsstream.data.partial_columns import find_partial_columns
+from ttsstream.data.snapshot import audio_identities
+from ttsstream.data.view import View
+from ttsstream.errors import SettingsError
+from ttsstream.features.resolve import Resolution
+from ttsstream.features.text import TOKENS
+from ttsstream.format.records import SIDECAR, SKIPS_SAMPLE, TRAIN, Index, sidecar_fields
+from ttsstream.plan.references import References, speakers_without_choice
+from ttsstream.plan.selection import Filter, Mask, Skips, select
+from ttsstream.recipe.load import SYMBOL_PRESETS
+from ttsstream.utils.node_cache import NodeCache
+from ttsstream.utils.notes import Note, keeping_notes, log_note, repeat_notes
+
+TokenCounter = Callable[[dict[str, Any], bool], int]  # of a catalog's entry, and whether its text is phonemes
+LEAST_SHARED_ROWS = 500_000  # a smaller index is read in a moment, and takes under 25 MB
+
+
+class CountedText(NamedTuple):
+    """What the user's tokenizer was asked, and what it answered."""
+
+    entry: dict[str, Any]
+    is_phonemes: bool
+    tokens: int
+
+
+class Choice:
+    """The selected records, and the references that they may get. It refers to no store, and so to no credentials.
+
+    `_describe_inputs` must cover all that it depends on, and its log messages must go through `log_note`.
+
+    Attributes:
+        index: The selected records.
+        report: A line on what each filter removed.
+        left_out: A sentence on each column that batches cannot hold, because some selected utterances lack it.
+        skips: What `select.skip_*` leaves out.
+        counted: The texts whose fate the user's tokenizer has decided.
+    """
+
+    def __init__(self, view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None) -> None:
+        recipe = view.recipe
+        self.counted: list[CountedText] = []
+        index = view.index(resolution.reads)
+        for_batch = self._filters_for_batch(view, index, resolution, count_tokens)
+        filters = chain(view.filters(index), (each for each in for_batch if not each.passes.all()))
+        rows, allowed, self.report = select(index, split, filters, recipe.select.limit)
+        self.index = index if rows.all() else index[rows]
+        self._skipped = view.skipped_idx()
+
+        self.references: References | None = None
+        self.spare_references: References | None = None
+        fetched = self.index
+        if recipe.reference.fields:
+            borrowed = self._prepare_references(view.mix, index, allowed & ~rows)
+            if borrowed.any():
+                fetched = index[rows | borrowed]
+
+        self.left_out = find_partial_columns(view.mix, fetched, resolution)
+        if not resolution.request.users_features:  # which may read such a column where a row has it
+            self._stop_fetching(self.left_out)
+        self._check_planned_lengths(recipe.batch.length_of)
+        # The steps are a training run's, so held-out splits ignore them.
+        self.skips = self._find_skips(split, () if split in ("val", "test") else recipe.select.skipped_steps)
+
+    def _filters_for_batch(
+        self, view: View, index: Index, resolution: Resolution, count_tokens: TokenCounter | None
+    ) -> Iterator[Filter]:
+        """Yield filters for what this batch cannot hold: utterances without a frame or a token, or too few frames."""
+        recipe = view.recipe
+        frames = recipe.frames(recipe.samples_of(index))
+        yield Filter("having no frame", frames > 0, "Use a shorter mel.hop_length.")
+        if resolution.needs(TOKENS) and count_tokens is None:
+            is_garbled = np.concatenate([member.garbled_texts() for member in view.members])
+            has_text = (recipe.text.symbols_in(index["tokens"]) > 0) & ~is_garbled
+            yield Filter("losing most symbols to text.symbols", has_text, "Choose a table that fits the texts.")
+        if resolution.aligns:
+            fits = frames >= index["tokens"]
+            if count_tokens and not fits.all():  # the index has our own counts, and a tokenizer's may be far lower
+                self.counted = _count_users_tokens(view.mix, index[~fits], count_tokens)
+                fits[~fits] = frames[~fits] >= np.array([text.tokens for text in self.counted])
+            fix = "Use a shorter mel.hop_length or fewer tokens, or ask for no alignment: set prior.kind to none."
+            yield Filter("having too few frames to align the tokens with", fits, fix)
+
+    def _stop_fetching(self, columns: Iterable[str]) -> None:
+        for name in columns:
+            if SIDECAR + name in sidecar_fields(self.index):
+                self.index[SIDECAR + name]["size"] = 0
+                self.index[SKIPS_SAMPLE] = False  # that entry may have been the one to stand in
+
+    def _check_planned_lengths(self, column: str | None) -> None:
+        if column and not ("length" in (self.index.dtype.names or ()) and self.index["length"].all()):
+            raise SettingsError(
+                f"batch.length_of names {column!r}, which is no derived array, and only those have their lengths in "
+                "an index. Derive it, if only by a function that returns a packed column."
+            )
+
+    def _prepare_references(self, mix: Mix, index: Index, unselected: Mask) -> Mask:
+        """Choose the records that references are drawn from. Return a mask of those that are not selected themselves.
+
+        They are the selected ones, with two exceptions for held-out clips. Copies of one recording count once. And a
+        speaker who is then left without a choice borrows their clips of the train split.
+        """
+        candidates, originals, borrowed = self.index, dict[int, int](), np.zeros(len(index), bool)
+        held_out = self.index[self.index["split"] != TRAIN]
+        if len(held_out):
+            originals = self._originals_of_copies(mix, held_out)
+            usable = held_out[~np.isin(held_out["idx"], [*originals, *self._skipped])]
+            borrowers = speakers_without_choice(usable, held_out)
+            borrowed = unselected & (index["split"] == TRAIN) & np.isin(index["speaker"], borrowers)
+            without_copies = candidates[~np.isin(candidates["idx"], list(originals))]
+            candidates = np.concatenate([without_copies, index[borrowed]])
+        self.references = References(candidates, originals)
+        if len(self._skipped):  # whoever draws a skipped clip draws again from the others
+            self.spare_references = References(candidates[~np.isin(candidates["idx"], self._skipped)], originals)
+        return borrowed
+
+    def _originals_of_copies(self, mix: Mix, held_out: Index) -> dict[int, int]:
+        """Map the idx of each of these records that repeats an earlier one's audio and speaker to that one's."""
+        idx, _, audio = audio_identities(mix.members)
+        audio = audio[np.isin(idx, held_out["idx"])]  # both are in the index's order
+        firsts: dict[tuple[int, int], int] = {}
+        originals = {}
+        for (own, speaker), recording in zip(held_out[["idx", "speaker"]].tolist(), audio.tolist(), strict=True):
+            if (first := firsts.setdefault((speaker, recording), own)) != own:
+                originals[own] = first
+        return originals
+
+    def _find_skips(self, split: str, steps: tuple[range, ...]) -> Skips | None:
+        count = np.isin(self._skipped, self.index["idx"]).sum()
+        if count or steps:
+            self.report.append(f"select.skip_* leaves out {count:,} utterances and {sum(map(len, steps)):,} steps")
+            log_note(logging.WARNING, f"{self.report[-1]} (split {split})")
+        if count or steps or self.spare_references:  # a clip that is not selected may still be drawn as a reference
+            return Skips(self._skipped, steps)
+        return None
+
+
+def share_choice(
+    view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None
+) -> tuple[Choice, NodeCache]:
+    """Return the choice, from another rank of the node if one has made it, and the cache for what follows from it."""
+    is_own = False
+
+    def choose() -> tuple[Choice, list[Note]]:
+        nonlocal is_own
+        is_own = True
+        with keeping_notes() as notes:
+            return Choice(view, split, resolution, count_tokens), notes
+
+    if sum(snapshot.stored.utterances for snapshot in view.mix.members) < LEAST_SHARED_ROWS:
+        return Choice(view, split, resolution, count_tokens), NodeCache()
+    inputs = _describe_inputs(view, split, resolution, has_tokenizer=count_tokens is not None)
+    cache = NodeCache(inputs, view.mix.storage.index_wait_seconds)
+    choice, notes = cache.get("index", choose)
+    if not is_own:
+        # Nothing identifies a user's tokenizer, so this rank's is asked the same questions.
+        if count_tokens and any(count_tokens(entry, phonemes) != tokens for entry, phonemes, tokens in choice.counted):
+            return Choice(view, split, resolution, count_tokens), NodeCache()
+        repeat_notes(notes)
+    if choice.counted:  # two tokenizers may each have built a choice under one key
+        cache = cache.narrow([text.tokens for text in choice.counted])
+    return choice, cache
+
+
+def _describe_inputs(view: View, split: str, resolution: Resolution, has_tokenizer: bool) -> list[object]:
+    """Return all that a choice and its messages depend on, apart from our code and the answers of a tokenizer."""
+    mix, symbols = view.mix, None
+    if view.recipe.text.symbols not in SYMBOL_PRESETS:
+        with suppress(OSError):  # the conversion's own file is not needed any more
+            symbols = Path(view.recipe.text.symbols).read_bytes()
+    datasets = [mix.url, mix.version, mix.names, mix.stored_filters(view.given)]
+    # Texts that were spelled at load depend on other programs, such as espeak-ng, so the result stands for those.
+    spellings = [member.token_counts and member.token_counts.fingerprint() for member in view.members]
+    reads = [sorted(each) if isinstance(each, frozenset) else each for each in resolution.reads]
+    batch = [resolution.request, reads, resolution.aligns, resolution.needs(TOKENS), has_tokenizer]
+    return [datasets, split, view.recipe, symbols, view.lexicon, spellings, batch]
+
+
+def _count_users_tokens(mix: Mix, records: Index, count_tokens: TokenCounter) -> list[CountedText]:
+    phonemized = {
+        (mix.name_of(number, "corpora", corpus), language)
+        for number, snapshot in enumerate(mix.members)
+        for corpus, language in snapshot.phonemized
+    }
+    counted = []
+    for entry in mix.look_up(records["idx"].tolist(), "key", "text", "corpus", "language"):
+        is_phonemes = (entry["corpus"], entry["language"]) in phonemized
+        counted.append(CountedText(entry, is_phonemes, count_tokens(entry, is_phonemes)))
+    return counted
