@@ -139,6 +139,4 @@ def measure_node(scratch: Path, lengths: NDArray[np.float64], count: int, is_gro
                 flush=True,
             )
         shared = shared_bytes(ranks)
-        print(
-            f"  the node: {shared / 1e9:.2f} GB shared and {private / 1e9:.2f} GB private, {(shared + private) / 1e9:.2f} GB in all"
-        )
+        print(f"  the node: {(shared + private) / 1e9:.2f} GB, of which {shared / 1e9:.2f} GB are shared")

@@ -120,7 +120,7 @@ def main() -> None:
             writing.main(SIZES)
         elif not arguments.lengths.exists():
             print(
-                f"Skipped {part}: there is no {arguments.lengths}. Give --lengths a table with clips' seconds in its first column."
+                f"Skipped {part}: there is no {arguments.lengths}. Give --lengths a column of seconds, under a header."
             )
         else:
             measure_part(part, np.loadtxt(arguments.lengths, skiprows=1, usecols=0), arguments.rows)

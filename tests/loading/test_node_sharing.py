@@ -18,13 +18,13 @@ import pytest
 
 from tests.helpers import assert_same_batches, convert, manifest, valid_keys
 from ttsstream import Sampling, SettingsError, Shapes, Storage, StorageError, TTSDataset, TTSLoader
-from ttsstream.data import choice
+from ttsstream.data import mix
 from ttsstream.loading import reader, trainers
 from ttsstream.utils import mapped_files, node_cache
 from ttsstream.utils.node_cache import NodeCache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files in memory")
-TEXT_ONLY = {"batch.fields": ["text"]}
+TEXT_ONLY = {"batch.fields": ["text"], "energy.kind": "none", "f0.scale": "none"}  # so no statistics are measured
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +32,7 @@ def notes(tmp_path, monkeypatch):
     """The folder above the notes. Every dataset counts as large."""
     (tmp_path / "shm").mkdir()
     monkeypatch.setattr(node_cache, "NOTES_ROOT", tmp_path / "shm")
-    monkeypatch.setattr(choice, "LEAST_SHARED_ROWS", 0)
+    monkeypatch.setattr(mix, "LEAST_SHARED_ROWS", 0)
     return tmp_path / "shm"
 
 
@@ -42,7 +42,7 @@ def dataset(url, overrides=None, **options):
 
 def unshared(url, *arguments, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(choice, "LEAST_SHARED_ROWS", 10**9)
+        patch.setattr(mix, "LEAST_SHARED_ROWS", 10**9)
         return dataset(url, *arguments, **options)
 
 

@@ -24,7 +24,6 @@ from ttsstream.utils.node_cache import NodeCache
 from ttsstream.utils.notes import Note, keeping_notes, log_note, repeat_notes
 
 TokenCounter = Callable[[dict[str, Any], bool], int]  # of a catalog's entry, and whether its text is phonemes
-LEAST_SHARED_ROWS = 500_000  # a smaller index is read in a moment, and takes under 25 MB
 
 
 class CountedText(NamedTuple):
@@ -158,10 +157,10 @@ def share_choice(
         with keeping_notes() as notes:
             return Choice(view, split, resolution, count_tokens), notes
 
-    if sum(snapshot.stored.utterances for snapshot in view.mix.members) < LEAST_SHARED_ROWS:
+    if not view.mix.node_cache.shares:
         return Choice(view, split, resolution, count_tokens), NodeCache()
     inputs = _describe_inputs(view, split, resolution, has_tokenizer=count_tokens is not None)
-    cache = NodeCache(inputs, view.mix.storage.index_wait_seconds)
+    cache = view.mix.node_cache.narrow(inputs)
     choice, notes = cache.get("index", choose)
     if not is_own:
         # Nothing identifies a user's tokenizer, so this rank's is asked the same questions.
@@ -174,17 +173,16 @@ def share_choice(
 
 
 def _describe_inputs(view: View, split: str, resolution: Resolution, has_tokenizer: bool) -> list[object]:
-    """Return all that a choice and its messages depend on, apart from our code and the answers of a tokenizer."""
-    mix, symbols = view.mix, None
+    """Return all that a choice and its messages depend on, apart from the datasets and a tokenizer's answers."""
+    symbols = None
     if view.recipe.text.symbols not in SYMBOL_PRESETS:
         with suppress(OSError):  # the conversion's own file is not needed any more
             symbols = Path(view.recipe.text.symbols).read_bytes()
-    datasets = [mix.url, mix.version, mix.names, mix.stored_filters(view.given)]
     # Texts that were spelled at load depend on other programs, such as espeak-ng, so the result stands for those.
     spellings = [member.token_counts and member.token_counts.fingerprint() for member in view.members]
     reads = [sorted(each) if isinstance(each, frozenset) else each for each in resolution.reads]
     batch = [resolution.request, reads, resolution.aligns, resolution.needs(TOKENS), has_tokenizer]
-    return [datasets, split, view.recipe, symbols, view.lexicon, spellings, batch]
+    return [view.mix.stored_filters(view.given), split, view.recipe, symbols, view.lexicon, spellings, batch]
 
 
 def _count_users_tokens(mix: Mix, records: Index, count_tokens: TokenCounter) -> list[CountedText]:

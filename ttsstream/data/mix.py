@@ -27,10 +27,12 @@ from ttsstream.plan.selection import StoredFilters
 from ttsstream.recipe.load import corpus_filters
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.samples import Files
+from ttsstream.utils.node_cache import NodeCache
 from ttsstream.utils.terminal import as_text
 
 JOINER = "+"  # of the members' versions
 CHUNK = 2**14  # records, which stay in the CPU's cache while their fields are changed one by one
+LEAST_SHARED_ROWS = 500_000  # a smaller index is read in a moment, and takes under 25 MB
 Item = TypeVar("Item")
 
 
@@ -126,6 +128,13 @@ class Mix:
         return names | {"split": dict(enumerate(SPLITS))}
 
     # The index.
+
+    @cached_property
+    def node_cache(self) -> NodeCache:
+        """Where the ranks of a node share what they work out from the tables of these versions, if those are large."""
+        if self._first_row[-1] < LEAST_SHARED_ROWS:
+            return NodeCache()
+        return NodeCache([self.url, self.version, self.names], self.storage.index_wait_seconds)
 
     def member_of(self, idx: int) -> int:
         """Return the place of the member that has this utterance."""

@@ -320,6 +320,9 @@ class View:
         may_spoil_ipa = not leaves_text_alone and has_ipa(symbols)
         if not may_spoil_ipa and "{" not in symbols:  # a brace is a character in plain text, and not among phonemes
             return {}
+        return self.mix.node_cache.get("phonemized languages", self._read_phonemized_languages)
+
+    def _read_phonemized_languages(self) -> dict[str, bool]:
         found = defaultdict(set)
         for snapshot in self.mix.members:
             pairs = snapshot.catalog("corpus", "language").group_by(["corpus", "language"]).aggregate([])

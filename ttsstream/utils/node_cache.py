@@ -56,6 +56,10 @@ class NodeCache:
         # A byte of each purpose's latest file, which keeps it open for processes that come later.
         self._held: dict[str, NDArray[np.uint8]] = {}
 
+    @property
+    def shares(self) -> bool:
+        return self._key is not None
+
     def narrow(self, facts: object) -> "NodeCache":
         """Return a cache whose values follow from these facts too."""
         narrowed = copy(self)
@@ -125,7 +129,7 @@ def _find_or_lock(folder: Path, key: str, wait_seconds: float) -> Iterator[Mappe
     The system unlocks a process that dies, and one of those that wait takes its place.
     """
     deadline = time.monotonic() + wait_seconds
-    with (folder / LOCK_FILE).open("ab") as lock:
+    with open(os.open(folder / LOCK_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
         while True:
             is_builder = _try_to_lock(lock.fileno(), key)
             file = _find_file(folder, key)  # after locking, or a builder could finish in between
