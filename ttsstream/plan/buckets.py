@@ -76,6 +76,7 @@ class Runs(NamedTuple):
     bounds: Integers  # where each bucket's runs begin, and where the last one's end
     starts: NDArray[np.unsignedinteger[Any]]  # rows of the index
     lengths: NDArray[np.uint8]
+    idx: NDArray[np.int32]  # of each one's first row, which keys its place in the queue. The index is slow to ask
 
 
 class Buckets:
@@ -90,18 +91,20 @@ class Buckets:
         self.counts = np.ceil(np.diff(covered, prepend=0)).astype(np.int64)  # each queue's length
         self.row_type = self._runs.starts.dtype
 
-    def queue(self, bucket: int, sweep: int) -> Integers:
-        """Return the bucket's rows in the order in which that sweep through the data takes them."""
+    def take(self, bucket: int, sweep: int, places: Integers) -> Integers:
+        """Return the rows at these places of the bucket's queue, which has the order that this sweep takes them in."""
         index, weights, shuffle = self._population.index, self._population.weights, self._options.shuffle
         own = slice(self._runs.bounds[bucket], self._runs.bounds[bucket + 1])
-        starts, lengths = self._runs.starts[own].astype(np.int64), self._runs.lengths[own].astype(np.int64)
         key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
-        order = random_order(index["idx"][starts], key) if shuffle else np.argsort(index["idx"][starts])
-        rows = spans(starts[order], lengths[order])
-        if weights is None:
-            return rows
-        runs = np.repeat(np.arange(len(order)), lengths[order])
-        return rows[weights.spread(index[weights.column][rows].astype(np.int64), runs, key)]
+        order = random_order(self._runs.idx[own], key) if shuffle else np.argsort(self._runs.idx[own])
+        starts, lengths = self._runs.starts[own], self._runs.lengths[own][order].astype(np.int64)
+        if weights is None:  # a worker wants few of the places, so the queue is not spelled out
+            ends = np.cumsum(lengths)
+            runs = np.searchsorted(ends, places, side="right")
+            return np.asarray(starts[order[runs]].astype(np.int64) + (places - ends[runs] + lengths[runs]))
+        rows = spans(starts[order].astype(np.int64), lengths)
+        runs = np.repeat(np.arange(len(order)), lengths)
+        return rows[weights.spread(index[weights.column][rows].astype(np.int64), runs, key)[places]]
 
 
 def spans(starts: Integers, lengths: Integers) -> Integers:
@@ -131,6 +134,7 @@ def _make_runs(population: Population, sizer: Sizer, options: PlanOptions) -> Ru
         bounds=np.r_[0, np.cumsum(np.bincount(run_buckets, minlength=len(edges)))],
         starts=starts[by_bucket].astype(np.min_scalar_type(len(index))),
         lengths=np.diff(starts, append=len(index))[by_bucket].astype(np.uint8),
+        idx=index["idx"][starts][by_bucket],
     )
 
 

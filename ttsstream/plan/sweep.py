@@ -70,9 +70,10 @@ class Sweep:
             part_start = preceding[kinds[users], bucket]
             start = np.maximum(firsts[users], part_start)
             lengths = (np.minimum(ends[users], part_start + taken[steps[users]]) - start).clip(min=0)
-            queue = self.buckets.queue(int(bucket), self.number)
             sources = spans(heads + start - part_start, lengths)
-            rows[spans(bounds[users] + start - firsts[users], lengths)] = queue[sources]
+            rows[spans(bounds[users] + start - firsts[users], lengths)] = self.buckets.take(
+                int(bucket), self.number, sources
+            )
         return Slices(rows, bounds, valid, self.buckets.edges[self._cut.tops[kinds]])
 
 
