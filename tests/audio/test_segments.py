@@ -66,7 +66,7 @@ class TestGuarantees:
 
     def test_little_is_padding_and_nothing_is_written_or_made_in_vain(self, corpus, overrides, monkeypatch):
         before = {path: path.stat().st_mtime_ns for path in corpus.url.rglob("*")}
-        monkeypatch.setattr("ttsstream.dsp.mel.filtered_spectra", None)
+        monkeypatch.setattr("ttsstream.dsp.mel.write_spectra", None)
         loader = TTSLoader(TTSDataset(corpus.url, batch_size=4, overrides=overrides))
 
         fetched = sum(len({*batch["keys"], *batch.get("reference_keys", ())}) for batch in loader)

@@ -6,6 +6,7 @@ import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -13,12 +14,19 @@ import numba
 import xxhash
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Kernels call the functions of this package, and numba alone would notice only edits to a kernel's own file.
+_PACKAGE_STAMP = sorted(
+    xxhash.xxh3_64_digest(file.read_bytes())
+    for file in resources.files(__package__).iterdir()
+    if file.name.endswith(".py")
+)
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call. A kernel may only call kernels of its own file: the cache misses edits elsewhere.
+    """Compile on first call. A kernel may only call what is in its own file or in this package.
 
     There is no fastmath, so results do not depend on the CPU's vector width, and no parallelism, which breaks forks.
     """
@@ -29,6 +37,16 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def subroutine(function: Function) -> Function:
+    """Let kernels call a function. It counts no references, which is faster, and so it cannot allocate."""
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy")(function))
+
+
+def inlined(function: Function) -> Function:
+    """Make a `subroutine` that becomes part of each caller, so that vectors stay in registers."""
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy", forceinline=True)(function))
+
+
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache, made harmless: what cannot be read is compiled again, and what cannot be written is not kept."""
 
@@ -36,7 +54,7 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _CheckedFiles(self._cache_file, self._impl.locator.get_source_stamp())
+        self._cache_file = _CheckedFiles(self._cache_file, (self._impl.locator.get_source_stamp(), _PACKAGE_STAMP))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:

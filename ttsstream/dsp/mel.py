@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.dsp.spectrum import Filters, fft_plan, filtered_spectra
+from ttsstream.dsp.arrays import prepare_audio, prepare_output
+from ttsstream.dsp.fft import FftPlan, plan_fft
+from ttsstream.dsp.spectrum import LOG, LOG1P, UNCOMPRESSED, Analysis, Filters, write_spectra
 from ttsstream.errors import import_extra
 from ttsstream.recipe.model import EnergyKind, Mel
 
 Values = TypeVar("Values")
+COMPRESSIONS = {"none": UNCOMPRESSED, "log": LOG, "log1p": LOG1P}
 GRIFFIN_LIM_ROUNDS = 60
 LOUDEST = 1e12  # far above any recording; a diverging model's mel would overflow float32
 
@@ -21,22 +24,9 @@ def log_mel(
     """Return the compressed mel spectrogram as [n_mels, frames]. `audio * gain` is in [-1, 1].
 
     Frames have a Hann window, and are by default centred as in librosa's `melspectrogram`.
-    With `out`, the result is that array's top left corner, and the rest of it may hold anything afterwards.
+    With `out`, such as a row of a padded batch, the result is written into that array's top left corner.
     """
-    mel = _filter_spectra(audio, gain, settings, *_tables(sample_rate, settings))
-    if settings.compression == "log":
-        np.log(np.maximum(mel, np.float32(settings.floor), out=mel), out=mel)
-    elif settings.compression == "log1p":
-        np.log1p(mel, out=mel)
-    return _copy_into(out, mel)
-
-
-def _copy_into(out: NDArray[np.float32] | None, values: NDArray[np.float32]) -> NDArray[np.float32]:
-    if out is None:
-        return values
-    corner = out[: values.shape[0], : values.shape[1]]
-    corner[:] = values
-    return corner
+    return _filter_spectra(audio, gain, sample_rate, settings, out)
 
 
 def normalize_mel(mel: Values, settings: Mel) -> Values:
@@ -47,8 +37,8 @@ def normalize_mel(mel: Values, settings: Mel) -> Values:
 def spectrogram(
     audio: NDArray[Any], settings: Mel, gain: float = 1.0, out: NDArray[np.float32] | None = None
 ) -> NDArray[np.float32]:
-    """Return [n_fft // 2 + 1, frames]: what the mel's filters are applied to."""
-    return _copy_into(out, _filter_spectra(audio, gain, settings, *_tables(None, settings)))
+    """Return [n_fft // 2 + 1, frames]: what the mel's filters are applied to. `out` is as for `log_mel`."""
+    return _filter_spectra(audio, gain, None, settings, out)
 
 
 def hann_window(settings: Mel) -> NDArray[np.float32]:
@@ -80,30 +70,47 @@ def filterbank(sample_rate: int, settings: Mel) -> NDArray[np.float32]:
 
 
 def _filter_spectra(
-    audio: NDArray[Any], gain: float, mel: Mel, window: NDArray[np.float32], filters: Filters
+    audio: NDArray[Any], gain: float, sample_rate: int | None, settings: Mel, out: NDArray[np.float32] | None
 ) -> NDArray[np.float32]:
-    audio = audio.view()
-    audio.flags.writeable = False  # as a shard's is; numba would compile the other kind again
-    reflect, plan, frames = mel.padding == "reflect", fft_plan(mel.n_fft), mel.frames(len(audio))
-    return filtered_spectra(
-        audio, gain, mel.hop_length, reflect, window, plan, filters, mel.power, mel.margin, frames, mel.epsilon
-    )
+    analysis, plan, filters = _make_tables(sample_rate, settings)
+    bands, frames = len(filters.first_bins), settings.frames(len(audio))
+    out = prepare_output(out, bands, frames)
+    write_spectra(prepare_audio(audio), float(gain), frames, analysis, plan, filters, out)
+    return out[:bands, :frames]
 
 
 @lru_cache(maxsize=8)
-def _tables(sample_rate: int | None, settings: Mel) -> tuple[NDArray[np.float32], Filters]:
-    """Return the window and the filters. Without a rate, each bin is a filter of its own."""
-    bank = filterbank(sample_rate, settings) if sample_rate else np.eye(settings.n_fft // 2 + 1, dtype=np.float32)
-    first_bins = (bank > 0).argmax(axis=1)
-    return hann_window(settings), Filters(bank, first_bins, first_bins + (bank > 0).sum(axis=1))
+def _make_tables(sample_rate: int | None, settings: Mel) -> tuple[Analysis, FftPlan, Filters]:
+    """Return the settings as the kernel takes them. Without a rate, each bin is an uncompressed filter of its own."""
+    if sample_rate:
+        bank = filterbank(sample_rate, settings)
+        first_bins = (bank > 0).argmax(axis=1)
+        filters = Filters(bank[bank > 0], first_bins, first_bins + (bank > 0).sum(axis=1))
+    else:
+        bins = np.arange(settings.n_fft // 2 + 1)
+        filters = Filters(np.ones(len(bins), np.float32), bins, bins + 1)
+    analysis = Analysis(
+        hop=settings.hop_length,
+        margin=settings.margin,
+        reflected=max(settings.margin, 0) if settings.padding == "reflect" else 0,
+        power=settings.power,
+        epsilon=float(settings.epsilon),
+        compression=COMPRESSIONS[settings.compression] if sample_rate else UNCOMPRESSED,
+        floor=float(settings.floor),
+    )
+    return analysis, plan_fft(hann_window(settings)), filters
 
 
 def energy(log_mel: NDArray[np.float32], kind: EnergyKind) -> NDArray[np.float32]:
     """Return [frames] from [n_mels, frames]: the mean of the bands, that mean as (mean + 20) / 20, or their L2 norm."""
     if kind == "norm":
         return np.asarray(np.sqrt(np.square(log_mel).sum(axis=0)))
-    mean: NDArray[np.float32] = log_mel.mean(axis=0)
-    return mean if kind == "mean" else np.asarray((mean + 20) / 20, np.float32)
+    values: NDArray[np.float32] = np.add.reduce(log_mel)  # `mean` takes twice as long
+    values /= len(log_mel)
+    if kind == "scaled_mean":
+        values += 20
+        values /= 20
+    return values
 
 
 def griffin_lim(mel: NDArray[np.float32], sample_rate: int, settings: Mel) -> NDArray[np.float32]:

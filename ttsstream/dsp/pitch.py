@@ -37,7 +37,9 @@ def pitch_of(audio: Waveform, recipe: Recipe) -> NDArray[np.float32]:
 
 def fit_frames(track: NDArray[Any], frames: int) -> NDArray[Any]:
     """Cut the last axis to this length, or fill it up with zeros."""
-    return np.pad(track[..., :frames], [(0, 0)] * (track.ndim - 1) + [(0, max(0, frames - track.shape[-1]))])
+    fitted = np.zeros((*track.shape[:-1], frames), track.dtype)  # several times as fast as `np.pad`
+    fitted[..., : track.shape[-1]] = track[..., :frames]
+    return fitted
 
 
 def track_pitch(

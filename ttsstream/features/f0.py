@@ -38,14 +38,14 @@ def _pitch(utterance: Utterance) -> NDArray[np.float32]:
 
 def _on_host(utterance: Utterance) -> NDArray[np.float32]:
     """Return f0 on the recipe's scale. Under the distance transform, unvoiced frames are negative."""
-    settings, f0 = utterance.recipe.f0, utterance.compute(PITCH)[0]
-    voiced = f0 > 0
+    settings, hertz = utterance.recipe.f0, utterance.compute(PITCH)[0]
+    f0 = hertz
     if settings.scale == "log":
-        f0 = np.log(np.where(f0 >= np.float32(settings.fmin), f0, np.float32(1)))
+        f0 = np.log(np.where(hertz >= np.float32(settings.fmin), hertz, np.float32(1)))
     elif settings.scale == "standard":
         mean, std = utterance.setup.frontend.f0_scaling(utterance.compute(SCALED_VOICE))
-        f0 = np.where(voiced, (f0 - mean) / std, 0)
-    if settings.distance_transform and voiced.any():
+        f0 = np.where(hertz > 0, (hertz - mean) / std, 0)
+    if settings.distance_transform and (voiced := hertz > 0).any():
         frames = np.arange(len(voiced))
         previous = np.maximum.accumulate(np.where(voiced, frames, -np.inf))
         following = np.minimum.accumulate(np.where(voiced, frames, np.inf)[::-1])[::-1]

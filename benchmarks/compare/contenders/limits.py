@@ -9,7 +9,8 @@ import scipy.io.wavfile
 
 from benchmarks.compare.setups import Setup
 from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT
-from ttsstream.dsp.spectrum import Filters, fft_plan, filtered_spectra
+from ttsstream.dsp.fft import plan_fft
+from ttsstream.dsp.spectrum import UNCOMPRESSED, Analysis, Filters, write_spectra
 
 FFT_FRAMES = 640
 
@@ -27,12 +28,12 @@ def _ffts() -> Iterator[int]:
     """
     audio = np.random.default_rng(0).integers(-9999, 9999, FFT_FRAMES * HOP - 1, np.int16)
     audio.flags.writeable = False
-    window, last = np.hanning(N_FFT).astype(np.float32), np.array([N_FFT // 2])
-    filters = Filters(np.ones((1, N_FFT // 2 + 1), np.float32), last, last + 1)
+    plan, last = plan_fft(np.hanning(N_FFT).astype(np.float32)), np.array([N_FFT // 2])
+    analysis = Analysis(HOP, N_FFT // 2, N_FFT // 2, power=2, epsilon=0.0, compression=UNCOMPRESSED, floor=0.0)
+    filters, out = Filters(np.ones(1, np.float32), last, last + 1), np.empty((1, FFT_FRAMES), np.float32)
     while True:
-        yield filtered_spectra(
-            audio, 1.0, HOP, True, window, fft_plan(N_FFT), filters, 2, N_FFT // 2, FFT_FRAMES, 0.0
-        ).shape[1]
+        write_spectra(audio, 1.0, FFT_FRAMES, analysis, plan, filters, out)
+        yield FFT_FRAMES
 
 
 def _reading(setup: Setup) -> Iterator[int]:
