@@ -56,7 +56,7 @@ def test_each_field_alone_comes_as_in_the_whole_batch_with_its_lengths(corpus, f
 @pytest.mark.parametrize("features", ["host", "device"])
 def test_text_and_audio_need_no_fft_and_no_prior(corpus, features, forbid):
     forbid("ttsstream.dsp.mel.write_spectra", "torch.fft.rfft")
-    forbid("ttsstream.dsp.prior._beta_binomial", "ttsstream.dsp.prior_torch.beta_binomial")
+    forbid("ttsstream.dsp.prior._write_beta_binomial", "ttsstream.dsp.prior_torch.beta_binomial")
 
     assert first(corpus.url, features, ["text", "audio"])["audio"].any()
     assert first(corpus.url, features, layout="nemo", overrides={"energy.kind": "none", "prior.kind": "none"})
