@@ -29,6 +29,7 @@ from numpy.typing import NDArray
 from benchmarks import writing
 from benchmarks.made_up import made_up_index, publish_made_up
 from benchmarks.node import measure_node
+from benchmarks.request_counts import measure_requests
 from ttsstream import Storage, TTSDataset, TTSLoader
 from ttsstream.data.open import open_snapshot
 from ttsstream.data.selection import Selection
@@ -129,6 +130,8 @@ def main() -> None:
 def measure_part(part: str, lengths: NDArray[np.float64], rows: int) -> None:
     if part == "rank":
         measure_rank(lengths)
+    elif part == "requests":
+        measure_requests(lengths)
     else:
         with tempfile.TemporaryDirectory() as name:
             measure_node(Path(name), lengths, rows, is_grouped=part == "node")

@@ -148,6 +148,11 @@ class Member:
             sidecars[TRANSCRIPTS] = TRANSCRIPTS
         return numbers, sidecars
 
+    def reads_by_length(self, reads: Reads) -> bool:
+        """Tell whether any sidecar that is fetched for `reads` has its entries sorted by length."""
+        _, sidecars = self._choose_derived_columns(reads)
+        return any(self.snapshot.columns[name].is_by_length for name in sidecars.values())
+
     def _fill_in_sidecar(self, index: Index, field: str, name: str) -> None:
         """Give each record the place of its entry, and its length if batches are planned by this column."""
         snapshot = self.snapshot

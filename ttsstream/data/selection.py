@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -63,6 +64,8 @@ class Selection:
             view.check_resampling()
         self._choice, self._cache = share_choice(view, split, resolution, count_tokens)
         self.index, self.report, self.left_out = self._choice.index, self._choice.report, self._choice.left_out
+        fetched = reads._replace(columns=reads.columns.difference(self.left_out))
+        self._runs_by_length = any(member.reads_by_length(fetched) for member in view.members)
 
     def plan(self, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
@@ -81,7 +84,7 @@ class Selection:
             check_mix(self._mix, options.sampling.by)
         weights = cache.get("weights", partial(Weights.of, options.sampling, index, tables), options.sampling)
         population = Population(index, recipe, weights, choice.skips, choice.references, choice.spare_references, cache)
-        plan = Plan(population, options)
+        plan = Plan(population, replace(options, runs_by_length=self._runs_by_length))
         if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
             logging.getLogger("ttsstream").warning(

@@ -44,6 +44,7 @@ class Column(Section):
     # A derived column's own files.
     index: File | None = None  # a row for each utterance that has a value. For statistics, the sums
     shards: tuple[Shard, ...] = ()
+    is_by_length: bool = False  # some shards have their entries in `order_by_length`, and not in their samples' order
     utterances: Natural = 0  # that have a value, or were measured
     symbols: tuple[str, ...] = ()  # that phonemes have
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.format.columns import TRANSCRIPTS
+
 SPLITS = ("train", "val", "test")
 TRAIN = SPLITS.index("train")
 MAX_SAMPLES = 2**27  # ten minutes at 192 kHz, with room to spare
@@ -76,6 +78,8 @@ def places_of(records: Index) -> NDArray[np.void]:
         places[:, column] = records[name]
     if sidecars:
         places["size"][records[SKIPS_SAMPLE], 0] = 0
+    if SIDECAR + TRANSCRIPTS in sidecars:  # an entry that stands in for a sample repeats its text
+        places["size"][records[SKIPS_SAMPLE], 1 + sidecars.index(SIDECAR + TRANSCRIPTS)] = 0
     return places
 
 
@@ -90,6 +94,18 @@ def follows_on_disk(records: Index) -> NDArray[np.bool_]:
     earlier, later = records[:-1], records[1:]
     follows[1:] = (later["shard"] == earlier["shard"]) & (later["offset"] == earlier["offset"] + earlier["size"])
     return follows
+
+
+def order_by_length(records: Index) -> NDArray[np.intp]:
+    """Return the records' positions by shard, then by split, and then from the shortest clip to the longest.
+
+    A column that `is_by_length` has its entries in this order, and a plan that reads it makes its runs in this order.
+    Saved states depend on it, so it must never change.
+    """
+    keys = records["shard"].astype(np.int64) << 33
+    keys |= records["split"].astype(np.int64) << 31
+    keys |= records["samples"]
+    return np.argsort(keys, kind="stable")
 
 
 class ByteRange(NamedTuple):

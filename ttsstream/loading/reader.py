@@ -43,6 +43,7 @@ from ttsstream.loading.trainers import (
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Shapes
 from ttsstream.plan.state import (
+    RUNS_BY_LENGTH,
     SELECTION,
     WHOLE_BUCKETS,
     Position,
@@ -106,6 +107,8 @@ class Opened:
         settings = describe_settings(resolution.request.split, self.view.recipe, options, lengths)
         if not options.splits_buckets:
             settings |= WHOLE_BUCKETS
+        if options.runs_by_length:
+            settings |= RUNS_BY_LENGTH
         return settings | {SELECTION: self.plan.population.fingerprint()}
 
 
@@ -226,15 +229,18 @@ class Reader:
         return encode_state(position, self.view.mix.version, self.shared.value.settings)
 
     def restore(self, state: Mapping[str, Any], *, may_reopen: bool = True) -> Position:
-        """Return the state's position, after moving to the version and the buckets that it was saved with."""
+        """Return the state's position, after moving to the version, the buckets and the runs that it was saved with."""
         saved = decode_state(state)
         opened = self._open_version_of(saved, may_reopen)
         saved = upgrade_state(saved, opened.view, opened.plan, opened.settings)
         own_plan = opened.plan
-        had_whole_buckets = all(saved.settings.get(name) == value for name, value in WHOLE_BUCKETS.items())
-        splits_buckets = not had_whole_buckets
-        if splits_buckets != own_plan.options.splits_buckets:
-            opened = replace(opened, plan=own_plan.with_options(splits_buckets=splits_buckets))
+        options = replace(
+            own_plan.options,
+            splits_buckets=not WHOLE_BUCKETS.items() <= saved.settings.items(),
+            runs_by_length=RUNS_BY_LENGTH.items() <= saved.settings.items(),
+        )
+        if options != own_plan.options:
+            opened = replace(opened, plan=Plan(own_plan.population, options))
         position = position_of(saved, opened.settings)
         if len(opened.plan.buckets.edges) < len(own_plan.buckets.edges):
             logging.getLogger("ttsstream").warning(

@@ -1,4 +1,4 @@
-"""Length buckets, each a queue of shuffled runs: utterances that are neighbours on disk."""
+"""Length buckets, each a queue of shuffled runs: utterances that are neighbours on disk, and so share a request."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.format.records import Index, follows_on_disk
+from ttsstream.format.records import Index, follows_on_disk, order_by_length
 from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
 from ttsstream.plan.partition import Integers, best_edges, split_wasteful
@@ -20,6 +20,7 @@ from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 from ttsstream.utils.node_cache import NodeCache
 
+Rows = NDArray[np.unsignedinteger[Any]]  # of the smallest type that counts the index
 CHUNK = 2**18  # rows
 MIN_BATCHES = 4  # in a bucket, or the same utterances would meet in every epoch
 MAX_DEFAULT_RUN = 8
@@ -74,9 +75,13 @@ class Runs(NamedTuple):
 
     edges: Integers  # each bucket's longest length
     bounds: Integers  # where each bucket's runs begin, and where the last one's end
-    starts: NDArray[np.unsignedinteger[Any]]  # rows of the index
+    starts: Rows  # rows of the index, or places in `order`
     lengths: NDArray[np.uint8]
     idx: NDArray[np.int32]  # of each one's first row, which keys its place in the queue. The index is slow to ask
+    order: Rows | None  # the rows as they are neighbours, unless that is the index's own order
+
+    def rows_at(self, places: Integers) -> Integers:
+        return places if self.order is None else self.order[places].astype(np.int64)
 
 
 class Buckets:
@@ -84,7 +89,7 @@ class Buckets:
 
     def __init__(self, population: Population, sizer: Sizer, options: PlanOptions) -> None:
         self._population, self._options = population, options
-        facts = sizer.sizing, options.sampling, options.splits_buckets
+        facts = sizer.sizing, options.sampling, options.splits_buckets, options.runs_by_length
         self._runs = population.cache.get("runs", partial(_make_runs, population, sizer, options), *facts)
         self.edges = self._runs.edges
         covered = np.cumsum(population.histogram)[self.edges]
@@ -101,8 +106,8 @@ class Buckets:
         if weights is None:  # a worker wants few of the places, so the queue is not spelled out
             ends = np.cumsum(lengths)
             runs = np.searchsorted(ends, places, side="right")
-            return np.asarray(starts[order[runs]].astype(np.int64) + (places - ends[runs] + lengths[runs]))
-        rows = spans(starts[order].astype(np.int64), lengths)
+            return self._runs.rows_at(starts[order[runs]].astype(np.int64) + (places - ends[runs] + lengths[runs]))
+        rows = self._runs.rows_at(spans(starts[order].astype(np.int64), lengths))
         runs = np.repeat(np.arange(len(order)), lengths)
         return rows[weights.spread(index[weights.column][rows].astype(np.int64), runs, key)[places]]
 
@@ -126,15 +131,24 @@ def _make_runs(population: Population, sizer: Sizer, options: PlanOptions) -> Ru
     )
     bucket_of_length = np.searchsorted(edges, np.arange(len(population.histogram))).astype(np.uint8)
     buckets = bucket_of_length[population.frames]
-    starts = _run_starts(follows_on_disk(index) & (buckets == np.roll(buckets, 1)), run_length)
+    row_type, idx = np.min_scalar_type(len(index)), index["idx"]
+    if options.runs_by_length:
+        # The order follows from the index alone, so a state resumes whichever columns are read then.
+        order = order_by_length(index).astype(row_type)
+        buckets, idx = buckets[order], idx[order]
+        is_neighbour = np.r_[False, np.diff(index["shard"]) == 0]  # sorting keeps each shard's rows in their places
+    else:
+        order, is_neighbour = None, follows_on_disk(index)
+    starts = _run_starts(is_neighbour & (buckets == np.roll(buckets, 1)), run_length)
     run_buckets = buckets[starts]
     by_bucket = np.argsort(run_buckets, kind="stable")
     return Runs(
         edges=edges,
         bounds=np.r_[0, np.cumsum(np.bincount(run_buckets, minlength=len(edges)))],
-        starts=starts[by_bucket].astype(np.min_scalar_type(len(index))),
+        starts=starts[by_bucket].astype(row_type),
         lengths=np.diff(starts, append=len(index))[by_bucket].astype(np.uint8),
-        idx=index["idx"][starts][by_bucket],
+        idx=idx[starts][by_bucket],
+        order=order,
     )
 
 

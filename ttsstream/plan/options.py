@@ -154,6 +154,7 @@ class PlanOptions:
     sampling: Sampling = Sampling()
     shapes: Shapes = Shapes()
     splits_buckets: bool = True  # false only for a run whose state began without split buckets
+    runs_by_length: bool = False  # runs are neighbours in sidecars that are sorted by length, and not among the samples
 
     def __post_init__(self) -> None:
         if self.batch_size is None and self.max_frames is None:

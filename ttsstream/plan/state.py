@@ -16,6 +16,7 @@ from ttsstream.recipe.model import Recipe, Section
 FORMAT_VERSION = 2
 LABEL_LENGTH, RECIPE_LENGTH = 34, 27  # the most that keeps any state under 1 KB
 WHOLE_BUCKETS = {"buckets": "whole"}  # the setting of a run whose plan does not split wasteful buckets
+RUNS_BY_LENGTH = {"runs": "sorted"}  # the setting of a run whose plan has `runs_by_length`
 SELECTION = "rows"  # the setting that holds the population's fingerprint
 
 Natural = Annotated[int, Field(ge=0, lt=2**48)]

@@ -339,7 +339,7 @@ def _find_same_audio(clip: TarClip, entries: list[Entry]) -> Entry | None:
 def index_tar(reader: TarReader, number: int, store: Store, result_file: str, scratch: Path) -> TaskResult:
     """Read a tar, and store the sidecars with its f0, IPA and any texts, and then the result."""
     tar, recipe = reader.tar, reader.resources.recipe
-    writer = SidecarWriter(scratch, recipe, reader.resources.symbols)
+    writer = SidecarWriter(scratch, recipe, reader.resources.symbols, in_place=True)
     samples, findings = list[Prepared](), Findings()
     with closing(reader.samples()) as outcomes:
         for outcome in outcomes:

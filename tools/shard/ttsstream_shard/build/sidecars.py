@@ -16,6 +16,7 @@ import pyarrow as pa
 from ttsstream.errors import DataError
 from ttsstream.format.columns import STATISTICS, TRANSCRIPTS, Column, is_users_name, kind_in
 from ttsstream.format.files import Shard
+from ttsstream.format.records import RECORD, SPLITS, order_by_length
 from ttsstream.format.sample import END_OF_TAR, Sample, checksum, encode_sample
 from ttsstream.format.sidecars import column_index_schema, make_entry
 from ttsstream.format.tables import encode_table
@@ -54,14 +55,18 @@ def write_tar(stem: str, samples: Iterable[bytes], store: Store, scratch: Path) 
 
 
 class SidecarWriter:
-    """Takes one task's values of derived columns in any order, and stores them in the order of their samples.
+    """Takes one task's values of derived columns in any order, and stores them in the order that they are read in.
 
-    Neighbouring samples so have neighbouring entries, which one request reads. A number is only in its column's index.
-    `symbols` is the table that phonemes are counted by, if the recipe names one.
+    A run's utterances so have neighbouring entries, which one request reads. A number is only in its index.
+    `symbols` is the table that phonemes are counted by, if the recipe names one. `in_place` says that the
+    samples lie in somebody else's tar.
     """
 
-    def __init__(self, scratch: Path, recipe: Recipe, symbols: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, scratch: Path, recipe: Recipe, symbols: Sequence[str] | None = None, *, in_place: bool = False
+    ) -> None:
         self._scratch, self._recipe, self._table = scratch, recipe, set(symbols or ())
+        self._in_place = in_place
         self._spool = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)  # for a task that fails before `finish`
         self._seen: dict[str, SeenColumn] = {}
@@ -84,6 +89,8 @@ class SidecarWriter:
         if column.stored_in == "sidecar":
             data = encode_sample(make_entry(sample, name, column.kind, value))
             fields.update(spooled_at=self._spool.tell(), size=len(data), checksum=checksum(data))
+            fields["split"] = SPLITS.index(sample.details.get("split", "train"))
+            fields["samples"] = sample.length_at(self._recipe.audio.sample_rate)
             self._spool.write(data)
 
     def finish(self, result: TaskResult, number: int, store: Store) -> TaskResult:
@@ -96,7 +103,7 @@ class SidecarWriter:
             if column.stored_in == "sidecar":
                 stem = f"sides/{kind_in(name)}-{number:06d}"
                 sidecars.append(write_tar(stem, self._order_entries(name), store, self._scratch))
-                column = column.model_copy(update={"shards": (sidecars[-1],)})
+                column = column.model_copy(update={"shards": (sidecars[-1],), "is_by_length": self._is_by_length(name)})
             if column.kind == "phonemes":
                 column = column.model_copy(update={"symbols": tuple(sorted(self._symbols))})
             declarations[name] = column.model_dump(), example
@@ -117,10 +124,23 @@ class SidecarWriter:
             return Column(kind="transcript", stored_in="sidecar", dtype="str")
         return declare_cached(kind_in(name), "sidecar", self._recipe, ())
 
+    def _is_by_length(self, name: str) -> bool:
+        """Tell whether a column's entries are sorted by length, because their samples are not grouped by it.
+
+        Segments are all of one length, so their runs follow the tar. Batches of segments fetch the transcripts too.
+        """
+        return self._in_place and not self._recipe.segment.samples and name != TRANSCRIPTS
+
     def _order_entries(self, name: str) -> Iterator[bytes]:
-        """Yield a column's entries in the order of their rows, and note the offset that each gets."""
+        """Yield a column's entries by length or in the order of their rows, and note the offset that each gets."""
+        entries = [fields for _, fields in sorted(self._fields[name].items())]
+        if self._is_by_length(name):
+            records = np.zeros(len(entries), RECORD)
+            for field in "split", "samples":
+                records[field] = [fields[field] for fields in entries]
+            entries = [entries[place] for place in order_by_length(records)]
         offset = 0
-        for _, fields in sorted(self._fields[name].items()):
+        for fields in entries:
             fields["offset"] = offset
             offset += fields["size"]
             self._spool.seek(fields["spooled_at"])
@@ -142,10 +162,11 @@ def list_made_columns(result: TaskResult) -> list[str]:
 
 
 def read_made_rows(result: TaskResult, name: str) -> pa.Table:
-    """Return the rows that a task adds to a column's index, without their `shard`."""
+    """Return the rows that a task adds to a column's index, in the order of their bytes and without their `shard`."""
     fields = [field for field in result.rows.column_names if field.startswith(f"{name} ")]
     rows = result.rows.select(["idx", *fields]).rename_columns(["idx", *(field.partition(" ")[2] for field in fields)])
-    return rows.filter(rows[1].is_valid())
+    rows = rows.filter(rows[1].is_valid())
+    return rows.sort_by("offset") if "offset" in rows.column_names else rows
 
 
 class DerivedColumns:
@@ -247,5 +268,6 @@ def _merge_seen(name: str, earlier: SeenColumn | None, later: SeenColumn) -> See
     inputs = None
     if first.inputs is not None and second.inputs is not None:
         inputs = tuple(sorted({*first.inputs, *second.inputs}))
-    facts = {"inputs": inputs, "made_by": second.made_by or first.made_by}
+    facts: dict[str, Any] = {"inputs": inputs, "made_by": second.made_by or first.made_by}
+    facts["is_by_length"] = first.is_by_length or second.is_by_length
     return SeenColumn(first.merge(second).model_copy(update=facts), earlier.example)

@@ -144,7 +144,7 @@ class _ShardDerivation:
 
     def __init__(self, deriver: Deriver, rows: ShardRows, scratch: Path) -> None:
         self._deriver, self._rows, self._dataset = deriver, rows, deriver.view.mix.members[0]
-        self._writer = SidecarWriter(scratch, deriver.view.recipe, deriver.symbols)
+        self._writer = SidecarWriter(scratch, deriver.view.recipe, deriver.symbols, in_place=self._dataset.is_in_place)
         self._tally, self._probes, self._columns_read = Tally(), list[Probe](), set[str]()
         self._label_of = {function.label: function.label for function in deriver.functions}  # by column
 
