@@ -23,7 +23,7 @@ def write_clips(path, numbers):
     samples, lines = [], []
     for number in numbers:
         generator = np.random.default_rng(number)
-        audio = generator.uniform(-0.3, 0.3, generator.integers(RATE // 4, RATE))
+        audio = generator.uniform(-0.3, 0.3, generator.integers(RATE // 3, RATE))
         text = f"clip {'abcdefghij'[number % 10]}"
         details = json.dumps({"text": text, "speaker": "ann"}).encode()
         samples.append({"__key__": f"clip{number}", "wav": encoded(audio, RATE, "WAV"), "json": details})
