@@ -1,5 +1,6 @@
 """TTSLoader: a DataLoader that counts the batches that the trainer took, and so can save its place."""
 
+import multiprocessing
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -39,8 +40,8 @@ class TTSLoader(DataLoader[Any]):
 
     A worker sends batches in shared memory, and uses that again once nothing refers to it, so a batch that you keep
     never changes. Once half of the process's file descriptors are in use, batches are copied as they arrive. On Linux
-    most of it lies outside `/dev/shm`. What a `collate_fn` makes goes through `/dev/shm`, as do your own columns and
-    the index for spawned workers, so a container's default of 64 MB can be too little.
+    most of it lies outside `/dev/shm`. What a `collate_fn` makes goes through `/dev/shm`, as do your own columns, so a
+    container's default of 64 MB can be too little.
 
     Args:
         dataset: It plans the batches, so their size and order are set there.
@@ -204,6 +205,8 @@ class TTSLoader(DataLoader[Any]):
     def _counted_batches(self, start: Position) -> Iterator[Any]:
         """Start the DataLoader at a position, and yield its batches while adding up what they took."""
         asked, own = time.perf_counter(), self.collate_fn
+        if self.num_workers and (self.multiprocessing_context or multiprocessing).get_start_method() == "fork":
+            self.dataset.reader.prepare_to_fork()  # the fork would do so too, but could not be interrupted
         self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
         try:
             with self.dataset.reader.starting_at(start), on_device(self._device):

@@ -4,10 +4,11 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -31,10 +32,12 @@ from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.advice import warn_of_costs
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.counts import note_counts
+from ttsstream.loading.kernels import load_kernels
 from ttsstream.loading.passes import Passes
 from ttsstream.loading.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.loading.stream import BatchStream
 from ttsstream.loading.trainers import (
+    is_dataloader_calling,
     process_group,
     rank_and_world_size,
     refuse_second_sharding,
@@ -125,11 +128,16 @@ class Reader:
         self.by_loader = False  # a TTSLoader has put its own position there. It stays so in that loader's workers
         self._for_workers, self._for_loaders_workers = SharedPosition(self.position), SharedPosition(self.position)
         self._iterated_in: int | None = None
+        _readers.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_group()  # a spawned worker has no process group to ask
         self.check_caller()  # nor our callers
         return self.__dict__
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        _readers.add(self)
 
     @property
     def view(self) -> View:
@@ -158,6 +166,13 @@ class Reader:
         refuse_second_sharding(self.plan.options.world_size)
         if self.has_loader and not self.by_loader:
             refuse_skipping_batches()
+
+    def prepare_to_fork(self) -> None:
+        """Load the batches' kernels once, which each forked worker would else do anew in every epoch."""
+        if self.view not in _views_with_kernels:
+            with suppress(SettingsError):  # a worker raises it, where the trainer expects a batch's errors
+                load_kernels(self.view, self.collator, self.arguments.user)
+            _views_with_kernels.add(self.view)
 
     def setup(self) -> Setup:
         """Return what this dataset's Utterances are made with."""
@@ -276,6 +291,19 @@ class Reader:
             opened = self.shared.value
             if world_size != opened.plan.options.world_size:
                 self.shared = Shared(replace(opened, plan=opened.plan.with_options(world_size=world_size)))
+
+
+def _prepare_readers_to_fork() -> None:
+    """A plain DataLoader tells its dataset nothing before it forks, and the dataset may lie inside another one."""
+    if _readers and is_dataloader_calling():
+        for reader in list(_readers):
+            reader.prepare_to_fork()
+
+
+_readers: WeakSet[Reader] = WeakSet()
+_views_with_kernels: WeakSet[View] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_prepare_readers_to_fork)
 
 
 def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
