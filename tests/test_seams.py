@@ -107,7 +107,7 @@ def open_floats(source):
 
 
 def test_a_new_decoder_reads_clips_and_segments(tmp_path, add_to):
-    add_to(DECODERS, Decoder(("floats",), open_floats))
+    add_to(DECODERS, Decoder("floats", ("floats",), open_floats))
     audio = voice("a", 150, 1.0, RATE).astype(np.float32) / 32768
     (tmp_path / "a.floats").write_bytes(b"FLTS" + audio.tobytes())
     whole = {"audio": str(tmp_path / "a.floats"), "text": "a ha"}

@@ -27,7 +27,8 @@ class DeviceFeatures(torch.nn.Module):
 
     A raw batch is a dict in any layout, with the default layout's text, lengths, ids, lists, `valid`, your own columns
     and features, and `audio` as int16 [B, samples]; under `batch.fields`, only what those need. Pass entries that start
-    with `_` on as they are. After resampling, augmentation or `Hooks.audio` the audio travels as float32.
+    with `_` on as they are. The audio is float32 if any row was resampled, changed by augmentation or
+    `Hooks.audio`, or decoded from a file that holds no 16-bit samples, such as an MP3.
 
     Args:
         data: A `TTSDataset(..., features="device")`. Others with the same features and layout are served too.

@@ -48,13 +48,14 @@ from ttsstream.audio.decode import (
     decode_audio,
     decode_segment,
     header_seconds,
+    inverted_channels,
     read_header,
     unreadable,
     write_decoded,
 )
-from ttsstream.audio.level import sounding
+from ttsstream.audio.level import full_scale_gain, measure_peak, measure_rms, sounding
 from ttsstream.audio.segment import MAX_FRAME_STEP, load_clip, samples_per_frame, shared_frame_step
-from ttsstream.audio.storing import GAIN, Stored, as_stored, storable_rate
+from ttsstream.audio.storing import GAIN, Stored, as_stored, scale_for, storable_rate
 from ttsstream.dsp.mel import energy, filterbank, log_mel
 from ttsstream.dsp.pitch import fit_frames, pitch_of
 from ttsstream.dsp.resample import at_recipes_rate

@@ -1,4 +1,4 @@
-"""Somebody's tars, indexed where they lie. The oracle is a packed conversion of the same tars."""
+"""Somebody's tars, indexed where they lie. The oracle is a packed conversion of the same tars, to 16 bits."""
 
 import gzip
 import io
@@ -23,6 +23,24 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsa
 
 def one_by_one(url, **options):
     return sorted(TTSDataset(url, batch_size=1, split="all", **options), key=lambda batch: batch["idx"].item())
+
+
+def assert_same_but_for_rounding(batches, expected):
+    for batch, other in zip(batches, expected, strict=True):
+        assert batch.keys() == other.keys()
+        for name, value in batch.items():
+            if not torch.is_tensor(value):
+                assert value == other[name], name
+            elif name == "mel":  # where a band is nearly empty, its logarithm shows the rounding
+                torch.testing.assert_close(value.exp(), other[name].exp(), rtol=0, atol=1e-3)
+            elif name == "audio":
+                torch.testing.assert_close(value, other[name], rtol=0, atol=1e-4)
+            elif name in ("f0", "voiced_mask", "p_voiced"):
+                assert torch.isclose(value, other[name], atol=0.05).float().mean() > 0.8, name
+            elif "energy" in name or "speaker_f0" in name:
+                assert torch.allclose(value, other[name], rtol=0.2, atol=0.2), name
+            else:
+                assert torch.equal(value, other[name]), name
 
 
 @pytest.fixture(scope="module")
@@ -76,14 +94,14 @@ def test_every_feature_equals_that_of_a_packed_conversion(motley, tmp_path, flag
     convert(motley, out=tmp_path / "index", flags=f"--in-place {flags}")
 
     assert catalog(tmp_path / "index") == catalog(tmp_path / "packed") and len(catalog(tmp_path / "index")) == 12
-    assert_same_batches(one_by_one(tmp_path / "index"), one_by_one(tmp_path / "packed"))
+    assert_same_but_for_rounding(one_by_one(tmp_path / "index"), one_by_one(tmp_path / "packed"))
     assert not (tmp_path / "index/shards").exists()
     run("ttsstream", "verify", tmp_path / "index")
 
 
 @pytest.mark.parametrize("flags", ["--config default", "--set audio.sample_rate=24000"])
 def test_another_rate_or_resampler_starts_from_each_clips_own_rate(motley, tmp_path, flags):
-    convert(motley, out=tmp_path / "packed", flags="--speaker unnamed")
+    convert(motley, out=tmp_path / "packed", flags="--speaker unnamed --set audio.codec=source")
     convert(motley, out=tmp_path / "index", flags=f"--speaker unnamed --in-place {flags}")
 
     options = {"config": "f5", "overrides": {"batch.fields": ["mel", "audio"]}}
@@ -105,7 +123,7 @@ def test_the_cache_the_device_path_and_the_commands_work_on_it(emilia, tmp_path)
     convert(tmp_path / "export/sources.yaml", out=tmp_path / "again")
     assert convert(emilia.url, out=tmp_path / "packed")
     assert manifest(tmp_path / "again")["columns"]["dnsmos"]["kind"] == "number"
-    assert_same_batches(one_by_one(tmp_path / "packed"), one_by_one(emilia.url))
+    assert_same_but_for_rounding(one_by_one(tmp_path / "packed"), one_by_one(emilia.url))
 
 
 @pytest.mark.parametrize("flags", ["--in-place", ""])

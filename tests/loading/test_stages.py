@@ -50,7 +50,7 @@ def test_another_tools_shard_comes_through_a_pipe_with_f0_tracked_on_the_way():
     with tarfile.open(path) as tar:
         for i, key in enumerate(batch["keys"]):
             audio = soxr.resample(soundfile.read(tar.extractfile(f"{key}.wav"), dtype="float32")[0], 16000, 22050)
-            audio, frames = np.float32(np.rint(audio * 32768) / 32768), batch["output_lengths"][i]
+            frames = batch["output_lengths"][i]
             assert batch["text_raw"][i] == tar.extractfile(f"{key}.txt").read().decode().strip()
             np.testing.assert_allclose(batch["mel"][i, :, :frames], oracles.log_mel(audio, 22050), atol=2e-3)
             np.testing.assert_allclose(batch["f0"][i, :frames], oracles.pyin(audio, 22050)[0], rtol=1e-5)

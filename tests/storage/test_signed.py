@@ -25,9 +25,14 @@ from tests.helpers import assert_same_batches, run
 from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError, TTSLoader
 from ttsstream.data.open import open_snapshot
+from ttsstream.format.records import places_of
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
+
+
+def places_in(records):
+    return places_of(np.atleast_1d(records))[:, 0].tolist()
 
 
 def query(request, name):
@@ -201,7 +206,7 @@ def test_an_option_that_no_link_can_carry_is_left_to_fsspec(web, options, reason
     place = ("s3://copy", options | {"endpoint_url": web.endpoint}) if on_s3 else (f"{web.endpoint}/copy", options)
     source = open_snapshot(Store(place[0], Storage(options=place[1])))
 
-    [(_, (parts, _))] = read_ahead(source.files, [source.index()[:2]], lambda records: records)
+    [(_, (parts, _))] = read_ahead(source.files, [source.index()[:2]], places_in)
 
     assert all(isinstance(part, memoryview) for part in parts)
     assert not any("PycURL" in request.headers["User-Agent"] for request in web.requests)
@@ -241,7 +246,7 @@ def test_bytes_that_are_still_held_are_never_written_over(web, copied, request):
     source = open_snapshot(Store(web.endpoint, Storage(read_ahead_bytes=0)))
     index, held, places = source.index(), [], set()
 
-    for number, (record, ([part], _)) in enumerate(read_ahead(source.files, index, np.atleast_1d)):
+    for number, (record, ([part], _)) in enumerate(read_ahead(source.files, index, places_in)):
         tail = np.frombuffer(part[100:], np.uint8)[50:]  # as a sample's audio is a view of a view
         places.add(tail.ctypes.data)
         held += [(record, tail)] * (number % 10 == 0)
@@ -263,7 +268,7 @@ source = open_snapshot(Store(sys.argv[1], Storage(retry_seconds=0, read_ahead_by
 index = source.index()
 
 def read(rows):
-    for _, (parts, _) in read_ahead(source.files, rows, lambda row: index[row : row + 1]):
+    for _, (parts, _) in read_ahead(source.files, rows, lambda row: places_in(index[row])):
         assert isinstance(parts[0], memoryview)
         yield
 

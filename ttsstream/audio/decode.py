@@ -65,18 +65,22 @@ class DecodedAudio(NamedTuple):
     channels: NDArray[np.float32]  # [samples, channels]
     sample_rate: int
     peak: np.float32
+    extension: str | None = None  # of its format, if the samples are all of a file that holds nothing else
 
     @property
     def mono(self) -> NDArray[np.float32]:
-        """The mean of the channels. One that was wired the wrong way round is inverted, or it would cancel another."""
-        if self.channels.shape[1] == 1:
-            return self.channels[:, 0]
-        inverted = _inverted_channels(self.channels)
-        channels = np.where(inverted, -self.channels, self.channels) if inverted.any() else self.channels
-        return np.asarray(channels.mean(axis=1))
+        return mix_down(self.channels)
 
 
-def _inverted_channels(channels: NDArray[np.float32]) -> NDArray[np.bool_]:
+def mix_down(channels: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the channels' mean. One that was wired the wrong way round is inverted, or it would cancel another."""
+    if channels.shape[1] == 1:
+        return channels[:, 0]
+    inverted = inverted_channels(channels)
+    return np.asarray((np.where(inverted, -channels, channels) if inverted.any() else channels).mean(axis=1))
+
+
+def inverted_channels(channels: NDArray[np.float32]) -> NDArray[np.bool_]:
     """Mark the channels that run against the loudest one."""
     centred = [channel - channel.mean() for channel in channels.T]  # an offset is no sound
     levels = np.sqrt([np.dot(channel, channel) for channel in centred])
@@ -97,7 +101,7 @@ def decode_audio(data: bytes, name: str) -> DecodedAudio:
                 "cut short", f"{name} holds less audio than it should. Copy it again. {_how_to_convert(name)}"
             )
         file.check_end(data)
-        return checked_audio(channels, file.sample_rate, name)
+        return checked_audio(channels, file.sample_rate, name)._replace(extension=file.extension)
 
 
 def decode_as_released(data: bytes, name: str) -> DecodedAudio:
@@ -195,6 +199,8 @@ def _open_audio(source: str | BinaryIO, name: str) -> Iterator[AudioFile]:
     """Open a file with the first decoder that knows its format. Whatever fails while it is open is an InvalidRow."""
     refusals = []
     for decoder in DECODERS:
+        if decoder.open is None:
+            continue
         if not isinstance(source, str):
             source.seek(0)
         try:

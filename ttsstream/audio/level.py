@@ -1,6 +1,7 @@
 """A clip's level, and the silence at its ends."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,13 @@ from ttsstream.dsp.waveform import FULL_SCALE_GAIN, Waveform
 from ttsstream.recipe.model import Audio
 
 BLOCK_SECONDS = 0.01
+
+
+class Level(NamedTuple):
+    """How loud a whole clip is, with full scale at 1."""
+
+    peak: float
+    rms: float
 
 
 def random_peak(settings: Audio, key: int) -> float:
@@ -21,17 +29,31 @@ def measure_peak(audio: NDArray[Any]) -> float:
     return max(float(audio.max(initial=0)), -float(audio.min(initial=0)))
 
 
+def measure_rms(audio: NDArray[Any]) -> float:
+    return math.sqrt(np.einsum("i,i", audio, audio, dtype=np.float64) / max(len(audio), 1))
+
+
 def level_gain(audio: NDArray[Any], settings: Audio, target_peak: float | None = None) -> float:
-    """Return the factor that brings floats or int16 to the recipe's peak, or to its RMS as far as full scale allows."""
-    target_peak = target_peak or settings.peak
-    wants_level = target_peak or settings.rms_db
-    own_peak = measure_peak(audio) if wants_level else 0
-    if not own_peak:  # no level is wanted, or the clip is silent
-        return FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
-    gain = (target_peak or 1) / own_peak
-    if settings.rms_db:
-        gain = min(gain, 10 ** (settings.rms_db / 20) / float(np.sqrt(np.mean(np.square(audio, dtype=np.float64)))))
-    return gain
+    """Return the factor that brings a clip to the recipe's peak, or to its RMS as far as full scale allows.
+
+    The clip is int16 or floats, and the factor is for its samples with full scale at 1.
+    """
+    scale = full_scale_gain(audio)
+    level = Level(measure_peak(audio) * scale, measure_rms(audio) * scale if settings.rms_db else 0)
+    return gain_from(level, settings, target_peak)
+
+
+def gain_from(level: Level, settings: Audio, target_peak: float | None = None) -> float:
+    """Return what `level_gain` would for a clip at this level."""
+    if not level.peak:  # the clip is silent
+        return 1.0
+    gain = (target_peak or settings.peak or 1) / level.peak
+    return min(gain, 10 ** (settings.rms_db / 20) / level.rms) if settings.rms_db else gain
+
+
+def full_scale_gain(audio: NDArray[Any]) -> float:
+    """Return the factor from int16 or floats to floats with full scale at 1."""
+    return FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
 
 
 def sounding(audio: Waveform, sample_rate: int, below_db: float) -> tuple[int, int]:

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.audio.level import level_gain, random_peak
+from ttsstream.audio.level import full_scale_gain, gain_from, level_gain, random_peak
 from ttsstream.audio.storing import recorded_gain
 from ttsstream.dsp.resample import at_recipes_rate
-from ttsstream.dsp.waveform import FULL_SCALE_GAIN, Waveform
+from ttsstream.dsp.waveform import Waveform
 from ttsstream.format.sample import Sample
 from ttsstream.recipe.model import Recipe
 
@@ -46,37 +47,42 @@ def load_span(
 ) -> tuple[NDArray[Any], float]:
     """Return a span's audio at the recipe's rate, and the gain that brings it to the recipe's level.
 
-    The audio is int16 as stored, or float32 if it was resampled. The kernels apply the gain, which saves a copy.
+    The audio is int16 or float32. The kernels apply the gain, which saves a copy.
     """
-    clip, rate, settings = sample.audio, sample.details["sample_rate"], recipe.audio
-    audio: NDArray[Any] = clip[span.start : span.start + span.length]
-    if rate != settings.sample_rate:
-        audio = at_recipes_rate(clip, rate, settings, span.start, min(span.length, span.clip_length))
+    settings, is_cut = recipe.audio, span.length < span.clip_length
+    target_peak = random_peak(settings, key("peak")) if trains and settings.random_peak_db else None
+    encoded = None if len(sample.audio) else sample.encoded
 
-    gain = _choose_gain(sample, audio, recipe, trains, key)
+    if encoded and is_cut and (part := encoded.decode_part(settings, span.start, span.length)):
+        audio, level = part
+        clip_gain = partial(gain_from, level, settings, target_peak)
+    else:
+        clip, rate = encoded.decode()[:2] if encoded else (sample.audio, sample.details["sample_rate"])
+        audio = clip[span.start : span.start + span.length]
+        if rate != settings.sample_rate:
+            audio = at_recipes_rate(clip, rate, settings, span.start, min(span.length, span.clip_length))
+        clip_gain = partial(level_gain, clip, settings, target_peak)
+
+    if not (target_peak or settings.peak or settings.rms_db):  # the recipe wants the level that it was recorded at
+        gain = recorded_gain(sample.details)
+    elif recipe.segment.length(trains) and recipe.segment.level == "clip":
+        gain = clip_gain()
+    else:
+        gain = level_gain(audio, settings, target_peak)
+
     if span.is_repeated:
         audio = np.resize(audio, span.length)
     elif len(audio) < span.length:
         audio = np.pad(audio, (0, span.length - len(audio)))
-    return audio, gain
-
-
-def _choose_gain(sample: Sample, audio: NDArray[Any], recipe: Recipe, trains: bool, key: RandomKey) -> float:
-    """Return the factor from a span's audio, whether int16 or float, to the recipe's level with full scale at 1."""
-    settings = recipe.audio
-    to_full_scale = FULL_SCALE_GAIN if audio.dtype == np.int16 else 1.0
-    peak = random_peak(settings, key("peak")) if trains and settings.random_peak_db else None
-    if not (peak or settings.peak or settings.rms_db):  # the recipe wants the level that the clip was recorded at
-        return to_full_scale * recorded_gain(sample.details)
-    if recipe.segment.length(trains) and recipe.segment.level == "clip":  # measured on the whole clip, which is int16
-        return level_gain(sample.audio, settings, peak) / FULL_SCALE_GAIN * to_full_scale
-    return level_gain(audio, settings, peak)
+    return audio, gain * full_scale_gain(audio)
 
 
 def load_clip(sample: Sample, recipe: Recipe) -> Waveform:
     """Return a whole clip as float32, at the recipe's rate and level."""
     settings = recipe.audio
-    audio = at_recipes_rate(sample.audio, sample.details["sample_rate"], settings)
+    audio = sample.audio
+    if audio.dtype == np.int16 or sample.details["sample_rate"] != settings.sample_rate:
+        audio = at_recipes_rate(audio, sample.details["sample_rate"], settings)
     gain = level_gain(audio, settings) if settings.peak or settings.rms_db else recorded_gain(sample.details)
     return audio if gain == 1 else audio * np.float32(gain)
 

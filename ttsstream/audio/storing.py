@@ -17,14 +17,15 @@ LARGEST_SAMPLE = 32767 / 32768
 
 
 class Stored(NamedTuple):
-    """A clip's 16-bit mono samples, with what was done to them."""
+    """A clip's mono samples, with what was done to them."""
 
-    samples: NDArray[np.int16]
+    samples: NDArray[Any]  # int16, or float32 if they were not rounded
     rate: int
     was_trimmed: bool = False
     was_scaled_down: bool = False  # because it went over full scale
     gain: float = 1.0  # that brought it to the recipe's level before it was rounded
     start: int = 0  # the samples that trimming has taken from its beginning
+    peak: float = 0  # before it was scaled down or levelled
 
     @property
     def details(self) -> dict[str, float]:
@@ -43,11 +44,13 @@ def as_stored(
     *,
     at_own_rate: bool,
     trims: bool = True,
+    rounds: bool = True,
     frame_step: Fraction | None = None,
 ) -> Stored:
     """Return a recording as a dataset holds it: resampled unless it stays `at_own_rate`, trimmed, and rounded.
 
-    With a `frame_step`, trimmed audio begins on a multiple of that many seconds.
+    Only a clip that is written as 16-bit samples `rounds`. With a `frame_step`, trimmed audio begins on a
+    multiple of that many seconds.
     """
     if at_own_rate:
         settings = settings.model_copy(update={"sample_rate": storable_rate(rate)})
@@ -58,15 +61,26 @@ def as_stored(
         kept = slice(round(kept.start // step * step), kept.stop)
     audio = whole[kept]
     peak = measure_peak(audio)
-    is_too_loud = peak > 1 + 0.5 / 32768
-    if is_too_loud:
-        audio = audio * np.float32(LARGEST_SAMPLE / peak)
-    samples, gain = to_int16(audio), 1.0
+    scale, gain = scale_for(peak), 1.0
+    samples: NDArray[Any] = audio if scale == 1 else audio * np.float32(scale)
+    if rounds:
+        samples, gain = round_to_16_bits(samples, settings)
+    return Stored(samples, settings.sample_rate, len(audio) < len(whole), scale < 1, gain, kept.start, peak)
+
+
+def scale_for(peak: float) -> float:
+    """Return the factor that brings a clip with this peak within full scale. It is 1 for one that is."""
+    return LARGEST_SAMPLE / peak if peak > 1 + 0.5 / 32768 else 1.0
+
+
+def round_to_16_bits(audio: Waveform, settings: Audio) -> tuple[NDArray[np.int16], float]:
+    """Return the samples, and the gain that they were given first, so that a quiet clip loses little by rounding."""
+    samples = to_int16(audio)
     # The level is set in float on each reading, so 16-bit samples are stored as they are. Others are rounded anyway.
     if (settings.peak or settings.rms_db) and not np.array_equal(to_float(samples), audio):
         gain = level_gain(audio, settings)
-        samples = to_int16(audio * np.float32(gain))
-    return Stored(samples, settings.sample_rate, len(audio) < len(whole), is_too_loud, gain, kept.start)
+        return to_int16(audio * np.float32(gain)), gain
+    return samples, 1.0
 
 
 def recorded_gain(details: Mapping[str, Any]) -> float:

@@ -57,14 +57,18 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
                     utterance.compute(feature)
         return utterances
 
-    def featurize(utterances: list[Utterance]) -> list[tuple[Lengths, Values]]:
-        return [(collator.lengths_of(each, resolution), collator.values_of(each, resolution)) for each in utterances]
+    def featurize(utterances: list[Utterance]) -> tuple[Lengths, list[tuple[Values, Values]]]:
+        rows = [collator.values_of(each, resolution) for each in utterances]
+        for each in utterances:  # or a repeat would find its features ready
+            each.forget(made_here)
+        return longest(collator.lengths_of(utterances, resolution)), rows
 
-    def pad(rows: list[tuple[Lengths, Values]]) -> Any:
-        lengths = longest([lengths for lengths, _ in rows])
-        return collator.pad((dict(values) for _, values in rows), len(rows), lengths, resolution)
+    def pad(featurized: tuple[Lengths, list[tuple[Values, Values]]]) -> Any:
+        lengths, rows = featurized
+        return collator.pad(rows, lengths, resolution)
 
     needed = dependencies(resolution.features, recipe)
+    made_here = [feature for feature in needed if feature.on_device]
     stages: dict[str, Callable[[Any], Any]] = {
         "decoding": lambda fetched: stream.decode(*fetched),
         _name_preparation(data): prepare,

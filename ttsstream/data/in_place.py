@@ -1,18 +1,16 @@
 """Makes, of a sample in somebody else's tar, the sample that a conversion would have stored."""
 
-import io
-import math
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import xxhash
 
-from ttsstream.audio.decode import decode_as_released, decode_audio, decode_segment
-from ttsstream.audio.storing import Stored, as_stored, storable_rate
+from ttsstream.audio.encoded import EncodedClip
+from ttsstream.audio.storing import Stored, storable_rate
 from ttsstream.data.released_tars import read_released_clip
 from ttsstream.format.fields import FieldMap
 from ttsstream.format.foreign import (
@@ -25,39 +23,26 @@ from ttsstream.format.foreign import (
     record_of,
 )
 from ttsstream.format.manifest import TarRoot
-from ttsstream.format.sample import NO_PITCH, WAV_HEADER, Sample
+from ttsstream.format.sample import NO_AUDIO, NO_PITCH, WAV_HEADER, EncodedFile, Sample
 from ttsstream.recipe.model import Audio
 
 PLAIN_HEADER = struct.Struct("<8x16sI4x8sI")  # the format, the rate, the sample's size, and the data's length
 MONO_PCM, SIXTEEN_BITS = b"WAVEfmt \x10\0\0\0\x01\0\x01\0", b"\2\0\x10\0data"
 
 
-class Segment(NamedTuple):
-    """The part of an audio member that a row is."""
-
-    start: float
-    seconds: float  # infinite for all the rest
-
-
-def decode_foreign_sample(
-    data: memoryview, source: TarRoot, segment: Segment | None, settings: Audio, has_text: bool, at_own_rate: bool
-) -> Sample:
-    """Return the sample without its key and its labels, which the index has."""
+def read_foreign_sample(data: memoryview, source: TarRoot, has_text: bool) -> Sample:
+    """Return the sample with its audio undecoded, and without its key and its labels, which the index has."""
     names, contents = members_in(data)
     clip = (read_released_clip if source.rules == 1 else read_clip)(contents, source, has_text)
-    name, content = names[clip.audio_field], contents[clip.audio_field]
-    stored = None if segment else _view_plain_wav(content, settings, at_own_rate)
-    if stored is None:
-        if segment:
-            seconds = segment.seconds if math.isfinite(segment.seconds) else None
-            audio = decode_segment(io.BytesIO(content), name, segment.start, seconds)
-            content = memoryview(audio.channels.tobytes())  # by which a conversion knows a segment
-        else:
-            audio = (decode_as_released if source.rules == 1 else decode_audio)(content.tobytes(), name)
-        stored = as_stored(audio.mono, audio.sample_rate, settings, at_own_rate=at_own_rate)
-    details = {"audio": name, "sample_rate": stored.rate, "phonemized": source.phonemized, **stored.details}
-    details |= {"source_bytes": len(content), "source_checksum": xxhash.xxh3_64_hexdigest(content)}
-    return Sample("", stored.samples, NO_PITCH, clip.text, details, clip.columns)
+    details = {"audio": names[clip.audio_field], "phonemized": source.phonemized}
+    file = EncodedFile(clip.audio_field.rpartition(".")[2], contents[clip.audio_field])
+    return Sample("", NO_AUDIO, NO_PITCH, clip.text, details, clip.columns, file)
+
+
+def describe_source(clip: EncodedClip) -> dict[str, Any]:
+    """Return the size and the checksum by which a conversion knows a clip. Those of a segment are of its samples."""
+    content = clip.decode_with_checks().channels.tobytes() if clip.segment else clip.content
+    return {"source_bytes": len(content), "source_checksum": xxhash.xxh3_64_hexdigest(content)}
 
 
 def read_clip(members: Mapping[str, memoryview], source: TarRoot, has_text: bool) -> ForeignClip:
@@ -84,7 +69,7 @@ def _parse_fields(columns: tuple[str, ...], text_field: str | None) -> FieldMap:
     return FieldMap.parse(",".join(columns), text_field)
 
 
-def _view_plain_wav(content: memoryview, settings: Audio, at_own_rate: bool) -> Stored | None:
+def view_plain_wav(content: bytes | memoryview, settings: Audio, at_own_rate: bool) -> Stored | None:
     """Return the samples of a 16-bit mono WAV without a copy, if they are what a conversion would store."""
     if len(content) <= WAV_HEADER or settings.trim_db:
         return None

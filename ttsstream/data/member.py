@@ -23,7 +23,18 @@ from ttsstream.features.resolve import Reads
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, TRANSCRIPTS, Column, batch_type
 from ttsstream.format.damage import Damage, Piece
 from ttsstream.format.manifest import Tables
-from ttsstream.format.records import PLACE, PLACE_FIELDS, SIDECAR, SKIPS_SAMPLE, VALUE, Index, add_fields, has_value
+from ttsstream.format.records import (
+    PLACE,
+    PLACE_FIELDS,
+    SIDECAR,
+    SKIPS_SAMPLE,
+    VALUE,
+    Index,
+    Record,
+    add_fields,
+    has_value,
+    list_records,
+)
 from ttsstream.format.sample import NO_PITCH, Sample
 from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
 from ttsstream.format.statistics import Statistics
@@ -121,7 +132,9 @@ class Member:
             fields[SKIPS_SAMPLE] = np.bool_
         if self._recipe.batch.length_of in sidecars:
             fields["length"] = np.int32
-        index = add_fields(snapshot.index(self._rate, from_own_rates=self._from_own_rates), fields)
+        cuts = bool(self._recipe.segment.samples or self._recipe.reference.max_seconds)
+        index = snapshot.index(self._rate, from_own_rates=self._from_own_rates, with_levels=cuts)
+        index = add_fields(index, fields)
 
         for name in numbers:
             idx, values = snapshot.column_values(name)
@@ -170,28 +183,29 @@ class Member:
 
     # The samples.
 
-    def decode(self, record: np.void, parts: Sequence[Piece]) -> Sample | Damage:
+    def decode(self, record: Record, parts: Sequence[Piece], lazily: bool = False) -> Sample | Damage:
         """Make one sample of a record's parts, with only the cached f0 and phonemes that are valid for the recipe.
 
         The first part is the whole sample, or a sidecar's entry that stands in for it.
         """
-        snapshot, decoded = self.snapshot, []
-        for part in parts:
-            result = snapshot.decode(record, part, self._rate, self._from_own_rates)
-            if isinstance(result, Damage):
-                return result
-            decoded.append(result)
-        sample = decoded[0]
-        if snapshot.column_of_shard[parts[0].shard]:  # an entry stands in: keep its text and labels, and add the length
-            length = {"sample_rate": self._rate, "samples": int(record["samples"])}
-            sample = Sample(sample.key, sample.audio, NO_PITCH, sample.text, sample.details | length)
-        if not self.samples_have_f0:
+        snapshot = self.snapshot
+        sample = snapshot.decode(record, parts[0], self._rate, self._from_own_rates, lazily)
+        if isinstance(sample, Damage):
+            return sample
+        own_kind = None
+        if name := snapshot.column_of_shard[parts[0].shard]:  # an entry has the text and the labels, but no length
+            own_kind = snapshot.columns[name].kind
+            sample.details["sample_rate"], sample.details["samples"] = self._rate, record["samples"]
+        if not self.samples_have_f0 and own_kind != "f0":
             sample.pitch = NO_PITCH
-        if not self.samples_have_phonemes:
+        if not self.samples_have_phonemes and own_kind != "phonemes":
             drop_spelling(sample)
-        for part, entry in zip(parts, decoded, strict=True):
-            if name := snapshot.column_of_shard[part.shard]:
-                add_entry(sample, entry, name, snapshot.columns[name].kind)
+        for part in parts[1:]:
+            entry, name = snapshot.decode(record, part), snapshot.column_of_shard[part.shard]
+            if isinstance(entry, Damage):
+                return entry
+            assert name
+            add_entry(sample, entry, name, snapshot.columns[name].kind)
         return sample
 
     # The text.
@@ -263,7 +277,7 @@ class Member:
         alone = Mix([self.snapshot])
         chunks = [records[start : start + CHUNK] for start in range(0, len(records), CHUNK)]
         for chunk, arrived in alone.fetch(chunks, lambda chunk: chunk):
-            for record, parts in zip(chunk, arrived.parts, strict=True):
+            for record, parts in zip(list_records(chunk), arrived.parts, strict=True):
                 sample = self.decode(record, parts)
                 if isinstance(sample, Sample):
                     sample.details |= alone.labels_of(record)

@@ -213,7 +213,7 @@ def has_lost_its_level(snapshot: Snapshot, recipe: Recipe) -> bool:
     index = snapshot.index()
     samples = View(snapshot).try_samples(index[_spread_evenly(len(index), SAMPLES_FOR_LEVEL)])
     unrecorded = (sample for sample in samples if isinstance(sample, Sample) and GAIN not in sample.details)
-    return any(abs(level_gain(sample.audio, stored) * 2**15 - 1) < 1e-3 for sample in unrecorded)
+    return any(abs(level_gain(sample.audio, stored) - 1) < 1e-3 for sample in unrecorded)
 
 
 # Loader states.

@@ -20,12 +20,22 @@ from ttsstream.errors import DataError, MissingFileError, SettingsError, some, s
 from ttsstream.format.columns import Column
 from ttsstream.format.damage import NO_SHARD, Damage, Piece
 from ttsstream.format.manifest import LocalSpeakers, Tables
-from ttsstream.format.records import LABELS, RECORD, SPLITS, Index, add_fields, bytes_of, places_of, sidecar_fields
+from ttsstream.format.records import (
+    LABELS,
+    RECORD,
+    SPLITS,
+    Index,
+    Record,
+    add_fields,
+    bytes_of,
+    places_of,
+    sidecar_fields,
+)
 from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import CATALOG_SCHEMA, RECORD_FIELDS
 from ttsstream.plan.selection import StoredFilters
 from ttsstream.recipe.load import corpus_filters
-from ttsstream.storage.read_ahead import read_ahead
+from ttsstream.storage.read_ahead import Place, read_ahead
 from ttsstream.storage.samples import Files
 from ttsstream.utils.node_cache import NodeCache
 from ttsstream.utils.terminal import as_text
@@ -95,9 +105,9 @@ class Mix:
         """Return what a member's speaker, corpus, emotion or language is called here. `table` says which it is."""
         return self._namings[member].of(table, own)
 
-    def labels_of(self, record: np.void) -> dict[str, str]:
+    def labels_of(self, record: Record) -> dict[str, str]:
         """Return the names of a record's split, corpus, speaker, emotion and language."""
-        return {column: names[int(record[column])] for column, names in self._names_by_id.items()}
+        return {column: names[record[column]] for column, names in self._names_by_id.items()}
 
     def local_speakers(self) -> list[LocalSpeakers]:
         """Return each member's speakers whose names mean nothing outside its corpus, as they are called here."""
@@ -329,16 +339,15 @@ class Mix:
     ) -> Generator[tuple[Item, Arrived], None, None]:
         """Yield each item, in order, with its records' checked bytes. Later items' are fetched meanwhile."""
 
-        def places_to_read(pair: tuple[Item, Index]) -> Index:
-            _, places = pair
-            return places[places["size"] > 0]
+        def places_to_read(pair: tuple[Item, list[list[Place]]]) -> list[Place]:
+            _, rows = pair
+            return [place for row in rows for place in row if place[2]]  # one of size 0 is not read
 
-        with_places = ((item, places_of(records_of(item))) for item in items)
+        with_places = ((item, places_of(records_of(item)).tolist()) for item in items)
         with closing(read_ahead(self.files, with_places, places_to_read)) as arrivals:
-            for (item, places), (contents, counts) in arrivals:
-                data, parts = iter(contents), []
-                for row in places.tolist():
-                    parts.append([Piece(shard, offset, next(data)) for shard, offset, size, _ in row if size])
+            for (item, rows), (contents, counts) in arrivals:
+                data = iter(contents)
+                parts = [[Piece(shard, offset, next(data)) for shard, offset, size, _ in row if size] for row in rows]
                 yield item, Arrived(parts, counts)
 
     def describe_damage(self, records: Index, causes: Sequence[Damage]) -> list[str]:

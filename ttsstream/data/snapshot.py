@@ -1,32 +1,46 @@
 """Snapshot: one published version of a dataset, whether its audio is packed or lies in somebody else's tars."""
 
-from collections.abc import Iterator, Sequence
+import math
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ttsstream.audio.encoded import EncodedClip, Segment, UndecodableError
+from ttsstream.audio.level import Level
 from ttsstream.data.duplicates import MovedClips, identify_audio
-from ttsstream.data.in_place import Segment, decode_foreign_sample
+from ttsstream.data.in_place import describe_source, read_foreign_sample, view_plain_wav
 from ttsstream.data.keys import key_for
 from ttsstream.errors import DataError
 from ttsstream.format.columns import Column
-from ttsstream.format.damage import Damage, Piece
+from ttsstream.format.damage import OTHER_LENGTH, Damage, Piece
 from ttsstream.format.files import File
 from ttsstream.format.manifest import Lineage, LocalSpeakers, Manifest, Tables, is_bare_number
-from ttsstream.format.records import PLACE, PLACE_FIELDS, SEGMENT_FIELDS, Index, add_fields
+from ttsstream.format.records import (
+    LEVEL_FIELDS,
+    OWN_LEVEL_FIELDS,
+    PLACE,
+    PLACE_FIELDS,
+    SEGMENT_FIELDS,
+    Index,
+    Record,
+    add_fields,
+)
 from ttsstream.format.sample import Sample, decode_sample
 from ttsstream.format.sidecars import decode_column_index, decode_entry, decode_sums
 from ttsstream.format.speakers import read_speakers
 from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import AUDIO_HASH, NUMBER, decode_catalog, decode_columns, decode_index, is_intact
 from ttsstream.plan.hashing import key_of
-from ttsstream.recipe.model import MAX_RATE, MIN_RATE
+from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Audio
 from ttsstream.storage.samples import Files, Location
 from ttsstream.storage.store import Store, store_for
 
-UNDECODABLE = (ValueError, LookupError, TypeError, RuntimeError, OverflowError)
+UNDECODABLE = (ValueError, LookupError, TypeError, RuntimeError, OverflowError, struct.error)
 PEERS = 8  # tars that show whether somebody else's store is up
 
 
@@ -72,10 +86,11 @@ class Snapshot:
     @property
     def lineage(self) -> Lineage:
         """What a dataset that is made from this one takes over."""
-        # Updates keep the first version's statistics, so those identify the corpus too.
-        by_statistics = f"statistics:{key_of(str(self.stored.statistics.dataset.row())):016x}"
+        corpus_ids, statistics = self.stored.corpus_ids, self.stored.statistics.dataset
+        if statistics.energy_mean.count:  # updates keep the first version's, so those identify the corpus too
+            corpus_ids += (f"statistics:{key_of(str(statistics.row())):016x}",)
         return Lineage(
-            corpus_ids=(*self.stored.corpus_ids, by_statistics),
+            corpus_ids=corpus_ids,
             made_up_speakers=self.stored.made_up_speakers,
             resampled=self.stored.resampled,
         )
@@ -93,10 +108,11 @@ class Snapshot:
 
     # The tables.
 
-    def index(self, rate: int | None = None, *, from_own_rates: bool = False) -> Index:
+    def index(self, rate: int | None = None, *, from_own_rates: bool = False, with_levels: bool = False) -> Index:
         """Read each utterance's record, with its samples counted at `rate`, which is by default the recipe's.
 
         `from_own_rates` says that the clips of somebody's tars are brought to that rate straight from their own.
+        `with_levels`, the records of such clips have the levels that let a part of a clip be decoded alone.
         """
         data, url = self.read_file(self.stored.index)
         rate = rate or self.recipe.audio.sample_rate
@@ -108,6 +124,11 @@ class Snapshot:
         if self.stored.has_segments:
             index = add_fields(index, dict.fromkeys(SEGMENT_FIELDS, np.float64))
             for name, values in self.index_columns(*SEGMENT_FIELDS).items():
+                index[name] = values
+        if with_levels and self.stored.has_levels:
+            index = add_fields(index, dict.fromkeys(LEVEL_FIELDS, np.float32))
+            columns = self.index_columns(*(OWN_LEVEL_FIELDS if from_own_rates else LEVEL_FIELDS))
+            for name, values in zip(LEVEL_FIELDS, columns.values(), strict=True):
                 index[name] = values
         self._moved_clips.apply(index["idx"], index["split"])
         return index
@@ -214,32 +235,86 @@ class Snapshot:
         return files
 
     def decode(
-        self, record: np.void, part: Piece, rate: int | None = None, from_own_rates: bool = False
+        self, record: Record, part: Piece, rate: int | None = None, from_own_rates: bool = False, lazily: bool = False
     ) -> Sample | Damage:
-        """Decode a whole sample or a sidecar's entry. The last two arguments are those that `index` had."""
+        """Decode a whole sample or a sidecar's entry. `rate` and `from_own_rates` are those that `index` had.
+
+        `lazily`, an audio file is left to the sample's `encoded`, which may then raise UndecodableError.
+        """
         if isinstance(part.data, Damage):
             return part.data.at(part)
         column, fault = self.column_of_shard[part.shard], None
         try:
             if column:
                 sample = decode_entry(part.data, column, self.columns[column].kind)
-            else:
-                sample = self._decode_whole_sample(record, part.data, part.shard, from_own_rates)
-                fault = self._find_fault(sample, record, rate or self.recipe.audio.sample_rate)
+                if record.get("namesake"):  # an entry that indexing wrote has its key without the number
+                    sample.key = _key_in_place(sample, record)
+                return sample
+            rate = rate or self.recipe.audio.sample_rate
             if self.is_in_place:
-                sample.key = _key_in_place(sample, record)
+                sample = self._read_in_place(record, part.data, part.shard, rate, from_own_rates)
+            else:
+                sample = self._read_packed(record, part.data, rate)
+            if not lazily:
+                self._decode_audio(sample)
+            fault = self._find_fault(sample, record, rate)
+        except UndecodableError as error:
+            fault = str(error)
         except UNDECODABLE as error:  # it has the right checksum, so it was written like that
             fault = f"it cannot be decoded ({error!r:.200})"
         return Damage(fault).at(part) if fault else sample
 
-    def _decode_whole_sample(self, record: np.void, data: memoryview, shard: int, from_own_rates: bool) -> Sample:
-        if not self.is_in_place:
-            return decode_sample(data)
-        source, settings = self.stored.sources[self.shards[shard].source or 0], self.recipe.audio
-        at_own_rate = from_own_rates or settings.own_rates
-        return decode_foreign_sample(data, source, _segment_of(record), settings, self.has_text, at_own_rate)
+    def _read_packed(self, record: Record, data: memoryview, rate: int) -> Sample:
+        sample = decode_sample(data)
+        if sample.file:
+            sample.encoded = EncodedClip(
+                content=sample.file.content,
+                name=f"{sample.key}.{sample.file.extension}",
+                settings=self._untrimmed,
+                at_own_rate=True,
+                length=record["samples"],
+                length_rate=rate,
+                level=_level_in(sample.details),
+            )
+        return sample
 
-    def _find_fault(self, sample: Sample, record: np.void, rate: int) -> str | None:
+    def _read_in_place(self, record: Record, data: memoryview, shard: int, rate: int, from_own_rates: bool) -> Sample:
+        source, settings = self.stored.sources[self.shards[shard].source or 0], self.recipe.audio
+        sample = read_foreign_sample(data, source, self.has_text)
+        assert sample.file
+        sample.key = _key_in_place(sample, record)
+        sample.details.update(sample_rate=rate, samples=record["samples"])
+        sample.encoded = clip = EncodedClip(
+            content=sample.file.content,
+            name=sample.details["audio"],
+            settings=settings,
+            at_own_rate=from_own_rates or settings.own_rates,
+            length=record["samples"],
+            length_rate=rate,
+            level=_level_in(record),
+            segment=_segment_of(record),
+            as_released=source.rules == 1,
+        )
+        if not clip.segment and (plain := view_plain_wav(clip.content, settings, clip.at_own_rate)):
+            sample.audio, sample.details["sample_rate"] = plain.samples, plain.rate
+        return sample
+
+    def _decode_audio(self, sample: Sample) -> None:
+        """Complete a sample, as all but a worker's loop want it."""
+        clip, sample.encoded = sample.encoded, None
+        if clip and not len(sample.audio):
+            stored = clip.decode()
+            sample.audio = stored.samples
+            sample.details.update(sample_rate=stored.rate, samples=len(stored.samples))
+        if clip and self.is_in_place:
+            sample.details |= describe_source(clip)
+
+    @cached_property
+    def _untrimmed(self) -> Audio:
+        """The settings for packed audio, which has been trimmed already."""
+        return self.recipe.audio.model_copy(update={"trim_db": None})
+
+    def _find_fault(self, sample: Sample, record: Record, rate: int) -> str | None:
         """Say how a whole sample differs from what the manifest and its record promise."""
         recipe = self.recipe
         if not self.is_in_place:
@@ -249,25 +324,27 @@ class Snapshot:
                 return "its sample rate is not the dataset's"
             frames = recipe.frames(sample.length_at(recipe.audio.sample_rate)) if recipe.f0.track else 0
             if sample.pitch.shape[1] != frames:
-                return "its length is not the one in the index"
-        if sample.audio.ndim != 1 or not len(sample.audio) or sample.length_at(rate) != record["samples"]:
-            return "its length is not the one in the index"
+                return OTHER_LENGTH
+        if not (len(sample.audio) or sample.encoded) or sample.length_at(rate) != record["samples"]:
+            return OTHER_LENGTH
         return None
 
 
-def _segment_of(record: np.void) -> Segment | None:
-    if "segment_seconds" in (record.dtype.names or ()) and record["segment_seconds"]:
-        return Segment(float(record["segment_start"]), float(record["segment_seconds"]))
-    return None
+def _level_in(fields: Mapping[str, Any]) -> Level | None:
+    """Return the level that a record or a sample's JSON has, if it has one."""
+    level = Level(*(float(fields.get(name, 0)) for name in LEVEL_FIELDS))
+    return level if 0 < level.rms < math.inf and 0 < level.peak < math.inf else None
 
 
-def _key_in_place(sample: Sample, record: np.void) -> str:
+def _segment_of(record: Record) -> Segment | None:
+    return Segment(record["segment_start"], record["segment_seconds"]) if record.get("segment_seconds") else None
+
+
+def _key_in_place(sample: Sample, record: Record) -> str:
     """Return the key of a foreign sample. Only the index knows which of several samples of one name it is."""
     segment = _segment_of(record)
     key = key_for(sample.details["audio"], segment.start if segment else None)
-    if "namesake" in (record.dtype.names or ()) and record["namesake"]:
-        return f"{key}-{record['namesake']}"
-    return key
+    return f"{key}-{record['namesake']}" if record.get("namesake") else key
 
 
 def audio_identities(snapshots: Sequence[Snapshot]) -> tuple[NDArray[np.int32], NDArray[np.int8], NDArray[np.uint64]]:

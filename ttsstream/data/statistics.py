@@ -12,17 +12,22 @@ from ttsstream.format.sidecars import SUMS_SCHEMA
 from ttsstream.format.statistics import ByName, GivenStatistics, Measured, Statistics
 
 Sums = NDArray[np.float64]  # [the fields of Measured, (count, sum, sum of squares)]
+SERIES = tuple(Measured.model_fields)
 SpeakerAndEmotion = tuple[str, str]  # a speaker and an emotion
 
 
-def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32]) -> Sums:
-    """Return the sums of one utterance, from its f0 [frames] and its log-mel [n_mels, frames]."""
+def frame_sums(hertz: NDArray[np.float32], log_mel: NDArray[np.float32] | None) -> Sums:
+    """Return the sums of one utterance, from its f0 [frames] and its log-mel [n_mels, frames], if it has one."""
     voiced = hertz > 0
-    series = {"f0": hertz[voiced], "log_f0": np.log(hertz[voiced])}
-    series |= {"energy_mean": energy(log_mel, "mean"), "energy_norm": energy(log_mel, "norm")}
-    series |= {f"voiced_{name}": series[name][voiced] for name in ("energy_mean", "energy_norm")}
-    ordered = [series[name].astype(np.float64) for name in Measured.model_fields]
-    return np.array([(len(values), values.sum(), np.square(values).sum()) for values in ordered])
+    series = {"f0": hertz[voiced], "log_f0": np.log(hertz[voiced])} if voiced.any() else {}
+    if log_mel is not None:
+        series |= {"energy_mean": energy(log_mel, "mean"), "energy_norm": energy(log_mel, "norm")}
+        series |= {f"voiced_{name}": series[name][voiced] for name in ("energy_mean", "energy_norm")}
+    sums = np.zeros((len(SERIES), 3))
+    for name, values in series.items():
+        doubles = values.astype(np.float64)
+        sums[SERIES.index(name)] = len(doubles), doubles.sum(), np.square(doubles).sum()
+    return sums
 
 
 class Tally:

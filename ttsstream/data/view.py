@@ -26,7 +26,7 @@ from ttsstream.features.text import SPELLING
 from ttsstream.format.columns import PHONEMES
 from ttsstream.format.damage import Damage, Piece
 from ttsstream.format.manifest import Resampling, Tables
-from ttsstream.format.records import SPLITS, VALUE, Index
+from ttsstream.format.records import SPLITS, VALUE, Index, list_records
 from ttsstream.format.sample import Sample
 from ttsstream.format.statistics import Statistics
 from ttsstream.frontend.build import MUST_MATCH, check_compatible, frontend_for, keeps_statistics
@@ -140,30 +140,41 @@ class View:
         return self.mix.join_indexes(lambda number: self.members[number].index(wanted, declared))
 
     def decode(self, record: np.void, parts: Sequence[Piece]) -> Sample | Damage:
-        """Return the sample that was fetched for a record, with the record's idx, labels and numbers."""
-        idx = int(record["idx"])
-        number = self.mix.member_of(idx)
-        member, first_file = self.members[number], self.mix.first_file[number]
-        if first_file:
-            parts = [part._replace(shard=part.shard - first_file) for part in parts]
-        sample = member.decode(record, parts)
-        if isinstance(sample, Damage):
-            sample.shard += first_file
-            return sample
-        sample.details["idx"] = idx
-        sample.details["split"] = SPLITS[record["split"]]  # the index knows of a move to a duplicate's split
-        if member.snapshot.is_in_place or not self.mix.is_single:
-            sample.details |= self.mix.labels_of(record)
-        for field in _value_fields(record.dtype):
-            number_value, is_known = record[field].item()
-            if is_known:
-                sample.columns[field.removeprefix(VALUE)] = number_value
-        return sample
+        """Return the sample that was fetched for one record."""
+        return self.decode_all(np.atleast_1d(record), [parts])[0]
+
+    def decode_all(
+        self, records: Index, parts: Sequence[Sequence[Piece]], *, lazily: bool = False
+    ) -> list[Sample | Damage]:
+        """Return the samples that were fetched for some records, with the records' idx, labels and numbers.
+
+        `lazily`, audio files are decoded only when and as far as a feature needs them.
+        """
+        mix, numbers, samples = self.mix, _value_fields(records.dtype), []
+        for record, pieces in zip(list_records(records), parts, strict=True):
+            place = mix.member_of(record["idx"])
+            member, first_file = self.members[place], mix.first_file[place]
+            if first_file:
+                pieces = [piece._replace(shard=piece.shard - first_file) for piece in pieces]
+            sample = member.decode(record, pieces, lazily)
+            samples.append(sample)
+            if isinstance(sample, Damage):
+                sample.shard += first_file
+                continue
+            sample.details["idx"] = record["idx"]
+            sample.details["split"] = SPLITS[record["split"]]  # the index knows of a move to a duplicate's split
+            if member.snapshot.is_in_place or not mix.is_single:
+                sample.details |= mix.labels_of(record)
+            for field in numbers:
+                value, is_known = record[field]
+                if is_known:
+                    sample.columns[field.removeprefix(VALUE)] = value
+        return samples
 
     def try_samples(self, records: Index) -> list[Sample | Damage]:
         """Read a few utterances outside an epoch."""
         [(_, arrived)] = self.mix.fetch([records], lambda records: records)
-        return [self.decode(record, parts) for record, parts in zip(records, arrived.parts, strict=True)]
+        return self.decode_all(records, arrived.parts)
 
     def samples(self, records: Index) -> list[Sample]:
         """Read a few utterances outside an epoch, and raise DataError for a damaged one."""

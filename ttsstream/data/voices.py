@@ -101,4 +101,6 @@ def _with_other_statistics(speakers: set[str], earlier: Frontend, own: Frontend)
 
 def _are_equal(old: SpeakerStatistics, new: SpeakerStatistics) -> bool:
     names = ("f0_mean", "f0_std") if old.f0_mean and new.f0_mean else ("energy_mean", "energy_std")
+    if not getattr(old, names[0]):  # nothing was measured
+        return False
     return all(math.isclose(getattr(old, name), getattr(new, name), rel_tol=1e-4) for name in names)

@@ -10,6 +10,8 @@ from ttsstream.decoders.decoder import LOSSY_SLACK, AudioFile, Channels, Decoder
 from ttsstream.decoders.mp3_frames import skip_id3
 from ttsstream.errors import import_extra
 
+EXTENSIONS = {"mov": "m4a", "aac": "aac", "matroska": "webm"}  # by FFmpeg's reader
+
 
 class FFmpegFile(AudioFile):
     """A file's first audio stream. FFmpeg's seeks are not exact, so a segment is reached by decoding up to it."""
@@ -20,6 +22,8 @@ class FFmpegFile(AudioFile):
         self.sample_rate, self.channels = int(self._stream.rate), int(self._stream.channels)
         if not self.sample_rate or not self.channels:
             raise ValueError("its header names no rate")
+        if len(container.streams) == 1:
+            self.extension = EXTENSIONS[container.format.name.partition(",")[0]]
         self.frames = round(seconds * self.sample_rate)
         self._held = np.zeros((0, self.channels), np.float32)
 
@@ -102,4 +106,4 @@ def _count_seconds(container: Any) -> float:
     return float(max(ends, default=0) * stream.time_base)
 
 
-DECODER = Decoder(("m4a", "aac", "webm"), _open)
+DECODER = Decoder("FFmpeg", tuple(EXTENSIONS.values()), _open)

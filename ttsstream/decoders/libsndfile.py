@@ -18,6 +18,7 @@ UNKNOWN_LENGTH = 2**62
 RUN_UP_FRAMES = 4  # of an MP3, before half a second more
 OGG_FIRST_PAGE, OGG_LATER_PAGE = b"OggS\0\2", re.compile(rb"OggS\0[\0\1\4\5]")
 FILE_MARKS = {"WAV": b"WAVEfmt ", "WAVEX": b"WAVEfmt ", "FLAC": b"fLaC\0\0\0\x22"}  # which a joined file has again
+EXTENSIONS = {"WAV": "wav", "WAVEX": "wav", "FLAC": "flac", "MP3": "mp3", "OGG": "ogg", "NIST": "sph", "AIFF": "aiff"}
 # libsndfile logs a size that the file does not reach like this.
 LOGGED_SIZES = re.compile(r"^ *(?:SSND|Data Size|Riff size|riff) *: (\d+) \(should be (\d+)\)", re.MULTILINE)
 
@@ -30,6 +31,7 @@ class SndFile(AudioFile):
             raise ValueError("its length is unknown, so it was cut short or written through a pipe")
         self._file, self._stream, self._format = file, stream, file.format
         self.frames, self.sample_rate, self.channels = file.frames, file.samplerate, file.channels
+        self.extension = "opus" if file.subtype == "OPUS" else EXTENSIONS.get(self._format)
         self.is_sequential = self._format == "MP3"
         if self.is_sequential:
             file.seekable = lambda: False  # or soundfile seeks after each read, which disturbs the MP3 decoder
@@ -45,6 +47,11 @@ class SndFile(AudioFile):
             return super().read_segment(first, frames)
         self._file.seek(first)
         return self.read(frames)
+
+    def read_part(self, first: int, frames: int) -> Channels:
+        if self.extension == "opus":  # after a seek it only comes close to the same samples
+            return super().read_segment(first, frames)
+        return self.read_segment(first, frames)
 
     def check_single(self) -> None:
         if self._format == "OGG" and _is_chained(self._stream):
@@ -73,6 +80,8 @@ class SndFile(AudioFile):
 class Mp3File(AudioFile):
     """An MP3 of which libsndfile gets only the frames that are needed. They are counted unless a Xing header does."""
 
+    extension = "mp3"
+
     def __init__(self, mp3: Mp3, stack: ExitStack) -> None:
         self._mp3, self._stack = mp3, stack
         if mp3.xing:
@@ -90,9 +99,17 @@ class Mp3File(AudioFile):
 
     def read_segment(self, first: int, frames: int) -> Channels:
         """Begin to decode a little earlier, since frames draw on those before them. A seek would print errors."""
-        delay, size = self._mp3.xing.delay if self._mp3.xing else 0, self._mp3.form.samples
+        delay, size = self._mp3.delay, self._mp3.form.samples
         # A seek of libsndfile's would decode as many frames, so the samples are rounded as after one.
         number = (first + delay - self.sample_rate // 2) // size - RUN_UP_FRAMES - delay // size
+        return self._read_after_run_up(number, first, frames)
+
+    def read_part(self, first: int, frames: int) -> Channels:
+        return self._read_after_run_up(self._mp3.first_needed(first), first, frames)
+
+    def _read_after_run_up(self, number: int, first: int, frames: int) -> Channels:
+        """Decode from the MP3 frame of this number on, and return the samples from the `first` on."""
+        delay, size = self._mp3.delay, self._mp3.form.samples
         if number <= 0:
             return super().read_segment(first, frames)
         self._start_at(number)
@@ -182,4 +199,4 @@ def _wav_data_sizes(data: bytes) -> tuple[int, int]:
     return 0, 0
 
 
-DECODER = Decoder(("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif"), _open)
+DECODER = Decoder("libsndfile", ("wav", "flac", "mp3", "ogg", "opus", "sph", "aiff", "aif"), _open)

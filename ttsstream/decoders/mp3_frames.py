@@ -1,4 +1,4 @@
-"""Finds the frames of an MP3 between its tags, by their headers alone. libsndfile decodes them.
+"""Finds the frames of an MP3 between its tags, by their headers alone. libmpg123 decodes them.
 
 Left to itself, libsndfile guesses the length of a file without a Xing header from the first frame, and reads no further
 than that or than the first of several joined files. Its libmpg123 also complains on stderr of harmless tags.
@@ -15,6 +15,8 @@ SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]|ID3[\2-\4]\0")
 XING_FIELDS = ((1, 4), (2, 4), (4, 100), (8, 4))  # the flag and the size of each
 XING_SLACK = 5  # frames, which encoders count in different ways
 DECODER_DELAY = 529  # samples
+RUN_UP = 2 * 576  # samples. A granule overlaps the one before it, and so does the filter that follows
+MOST_BORROWED = 511  # bytes of a frame's audio that may lie in earlier frames
 CYCLE = 8  # after this many silent frames the decoder is as at its start, and so rounds in the same way
 MUTED_BYTES = 4096  # of frames, which hold all that the next one may borrow, however small they are
 BUFFER_BYTES = 2**16
@@ -46,6 +48,7 @@ class Form(NamedTuple):
     samples: int
     sample_rate: int
     side_bytes: int  # of the side information, which tells how to read the frame's audio. Mono has less
+    channels: int
 
 
 class Xing(NamedTuple):
@@ -54,6 +57,7 @@ class Xing(NamedTuple):
     frames: int
     size: int  # in bytes, with itself
     delay: int  # samples that a decoder drops at the start
+    padding: int  # and at the end
 
 
 class Frames(NamedTuple):
@@ -86,6 +90,39 @@ class Mp3:
             return self._xing
         self._end = max((end for _, end in self.frames.runs), default=self._end)
         return self._xing if len(self.frames.starts) <= self._xing.frames + XING_SLACK else None
+
+    @property
+    def delay(self) -> int:
+        """The decoded samples that come before the recording."""
+        return self.xing.delay if self.xing else 0
+
+    @property
+    def length(self) -> int:
+        """The recording's samples."""
+        if self.xing:
+            return self.xing.frames * self.form.samples - self.xing.delay - self.xing.padding
+        return len(self.frames.starts) * self.form.samples
+
+    def first_needed(self, sample: int) -> int:
+        """Return the number of the first frame that must be decoded rightly for this sample of the recording."""
+        return max(0, sample + self.delay - RUN_UP) // self.form.samples
+
+    def frames_for(self, first: int, count: int) -> tuple[bytes, int]:
+        """Return the frames that give these samples of the recording, and how many samples those give before them."""
+        is_whole = first == 0 and count >= self.length
+        if is_whole and self.xing and self._start + self.xing.size == self._end:  # which spares the walk
+            return self._read(self._start + self.form.size, self.xing.size - self.form.size), self.delay
+        runs, starts, _ = self.frames
+        number, borrowed = min(self.first_needed(first), len(starts)), 0
+        while number > 0 and borrowed < MOST_BORROWED:
+            number -= 1
+            if form := _form_of(self._read(starts[number], 4)):
+                borrowed += form.size - form.side_bytes - 6  # its header, and any checksum
+        after = (first + count + self.delay) // self.form.samples + 2  # a decoder looks for the header that follows
+        start, end = (starts[each] if each < len(starts) else self._end for each in (number, after))
+        ranges = [(max(start, own_start), min(end, own_end)) for own_start, own_end in runs]
+        data = b"".join(self._read(start, end - start) for start, end in ranges if start < end)
+        return data, first + self.delay - number * self.form.samples
 
     def without_tags(self) -> BinaryIO:
         """Return a file with a `xing` header from that to its last frame."""
@@ -166,7 +203,8 @@ def _list_forms() -> dict[bytes, list[Form]]:
                 third = kilobit_bits << 4 | rate_bits << 2 | padding << 1 | private
                 size = version.samples * 125 * kilobits // rate + padding
                 forms[bytes([0xFF, second, third])] = [
-                    Form(size, version.samples, rate, side) for side in version.side_bytes
+                    Form(size, version.samples, rate, side, channels)
+                    for side, channels in zip(version.side_bytes, (2, 1), strict=True)
                 ]
     return forms
 
@@ -178,8 +216,8 @@ def _read_xing(frame: bytes, form: Form) -> Xing | None:
     flags = int.from_bytes(fields.read(4), "big")
     frames, size, _, _ = (int.from_bytes(fields.read(size if flags & bit else 0), "big") for bit, size in XING_FIELDS)
     lame = fields.read(24)
-    encoder_delay = int.from_bytes(lame[21:], "big") >> 12 if len(lame) == 24 and lame[0] else 0
-    return Xing(frames, size, encoder_delay + DECODER_DELAY)
+    delay, padding = divmod(int.from_bytes(lame[21:], "big"), 2**12) if len(lame) == 24 and lame[0] else (0, 0)
+    return Xing(frames, size, delay + DECODER_DELAY, max(0, padding - DECODER_DELAY))
 
 
 def _find_end(file: BinaryIO) -> int:

@@ -1,9 +1,15 @@
-"""The decoders. A file goes to the first one that knows its content."""
+"""The table of decoders, the fastest first. A file goes to the first one that can do the job and knows its content.
 
-from ttsstream.decoders import ffmpeg, libsndfile
+Only the last two notice a file that is damaged or cut short, so a conversion or an indexing reads with those.
+"""
+
+from ttsstream.decoders import ffmpeg, flac, libsndfile, mpg123, opus
 
 DECODERS = [
+    flac.DECODER,
+    mpg123.DECODER,
+    opus.DECODER,
     libsndfile.DECODER,
     ffmpeg.DECODER,
 ]
-AUDIO_EXTENSIONS = tuple(dict.fromkeys(extension for decoder in DECODERS for extension in decoder.extensions))
+AUDIO_EXTENSIONS = tuple(extension for decoder in DECODERS if decoder.open for extension in decoder.extensions)

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,14 @@ SOXR_REACH = 256  # samples at the lower rate, beyond which its filter is below 
 CHUNK = 256  # results in each lane at a time, so that their samples stay in the CPU's first cache
 
 
-def at_recipes_rate(
-    audio: NDArray[Any], rate: int, settings: Audio, start: int = 0, count: int | None = None
-) -> Waveform:
+class Samples(Protocol):
+    """Mono audio of which a slice can be taken: an array, or a file that decodes just that slice."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, wanted: slice, /) -> NDArray[Any]: ...
+
+
+def at_recipes_rate(audio: Samples, rate: int, settings: Audio, start: int = 0, count: int | None = None) -> Waveform:
     """Return a clip of int16 or floats as ⌈samples · new rate / rate⌉ floats, or only `count` of those from `start` on.
 
     Only the part of the clip that they depend on is worked on.

@@ -1,6 +1,6 @@
 """Feature: one value of an utterance, with what it is made from."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -24,6 +24,7 @@ class Feature:
         column: The column of the dataset that it reads itself, such as "audio" or "text".
         settings: The recipe keys that it reads itself. Those of random draws are left out, as nothing cached has any.
         axes: An array's last axes, on which a batch pads it. Numbers are stacked, and other values listed.
+        on_rows: Makes the values of several utterances at once, where that is quicker than `on_host` for each.
         on_device: Makes the tensor of a whole `DeviceBatch`, and gets each input as `batch.compute(INPUT)`.
         is_on: Whether a recipe has it. A batch has None for a feature that is off.
         on_request: The default batch lacks it.
@@ -36,6 +37,7 @@ class Feature:
     column: str | None = None
     settings: tuple[str, ...] = ()
     axes: tuple[Axis, ...] = ()
+    on_rows: Callable[[Sequence[Any]], list[Any]] | None = None
     on_device: Callable[[Any], Any] | None = None
     is_on: Callable[[Recipe], bool] = lambda recipe: True
     on_request: bool = False

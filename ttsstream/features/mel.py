@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 
 def _on_host(utterance: Utterance) -> NDArray[np.float32]:
-    mel = log_mel(utterance.signal.audio, utterance.sample_rate, utterance.recipe.mel, utterance.signal.gain)
+    signal, room = utterance.signal, utterance.rooms.get("mel")
+    mel = log_mel(signal.audio, utterance.sample_rate, utterance.recipe.mel, signal.gain, room)
     if noise := utterance.compute(NOISE):
         key, _, level = noise
         mel += np.float32(level) * np.random.default_rng(key).standard_normal(mel.shape, np.float32)
@@ -54,7 +55,13 @@ def _final_mel(utterance: Utterance) -> NDArray[np.float32]:
 
 def _loss_on_host(utterance: Utterance) -> object:
     signal, settings = utterance.signal, utterance.recipe.mel.for_loss()
-    return normalize_mel(log_mel(signal.audio, utterance.sample_rate, settings, signal.gain), settings)
+    room = utterance.rooms.get("mel_loss")
+    return normalize_mel(log_mel(signal.audio, utterance.sample_rate, settings, signal.gain, room), settings)
+
+
+def _linear_on_host(utterance: Utterance) -> NDArray[np.float32]:
+    signal = utterance.signal
+    return spectrogram(signal.audio, utterance.recipe.mel, signal.gain, utterance.rooms.get("spec"))
 
 
 def _loss_on_device(batch: "DeviceBatch") -> "Tensor":
@@ -106,7 +113,7 @@ FEATURES = (
     ),
     Feature(
         "spec",
-        lambda utterance: spectrogram(utterance.signal.audio, utterance.recipe.mel, utterance.signal.gain),
+        _linear_on_host,
         inputs=(AUDIO, FRAME_COUNT),
         settings=STFT_SETTINGS,
         axes=("frames",),

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def _on_host(utterance: Utterance) -> NDArray[np.float32] | None:
-    return alignment_prior(utterance.frames, utterance.compute(TOKEN_COUNT), utterance.recipe.prior)
+    room = utterance.rooms.get("attn_prior")
+    return alignment_prior(utterance.frames, utterance.compute(TOKEN_COUNT), utterance.recipe.prior, room)
 
 
 def _on_device(batch: "DeviceBatch") -> "Tensor":

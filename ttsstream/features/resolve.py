@@ -170,7 +170,7 @@ class Resolution:
         counts = Counter(feature.axes for feature in self.features)
         return sum(math.prod([4.0 * count, *(lengths[axis] for axis in axes)]) for axes, count in counts.items())
 
-    def setup(self, frontend: Frontend, user: UserCode | None = None, seed: int = 0, resamples: bool = False) -> Setup:
+    def setup(self, frontend: Frontend, user: UserCode | None = None, seed: int = 0) -> Setup:
         """Return what makes the `Utterance`s of such a batch."""
         setup = Setup(
             recipe=self.request.recipe,
@@ -182,7 +182,6 @@ class Resolution:
             transforms=self._transforms,
             frame_step=self.frame_step,
             aligns=self.aligns,
-            resamples=resamples,
             of_references=None,
         )
         if self.reference is None:

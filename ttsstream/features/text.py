@@ -1,5 +1,7 @@
 """The text: as token ids, cleaned, and as written. A segment has none, since nothing says which words are in it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -43,6 +45,16 @@ def _token_ids(utterance: Utterance) -> NDArray[np.int64]:
             "Choose another table, or leave the utterance out with select.exclude_keys."
         )
     return np.array(ids, np.int64)
+
+
+def _token_ids_of_rows(utterances: Sequence[Utterance]) -> list[NDArray[np.int64]]:
+    """Look the characters of all texts up at once. A text with phones or unknown characters is done by itself."""
+    setup = utterances[0].setup
+    if setup.user.tokenizer is not None or setup.recipe.text.phoneme_share < 1:
+        return list(map(_token_ids, utterances))
+    texts = [each.sample.details.get("cleaned") or each.compute(SPELLING).cleaned for each in utterances]
+    found = setup.frontend.symbol_table.encode_characters(texts)
+    return [_token_ids(each) if ids is None else ids for each, ids in zip(utterances, found, strict=True)]
 
 
 def _mix_letters_and_phonemes(utterance: Utterance, letters: str, phonemes: str) -> list[str]:
@@ -94,6 +106,7 @@ TOKENS = Feature(
         "text.blanks",
     ),
     axes=("tokens",),
+    on_rows=_token_ids_of_rows,
     is_on=_has_tokens,
 )
 TOKEN_COUNT = Feature(

@@ -1,16 +1,18 @@
 """Utterance: one row of a dataset, whose features are made on demand."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ttsstream.audio.encoded import UndecodableError
 from ttsstream.audio.segment import choose_span, cut_frames, load_span
 from ttsstream.audio.user_code import UserCode, as_array, seeded
 from ttsstream.dsp.waveform import to_float
 from ttsstream.errors import SettingsError, suggest
+from ttsstream.features.audio import WAVEFORM
 from ttsstream.features.feature import Feature, columns_of
 from ttsstream.format.columns import Column, batch_type
 from ttsstream.format.sample import Sample
@@ -54,7 +56,6 @@ class Setup:
     transforms: tuple[Callable[[Signal, "Utterance"], Signal], ...]
     frame_step: int  # a segment starts on a multiple of this many samples
     aligns: bool  # the model needs at least a frame for each token
-    resamples: bool  # some clips are not stored at the recipe's rate
     of_references: "Setup | None"
 
 
@@ -97,6 +98,7 @@ class Utterance(Mapping[str, Any]):
         self.sample_rate: int = setup.recipe.audio.sample_rate
         self.idx: int = sample.details["idx"]
         self.columns_read: set[str] = set()  # by the user's code
+        self.rooms: Mapping[str, NDArray[Any]] = {}  # by key: its row of the batch, in which that feature may be made
         self._computed: dict[Feature, Any] = {}
         self._users_features: dict[str, Any] = {}
         self._loaded: Signal | None = None
@@ -191,7 +193,7 @@ class Utterance(Mapping[str, Any]):
         """Internal: the audio that features are made from."""
         if self._signal is None:
             signal = self.loaded
-            if self.setup.transforms or self.setup.resamples:  # so that all the rows of a batch have one type
+            if self.setup.transforms:
                 signal = Signal(to_float(signal.audio, signal.gain), 1.0)
             for transform in self.setup.transforms:
                 signal = transform(signal, self)
@@ -237,9 +239,15 @@ class Utterance(Mapping[str, Any]):
 
     def forget(self, features: Iterable[Feature]) -> None:
         """Internal: drop these features and the user's, which are computed again if they are asked for."""
-        self._users_features = {}
+        self._users_features, self.rooms = {}, {}
         for feature in features:
             self._computed.pop(feature, None)
+
+    def forget_audio(self) -> None:
+        """Internal: drop the audio, which is loaded again if it is asked for. That of transforms stays."""
+        if not self.setup.transforms:
+            self._loaded = self._signal = None
+            self._computed.pop(WAVEFORM, None)
 
     def _look_up(self, name: str) -> Any:
         """Return the value that a user asks for by name, and note the columns that it is made from."""
@@ -264,8 +272,8 @@ class Utterance(Mapping[str, Any]):
         try:
             with seeded(self.random_key(f"feature {name}")):
                 result = self.setup.user.hooks.features[name](self)
-        except FeatureError:
-            raise  # it names the feature that this one asked for
+        except (FeatureError, UndecodableError):
+            raise  # it names the feature that this one asked for, or is the sample's fault
         except Exception as error:
             raise FeatureError(
                 f"The feature {name!r} failed on {self.key} ({self.sample.details['audio']}): {type(error).__name__}: "
@@ -280,3 +288,14 @@ class Utterance(Mapping[str, Any]):
                 "It must return a number, a text, or an array or a tensor of real numbers."
             )
         return array.astype(batch_type(array.dtype))  # a copy, since the function may fill one array again and again
+
+
+def compute_all(utterances: Sequence[Utterance], feature: Feature) -> list[Any]:
+    """Return a feature's value for each utterance. Numbers and texts are not worth keeping for other features."""
+    if not feature.axes:
+        return list(map(feature.on_host, utterances))
+    lacking = [each for each in utterances if feature not in each._computed] if feature.on_rows else []  # noqa: SLF001
+    if lacking and feature.on_rows:
+        for utterance, value in zip(lacking, feature.on_rows(lacking), strict=True):
+            utterance._computed[feature] = value  # noqa: SLF001
+    return [each.compute(feature) for each in utterances]

@@ -19,6 +19,7 @@ class Damage(str):
 
 
 NO_SHARD = Damage("its shard is missing")
+OTHER_LENGTH = "its length is not the one in the index"
 
 
 class Piece(NamedTuple):

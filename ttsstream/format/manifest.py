@@ -97,6 +97,7 @@ class Manifest(Section):
     sources: tuple[TarRoot, ...] = ()  # of a dataset that was indexed in place
     has_namesakes: bool = False  # whether any of their samples has a key with a suffix, such as -2
     has_segments: bool = False  # whether any of their samples is only a part of its audio member
+    has_levels: bool = False  # whether their index has each clip's peak and RMS
     resampled: tuple[Resampling, ...] | None = None  # None where the conversion did not record it
     has_audio_hashes: bool = False  # in the index. Clips with the same audio then share a split already
     corpus_ids: tuple[str, ...] = ()  # see LocalSpeakers

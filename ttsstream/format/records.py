@@ -31,12 +31,15 @@ RECORD = np.dtype(
     ]
 )
 Index = NDArray[np.void]  # it has a further field for each derived column that is read
+Record = dict[str, Any]  # one of an Index, in Python's numbers
 PLACE_FIELDS = ("shard", "offset", "size", "checksum")
 PLACE = np.dtype([(name, RECORD[name]) for name in PLACE_FIELDS])  # of one part; one of size 0 is not read
 # The further fields. Each of the first two is followed by a column's name.
 SIDECAR = "sidecar "  # the PLACE of the entry
 VALUE = "value "  # a derived number, as `number`, and whether the row has one, as `is_known`
 SEGMENT_FIELDS = ("segment_start", "segment_seconds")  # in place. 0 seconds is the whole file, and inf all the rest
+# In place, a clip's peak and RMS as a conversion would store it, and at its own rate. 0 is a level that is not known.
+LEVEL_FIELDS, OWN_LEVEL_FIELDS = ("peak", "rms"), ("own_peak", "own_rms")
 SKIPS_SAMPLE = "skips_sample"  # true where the sidecars hold all that is wanted of an utterance
 
 
@@ -53,6 +56,12 @@ def add_fields(index: Index, fields: Mapping[str, Any]) -> Index:
 def bytes_of(records: Index) -> NDArray[np.uint8]:
     """Return a view [records, bytes]. NumPy copies that ten times as fast as it does field by field."""
     return records.view(np.uint8).reshape(len(records), records.itemsize)
+
+
+def list_records(records: Index) -> list[Record]:
+    """Return each record as a dict, whose fields are far quicker to get than NumPy's."""
+    names = records.dtype.names or ()
+    return [dict(zip(names, row, strict=False)) for row in records.tolist()]
 
 
 def sidecar_fields(records: Index) -> list[str]:

@@ -1,35 +1,53 @@
-"""One utterance as neighbouring members of a tar: KEY.f0.npy, KEY.json, KEY.txt and KEY.wav (or KEY.flac)."""
+"""One utterance as neighbouring members of a tar: KEY.f0.npy, KEY.json, KEY.txt and its audio, such as KEY.wav."""
 
 import io
 import json
+import struct
 import tarfile
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
+import pydantic_core
 import soundfile
 import xxhash
 from numpy.typing import NDArray
 
-from ttsstream.format.records import MAX_SAMPLES, samples_at
+from ttsstream.decoders.registry import AUDIO_EXTENSIONS
+from ttsstream.format.records import samples_at
+
+if TYPE_CHECKING:
+    from ttsstream.audio.encoded import EncodedClip
 
 BLOCK = tarfile.BLOCKSIZE
 END_OF_TAR = bytes(2 * BLOCK)
+MEMBER_HEADER = struct.Struct("100s24x11s")  # the name, and the size in octal digits
 WAV_HEADER = 44
 NO_AUDIO = np.empty(0, np.int16)
 NO_PITCH = np.empty((2, 0), np.float32)
+IS_SOURCE = "is_source"  # in a sample's JSON: its audio member is the recording's own file
 
 
-@dataclass
+class EncodedFile(NamedTuple):
+    """An audio file's bytes."""
+
+    extension: str
+    content: bytes | memoryview
+
+
+@dataclass(slots=True)
 class Sample:
-    """What is stored of one utterance, decoded."""
+    """What is stored of one utterance."""
 
     key: str
-    audio: NDArray[np.int16]  # empty if it was not read
+    audio: NDArray[Any]  # int16, or float32 from a recording's own file. Empty if it was not read, or not yet decoded
     pitch: NDArray[np.float32]  # [2, frames]: Hz with 0 for unvoiced, and the probability of voicing. Or empty
     text: str  # as written
     details: dict[str, Any]  # KEY.json: the labels, the cleaned text, the rate and the length
     columns: dict[str, Any] = field(default_factory=dict)  # the user's: texts, Python numbers and arrays
+    file: EncodedFile | None = None  # its audio member, unless that is plain WAV, which needs no decoder
+    encoded: "EncodedClip | None" = None  # decodes that file in place of `audio`, as far as it is needed
 
     def length_at(self, rate: int) -> int:
         """Return the clip's length in samples at this rate, whether or not its audio was read."""
@@ -43,7 +61,7 @@ def checksum(data: bytes | memoryview) -> int:
 def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
     """Return the members with their headers and padding. They hold no time or owner, so the bytes repeat.
 
-    Without a codec it is a sidecar's entry, which has no audio.
+    Without a codec it is a sidecar's entry, which has no audio. Under "source", a sample without a file becomes FLAC.
     """
     arrays = {name: value for name, value in sample.columns.items() if isinstance(value, np.ndarray)}
     extras = {name: value for name, value in sample.columns.items() if name not in arrays}
@@ -53,9 +71,12 @@ def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
         "json": json.dumps(document, ensure_ascii=False, sort_keys=True).encode(),
         "txt": sample.text.encode(),
     }
-    if codec:
-        soundfile.write(audio := io.BytesIO(), sample.audio, sample.details["sample_rate"], "PCM_16", format=codec)
-        members[codec] = audio.getvalue()
+    if codec and sample.file and sample.details.get(IS_SOURCE):
+        members[sample.file.extension] = bytes(sample.file.content)
+    elif codec:
+        extension = "wav" if codec == "wav" else "flac"
+        soundfile.write(audio := io.BytesIO(), sample.audio, sample.details["sample_rate"], "PCM_16", format=extension)
+        members[extension] = audio.getvalue()
     if not sample.pitch.size:
         del members["f0.npy"]
     members |= {f"{name}.npy": _npy(array) for name, array in sorted(arrays.items())}
@@ -68,37 +89,60 @@ def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
 
 
 def decode_sample(data: memoryview) -> Sample:
-    """Read what `encode_sample` wrote, without copying the audio. Check the checksum first."""
-    members, key, at = {}, "", 0
-    while at < len(data):  # by hand, because tarfile would take longer than the utterance's prior and f0 together
-        header = data[at : at + 135].tobytes()
-        key, _, name = header[:100].rstrip(b"\0").decode().partition(".")
-        size = int(header[124:], 8)
+    """Read what `encode_sample` wrote, without copying or decoding the audio. Check the checksum first."""
+    sample, at, end = Sample("", NO_AUDIO, NO_PITCH, "", {}), 0, len(data)
+    while at < end:  # by hand, because tarfile would take longer than the utterance's prior and f0 together
+        name, digits = MEMBER_HEADER.unpack_from(data, at)
+        sample.key, _, field = name.rstrip(b"\0").decode().partition(".")
+        size = int(digits, 8)
         if size < 0:
             raise ValueError("a member has a negative size")
-        members[name] = data[at + BLOCK : at + BLOCK + size]
-        at += BLOCK + size + -size % BLOCK
-    audio = NO_AUDIO
-    if "wav" in members:
-        audio = np.frombuffer(members["wav"], "<i2", offset=WAV_HEADER)
-    elif "flac" in members:
-        audio = soundfile.read(io.BytesIO(members["flac"]), MAX_SAMPLES, dtype="int16")[0]
-    npy, pitch = members.pop("f0.npy", None), NO_PITCH
-    if npy is not None:
-        pitch = np.frombuffer(npy, "<f4", offset=10 + int.from_bytes(npy[8:10], "little")).reshape(2, -1)
-    details = json.loads(str(members["json"], "utf-8"))
-    arrays = {name[:-4]: read_npy(content) for name, content in members.items() if name.endswith(".npy")}
-    return Sample(key, audio, pitch, str(members["txt"], "utf-8"), details, details.pop("extras", {}) | arrays)
+        at += BLOCK
+        content = data[at : at + size]
+        at += size + -size % BLOCK
+        if field == "json":
+            sample.details = pydantic_core.from_json(content.tobytes())  # twice as fast as the json module
+        elif field == "txt":
+            sample.text = str(content, "utf-8")
+        elif field == "f0.npy":
+            sample.pitch = np.frombuffer(content, "<f4", offset=_find_npy_data(content)).reshape(2, -1)
+        elif field.endswith(".npy"):
+            sample.columns[field[:-4]] = read_npy(content)
+        elif field in AUDIO_EXTENSIONS:
+            sample.file = EncodedFile(field, content)
+    if not isinstance(sample.details, dict) or not sample.details:
+        raise ValueError("it has no JSON object")
+    if "extras" in sample.details:
+        sample.columns = sample.details.pop("extras") | sample.columns
+    if sample.file and sample.file.extension == "wav" and not sample.details.get(IS_SOURCE):
+        sample.audio, sample.file = np.frombuffer(sample.file.content, "<i2", offset=WAV_HEADER), None
+    return sample
 
 
 def read_npy(data: bytes | memoryview) -> NDArray[Any]:
     """Read an array of numbers, or raise ValueError. Unlike `np.load` it allocates nothing on the header's word."""
-    header, formats = io.BytesIO(data[:16384]), np.lib.format
-    read = formats.read_array_header_1_0 if formats.read_magic(header) == (1, 0) else formats.read_array_header_2_0
-    shape, by_column, dtype = read(header)
+    start = min(_find_npy_data(data), 16384)
+    shape, order, dtype = _parse_npy_header(bytes(data[:start]))
+    return np.frombuffer(data, dtype, -1, start).reshape(shape, order=order)
+
+
+def _find_npy_data(data: bytes | memoryview) -> int:
+    """Return where a .npy file's numbers begin. Its header's length has two bytes in version 1, and else four."""
+    if len(data) < 12:
+        raise ValueError("it is too short for a .npy file")
+    if data[6] == 1:
+        return 10 + data[8] + 256 * data[9]
+    return 12 + int.from_bytes(data[8:12], "little")
+
+
+@lru_cache(maxsize=4096)  # a column's arrays differ only in their lengths, and parsing costs more than all the rest
+def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], Literal["C", "F"], np.dtype[Any]]:
+    stream, formats = io.BytesIO(header), np.lib.format
+    read = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
+    shape, by_column, dtype = read(stream)
     if dtype.kind not in "biuf":
         raise ValueError(f"it holds {dtype} values, not numbers")
-    return np.frombuffer(data, dtype, offset=header.tell()).reshape(shape, order="F" if by_column else "C")
+    return shape, "F" if by_column else "C", dtype
 
 
 def _npy(array: NDArray[Any]) -> bytes:

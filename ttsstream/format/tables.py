@@ -13,7 +13,9 @@ from ttsstream.format.files import File
 from ttsstream.format.manifest import Manifest
 from ttsstream.format.records import (
     LABELS,
+    LEVEL_FIELDS,
     MAX_SAMPLES,
+    OWN_LEVEL_FIELDS,
     PLACE_FIELDS,
     RECORD,
     SEGMENT_FIELDS,
@@ -50,6 +52,7 @@ def index_schema(
     numbers: Sequence[str] = (),
     audio_hashes: bool = True,
     segments: bool = False,
+    levels: bool = False,
 ) -> pa.Schema:
     """Return the index's columns: those of every record, and those that only some datasets have."""
     further = []
@@ -59,6 +62,8 @@ def index_schema(
         further += [("own_samples", pa.int32()), ("namesake", pa.int32())]
     if segments:
         further += [(name, pa.float64()) for name in SEGMENT_FIELDS]
+    if levels:
+        further += [(name, pa.float32()) for name in (*LEVEL_FIELDS, *OWN_LEVEL_FIELDS)]
     further += [(NUMBER + name, pa.float32()) for name in numbers]
     if audio_hashes:
         further.append((AUDIO_HASH, pa.uint64()))
@@ -68,7 +73,9 @@ def index_schema(
 def schema_of(manifest: Manifest) -> pa.Schema:
     own_rates, in_place = manifest.recipe.audio.own_rates, bool(manifest.sources)
     numbers = [name for name, column in manifest.packed_columns.items() if column.kind == "number"]
-    return index_schema(own_rates, in_place, numbers, manifest.has_audio_hashes, manifest.has_segments)
+    return index_schema(
+        own_rates, in_place, numbers, manifest.has_audio_hashes, manifest.has_segments, manifest.has_levels
+    )
 
 
 def encode_table(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> tuple[File, bytes]:

@@ -1,6 +1,6 @@
 """Collator: from utterances to a batch in its layout, or to a raw batch that a device finishes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,18 +11,18 @@ from ttsstream.features.device_batch import DeviceBatch
 from ttsstream.features.feature import Feature, dependencies
 from ttsstream.features.registry import FEATURES
 from ttsstream.features.resolve import BatchRequest, Resolution, resolve
-from ttsstream.features.text import TOKEN_COUNT
-from ttsstream.features.utterance import REFERENCE, Utterance
+from ttsstream.features.text import TOKEN_COUNT, TOKENS
+from ttsstream.features.utterance import REFERENCE, Utterance, compute_all
 from ttsstream.format.sample import checksum
 from ttsstream.layouts.layout import WholeBatch, other_fields
 from ttsstream.layouts.registry import LayoutChoice, layout_of
-from ttsstream.loading.padding import USERS, Lengths, Values, checked_pad, pad, pad_every_axis
+from ttsstream.loading.padding import Lengths, Padding, RowLengths, Values, by_name, checked_pad, pad_every_axis
 
 
 class Collator:
     """Resolves a request for one layout, and makes its batches.
 
-    A batch is made in three steps: `order` sorts the rows, `pad` copies each row's `values_of` into tensors, and
+    A batch is made in three steps: `order` sorts the rows, `make` computes their features into padded tensors, and
     `arrange` hands those to the layout. A `raw` batch holds only what a device needs, and is arranged after `finish`.
     `text_pad` is the tokenizer's padding.
     """
@@ -58,33 +58,67 @@ class Collator:
     def __reduce__(self) -> tuple[Any, ...]:
         return Collator, self._arguments  # features and layouts are looked up again, not copied
 
-    def lengths_of(self, utterance: Utterance, resolution: Resolution) -> Lengths:
-        """Return an utterance's length on each axis. Tokens count as 0 where nothing depends on them."""
-        tokens = utterance.compute(TOKEN_COUNT) if self._has_tokens[resolution] else 0
-        return {"frames": utterance.frames, "tokens": tokens, "samples": utterance.samples}
+    def lengths_of(self, utterances: Sequence[Utterance], resolution: Resolution) -> RowLengths:
+        """Return each utterance's length on each axis. Tokens count as 0 where nothing depends on them."""
+        has_tokens = self._has_tokens[resolution]
+        return {
+            "frames": [each.frames for each in utterances],
+            "tokens": list(map(len, compute_all(utterances, TOKENS))) if has_tokens else [0] * len(utterances),
+            "samples": [each.samples for each in utterances],
+        }
 
-    def values_of(self, utterance: Utterance, resolution: Resolution, is_valid: bool = True) -> Values:
-        """Compute an utterance's row: its features by name, and under USERS its columns and the user's features."""
-        features = self._on_host[resolution]  # of which only the arrays are worth keeping for other features
-        values = {each.name: utterance.compute(each) if each.axes else each.on_host(utterance) for each in features}
-        values[USERS] = {name: utterance.column(name) for name in resolution.columns}
-        for name in resolution.users_features:
-            values[USERS][name] = utterance.compute_users_feature(name)
-        values["valid"] = is_valid
-        if not self.raw:  # so that the next row works in the same memory, which is in the CPU's cache
-            utterance.forget(self._large)
-        return values
-
-    def order(self, lengths: Sequence[Lengths]) -> list[int]:
+    def order(self, lengths: RowLengths) -> list[int]:
         """Return the places of rows with these lengths, in the order that the layout wants them in."""
-        places, axis = range(len(lengths)), self.layout.sorted_by
-        return sorted(places, key=lambda place: -lengths[place][axis]) if axis else list(places)
+        places, axis = range(len(lengths["frames"])), self.layout.sorted_by
+        return sorted(places, key=lengths[axis].__getitem__, reverse=True) if axis else list(places)
 
-    def pad(self, rows: Iterable[Values], count: int, lengths: Lengths, resolution: Resolution) -> dict[str, Any]:
-        """Pad `count` rows to these lengths. A generator lets each row be computed just before it is copied."""
+    def make(
+        self, utterances: Sequence[Utterance], valid: list[bool], lengths: Lengths, resolution: Resolution
+    ) -> dict[str, Any]:
+        """Compute the utterances' features, and pad them to these lengths.
+
+        A small feature is made for all rows at once. The large ones are made a row at a time and straight into the
+        batch, so that a row's audio and mel stay in the CPU's cache, and their memory serves the next row.
+        """
+        features = self._on_host[resolution]
+        large = [feature for feature in features if feature.on_device and not self.raw]
+        small = {feature.name: compute_all(utterances, feature) for feature in features if feature not in large}
+        examples = {feature.name: utterances[0].compute(feature) for feature in large}
+        padding = self._start_padding(small | {"valid": valid}, examples, lengths, resolution)
+
+        users = {name: [each.column(name) for each in utterances] for name in resolution.columns}
+        users |= {name: [] for name in resolution.users_features}
+        for row, utterance in enumerate(utterances if large or resolution.users_features else ()):
+            utterance.rooms = padding.rooms_of(row, examples)
+            arrays = {feature.name: utterance.compute(feature) for feature in large}
+            for name in resolution.users_features:
+                users[name].append(utterance.compute_users_feature(name))
+            padding.fill_row(row, arrays)
+            utterance.forget(self._large)
+            utterance.forget_audio()
+        return self._finish_padding(padding, users, lengths, resolution)
+
+    def values_of(self, utterance: Utterance, resolution: Resolution) -> tuple[Values, Values]:
+        """Compute one row ahead of its batch, for `pad`: its features, and its columns with the user's features."""
+        users = {name: utterance.column(name) for name in resolution.columns}
+        users |= {name: utterance.compute_users_feature(name) for name in resolution.users_features}
+        return {each.name: utterance.compute(each) for each in self._on_host[resolution]}, users
+
+    def pad(self, rows: Sequence[tuple[Values, Values]], lengths: Lengths, resolution: Resolution) -> dict[str, Any]:
+        """Return what `make` would, from the rows' `values_of`."""
+        padding = self._start_padding(by_name([own for own, _ in rows]), {}, lengths, resolution)
+        return self._finish_padding(padding, by_name([users for _, users in rows]), lengths, resolution)
+
+    def _start_padding(
+        self, values: dict[str, list[Any]], examples: Values, lengths: Lengths, resolution: Resolution
+    ) -> Padding:
         last_axes = {each.name: tuple(lengths[axis] for axis in each.axes) for each in self._on_host[resolution]}
-        batch = pad(rows, count, last_axes, {} if self.raw else self._pads)
-        batch |= pad_every_axis(batch.pop(USERS), batch["keys"], self._pads)
+        return Padding(values, examples, last_axes, {} if self.raw else self._pads)
+
+    def _finish_padding(
+        self, padding: Padding, users: dict[str, list[Any]], lengths: Lengths, resolution: Resolution
+    ) -> dict[str, Any]:
+        batch = padding.batch | pad_every_axis(users, padding.batch["keys"], self._pads)
         if self.raw:
             return batch | {"_padded": lengths}
         return dict.fromkeys(feature.name for feature in resolution.keys) | batch

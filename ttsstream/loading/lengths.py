@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.feature import Axis
 from ttsstream.features.utterance import Utterance
-from ttsstream.loading.padding import Lengths
+from ttsstream.loading.padding import Lengths, RowLengths
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import Shape, Shapes
 from ttsstream.plan.sizing import round_up
 from ttsstream.recipe.model import Recipe
 
 
-def longest(lengths: Sequence[Lengths]) -> Lengths:
+def longest(lengths: RowLengths) -> Lengths:
     """Return the greatest length on each axis."""
-    return {axis: max(row[axis] for row in lengths) for axis in lengths[0]}
+    return {axis: max(each) for axis, each in lengths.items()}
 
 
-def name_longest(rows: Sequence[Utterance], lengths: Sequence[Lengths], axis: Axis) -> str:
+def name_longest(rows: Sequence[Utterance], lengths: RowLengths, axis: Axis) -> str:
     """Name the row that is the longest on an axis, for a message."""
-    row = rows[max(range(len(rows)), key=lambda place: lengths[place][axis])]
+    row = rows[lengths[axis].index(max(lengths[axis]))]
     return f"{row.key} ({row.sample.details['audio']})"
 
 
-def padded_lengths(rows: Sequence[Utterance], lengths: Sequence[Lengths], shape: Shape | None, plan: Plan) -> Lengths:
+def padded_lengths(rows: Sequence[Utterance], lengths: RowLengths, shape: Shape | None, plan: Plan) -> Lengths:
     """Return what these rows are padded to, or refuse one that the user's code has made too long for the plan."""
     options, recipe, most = plan.options, plan.population.recipe, longest(lengths)
     frames = round_up(most["frames"], options.shapes.frame_multiple)
@@ -46,7 +46,7 @@ def padded_lengths(rows: Sequence[Utterance], lengths: Sequence[Lengths], shape:
     return _round_lengths(most, shape, options.shapes, recipe)
 
 
-def padded_reference_lengths(lengths: Sequence[Lengths], plan: Plan) -> Lengths:
+def padded_reference_lengths(lengths: RowLengths, plan: Plan) -> Lengths:
     """Return what reference clips are padded to. Under fixed shapes that is the most there is, since any may come."""
     multiples, shape = plan.options.shapes, None
     if plan.shapes:

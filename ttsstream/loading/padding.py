@@ -17,60 +17,68 @@ from ttsstream.plan.sizing import round_up
 
 Values = dict[str, Any]  # one row's, under the batch's names
 Lengths = dict[Axis, int]
-USERS = "_users"  # among a row's values: its columns and the user's features
+RowLengths = dict[Axis, list[int]]  # those of each row
 Form = tuple[np.dtype[Any], tuple[int, ...]]
 NUMBER_TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
 
 
-def pad(
-    rows: Iterable[Values], count: int, last_axes: Mapping[str, tuple[int, ...]], pads: Mapping[str, float]
-) -> dict[str, Any]:
-    """Collate `count` rows: arrays and numbers become tensors, and all else lists.
+class Padding:
+    """The tensors of one batch, while they are filled. Arrays and numbers become tensors, and all else lists.
 
-    An array's last axes are padded on the right, to the sizes in `last_axes` and with the value in `pads`. Each row's
-    arrays are copied as it comes, while they are in the CPU's cache.
+    An array's last axes are padded on the right, to the sizes in `last_axes` and with the value in `pads`.
+
+    Args:
+        values: Every row's value, for each key that has been computed.
+        examples: One row's value, for each key that `fill_row` will be given.
     """
-    rows = iter(rows)
-    first = next(rows)
-    forms = {name: _form(value, last_axes.get(name, ())) for name, value in first.items()}
-    tensors, views = _allocate(count, forms)  # a view is a tensor's memory as a NumPy array
-    array_names = [name for name, value in first.items() if isinstance(value, np.ndarray)]
-    pad_values = {name: checked_pad(name, pads, views[name].dtype) for name in array_names}
-    lists: dict[str, list[Any]] = {name: [] for name in first if name not in pad_values}
 
-    for row, values in enumerate(chain([first], rows)):
-        for name, pad_value in pad_values.items():
-            _fill(views[name][row], values.pop(name), pad_value)  # popped, so that its memory serves the next row
-        for name, listed in lists.items():
-            listed.append(values[name])
+    def __init__(
+        self,
+        values: Mapping[str, list[Any]],
+        examples: Values,
+        last_axes: Mapping[str, tuple[int, ...]],
+        pads: Mapping[str, float],
+    ) -> None:
+        forms = {name: _form(rows, last_axes.get(name, ())) for name, rows in values.items()}
+        forms |= {name: _form([example], last_axes.get(name, ())) for name, example in examples.items()}
+        tensors, self._views = _allocate(len(values["valid"]), forms)  # a view is a tensor's memory as a NumPy array
+        self.batch: dict[str, Any] = {name: rows for name, rows in values.items() if name not in tensors} | tensors
+        self._pads = {name: checked_pad(name, pads, view.dtype) for name, view in self._views.items() if view.ndim > 1}
+        for name in values.keys() & tensors.keys():
+            if name in self._pads:
+                _fill_rows(self._views[name], values[name], self._pads[name])
+            else:  # numbers
+                self._views[name][:] = values[name]
 
-    for name in lists.keys() & tensors.keys():  # the numbers
-        views[name][:] = lists[name]
-    return lists | tensors
+    def rooms_of(self, row: int, names: Iterable[str]) -> dict[str, NDArray[Any]]:
+        """Return the memory of a row, in which its arrays may be made, so that `fill_row` has nothing to copy."""
+        return {name: self._views[name][row] for name in names}
+
+    def fill_row(self, row: int, arrays: Mapping[str, NDArray[Any]]) -> None:
+        for name, array in arrays.items():
+            _fill(self._views[name][row], array, self._pads[name])
 
 
-def pad_every_axis(rows: Sequence[Values], keys: Sequence[str], pads: Mapping[str, float]) -> dict[str, Any]:
+def pad_every_axis(columns: Mapping[str, list[Any]], keys: Sequence[str], pads: Mapping[str, float]) -> dict[str, Any]:
     """Return a user's columns and features: text as lists, and arrays padded, with each row's own shape."""
     batch: dict[str, Any] = {}
-    for name in sorted({name for row in rows for name in row}):
-        values: list[Any] = [row.get(name) for row in rows]
-        kinds = list(map(_describe_kind, values))
-        if other := next((i for i, kind in enumerate(kinds) if kind != kinds[0]), None):
-            raise DataError(
-                f"The column or feature {name} has {kinds[0]} for {keys[0]} but {kinds[other]} for {keys[other]}. "
-                "Give it the same kind of value in every row."
-            )
-        if kinds[0] == "text":
-            batch[name] = values
+    for name, values in sorted(columns.items()):
+        own_shapes = [getattr(value, "shape", None) for value in values]
+        if None in own_shapes or len(set(map(len, own_shapes))) > 1:  # type: ignore[arg-type]
+            _check_same_kind(name, values, keys)
+            batch[name] = values  # text
             continue
-        shapes = np.array([value.shape for value in values], np.int64)
+        shapes = np.array(own_shapes, np.int64)
         dtype = batch_type(np.result_type(*{value.dtype for value in values}))
-        padded = np.full((len(rows), *shapes.max(axis=0)), checked_pad(name, pads, dtype), dtype)
-        for i, value in enumerate(values):
-            corner: Any = (i, *map(slice, value.shape))
-            padded[corner] = value
+        padded = np.empty((len(values), *shapes.max(axis=0)), dtype)
+        _fill_rows(padded, values, checked_pad(name, pads, dtype))
         batch |= {name: torch.from_numpy(padded), f"{name}_shape": torch.from_numpy(shapes)}
     return batch
+
+
+def by_name(rows: Sequence[Values]) -> dict[str, list[Any]]:
+    """Return every row's value for each name, with None where a row lacks it."""
+    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
 
 
 def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> float:
@@ -81,21 +89,45 @@ def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> f
     return value
 
 
+def _check_same_kind(name: str, values: Sequence[Any], keys: Sequence[str]) -> None:
+    kinds = list(map(_describe_kind, values))
+    if other := next((i for i, kind in enumerate(kinds) if kind != kinds[0]), None):
+        raise DataError(
+            f"The column or feature {name} has {kinds[0]} for {keys[0]} but {kinds[other]} for {keys[other]}. "
+            "Give it the same kind of value in every row."
+        )
+
+
 def _describe_kind(value: Any) -> str:
     if value is None:
         return "nothing"
     return "text" if isinstance(value, str) else f"{value.ndim} axes"
 
 
-def _form(value: Any, last_axes: tuple[int, ...]) -> Form | None:
+def _form(values: Sequence[Any], last_axes: tuple[int, ...]) -> Form | None:
     """Return the type and the padded shape of one row. What is no array or number has none, and stays in a list."""
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape[: value.ndim - len(last_axes)] + last_axes
-    return (np.dtype(NUMBER_TYPES[type(value)]), ()) if type(value) in NUMBER_TYPES else None
+    first = values[0]
+    if isinstance(first, np.ndarray):
+        dtype = np.result_type(*{value.dtype for value in values})  # raw audio may be int16 in only some rows
+        return dtype, first.shape[: first.ndim - len(last_axes)] + last_axes
+    return (np.dtype(NUMBER_TYPES[type(first)]), ()) if type(first) in NUMBER_TYPES else None
+
+
+def _fill_rows(rooms: NDArray[Any], values: Sequence[NDArray[Any]], pad: float) -> None:
+    """Copy each value into its row of [rows, ...], and pad the rest."""
+    if rooms.ndim == 1:
+        rooms[:] = values
+        return
+    # Lengths are alike, so it is quickest to pad all rows at once from where the shortest ends, and then to copy.
+    for axis, shortest in enumerate(map(min, zip(*(value.shape for value in values), strict=True)), 1):
+        rooms.swapaxes(0, axis)[shortest:] = pad
+    for row, value in enumerate(values):
+        corner: Any = (row, *map(slice, value.shape))
+        rooms[corner] = value
 
 
 def _fill(room: NDArray[Any], value: NDArray[Any], pad: float) -> None:
-    """Copy a value with one or two axes into its row, and pad the rest. Each place is written once."""
+    """Copy a value with one or two axes into its row, and pad the rest. NumPy copies nothing that is there already."""
     length = value.shape[-1]
     if value.ndim == 2 and len(value) < len(room):
         room[len(value) :] = pad

@@ -177,7 +177,7 @@ class Reader:
     def setup(self) -> Setup:
         """Return what this dataset's Utterances are made with."""
         seed = self.plan.options.seed
-        return self.collator.resolution.setup(self.frontend, self.arguments.user, seed, self.view.resamples)
+        return self.collator.resolution.setup(self.frontend, self.arguments.user, seed)
 
     def read_utterance(self, record: Index, whole_index: Index) -> Utterance:
         """Read one record of the whole index, with the reference and the random draws that the epoch starts with."""

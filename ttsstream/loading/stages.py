@@ -134,7 +134,7 @@ class Stages:
         collator = self._collator_for(stored.columns)
         resolution, epoch = collator.resolution, self._memory.epoch_for(key, self._ranks()[0])
         utterance = Utterance(stored, resolution.setup(self.frontend, self._user, self._seed), epoch)
-        lengths = collator.lengths_of(utterance, resolution)
+        lengths = longest(collator.lengths_of([utterance], resolution))
         if resolution.aligns and lengths["tokens"] > lengths["frames"]:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
         values = collator.values_of(utterance, resolution)
@@ -142,9 +142,10 @@ class Stages:
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
         """Pad items of `featurize` into a batch in the layout."""
-        collator, lengths = self._collator, [item["lengths"] for item in items]
-        rows = [dict(items[place]["values"]) for place in collator.order(lengths)]
-        return plain(collator.deliver(collator.pad(rows, len(rows), longest(lengths), collator.resolution)))
+        collator = self._collator
+        lengths = {axis: [item["lengths"][axis] for item in items] for axis in items[0]["lengths"]}
+        rows = [items[place]["values"] for place in collator.order(lengths)]
+        return plain(collator.deliver(collator.pad(rows, longest(lengths), collator.resolution)))
 
     def _collator_for(self, values: Mapping[str, Any]) -> Collator:
         """Return the collator for samples with columns like these. A stream has no manifest to declare them."""
@@ -255,10 +256,10 @@ def _decode_audio(key: str, fields: Mapping[str, Any], document: Record, recipe:
         raise ValueError("it has no audio, or that is decoded already; leave .decode() out")
     segment = _find_segment(key, data, document)
     decoded = decode_segment(io.BytesIO(data), key, *segment) if segment else decode_audio(data, key)
-    # Rounding to 16 bits would fill the top bands that these two leave empty, so they resample later, in float.
-    resamples_later = (recipe.audio.resampler == "sinc" or recipe.segment.samples) and not recipe.audio.trim_db
-    at_own_rate = bool(is_ours or resamples_later)  # a TTSDataset resamples our own shards in float too
-    return as_stored(decoded.mono, decoded.sample_rate, recipe.audio, at_own_rate=at_own_rate, trims=not is_ours)
+    # A TTSDataset resamples our own shards as it loads them too. Of a segment, only that much need be resampled.
+    at_own_rate = is_ours or bool(recipe.segment.samples and not recipe.audio.trim_db)
+    audio, rate = decoded.mono, decoded.sample_rate
+    return as_stored(audio, rate, recipe.audio, at_own_rate=at_own_rate, trims=not is_ours, rounds=False)
 
 
 def _find_segment(key: str, data: bytes, document: Record) -> tuple[float, float | None] | None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ttsstream.audio.encoded import UndecodableError
 from ttsstream.data.mix import Arrived
 from ttsstream.data.selection import OUTSIZED_FIX
 from ttsstream.data.view import View
@@ -53,19 +54,31 @@ class BatchStream:
         """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
         with closing(self.fetch(planned)) as fetched:
             for batch, arrived in fetched:
-                decoded = self.decode(batch, arrived)
-                yield self.collate(decoded, self.prepare(decoded)), decoded.counts
+                try:
+                    decoded = self.decode(batch, arrived, lazily=True)
+                    made = self.collate(decoded, self.prepare(decoded))
+                except UndecodableError:  # decoding all audio first shows which samples are bad
+                    decoded = self.decode(batch, arrived)
+                    made = self.collate(decoded, self.prepare(decoded))
+                yield made, decoded.counts
+                del made  # or it would be held while the next one is made
 
     def fetch(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[PlannedBatch, Arrived], None, None]:
         """Yield each batch with the bytes of its utterances, and then of their references. It reads ahead."""
         return self._view.mix.fetch(planned, attrgetter("fetched"))
 
-    def decode(self, planned: PlannedBatch, arrived: Arrived) -> Decoded:
-        """Decode a batch's samples, and pair each with its reference."""
-        results = [self._view.decode(*pair) for pair in zip(planned.fetched, arrived.parts, strict=True)]
+    def decode(self, planned: PlannedBatch, arrived: Arrived, *, lazily: bool = False) -> Decoded:
+        """Decode a batch's samples, and pair each with its reference.
+
+        `lazily`, each audio file is decoded when its row is made, and only as far as that row needs.
+        """
+        results = self._view.decode_all(planned.fetched, arrived.parts, lazily=lazily)
         damage = {row: cause for row, cause in enumerate(results) if isinstance(cause, Damage)}
+        if damage and lazily:  # find all that is bad at once, so that nothing is skipped twice
+            return self.decode(planned, arrived)
         lost = self._skip_or_raise(planned, damage) if damage else 0
-        arrived.counts["skips"] += lost + planned.skipped
+        counts = arrived.counts.copy()
+        counts["skips"] += lost + planned.skipped
 
         count = len(planned.records)
         samples, references = list[Sample](), list[Sample | None]()
@@ -75,9 +88,9 @@ class BatchStream:
                 samples.append(sample)
                 references.append(sample if isinstance(reference, Damage) else reference)
         if not samples:
-            samples.append(self._find_filler(planned, arrived.counts))
+            samples.append(self._find_filler(planned, counts))
             references.append(samples[0])
-        return Decoded(planned, samples, references, planned.valid - lost, arrived.counts)
+        return Decoded(planned, samples, references, planned.valid - lost, counts)
 
     def prepare(self, decoded: Decoded) -> list[Utterance]:
         """Make the utterances, which chooses their segments and runs the transforms."""
@@ -85,7 +98,7 @@ class BatchStream:
             Utterance(sample, self._setup, decoded.planned.sweep, reference=reference)
             for sample, reference in zip(decoded.samples, decoded.references, strict=True)
         ]
-        for utterance in utterances[: decoded.valid]:
+        for utterance in utterances[: decoded.valid] if self._setup.transforms or self._setup.of_references else ():
             if self._setup.transforms and utterance.signal.change is None:
                 decoded.counts["failed_augmentations"] += 1
             if utterance.reference is not None and utterance.reference.idx == utterance.idx:
@@ -93,21 +106,21 @@ class BatchStream:
         return utterances
 
     def collate(self, decoded: Decoded, utterances: list[Utterance]) -> Any:
-        """Compute the utterances' features, a row at a time, and pad them into a batch."""
+        """Compute the utterances' features, and pad them into a batch."""
         collator, resolution, shape = self.collator, self.collator.resolution, decoded.planned.shape
         rows = list(islice(cycle(utterances), shape.utterances)) if shape else utterances  # a fixed shape gets fillers
-        lengths = [collator.lengths_of(row, resolution) for row in rows]
+        lengths = collator.lengths_of(rows, resolution)
         padded = padded_lengths(rows, lengths, shape, self._plan)
-        frames = sum(each["frames"] for each in lengths[: decoded.valid])
-        decoded.counts.update(
-            batches=1, utterances=decoded.valid, frames=frames, padded_frames=len(rows) * padded["frames"]
-        )
+        decoded.counts["batches"] += 1
+        decoded.counts["utterances"] += decoded.valid
+        decoded.counts["frames"] += sum(lengths["frames"][: decoded.valid])
+        decoded.counts["padded_frames"] += len(rows) * padded["frames"]
         order = collator.order(lengths)
+        ordered = [rows[place] for place in order]
         try:
-            values = (collator.values_of(rows[place], resolution, place < decoded.valid) for place in order)
-            batch = collator.pad(values, len(rows), padded, resolution)
+            batch = collator.make(ordered, [place < decoded.valid for place in order], padded, resolution)
             if resolution.reference:
-                batch["_references"] = self._collate_references([rows[place] for place in order], resolution.reference)
+                batch["_references"] = self._collate_references(ordered, resolution.reference)
             return collator.deliver(batch)
         except MemoryError as error:
             raise OutsizedBatchError(
@@ -118,9 +131,8 @@ class BatchStream:
 
     def _collate_references(self, rows: list[Utterance], resolution: Resolution) -> dict[str, Any]:
         references = [row.reference for row in rows if row.reference is not None]
-        lengths = [self.collator.lengths_of(reference, resolution) for reference in references]
-        values = (self.collator.values_of(reference, resolution) for reference in references)
-        return self.collator.pad(values, len(references), padded_reference_lengths(lengths, self._plan), resolution)
+        padded = padded_reference_lengths(self.collator.lengths_of(references, resolution), self._plan)
+        return self.collator.make(references, [True] * len(references), padded, resolution)
 
     def _skip_or_raise(self, batch: PlannedBatch, damage: dict[int, Damage]) -> int:
         """Apply `on_error`, and return how many of the bad rows were meant to be trained on."""

@@ -41,13 +41,14 @@ class Section(BaseModel):
 
 
 class Audio(Section):
-    """The waveform: its 16-bit samples over 32,768. Only the codec, `own_rates` and trimming are fixed at
+    """The waveform, with full scale at 1. Only the codec, `own_rates` and trimming are fixed at
     conversion.
 
     Attributes:
         sample_rate: In Hz. A conversion that is given neither a config nor a rate keeps each clip's own rate, and the
             dataset loads at 22,050 Hz. With null it keeps them too, and loads at the commonest of up to 256 clips.
-        codec: `wav` decodes faster and `flac` is smaller; the samples are the same.
+        codec: `wav` decodes faster and `flac` is smaller; their 16-bit samples are the same. `source` packs each
+            file's own bytes, such as MP3, and so implies `own_rates`.
         trim_db, trim_margin: Cut the ends that are this far below the loudest 10 ms, but for a margin in seconds.
         peak, rms_db: Scale each clip to this peak, or to this RMS in dBFS as far as full scale allows. The gain is
             applied in float on reading, so 16-bit sources are stored untouched.
@@ -60,7 +61,7 @@ class Audio(Section):
     """
 
     sample_rate: int = Field(default=22050, ge=MIN_RATE, le=MAX_RATE)
-    codec: Literal["wav", "flac"] = "wav"
+    codec: Literal["wav", "flac", "source"] = "wav"
     trim_db: Positive | None = None
     trim_margin: NotNegative = 0.05
     peak: Annotated[float, Field(gt=0, le=1)] | None = None
@@ -69,6 +70,12 @@ class Audio(Section):
     resampler: Literal["soxr", "sinc"] = "soxr"
     random_peak_db: tuple[Decibels, Decibels] | None = None
     resample_again: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_rates_of_files(cls, values: Any) -> Any:
+        """Files that are packed as they are keep their rates."""
+        return values | {"own_rates": True} if isinstance(values, dict) and values.get("codec") == "source" else values
 
 
 class Mel(Section):

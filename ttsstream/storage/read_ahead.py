@@ -5,40 +5,46 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack, closing
+from itertools import groupby
 from multiprocessing import parent_process
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from ttsstream.errors import StorageError
 from ttsstream.format.damage import Damage
-from ttsstream.format.records import PLACE_FIELDS, Index, in_order_of_bytes
+from ttsstream.format.records import PLACE, Index, in_order_of_bytes
 from ttsstream.format.sample import checksum
 from ttsstream.storage.retries import Attempts, Hedging
-from ttsstream.storage.samples import Files, read_run, runs_of
+from ttsstream.storage.samples import Files, Location, read_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
 if TYPE_CHECKING:
     from ttsstream.storage.cache import Cache
 
 Item = TypeVar("Item")
+Place = tuple[int, int, int, int]  # the fields of PLACE
 Found = dict[tuple[int, int], memoryview | Damage]  # by shard and offset
 
 
 class Fetched(NamedTuple):
-    parts: list[memoryview | Damage]  # one for each record
+    parts: list[memoryview | Damage]  # one for each place
     counts: Counter[str]  # requests, retries, hedges, bytes and cache_hits
 
 
 class _Pending(NamedTuple):
-    """One item's records, with the bytes that have come and the requests that are under way."""
+    """One item's places, with the bytes that have come and the requests that are under way."""
 
-    records: Index
+    places: list[Place]
+    size: int  # of all those
     found: Found
     counts: Counter[str]
     reads: list[tuple[Index, Future[Fetched]]]
 
 
 def read_ahead(
-    files: Files, items: Iterable[Item], records_of: Callable[[Item], Index]
+    files: Files, items: Iterable[Item], places_of: Callable[[Item], list[Place]]
 ) -> Generator[tuple[Item, Fetched], None, None]:
     """Yield each item, in order, with what was fetched from its places. Closing the generator ends all requests."""
     storage, cache, parent = files[0].store.storage, None, os.getppid()
@@ -51,40 +57,53 @@ def read_ahead(
             cache = stack.enter_context(closing(Cache(storage.cache_dir, storage.cache_bytes)))
         threads = stack.enter_context(Threads(max(store.backend.connections for store in {f.store for f in files})))
         for item in items:
-            records = records_of(item)
-            found, counts = _read_without_requests(files, records, cache)
-            runs = runs_of(_records_to_request(records, found))
+            places = places_of(item)
+            found, counts = _read_without_requests(files, places, cache)
+            runs = _runs_to_request(places, found)
             reads = [(run, threads.submit(_fetch_run, files, cache, run, threads.stopped, hedging)) for run in runs]
-            waiting.append((item, _Pending(records, found, counts, reads)))
-            waiting_bytes += int(records["size"].sum())
+            pending = _Pending(places, sum(map(itemgetter(2), places)), found, counts, reads)
+            waiting.append((item, pending))
+            waiting_bytes += pending.size
             has_missed = has_missed or bool(reads)  # until then, bytes read early would only leave the CPU's cache
             while waiting and (not has_missed or (waiting_bytes > storage.read_ahead_bytes and len(waiting) > 1)):
-                waiting_bytes -= int(waiting[0][1].records["size"].sum())
+                waiting_bytes -= waiting[0][1].size
                 yield _wait_for_reads(*waiting.popleft(), parent)
         while waiting:
             yield _wait_for_reads(*waiting.popleft(), parent)
 
 
-def _read_without_requests(files: Files, records: Index, cache: "Cache | None") -> tuple[Found, Counter[str]]:
+def _read_without_requests(files: Files, places: list[Place], cache: "Cache | None") -> tuple[Found, Counter[str]]:
     """Take what needs no request. With a cache, all else must pass through `_fetch_run`, which fills it."""
     found: Found = {}
     counts: Counter[str] = Counter()
-    end = None
-    for shard, offset, size, digest in sorted(set(records[list(PLACE_FIELDS)].tolist())):
-        store, name, _, _ = files[shard]
-        if cache and (data := cache.get(digest, size)):
-            found[shard, offset] = memoryview(data)
-            counts["cache_hits"] += 1
-        elif not cache and (part := store.backend.peek(name, offset, offset + size)) and checksum(part) == digest:
-            found[shard, offset] = part
-            counts["bytes"] += size
-            counts["requests"] += (shard, offset) != end
-            end = shard, offset + size
+    ordered = sorted(set(places))
+    if cache:
+        for shard, offset, size, digest in ordered:
+            if data := cache.get(digest, size):
+                found[shard, offset] = memoryview(data)
+                counts["cache_hits"] += 1
+        return found, counts
+    for shard, own in groupby(ordered, itemgetter(0)):
+        _peek(files[shard], list(own), found, counts)
     return found, counts
 
 
-def _records_to_request(records: Index, found: Found) -> Index:
-    return in_order_of_bytes(records[[row for row, start in enumerate(_starts(records)) if start not in found]])
+def _peek(file: Location, places: list[Place], found: Found, counts: Counter[str]) -> None:
+    """Add those of a file's places that can be read at once and are sound. Neighbours count as one request."""
+    parts = file.store.backend.peek(file.name, [place[1:3] for place in places])
+    size_read, requests, end = 0, 0, None
+    for (shard, offset, size, digest), part in zip(places, parts, strict=False):
+        if len(part) == size and checksum(part) == digest:
+            found[shard, offset] = part
+            size_read, requests, end = size_read + size, requests + (offset != end), offset + size
+    if size_read:
+        counts["bytes"] += size_read
+        counts["requests"] += requests
+
+
+def _runs_to_request(places: list[Place], found: Found) -> list[Index]:
+    missing = [place for place in places if place[:2] not in found]
+    return runs_of(in_order_of_bytes(np.array(missing, PLACE))) if missing else []
 
 
 def _starts(records: Index) -> list[tuple[int, int]]:
@@ -102,8 +121,8 @@ def _fetch_run(files: Files, cache: "Cache | None", run: Index, stopped: Future[
 
 
 def _wait_for_reads(item: Item, pending: _Pending, parent: int) -> tuple[Item, Fetched]:
-    """Wait for an item's requests, and return the item with the bytes of each of its records."""
-    records, found, counts, reads = pending
+    """Wait for an item's requests, and return the item with the bytes of each of its places."""
+    places, _, found, counts, reads = pending
     for run, read in reads:
         awaited: list[Future[Any]] = [read, own_stop()]
         while not read.done():
@@ -113,4 +132,4 @@ def _wait_for_reads(item: Item, pending: _Pending, parent: int) -> tuple[Item, F
             wait(awaited, timeout=1, return_when=FIRST_COMPLETED)
         found |= dict(zip(_starts(run), read.result().parts, strict=True))
         counts.update(read.result().counts)
-    return item, Fetched([found[start] for start in _starts(records)], counts)
+    return item, Fetched([found[place[:2]] for place in places], counts)

@@ -10,7 +10,7 @@ import numpy as np
 from ttsstream.errors import MissingFileError
 from ttsstream.format.damage import NO_SHARD, Damage, Piece
 from ttsstream.format.files import Shard
-from ttsstream.format.records import Index
+from ttsstream.format.records import Index, Record, list_records
 from ttsstream.storage.checked import SAME_ANSWERS
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.samples import Location, read_run, runs_of
@@ -29,7 +29,7 @@ class ShardCheck:
     file: Location
     shard: Shard
     records: Index
-    decode: Callable[[np.void, Piece], object]  # returns Damage for a bad one
+    decode: Callable[[Record, Piece], object]  # returns Damage for a bad one
     stopped: Future[None]
 
     def run(self, advance: Callable[[int], None]) -> ShardReport:
@@ -54,10 +54,10 @@ class ShardCheck:
                 new = data[max(0, length - int(run["offset"][0])) :]  # segments of one recording share its bytes
                 digest.update(new)
                 length += len(new)
-                for record, part in zip(run, parts, strict=True):
-                    result = self.decode(record, Piece(int(record["shard"]), int(record["offset"]), part))
+                for record, part in zip(list_records(run), parts, strict=True):
+                    result = self.decode(record, Piece(record["shard"], record["offset"], part))
                     if isinstance(result, Damage):
-                        report.bad_samples[int(record["idx"])] = result
+                        report.bad_samples[record["idx"]] = result
                 done += len(run)
                 advance(len(run))
             length = self._hash_range(digest.update, length, self.shard.bytes + 1)

@@ -12,8 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import NDArray
-
 MANY_FILES = 8192  # each one that is mapped counts against a second limit, of 65,530 by default
 CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 CLOSE_ON_EXEC, ALLOW_SEALING, NO_WAIT = 1, 2, 8
@@ -64,9 +62,12 @@ def is_sealed(file: int) -> bool:
     return _call("fcntl", file, GET_SEALS) & ALL_SEALS == ALL_SEALS
 
 
-def read_without_waiting(file: int, room: NDArray[Any], offset: int) -> int:
+def read_without_waiting(file: int, room: memoryview, offset: int) -> int:
     """Fill `room` with what the page cache has, and return the number of bytes."""
-    return _call("preadv2", file, _Span(room.ctypes.data, room.nbytes), 1, ctypes.c_int64(offset), NO_WAIT)
+    if hasattr(os, "RWF_NOWAIT"):  # which takes half the time
+        return os.preadv(file, [room], offset, NO_WAIT)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(room))
+    return _call("preadv2", file, _Span(address, len(room)), 1, ctypes.c_int64(offset), NO_WAIT)
 
 
 def release_freed_memory() -> None:

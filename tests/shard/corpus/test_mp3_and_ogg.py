@@ -9,11 +9,9 @@ import soundfile
 
 from tests.helpers import catalog, rejected
 from tests.shard.corpora import OUT, take, write_files
-from tests.shard.samples import tar_of
 from ttsstream.audio.decode import decode_audio, decode_segment, read_header
-from ttsstream.data.in_place import decode_foreign_sample
+from ttsstream.audio.encoded import EncodedClip
 from ttsstream.errors import InvalidRow
-from ttsstream.format.manifest import TarRoot
 from ttsstream.recipe.model import Audio
 
 SECONDS = 3
@@ -142,9 +140,10 @@ def test_joined_files_are_never_read_in_part(here, flags):
     ids=["chained", "cut", "joined"],
 )
 def test_what_a_release_has_indexed_in_place_keeps_its_length(data):
-    tar, settings = tar_of({"a.mp3": data})[: 3 * 512 + len(data)], Audio(sample_rate=22050)
-
-    sample = decode_foreign_sample(memoryview(tar), TarRoot(root="tars"), None, settings, False, True)
-
     with soundfile.SoundFile(io.BytesIO(data)) as file:
-        assert len(sample.audio) == len(file.read())
+        expected, rate = file.read(dtype="float32"), file.samplerate
+    released = {"settings": Audio(), "at_own_rate": True, "as_released": True}
+
+    clip = EncodedClip(content=data, name="a.mp3", length=len(expected), length_rate=rate, **released)
+
+    np.testing.assert_allclose(clip.decode().samples, expected, atol=1e-6)

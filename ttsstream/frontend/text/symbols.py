@@ -4,8 +4,13 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Container, Iterable, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
 from string import ascii_letters
 from typing import SupportsInt
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.recipe.model import Text
@@ -13,6 +18,7 @@ from ttsstream.utils.documents import parse_json
 from ttsstream.utils.text_files import read_text
 
 PAD, BOS, EOS = "<pad>", "<bos>", "<eos>"
+UNKNOWN = -1  # in place of an id
 ARPABET = re.compile(r"[A-Z]{1,2}[0-2]?")
 MARKS = "ˈˌ.,;:!?¡¿\"'«»“”„()[\\]…—–-"  # symbols of their own, even inside braces
 PHONE = re.compile(rf"[{MARKS}]|[^\s{MARKS}]+")
@@ -106,14 +112,40 @@ class SymbolTable:
     def encode(self, symbols: Sequence[str]) -> list[int]:
         """Return the ids, with the recipe's spaces, BOS, EOS and blanks. What the table lacks is dropped unnamed."""
         try:
-            ids = list(map(self._ids.__getitem__, (*self._before, *symbols, *self._after)))
+            ids = list(map(self._ids.__getitem__, symbols))
         except KeyError:  # a dataset's were counted at conversion, or when the table was overridden
-            ids = [self._ids[symbol] for symbol in (*self._before, *fit_to_table(symbols, self)[0], *self._after)]
-        if not self._blanks:
-            return ids
-        spaced = [0] * (2 * len(ids) + 1)
-        spaced[1::2] = ids
-        return spaced
+            ids = [self._ids[symbol] for symbol in fit_to_table(symbols, self)[0]]
+        return list(self._add_ends_and_blanks(ids).tolist())
+
+    def encode_characters(self, texts: Sequence[str]) -> list[NDArray[np.int64] | None]:
+        """Return what `encode` would for the characters of each text, but far more quickly.
+
+        The result is None for a text that is empty, or has a brace or a character that the table lacks.
+        """
+        points = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
+        ids, bounds = self._ids_by_code_point.take(points, mode="clip"), [0, *accumulate(map(len, texts))]
+        parts: list[NDArray[np.int64] | None] = [ids[a:b] if a < b else None for a, b in pairwise(bounds)]
+        if len(ids) and ids.min() == UNKNOWN:
+            parts = [None if part is None or UNKNOWN in part else part for part in parts]
+        if self._before or self._after or self._blanks:
+            parts = [None if part is None else self._add_ends_and_blanks(part) for part in parts]
+        return parts
+
+    @cached_property
+    def _ids_by_code_point(self) -> NDArray[np.int64]:
+        """The id of each character. The last entry stands for all higher code points."""
+        ids = {ord(symbol): number for symbol, number in self._ids.items() if len(symbol) == 1 and symbol != "{"}
+        table = np.full(max(ids, default=0) + 2, UNKNOWN, np.int64)
+        table[list(ids)] = list(ids.values())
+        return table
+
+    def _add_ends_and_blanks(self, ids: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int64]:
+        before, after = ([self._ids[symbol] for symbol in end] for end in (self._before, self._after))
+        result = np.zeros((len(before) + len(ids) + len(after)) * (1 + self._blanks) + self._blanks, np.int64)
+        places = result[1::2] if self._blanks else result
+        places[: len(before)], places[len(places) - len(after) :] = before, after
+        places[len(before) : len(before) + len(ids)] = ids
+        return result
 
     def keep_known(self, symbols: Sequence[str], text: str) -> list[str]:
         """Return those of a new text's symbols that the table has, and name the others."""

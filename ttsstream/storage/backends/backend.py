@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
@@ -75,9 +75,9 @@ class Backend:
         """Return a range of a shard. These reads are many, so a subclass may have a quicker way than `read`."""
         return self.read(name, start, end, attempts)
 
-    def peek(self, name: str, start: int, end: int) -> memoryview | None:
-        """Return those bytes if that takes no wait at all. Whatever goes wrong is a None, never an error."""
-        return None
+    def peek(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
+        """Return what takes no wait at all of these ranges, each a start and a size. It may stop, but not fail."""
+        return []
 
     def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
         """Make the file appear whole or not at all."""

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -29,21 +30,24 @@ class Folder(Backend):
             end = max(start, min(end, os.path.getsize(self.path_of(name))))  # Python allocates all that is asked for
         return super().read(name, start, end, attempts)
 
-    def peek(self, name: str, start: int, end: int) -> memoryview | None:
+    def peek(self, name: str, ranges: Sequence[tuple[int, int]]) -> list[memoryview]:
         """Copy from Linux's page cache, which is quicker than asking a thread to."""
+        parts: list[memoryview] = []
         if not self._can_peek:
-            return None
+            return parts
         try:
             file = os.open(self.path_of(name), os.O_RDONLY)
             try:
-                room = pool.empty(end - start)
-                whole = read_without_waiting(file, room, start) == len(room)
+                free = pool.empty(sum([size for _, size in ranges])).data
+                for start, size in ranges:
+                    room, free = free[:size], free[size:]
+                    with_data = read_without_waiting(file, room, start)
+                    parts.append(room[:with_data].toreadonly())
             finally:
                 os.close(file)
         except OSError as error:
             self._can_peek = error.errno in MISSING_OR_SLOW  # network file systems cannot read without waiting
-            return None
-        return room.data.toreadonly() if whole else None
+        return parts
 
     def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
         target = Path(self.path_of(name))

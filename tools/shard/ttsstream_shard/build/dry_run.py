@@ -31,7 +31,7 @@ from ttsstream_shard.workers import in_order, worker_pool
 SAMPLE_ROWS = 256  # whose headers an estimate reads
 ROWS_PER_CALL = 256
 TIMED_ROWS = 16
-BYTES_PER_SAMPLE = {"wav": 2.0, "flac": 1.2}
+BYTES_PER_SAMPLE = {"wav": 2.0, "flac": 1.2, "source": 1.2}  # the last for clips that become FLAC
 TAR_OVERHEAD = 4096  # four headers, their padding, the text and the JSON
 
 
@@ -86,7 +86,21 @@ def estimate_bytes(seconds: float, sample: list[Row], recipe: Recipe) -> float:
                 rates.append(storable_rate(row.origin.clips.sample_rate(row)))
     rate = sum(rates) / len(rates) if rates else recipe.audio.sample_rate
     frames = recipe.frames(seconds * recipe.audio.sample_rate)
-    return float(seconds * rate * BYTES_PER_SAMPLE[recipe.audio.codec] + 8 * frames + TAR_OVERHEAD)
+    audio_bytes = seconds * rate * BYTES_PER_SAMPLE[recipe.audio.codec]
+    if recipe.audio.codec == "source":
+        audio_bytes = seconds * _measure_bytes_per_second(sample[:TIMED_ROWS]) or audio_bytes
+    return float(audio_bytes + 8 * frames + TAR_OVERHEAD)
+
+
+def _measure_bytes_per_second(rows: list[Row]) -> float:
+    """Return what a second of audio takes in these rows' own files, or 0 if none is a whole file."""
+    size, seconds = 0, 0.0
+    for row in rows:
+        with suppress(InvalidRow):
+            recording = row.origin.clips.read(row)
+            if file := recording.stored[0].file if recording.stored else recording.file:
+                size, seconds = size + len(file.content), seconds + len(recording.audio) / recording.sample_rate
+    return size / seconds if seconds else 0
 
 
 def _measure_pace(rows: list[Row], resources: Resources, spool: Path) -> float:

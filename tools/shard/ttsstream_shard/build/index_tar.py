@@ -22,10 +22,21 @@ from ttsstream.format.columns import F0, PHONEMES, TRANSCRIPTS
 from ttsstream.format.files import Shard
 from ttsstream.format.foreign import ForeignClip, members_in
 from ttsstream.format.manifest import TarRoot
-from ttsstream.format.records import LABELS, SEGMENT_FIELDS
+from ttsstream.format.records import LABELS, LEVEL_FIELDS, OWN_LEVEL_FIELDS, SEGMENT_FIELDS
 from ttsstream.format.sample import BLOCK, Sample, checksum
 from ttsstream.format.tables import AUDIO_HASH, MAX_SAMPLE_BYTES
-from ttsstream.writing import Header, Store, Threads, as_stored, read_clip, round_up, storable_rate, without_secrets
+from ttsstream.writing import (
+    Header,
+    Store,
+    Threads,
+    as_stored,
+    measure_rms,
+    read_clip,
+    round_up,
+    scale_for,
+    storable_rate,
+    without_secrets,
+)
 from ttsstream_shard.build.prepare import Prepared, Resources, prepare
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, tabulate_samples
 from ttsstream_shard.build.results import TaskResult
@@ -58,6 +69,7 @@ COMPRESSED = "is compressed, so its samples have no offsets to be read at. Decom
 TAR_SAMPLE_SCHEMA = pa.schema(
     [*SAMPLE_SCHEMA, ("own_samples", pa.int32()), ("namesake", pa.int32()), ("is_new", pa.bool_())]
     + [(name, pa.float64()) for name in SEGMENT_FIELDS]
+    + [(name, pa.float32()) for name in (*LEVEL_FIELDS, *OWN_LEVEL_FIELDS)]
 )
 
 
@@ -316,9 +328,15 @@ class TarReader:
             clip.row.text = ""
         sample, prepared = prepare(clip.row, self.resources)
         audio, rate, settings = clip.recording.audio, clip.recording.sample_rate, self.resources.recipe.audio
-        own_samples = len(audio)
-        if settings.trim_db or rate != storable_rate(rate):
-            own_samples = len(as_stored(audio, rate, settings, at_own_rate=True).samples)
+        level = own_level = [prepared.entry.setdefault(name, 0.0) for name in LEVEL_FIELDS]
+        if sample.details["sample_rate"] == storable_rate(rate):
+            own_samples = len(sample.audio)
+        else:  # another recipe starts from the clip's own rate
+            own = as_stored(audio, rate, settings, at_own_rate=True, rounds=False)
+            own_samples = len(own.samples)
+            if any(level):
+                own_level = [own.peak, measure_rms(own.samples) / scale_for(own.peak)]
+        prepared.entry.update(zip(OWN_LEVEL_FIELDS, own_level, strict=True))
         prepared.entry.update(clip.place, own_samples=own_samples, sample_rate=storable_rate(rate))
         prepared.entry.update(is_new=known is None, namesake=known["namesake"] if known else 0)
         if clip.row.offset is None:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.columns import Column
 from ttsstream.format.records import samples_at
-from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample, checksum, encode_sample
+from ttsstream.format.sample import IS_SOURCE, NO_AUDIO, NO_PITCH, Sample, checksum, encode_sample
 from ttsstream.format.tables import AUDIO_HASH, NUMBER
 from ttsstream.writing import (
     GAIN,
@@ -25,14 +26,19 @@ from ttsstream.writing import (
     Waveform,
     as_stored,
     cached_settings,
+    decode_audio,
     differences,
     fit_frames,
     fit_to_table,
     frame_sums,
+    full_scale_gain,
     load_clip,
     log_mel,
     loses_most,
+    measure_peak,
+    measure_rms,
     pitch_of,
+    scale_for,
     sounding,
     spell,
     split_symbols,
@@ -40,6 +46,7 @@ from ttsstream.writing import (
 from ttsstream_shard.build.columns import RowColumns
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
+from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
 from ttsstream_shard.corpus.spec import NO_TEXT
@@ -60,6 +67,8 @@ class Resources:
     symbols: tuple[str, ...] | None  # None while the table is being built from the corpus
     lexicon: bytes | None
     has_text: bool
+    is_in_place: bool = False
+    measures_energy: bool = True  # for the speakers' statistics, which takes a mel
     columns: Mapping[str, Column] = field(default_factory=dict)  # the user's, from `declare_columns`
 
 
@@ -127,7 +136,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     words = tokenize(row, resources, phonemized)
     own_columns = RowColumns(row, values, resources.columns, recipe)
-    sample = _make_sample(row, own_columns.match_recording(recording), own_columns, recipe, notes)
+    sample, rms = _make_sample(row, own_columns.match_recording(recording), own_columns, resources, notes)
     sample.details |= {"phonemized": phonemized, "cleaned": words.spelling.cleaned}
     if words.spelling.letters:
         sample.details["letters"] = words.spelling.letters
@@ -137,7 +146,9 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     notes += find_clip_warnings(audio, hertz, words.tokens // (1 + recipe.text.blanks), recipe)
     if words.tokens > len(hertz) and recipe.text.symbols != "none":
         notes.append("with more tokens than frames, which batches that align the two leave out")
-    sums = frame_sums(hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel))
+    sums = frame_sums(
+        hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel) if resources.measures_energy else None
+    )
     entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
     resampled_to = None if recording.sample_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
@@ -145,7 +156,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     for name, column in columns.items():
         if column.kind == "number" and column.stored_in == "samples":
             entry[NUMBER + name] = float(sample.columns[name])
-    where, level = f"{row.where} ({row.audio})", _measure_level(sample.audio)
+    where, level = f"{row.where} ({row.audio})", round(20 * math.log10(max(rms, 1e-6)))
     return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
 
 
@@ -193,12 +204,6 @@ def check_length(row: Row, samples: int, recipe: Recipe) -> None:
         )
 
 
-def _measure_level(samples: NDArray[np.int16]) -> int:
-    """Return the RMS in dB below full scale."""
-    power = float(np.square(samples, dtype=np.float32).mean()) / 32768**2
-    return round(10 * math.log10(max(power, 1e-12)))
-
-
 def _read_row(row: Row) -> tuple[Recording, dict[str, Any], bool]:
     """Return a row's recording, whose checksum covers the user's columns, those, and whether its text is phonemes."""
     recording = row.origin.clips.read(row)
@@ -210,13 +215,25 @@ def _read_row(row: Row) -> tuple[Recording, dict[str, Any], bool]:
     return recording, sample.columns, row.origin.phonemized or sample.details["phonemized"]
 
 
-def _make_sample(row: Row, recording: Recording, columns: RowColumns, recipe: Recipe, notes: list[str]) -> Sample:
-    """Return the sample with its audio, f0 and columns as they are stored. Any warnings go into `notes`."""
-    stored = _store_audio(recording, recipe, columns.find_trimming_step(), notes)
+def _make_sample(
+    row: Row, recording: Recording, columns: RowColumns, resources: Resources, notes: list[str]
+) -> tuple[Sample, float]:
+    """Return the sample with its audio, f0 and columns as they are stored, and its RMS. Warnings go into `notes`."""
+    recipe = resources.recipe
+    packs_files = recipe.audio.codec == "source" and not resources.is_in_place
+    if packs_files and recording.stored:
+        recording = _with_stored_file(recording, row)
+    keeps_file = resources.is_in_place or (packs_files and recording.file is not None)
+    stored = _store_audio(recording, recipe, columns.find_trimming_step(), not keeps_file, notes)
+    if packs_files and (not keeps_file or stored.was_trimmed):
+        notes.append("stored as FLAC, because they are not a whole audio file of their own")
+        if keeps_file:
+            stored, keeps_file = _store_audio(recording, recipe, columns.find_trimming_step(), True, []), False
     columns.match_trimming(stored)
     audio, rate = stored.samples, stored.rate
     loaded = samples_at(len(audio), rate, recipe.audio.sample_rate)
-    if len(audio) >= recipe.mel.n_fft and not audio.any():
+    peak = measure_peak(audio) * full_scale_gain(audio) if not keeps_file else stored.peak
+    if len(audio) >= recipe.mel.n_fft and peak <= 0.5 / 32768:  # which rounds to zero
         raise InvalidRow("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
     check_length(row, loaded, recipe)
 
@@ -224,16 +241,40 @@ def _make_sample(row: Row, recording: Recording, columns: RowColumns, recipe: Re
     details = {name: getattr(row, name) for name in labels} | {"samples": len(audio), "sample_rate": rate}
     details |= {"source_bytes": recording.source_bytes, "source_checksum": recording.source_checksum}
     details |= {AUDIO_HASH: recording.audio_hash(), **stored.details}
+    rms = measure_rms(audio) * full_scale_gain(audio)
+    if not keeps_file and recipe.audio.codec != "wav":
+        details |= {"peak": peak, "rms": rms}
+    elif keeps_file and not recording.has_inverted_channel:  # the level is that of the file, and not scaled down
+        details |= {"peak": peak, "rms": rms / scale_for(peak)}
     sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns.values)
+    if packs_files and keeps_file:
+        sample.file, details[IS_SOURCE] = recording.file, True
     if recipe.f0.track:
         pitch = _find_earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
         if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
             pitch = pitch_of(load_clip(sample, recipe), recipe)
         sample.pitch = pitch
-    return sample
+    return sample, rms
 
 
-def _store_audio(recording: Recording, recipe: Recipe, frame_step: Fraction | None, notes: list[str]) -> Stored:
+def _with_stored_file(recording: Recording, row: Row) -> Recording:
+    """Return the recording of one of our datasets with its file, if its samples are just those of that file."""
+    assert recording.stored
+    sample, _ = recording.stored
+    with suppress(InvalidRow):
+        if sample.file and GAIN not in sample.details:
+            data = bytes(sample.file.content)
+            whole = recording_of(decode_audio(data, row.audio), data)
+            if (whole.sample_rate, len(whole.audio)) == (recording.sample_rate, len(recording.audio)):
+                return recording._replace(
+                    audio=whole.audio, file=whole.file, has_inverted_channel=whole.has_inverted_channel
+                )
+    return recording
+
+
+def _store_audio(
+    recording: Recording, recipe: Recipe, frame_step: Fraction | None, rounds: bool, notes: list[str]
+) -> Stored:
     """Return a recording as the dataset holds it. One of our own is trimmed again only under other settings."""
     if recording.sample_rate < recipe.audio.sample_rate:
         notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
@@ -245,6 +286,7 @@ def _store_audio(recording: Recording, recipe: Recipe, frame_step: Fraction | No
         settings,
         at_own_rate=settings.own_rates,
         trims=trims,
+        rounds=rounds,
         frame_step=frame_step,
     )
     if stored.was_scaled_down:

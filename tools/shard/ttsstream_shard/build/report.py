@@ -78,7 +78,11 @@ def _describe_rates(manifest: Manifest) -> Iterator[str]:
     if manifest.rates:
         rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
         line = f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
-        if not manifest.sources and manifest.rates != (manifest.recipe.audio.sample_rate,):
+        if (
+            not manifest.sources
+            and manifest.recipe.audio.codec != "source"
+            and manifest.rates != (manifest.recipe.audio.sample_rate,)
+        ):
             line += " (your model's --config resamples now, which makes loading faster)"
         yield line
 

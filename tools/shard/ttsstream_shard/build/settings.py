@@ -108,6 +108,8 @@ class ConversionSettings:
         self.resources = replace(
             _load_resources(recipe, self.earlier, has_text, is_update=bool(self.base)),
             columns=declare_columns(specs, self.base, keep_work=request.keep_work),
+            is_in_place=self.is_in_place,
+            measures_energy=_measures_energy(recipe, self.base),
         )
         if not _lacks_rate(recipe):  # wrong settings show before the lists are read
             _check_recipe(recipe)
@@ -169,6 +171,11 @@ class ConversionSettings:
         lineages = {None if source.spec.speaker else source.spec.lineage for source in self.inputs.sources}
         only = lineages.pop() if len(lineages) == 1 else None
         return only.corpus_ids if only else ()
+
+
+def _measures_energy(recipe: Recipe, base: Snapshot | None) -> bool:
+    """Tell whether to measure the energy's statistics. An update does so if its dataset has them for the others."""
+    return base.stored.statistics.dataset.energy_mean.count > 0 if base else recipe.energy.kind != "none"
 
 
 def _has_text(inputs: Inputs, base: Snapshot | None) -> bool:

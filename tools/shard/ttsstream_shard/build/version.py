@@ -16,7 +16,7 @@ from ttsstream.errors import DataError, SettingsError, some
 from ttsstream.format.columns import TRANSCRIPTS, Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import Amount, Manifest, Resampling, Tables, TarRoot, Totals
-from ttsstream.format.records import SEGMENT_FIELDS, SPLITS
+from ttsstream.format.records import LEVEL_FIELDS, OWN_LEVEL_FIELDS, SEGMENT_FIELDS, SPLITS
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, index_schema
 from ttsstream.writing import (
     CONSENT_KEYS,
@@ -103,8 +103,9 @@ class VersionBuilder:
 
         numbers = [name for name, column in packed.items() if column.kind == "number"]
         has_segments = bool(record.sources) and any(map(_has_segments, chain([kept], self._new_rows())))
-        schema = index_schema(record.recipe.audio.own_rates, bool(record.sources), numbers, segments=has_segments)
-        for name in set(SEGMENT_FIELDS) & set(schema.names) - set(kept.column_names):
+        in_place = bool(record.sources)
+        schema = index_schema(record.recipe.audio.own_rates, in_place, numbers, segments=has_segments, levels=in_place)
+        for name in {*SEGMENT_FIELDS, *LEVEL_FIELDS, *OWN_LEVEL_FIELDS} & set(schema.names) - set(kept.column_names):
             kept = kept.append_column(name, [np.zeros(len(kept))])
         kept = _move_numbered_splits(kept, moves) if base else schema.empty_table()
         new = map(moves.applied_to, self._new_rows(first_shard=len(kept_shards)))
@@ -119,7 +120,7 @@ class VersionBuilder:
         wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
         written = pq.read_table(index_path, columns=wanted, use_threads=False)
         rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
-        own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=bool(record.sources))
+        own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=in_place)
         # These three add their files to `files`.
         lexicon, removals, derived = self._add_lexicon(), self._add_removals(), self._build_derived_columns(rates)
         tally = tally_samples(map(moves.applied_to, self._new_rows()))  # so that no held-out clip counts as train
@@ -135,6 +136,7 @@ class VersionBuilder:
             sources=sources,
             has_namesakes="namesake" in wanted and bool(written["namesake"].to_numpy().any()),
             has_segments=has_segments,
+            has_levels=in_place,
             resampled=self._list_resampling(),
             has_audio_hashes=True,
             corpus_ids=self._list_corpus_ids(all_audio),

@@ -15,6 +15,7 @@ import numpy as np
 import xxhash
 
 from ttsstream.errors import InvalidRow
+from ttsstream.format.sample import EncodedFile
 from ttsstream.writing import (
     MAX_HOURS,
     DecodedAudio,
@@ -23,6 +24,7 @@ from ttsstream.writing import (
     checked_audio,
     decode_audio,
     decode_segment,
+    inverted_channels,
     read_header,
     write_decoded,
 )
@@ -131,7 +133,15 @@ def recording_of(audio: DecodedAudio, source: bytes) -> Recording:
         at_limit = np.abs(audio.channels).max(axis=1) >= audio.peak - 2 / 32768
         if (at_limit[2:] & at_limit[1:-1] & at_limit[:-2]).any():
             notes = ("clipped in the recording",)
-    return Recording(audio.mono, audio.sample_rate, len(source), xxhash.xxh3_64_hexdigest(source), notes)
+    return Recording(
+        audio.mono,
+        audio.sample_rate,
+        len(source),
+        xxhash.xxh3_64_hexdigest(source),
+        notes,
+        file=EncodedFile(audio.extension, source) if audio.extension else None,
+        has_inverted_channel=audio.channels.shape[1] > 1 and bool(inverted_channels(audio.channels).any()),
+    )
 
 
 def _pick_channel(audio: DecodedAudio, row: Row) -> DecodedAudio:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ttsstream.errors import SettingsError, some
 from ttsstream.format.columns import Column
 from ttsstream.format.records import LABELS
-from ttsstream.format.sample import Sample
+from ttsstream.format.sample import EncodedFile, Sample
 from ttsstream.format.tables import AUDIO_HASH
 from ttsstream.writing import Recipe, to_int16, without_secrets
 from ttsstream_shard.corpus.embedded import Place, Spool
@@ -30,6 +30,8 @@ class Recording(NamedTuple):
     source_checksum: str
     notes: tuple[str, ...] = ()
     stored: tuple[Sample, Recipe] | None = None  # if it comes from one of our datasets
+    file: EncodedFile | None = None  # if it is all of a file that holds nothing else
+    has_inverted_channel: bool = False  # which only the whole recording shows
 
     def audio_hash(self) -> str:
         """Return what is equal for recordings with the same 16-bit samples, whatever their files' names or formats."""

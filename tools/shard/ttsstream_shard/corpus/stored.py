@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,18 @@ from ttsstream.format.damage import NO_SHARD, Piece
 from ttsstream.format.records import PLACE_FIELDS, SEGMENT_FIELDS, places_of
 from ttsstream.format.sample import Sample
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, schema_of
-from ttsstream.writing import Attempts, Reads, Snapshot, Store, View, open_snapshot, read_run, to_float
+from ttsstream.writing import (
+    Attempts,
+    Reads,
+    Snapshot,
+    Store,
+    View,
+    full_scale_gain,
+    open_snapshot,
+    read_run,
+    to_float,
+    to_int16,
+)
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
 
 Entry = dict[str, Any]  # a stored row, with the columns of `contents_of`
@@ -33,7 +45,11 @@ class StoredClips(Clips):
         return _reopen_clips, (self._token, self._dataset.store, self._dataset.version, self._dtype)
 
     def sample(self, place: bytes) -> Sample:
-        """Read the sample of a record, with any values of sidecars."""
+        """Read the sample of a record, with 16-bit audio and any values of sidecars."""
+        sample = self._read_sample(place)
+        return sample if sample.audio.dtype == np.int16 else replace(sample, audio=to_int16(sample.audio))
+
+    def _read_sample(self, place: bytes) -> Sample:
         dataset, mix, records = self._dataset, self._view.mix, np.frombuffer(place, self._dtype)
         places, parts = places_of(records), []
         for own in places[places["size"] > 0]:
@@ -49,10 +65,11 @@ class StoredClips(Clips):
         )
 
     def read(self, row: Row) -> Recording:
-        sample = self.sample(row.place)
+        sample = self._read_sample(row.place)
         source = sample.details["source_bytes"], sample.details["source_checksum"]
         stored = sample, self._dataset.recipe
-        return Recording(to_float(sample.audio), sample.details["sample_rate"], *source, stored=stored)
+        audio = to_float(sample.audio, full_scale_gain(sample.audio))
+        return Recording(audio, sample.details["sample_rate"], *source, stored=stored)
 
     def seconds(self, row: Row) -> float:
         return float(np.frombuffer(row.place, self._dtype)["samples"][0] / self._dataset.recipe.audio.sample_rate)

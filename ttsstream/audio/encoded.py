@@ -1,0 +1,173 @@
+"""EncodedClip: a clip that a dataset holds as a file, such as an MP3, which is decoded only as far as needed."""
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ttsstream.audio.decode import (
+    DecodedAudio,
+    check_limits,
+    decode_as_released,
+    decode_audio,
+    decode_segment,
+    mix_down,
+)
+from ttsstream.audio.level import Level
+from ttsstream.audio.storing import Stored, as_stored, scale_for, storable_rate
+from ttsstream.decoders.decoder import LOSSY_SLACK, KnownFile, OtherFormatError
+from ttsstream.decoders.registry import DECODERS
+from ttsstream.dsp.resample import at_recipes_rate
+from ttsstream.dsp.waveform import to_float
+from ttsstream.errors import DataError
+from ttsstream.format.damage import OTHER_LENGTH
+from ttsstream.format.records import samples_at
+from ttsstream.recipe.model import Audio
+
+
+class UndecodableError(DataError, ValueError):
+    """A file has the right checksum, but does not give the clip that the index describes."""
+
+
+class Segment(NamedTuple):
+    """The part of an audio file that a row is."""
+
+    start: float
+    seconds: float  # infinite for all the rest
+
+
+@dataclass(kw_only=True)
+class EncodedClip:
+    """An audio file in a sample, with all that tells which samples it stands for.
+
+    A conversion or an indexing has checked the file, and a checksum shows that it is still the same. So the fastest
+    decoder reads it without checks, if the file claims just the length in the index. Any other file is read as it was
+    then. The clip always gets the index's length, whichever decoder and version is at hand.
+    """
+
+    content: bytes | memoryview
+    name: str  # for messages
+    settings: Audio  # that the dataset was made with
+    at_own_rate: bool  # the clip stays at the file's rate, and is not brought to that of the settings
+    length: int  # the index's, in samples at `length_rate`
+    length_rate: int
+    level: Level | None = (
+        None  # before any scaling down. It is given only if the clip's channels may simply be averaged
+    )
+    segment: Segment | None = None
+    as_released: bool = False  # an earlier release has indexed it
+
+    def decode(self) -> Stored:
+        """Return the whole clip: as int16 if the file has just those samples, and else as float32."""
+        with self._open_if_usual() as file:
+            if file and len(channels := file.read_part(0, file.frames)) == file.frames:
+                return self._as_stored(channels, file.sample_rate)
+        audio = self.decode_with_checks()
+        return self._as_stored(audio.channels, audio.sample_rate)
+
+    def decode_part(self, wanted: Audio, start: int, count: int) -> tuple[NDArray[Any], Level] | None:
+        """Return `count` samples at the wanted rate from `start` on, and the whole clip's level.
+
+        The result is None if it would take the whole clip to tell either.
+        """
+        if self.level is None:
+            return None
+        with self._open_if_usual() as file:
+            if file:
+                samples = _MonoSamples(file)
+                if file.sample_rate == wanted.sample_rate:
+                    part = samples[start : start + count]
+                else:
+                    part = at_recipes_rate(samples, file.sample_rate, wanted, start, count)
+                if len(part) == count:
+                    scale = scale_for(self.level.peak)
+                    part = part if scale == 1 else part * np.float32(scale)
+                    return part, Level(self.level.peak * scale, self.level.rms * scale)
+        return None
+
+    def decode_with_checks(self) -> DecodedAudio:
+        """Return the file or its segment as the conversion or the indexing has decoded it."""
+        try:
+            if self.segment:
+                seconds = self.segment.seconds if math.isfinite(self.segment.seconds) else None
+                return decode_segment(io.BytesIO(self.content), self.name, self.segment.start, seconds)
+            return (decode_as_released if self.as_released else decode_audio)(bytes(self.content), self.name)
+        except (ValueError, RuntimeError) as error:
+            raise UndecodableError(f"it cannot be decoded ({error!r:.200})") from None
+
+    @contextmanager
+    def _open_if_usual(self) -> Iterator[KnownFile | None]:
+        """Give the opened file, if all of it is the clip. A decoder's failure ends the block, and is no error yet."""
+        with suppress(ValueError, MemoryError), ExitStack() as stack:
+            file = None
+            with suppress(ValueError):
+                file = None if self.segment else stack.enter_context(_open_known(self.content, self.name))
+            yield file if file and self._has_length_of_clip(file) else None
+
+    def _has_length_of_clip(self, file: KnownFile) -> bool:
+        rounding = 0 if file.sample_rate == self.length_rate else 1  # soxr rounds a length, and we round it up
+        return abs(int(samples_at(file.frames, file.sample_rate, self.length_rate)) - self.length) <= rounding
+
+    def _as_stored(self, channels: NDArray[Any], rate: int) -> Stored:
+        """Return decoded samples [frames, channels] in mono, at the clip's rate, trimmed, and of its length."""
+        keeps_rate = rate == (storable_rate(rate) if self.at_own_rate else self.settings.sample_rate)
+        if channels.dtype == np.int16 and channels.shape[1] == 1 and keeps_rate and not self.settings.trim_db:
+            stored = Stored(channels[:, 0], rate)
+        else:
+            mono = mix_down(_as_floats(channels))
+            stored = as_stored(mono, rate, self.settings, at_own_rate=self.at_own_rate, rounds=False)
+        if samples_at(len(stored.samples), stored.rate, self.length_rate) == self.length:
+            return stored
+        missing = self.length * stored.rate // self.length_rate - len(stored.samples)
+        if abs(missing) > LOSSY_SLACK:
+            raise UndecodableError(OTHER_LENGTH)
+        return stored._replace(
+            samples=np.pad(stored.samples, (0, missing)) if missing > 0 else stored.samples[:missing]
+        )
+
+
+class _MonoSamples:
+    """A file's samples in mono, of which one slice can be taken. Only that is decoded."""
+
+    def __init__(self, file: KnownFile) -> None:
+        self._file = file
+
+    def __len__(self) -> int:
+        return self._file.frames
+
+    def __getitem__(self, wanted: slice) -> NDArray[Any]:
+        start, end, _ = wanted.indices(len(self))
+        channels = self._file.read_part(start, end - start)
+        if len(channels) < end - start:
+            raise ValueError("it holds less audio than it claims")
+        return channels[:, 0] if channels.shape[1] == 1 else np.asarray(_as_floats(channels).mean(axis=1))
+
+
+def _as_floats(channels: NDArray[Any]) -> NDArray[np.float32]:
+    return to_float(channels) if channels.dtype == np.int16 else channels
+
+
+@contextmanager
+def _open_known(content: bytes | memoryview, name: str) -> Iterator[KnownFile]:
+    """Open a file with the first decoder that knows its format, or raise ValueError."""
+    stream = io.BytesIO(content)
+    with ExitStack() as stack:
+        for decoder in DECODERS:
+            open_file = decoder.open_known or decoder.open
+            assert open_file
+            stream.seek(0)
+            try:
+                file = stack.enter_context(open_file(stream))
+            except OtherFormatError:
+                continue
+            if not file.sample_rate:
+                break
+            check_limits(name, values=file.frames * file.channels)  # an index may be somebody else's
+            yield file
+            return
+    raise ValueError("no decoder knows its format")
