@@ -102,7 +102,10 @@ class Buckets:
         own = slice(self._runs.bounds[bucket], self._runs.bounds[bucket + 1])
         key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
         order = random_order(self._runs.idx[own], key) if shuffle else np.argsort(self._runs.idx[own])
-        starts, lengths = self._runs.starts[own], self._runs.lengths[own][order].astype(np.int64)
+        starts = self._runs.starts[own]
+        if weights is None and len(order) == self.counts[bucket]:  # each run is one utterance
+            return self._runs.rows_at(starts[order[places]].astype(np.int64))
+        lengths = self._runs.lengths[own][order].astype(np.int64)
         if weights is None:  # a worker wants few of the places, so the queue is not spelled out
             ends = np.cumsum(lengths)
             runs = np.searchsorted(ends, places, side="right")
@@ -114,7 +117,7 @@ class Buckets:
 
 def spans(starts: Integers, lengths: Integers) -> Integers:
     """Return the ranges start..start + length, one after another."""
-    return np.asarray(np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum()))
+    return np.asarray((starts - lengths.cumsum() + lengths).repeat(lengths) + np.arange(lengths.sum()))
 
 
 def chunks_of(index: Index) -> Iterator[Index]:

@@ -84,16 +84,18 @@ class Plan:
         sweep, done = self._locate(start)
         end = start.micro_step + self.batches_left(start)
         steps, slots = np.divmod(np.arange(start.micro_step + first, end, stride), accumulation)
-        numbers = (start.epoch * self.steps + start.step + int(step) for step in steps)
-        steps, slots = steps + done, slots * self.options.world_size + rank
+        steps, slots = steps + done, slots * self.options.world_size + rank  # counted from the first sweep's start
+        first_number = start.epoch * self.steps + start.step - done  # of that step, counted through all epochs
+        passed = 0  # the steps of earlier sweeps
         while len(steps):
-            here = steps < sweep.steps
-            rows, bounds, valid, edges = sweep.slices(steps[here], slots[here])
-            steps, slots = steps[~here] - sweep.steps, slots[~here]
-            for i in range(len(valid)):
-                own, left = self._without_skips(rows[bounds[i] : bounds[i + 1]], next(numbers), edges[i])
-                left = min(left, int(valid[i]))
-                yield self._make_batch(own, left, sweep.number, edges[i])._replace(skipped=int(valid[i]) - left)
+            count = steps.searchsorted(passed + sweep.steps)
+            rows, bounds, valid, edges = sweep.slices(steps[:count] - passed, slots[:count])
+            for i in range(count):
+                step, own = first_number + int(steps[i]), rows[bounds[i] : bounds[i + 1]]
+                own, left = self._without_skips(own, step, edges[i])
+                planned = int(valid[i])
+                yield self._make_batch(own, min(left, planned), sweep.number, edges[i], skipped=max(planned - left, 0))
+            steps, slots, passed = steps[count:], slots[count:], passed + sweep.steps
             sweep = self._sweep(self._sizing, sweep.number + 1)
 
     def batches_left(self, position: Position) -> int:
@@ -117,9 +119,10 @@ class Plan:
         return self._make_batch(np.resize(longest, counts[bucket]), len(longest), 0, edges[bucket])
 
     def references_of(self, records: Index, sweep: int) -> Index | None:
-        population, key = self.population, key_of("reference", self.options.seed, sweep)
+        population = self.population
         if population.references is None:
             return None
+        key = key_of("reference", self.options.seed, sweep)
         drawn = population.references.of(records, key)
         if population.skips and population.spare_references:  # only skipped choices change, so other steps stay
             is_skipped = np.isin(drawn["idx"], population.skips.idx)
@@ -208,10 +211,11 @@ class Plan:
             return skips.filler(index, np.flatnonzero(self.population.frames <= edge), rows, step), 0
         return kept, len(kept)
 
-    def _make_batch(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
+    def _make_batch(self, rows: Integers, valid: int, sweep: int, edge: int, skipped: int = 0) -> PlannedBatch:
         shape = next((shape for shape in self.shapes if shape.frames >= edge), None)
-        records = self.population.index[np.resize(rows, shape.utterances) if shape else rows]
-        return PlannedBatch(records, valid, sweep, shape, references=self.references_of(records, sweep))
+        # For records, `take` is ten times as fast as indexing.
+        records = self.population.index.take(np.resize(rows, shape.utterances) if shape else rows)
+        return PlannedBatch(records, valid, sweep, shape, skipped, self.references_of(records, sweep))
 
     def _fixed_shapes(self) -> tuple[Shape, ...]:
         """Return the shapes that `Shapes.max_shapes` pads every batch to, the shortest first."""

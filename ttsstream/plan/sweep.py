@@ -1,6 +1,6 @@
 """One sweep through the buckets' queues, cut into optimizer steps."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -58,28 +58,35 @@ class Sweep:
         firsts, ends = -(-slots * sizes // slot_count), -(-(slots + 1) * sizes // slot_count)
         valid = ends - firsts
         firsts = np.where(valid > 0, firsts, slots % sizes)
-        ends = firsts + valid.clip(min=1)
-        bounds = np.r_[0, np.cumsum(ends - firsts)]
+        ends = firsts + np.maximum(valid, 1)
+        bounds = np.concatenate([[0], (ends - firsts).cumsum()])
         rows = np.empty(bounds[-1], self.buckets.row_type)
         preceding = np.cumsum(takes, axis=1) - takes
-        for bucket in np.flatnonzero(takes[np.unique(kinds)].any(axis=0)):
+        for bucket in range(takes.shape[1]):
             taken = takes[:, bucket][self._kinds]
-            users = np.flatnonzero(taken[steps])
-            heads = self._cursors[bucket] + (np.cumsum(taken) - taken)[steps[users]]
+            users = taken[steps].nonzero()[0]
+            if not len(users):
+                continue
+            own_steps, own_firsts = steps[users], firsts[users]
+            heads = self._cursors[bucket] + (taken.cumsum() - taken)[own_steps]
             # This bucket's part of the global batch, and where the slot's slice overlaps it.
             part_start = preceding[kinds[users], bucket]
-            start = np.maximum(firsts[users], part_start)
-            lengths = (np.minimum(ends[users], part_start + taken[steps[users]]) - start).clip(min=0)
+            start = np.maximum(own_firsts, part_start)
+            lengths = np.maximum(np.minimum(ends[users], part_start + taken[own_steps]) - start, 0)
             sources = spans(heads + start - part_start, lengths)
-            rows[spans(bounds[users] + start - firsts[users], lengths)] = self.buckets.take(
-                int(bucket), self.number, sources
-            )
+            targets = sources + (bounds[users] - own_firsts - heads + part_start).repeat(lengths)
+            rows[targets] = self.buckets.take(bucket, self.number, sources)
         return Slices(rows, bounds, valid, self.buckets.edges[self._cut.tops[kinds]])
 
 
 def _cut(counts: Integers, sizes: Integers) -> Cut:
     """Cut from the longest bucket down. A tail is filled up from shorter buckets, so only the last step is short."""
-    left = counts.copy()
+    return _cut_once(tuple(counts.tolist()), tuple(sizes.tolist()))
+
+
+@lru_cache(maxsize=32)  # a small dataset has many sweeps, and nearly all are cut alike
+def _cut_once(counts: tuple[int, ...], sizes: tuple[int, ...]) -> Cut:
+    left = np.array(counts, np.int64)
     takes, repeats, tops = [], [], []
     for top in reversed(range(len(left))):
         while left[top]:
