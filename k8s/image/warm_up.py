@@ -7,11 +7,14 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from synthetic_speech import write_corpus
 
 import ttsstream
 import ttsstream_train
 from ttsstream.cli.vocoders import GRIFFIN_LIM, Vocoder
+from ttsstream.dsp.resample import at_recipes_rate
+from ttsstream.recipe.model import Audio
 
 # Older numbas tell a changed source by its time stamp, and an image's layers keep only whole seconds.
 for package in (ttsstream, ttsstream_train):
@@ -28,6 +31,7 @@ with tempfile.TemporaryDirectory() as folder:
         batch = (data := ttsstream.TTSDataset(url, batch_size=2)).largest_batch()
     resampled = {"audio.resampler": "sinc", "audio.sample_rate": 24_000}
     ttsstream.TTSDataset(Path(folder, "default"), batch_size=2, overrides=resampled).largest_batch()
+    at_recipes_rate(np.zeros(4096, np.float32), 48_000, Audio(resampler="sinc"))  # as for decoded MP3
     monotonic_search(batch["attn_prior"], batch["input_lengths"], batch["output_lengths"])
     with suppress(ttsstream.SettingsError):  # without the extra librosa, whose kernels these are
         Vocoder(GRIFFIN_LIM, data.frontend.recipe).wav(batch["mel"][0].numpy())

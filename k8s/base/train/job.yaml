@@ -60,7 +60,7 @@ spec:
                 fieldRef:
                   fieldPath: metadata.annotations['batch.kubernetes.io/job-completion-index']
             - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "110"} # inside the grace period
-          resources:
+          resources: # the pod's ranks share one index, which counts toward the memory limit
             requests: {cpu: "2", memory: 8Gi, ephemeral-storage: 30Gi}
             limits: {cpu: "2", memory: 8Gi, ephemeral-storage: 30Gi}
           securityContext:
