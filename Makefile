@@ -40,7 +40,6 @@ bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.convert
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.speakers
-	$(BIN)/python -m benchmarks.in_place
 	$(BIN)/python -m benchmarks.mix
 	$(BIN)/python -m benchmarks.sources
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 DEFAULT_FOLDER = Path("../shared/speech/ljspeech")
 CLIPS = 32  # 222 s, so 17 copies make an hour
 N_FFT, HOP, RATE = 1024, 256, 22050
+F5_RATE, F5_BANDS, SEGMENT = 24000, 100, 16384  # of the recipes `f5` and `vocos`, which share N_FFT and HOP
+CODEBOOKS, CODE_RATE = 8, 75
 BATCH_SIZE = 32
 
 

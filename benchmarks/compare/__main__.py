@@ -16,8 +16,9 @@ from benchmarks.compare.effort import FULL, QUICK, progress
 from benchmarks.cores import CORES
 from benchmarks.corpus import DEFAULT_FOLDER, Clip, read_clips
 
-PARTS = ("loaders", "pitch", "conversion")
-PACKAGES = ("torch", "webdataset", "lhotse", "librosa")
+PARTS = ("loaders", "workloads", "pitch", "conversion")
+PACKAGES = ("torch", "webdataset", "soundfile", "librosa")
+PEERS_PACKAGES = ("lhotse", "datasets", "spdl")
 
 
 def main(corpus: Path, quick: bool, out: Path, only: list[str] | None) -> None:
@@ -38,6 +39,7 @@ def main(corpus: Path, quick: bool, out: Path, only: list[str] | None) -> None:
     for part in (part for part in PARTS if part in (only or PARTS)):
         with tempfile.TemporaryDirectory() as folder:
             results[part] = import_module(f"benchmarks.compare.{part}").measure(clips, effort, Path(folder))
+        progress(f"{part}: done")
         (out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     if "loaders" in results:
         chart.draw(results["loaders"], out / "loaders.svg")
@@ -47,12 +49,15 @@ def main(corpus: Path, quick: bool, out: Path, only: list[str] | None) -> None:
 def _about(clips: list[Clip], copies: int, rounds: int) -> dict[str, object]:
     import soundfile
 
+    from benchmarks.compare.processes import find_peers_versions
+
     models = [line.split(": ")[1] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     return {
         "CPU": models[0] if models else platform.machine(),
         "cores": len(CORES),
         "Python": platform.python_version(),
         **{name: version(name) for name in PACKAGES},
+        **find_peers_versions(PEERS_PACKAGES),
         "utterances": len(clips) * copies,
         "minutes": round(sum(soundfile.info(path).duration for path, _ in clips) * copies / 60),
         "rounds": rounds,

@@ -1,6 +1,5 @@
 """Writes the same rows in each loader's own format, on disk and on S3, and the outputs that all of them must give."""
 
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ import soundfile
 import torch
 
 from benchmarks.bucket import Bucket
-from benchmarks.compare.processes import Remote, can_run
-from benchmarks.compare.setups import CLASSIC, PEERS, Corpus, Setup
+from benchmarks.compare.heats import start_contenders
+from benchmarks.compare.setups import CLASSIC, PEERS, Corpus
 from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT, RATE, Clip, repeated, shard
 from ttsstream import Storage, TTSDataset
 from ttsstream.dsp.pitch import track_pitch
@@ -37,11 +36,9 @@ def build(clips: list[Clip], copies: int, folder: Path, bucket: Bucket) -> Corpu
         filterbank=librosa.filters.mel(sr=RATE, n_fft=N_FFT, n_mels=80, fmax=8000),
         bucket=f"s3://{bucket.name}",
         endpoints=bucket.endpoints,
-        presigned={},
     )
-    with ExitStack() as stack:
-        peers = filter(can_run, (CLASSIC, *PEERS))
-        for peer, remote in [(each, stack.enter_context(closing(Remote(Setup(each, corpus))))) for each in peers]:
+    with start_contenders((CLASSIC, *PEERS), corpus) as remotes:
+        for peer, remote in remotes.items():
             remote.call("write")
             if (folder / peer.module).exists():
                 bucket.upload(folder / peer.module)

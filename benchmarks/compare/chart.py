@@ -7,7 +7,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from benchmarks.compare.report import Results, rates
-from benchmarks.compare.setups import CLASSIC, DEVICE, HOST, PEERS
+from benchmarks.compare.setups import CLASSIC, DEVICE, HOST, INDEXED_LHOTSE, PEERS
 
 OURS, OTHERS = "#1f6fb2", "#b4bac1"
 
@@ -15,7 +15,7 @@ OURS, OTHERS = "#1f6fb2", "#b4bac1"
 def draw(heats: Results, path: Path) -> None:
     """Whiskers reach from the slowest round to the fastest."""
     loaders = heats["paths"] | heats["peers"]
-    shown = [each for each in (CLASSIC, *PEERS, HOST, DEVICE) if each.label in loaders]
+    shown = [each for each in (CLASSIC, INDEXED_LHOTSE, *PEERS, HOST, DEVICE) if each.label in loaders]
     shown.sort(key=lambda each: median(rates(loaders[each.label])))
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ttsstream", "font.size": 10}):
         figure = Figure(figsize=(7, 0.8 + 0.3 * len(shown)), layout="constrained")

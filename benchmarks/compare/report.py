@@ -7,13 +7,21 @@ from typing import Any, get_args
 from benchmarks.compare.pitch import LIBROSA
 from benchmarks.compare.setups import (
     CLASSIC,
+    DECODING,
     DEVICE,
     FFTS,
     HOST,
+    IN_PLACE,
+    INDEXED_LHOTSE,
+    INDEXING,
     LONG_READS,
+    PACKED_SOURCE,
     PEERS,
+    TOKEN_PEERS,
     UNHEDGED,
+    WEBDATASET,
     WITH_WORKERS,
+    WITHOUT_BATCHES,
     Contender,
     Source,
 )
@@ -24,7 +32,7 @@ Row = Sequence[object]
 
 
 def markdown(results: Results) -> str:
-    tables = {"loaders": _loaders, "pitch": _pitch, "conversion": _conversion}
+    tables = {"loaders": _loaders, "workloads": _workloads, "pitch": _pitch, "conversion": _conversion}
     parts = [table for part, make in tables.items() if part in results for table in make(results[part])]
     return "\n\n".join([", ".join(f"{name}: {value}" for name, value in results["about"].items()), *parts])
 
@@ -87,7 +95,7 @@ def _side_by_side(heats: Results) -> Iterator[Row]:
 
     source: Source
     for source in ("disk", "S3"):
-        peers = [each.on(source) for each in PEERS if each.label in heats["peers"]]
+        peers = [each.on(source) for each in (*PEERS, INDEXED_LHOTSE) if each.on(source).label in heats["peers"]]
         best = max(peers, key=lambda each: median(rates(heats["peers"][each.label])))
         yield (
             f"host path / the best peer, {best.name}, both from {source}",
@@ -104,7 +112,7 @@ def _side_by_side(heats: Results) -> Iterator[Row]:
     for each, note in ((HOST.on("slow store"), ""), (UNHEDGED, ", without hedges")):
         name = f"host path from the slow store / from the quick one, by the clock{note}"
         yield name, ratio("stragglers", each, HOST.on("quick store"), ".0%", _wall_rates)
-    for each in WITH_WORKERS[::-1]:
+    for each in (each for each in WITH_WORKERS[::-1] if each.label in heats["peers"]):
         name = f"two workers / one, by the clock: {each.name}"
         yield name, ratio("workers", each.with_workers(2), each.with_workers(1), ".2f", _wall_rates)
 
@@ -119,7 +127,7 @@ def _share(result: Results, part: str, whole: str) -> float:
 
 
 def _row(result: Results, columns: Sequence[str]) -> Row:
-    has_batches, read = result["module"] != "limits", _share(result, "bytes", "requests")
+    has_batches, read = result["module"] not in WITHOUT_BATCHES, _share(result, "bytes", "requests")
     extras = {"workers": result["workers"], "mean read": f"{read / 1e6:.1f} MB" if read else ""}
     return (
         result["name"],
@@ -137,6 +145,77 @@ def _start(result: Results) -> Row:
         *(result[name] for name in ("name", "source", "workers")),
         *(_spread(result[name], ".2f", " s") for name in ("first_batch", "resume")),
         result["resumes_by"] if result["resume"] else "",
+    )
+
+
+def _workloads(workloads: Results) -> Iterator[str]:
+    header = ("clips a CPU-second", "webdataset", "the best peer", "ttsstream", "over webdataset", "over the best peer")
+    rows = [_compare_with_peers(name, workload, IN_PLACE) for name, workload in workloads.items()]
+    for name, workload in workloads.items():
+        if PACKED_SOURCE.label in workload["contenders"]:
+            rows.append(_compare_with_peers(f"{name}, packed with `audio.codec=source`", workload, PACKED_SOURCE))
+    yield _table(header, rows)
+    yield _table(("workload", "ttsstream", "over decoding alone with soundfile"), _compare_with_decoding(workloads))
+    yield _table(
+        (
+            "workload",
+            "loader",
+            "clips a CPU-second",
+            "padding",
+            "peak memory",
+            "read for a clip",
+            "requests for a clip",
+        ),
+        [
+            (name, *_describe_contender(result, workload))
+            for name, workload in workloads.items()
+            for result in sorted(workload["contenders"].values(), key=lambda each: median(rates(each)))
+        ],
+    )
+    yield _table(
+        ("workload", "clips", "kbit/s", "index and catalog, of the tars' size"),
+        [
+            (name, f"{each['clips']:,}", f"{each['kbit_per_second']:.0f}", f"{each['index_share']:.2%}")
+            for name, each in workloads.items()
+        ],
+    )
+
+
+def _clip_rates(result: Results, workload: Results) -> list[float]:
+    """Return the clips of mean length that a CPU-second gave in each round."""
+    return [rate / workload["mean_length"] for rate in rates(result)]
+
+
+def _compare_with_peers(name: str, workload: Results, ours: Contender) -> Row:
+    clips = {label: _clip_rates(result, workload) for label, result in workload["contenders"].items()}
+    best = max((each for each in TOKEN_PEERS if each.label in clips), key=lambda each: median(clips[each.label]))
+    return (
+        name,
+        f"{median(clips[WEBDATASET.label]):,.0f}",
+        f"{median(clips[best.label]):,.0f}, {best.name}",
+        f"{median(clips[ours.label]):,.0f}",
+        *(_spread(_ratios(clips[ours.label], clips[peer.label]), ".2f", "×") for peer in (WEBDATASET, best)),
+    )
+
+
+def _compare_with_decoding(workloads: Results) -> Iterator[Row]:
+    for name, workload in workloads.items():
+        results = workload["contenders"]
+        for each, work in ((IN_PLACE, "loading"), (INDEXING, "indexing")):
+            if each.label in results and DECODING.label in results:
+                ratios = _ratios(rates(results[each.label]), rates(results[DECODING.label]))
+                yield name, f"{work} in place", _spread(ratios, ".2f", "×")
+
+
+def _describe_contender(result: Results, workload: Results) -> Row:
+    has_batches, is_ours = result["module"] not in WITHOUT_BATCHES, result["module"] == "ours"
+    return (
+        result["name"],
+        _spread(_clip_rates(result, workload), ",.0f"),
+        f"{1 - _share(result, 'frames', 'padded_frames'):.1%}" if has_batches else "",
+        f"{result['peak_bytes'] / 1e6:,.0f} MB" if has_batches else "",
+        f"{_share(result, 'bytes', 'frames') * workload['mean_length'] / 1000:.0f} kB" if is_ours else "",
+        f"{_share(result, 'requests', 'frames') * workload['mean_length']:.2f}" if is_ours else "",
     )
 
 

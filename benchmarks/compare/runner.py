@@ -14,8 +14,8 @@ from typing import Any
 import psutil
 import torch
 
-from benchmarks.compare.check import check
-from benchmarks.compare.setups import Setup
+from benchmarks.compare.check import check, check_workload
+from benchmarks.compare.setups import WITHOUT_BATCHES, Setup
 from benchmarks.cores import OWN_CORE, pin
 from benchmarks.corpus import BATCH_SIZE
 
@@ -25,6 +25,7 @@ RESUME_AT = 0.9
 class Runner:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._workers = setup, setup.contender.workers
+        self._workload = setup.corpus.workload
         self._module = import_module(f"benchmarks.compare.contenders.{setup.contender.module}")
         if hasattr(self._module, "prepare"):
             self._module.prepare(setup.corpus)
@@ -54,8 +55,8 @@ class Runner:
         """Open the stream that the turns take from, and check its first batch."""
         self._loader = self._module.loader(self._setup, endless=True)
         self._stream = iter(self._loader)
-        if self._setup.contender.module != "limits":
-            check(next(self._stream), self._setup)
+        if self._setup.contender.module not in WITHOUT_BATCHES:
+            (check_workload if self._workload else check)(next(self._stream), self._setup)
         self._take(seconds, least=1)
 
     def turn(self, seconds: float) -> dict[str, float]:
@@ -67,18 +68,20 @@ class Runner:
         is_ours = hasattr(self._loader, "stats")
         if is_ours:
             self._loader.stats(reset=True)
-        lead = self._take(0, least=3 * self._workers or getattr(self._module, "BATCHES_AHEAD", 0))
+        ahead = 3 * self._workers or getattr(self._module, "BATCHES_AHEAD", 0)
+        lead = self._take(0, least=0 if self._workload else ahead)  # a workload's figures are all of CPU time
         started = time.perf_counter()
-        frames, padded = self._take(seconds, least=2 * max(self._workers, 1))
+        frames, padded = self._take(seconds, least=1 if self._workload else 2 * max(self._workers, 1))
         figures = {"frames": lead[0] + frames, "padded_frames": lead[1] + padded}
         figures |= {name: self._loader.stats()[name] for name in ("bytes", "requests", "hedges") if is_ours}
         return {**figures, "rate": frames / (time.perf_counter() - started)}
 
     def _take(self, seconds: float, least: int) -> tuple[int, int]:
         """Return the frames that were taken, without and with their padding."""
+        key = self._workload.lengths_key if self._workload else "output_lengths"
         deadline, lengths = time.perf_counter() + seconds, list[list[int]]()
         while len(lengths) < least or time.perf_counter() < deadline:
-            taken = [batch["output_lengths"].tolist() for batch in islice(self._stream, max(self._workers, 1))]
+            taken = [batch[key].tolist() for batch in islice(self._stream, max(self._workers, 1))]
             if not taken:
                 raise RuntimeError(f"{self._setup.contender.label}: the endless stream has ended.")
             lengths += taken

@@ -1,16 +1,18 @@
 """What is compared: each loader with its source and its workers, and where the corpus lies."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.corpus import Clip
+from benchmarks.corpus import HOP, SEGMENT, Clip
 
 Source = Literal["disk", "memory", "cache", "S3", "S3 with TLS", "quick store", "slow store"]
-OWN_ENVIRONMENT = ("dali", "lit", "mosaic", "parquet", "threaded")  # the modules that run in that of the peers
+# The modules that run in the peers' own environment.
+OWN_ENVIRONMENT = ("cuts", "dali", "lit", "mapped", "mosaic", "parquet", "shar", "threaded")
+WITHOUT_BATCHES = ("limits", "indexing")  # the modules that only tell how many frames they have done
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,15 @@ CLASSIC = Contender("classic loader", "classic")
 WEBDATASET = Contender("webdataset", "tars")
 UNTUNED = Contender("webdataset, untuned features", "tars", "untuned")
 LHOTSE = Contender("Lhotse Shar", "shar")
+INDEXED_LHOTSE = Contender("Lhotse Shar, indexed", "shar", "indexed")  # from a bucket, its indexes need AIStore
+DATASETS = Contender("Hugging Face datasets", "parquet")
+SPDL = Contender("SPDL", "threaded")
 PEERS = (
     LHOTSE,
-    Contender("Hugging Face datasets", "parquet"),
+    DATASETS,
     Contender("Mosaic Streaming", "mosaic"),
     Contender("LitData", "lit"),
-    Contender("SPDL", "threaded"),
+    SPDL,
     WEBDATASET,
     Contender("DALI on the CPU", "dali"),
 )
@@ -62,7 +67,10 @@ READING = Contender("reading and decoding alone", "limits", "reading")
 WITH_WORKERS = (CLASSIC, WEBDATASET, LHOTSE, HOST)
 # Those of a heat are in memory together, and take turns in this order. A ratio's two sides are in one heat, and close.
 HEATS = {
-    "peers": (CLASSIC, UNTUNED, *PEERS, HOST, HOST.on("S3"), *(each.on("S3") for each in PEERS[::-1])),
+    "peers": (
+        *(CLASSIC, UNTUNED, INDEXED_LHOTSE, *PEERS, HOST),
+        *(HOST.on("S3"), *(each.on("S3") for each in PEERS[::-1])),
+    ),
     "paths": (
         *(EXACT, HOST.on("cache"), LONG_HOST_READS, FFTS, HOST.on("S3 with TLS"), HOST.on("S3"), HOST),
         *(DEVICE, LONG_READS, LONG_READS.on("S3 with TLS"), DEVICE.on("cache"), DEVICE.on("S3"), READING),
@@ -75,25 +83,62 @@ HEATS = {
 }
 # Those whose first batch is timed. So is resuming, except with workers: Lhotse's sampler is then out of reach.
 STARTED = {
-    "peers": (*WITH_WORKERS, *(each.on("S3") for each in (WEBDATASET, LHOTSE, HOST))),
+    "peers": (*WITH_WORKERS, INDEXED_LHOTSE, *(each.on("S3") for each in (WEBDATASET, LHOTSE, HOST))),
     "paths": (DEVICE,),
     "workers": tuple(each.with_workers(2) for each in WITH_WORKERS),
 }
 
+IN_PLACE = Contender("ttsstream, in place", "ours")
+PACKED_SOURCE = Contender("ttsstream, packed with `audio.codec=source`", "ours", "packed")
+DECODING = Contender("decoding alone, with soundfile", "limits", "decoding", "memory")
+INDEXING = Contender("ttsstream, indexing in place", "indexing")
+TAR_PEERS = (Contender("Lhotse, indexed", "cuts"), DATASETS, SPDL, WEBDATASET)
+TOKEN_PEERS = (*TAR_PEERS, Contender("Hugging Face datasets, mapped", "mapped"))
+
 
 @dataclass(frozen=True)
+class Workload:
+    """A corpus in one format, and the batches that a model wants of it."""
+
+    name: str
+    format: Literal["mp3", "flac", "opus", "codes"]
+    task: Literal["f5", "vocos", "tokens"]
+    contenders: tuple[Contender, ...]
+
+    @property
+    def lengths_key(self) -> str:
+        """The batch's key whose sum measures the work. Clips cannot, since a batch's clips may all be short."""
+        return "input_lengths" if self.task == "tokens" else "output_lengths"
+
+    def length_of(self, shape: tuple[int, int]) -> int:
+        """Return what a clip of these frames and tokens has under `lengths_key`."""
+        return {"f5": shape[0], "vocos": 1 + SEGMENT // HOP, "tokens": shape[1]}[self.task]
+
+
+WORKLOADS = (
+    Workload("MP3 at 24 kHz, `f5`", "mp3", "f5", (*TAR_PEERS, IN_PLACE, PACKED_SOURCE, DECODING, INDEXING)),
+    Workload("FLAC at 48 kHz, `f5`", "flac", "f5", (*TAR_PEERS, IN_PLACE, DECODING)),
+    Workload("Opus at 24 kHz, `f5`", "opus", "f5", (*TAR_PEERS, IN_PLACE, DECODING)),
+    Workload("MP3 at 24 kHz, `vocos`", "mp3", "vocos", (*TAR_PEERS, IN_PLACE)),
+    Workload("FLAC at 48 kHz, `vocos`", "flac", "vocos", (*TAR_PEERS, IN_PLACE)),
+    Workload("`[text, codes]`", "codes", "tokens", (*TOKEN_PEERS, IN_PLACE)),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Corpus:
     """The same rows in each loader's own format: a folder for each module, under `folder` and under `bucket`."""
 
     folder: Path
     rows: list[Clip]
-    pitches: list[NDArray[np.float32]]  # [2, frames] for each row
     shapes: list[tuple[int, int]]  # frames and tokens of each distinct clip
-    symbol_ids: dict[str, int]
     filterbank: NDArray[np.float32]  # librosa's, so that no peer pays for importing it
-    bucket: str  # its URL
-    endpoints: dict[str, str]  # by source
-    presigned: dict[Path, str]  # a URL for each of the peers' tars
+    workload: Workload | None = None  # without one, the rows are WAV and the batch is the default one
+    pitches: list[NDArray[np.float32]] = field(default_factory=list)  # [2, frames] for each row
+    symbol_ids: dict[str, int] = field(default_factory=dict)
+    bucket: str = ""  # its URL
+    endpoints: dict[str, str] = field(default_factory=dict)  # by source
+    presigned: dict[Path, str] = field(default_factory=dict)  # a URL for each of the peers' tars
 
 
 @dataclass(frozen=True)

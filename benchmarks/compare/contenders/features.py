@@ -35,9 +35,12 @@ class Features:
 
     def __call__(self, idx: int, audio: NDArray[np.float32], text: str, pitch: NDArray[np.float32]) -> Item:
         """`audio` is in [-1, 1], and `pitch` is [2, frames]: Hz, and the probability of voicing."""
+        return self.item(idx, self.filter_bands(audio), text, *torch.from_numpy(pitch))
+
+    def filter_bands(self, audio: NDArray[np.float32]) -> torch.Tensor:
+        """Return the mel before its log."""
         spectrum = torch.stft(torch.from_numpy(audio), N_FFT, HOP, window=self.window, return_complex=True)
-        magnitudes = spectrum.abs() if self.untuned else torch.from_numpy(np.abs(spectrum.numpy()))
-        return self.item(idx, self.bank @ magnitudes, text, *torch.from_numpy(pitch))
+        return self.bank @ (spectrum.abs() if self.untuned else torch.from_numpy(np.abs(spectrum.numpy())))
 
     def item(self, idx: int, bands: torch.Tensor, text: str, hertz: torch.Tensor, p_voiced: torch.Tensor) -> Item:
         """`bands` is the mel before its log, and is overwritten."""
@@ -107,5 +110,6 @@ def _beta_binomial(frames: int, tokens: int) -> torch.Tensor:
 
 def prepare(corpus: Corpus) -> None:
     """Compute the coarse priors before any clock starts, as if they came from a cache on disk at no cost."""
-    for frames, tokens in corpus.shapes:
-        coarse_prior(frames, tokens)
+    if not corpus.workload:
+        for frames, tokens in corpus.shapes:
+            coarse_prior(frames, tokens)

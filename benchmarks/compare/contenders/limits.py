@@ -1,14 +1,16 @@
 """Parts of the work, alone. They make no batches, and only tell how many frames they have done."""
 
+import io
 from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
 import scipy.io.wavfile
+import soundfile
 
 from benchmarks.compare.setups import Setup
-from benchmarks.corpus import BATCH_SIZE, HOP, N_FFT
+from benchmarks.corpus import BATCH_SIZE, F5_RATE, HOP, N_FFT
 from ttsstream.dsp.fft import plan_fft
 from ttsstream.dsp.spectrum import UNCOMPRESSED, Analysis, Filters, write_spectra
 
@@ -16,7 +18,7 @@ FFT_FRAMES = 640
 
 
 def loader(setup: Setup, endless: bool) -> Iterator[dict[str, Any]]:
-    counts = _ffts() if setup.contender.variant == "ffts" else _reading(setup)
+    counts = {"ffts": _ffts(), "reading": _reading(setup), "decoding": _decoding(setup)}[setup.contender.variant]
     while True:
         yield {"output_lengths": np.array(list(islice(counts, BATCH_SIZE)))}
 
@@ -40,3 +42,10 @@ def _reading(setup: Setup) -> Iterator[int]:
     """Each WAV file from the page cache to float32, without a check, padding or f0."""
     for path, _ in cycle(setup.corpus.rows):
         yield 1 + len(scipy.io.wavfile.read(path)[1] * np.float32(1 / 32768)) // HOP
+
+
+def _decoding(setup: Setup) -> Iterator[int]:
+    """Each distinct clip from its bytes in memory to float32, at its own rate. The frames are those of `f5`."""
+    for data in cycle([path.read_bytes() for path, _ in setup.corpus.rows[: len(setup.corpus.shapes)]]):
+        audio, rate = soundfile.read(io.BytesIO(data), dtype="float32")
+        yield 1 + len(audio) * F5_RATE // rate // HOP

@@ -4,6 +4,9 @@ The audio is WAV and f0 an uncompressed array. libsndfile is named as the backen
 The buckets' edges are given, so that the sampler need not read the data to find them, and the manifests stay on the
 local disk when the tars come from S3. The buffer is as large as webdataset's: the default of 20,000 cuts would hold
 6 GB of audio in each worker, and delay the first batch. 20 buckets are about as many as that buffer can fill.
+
+The indexed variant reads the same tars in any order, through Lhotse 2's indexes. Its buffer holds only pointers, and it
+resumes in constant time. It cannot read from a pipe, and reads from a bucket only through AIStore.
 """
 
 from itertools import islice
@@ -13,6 +16,7 @@ import numpy as np
 from lhotse import CutSet, Recording, SupervisionSegment, set_current_audio_backend
 from lhotse.dataset import DynamicBucketingSampler, IterableDatasetWrapper, make_worker_init_fn
 from lhotse.shar import SharWriter
+from lhotse.shar.readers.indexed import LazyIndexedSharIterator
 from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.compare.contenders import features
@@ -20,7 +24,7 @@ from benchmarks.compare.contenders.features import BUFFER, SHARDS, Features, Ite
 from benchmarks.compare.setups import Corpus, Setup
 from benchmarks.corpus import BATCH_SIZE, HOP, RATE
 
-RESUMES_BY = "the sampler's state, which replays the reading"
+RESUMES_BY = "the sampler's state, which replays the reading unless it is indexed"
 BUCKETS = 20
 
 
@@ -37,7 +41,7 @@ class CutsToBatch(Dataset[Item]):
 def write(corpus: Corpus) -> None:
     (corpus.folder / "shar").mkdir()
     fields, size = {"recording": "wav", "f0": "numpy"}, -(-len(corpus.rows) // SHARDS)
-    with SharWriter(corpus.folder / "shar", fields, shard_size=size) as writer:
+    with SharWriter(corpus.folder / "shar", fields, shard_size=size, compress_jsonl=False) as writer:
         for idx, ((path, text), pitch) in enumerate(zip(corpus.rows, corpus.pitches, strict=True)):
             cut = Recording.from_file(path, recording_id=str(idx)).to_cut()
             cut.supervisions = [SupervisionSegment(cut.id, cut.id, 0, cut.duration, text=text)]
@@ -65,15 +69,23 @@ def resumed(setup: Setup, state: Any) -> Any:
     return _batches(setup, sampler)
 
 
+def find_bucket_edges(corpus: Corpus, rate: int) -> Any:
+    seconds = [frames * HOP / rate for frames, _ in corpus.shapes]
+    return np.quantile(seconds, np.arange(1, BUCKETS) / BUCKETS).tolist()
+
+
 def _sampler(setup: Setup, endless: bool) -> Any:
     fields = {name: setup.piped_tars(f"shar/{name}.*.tar") for name in ("recording", "f0")}
-    fields["cuts"] = sorted(map(str, setup.corpus.folder.glob("shar/cuts.*")))
-    if endless:
-        cuts = CutSet.from_shar(fields, shuffle_shards=True, seed="randomized").repeat(preserve_id=True)
+    fields["cuts"] = sorted(map(str, setup.corpus.folder.glob("shar/cuts.*.jsonl")))
+    if setup.contender.variant == "indexed":
+        cuts = CutSet(LazyIndexedSharIterator(fields, shuffle=True, lazy=True))
+    elif endless:
+        cuts = CutSet.from_shar(fields, shuffle_shards=True, seed="randomized", indexed=False)
     else:
-        cuts = CutSet.from_shar(fields, shuffle_shards=True, split_for_dataloading=True)
-    seconds = [frames * HOP / RATE for frames, _ in setup.corpus.shapes]
-    edges = np.quantile(seconds, np.arange(1, BUCKETS) / BUCKETS).tolist()
+        cuts = CutSet.from_shar(fields, shuffle_shards=True, split_for_dataloading=True, indexed=False)
+    if endless:
+        cuts = cuts.repeat(preserve_id=True)
+    edges = find_bucket_edges(setup.corpus, RATE)
     return DynamicBucketingSampler(
         cuts, max_cuts=BATCH_SIZE, duration_bins=edges, buffer_size=BUFFER, shuffle=True, rank=0, world_size=1
     )

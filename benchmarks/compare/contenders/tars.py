@@ -4,13 +4,13 @@
 padding.
 """
 
-from functools import partial
 from typing import Any
 
 import webdataset
 
-from benchmarks.compare.contenders.features import BUFFER, SHARDS, Features, batch_of, sample_of
+from benchmarks.compare.contenders.features import BUFFER, SHARDS
 from benchmarks.compare.contenders.features import prepare as prepare
+from benchmarks.compare.contenders.tasks import choose_batcher, make_sample
 from benchmarks.compare.setups import Corpus, Setup
 from benchmarks.corpus import BATCH_SIZE
 
@@ -22,7 +22,7 @@ def write(corpus: Corpus) -> None:
     pattern, size = str(corpus.folder / "tars" / "%06d.tar"), -(-len(corpus.rows) // SHARDS)
     with webdataset.ShardWriter(pattern, maxcount=size, verbose=0, mtime=0) as writer:  # mtime=0 saves PAX headers
         for idx in range(len(corpus.rows)):
-            writer.write(sample_of(corpus, idx))
+            writer.write(make_sample(corpus, idx))
 
 
 def loader(setup: Setup, endless: bool, skipped: int = 0) -> Any:
@@ -31,8 +31,8 @@ def loader(setup: Setup, endless: bool, skipped: int = 0) -> Any:
         samples = webdataset.DataPipeline(samples.repeat(), webdataset.detshuffle(BUFFER, initial=BUFFER))
     else:
         samples = webdataset.DataPipeline(samples, webdataset.detshuffle(BUFFER), webdataset.slice(skipped, None))
-    features = Features(setup.corpus, untuned=setup.contender.variant == "untuned")
-    batches = samples.compose(webdataset.batched(BATCH_SIZE, partial(batch_of, features)))
+    make_batch = choose_batcher(setup.corpus, untuned=setup.contender.variant == "untuned")
+    batches = samples.compose(webdataset.batched(BATCH_SIZE, make_batch))
     return webdataset.WebLoader(batches, batch_size=None, num_workers=setup.contender.workers)
 
 

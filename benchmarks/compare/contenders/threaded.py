@@ -1,7 +1,8 @@
 """SPDL, as its case study of remote storage advises: tars that its own parser reads, and a stage for each step.
 
-It reads webdataset's shards, through a buffer as large as webdataset's, and decodes with its own WAV reader, which
-copies nothing. It has one core, so each stage runs one job at a time.
+It reads webdataset's shards, through a buffer as large as webdataset's, and decodes WAV with its own reader, which
+copies nothing. Its other decoders need FFmpeg's libraries, so soundfile decodes the workloads' audio.
+It has one core, so each stage runs one job at a time.
 """
 
 import io
@@ -17,6 +18,7 @@ from spdl.pipeline import PipelineBuilder
 
 from benchmarks.compare.contenders.features import BUFFER, Features, Item, collate
 from benchmarks.compare.contenders.features import prepare as prepare
+from benchmarks.compare.contenders.tasks import choose_batcher
 from benchmarks.compare.setups import Setup
 from benchmarks.corpus import BATCH_SIZE
 
@@ -42,7 +44,11 @@ def loader(setup: Setup, endless: bool) -> Iterator[Item]:
         audio = np.asarray(spdl.io.load_wav(sample["wav"]))[:, 0] * np.float32(1 / 32768)
         return features(int(sample["__key__"]), audio, sample["txt"].decode(), np.load(io.BytesIO(sample["npy"])))
 
+    def make_default_batch(samples: list[dict[str, Any]]) -> Item:
+        return collate(list(map(item, samples)))
+
     builder = PipelineBuilder().add_source(each for _ in count() for each in generator.sample(shards, len(shards)))
-    pipeline = builder.pipe(read).pipe(lambda samples: collate(list(map(item, samples)))).add_sink(2)
+    make_batch = choose_batcher(setup.corpus) if setup.corpus.workload else make_default_batch
+    pipeline = builder.pipe(read).pipe(make_batch).add_sink(2)
     with (running := pipeline.build(num_threads=THREADS)).auto_stop():
         yield from running.get_iterator()
