@@ -30,7 +30,7 @@ ENCODINGS: dict[str, dict[str, Any]] = {
 NOISE_FLOOR = 2 / 32768  # its deviation; FLAC would store the empty band of upsampled audio almost for free
 CODEBOOK_SIZE = 1024
 TOKEN_COPIES = 4  # times as many, since tokens load so fast that the start of each pass would count
-TOKEN_RECIPE = ("--set", f"audio.sample_rate={F5_RATE}", "--set", "f0.track=false", "--set", "energy.kind=none")
+TOKEN_RECIPE = (f"audio.sample_rate={F5_RATE}", "f0.track=false", "f0.scale=none", "energy.kind=none")
 
 
 def build_workload(workload: Workload, clips: list[Clip], copies: int, folder: Path) -> Corpus:
@@ -55,7 +55,7 @@ def build_workload(workload: Workload, clips: list[Clip], copies: int, folder: P
 def _build_tokens(workload: Workload, clips: list[Clip], copies: int, folder: Path) -> Corpus:
     """Ours derives the codes beside tars of MP3. The peers get tars that hold only the JSON and the codes."""
     audio = _write_audio(workload, "mp3", clips, copies, folder / "audio")
-    convert_tars(audio, folder / "ours", "--in-place", *TOKEN_RECIPE)
+    convert_tars(audio, folder / "ours", "--in-place", *(f"--set={each}" for each in TOKEN_RECIPE))
     with redirect_stderr(io.StringIO()):
         derive(folder / "ours", {"codes": _encode}, frame_rates={"codes": CODE_RATE})
 

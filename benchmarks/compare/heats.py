@@ -19,7 +19,7 @@ def start_contenders(contenders: Iterable[Contender], corpus: Corpus) -> Iterato
 
 
 def take_turns(
-    heat: str, remotes: Mapping[Contender, Remote], effort: Effort, stored: list[Path], stretch: int = 1
+    heat: str, remotes: Mapping[Contender, Remote], effort: Effort, stored: list[Path], stretch: float = 1
 ) -> dict[str, dict[str, Any]]:
     """Return each contender's figures by its label, with a turn for each round.
 
@@ -27,9 +27,10 @@ def take_turns(
         stored: The files that must be in the page cache.
         stretch: Makes each turn this many times as long.
     """
+    seconds = effort.turn_seconds
     progress(f"{heat}: checking the outputs, warming up, and watching the memory")
     results: dict[Contender, dict[str, Any]] = {
-        each: asdict(each) | {"peak_bytes": remote.peak_memory("warm_up", effort.turn_seconds), "turns": []}
+        each: asdict(each) | {"peak_bytes": remote.peak_memory("warm_up", seconds * min(stretch, 1)), "turns": []}
         for each, remote in remotes.items()
     }
     for number in range(effort.rounds):
@@ -37,7 +38,7 @@ def take_turns(
         _read_through(stored)
         for each in list(remotes)[:: -1 if number % 2 else 1]:  # to and fro, so that a drift favours nobody
             # One of two workers may be ahead at either end.
-            results[each]["turns"].append(remotes[each].turn(effort.turn_seconds * stretch * max(each.workers, 1)))
+            results[each]["turns"].append(remotes[each].turn(seconds * stretch * max(each.workers, 1)))
     return {each.label: result for each, result in results.items()}
 
 

@@ -92,7 +92,8 @@ IN_PLACE = Contender("ttsstream, in place", "ours")
 PACKED_SOURCE = Contender("ttsstream, packed with `audio.codec=source`", "ours", "packed")
 DECODING = Contender("decoding alone, with soundfile", "limits", "decoding", "memory")
 INDEXING = Contender("ttsstream, indexing in place", "indexing")
-TAR_PEERS = (Contender("Lhotse, indexed", "cuts"), DATASETS, SPDL, WEBDATASET)
+CUTS = Contender("Lhotse, indexed", "cuts")
+TAR_PEERS = (CUTS, DATASETS, SPDL, WEBDATASET)
 TOKEN_PEERS = (*TAR_PEERS, Contender("Hugging Face datasets, mapped", "mapped"))
 
 
@@ -118,7 +119,8 @@ class Workload:
 WORKLOADS = (
     Workload("MP3 at 24 kHz, `f5`", "mp3", "f5", (*TAR_PEERS, IN_PLACE, PACKED_SOURCE, DECODING, INDEXING)),
     Workload("FLAC at 48 kHz, `f5`", "flac", "f5", (*TAR_PEERS, IN_PLACE, DECODING)),
-    Workload("Opus at 24 kHz, `f5`", "opus", "f5", (*TAR_PEERS, IN_PLACE, DECODING)),
+    # SPDL would need longer than a rest to fill its queues with Opus, so that some of its work would go uncounted.
+    Workload("Opus at 24 kHz, `f5`", "opus", "f5", (CUTS, DATASETS, WEBDATASET, IN_PLACE, DECODING)),
     Workload("MP3 at 24 kHz, `vocos`", "mp3", "vocos", (*TAR_PEERS, IN_PLACE)),
     Workload("FLAC at 48 kHz, `vocos`", "flac", "vocos", (*TAR_PEERS, IN_PLACE)),
     Workload("`[text, codes]`", "codes", "tokens", (*TOKEN_PEERS, IN_PLACE)),

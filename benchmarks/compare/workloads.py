@@ -15,6 +15,7 @@ from benchmarks.compare.setups import WORKLOADS, Corpus, Workload
 from benchmarks.corpus import Clip
 
 STORED = ("tars", "ours", "packed", "parquet", "mapped", "cuts")
+SHORT_TURNS = 0.7  # of the usual length, since there are six heats
 
 
 def measure(clips: list[Clip], effort: Effort, folder: Path) -> dict[str, Any]:
@@ -38,7 +39,7 @@ def _run_heat(workload: Workload, corpus: Corpus, effort: Effort) -> dict[str, A
                 remote.call("write")
         os.sync()  # or the kernel would write the corpus out during the first round
         stored = [path for name in STORED for path in (corpus.folder / name).rglob("*")]
-        contenders = take_turns(workload.name, remotes, effort, stored)
+        contenders = take_turns(workload.name, remotes, effort, stored, SHORT_TURNS)
     return {"contenders": contenders, "mean_length": mean(map(workload.length_of, corpus.shapes))}
 
 
