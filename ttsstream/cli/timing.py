@@ -16,8 +16,8 @@ from ttsstream.features.feature import dependencies
 from ttsstream.features.text import TOKENS
 from ttsstream.features.utterance import Utterance
 from ttsstream.loader import TTSLoader
+from ttsstream.loading.collate import RowValues
 from ttsstream.loading.lengths import longest
-from ttsstream.loading.padding import Lengths, Values
 from ttsstream.loading.stream import Decoded
 from ttsstream.loading.transfer import check_device, move_batch
 from ttsstream.plan.epochs import PlannedBatch
@@ -57,15 +57,11 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
                     utterance.compute(feature)
         return utterances
 
-    def featurize(utterances: list[Utterance]) -> tuple[Lengths, list[tuple[Values, Values]]]:
-        rows = [collator.values_of(each, resolution) for each in utterances]
+    def featurize(utterances: list[Utterance]) -> RowValues:
+        rows = collator.values_of(utterances, resolution)
         for each in utterances:  # or a repeat would find its features ready
             each.forget(made_here)
-        return longest(collator.lengths_of(utterances, resolution)), rows
-
-    def pad(featurized: tuple[Lengths, list[tuple[Values, Values]]]) -> Any:
-        lengths, rows = featurized
-        return collator.pad(rows, lengths, resolution)
+        return rows
 
     needed = dependencies(resolution.features, recipe)
     made_here = [feature for feature in needed if feature.on_device]
@@ -73,7 +69,7 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
         "decoding": lambda fetched: stream.decode(*fetched),
         _name_preparation(data): prepare,
         "features": featurize,
-        "padding": pad,
+        "padding": lambda rows: collator.pad(rows, longest(rows.lengths)),
     }
     with closing(read()) as reads:
         rates = {"reading": _rate(reads, seconds)}

@@ -4,9 +4,10 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -46,11 +47,19 @@ LEAST_SHARED_ROWS = 500_000  # a smaller index is read in a moment, and takes un
 Item = TypeVar("Item")
 
 
-class Arrived(NamedTuple):
+@dataclass
+class Arrived:
     """The bytes of some records."""
 
-    parts: list[list[Piece]]  # for each record: its whole sample, unless that was skipped, and its sidecar entries
+    places: NDArray[np.void]  # their `places_of`
+    contents: list[memoryview | Damage]  # of each of those that is read, in order
     counts: Counter[str]  # of what fetching them took
+
+    @cached_property
+    def parts(self) -> list[list[Piece]]:
+        """For each record: its whole sample, unless that was skipped, and its sidecar entries."""
+        data, rows = iter(self.contents), self.places.tolist()
+        return [[Piece(shard, offset, next(data)) for shard, offset, size, _ in row if size] for row in rows]
 
 
 class Mix:
@@ -339,16 +348,14 @@ class Mix:
     ) -> Generator[tuple[Item, Arrived], None, None]:
         """Yield each item, in order, with its records' checked bytes. Later items' are fetched meanwhile."""
 
-        def places_to_read(pair: tuple[Item, list[list[Place]]]) -> list[Place]:
-            _, rows = pair
-            return [place for row in rows for place in row if place[2]]  # one of size 0 is not read
+        def places_to_read(pair: tuple[Item, Index]) -> list[Place]:
+            _, places = pair
+            return list(places[places["size"] > 0].tolist())
 
-        with_places = ((item, places_of(records_of(item)).tolist()) for item in items)
+        with_places = ((item, places_of(records_of(item))) for item in items)
         with closing(read_ahead(self.files, with_places, places_to_read)) as arrivals:
-            for (item, rows), (contents, counts) in arrivals:
-                data = iter(contents)
-                parts = [[Piece(shard, offset, next(data)) for shard, offset, size, _ in row if size] for row in rows]
-                yield item, Arrived(parts, counts)
+            for (item, places), (contents, counts) in arrivals:
+                yield item, Arrived(places, contents, counts)
 
     def describe_damage(self, records: Index, causes: Sequence[Damage]) -> list[str]:
         """Return a sentence about each of these bad samples."""

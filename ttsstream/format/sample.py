@@ -2,8 +2,10 @@
 
 import io
 import json
+import math
 import struct
 import tarfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -54,8 +56,7 @@ class Sample:
         return int(samples_at(len(self.audio) or self.details["samples"], self.details["sample_rate"], rate))
 
 
-def checksum(data: bytes | memoryview) -> int:
-    return xxhash.xxh3_64_intdigest(data)
+checksum: Callable[[bytes | memoryview], int] = xxhash.xxh3_64_intdigest
 
 
 def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
@@ -121,9 +122,11 @@ def decode_sample(data: memoryview) -> Sample:
 
 def read_npy(data: bytes | memoryview) -> NDArray[Any]:
     """Read an array of numbers, or raise ValueError. Unlike `np.load` it allocates nothing on the header's word."""
-    start = min(_find_npy_data(data), 16384)
-    shape, order, dtype = _parse_npy_header(bytes(data[:start]))
-    return np.frombuffer(data, dtype, -1, start).reshape(shape, order=order)
+    start = _find_npy_data(data)
+    shape, order, dtype, size = _parse_npy_header(bytes(data[: min(start, 16384)]))
+    if size != len(data) - start:
+        raise ValueError(f"it has {len(data) - start:,} bytes for an array of {size:,}")
+    return np.ndarray(shape, dtype, data, start, None, order)
 
 
 def _find_npy_data(data: bytes | memoryview) -> int:
@@ -136,13 +139,14 @@ def _find_npy_data(data: bytes | memoryview) -> int:
 
 
 @lru_cache(maxsize=4096)  # a column's arrays differ only in their lengths, and parsing costs more than all the rest
-def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], Literal["C", "F"], np.dtype[Any]]:
+def _parse_npy_header(header: bytes) -> tuple[tuple[int, ...], Literal["C", "F"], np.dtype[Any], int]:
+    """Return an array's shape, order, type and bytes."""
     stream, formats = io.BytesIO(header), np.lib.format
     read = formats.read_array_header_1_0 if formats.read_magic(stream) == (1, 0) else formats.read_array_header_2_0
     shape, by_column, dtype = read(stream)
     if dtype.kind not in "biuf":
         raise ValueError(f"it holds {dtype} values, not numbers")
-    return shape, "F" if by_column else "C", dtype
+    return shape, "F" if by_column else "C", dtype, math.prod(shape) * dtype.itemsize
 
 
 def _npy(array: NDArray[Any]) -> bytes:

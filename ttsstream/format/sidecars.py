@@ -1,16 +1,18 @@
 """The files of a derived column: its index, and the entries of its sidecar shards."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pydantic_core
 from numpy.typing import NDArray
 
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File
 from ttsstream.format.records import PLACE_FIELDS, RECORD
-from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample, decode_sample
+from ttsstream.format.sample import BLOCK, MEMBER_HEADER, NO_AUDIO, NO_PITCH, Sample, decode_sample, read_npy
 from ttsstream.format.statistics import Measured
 from ttsstream.format.tables import check_ranges, damaged_table, open_table, read_columns, room_for
 
@@ -87,6 +89,49 @@ def decode_entry(data: memoryview, name: str, kind: str) -> Sample:
     entry = decode_sample(data)
     add_entry(entry, entry, name, kind)
     return entry
+
+
+class ArrayEntries:
+    """Many entries of one array column, read side by side. Each is KEY.json, KEY.txt and KEY.NAME.npy.
+
+    The methods return a value for each entry, and raise what `decode_entry` would for one that is written otherwise.
+    """
+
+    def __init__(self, entries: Sequence[memoryview]) -> None:
+        self._entries = entries
+
+    def keys(self) -> list[str]:
+        names, _ = self._members[0]
+        return [name[: name.index(b".json\0")].decode() for name in names]
+
+    def documents(self) -> list[dict[str, Any]]:
+        _, contents = self._members[0]
+        documents: list[dict[str, Any]] = pydantic_core.from_json(b"[" + b",".join(contents) + b"]")
+        if len(documents) != len(contents) or set(map(type, documents)) != {dict}:
+            raise ValueError("one has no JSON object")
+        return documents
+
+    def texts(self) -> list[str]:
+        _, contents = self._members[1]
+        return [str(content, "utf-8") for content in contents]
+
+    def arrays(self) -> list[NDArray[Any]]:
+        _, contents = self._members[2]
+        return list(map(read_npy, contents))
+
+    @cached_property
+    def _members(self) -> list[tuple[tuple[bytes, ...], list[memoryview]]]:
+        """The names and the contents of the entries' first members, of their second, and of their third."""
+        members, starts = [], [0] * len(self._entries)
+        for _ in range(3):
+            names, digits = zip(*map(MEMBER_HEADER.unpack_from, self._entries, starts), strict=True)
+            ends = [start + BLOCK + int(size, 8) for start, size in zip(starts, digits, strict=True)]
+            contents = [
+                entry[start + BLOCK : end] for entry, start, end in zip(self._entries, starts, ends, strict=True)
+            ]
+            members.append((names, contents))
+            starts = [end + -end % BLOCK for end in ends]
+        return members
 
 
 def add_entry(sample: Sample, entry: Sample, name: str, kind: str) -> None:

@@ -1,9 +1,12 @@
 """The memory of batches. A worker sends the same shared memory again and again, since fresh pages are slow to get."""
 
+import math
 import mmap
 import threading
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
+from ttsstream.plan.sizing import round_up
 from ttsstream.utils import pool
 from ttsstream.utils.system import memory_file
 
@@ -52,15 +56,26 @@ _segments: dict[np.dtype[Any], list[_Segment]] = defaultdict(list)
 _lending = threading.Lock()  # a worker may mix datasets in threads
 
 
-def new_buffer(count: int, dtype: np.dtype[Any]) -> tuple[torch.Tensor, NDArray[Any]]:
-    """Return a tensor to hand on, and an array through which to fill it before that. They hold anything at first."""
+def new_tensors(shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[tuple[torch.Tensor, NDArray[Any]]]:
+    """Return tensors to hand on, each with an array through which to fill it before that. They hold anything at first."""
     if get_worker_info():
         with _lending, suppress(OSError):  # after an error, the DataLoader copies the batch to shared memory
-            segment = _free_segment(_segments[dtype], count * dtype.itemsize)
-            tensor = torch.from_numpy(np.empty(0, dtype)).set_(segment.lend(count * dtype.itemsize))
-            return tensor, np.frombuffer(segment.memory, dtype, count)  # its pages are mapped already
-    array = pool.empty(count * dtype.itemsize).view(dtype)
-    return torch.from_numpy(array), array
+            return _new_shared_tensors(shapes, dtype)
+    arrays = [pool.empty(math.prod(shape) * dtype.itemsize).view(dtype).reshape(shape) for shape in shapes]
+    return [(torch.from_numpy(array), array) for array in arrays]
+
+
+def _new_shared_tensors(
+    shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]
+) -> list[tuple[torch.Tensor, NDArray[Any]]]:
+    """Put all tensors into one segment, since a worker pays for each that it sends."""
+    counts = [math.prod(shape) for shape in shapes]
+    starts = [0, *accumulate(round_up(count, 32) for count in counts)]  # keeps them aligned
+    segment = _free_segment(_segments[dtype], starts[-1] * dtype.itemsize)
+    tensor = torch.from_numpy(np.empty(0, dtype)).set_(segment.lend(starts[-1] * dtype.itemsize))
+    array = np.frombuffer(segment.memory, dtype, starts[-1])  # its pages are mapped already
+    places = [slice(start, start + count) for start, count in zip(starts, counts, strict=False)]
+    return [(tensor[at].view(shape), array[at].reshape(shape)) for at, shape in zip(places, shapes, strict=True)]
 
 
 def _free_segment(segments: list[_Segment], size: int) -> _Segment:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,15 @@ from ttsstream.features.utterance import REFERENCE, Utterance, compute_all
 from ttsstream.format.sample import checksum
 from ttsstream.layouts.layout import WholeBatch, other_fields
 from ttsstream.layouts.registry import LayoutChoice, layout_of
-from ttsstream.loading.padding import Lengths, Padding, RowLengths, Values, by_name, checked_pad, pad_every_axis
+from ttsstream.loading.padding import Lengths, Padding, RowLengths, Values, checked_pad, pad_every_axis
+
+
+class RowValues(NamedTuple):
+    """Every row's value, for rows that were computed ahead of their batch."""
+
+    features: dict[str, list[Any]]
+    users: dict[str, list[Any]]  # the user's columns and features
+    lengths: RowLengths
 
 
 class Collator:
@@ -98,16 +106,25 @@ class Collator:
             utterance.forget_audio()
         return self._finish_padding(padding, users, lengths, resolution)
 
-    def values_of(self, utterance: Utterance, resolution: Resolution) -> tuple[Values, Values]:
-        """Compute one row ahead of its batch, for `pad`: its features, and its columns with the user's features."""
-        users = {name: utterance.column(name) for name in resolution.columns}
-        users |= {name: utterance.compute_users_feature(name) for name in resolution.users_features}
-        return {each.name: utterance.compute(each) for each in self._on_host[resolution]}, users
+    def values_of(self, utterances: Sequence[Utterance], resolution: Resolution) -> RowValues:
+        """Compute rows ahead of their batch, for `pad`."""
+        features = {each.name: compute_all(utterances, each) for each in self._on_host[resolution]}
+        users = {name: [each.column(name) for each in utterances] for name in resolution.columns}
+        users |= {name: [each.compute_users_feature(name) for each in utterances] for name in resolution.users_features}
+        return RowValues(features, users, self.lengths_of(utterances, resolution))
 
-    def pad(self, rows: Sequence[tuple[Values, Values]], lengths: Lengths, resolution: Resolution) -> dict[str, Any]:
-        """Return what `make` would, from the rows' `values_of`."""
-        padding = self._start_padding(by_name([own for own, _ in rows]), {}, lengths, resolution)
-        return self._finish_padding(padding, by_name([users for _, users in rows]), lengths, resolution)
+    def pad(self, rows: RowValues, lengths: Lengths) -> dict[str, Any]:
+        """Return what `make` would, from rows that are computed already, and that are in any order."""
+        order = self.order(rows.lengths)
+        features, users = (
+            {name: [own[row] for row in order] for name, own in each.items()} for each in (rows.features, rows.users)
+        )
+        padding = self._start_padding(features, {}, lengths, self.resolution)
+        return self._finish_padding(padding, users, lengths, self.resolution)
+
+    def has_tokens(self, resolution: Resolution) -> bool:
+        """Tell whether the batch holds tokens, or is sorted by their count."""
+        return self._has_tokens[resolution]
 
     def _start_padding(
         self, values: dict[str, list[Any]], examples: Values, lengths: Lengths, resolution: Resolution

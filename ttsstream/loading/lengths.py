@@ -43,7 +43,7 @@ def padded_lengths(rows: Sequence[Utterance], lengths: RowLengths, shape: Shape 
             f"{name_longest(rows, lengths, 'tokens')} has {most['tokens']} tokens, but Shapes.max_tokens is "
             f"{options.shapes.max_tokens}. Raise it, or leave the utterance out with select.exclude_keys."
         )
-    return _round_lengths(most, shape, options.shapes, recipe)
+    return round_lengths(most, shape, options.shapes, recipe)
 
 
 def padded_reference_lengths(lengths: RowLengths, plan: Plan) -> Lengths:
@@ -51,10 +51,10 @@ def padded_reference_lengths(lengths: RowLengths, plan: Plan) -> Lengths:
     multiples, shape = plan.options.shapes, None
     if plan.shapes:
         shape = plan.shapes[-1]._replace(frames=round_up(plan.most_reference_frames, multiples.frame_multiple))
-    return _round_lengths(longest(lengths), shape, multiples, plan.population.recipe.of_references())
+    return round_lengths(longest(lengths), shape, multiples, plan.population.recipe.of_references())
 
 
-def _round_lengths(most: Lengths, shape: Shape | None, multiples: Shapes, recipe: Recipe) -> Lengths:
+def round_lengths(most: Lengths, shape: Shape | None, multiples: Shapes, recipe: Recipe) -> Lengths:
     """Round the longest rows' lengths up to the batch's shape, or to the multiples that were asked for."""
     frames = round_up(most["frames"], multiples.frame_multiple)
     tokens = round_up(most["tokens"], multiples.token_multiple)

@@ -1,8 +1,8 @@
 """Pads rows of values into tensors."""
 
-import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.feature import Axis
 from ttsstream.format.columns import batch_type
-from ttsstream.loading.buffers import new_buffer
-from ttsstream.plan.sizing import round_up
+from ttsstream.loading.buffers import new_tensors
 
 Values = dict[str, Any]  # one row's, under the batch's names
 Lengths = dict[Axis, int]
@@ -76,9 +75,9 @@ def pad_every_axis(columns: Mapping[str, list[Any]], keys: Sequence[str], pads: 
     return batch
 
 
-def by_name(rows: Sequence[Values]) -> dict[str, list[Any]]:
-    """Return every row's value for each name, with None where a row lacks it."""
-    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+def join_rows(parts: Sequence[Mapping[Any, list[Any]]]) -> dict[Any, list[Any]]:
+    """Join the values of single rows by name, with None where a row lacks it."""
+    return {name: [part.get(name, [None])[0] for part in parts] for name in dict.fromkeys(chain.from_iterable(parts))}
 
 
 def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> float:
@@ -119,10 +118,14 @@ def _fill_rows(rooms: NDArray[Any], values: Sequence[NDArray[Any]], pad: float) 
         rooms[:] = values
         return
     # Lengths are alike, so it is quickest to pad all rows at once from where the shortest ends, and then to copy.
-    for axis, shortest in enumerate(map(min, zip(*(value.shape for value in values), strict=True)), 1):
-        rooms.swapaxes(0, axis)[shortest:] = pad
-    for row, value in enumerate(values):
-        corner: Any = (row, *map(slice, value.shape))
+    shapes = [value.shape for value in values]
+    shortest = tuple(map(min, zip(*shapes, strict=True)))
+    for axis, size in enumerate(shortest, 1):
+        if size < rooms.shape[axis]:
+            rooms.swapaxes(0, axis)[size:] = pad
+    only_last_varies = shortest[:-1] == rooms.shape[1:-1]
+    for row, (value, shape) in enumerate(zip(values, shapes, strict=True)):
+        corner: Any = (row, ..., slice(shape[-1])) if only_last_varies else (row, *map(slice, shape))
         rooms[corner] = value
 
 
@@ -137,13 +140,13 @@ def _fill(room: NDArray[Any], value: NDArray[Any], pad: float) -> None:
 
 
 def _allocate(rows: int, forms: dict[str, Form | None]) -> tuple[dict[str, torch.Tensor], dict[str, NDArray[Any]]]:
-    """Return tensors, and arrays to fill them by. Those of a type share a buffer: a worker pays for each it sends."""
+    """Return tensors of these forms, and arrays to fill them by."""
+    shapes_by_type: dict[np.dtype[Any], dict[str, tuple[int, ...]]] = defaultdict(dict)
+    for name, form in forms.items():
+        if form:
+            shapes_by_type[form[0]][name] = (rows, *form[1])
     tensors, arrays = {}, {}
-    for dtype in dict.fromkeys(form[0] for form in forms.values() if form):
-        shapes = {name: (rows, *form[1]) for name, form in forms.items() if form and form[0] == dtype}
-        starts = [0, *accumulate(round_up(math.prod(shape), 32) for shape in shapes.values())]  # keeps them aligned
-        tensor, array = new_buffer(starts[-1], dtype)
-        for (name, shape), start in zip(shapes.items(), starts, strict=False):
-            place = slice(start, start + math.prod(shape))
-            tensors[name], arrays[name] = tensor[place].view(shape), array[place].reshape(shape)
+    for dtype, shapes in shapes_by_type.items():
+        for name, pair in zip(shapes, new_tensors(list(shapes.values()), dtype), strict=True):
+            tensors[name], arrays[name] = pair
     return tensors, arrays

@@ -23,8 +23,9 @@ from ttsstream.frontend.text.spelling import spell
 from ttsstream.frontend.text.symbols import split_symbols
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.registry import LayoutChoice
-from ttsstream.loading.collate import Collator
+from ttsstream.loading.collate import Collator, RowValues
 from ttsstream.loading.lengths import longest
+from ttsstream.loading.padding import join_rows
 from ttsstream.loading.sharing import StreamMemory
 from ttsstream.loading.trainers import process_group, rank_and_world_size
 from ttsstream.plan.hashing import key_of
@@ -137,15 +138,12 @@ class Stages:
         lengths = longest(collator.lengths_of([utterance], resolution))
         if resolution.aligns and lengths["tokens"] > lengths["frames"]:
             raise DataError(f"{sample.get('__url__')}: the sample {key} is unusable: it has more tokens than frames.")
-        values = collator.values_of(utterance, resolution)
-        return {"__key__": key, "frames": utterance.frames, "lengths": lengths, "values": values}
+        return {"__key__": key, "frames": utterance.frames, "values": collator.values_of([utterance], resolution)}
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
         """Pad items of `featurize` into a batch in the layout."""
-        collator = self._collator
-        lengths = {axis: [item["lengths"][axis] for item in items] for axis in items[0]["lengths"]}
-        rows = [items[place]["values"] for place in collator.order(lengths)]
-        return plain(collator.deliver(collator.pad(rows, longest(lengths), collator.resolution)))
+        rows = RowValues(*map(join_rows, zip(*(item["values"] for item in items), strict=True)))
+        return plain(self._collator.deliver(self._collator.pad(rows, longest(rows.lengths))))
 
     def _collator_for(self, values: Mapping[str, Any]) -> Collator:
         """Return the collator for samples with columns like these. A stream has no manifest to declare them."""

@@ -21,7 +21,9 @@ from ttsstream.format.damage import NO_SHARD, Damage
 from ttsstream.format.records import Index
 from ttsstream.format.sample import Sample
 from ttsstream.loading.collate import Collator
-from ttsstream.loading.lengths import name_longest, padded_lengths, padded_reference_lengths
+from ttsstream.loading.lengths import longest, name_longest, padded_lengths, padded_reference_lengths, round_lengths
+from ttsstream.loading.padding import Lengths, RowLengths
+from ttsstream.loading.token_batches import TokenBatches
 from ttsstream.plan.epochs import Plan, PlannedBatch
 
 POLICIES = ("raise", "skip")
@@ -49,19 +51,31 @@ class BatchStream:
     def __init__(self, view: View, plan: Plan, setup: Setup, collator: Collator, on_error: str) -> None:
         self._view, self._plan, self._setup, self.collator = view, plan, setup, collator
         self._on_error, self._skips_left = on_error, view.mix.storage.max_skips
+        self._token_batches = TokenBatches(view, setup, collator)
 
     def run(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[Any, Counter[str]], None, None]:
         """Yield a batch for each planned one, whatever is skipped, with the counts of what it took."""
         with closing(self.fetch(planned)) as fetched:
             for batch, arrived in fetched:
-                try:
-                    decoded = self.decode(batch, arrived, lazily=True)
-                    made = self.collate(decoded, self.prepare(decoded))
-                except UndecodableError:  # decoding all audio first shows which samples are bad
-                    decoded = self.decode(batch, arrived)
-                    made = self.collate(decoded, self.prepare(decoded))
-                yield made, decoded.counts
-                del made  # or it would be held while the next one is made
+                yield self._make_from_entries(batch, arrived) or self._make_from_utterances(batch, arrived)
+
+    def _make_from_entries(self, planned: PlannedBatch, arrived: Arrived) -> tuple[Any, Counter[str]] | None:
+        """Make a batch of tokens the quick way, if it is an ordinary one."""
+        rows = self._token_batches.compute(planned, arrived)
+        if rows is None:
+            return None
+        padded = round_lengths(longest(rows.lengths), None, self._plan.options.shapes, self._setup.recipe)
+        arrived.counts["skips"] += planned.skipped
+        _count_batch(arrived.counts, planned.valid, rows.lengths, padded)
+        return self.collator.deliver(self.collator.pad(rows, padded)), arrived.counts
+
+    def _make_from_utterances(self, planned: PlannedBatch, arrived: Arrived) -> tuple[Any, Counter[str]]:
+        try:
+            decoded = self.decode(planned, arrived, lazily=True)
+            return self.collate(decoded, self.prepare(decoded)), decoded.counts
+        except UndecodableError:  # decoding all audio first shows which samples are bad
+            decoded = self.decode(planned, arrived)
+            return self.collate(decoded, self.prepare(decoded)), decoded.counts
 
     def fetch(self, planned: Iterable[PlannedBatch]) -> Generator[tuple[PlannedBatch, Arrived], None, None]:
         """Yield each batch with the bytes of its utterances, and then of their references. It reads ahead."""
@@ -111,10 +125,7 @@ class BatchStream:
         rows = list(islice(cycle(utterances), shape.utterances)) if shape else utterances  # a fixed shape gets fillers
         lengths = collator.lengths_of(rows, resolution)
         padded = padded_lengths(rows, lengths, shape, self._plan)
-        decoded.counts["batches"] += 1
-        decoded.counts["utterances"] += decoded.valid
-        decoded.counts["frames"] += sum(lengths["frames"][: decoded.valid])
-        decoded.counts["padded_frames"] += len(rows) * padded["frames"]
+        _count_batch(decoded.counts, decoded.valid, lengths, padded)
         order = collator.order(lengths)
         ordered = [rows[place] for place in order]
         try:
@@ -182,3 +193,12 @@ class BatchStream:
             places = first["idx"] + np.arange(FILLER_TRIES) * len(rows) // FILLER_TRIES
             rows = rows[np.unique(places % len(rows))]
         return np.asarray(index[rows[np.argsort(index["shard"][rows] == first["shard"], kind="stable")]])
+
+
+def _count_batch(counts: Counter[str], valid: int, lengths: RowLengths, padded: Lengths) -> None:
+    """Add what a batch holds to its counts. The rows after the first `valid` are fillers."""
+    counts["batches"], counts["utterances"] = 1, valid
+    counts["frames"], counts["padded_frames"] = (
+        sum(lengths["frames"][:valid]),
+        len(lengths["frames"]) * padded["frames"],
+    )

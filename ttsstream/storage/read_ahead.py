@@ -17,7 +17,7 @@ from ttsstream.format.damage import Damage
 from ttsstream.format.records import PLACE, Index, in_order_of_bytes
 from ttsstream.format.sample import checksum
 from ttsstream.storage.retries import Attempts, Hedging
-from ttsstream.storage.samples import Files, Location, read_run, runs_of
+from ttsstream.storage.samples import Files, read_run, runs_of
 from ttsstream.storage.threads import Threads, own_stop
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Item = TypeVar("Item")
 Place = tuple[int, int, int, int]  # the fields of PLACE
-Found = dict[tuple[int, int], memoryview | Damage]  # by shard and offset
+Found = dict[Place, memoryview | Damage]
 
 
 class Fetched(NamedTuple):
@@ -78,36 +78,30 @@ def _read_without_requests(files: Files, places: list[Place], cache: "Cache | No
     counts: Counter[str] = Counter()
     ordered = sorted(set(places))
     if cache:
-        for shard, offset, size, digest in ordered:
+        for place in ordered:
+            _, _, size, digest = place
             if data := cache.get(digest, size):
-                found[shard, offset] = memoryview(data)
+                found[place] = memoryview(data)
                 counts["cache_hits"] += 1
         return found, counts
+    size_read, requests, end = 0, 0, None
     for shard, own in groupby(ordered, itemgetter(0)):
-        _peek(files[shard], list(own), found, counts)
+        file, own_places = files[shard], list(own)
+        parts = file.store.backend.peek(file.name, [place[1:3] for place in own_places])
+        for place, part in zip(own_places, parts, strict=False):
+            _, offset, size, digest = place
+            if checksum(part) == digest:
+                found[place] = part
+                size_read += size
+                requests += (shard, offset) != end  # neighbours would be one request to a server
+                end = shard, offset + size
+    counts["bytes"], counts["requests"] = size_read, requests
     return found, counts
 
 
-def _peek(file: Location, places: list[Place], found: Found, counts: Counter[str]) -> None:
-    """Add those of a file's places that can be read at once and are sound. Neighbours count as one request."""
-    parts = file.store.backend.peek(file.name, [place[1:3] for place in places])
-    size_read, requests, end = 0, 0, None
-    for (shard, offset, size, digest), part in zip(places, parts, strict=False):
-        if len(part) == size and checksum(part) == digest:
-            found[shard, offset] = part
-            size_read, requests, end = size_read + size, requests + (offset != end), offset + size
-    if size_read:
-        counts["bytes"] += size_read
-        counts["requests"] += requests
-
-
 def _runs_to_request(places: list[Place], found: Found) -> list[Index]:
-    missing = [place for place in places if place[:2] not in found]
+    missing = [place for place in places if place not in found]
     return runs_of(in_order_of_bytes(np.array(missing, PLACE))) if missing else []
-
-
-def _starts(records: Index) -> list[tuple[int, int]]:
-    return list(zip(records["shard"].tolist(), records["offset"].tolist(), strict=True))
 
 
 def _fetch_run(files: Files, cache: "Cache | None", run: Index, stopped: Future[None], hedging: Hedging) -> Fetched:
@@ -130,6 +124,6 @@ def _wait_for_reads(item: Item, pending: _Pending, parent: int) -> tuple[Item, F
             if own_stop().done() or (parent_process() and os.getppid() != parent):
                 raise StorageError("The loop or the process that this was reading for has ended.")
             wait(awaited, timeout=1, return_when=FIRST_COMPLETED)
-        found |= dict(zip(_starts(run), read.result().parts, strict=True))
+        found |= dict(zip(run.tolist(), read.result().parts, strict=True))
         counts.update(read.result().counts)
-    return item, Fetched([found[place[:2]] for place in places], counts)
+    return item, Fetched([found[place] for place in places], counts)

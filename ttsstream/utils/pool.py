@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 SMALLEST = 2**16  # it also holds the text of a store's refusal
+POOLED_FROM = 2**17
 KEPT_BYTES = 2**25  # of the free buffers of each size, or two if that is more: a trainer holds a batch meanwhile
 
 _free: dict[int, deque[mmap.mmap]] = {}
@@ -32,4 +33,5 @@ def lend(buffer: mmap.mmap, size: int) -> NDArray[np.uint8]:
 
 
 def empty(size: int) -> NDArray[np.uint8]:
-    return lend(take(size), size)
+    """Return bytes that hold anything. The C library uses small blocks again by itself, and more quickly."""
+    return np.empty(size, np.uint8) if size < POOLED_FROM else lend(take(size), size)
