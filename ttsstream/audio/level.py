@@ -30,7 +30,8 @@ def measure_peak(audio: NDArray[Any]) -> float:
 
 
 def measure_rms(audio: NDArray[Any]) -> float:
-    return math.sqrt(np.einsum("i,i", audio, audio, dtype=np.float64) / max(len(audio), 1))
+    """Return it on the audio's own scale. NumPy sums in pairs, which is exact enough and the same on every CPU."""
+    return math.sqrt(float(np.square(audio, dtype=np.float32).sum()) / max(len(audio), 1))
 
 
 def level_gain(audio: NDArray[Any], settings: Audio, target_peak: float | None = None) -> float:

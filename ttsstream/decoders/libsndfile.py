@@ -10,6 +10,7 @@ from typing import BinaryIO
 import numpy as np
 import soundfile
 
+from ttsstream.decoders import mpg123
 from ttsstream.decoders.decoder import AudioFile, Channels, Decoder, OtherFormatError
 from ttsstream.decoders.mp3_frames import Mp3, find_mp3, skip_id3
 
@@ -32,7 +33,7 @@ class SndFile(AudioFile):
         self._file, self._stream, self._format = file, stream, file.format
         self.frames, self.sample_rate, self.channels = file.frames, file.samplerate, file.channels
         self.extension = "opus" if file.subtype == "OPUS" else EXTENSIONS.get(self._format)
-        self.is_sequential = self._format == "MP3"
+        self.is_sequential = self.extension in ("mp3", "ogg")  # a seek into Vorbis's last page gives other samples
         if self.is_sequential:
             file.seekable = lambda: False  # or soundfile seeks after each read, which disturbs the MP3 decoder
 
@@ -96,6 +97,15 @@ class Mp3File(AudioFile):
         block = self._file.read(min(frames, self._left))
         self._left -= len(block)
         return block
+
+    def read_all(self) -> Channels:
+        """Leave an ordinary, whole file to the system's libmpg123, which gives the same samples more quickly."""
+        with suppress(ValueError):
+            if mpg123.libmpg123 and self._mp3.xing and self._mp3.length == self.frames:
+                samples = mpg123.Mpg123File(mpg123.libmpg123, self._mp3).read_part(0, self.frames)
+                if len(samples) == self.frames:
+                    return samples
+        return super().read_all()
 
     def read_segment(self, first: int, frames: int) -> Channels:
         """Begin to decode a little earlier, since frames draw on those before them. A seek would print errors."""

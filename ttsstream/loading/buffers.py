@@ -57,7 +57,7 @@ _lending = threading.Lock()  # a worker may mix datasets in threads
 
 
 def new_tensors(shapes: Sequence[tuple[int, ...]], dtype: np.dtype[Any]) -> list[tuple[torch.Tensor, NDArray[Any]]]:
-    """Return tensors to hand on, each with an array through which to fill it before that. They hold anything at first."""
+    """Return tensors to hand on, each with an array to fill it by before that. They hold anything at first."""
     if get_worker_info():
         with _lending, suppress(OSError):  # after an error, the DataLoader copies the batch to shared memory
             return _new_shared_tensors(shapes, dtype)

@@ -59,6 +59,8 @@ def fit_to_table(symbols: Sequence[str], table: Container[str]) -> tuple[list[st
 
 def loses_most(kept: Sequence[str], dropped: Sequence[str]) -> bool:
     """Tell whether a table leaves too little of a text to stand for what is said. Spaces count for neither side."""
+    if not dropped:
+        return False
     return sum(not symbol.isspace() for symbol in dropped) > sum(not symbol.isspace() for symbol in kept)
 
 

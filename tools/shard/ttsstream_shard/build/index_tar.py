@@ -276,6 +276,7 @@ class TarReader:
         decoded = Header(len(recording.audio), recording.sample_rate, 1, is_sequential=False)
         if row.offset is None and row.seconds and decoded.outlasts(row.seconds):
             self._taken_whole = row.audio
+        recording = recording._replace(known_hash=recording.audio_hash())
         row.origin, row.place = replace(row.origin, clips=DecodedClips()), recording
         place = {"offset": start, "size": len(data), "checksum": checksum(data)}
         return TarClip(row, recording, int(recording.audio_hash(), 16), place, as_loaded)

@@ -32,12 +32,13 @@ class Recording(NamedTuple):
     stored: tuple[Sample, Recipe] | None = None  # if it comes from one of our datasets
     file: EncodedFile | None = None  # if it is all of a file that holds nothing else
     has_inverted_channel: bool = False  # which only the whole recording shows
+    known_hash: str | None = None  # its `audio_hash`, if that has been worked out
 
     def audio_hash(self) -> str:
         """Return what is equal for recordings with the same 16-bit samples, whatever their files' names or formats."""
         if self.stored:  # whose samples may be resampled or trimmed, so only its first conversion could tell
             return str(self.stored[0].details.get(AUDIO_HASH, "0"))
-        return xxhash.xxh3_64_hexdigest(to_int16(self.audio).tobytes(), seed=self.sample_rate)
+        return self.known_hash or xxhash.xxh3_64_hexdigest(to_int16(self.audio).data, seed=self.sample_rate)
 
 
 class Clips(ABC):
