@@ -115,11 +115,11 @@ class EncodedClip:
 
     def _as_stored(self, channels: NDArray[Any], rate: int) -> Stored:
         """Return decoded samples [frames, channels] in mono, at the clip's rate, trimmed, and of its length."""
+        mono = channels[:, 0] if channels.shape[1] == 1 else mix_down(_as_floats(channels))
         keeps_rate = rate == (storable_rate(rate) if self.at_own_rate else self.settings.sample_rate)
-        if channels.dtype == np.int16 and channels.shape[1] == 1 and keeps_rate and not self.settings.trim_db:
-            stored = Stored(channels[:, 0], rate)
+        if mono.dtype == np.int16 and keeps_rate and not self.settings.trim_db:
+            stored = Stored(mono, rate)
         else:
-            mono = mix_down(_as_floats(channels))
             stored = as_stored(mono, rate, self.settings, at_own_rate=self.at_own_rate, rounds=False)
         if samples_at(len(stored.samples), stored.rate, self.length_rate) == self.length:
             return stored

@@ -38,7 +38,7 @@ def storable_rate(rate: int) -> int:
 
 
 def as_stored(
-    audio: Waveform,
+    audio: NDArray[Any],
     rate: int,
     settings: Audio,
     *,

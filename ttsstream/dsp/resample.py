@@ -46,10 +46,10 @@ def at_recipes_rate(audio: Samples, rate: int, settings: Audio, start: int = 0, 
     return part if len(part) == count else np.pad(part, (0, count - len(part)))  # soxr may give one fewer
 
 
-def resample_for_storing(audio: Waveform, rate: int, settings: Audio) -> Waveform:
-    """Return a whole clip as a conversion stores it, which has soxr's own length."""
-    if settings.resampler == "soxr":
-        return resample(audio, rate, settings.sample_rate)
+def resample_for_storing(audio: NDArray[Any], rate: int, settings: Audio) -> Waveform:
+    """Return a whole clip of int16 or floats as a conversion stores it, which has soxr's own length."""
+    if settings.resampler == "soxr" or rate == settings.sample_rate:
+        return resample(to_float(audio) if audio.dtype == np.int16 else audio, rate, settings.sample_rate)
     return at_recipes_rate(audio, rate, settings)
 
 

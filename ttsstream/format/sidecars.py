@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -91,6 +92,14 @@ def decode_entry(data: memoryview, name: str, kind: str) -> Sample:
     return entry
 
 
+class _Members(NamedTuple):
+    """One tar member of each of several entries."""
+
+    names: tuple[bytes, ...]
+    headers: list[int]  # where each begins
+    sizes: list[int]
+
+
 class ArrayEntries:
     """Many entries of one array column, read side by side. Each is KEY.json, KEY.txt and KEY.NAME.npy.
 
@@ -101,36 +110,34 @@ class ArrayEntries:
         self._entries = entries
 
     def keys(self) -> list[str]:
-        names, _ = self._members[0]
-        return [name[: name.index(b".json\0")].decode() for name in names]
+        return [name[: name.index(b".json\0")].decode() for name in self._members[0].names]
 
     def documents(self) -> list[dict[str, Any]]:
-        _, contents = self._members[0]
-        documents: list[dict[str, Any]] = pydantic_core.from_json(b"[" + b",".join(contents) + b"]")
-        if len(documents) != len(contents) or set(map(type, documents)) != {dict}:
+        documents: list[dict[str, Any]] = pydantic_core.from_json(b"[" + b",".join(self._contents(0)) + b"]")
+        if len(documents) != len(self._entries) or set(map(type, documents)) != {dict}:
             raise ValueError("one has no JSON object")
         return documents
 
     def texts(self) -> list[str]:
-        _, contents = self._members[1]
-        return [str(content, "utf-8") for content in contents]
+        return [str(content, "utf-8") for content in self._contents(1)]
 
     def arrays(self) -> list[NDArray[Any]]:
-        _, contents = self._members[2]
-        return list(map(read_npy, contents))
+        return list(map(read_npy, self._contents(2)))
+
+    def _contents(self, number: int) -> list[memoryview]:
+        _, headers, sizes = self._members[number]
+        places = zip(self._entries, headers, sizes, strict=True)
+        return [entry[at + BLOCK : at + BLOCK + size] for entry, at, size in places]
 
     @cached_property
-    def _members(self) -> list[tuple[tuple[bytes, ...], list[memoryview]]]:
-        """The names and the contents of the entries' first members, of their second, and of their third."""
-        members, starts = [], [0] * len(self._entries)
+    def _members(self) -> list[_Members]:
+        """The entries' first members, their second, and their third."""
+        members, headers = list[_Members](), [0] * len(self._entries)
         for _ in range(3):
-            names, digits = zip(*map(MEMBER_HEADER.unpack_from, self._entries, starts), strict=True)
-            ends = [start + BLOCK + int(size, 8) for start, size in zip(starts, digits, strict=True)]
-            contents = [
-                entry[start + BLOCK : end] for entry, start, end in zip(self._entries, starts, ends, strict=True)
-            ]
-            members.append((names, contents))
-            starts = [end + -end % BLOCK for end in ends]
+            if members:
+                headers = [at + BLOCK + size + -size % BLOCK for at, size in zip(*members[-1][1:], strict=True)]
+            names, digits = zip(*map(MEMBER_HEADER.unpack_from, self._entries, headers), strict=True)
+            members.append(_Members(names, headers, list(map(int, digits, repeat(8)))))
         return members
 
 

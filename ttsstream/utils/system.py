@@ -17,6 +17,7 @@ CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.li
 CLOSE_ON_EXEC, ALLOW_SEALING, NO_WAIT = 1, 2, 8
 ADD_SEALS, GET_SEALS = 1033, 1034
 ALL_SEALS = 0b1111  # against writing, growing, shrinking and further seals
+HAS_PREADV2 = hasattr(os, "RWF_NOWAIT")
 _library = ctypes.CDLL(None, use_errno=True) if sys.platform == "linux" and sys.maxsize > 2**32 else None
 _Span = ctypes.c_size_t * 2  # an address and a length
 
@@ -64,7 +65,7 @@ def is_sealed(file: int) -> bool:
 
 def read_without_waiting(file: int, room: memoryview, offset: int) -> int:
     """Fill `room` with what the page cache has, and return the number of bytes."""
-    if hasattr(os, "RWF_NOWAIT"):  # which takes half the time
+    if HAS_PREADV2:  # which takes half the time
         return os.preadv(file, [room], offset, NO_WAIT)
     address = ctypes.addressof(ctypes.c_char.from_buffer(room))
     return _call("preadv2", file, _Span(address, len(room)), 1, ctypes.c_int64(offset), NO_WAIT)

@@ -38,11 +38,12 @@ class Folder(Backend):
         try:
             file = os.open(self.path_of(name), os.O_RDONLY)
             try:
-                free = pool.empty(sum([size for _, size in ranges])).data
+                room, at = pool.empty(sum([size for _, size in ranges])).data, 0
+                readable = room.toreadonly()
                 for start, size in ranges:
-                    room, free = free[:size], free[size:]
-                    with_data = read_without_waiting(file, room, start)
-                    parts.append(room[:with_data].toreadonly())
+                    count = read_without_waiting(file, room[at : at + size], start)
+                    parts.append(readable[at : at + count])
+                    at += size
             finally:
                 os.close(file)
         except OSError as error:

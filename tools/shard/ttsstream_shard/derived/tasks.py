@@ -16,7 +16,19 @@ from ttsstream.format.damage import Damage, Piece
 from ttsstream.format.records import LABELS, SIDECAR, VALUE, Index, has_value
 from ttsstream.format.sample import NO_AUDIO, NO_PITCH, Sample
 from ttsstream.format.sidecars import SPELLING, drop_spelling
-from ttsstream.writing import PITCH, Frontend, Snapshot, Tally, Utterance, View, frame_sums, log_mel, resolve, to_float
+from ttsstream.writing import (
+    PITCH,
+    Frontend,
+    Snapshot,
+    Tally,
+    Utterance,
+    View,
+    frame_sums,
+    log_mel,
+    resolve,
+    spell,
+    to_float,
+)
 from ttsstream_shard.build.results import Task, TaskResult
 from ttsstream_shard.build.sidecars import SidecarWriter
 from ttsstream_shard.corpus.columns import check_column_name
@@ -181,7 +193,19 @@ class _ShardDerivation:
                 self._probes.append(make_probe(function.label, self._rows.records["checksum"][rows], results))
         for row, utterance, values in zip(rows, utterances, results, strict=True):
             utterance.forget_reads()
-            self._write_values(function, row, utterance.sample, values, facts)
+            self._write_values(function, row, self._with_own_spelling(utterance), values, facts)
+
+    def _with_own_spelling(self, utterance: Utterance) -> Sample:
+        """Return the sample with the cleaned text that its entries repeat, which is only ever the dataset's own."""
+        sample, view = utterance.sample, self._deriver.view
+        if not view.members[0].samples_have_phonemes:
+            details = {key: value for key, value in sample.details.items() if key not in SPELLING}
+            return replace(sample, details=details)
+        if "cleaned" not in sample.details and view.recipe.text.phonemes == "none":  # as in others' tars
+            phonemized = sample.details.get("phonemized", False)
+            spelling = spell(sample.text, view.recipe.text, sample.details["language"], None, phonemized=phonemized)
+            return replace(sample, details=sample.details | {"cleaned": spelling.cleaned})
+        return sample
 
     def _trace_inputs(self, read: set[str]) -> tuple[str, ...] | None:
         """Return the columns that were read, with what the derived ones among them were made from, if that is known."""
@@ -196,10 +220,6 @@ class _ShardDerivation:
         self, function: ColumnFunction, row: int, sample: Sample, values: RowValues, facts: Mapping[str, Any]
     ) -> None:
         """Hand one row's values to the writer, except those that the row has and keeps."""
-        if not self._deriver.view.members[0].samples_have_phonemes:  # an entry repeats only the dataset's own
-            sample = replace(
-                sample, details={key: value for key, value in sample.details.items() if key not in SPELLING}
-            )
         for name, value in values.items():
             self._check_owner(name, function)
             filled = self._dataset.columns.get(name) if self._deriver.update and is_users_name(name) else None
