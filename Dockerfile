@@ -12,6 +12,10 @@ ARG EXTRAS=librosa,plot,tensorboard
 RUN case ",${EXTRAS}," in *,phonemes,*) \
         apt-get update && apt-get install --yes --no-install-recommends espeak-ng && rm -r /var/lib/apt/lists/* ;; \
     esac
+# MP3 and Opus load faster with these two than with libsndfile's own copies.
+RUN if command -v apt-get > /dev/null; then \
+        apt-get update && apt-get install --yes --no-install-recommends libmpg123-0 libopus0 && rm -r /var/lib/apt/lists/*; \
+    fi
 # For a base without torch: PyTorch's index of CPU builds saves several GB.
 ARG PIP_EXTRA_INDEX_URL
 # /dev/null leaves the versions to pip, for a base that is too old for the pinned ones.

@@ -20,8 +20,9 @@ WAITING = "waiting for the store"
 FIXES = {
     WAITING: "A cache for the data (--cache-dir) helps, as do more Storage.connections and read_ahead_bytes.",
     "reading": "Requests cost CPU time. A longer sampling.run_length makes fewer, and so does a cache.",
-    "decoding": "FLAC takes far longer than audio.codec=wav, and short clips longer than long ones.",
+    "decoding": "Compressed audio takes far longer than audio.codec=wav. `ttsstream doctor` checks the decoders.",
     "text": "Long texts and mixed phonemes cost the most.",
+    "segments": "A segment of compressed audio takes longer than one of audio.codec=wav.",
     "resampling": "Convert the dataset at the recipe's rate, and with its f0 if that is wanted.",
     "augmentation": "Each changed utterance goes through Praat and pYIN; lower the probabilities in augment.changes.",
     "features": 'features="device" moves them to the accelerator.',

@@ -53,7 +53,7 @@ def doctor(
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the store, credentials, ranged reads and their path, latency, /dev/shm, open files, cache and device.
+    """Check the store, credentials, ranged reads, latency, /dev/shm, open files, cache, decoders and device.
 
     It fails if the manifest or the index cannot be read; credentials are missing or refused; one of 16 samples from all
     over the dataset is bad; the server ignores Range; /dev/shm or the cache cannot be written; or torch fails to load
@@ -61,7 +61,8 @@ def doctor(
 
     It warns, with the exit code 0, if reads needed retries; samples come through fsspec and not from signed links; a
     sample typically takes over 100 ms; /dev/shm has less than the index and 90 MB a worker; the limit of open files is
-    too low; the cache's disk is too small for the dataset; or torch finds no accelerator.
+    too low; the cache's disk is too small for the dataset; the faster library for MP3 or Opus is missing; or torch finds
+    no accelerator.
     """
     from ttsstream.storage.backends.backend import Backend
 
@@ -79,7 +80,7 @@ def doctor(
         failed = Check("credentials" if isinstance(error, DeniedError) else "store", "failed", str(error))
         checks = [failed if n == failed.name else Check(n, "skipped", "the dataset did not open") for n in STORE_CHECKS]
     checks += [_check_shared_memory(workers, index_bytes), _check_open_files(workers, connections)]
-    checks += [_check_cache(cache_dir, dataset_bytes), _check_device()]
+    checks += [_check_cache(cache_dir, dataset_bytes), _check_decoders(), _check_device()]
     ok = all(check.status != "failed" for check in checks)
     lines = [f"{check.status:<8} {check.name:<13} {check.detail}" for check in checks]
     show_report({"ok": ok, "checks": [check._asdict() for check in checks]}, lines, as_json)
@@ -170,6 +171,17 @@ def _check_cache(folder: Path | None, dataset_bytes: int) -> Check:
     if used + room < dataset_bytes:
         return Check("cache", "warning", f"{detail}. The rest will come from the store in every epoch")
     return Check("cache", "ok", detail)
+
+
+def _check_decoders() -> Check:
+    from ttsstream.decoders.registry import DECODERS
+
+    missing = [decoder for decoder in DECODERS if not decoder.is_installed]
+    if not missing:
+        return Check("decoders", "ok", "MP3, FLAC and Opus have their fastest libraries")
+    names, formats = (" and ".join(each) for each in zip(*((d.name, d.extensions[0]) for d in missing), strict=True))
+    fix = "On Debian or Ubuntu: apt-get install libmpg123-0 libopus0"
+    return Check("decoders", "warning", f"without {names}, {formats} files load more slowly. {fix}")
 
 
 def _check_device() -> Check:

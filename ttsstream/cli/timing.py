@@ -66,7 +66,8 @@ def stage_rates(data: TTSDataset, seconds: float) -> dict[str, Rate]:
     needed = dependencies(resolution.features, recipe)
     made_here = [feature for feature in needed if feature.on_device]
     stages: dict[str, Callable[[Any], Any]] = {
-        "decoding": lambda fetched: stream.decode(*fetched),
+        # A segment is decoded once it has been chosen, so that counts with the next stage.
+        "decoding": lambda fetched: stream.decode(*fetched, lazily=bool(recipe.segment.samples)),
         _name_preparation(data): prepare,
         "features": featurize,
         "padding": lambda rows: collator.pad(rows, longest(rows.lengths)),
@@ -84,6 +85,8 @@ def _name_preparation(data: TTSDataset) -> str:
     """Name the stage between decoding and the features after its slowest work."""
     if data.frontend.recipe.augment.changes:
         return "augmentation"
+    if data.frontend.recipe.segment.samples and not data.reader.view.resamples:
+        return "segments"
     return "resampling" if data.reader.view.resamples else "text"
 
 
