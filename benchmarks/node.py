@@ -64,10 +64,10 @@ def publish(folder: Path, lengths: NDArray[np.float64], count: int, is_grouped: 
     publish_made_up(folder, index, wanted)
 
 
-def start_rank(folder: Path, rank: int) -> float:
-    """Open a dataset, leave a loop open after a few batches, and return the seconds to the first."""
+def start_rank(folder: Path, rank: int) -> tuple[float, float]:
+    """Open a dataset, and leave a loop open. Return the seconds to the first batch, and those of the rank's own CPU."""
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores, on purpose
-    role, started = ROLES[rank], time.perf_counter()
+    role, started, cpu_started = ROLES[rank], time.perf_counter(), time.process_time()
     small = {"storage": Storage(read_ahead_bytes=0), "overrides": {"prior.kind": "none"}}  # or batches are noise here
     data = TTSDataset(folder, batch_size=BATCH_SIZE, rank=rank, world_size=len(ROLES), **small)  # type: ignore[arg-type]
     loader = TTSLoader(data, num_workers=role.workers, multiprocessing_context=role.start_method)
@@ -75,7 +75,7 @@ def start_rank(folder: Path, rank: int) -> float:
         loader.load_state_dict(loader.state_dict() | {"step": len(data) * 9 // 10})
     _loops.append(iter(loader))
     next(_loops[0])
-    seconds = time.perf_counter() - started
+    seconds = time.perf_counter() - started, time.process_time() - cpu_started
     for _ in range(TAKEN - 1):
         next(_loops[0])
     loader.state_dict()
@@ -131,11 +131,12 @@ def measure_node(scratch: Path, lengths: NDArray[np.float64], count: int, is_gro
             running = pool.submit(start_rank, scratch / "large", number)
             while wait([running], timeout=0.05).not_done:
                 peak = max(peak, private_bytes(rank))
-            seconds, steady = running.result(), private_bytes(rank)
+            (seconds, cpu), steady = running.result(), private_bytes(rank)
             private += steady - baseline
             print(
-                f"  rank {number}, {role.name:<18} first batch {seconds:4.1f} s, {(steady - baseline) / rows:4.1f} B "
-                f"while it iterates, {(max(peak, steady) - baseline) / rows:5.1f} B at the peak",
+                f"  rank {number}, {role.name:<18} first batch {seconds:4.1f} s ({cpu:4.1f} of CPU), "
+                f"{(steady - baseline) / rows:3.1f} B while it iterates, "
+                f"{(max(peak, steady) - baseline) / rows:4.1f} B at the peak",
                 flush=True,
             )
         shared = shared_bytes(ranks)

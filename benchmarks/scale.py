@@ -5,7 +5,7 @@ python -m benchmarks.scale [PART ...] [--lengths TABLE.tsv] [--rows N]
 By default it runs all of its parts:
 
 - `rank`: one rank and its workers, on 1 and 10 million utterances.
-- `node`: eight ranks that share the index of 40 million utterances, or of `--rows`, in packed shards. It needs 12 GB.
+- `node`: eight ranks that share the index of 40 million utterances, or of `--rows`, in packed shards. It needs 10 GB.
 - `node-tars`: the same for samples in no order of length, as in others' tars.
 - `requests`: the requests for each utterance, by how the data is stored and by what a batch holds.
 - `writing`: the converter's memory at the sizes of `rank`. This is benchmarks.writing, which can be run by itself.

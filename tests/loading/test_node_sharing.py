@@ -201,6 +201,7 @@ def test_ranks_that_plan_anew_for_a_late_process_group_and_a_state_need_no_furth
     assert files[1] <= files[0]
 
 
+@pytest.mark.slow
 def test_spawned_workers_map_the_nodes_index(copied):
     data = dataset(copied)
     index = data.reader.plan.population.index
