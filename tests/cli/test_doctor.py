@@ -6,6 +6,7 @@ import pytest
 
 from tests.fault_proxy import on_shards
 from tests.helpers import files, run
+from ttsstream.decoders import opus, registry
 
 
 def checks(*arguments, code=0, **options):
@@ -24,14 +25,22 @@ def broken_torch(tmp_path):
 def test_a_sound_setup_passes(web, tmp_path):
     found = checks(web.endpoint, "--cache-dir", tmp_path / "new/cache", "--workers", 0)
 
-    assert [name for name, result in found.items() if not result.startswith("ok")] in (
+    assert [name for name, result in found.items() if not result.startswith("ok") and name != "decoders"] in (
         [],
         ["device"],
         ["latency", "device"],
     )
     assert found["read path"].startswith("ok: signed HTTP")
-    assert len(found) == 9 and "torch 2" in found["device"]
+    assert len(found) == 10 and "torch 2" in found["device"]
     assert len(web.shard_requests) == 16 and not (tmp_path / "new").exists()
+
+
+def test_a_missing_decoder_is_named_with_its_fix(web, monkeypatch):
+    monkeypatch.setattr(registry, "DECODERS", [opus.DECODER._replace(is_installed=False)])
+
+    found = checks(web.endpoint, "--workers", 0)
+
+    assert found["decoders"].startswith("warning: without libopus, opus files load more slowly. On Debian")
 
 
 def test_each_trouble_is_named_with_its_cure(web, tmp_path, broken_torch):

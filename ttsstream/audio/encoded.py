@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,8 +68,7 @@ class EncodedClip:
         with self._open_if_usual() as file:
             if file and len(channels := file.read_part(0, file.frames)) == file.frames:
                 return self._as_stored(channels, file.sample_rate)
-        audio = self.decode_with_checks()
-        return self._as_stored(audio.channels, audio.sample_rate)
+        return self._as_stored(self.checked.channels, self.checked.sample_rate)
 
     def decode_part(self, wanted: Audio, start: int, count: int) -> tuple[NDArray[Any], Level] | None:
         """Return `count` samples at the wanted rate from `start` on, and the whole clip's level.
@@ -90,8 +90,9 @@ class EncodedClip:
                     return part, Level(self.level.peak * scale, self.level.rms * scale)
         return None
 
-    def decode_with_checks(self) -> DecodedAudio:
-        """Return the file or its segment as the conversion or the indexing has decoded it."""
+    @cached_property
+    def checked(self) -> DecodedAudio:
+        """The file or its segment, as the conversion or the indexing has decoded it."""
         try:
             if self.segment:
                 seconds = self.segment.seconds if math.isfinite(self.segment.seconds) else None

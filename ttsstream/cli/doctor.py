@@ -61,8 +61,8 @@ def doctor(
 
     It warns, with the exit code 0, if reads needed retries; samples come through fsspec and not from signed links; a
     sample typically takes over 100 ms; /dev/shm has less than the index and 90 MB a worker; the limit of open files is
-    too low; the cache's disk is too small for the dataset; the faster library for MP3 or Opus is missing; or torch finds
-    no accelerator.
+    too low; the cache's disk is too small for the dataset; the faster library for MP3 or Opus is missing; or torch
+    finds no accelerator.
     """
     from ttsstream.storage.backends.backend import Backend
 

@@ -41,7 +41,7 @@ def read_foreign_sample(data: memoryview, source: TarRoot, has_text: bool) -> Sa
 
 def describe_source(clip: EncodedClip) -> dict[str, Any]:
     """Return the size and the checksum by which a conversion knows a clip. Those of a segment are of its samples."""
-    content = clip.decode_with_checks().channels.tobytes() if clip.segment else clip.content
+    content = clip.checked.channels.tobytes() if clip.segment else clip.content
     return {"source_bytes": len(content), "source_checksum": xxhash.xxh3_64_hexdigest(content)}
 
 

@@ -39,12 +39,12 @@ def _token_ids(utterance: Utterance) -> NDArray[np.int64]:
     if "cleaned" not in sample.details:  # the symbols of a stored text were checked when it was stored
         symbols = table.keep_known(symbols, cleaned)
     ids = table.encode(symbols)
-    if not ids:
+    if not len(ids):
         raise DataError(
             f"The text of {sample.key}, {sample.text!r:.80}, has no symbol that text.symbols knows. "
             "Choose another table, or leave the utterance out with select.exclude_keys."
         )
-    return np.array(ids, np.int64)
+    return ids
 
 
 def _token_ids_of_rows(utterances: Sequence[Utterance]) -> list[NDArray[np.int64]]:

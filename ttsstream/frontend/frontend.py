@@ -152,7 +152,8 @@ class Frontend:
         cleaned = spell(text, settings, language, lexicon, phonemized=phonemized).cleaned
         # A model without an id for the brace has never met one as a character, so it can only enclose phonemes.
         reads_braces = phonemized or settings.reads_braces or "{" not in table
-        return table.encode(table.keep_known(split_symbols(cleaned, reads_braces), cleaned))
+        ids: list[int] = table.encode(table.keep_known(split_symbols(cleaned, reads_braces), cleaned)).tolist()
+        return ids
 
     def _is_phonemes(self, text: str, language: str | None) -> bool:
         """Tell whether a text is phonemes already: as the model's training texts were, or else by its own signs."""

@@ -111,13 +111,13 @@ class SymbolTable:
     def __contains__(self, symbol: object) -> bool:
         return symbol in self._ids
 
-    def encode(self, symbols: Sequence[str]) -> list[int]:
+    def encode(self, symbols: Sequence[str]) -> NDArray[np.int64]:
         """Return the ids, with the recipe's spaces, BOS, EOS and blanks. What the table lacks is dropped unnamed."""
         try:
             ids = list(map(self._ids.__getitem__, symbols))
         except KeyError:  # a dataset's were counted at conversion, or when the table was overridden
             ids = [self._ids[symbol] for symbol in fit_to_table(symbols, self)[0]]
-        return list(self._add_ends_and_blanks(ids).tolist())
+        return self._add_ends_and_blanks(ids)
 
     def encode_characters(self, texts: Sequence[str]) -> list[NDArray[np.int64] | None]:
         """Return what `encode` would for the characters of each text, but far more quickly.
