@@ -7,6 +7,7 @@ import platform
 import signal
 import sys
 import tempfile
+from dataclasses import replace
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +22,7 @@ PACKAGES = ("torch", "webdataset", "soundfile", "librosa")
 PEERS_PACKAGES = ("lhotse", "datasets", "spdl")
 
 
-def main(corpus: Path, quick: bool, out: Path, only: list[str] | None) -> None:
+def main(corpus: Path, quick: bool, out: Path, only: list[str] | None, rounds: int | None) -> None:
     if not (clips := read_clips(corpus)):
         return
     # Set before NumPy and torch are imported, here and in every child. Each process then computes on one thread.
@@ -34,6 +35,7 @@ def main(corpus: Path, quick: bool, out: Path, only: list[str] | None) -> None:
         progress(f"Left out: {', '.join(absent)}. Run `make peers`, or name their Python in {PEERS_VARIABLE}")
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("Stopped."))  # so that the children and files are removed
     effort = QUICK if quick else FULL
+    effort = replace(effort, rounds=rounds or effort.rounds)
     out.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {"about": _about(clips, effort.copies, effort.rounds)}
     for part in (part for part in PARTS if part in (only or PARTS)):
@@ -70,4 +72,5 @@ if __name__ == "__main__":
     parser.add_argument("--quick", action="store_true", help="only see that it runs; the figures mean little")
     parser.add_argument("--out", type=Path, default=Path("build/compare"), metavar="DIR", help="default: %(default)s")
     parser.add_argument("--only", action="append", choices=PARTS, help="run this part; may be repeated")
+    parser.add_argument("--rounds", type=int, metavar="N", help=f"of turns (default: {FULL.rounds})")
     main(**vars(parser.parse_args()))

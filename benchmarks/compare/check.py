@@ -15,7 +15,8 @@ from benchmarks.corpus import BATCH_SIZE, SEGMENT
 
 MEL_TOLERANCE, TOLERANCE = 5e-3, 1e-4  # the log enlarges the rounding errors of the quietest bands
 # In the workloads the peers resample with soxr, and `f5` with a short sinc. The two differ in the top bands.
-SAME_BANDS, MEAN_MEL_TOLERANCE = 88, 0.02
+# ttsstream also scales a clip down that decodes to more than full scale.
+SAME_BANDS, MEAN_MEL_TOLERANCE = 88, 0.05
 SEGMENT_TOLERANCE, PEAK_TOLERANCE_DB = 0.2, 0.5  # the first is a share of the segment's RMS
 
 

@@ -1,8 +1,8 @@
 """SPDL, as its case study of remote storage advises: tars that its own parser reads, and a stage for each step.
 
 It reads webdataset's shards, through a buffer as large as webdataset's, and decodes WAV with its own reader, which
-copies nothing. Its other decoders need FFmpeg's libraries, so soundfile decodes the workloads' audio.
-It has one core, so each stage runs one job at a time.
+copies nothing. Its other decoders need FFmpeg's libraries, so soundfile decodes the workloads' audio. It has one
+core, so each stage runs one job at a time.
 """
 
 import io
