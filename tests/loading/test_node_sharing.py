@@ -74,6 +74,7 @@ CASES = {
     "a filter": {"overrides": {"select.max_seconds": 1.0}},
     "skips": {"overrides": {"select.skip_steps": [1]}},
     "another rate": {"overrides": {"audio.sample_rate": 16000}},
+    "measured statistics": {"overrides": {"energy.kind": "mean", "mel.n_mels": 40, "batch.fields": ["energy_avg"]}},
     "references": {"overrides": {"reference.fields": ["text"]}},
     "another size": {"batch_size": 3},
     "a budget": {"batch_size": None, "max_frames": 900},

@@ -260,7 +260,11 @@ class Member:
     def _measure_statistics(self) -> Statistics:
         """Measure f0 and energy on a fixed sample of the train split."""
         recipe, tally = self._recipe, Tally()
-        records = _choose_for_statistics(self._read_records(Reads(cached=frozenset({"f0"})), {}))
+
+        def choose_records() -> Index:
+            return _choose_for_statistics(self._read_records(Reads(cached=frozenset({"f0"})), {}))
+
+        records = self._alone.node_cache.get("records for statistics", choose_records, recipe)
         self.measured, found = len(records), 0
         for sample in self._read_samples(records[recipe.frames(records["samples"]) > 0]):
             audio = load_clip(sample, recipe)
@@ -272,9 +276,14 @@ class Member:
             raise DataError(f"{self.snapshot.url}: no sample can be read, so no statistics. Run `ttsstream verify`.")
         return tally.statistics(None)
 
+    @cached_property
+    def _alone(self) -> Mix:
+        """The snapshot as a dataset by itself."""
+        return Mix([self.snapshot])
+
     def _read_samples(self, records: Index) -> Iterator[Sample]:
         """Yield those of these records' samples that are sound, under the snapshot's own labels."""
-        alone = Mix([self.snapshot])
+        alone = self._alone
         chunks = [records[start : start + CHUNK] for start in range(0, len(records), CHUNK)]
         for chunk, arrived in alone.fetch(chunks, lambda chunk: chunk):
             for record, parts in zip(list_records(chunk), arrived.parts, strict=True):
