@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 SMALLEST = 2**16  # it also holds the text of a store's refusal
 POOLED_FROM = 2**17
-KEPT_BYTES = 2**25  # of the free buffers of each size, or two if that is more: a trainer holds a batch meanwhile
+KEPT_BYTES = 2**25  # of the free buffers of each size, or LEAST_KEPT if that is more
+LEAST_KEPT = 4  # a batch has two large tensors, and a trainer holds one batch while the next is made
 
 _free: dict[int, deque[mmap.mmap]] = {}
 
@@ -27,7 +28,7 @@ def take(size: int) -> mmap.mmap:
 
 def lend(buffer: mmap.mmap, size: int) -> NDArray[np.uint8]:
     """Return the first bytes. The buffer is free again once this array is gone, with all views and tensors of it."""
-    loan, kept = np.frombuffer(buffer, np.uint8, size), max(2, KEPT_BYTES // len(buffer))
+    loan, kept = np.frombuffer(buffer, np.uint8, size), max(LEAST_KEPT, KEPT_BYTES // len(buffer))
     weakref.finalize(loan, _free.setdefault(len(buffer), deque(maxlen=kept)).append, buffer)
     return loan
 
