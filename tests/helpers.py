@@ -140,6 +140,25 @@ def assert_same_batches(batches, expected):
             assert torch.equal(value, other[name]) if torch.is_tensor(value) else value == other[name], name
 
 
+def assert_same_but_for_rounding(batches, expected):
+    """Compare batches of audio in place with those of a conversion, which has rounded it to 16 bits."""
+    for batch, other in zip(batches, expected, strict=True):
+        assert batch.keys() == other.keys()
+        for name, value in batch.items():
+            if not torch.is_tensor(value):
+                assert value == other[name], name
+            elif name == "mel":  # where a band is nearly empty, its logarithm shows the rounding
+                torch.testing.assert_close(value.exp(), other[name].exp(), rtol=0, atol=1e-3)
+            elif name == "audio":
+                torch.testing.assert_close(value, other[name], rtol=0, atol=1e-4)
+            elif name in ("f0", "voiced_mask", "p_voiced"):
+                assert torch.isclose(value, other[name], atol=0.05).float().mean() > 0.8, name
+            elif "energy" in name or "speaker_f0" in name:
+                assert torch.allclose(value, other[name], rtol=0.2, atol=0.2), name
+            else:
+                assert torch.equal(value, other[name]), name
+
+
 class Cluster:
     """Every rank's loader in one process, stepped together."""
 

@@ -41,6 +41,7 @@ from ttsstream.utils.text_files import MAX_TEXT_BYTES, decode_text, open_text
 from ttsstream.audio.decode import (
     MAX_FILE_BYTES,
     MAX_HOURS,
+    SEGMENT_SLACK,
     DecodedAudio,
     Header,
     check_limits,
@@ -53,7 +54,7 @@ from ttsstream.audio.decode import (
     unreadable,
     write_decoded,
 )
-from ttsstream.audio.level import full_scale_gain, measure_peak, measure_rms, sounding
+from ttsstream.audio.level import Level, full_scale_gain, measure_peak, measure_rms, sounding
 from ttsstream.audio.segment import MAX_FRAME_STEP, load_clip, samples_per_frame, shared_frame_step
 from ttsstream.audio.storing import GAIN, Stored, as_stored, scale_for, storable_rate
 from ttsstream.dsp.mel import energy, filterbank, log_mel

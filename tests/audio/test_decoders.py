@@ -8,7 +8,7 @@ import soundfile
 
 from tests import foreign
 from tests.defaults.corpora import voice
-from ttsstream.audio.decode import decode_segment
+from ttsstream.audio.decode import decode_audio, decode_segment
 from ttsstream.audio.encoded import _open_known
 from ttsstream.decoders import flac, mpg123, opus
 from ttsstream.decoders.decoder import OtherFormatError
@@ -98,3 +98,17 @@ def test_a_segment_at_the_end_of_a_vorbis_recording_is_the_right_one():
     for start in range(len(whole) - 3000, len(whole) - 30000, -3000):
         segment = decode_segment(io.BytesIO(data), "a.ogg", start / RATE, 2205 / RATE)
         np.testing.assert_array_equal(segment.mono, whole[start : start + 2205])
+
+
+def test_a_part_of_opus_whose_time_does_not_start_at_zero_is_not_shifted():
+    av = pytest.importorskip("av")
+    with av.open(stream := io.BytesIO(), "w", format="ogg") as container:
+        track = container.add_stream("libopus", rate=48000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.tile(AUDIO, 2)[None], format="flt", layout="mono")
+        frame.sample_rate, frame.pts = 48000, 48000
+        container.mux([*track.encode(frame), *track.encode(None)])
+    data = stream.getvalue()
+    whole = decode_audio(data, "a").channels  # soundfile.read begins with a seek
+
+    np.testing.assert_allclose(read_part(data, 48000, 4800), whole[48000:52800], rtol=0, atol=1e-6)
+    np.testing.assert_array_equal(decode_segment(io.BytesIO(data), "a", 1, 0.1).channels, whole[48000:52800])

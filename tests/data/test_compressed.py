@@ -10,6 +10,7 @@ import soundfile
 import torch
 import webdataset
 
+import ttsstream_shard
 from tests import foreign
 from tests.helpers import assert_same_batches, convert, export, manifest, run, stored_samples, valid_keys, write_tone
 from ttsstream import DataError, DeviceFeatures, SettingsError, Stages, TTSDataset, TTSLoader
@@ -210,6 +211,27 @@ def test_a_clip_that_is_no_whole_file_is_packed_as_flac(tmp_path):
     names = [name for shard in sorted((tmp_path / "data/shards").iterdir()) for name in members_of(shard)]
     assert [name for name in names if name.endswith(("flac", "mp3"))] == ["long_1000ms.flac", "whole.mp3"]
     assert [batch["output_lengths"].item() for batch in by_key(tmp_path / "data").values()] == [94, 47]
+
+
+def test_tars_in_place_can_be_packed_with_their_files(corpus, tmp_path):
+    convert(corpus.in_place, out=tmp_path, flags="--set audio.codec=source")
+
+    for name, data in corpus.files.items():
+        key, extension = name.split(".")
+        assert stored_samples(tmp_path)[key][extension] == data
+
+
+def test_a_segment_that_is_all_of_its_file_keeps_it_and_an_array_becomes_flac(tmp_path):
+    mp3 = write_tone(tmp_path / "a.mp3", seconds=1.004)
+    rows = {
+        "mp3": {"audio_filepath": str(mp3), "offset": 0.0, "duration": 1.0, "text": "a ha"},
+        "flac": {"audio": {"array": soundfile.read(mp3)[0], "sampling_rate": 22050}, "text": "a ha"},
+    }
+
+    for extension, row in rows.items():
+        ttsstream_shard.convert([row], tmp_path / extension, config="f5", overrides={"audio.codec": "source"})
+        [sample] = stored_samples(tmp_path / extension).values()
+        assert sample.keys() == {extension, "json", "txt"}
 
 
 def members_of(shard):

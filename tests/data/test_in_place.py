@@ -14,7 +14,18 @@ import torch
 
 from tests import foreign
 from tests.fault_proxy import FaultProxy
-from tests.helpers import assert_same_batches, catalog, convert, export, files, manifest, rejected, run, valid_keys
+from tests.helpers import (
+    assert_same_batches,
+    assert_same_but_for_rounding,
+    catalog,
+    convert,
+    export,
+    files,
+    manifest,
+    rejected,
+    run,
+    valid_keys,
+)
 from ttsstream import DataError, DeviceFeatures, SettingsError, Storage, StorageError, TTSDataset, TTSLoader
 from ttsstream.format.manifest import Manifest, encode_manifest
 
@@ -23,24 +34,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsa
 
 def one_by_one(url, **options):
     return sorted(TTSDataset(url, batch_size=1, split="all", **options), key=lambda batch: batch["idx"].item())
-
-
-def assert_same_but_for_rounding(batches, expected):
-    for batch, other in zip(batches, expected, strict=True):
-        assert batch.keys() == other.keys()
-        for name, value in batch.items():
-            if not torch.is_tensor(value):
-                assert value == other[name], name
-            elif name == "mel":  # where a band is nearly empty, its logarithm shows the rounding
-                torch.testing.assert_close(value.exp(), other[name].exp(), rtol=0, atol=1e-3)
-            elif name == "audio":
-                torch.testing.assert_close(value, other[name], rtol=0, atol=1e-4)
-            elif name in ("f0", "voiced_mask", "p_voiced"):
-                assert torch.isclose(value, other[name], atol=0.05).float().mean() > 0.8, name
-            elif "energy" in name or "speaker_f0" in name:
-                assert torch.allclose(value, other[name], rtol=0.2, atol=0.2), name
-            else:
-                assert torch.equal(value, other[name]), name
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.helpers import call, catalog, convert, manifest
+from tests import foreign
+from tests.helpers import call, catalog, convert, manifest, write_tone
 from tests.releases.stored import FOLDER, TARS_WERE_AT, summarize
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
@@ -40,6 +41,22 @@ def test_a_removal_leaves_the_other_rows_as_they_were(name, tmp_path, monkeypatc
     del before[key]
     assert by_key(url) == before
     assert count_stored_texts(url) == count_indexed_texts(url)
+    call(app, "verify", url)
+
+
+def test_a_tar_can_be_added_to_tars_that_a_release_has_indexed_with_f0(tmp_path, monkeypatch):
+    monkeypatch.setenv("TTSSTREAM_MIRRORS", f"{TARS_WERE_AT}={FOLDER / 'tars'}")
+    url = shutil.copytree(FOLDER / "in-place", tmp_path / "data")
+    before, wav = by_key(url), write_tone(tmp_path / "new.wav", seconds=1).read_bytes()
+    known = catalog(url)[0]
+    labels = {"text": known["text"], "speaker": known["speaker"], "score": 3}
+    tar = foreign.write_tar(tmp_path / "new.tar", [{"__key__": "new", "wav": wav, "json": labels}])
+
+    convert(tar, out=url, flags="--update")
+
+    after = by_key(url)
+    assert after.keys() == {*before, "new"}
+    assert {key: after[key] for key in before} == before
     call(app, "verify", url)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from tests.helpers import assert_same_batches, catalog, convert, run
+from tests.helpers import assert_same_but_for_rounding, catalog, convert, run
 from tests.shard.corpora import OUT, QUICK, encoded, take
 from tests.shard.samples import tar_of
 from ttsstream import TTSDataset
@@ -41,7 +41,7 @@ def assert_in_place_equals_copied(*sources, flags=""):
     convert(*sources, out="index", flags=f"{QUICK} --in-place --overwrite {flags}")
 
     assert catalog(Path("index")) == catalog(OUT)
-    assert_same_batches(one_by_one("index"), one_by_one(OUT))
+    assert_same_but_for_rounding(one_by_one("index"), one_by_one(OUT))
     run("ttsstream", "verify", "index")
 
 

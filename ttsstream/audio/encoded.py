@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -57,18 +57,18 @@ class EncodedClip:
     at_own_rate: bool  # the clip stays at the file's rate, and is not brought to that of the settings
     length: int  # the index's, in samples at `length_rate`
     length_rate: int
-    level: Level | None = (
-        None  # before any scaling down. It is given only if the clip's channels may simply be averaged
-    )
+    level: Level | None = None  # before any scaling down. A clip with an inverted channel has none
     segment: Segment | None = None
     as_released: bool = False  # an earlier release has indexed it
 
     def decode(self) -> Stored:
         """Return the whole clip: as int16 if the file has just those samples, and else as float32."""
-        with self._open_if_usual() as file:
-            if file and len(channels := file.read_part(0, file.frames)) == file.frames:
-                return self._as_stored(channels, file.sample_rate)
-        return self._as_stored(self.checked.channels, self.checked.sample_rate)
+        try:
+            with self._open_quickly() as file:
+                channels, rate = _read_exactly(file, 0, file.frames), file.sample_rate
+        except ValueError:
+            channels, rate = self.checked.channels, self.checked.sample_rate
+        return self._as_stored(channels, rate)
 
     def decode_part(self, wanted: Audio, start: int, count: int) -> tuple[NDArray[Any], Level] | None:
         """Return `count` samples at the wanted rate from `start` on, and the whole clip's level.
@@ -77,18 +77,18 @@ class EncodedClip:
         """
         if self.level is None:
             return None
-        with self._open_if_usual() as file:
-            if file:
-                samples = _MonoSamples(file)
+        try:
+            with self._open_quickly() as file:
                 if file.sample_rate == wanted.sample_rate:
-                    part = samples[start : start + count]
+                    part = _MonoSamples(file)[start : start + count]
                 else:
-                    part = at_recipes_rate(samples, file.sample_rate, wanted, start, count)
-                if len(part) == count:
-                    scale = scale_for(self.level.peak)
-                    part = part if scale == 1 else part * np.float32(scale)
-                    return part, Level(self.level.peak * scale, self.level.rms * scale)
-        return None
+                    part = at_recipes_rate(_MonoSamples(file), file.sample_rate, wanted, start, count)
+        except ValueError:
+            return None
+        scale = scale_for(self.level.peak)
+        if scale != 1:
+            part = _as_floats(part) * np.float32(scale)
+        return part, Level(self.level.peak * scale, self.level.rms * scale)
 
     @cached_property
     def checked(self) -> DecodedAudio:
@@ -102,17 +102,15 @@ class EncodedClip:
             raise UndecodableError(f"it cannot be decoded ({error!r:.200})") from None
 
     @contextmanager
-    def _open_if_usual(self) -> Iterator[KnownFile | None]:
-        """Give the opened file, if all of it is the clip. A decoder's failure ends the block, and is no error yet."""
-        with suppress(ValueError, MemoryError), ExitStack() as stack:
-            file = None
-            with suppress(ValueError):
-                file = None if self.segment else stack.enter_context(_open_known(self.content, self.name))
-            yield file if file and self._has_length_of_clip(file) else None
-
-    def _has_length_of_clip(self, file: KnownFile) -> bool:
-        rounding = 0 if file.sample_rate == self.length_rate else 1  # soxr rounds a length, and we round it up
-        return abs(int(samples_at(file.frames, file.sample_rate, self.length_rate)) - self.length) <= rounding
+    def _open_quickly(self) -> Iterator[KnownFile]:
+        """Open the file without checks, or raise ValueError unless it claims to be just the clip."""
+        if self.segment:
+            raise ValueError("the clip is a part of its file")
+        with _open_known(self.content, self.name) as file:
+            rounding = 0 if file.sample_rate == self.length_rate else 1  # soxr rounds a length, and we round it up
+            if abs(samples_at(file.frames, file.sample_rate, self.length_rate) - self.length) > rounding:
+                raise ValueError("the file claims another length")
+            yield file
 
     def _as_stored(self, channels: NDArray[Any], rate: int) -> Stored:
         """Return decoded samples [frames, channels] in mono, at the clip's rate, trimmed, and of its length."""
@@ -143,10 +141,15 @@ class _MonoSamples:
 
     def __getitem__(self, wanted: slice) -> NDArray[Any]:
         start, end, _ = wanted.indices(len(self))
-        channels = self._file.read_part(start, end - start)
-        if len(channels) < end - start:
-            raise ValueError("it holds less audio than it claims")
+        channels = _read_exactly(self._file, start, end - start)
         return channels[:, 0] if channels.shape[1] == 1 else np.asarray(_as_floats(channels).mean(axis=1))
+
+
+def _read_exactly(file: KnownFile, first: int, frames: int) -> NDArray[Any]:
+    channels = file.read_part(first, frames)
+    if len(channels) < frames:
+        raise ValueError("the file holds less audio than it claims")
+    return channels
 
 
 def _as_floats(channels: NDArray[Any]) -> NDArray[np.float32]:

@@ -114,7 +114,7 @@ def _declare_side(side: _Side) -> dict[str, Any]:
     if side.kind == "array" and not side.axes:
         column |= {"kind": "number", "dtype": "float32"}
     elif side.kind == "f0":
-        column["inputs"] = ["audio"]
+        column |= {"inputs": ["audio"], "shape": [2, None], "dtype": "float32"}
     if side.kind in ("f0", "phonemes", "statistics"):  # one without a recipe is valid for none
         column |= _fingerprint(side.kind, side.recipe) if side.recipe else {"fingerprint": {"recipe": "unknown"}}
     return column

@@ -33,9 +33,10 @@ class SndFile(AudioFile):
         self._file, self._stream, self._format = file, stream, file.format
         self.frames, self.sample_rate, self.channels = file.frames, file.samplerate, file.channels
         self.extension = "opus" if file.subtype == "OPUS" else EXTENSIONS.get(self._format)
-        self.is_sequential = self.extension in ("mp3", "ogg")  # a seek into Vorbis's last page gives other samples
+        # A seek gives other samples in the last page of Vorbis, and in Opus whose time does not start at 0.
+        self.is_sequential = self._format in ("MP3", "OGG")
         if self.is_sequential:
-            file.seekable = lambda: False  # or soundfile seeks after each read, which disturbs the MP3 decoder
+            file.seekable = lambda: False  # or soundfile would seek after each read
 
     def read(self, frames: int) -> Channels:
         try:
@@ -48,11 +49,6 @@ class SndFile(AudioFile):
             return super().read_segment(first, frames)
         self._file.seek(first)
         return self.read(frames)
-
-    def read_part(self, first: int, frames: int) -> Channels:
-        if self.extension == "opus":  # after a seek it only comes close to the same samples
-            return super().read_segment(first, frames)
-        return self.read_segment(first, frames)
 
     def check_single(self) -> None:
         if self._format == "OGG" and _is_chained(self._stream):

@@ -3,10 +3,10 @@
 This takes the packets out of their Ogg pages, after RFC 3533 and RFC 7845. It leaves any unusual file to libsndfile.
 """
 
-import ctypes
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ctypes import CDLL, c_char_p, c_int, c_int32, c_void_p
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -15,9 +15,7 @@ from ttsstream.decoders.decoder import Channels, Decoder, KnownFile, OtherFormat
 from ttsstream.decoders.libraries import load_library
 
 PAGE = struct.Struct("<4s2xqII4xB")  # its mark, position, stream, number, and count of segments
-HEAD = struct.Struct(
-    "<8sxBHIhB"
-)  # its mark, channels, samples to skip, the recording's rate, gain, and channel mapping
+HEAD = struct.Struct("<8sxBHIhB")  # its mark, channels, samples to skip, the recording's rate, gain and mapping
 FULL_SEGMENT = 255  # bytes. The packet goes on in the next segment
 RATES = (8000, 12000, 16000, 24000, 48000)  # that libopus decodes at
 CLOCK = 48000  # Hz, in which a file counts samples
@@ -25,11 +23,9 @@ LONGEST_PACKET = 0.12  # seconds
 
 libopus = load_library("opus")
 if libopus:
-    libopus.opus_decoder_create.restype = ctypes.c_void_p
-    libopus.opus_decoder_destroy.argtypes = [ctypes.c_void_p]
-    libopus.opus_decode_float.argtypes = [
-        *(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int32, ctypes.c_void_p, ctypes.c_int, ctypes.c_int)
-    ]
+    libopus.opus_decoder_create.restype = c_void_p
+    libopus.opus_decoder_destroy.argtypes = [c_void_p]
+    libopus.opus_decode_float.argtypes = [c_void_p, c_char_p, c_int32, c_void_p, c_int, c_int]
 
 
 class Page(NamedTuple):
@@ -40,7 +36,7 @@ class Page(NamedTuple):
 class OpusFile(KnownFile):
     """A mono or stereo stream, at the rate that libsndfile would choose for it."""
 
-    def __init__(self, library: ctypes.CDLL, pages: list[Page]) -> None:
+    def __init__(self, library: CDLL, pages: list[Page]) -> None:
         head, *_ = pages[0].packets
         mark, self.channels, skipped, recorded_rate, gain, mapping = HEAD.unpack_from(head.ljust(HEAD.size))
         if mark != b"OpusHead" or gain or mapping or self.channels not in (1, 2):

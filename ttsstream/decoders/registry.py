@@ -1,6 +1,7 @@
 """The table of decoders, the fastest first. A file goes to the first one that can do the job and knows its content.
 
 Only the last two notice a file that is damaged or cut short, so a conversion or an indexing reads with those.
+libsndfile's entry makes the checks of an MP3, and then lends libmpg123 the decoding.
 """
 
 from ttsstream.decoders import ffmpeg, flac, libsndfile, mpg123, opus

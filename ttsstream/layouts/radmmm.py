@@ -32,7 +32,8 @@ class Batch(TypedDict, total=False):
         input_lengths, output_lengths, audio_lengths: int64 [B], each row's tokens, frames and samples.
         speaker_ids, accent_ids: int64 [B], the speaker and the language.
         speaker_f0_mean, speaker_f0_std: float32 [B], of log f0 or in Hz, as `speakers.f0_stats` says.
-        speaker_energy_mean, speaker_energy_std: float32 [B].
+        speaker_energy_mean, speaker_energy_std: float32 [B]. Under a recipe without energy they may be 0, unless
+            `batch.fields` names them.
         idx: int64 [B], the row in the converter's input, from 0; rejected rows leave gaps.
         valid: bool [B], False for a filler, which only keeps ranks or shapes equal.
         keys, text_raw, language, audiopaths: The sample's key, and the text, language and path as listed.

@@ -5,7 +5,7 @@ them, and leaves to them whatever is unusual, which includes every error.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +22,33 @@ from ttsstream.format.sample import Sample
 from ttsstream.format.sidecars import ArrayEntries
 from ttsstream.frontend.text.spelling import spell
 from ttsstream.loading.collate import Collator, RowValues
+from ttsstream.loading.padding import RowLengths
 from ttsstream.plan.epochs import PlannedBatch
 from ttsstream.recipe.model import Segment
 
-FROM_ENTRIES = {"keys", "idx", "valid", "text", "input_lengths", "text_raw", "output_lengths", "audio_lengths"}
 REMEMBERED_VOICES = 2**17
+
+
+class _Rows(NamedTuple):
+    """What is known of a batch's rows without an Utterance."""
+
+    planned: PlannedBatch
+    entries: ArrayEntries
+    tokens: list[NDArray[np.int64]]
+    lengths: RowLengths
+
+
+# The features that are made here, by name. Each gives what its `on_host` would give for every row.
+FROM_ENTRIES: dict[str, Callable[[_Rows], list[Any]]] = {
+    "keys": lambda rows: rows.entries.keys(),
+    "idx": lambda rows: rows.planned.records["idx"].tolist(),
+    "valid": lambda rows: [row < rows.planned.valid for row in range(len(rows.planned.records))],
+    "text": lambda rows: rows.tokens,
+    "text_raw": lambda rows: rows.entries.texts(),
+    "input_lengths": lambda rows: rows.lengths["tokens"],
+    "output_lengths": lambda rows: rows.lengths["frames"],
+    "audio_lengths": lambda rows: rows.lengths["samples"],
+}
 
 
 class TokenBatches:
@@ -38,46 +60,38 @@ class TokenBatches:
         self._has_tokens = collator.has_tokens(resolution)
         self._has_valid_spelling = all(member.samples_have_phonemes for member in view.members)
         self._from_labels = [feature for feature in resolution.features if feature.name not in FROM_ENTRIES]
+        self._from_entries = [feature.name for feature in resolution.features if feature.name in FROM_ENTRIES]
         self._by_labels: dict[tuple[int, ...], list[Any]] = {}  # the values of those features
         self._arrays = [name for name in resolution.columns if setup.columns[name].kind == "array"]
         self._numbers = [name for name in resolution.columns if name not in self._arrays]
-        self.is_possible = (
+        self._is_possible = (
             bool(self._arrays) and not collator.raw and _needs_no_utterance(resolution, setup, self._has_tokens)
         )
 
     def compute(self, planned: PlannedBatch, arrived: Arrived) -> RowValues | None:
         """Return the features and the columns of a batch's rows, or None if they must be made one by one."""
         records = planned.records
-        if not self.is_possible or planned.shape or not (entries := self._read_entries(records, arrived)):
+        if not self._is_possible or planned.shape or not (entries := self._read_entries(records, arrived)):
             return None
-        first = entries[self._arrays[0]]
+        first = entries[self._arrays[0]]  # every entry repeats its row's key and text
         try:
-            users: dict[str, list[Any]] = {name: own.arrays() for name, own in entries.items()}
-            tokens = self._encode_texts(first, records) if self._has_tokens else None
-            if self._has_tokens and tokens is None:
+            tokens = self._encode_texts(first) if self._has_tokens else []
+            if tokens is None:
                 return None
-            lengths = {
+            lengths: RowLengths = {
                 "frames": self._setup.recipe.frames(records["samples"]).tolist(),
-                "tokens": list(map(len, tokens)) if tokens else [0] * len(records),
+                "tokens": list(map(len, tokens)) or [0] * len(records),
                 "samples": records["samples"].tolist(),
             }
-            makers: dict[str, Callable[[], Any]] = {
-                "keys": first.keys,
-                "idx": records["idx"].tolist,
-                "valid": lambda: [row < planned.valid for row in range(len(records))],
-                "text": lambda: tokens,
-                "text_raw": first.texts,
-                "input_lengths": lambda: lengths["tokens"],
-                "output_lengths": lambda: lengths["frames"],
-                "audio_lengths": lambda: lengths["samples"],
-            }
-            values = {each.name: makers[each.name]() for each in self._resolution.features if each.name in makers}
-            values |= self._look_up_labels(planned, arrived)
+            rows = _Rows(planned, first, tokens, lengths)
+            features = {name: FROM_ENTRIES[name](rows) for name in self._from_entries}
+            features |= self._look_up_labels(planned, arrived)
+            users: dict[str, list[Any]] = {name: own.arrays() for name, own in entries.items()}
         except UNDECODABLE:
             return None
         for name in self._numbers:
             users[name] = list(records[VALUE + name]["number"].astype(self._setup.columns[name].dtype))
-        return RowValues(values, users, lengths)  # type: ignore[arg-type]
+        return RowValues(features, users, lengths)
 
     def _read_entries(self, records: Index, arrived: Arrived) -> dict[str, ArrayEntries] | None:
         """Return each array's entries, if those are all that was fetched, and every row has all its values."""
@@ -93,7 +107,7 @@ class TokenBatches:
         contents: Any = arrived.contents
         return {name: ArrayEntries(contents[place :: len(arrays)]) for place, name in enumerate(arrays)}
 
-    def _encode_texts(self, entries: ArrayEntries, records: Index) -> list[NDArray[np.int64]] | None:
+    def _encode_texts(self, entries: ArrayEntries) -> list[NDArray[np.int64]] | None:
         """Return each row's token ids, or None if a text has more than characters that the table knows."""
         documents, settings = entries.documents(), self._setup.recipe.text
         if self._has_valid_spelling and all("cleaned" in document for document in documents):

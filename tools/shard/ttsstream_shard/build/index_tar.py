@@ -30,10 +30,8 @@ from ttsstream.writing import (
     Store,
     Threads,
     as_stored,
-    measure_rms,
     read_clip,
     round_up,
-    scale_for,
     storable_rate,
     without_secrets,
 )
@@ -41,6 +39,7 @@ from ttsstream_shard.build.prepare import Prepared, Resources, prepare
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, Findings, TarFacts, tabulate_samples
 from ttsstream_shard.build.results import TaskResult
 from ttsstream_shard.build.sidecars import SidecarWriter
+from ttsstream_shard.build.stored_audio import level_of_file
 from ttsstream_shard.corpus.filesystem import read_range
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Clips, Notes, Recording, Row, note
@@ -329,15 +328,14 @@ class TarReader:
             clip.row.text = ""
         sample, prepared = prepare(clip.row, self.resources)
         audio, rate, settings = clip.recording.audio, clip.recording.sample_rate, self.resources.recipe.audio
-        level = own_level = [prepared.entry.setdefault(name, 0.0) for name in LEVEL_FIELDS]
-        if sample.details["sample_rate"] == storable_rate(rate):
-            own_samples = len(sample.audio)
-        else:  # another recipe starts from the clip's own rate
+        own_samples, level = len(sample.audio), [sample.details.get(name, 0.0) for name in LEVEL_FIELDS]
+        own_level = level
+        if sample.details["sample_rate"] != storable_rate(rate):  # another recipe starts from the clip's own rate
             own = as_stored(audio, rate, settings, at_own_rate=True, rounds=False)
             own_samples = len(own.samples)
             if any(level):
-                own_level = [own.peak, measure_rms(own.samples) / scale_for(own.peak)]
-        prepared.entry.update(zip(OWN_LEVEL_FIELDS, own_level, strict=True))
+                own_level = list(level_of_file(own))
+        prepared.entry.update(zip((*LEVEL_FIELDS, *OWN_LEVEL_FIELDS), level + own_level, strict=True))
         prepared.entry.update(clip.place, own_samples=own_samples, sample_rate=storable_rate(rate))
         prepared.entry.update(is_new=known is None, namesake=known["namesake"] if known else 0)
         if clip.row.offset is None:

@@ -3,9 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,44 +12,35 @@ from numpy.typing import NDArray
 
 from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.columns import Column
-from ttsstream.format.records import samples_at
+from ttsstream.format.records import LEVEL_FIELDS, samples_at
 from ttsstream.format.sample import IS_SOURCE, NO_AUDIO, NO_PITCH, Sample, checksum, encode_sample
 from ttsstream.format.tables import AUDIO_HASH, NUMBER
 from ttsstream.writing import (
-    GAIN,
     Recipe,
     Spelling,
-    Stored,
     Sums,
     Waveform,
-    as_stored,
     cached_settings,
-    decode_audio,
     differences,
     fit_frames,
     fit_to_table,
     frame_sums,
-    full_scale_gain,
     load_clip,
     log_mel,
     loses_most,
-    measure_peak,
-    measure_rms,
     pitch_of,
-    scale_for,
     sounding,
     spell,
     split_symbols,
 )
 from ttsstream_shard.build.columns import RowColumns
+from ttsstream_shard.build.stored_audio import CUT_KEYS, StoredAudio, store_audio
 from ttsstream_shard.corpus.extras import checksum_with, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
-from ttsstream_shard.corpus.recordings import recording_of
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
 from ttsstream_shard.corpus.spec import NO_TEXT
 
-CUT_KEYS = ("audio.sample_rate", "audio.own_rates", "audio.trim")
 TRACKER_KEYS = (*CUT_KEYS, "f0.track", *cached_settings("f0"))
 # Bounds beyond which a clip gets a warning.
 SILENCE_DB, LONG_SILENCE = 40, 1.0  # below the loudest part; seconds
@@ -136,7 +125,11 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     words = tokenize(row, resources, phonemized)
     own_columns = RowColumns(row, values, resources.columns, recipe)
-    sample, rms = _make_sample(row, own_columns.match_recording(recording), own_columns, resources, notes)
+    recording = own_columns.match_recording(recording)
+    stored = store_audio(row, recording, recipe, resources.is_in_place, own_columns.find_trimming_step(), notes)
+    own_columns.match_trimming(stored.clip)
+    sample = _make_sample(row, recording, stored, recipe, notes)
+    sample.columns = own_columns.values
     sample.details |= {"phonemized": phonemized, "cleaned": words.spelling.cleaned}
     if words.spelling.letters:
         sample.details["letters"] = words.spelling.letters
@@ -151,12 +144,12 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     )
     entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
-    resampled_to = None if recording.sample_rate == sample.details["sample_rate"] else sample.details["sample_rate"]
+    resampled_to = None if stored.file or stored.clip.rate == recording.sample_rate else stored.clip.rate
     columns = own_columns.declare()
     for name, column in columns.items():
         if column.kind == "number" and column.stored_in == "samples":
             entry[NUMBER + name] = float(sample.columns[name])
-    where, level = f"{row.where} ({row.audio})", round(20 * math.log10(max(rms, 1e-6)))
+    where, level = f"{row.where} ({row.audio})", round(20 * math.log10(max(stored.level.rms, 1e-6)))
     return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
 
 
@@ -215,85 +208,31 @@ def _read_row(row: Row) -> tuple[Recording, dict[str, Any], bool]:
     return recording, sample.columns, row.origin.phonemized or sample.details["phonemized"]
 
 
-def _make_sample(
-    row: Row, recording: Recording, columns: RowColumns, resources: Resources, notes: list[str]
-) -> tuple[Sample, float]:
-    """Return the sample with its audio, f0 and columns as they are stored, and its RMS. Warnings go into `notes`."""
-    recipe = resources.recipe
-    packs_files = recipe.audio.codec == "source" and not resources.is_in_place
-    if packs_files and recording.stored:
-        recording = _with_stored_file(recording, row)
-    keeps_file = resources.is_in_place or (packs_files and recording.file is not None)
-    stored = _store_audio(recording, recipe, columns.find_trimming_step(), not keeps_file, notes)
-    if packs_files and (not keeps_file or stored.was_trimmed):
-        notes.append("stored as FLAC, because they are not a whole audio file of their own")
-        if keeps_file:
-            stored, keeps_file = _store_audio(recording, recipe, columns.find_trimming_step(), True, []), False
-    columns.match_trimming(stored)
-    audio, rate = stored.samples, stored.rate
-    loaded = samples_at(len(audio), rate, recipe.audio.sample_rate)
-    peak = measure_peak(audio) * full_scale_gain(audio) if not keeps_file else stored.peak
-    if len(audio) >= recipe.mel.n_fft and peak <= 0.5 / 32768:  # which rounds to zero
+def _make_sample(row: Row, recording: Recording, audio: StoredAudio, recipe: Recipe, notes: list[str]) -> Sample:
+    """Return the sample with its audio and f0 as they are stored. Any warnings go into `notes`."""
+    clip = audio.clip
+    loaded = samples_at(len(clip.samples), clip.rate, recipe.audio.sample_rate)
+    if len(clip.samples) >= recipe.mel.n_fft and audio.level.peak <= 0.5 / 32768:  # which rounds to zero
         raise InvalidRow("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
     check_length(row, loaded, recipe)
+    if clip.was_scaled_down:
+        notes.append("scaled down, because they went over full scale")
 
     labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
-    details = {name: getattr(row, name) for name in labels} | {"samples": len(audio), "sample_rate": rate}
+    details = {name: getattr(row, name) for name in labels} | {"samples": len(clip.samples), "sample_rate": clip.rate}
     details |= {"source_bytes": recording.source_bytes, "source_checksum": recording.source_checksum}
-    details |= {AUDIO_HASH: recording.audio_hash(), **stored.details}
-    rms = measure_rms(audio) * full_scale_gain(audio)
-    if not keeps_file and recipe.audio.codec != "wav":
-        details |= {"peak": peak, "rms": rms}
-    elif keeps_file and not recording.has_inverted_channel:  # the level is that of the file, and not scaled down
-        details |= {"peak": peak, "rms": rms / scale_for(peak)}
-    sample = Sample(row.key, audio, NO_PITCH, row.text, details, columns.values)
-    if packs_files and keeps_file:
-        sample.file, details[IS_SOURCE] = recording.file, True
+    details |= {AUDIO_HASH: recording.audio_hash(), **clip.details}
+    if audio.tells_level:
+        details.update(zip(LEVEL_FIELDS, audio.level, strict=True))
+    if audio.file:
+        details[IS_SOURCE] = True
+    sample = Sample(row.key, clip.samples, NO_PITCH, row.text, details, file=audio.file)
     if recipe.f0.track:
-        pitch = _find_earlier_pitch(row, recording, recipe, recipe.frames(loaded), stored.was_trimmed, notes)
+        pitch = _find_earlier_pitch(row, recording, recipe, recipe.frames(loaded), clip.was_trimmed, notes)
         if pitch is None:  # tracked on the stored samples, so that anyone can get the same f0 from the shard alone
             pitch = pitch_of(load_clip(sample, recipe), recipe)
         sample.pitch = pitch
-    return sample, rms
-
-
-def _with_stored_file(recording: Recording, row: Row) -> Recording:
-    """Return the recording of one of our datasets with its file, if its samples are just those of that file."""
-    assert recording.stored
-    sample, _ = recording.stored
-    with suppress(InvalidRow):
-        if sample.file and GAIN not in sample.details:
-            data = bytes(sample.file.content)
-            whole = recording_of(decode_audio(data, row.audio), data)
-            if (whole.sample_rate, len(whole.audio)) == (recording.sample_rate, len(recording.audio)):
-                return recording._replace(
-                    audio=whole.audio, file=whole.file, has_inverted_channel=whole.has_inverted_channel
-                )
-    return recording
-
-
-def _store_audio(
-    recording: Recording, recipe: Recipe, frame_step: Fraction | None, rounds: bool, notes: list[str]
-) -> Stored:
-    """Return a recording as the dataset holds it. One of our own is trimmed again only under other settings."""
-    if recording.sample_rate < recipe.audio.sample_rate:
-        notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
-    trims = not recording.stored or bool(differences(recipe, recording.stored[1], CUT_KEYS))
-    settings = recipe.audio
-    stored = as_stored(
-        recording.audio,
-        recording.sample_rate,
-        settings,
-        at_own_rate=settings.own_rates,
-        trims=trims,
-        rounds=rounds,
-        frame_step=frame_step,
-    )
-    if stored.was_scaled_down:
-        notes.append("scaled down, because they went over full scale")
-    if recording.stored:  # whose audio may have been levelled already
-        return stored._replace(gain=stored.gain * recording.stored[0].details.get(GAIN, 1))
-    return stored
+    return sample
 
 
 def _find_earlier_pitch(
