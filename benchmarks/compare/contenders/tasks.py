@@ -1,13 +1,15 @@
 """The workloads' batches as the peers make them, with soundfile, soxr and torch. The mel is made as in `features`.
 
-A segment's level goes by the peak of its whole clip, which the tars do not state, so the whole clip is decoded. Only
-the segment is resampled and scaled, although Vocos's own loader does both to the whole clip.
+A segment's level goes by the peak of its whole clip, which the tars do not state. So a peer decodes the whole clip,
+unless it has an index of its own to keep the peak in. Only the segment is resampled and scaled, although Vocos's own
+loader does both to the whole clip.
 """
 
 import io
 import json
 import random
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,10 +30,25 @@ PEAK_DB = (-6, -1)
 FLOORS = {"f5": 1e-5, "vocos": 1e-7}
 
 
+@dataclass(frozen=True)
+class IndexedClip:
+    """A clip whose length and peak are known, and of which only a slice is decoded."""
+
+    samples: int
+    peak: float
+    decode: Callable[[int, int], NDArray[np.float32]]  # from one sample up to another
+
+    def __len__(self) -> int:
+        return self.samples
+
+    def __getitem__(self, part: slice) -> NDArray[np.float32]:
+        return self.decode(part.start, min(part.stop, self.samples))
+
+
 class Row(NamedTuple):
     idx: int
     text: str
-    values: NDArray[Any]  # audio as [samples], or codes as [codebooks, frames]
+    values: Any  # audio as [samples] or as an IndexedClip, or codes as [codebooks, frames]
     rate: int = 0  # of the audio
 
 
@@ -60,8 +77,11 @@ class Task:
         return {"mel": mel, "output_lengths": mel.shape[1], "text_raw": row.text}
 
     def _make_segment(self, row: Row) -> Batch:
-        clip, factor = row.values, row.rate // F5_RATE
-        gain = 10 ** (self._random.uniform(*PEAK_DB) / 20) / float(max(clip.max(), -clip.min()))
+        if isinstance(clip := row.values, IndexedClip):
+            peak = clip.peak
+        else:
+            peak = float(max(clip.max(), -clip.min()))
+        gain, factor = 10 ** (self._random.uniform(*PEAK_DB) / 20) / peak, row.rate // F5_RATE
         start = self._random.randrange(len(clip) // factor - SEGMENT + 1)
         before = min(start, MARGIN)
         part = _resample(clip[(start - before) * factor : (start + SEGMENT + MARGIN) * factor], row.rate)
