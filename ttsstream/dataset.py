@@ -236,6 +236,7 @@ class TTSDataset(IterableDataset[Any]):
         second whole pass is a `SettingsError`.
         """
         self.reader.set_epoch(whole_number("epoch", epoch, least=0))
+        self.reader.prepare_to_fork()  # a plain DataLoader tells its dataset nothing before it forks
 
     def __len__(self) -> int:
         """The batches in a whole epoch, the same on every rank."""

@@ -206,7 +206,7 @@ class TTSLoader(DataLoader[Any]):
         """Start the DataLoader at a position, and yield its batches while adding up what they took."""
         asked, own = time.perf_counter(), self.collate_fn
         if self.num_workers and (self.multiprocessing_context or multiprocessing).get_start_method() == "fork":
-            self.dataset.reader.prepare_to_fork()  # the fork would do so too, but could not be interrupted
+            self.dataset.reader.prepare_to_fork()
         self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
         try:
             with self.dataset.reader.starting_at(start), on_device(self._device):

@@ -7,7 +7,6 @@ import json
 import subprocess
 import sys
 import warnings
-from functools import partial
 
 import pytest
 from numba.core.dispatcher import Dispatcher
@@ -16,9 +15,14 @@ from torch.utils.data import DataLoader
 from tests.foreign import clips, emilia
 from tests.helpers import ROOT, convert
 from ttsstream import Hooks, TTSDataset, TTSLoader
+from ttsstream.loading import reader
 
 SINC = {"audio.resampler": "sinc", "audio.sample_rate": 16000, "energy.kind": "none", "f0.scale": "none"}
-PLAIN = partial(DataLoader, batch_size=None)
+
+
+def load_plainly(data, **options):
+    data.set_epoch(0)
+    return DataLoader(data, batch_size=None, **options)
 
 
 def list_loaded_kernels(_batch=None):
@@ -33,12 +37,12 @@ def run_cases(packed, in_place):
     hooks = Hooks(audio=lambda audio, *_: hooked.append(1) or audio, track_f0=True)
     cases = {
         "tokens": (TTSLoader, packed, {"overrides": {"batch.fields": ["text"]}}),
-        "device": (PLAIN, packed, {"features": "device"}),
-        "resampling": (PLAIN, packed, {"features": "device", "overrides": SINC}),
+        "device": (load_plainly, packed, {"features": "device"}),
+        "resampling": (load_plainly, packed, {"features": "device", "overrides": SINC}),
         "mel": (TTSLoader, packed, {"overrides": {"batch.fields": ["mel"]}}),
-        "default": (PLAIN, packed, {}),
+        "default": (load_plainly, packed, {}),
         "in place": (TTSLoader, in_place, {"overrides": {"batch.fields": ["mel", "mel_loss", "spec"]}}),
-        "hooks": (PLAIN, packed, {"hooks": hooks}),
+        "hooks": (load_plainly, packed, {"hooks": hooks}),
     }
     warnings.simplefilter("ignore")
     TTSLoader(TTSDataset(packed, batch_size=4))
@@ -84,6 +88,27 @@ def test_nothing_is_loaded_that_the_batch_does_not_need(results):
 
 def test_loading_kernels_runs_no_hook(results):
     assert results["hooked"] == []
+
+
+def interrupt(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("load", [load_plainly, TTSLoader])
+def test_ctrl_c_while_kernels_load_ends_the_loop(copied, monkeypatch, load):
+    data = TTSDataset(copied, batch_size=4)
+    monkeypatch.setattr(reader, "load_kernels", interrupt)
+
+    with pytest.raises(KeyboardInterrupt):
+        next(iter(load(data, num_workers=1, multiprocessing_context="fork")))
+
+
+def test_another_dataloader_loads_no_kernel(copied, monkeypatch):
+    data, loaded = TTSDataset(copied, batch_size=4), []
+    monkeypatch.setattr(reader, "load_kernels", lambda *_: loaded.append(data))
+    list(DataLoader(range(2), num_workers=1, multiprocessing_context="fork"))
+
+    assert not loaded
 
 
 if __name__ == "__main__":

@@ -37,7 +37,6 @@ from ttsstream.loading.passes import Passes
 from ttsstream.loading.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.loading.stream import BatchStream
 from ttsstream.loading.trainers import (
-    is_dataloader_calling,
     process_group,
     rank_and_world_size,
     refuse_second_sharding,
@@ -60,6 +59,7 @@ from ttsstream.recipe.load import check_pitch_range
 from ttsstream.utils.system import memory_limit, release_freed_memory
 
 ON_MEL_FRAMES = "f0"  # a state's word for segments that start on a mel frame. Saved states hold it, so it stays
+_views_with_kernels: WeakSet[View] = WeakSet()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +120,7 @@ class Reader:
 
     def __init__(self, mix: Mix, arguments: Arguments, options: PlanOptions, rank: int | None) -> None:
         self.arguments, self.rank = arguments, rank
-        self.shared = Shared(_open(mix, arguments, options))  # a new one whenever the version or the plan changes
+        self.shared = self._share(_open(mix, arguments, options))  # a new one whenever the version or the plan changes
         self.position = Position()  # where a plain iteration starts
         self.epochs_set = 0  # lets a TTSLoader notice a `set_epoch` that went past it
         self.passes = Passes()  # of plain iterations since `set_epoch`
@@ -128,16 +128,11 @@ class Reader:
         self.by_loader = False  # a TTSLoader has put its own position there. It stays so in that loader's workers
         self._for_workers, self._for_loaders_workers = SharedPosition(self.position), SharedPosition(self.position)
         self._iterated_in: int | None = None
-        _readers.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         self._follow_group()  # a spawned worker has no process group to ask
         self.check_caller()  # nor our callers
         return self.__dict__
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        _readers.add(self)
 
     @property
     def view(self) -> View:
@@ -168,7 +163,10 @@ class Reader:
             refuse_skipping_batches()
 
     def prepare_to_fork(self) -> None:
-        """Load the batches' kernels once, which each forked worker would else do anew in every epoch."""
+        """Load the batches' kernels once, which each forked worker would else do anew in every epoch.
+
+        Do not call it from a fork's hook, where Python drops every exception, and so Ctrl-C too.
+        """
         if self.view not in _views_with_kernels:
             with suppress(SettingsError):  # a worker raises it, where the trainer expects a batch's errors
                 load_kernels(self.view, self.collator, self.arguments.user)
@@ -264,8 +262,11 @@ class Reader:
                 f"leave the state out and call set_epoch({saved.epoch + 1})."
             )
         opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
-        self.shared = Shared(opened)
+        self.shared = self._share(opened)
         return position
+
+    def _share(self, opened: Opened) -> Shared[Opened]:
+        return Shared(opened, users=(self.arguments.layout, opened.view.mix.storage))
 
     def _open_version_of(self, state: State, may_reopen: bool) -> Opened:
         """Return the dataset at the version that a state was saved on."""
@@ -290,20 +291,7 @@ class Reader:
             self.rank, world_size = rank_and_world_size(self.arguments.rank, self.arguments.world_size)
             opened = self.shared.value
             if world_size != opened.plan.options.world_size:
-                self.shared = Shared(replace(opened, plan=opened.plan.with_options(world_size=world_size)))
-
-
-def _prepare_readers_to_fork() -> None:
-    """A plain DataLoader tells its dataset nothing before it forks, and the dataset may lie inside another one."""
-    if _readers and is_dataloader_calling():
-        for reader in list(_readers):
-            reader.prepare_to_fork()
-
-
-_readers: WeakSet[Reader] = WeakSet()
-_views_with_kernels: WeakSet[View] = WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_prepare_readers_to_fork)
+                self.shared = self._share(replace(opened, plan=opened.plan.with_options(world_size=world_size)))
 
 
 def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:

@@ -3,7 +3,7 @@
 import atexit
 import gc
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, Generic, TypeVar
 
@@ -59,26 +59,28 @@ class Shared(Generic[Value]):
     Forked workers share them anyway. Spawned ones would each get a copy of the index. Arrays that the ranks of a node
     share already stay in their files. The pickle is mapped as well: one too large for a pipe would make the workers
     start one after another.
+
+    Mapped arrays are read-only. So the `users` objects in the value stay out of the file, and are pickled as usual.
     """
 
-    def __init__(self, value: Value) -> None:
-        self.value = value
+    def __init__(self, value: Value, users: Sequence[object]) -> None:
+        self.value, self._users = value, users
         self._files: list[MappedFile] = []
         release_freed_memory()
 
     def __getstate__(self) -> dict[str, Any]:
         if not self._files:
             try:
-                files = write_value(self.value, "ttsstream-workers", reusable=list_open_files())
+                files = write_value(self.value, "ttsstream-workers", reusable=list_open_files(), apart=self._users)
             except OSError:  # the system has no such files, so each worker gets a copy
                 return self.__dict__
-            self.__setstate__({"_files": files})  # the parent lets go of its private arrays too
+            self.__setstate__({"_files": files, "_users": self._users})  # the parent lets go of its private arrays too
             release_freed_memory()
-        return {"_files": self._files}
+        return {"_files": self._files, "_users": self._users}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._files = state["_files"]
-        self.value = read_value(self._files) if self._files else state["value"]
+        self._files, self._users = state["_files"], state["_users"]
+        self.value = read_value(self._files, self._users) if self._files else state["value"]
 
 
 class SharedTensors:

@@ -50,11 +50,6 @@ def calling_object(packages: Collection[str], class_names: Collection[str]) -> A
     return None
 
 
-def is_dataloader_calling() -> bool:
-    """Tell whether a DataLoader's iterator is among the callers, as it is while it starts its workers."""
-    return calling_object(("torch", "torchdata"), ["_BaseDataLoaderIter"]) is not None
-
-
 def refuse_second_sharding(world_size: int) -> None:
     """Refuse a caller that would divide one rank's batches among the ranks again, and so drop most of the data."""
     sharder = calling_object(HUGGING_FACE, SHARDERS) if world_size > 1 else None

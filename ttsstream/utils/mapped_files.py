@@ -4,6 +4,7 @@ Such a file is in no folder, and Linux frees it when its last user is gone. It i
 can change or shorten it under a reader. On other systems, writing one raises OSError.
 """
 
+import io
 import mmap
 import os
 import pickle
@@ -59,14 +60,43 @@ def list_open_files() -> list[MappedFile]:
     return list(_open_files)
 
 
-def write_value(value: object, name: str, reusable: Sequence[MappedFile] = ()) -> list[MappedFile]:
-    """Return a new file with the value, followed by those `reusable` files that hold some of its arrays already."""
-    buffers: list[pickle.PickleBuffer] = []
-    skeleton = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+class _Pickler(pickle.Pickler):
+    """Pickles a value without its arrays' bytes, which it lists, and with only a number for each object `apart`."""
+
+    def __init__(self, file: io.BytesIO, apart: Sequence[object]) -> None:
+        self.buffers: list[pickle.PickleBuffer] = []
+        self._numbers = {id(each): number for number, each in enumerate(apart)}
+        super().__init__(file, protocol=5, buffer_callback=self.buffers.append)
+
+    def persistent_id(self, part: object) -> int | None:
+        return self._numbers.get(id(part))
+
+
+class _Unpickler(pickle.Unpickler):
+    """Puts together what `_Pickler` took apart."""
+
+    def __init__(self, skeleton: bytes, buffers: list[memoryview], apart: Sequence[object]) -> None:
+        super().__init__(io.BytesIO(skeleton), buffers=buffers)
+        self._apart = apart
+
+    def persistent_load(self, number: int) -> object:
+        return self._apart[number]
+
+
+def write_value(
+    value: object, name: str, reusable: Sequence[MappedFile] = (), apart: Sequence[object] = ()
+) -> list[MappedFile]:
+    """Return a new file with the value, followed by those `reusable` files that hold some of its arrays already.
+
+    The objects `apart` stay out of the file, wherever the value refers to them. `read_value` must be given them.
+    """
+    skeleton = io.BytesIO()
+    pickler = _Pickler(skeleton, apart)
+    pickler.dump(value)
     parts: list[bytes | memoryview] = []
     reused: list[MappedFile] = []
     places, size = [], 0
-    for array in (buffer.raw() for buffer in buffers):
+    for array in (buffer.raw() for buffer in pickler.buffers):
         if found := _find_among(reusable, array):
             file, start = found
             if file not in reused:
@@ -77,16 +107,16 @@ def write_value(value: object, name: str, reusable: Sequence[MappedFile] = ()) -
             places.append(_Place(0, size, size + len(array)))
             parts += [array, padding]
             size += len(array) + len(padding)
-    ending = pickle.dumps((places, skeleton))
+    ending = pickle.dumps((places, skeleton.getvalue()))
     return [_write_file([*parts, ending, len(ending).to_bytes(LENGTH_BYTES, "little")], name), *reused]
 
 
-def read_value(files: Sequence[MappedFile]) -> Any:
+def read_value(files: Sequence[MappedFile], apart: Sequence[object] = ()) -> Any:
     """Return the value that `write_value` has put into these files. Its arrays are read-only views of them."""
     own = files[0]
     length = int.from_bytes(own[-LENGTH_BYTES:], "little")
     places, skeleton = pickle.loads(own[-LENGTH_BYTES - length : -LENGTH_BYTES])
-    return pickle.loads(skeleton, buffers=[memoryview(files[file])[start:end] for file, start, end in places])
+    return _Unpickler(skeleton, [memoryview(files[file])[start:end] for file, start, end in places], apart).load()
 
 
 def _find_among(files: Iterable[MappedFile], array: memoryview) -> tuple[MappedFile, int] | None:
