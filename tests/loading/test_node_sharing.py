@@ -9,6 +9,7 @@ import logging
 import multiprocessing
 import os
 import pickle
+import runpy
 import shutil
 import signal
 import sys
@@ -28,10 +29,10 @@ TEXT_ONLY = {"batch.fields": ["text"], "energy.kind": "none", "f0.scale": "none"
 
 
 @pytest.fixture(autouse=True)
-def notes(tmp_path, monkeypatch):
-    """The folder above the notes. Every dataset counts as large."""
+def markers(tmp_path, monkeypatch):
+    """The folder above the markers. Every dataset counts as large."""
     (tmp_path / "shm").mkdir()
-    monkeypatch.setattr(node_cache, "NOTES_ROOT", tmp_path / "shm")
+    monkeypatch.setattr(node_cache, "MARKERS_ROOT", tmp_path / "shm")
     monkeypatch.setattr(mix, "LEAST_SHARED_ROWS", 0)
     return tmp_path / "shm"
 
@@ -50,8 +51,8 @@ def delete_index(url):
     (url / manifest(url)["index"]["name"]).unlink()
 
 
-def list_notes(notes):
-    return list(notes.glob("*/*.*.*"))
+def list_markers(markers):
+    return list(markers.glob("*/*.*.*"))
 
 
 def list_mapped_files():
@@ -216,7 +217,7 @@ def test_a_dataset_with_a_shared_index_can_be_copied(copied, duplicate):
     assert_same_batches(list(duplicate(dataset(copied))), list(unshared(copied)))
 
 
-def test_shared_files_are_private_unchangeable_and_free_of_credentials(copied, notes):
+def test_shared_files_are_private_unchangeable_and_free_of_credentials(copied, markers):
     earlier = list_mapped_files().keys()
     data = dataset(copied, storage=Storage(options={"secret": "hunter2"}))
     files = [file for number, file in list_mapped_files().items() if number not in earlier]
@@ -224,23 +225,23 @@ def test_shared_files_are_private_unchangeable_and_free_of_credentials(copied, n
     assert files
     assert not any(b"hunter2" in file[:] for file in files)
     assert not any(os.fstat(file.descriptor).st_mode & 0o277 for file in files)
-    assert not any(path.stat().st_mode & 0o077 for path in notes.rglob("*"))
-    assert not any(path.stat().st_size for path in notes.glob("*/*"))
+    assert not any(path.stat().st_mode & 0o077 for path in markers.rglob("*"))
+    assert not any(path.stat().st_size for path in markers.glob("*/*"))
     with pytest.raises(PermissionError):
         os.ftruncate(files[0].descriptor, 0)
     del data
 
 
 @pytest.mark.parametrize("trouble", ["no folder", "an open folder", "a link", "no room"])
-def test_trouble_with_the_files_only_loses_the_sharing(copied, notes, monkeypatch, trouble):
+def test_trouble_with_the_files_only_loses_the_sharing(copied, markers, monkeypatch, trouble):
     expected = list(dataset(copied))
-    [folder] = notes.iterdir()
+    [folder] = markers.iterdir()
     if trouble == "no folder":
-        shutil.rmtree(notes)
+        shutil.rmtree(markers)
     elif trouble == "an open folder":
         folder.chmod(0o777)
     elif trouble == "a link":
-        folder.symlink_to(folder.rename(notes / "elsewhere"))
+        folder.symlink_to(folder.rename(markers / "elsewhere"))
     else:
         monkeypatch.setattr(mapped_files, "memory_file", lambda name: os.open("/dev/full", os.O_WRONLY))
         monkeypatch.setattr(os, "fchmod", lambda descriptor, mode: None)
@@ -252,15 +253,15 @@ def test_trouble_with_the_files_only_loses_the_sharing(copied, notes, monkeypatc
         dataset(copied)
 
 
-def test_a_note_that_points_to_an_unfinished_file_is_not_followed(notes):
+def test_a_marker_that_points_to_an_unfinished_file_is_not_followed(markers):
     cache = NodeCache("facts")
     cache.get("value", lambda: "first")
-    [note] = list_notes(notes)
-    key = note.name.partition(".")[0]
+    [marker] = list_markers(markers)
+    key = marker.name.partition(".")[0]
     del cache
     with open(mapped_files.memory_file(f"ttsstream-{key}"), "wb", buffering=0) as unfinished:
         unfinished.write(mapped_files.write_value("planted", "other")[0])
-        note.with_name(f"{key}.{os.getpid()}.{unfinished.fileno()}").touch()
+        marker.with_name(f"{key}.{os.getpid()}.{unfinished.fileno()}").touch()
 
         assert NodeCache("facts").get("value", lambda: "own") == "own"
 
@@ -299,7 +300,54 @@ def test_but_only_for_a_limited_time(caplog):
     process.kill()
 
 
-def test_and_not_for_one_that_has_died(monkeypatch, caplog):
+def test_a_rank_that_is_told_not_to_wait_gives_no_warning(caplog):
+    process, pipe = in_child(build_when_told)
+    pipe.recv()
+
+    assert NodeCache("facts", wait_seconds=0).get("value", lambda: "own") == "own"
+    assert not caplog.text
+    process.kill()
+
+
+def test_ranks_that_build_at_once_keep_one_copy():
+    process, pipe = in_child(build_when_told)
+    pipe.recv()
+
+    def finish_second():
+        pipe.send("the first one's")
+        pipe.recv()
+        return "own"
+
+    assert NodeCache("facts", wait_seconds=0).get("value", finish_second) == "the first one's"
+    process.kill()
+
+
+def test_a_dangling_link_in_the_package_does_not_break_the_import(tmp_path):
+    (tmp_path / "package" / "utils").mkdir(parents=True)
+    (tmp_path / "package" / ".#mix.py").symlink_to("nowhere")
+
+    assert "NodeCache" in runpy.run_path(shutil.copy(node_cache.__file__, tmp_path / "package" / "utils"))
+
+
+class CountingLayout:
+    def __init__(self):
+        self.scratch = np.zeros(2**18)
+
+    def __call__(self, batch):
+        self.scratch[0] += 1
+        return batch["text"]
+
+
+def test_a_users_layout_may_write_to_its_arrays_in_the_original_and_in_copies(copied):
+    layout = CountingLayout()
+    data = dataset(copied, layout=layout)
+    copies = [copy.deepcopy(data), pickle.loads(pickle.dumps(data))]
+
+    assert [len(list(each)) for each in [data, *copies]] == [len(data)] * 3
+    assert layout.scratch[0] == len(data)
+
+
+def test_a_rank_does_not_wait_for_one_that_has_died(monkeypatch, caplog):
     process, pipe = in_child(build_when_told)
     pipe.recv()
     monkeypatch.setattr(node_cache.time, "sleep", lambda seconds: process.kill())
@@ -308,18 +356,18 @@ def test_and_not_for_one_that_has_died(monkeypatch, caplog):
     assert "index_wait_seconds" not in caplog.text
 
 
-def test_nothing_is_left_of_jobs_that_end_or_are_killed(copied, notes):
+def test_nothing_is_left_of_jobs_that_end_or_are_killed(copied, markers):
     process, pipe = in_child(build_when_told)
     pipe.recv()
     pipe.send("value")
     pipe.recv()
     os.kill(process.pid, signal.SIGKILL)
     process.join()
-    [left] = list_notes(notes)
+    [left] = list_markers(markers)
     data = dataset(copied)
 
     assert not left.exists()
-    assert list_notes(notes)
+    assert list_markers(markers)
     del data
     gc.collect()
-    assert not list_notes(notes)
+    assert not list_markers(markers)

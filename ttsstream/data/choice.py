@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from ttsstream.plan.references import References, speakers_without_choice
 from ttsstream.plan.selection import Filter, Mask, Skips, select
 from ttsstream.recipe.load import SYMBOL_PRESETS
 from ttsstream.utils.node_cache import NodeCache
-from ttsstream.utils.notes import Note, keeping_notes, log_note, repeat_notes
+from ttsstream.utils.notes import hold_notes, log_note, log_notes
 
 TokenCounter = Callable[[dict[str, Any], bool], int]  # of a catalog's entry, and whether its text is phonemes
 
@@ -149,27 +150,19 @@ def share_choice(
     view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None
 ) -> tuple[Choice, NodeCache]:
     """Return the choice, from another rank of the node if one has made it, and the cache for what follows from it."""
-    is_own = False
-
-    def choose() -> tuple[Choice, list[Note]]:
-        nonlocal is_own
-        is_own = True
-        with keeping_notes() as notes:
-            return Choice(view, split, resolution, count_tokens), notes
-
-    if not view.mix.node_cache.shares:
-        return Choice(view, split, resolution, count_tokens), NodeCache()
-    inputs = _describe_inputs(view, split, resolution, has_tokenizer=count_tokens is not None)
-    cache = view.mix.node_cache.narrow(inputs)
-    choice, notes = cache.get("index", choose)
-    if not is_own:
+    choose = partial(Choice, view, split, resolution, count_tokens)
+    if view.mix.node_cache.shares:
+        inputs = _describe_inputs(view, split, resolution, has_tokenizer=count_tokens is not None)
+        cache = view.mix.node_cache.narrow(inputs)
+        choice, notes = cache.get("index", partial(hold_notes, choose))
         # Nothing identifies a user's tokenizer, so this rank's is asked the same questions.
-        if count_tokens and any(count_tokens(entry, phonemes) != tokens for entry, phonemes, tokens in choice.counted):
-            return Choice(view, split, resolution, count_tokens), NodeCache()
-        repeat_notes(notes)
-    if choice.counted:  # two tokenizers may each have built a choice under one key
-        cache = cache.narrow([text.tokens for text in choice.counted])
-    return choice, cache
+        if not count_tokens or all(
+            count_tokens(each.entry, each.is_phonemes) == each.tokens for each in choice.counted
+        ):
+            log_notes(notes)
+            # Two tokenizers may each have built a choice under one key.
+            return choice, cache.narrow([each.tokens for each in choice.counted])
+    return choose(), NodeCache()
 
 
 def _describe_inputs(view: View, split: str, resolution: Resolution, has_tokenizer: bool) -> list[object]:

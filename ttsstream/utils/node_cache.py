@@ -1,8 +1,8 @@
 """NodeCache: what one process of a machine has built, the same user's other processes map instead of building it.
 
 Each value lies in a sealed file in memory, which is named after its key. A process that has the file open leaves an
-empty note, KEY.PID.DESCRIPTOR, in a private folder, and the others open the file through /proc. So a job that is killed
-leaves only empty notes, which the next job removes. A note is only a hint: the file itself is checked before use.
+empty marker, KEY.PID.DESCRIPTOR, in a private folder, and the others open the file through /proc. So a job that is
+killed leaves only markers, which the next job removes. A marker is only a hint: the file itself is checked before use.
 """
 
 import hashlib
@@ -28,15 +28,16 @@ with suppress(ImportError):  # it is used only on Linux
     import fcntl
 
 Value = TypeVar("Value")
-NOTES_ROOT = Path("/dev/shm")  # always local to the machine. Empty files take none of its room
-LOCK_FILE = "lock"  # a builder locks one byte of it, which its key chooses
+MARKERS_ROOT = Path("/dev/shm")  # always local to the machine. Empty files take none of its room
+LOCK_FILE = "lock"  # a process locks one byte of it, which the key and the task choose
 PREFIX = "ttsstream-"
 POLL_SECONDS = 0.02
+WRITE_SECONDS = 10  # the longest wait for a process that is writing the same value
 
 
 def _describe_code() -> list[object]:
     """Return what tells this installation, as it is now, from another one and from itself after an edit."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = sorted(filter(Path.is_file, Path(__file__).parents[1].rglob("*.py")))  # editors leave dangling links
     stamps = [(str(path), (status := path.stat()).st_size, status.st_mtime_ns) for path in sources]
     return [sys.prefix, sys.version, np.__version__, stamps]
 
@@ -78,21 +79,24 @@ class NodeCache:
             try:
                 _check_files_work()
                 folder = _open_private_folder()
-                file = stack.enter_context(_find_or_lock(folder, key, self._wait_seconds))
+                file = stack.enter_context(_find_or_lock(folder, key, "build", self._wait_seconds))
             except OSError as error:
                 _log_failure(purpose, error)
                 return build()
             if file is None:
                 value = build()
                 try:
-                    [file] = write_value(value, PREFIX + key)
+                    # After a time-out several processes build the value, and all take the first one's file.
+                    file = stack.enter_context(_find_or_lock(folder, key, "write", WRITE_SECONDS))
+                    if file is None:
+                        [file] = write_value(value, PREFIX + key)
                 except OSError as error:
                     _log_failure(purpose, error)
                     return value
                 del value
                 release_freed_memory()
             with suppress(OSError):
-                _leave_note(folder, key, file)
+                _leave_marker(folder, key, file)
         self._held[purpose] = np.frombuffer(file, np.uint8, count=1)
         return cast(Value, read_value([file]))
 
@@ -113,8 +117,8 @@ def _check_files_work() -> None:
 
 
 def _open_private_folder() -> Path:
-    """Return the folder for this user's notes. Containers may share /dev/shm, and each has process ids of its own."""
-    folder = NOTES_ROOT / f"{PREFIX}{os.geteuid()}-{Path('/proc/self/ns/pid').stat().st_ino}"
+    """Return the folder for this user's markers. Containers may share /dev/shm, and each has process ids of its own."""
+    folder = MARKERS_ROOT / f"{PREFIX}{os.geteuid()}-{Path('/proc/self/ns/pid').stat().st_ino}"
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid() or status.st_mode & 0o077:
@@ -123,23 +127,24 @@ def _open_private_folder() -> Path:
 
 
 @contextmanager
-def _find_or_lock(folder: Path, key: str, wait_seconds: float) -> Iterator[MappedFile | None]:
-    """Give the key's file, or None if the caller is to build it. The others then wait until the block ends.
+def _find_or_lock(folder: Path, key: str, task: str, wait_seconds: float) -> Iterator[MappedFile | None]:
+    """Give the key's file, or None if the caller is to do the task. The others then wait until the block ends.
 
     The system unlocks a process that dies, and one of those that wait takes its place.
     """
     deadline = time.monotonic() + wait_seconds
     with open(os.open(folder / LOCK_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
         while True:
-            is_builder = _try_to_lock(lock.fileno(), key)
-            file = _find_file(folder, key)  # after locking, or a builder could finish in between
-            if file is not None or is_builder:
+            has_lock = _try_to_lock(lock.fileno(), _hash_facts([key, task]))
+            file = _find_file(folder, key)  # after locking, or its holder could finish in between
+            if file is not None or has_lock:
                 break
             if time.monotonic() >= deadline:
-                logging.getLogger("ttsstream").warning(
-                    f"Another process has not built the shared index within {wait_seconds:g} s, so this one builds "
-                    "its own. To wait longer, raise Storage.index_wait_seconds."
-                )
+                if task == "build" and wait_seconds:
+                    logging.getLogger("ttsstream").warning(
+                        f"Another process has not built the shared index within {wait_seconds:g} s, so this one "
+                        "builds it too. To wait longer, raise Storage.index_wait_seconds."
+                    )
                 break
             time.sleep(POLL_SECONDS)
         yield file
@@ -154,14 +159,14 @@ def _try_to_lock(descriptor: int, key: str) -> bool:
 
 
 def _find_file(folder: Path, key: str) -> MappedFile | None:
-    """Map the key's file if any process holds it, and remove the notes whose files are gone."""
+    """Map the key's file if any process holds it, and remove the markers whose files are gone."""
     found = None
-    for note in sorted(folder.glob("*.*.*")):
-        noted_key, process, descriptor = note.name.split(".", 2)
+    for marker in sorted(folder.glob("*.*.*")):
+        marked_key, process, descriptor = marker.name.split(".", 2)
         path = f"/proc/{process}/fd/{descriptor}"
-        if not _is_file_of(noted_key, path):
-            note.unlink(missing_ok=True)
-        elif noted_key == key and found is None:
+        if not _is_file_of(marked_key, path):
+            marker.unlink(missing_ok=True)
+        elif marked_key == key and found is None:
             found = _map_if_trusted(key, path)
     return found
 
@@ -183,13 +188,13 @@ def _map_if_trusted(key: str, path: str) -> MappedFile | None:
     return None
 
 
-def _leave_note(folder: Path, key: str, file: MappedFile) -> None:
-    note = folder / f"{key}.{os.getpid()}.{file.descriptor}"
-    note.touch(mode=0o600)
-    weakref.finalize(file, _remove_note, note, os.getpid())
+def _leave_marker(folder: Path, key: str, file: MappedFile) -> None:
+    marker = folder / f"{key}.{os.getpid()}.{file.descriptor}"
+    marker.touch(mode=0o600)
+    weakref.finalize(file, _remove_marker, marker, os.getpid())
 
 
-def _remove_note(note: Path, owner: int) -> None:
+def _remove_marker(marker: Path, owner: int) -> None:
     if os.getpid() == owner:  # and not a forked worker
         with suppress(OSError):
-            note.unlink()
+            marker.unlink()

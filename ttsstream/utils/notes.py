@@ -1,30 +1,36 @@
 """Log messages that can be kept with a result, for the processes that take the result without doing the work."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from typing import TypeVar
 
+Result = TypeVar("Result")
 Note = tuple[int, str]  # a level and a message
-_kept: ContextVar[list[Note]] = ContextVar("kept")
+_held: ContextVar[list[Note] | None] = ContextVar("held", default=None)
 
 
 def log_note(level: int, message: str) -> None:
-    """Log a message. Under `keeping_notes` it is kept too, even if this process's logger would drop it."""
-    _kept.get([]).append((level, message))
-    logging.getLogger("ttsstream").log(level, message)
+    """Log a message, unless `hold_notes` holds it back."""
+    if (held := _held.get()) is None:
+        logging.getLogger("ttsstream").log(level, message)
+    else:
+        held.append((level, message))
 
 
-@contextmanager
-def keeping_notes() -> Iterator[list[Note]]:
-    """Give a list, to which the notes of this block are added."""
-    token = _kept.set([])
+def hold_notes(work: Callable[[], Result]) -> tuple[Result, list[Note]]:
+    """Return the result of some work, and its notes instead of logging them. If it fails, they are logged."""
+    notes: list[Note] = []
+    token = _held.set(notes)
     try:
-        yield _kept.get()
+        return work(), notes
+    except Exception:
+        log_notes(notes)
+        raise
     finally:
-        _kept.reset(token)
+        _held.reset(token)
 
 
-def repeat_notes(notes: Iterable[Note]) -> None:
+def log_notes(notes: Iterable[Note]) -> None:
     for level, message in notes:
-        log_note(level, message)
+        logging.getLogger("ttsstream").log(level, message)
