@@ -15,6 +15,7 @@ from ttsstream_shard.build.sidecars import SidecarWriter
 
 CLIPS, RATE = 384, 22050
 TOKENS, BOTH, AUDIO = ["text", "codes"], ["text", "codes", "audio"], ["text", "audio"]
+RUNS = Sampling(run_length=8)  # as a large dataset has by default
 IN_PLACE = "--in-place --config f5 --set audio.sample_rate=22050 --set text.symbols=corpus"
 
 
@@ -53,8 +54,7 @@ def derived(indexed):
     return url
 
 
-def loader_for(url, fields, **options):
-    sampling = Sampling(run_length=8)  # as a large dataset has by default
+def loader_for(url, fields, sampling=RUNS, **options):
     return TTSLoader(TTSDataset(url, batch_size=32, sampling=sampling, overrides={"batch.fields": fields}, **options))
 
 
@@ -114,6 +114,12 @@ def test_a_column_that_is_not_sorted_keeps_the_order_of_batches(indexed, tmp_pat
     derive(url, {"codes": codes})
 
     assert valid_keys(loader_for(url, TOKENS)) == valid_keys(loader_for(indexed, AUDIO))
+
+
+def test_without_buckets_a_sorted_column_leaves_the_order_of_batches_alone(indexed, derived):
+    unbucketed = Sampling(bucket_width=None, run_length=8)
+
+    assert valid_keys(loader_for(derived, BOTH, unbucketed)) == valid_keys(loader_for(indexed, AUDIO, unbucketed))
 
 
 @pytest.mark.parametrize(("before", "after"), [(TOKENS, AUDIO), (AUDIO, TOKENS)])

@@ -14,7 +14,7 @@ from ttsstream.format.records import ranges_of
 from ttsstream.plan.buckets import Population
 from ttsstream.plan.epochs import Plan
 from ttsstream.plan.options import PlanOptions, Shapes
-from ttsstream.plan.state import RECIPE_LENGTH, WHOLE_BUCKETS, Position, encode_state
+from ttsstream.plan.state import RECIPE_LENGTH, RUNS_BY_LENGTH, WHOLE_BUCKETS, Position, encode_state
 from ttsstream.plan.weights import Weights
 from ttsstream.recipe.model import Recipe
 
@@ -97,7 +97,9 @@ def test_an_epoch_survives_hundreds_of_changes_of_batch_size():
     assert sorted(seen) == list(range(len(index)))
 
 
-def test_the_state_stays_under_a_kilobyte_with_64_buckets_and_long_settings(tmp_path):
+# No state has both: only those of earlier releases have whole buckets, and a restored run keeps its state's runs.
+@pytest.mark.parametrize("order", [WHOLE_BUCKETS, RUNS_BY_LENGTH])
+def test_the_state_stays_under_a_kilobyte_with_64_buckets_and_long_settings(tmp_path, order):
     publish_made_up(tmp_path, index := made_up_index(np.geomspace(0.1, 100, 20_000)))
     settings = {"select.speakers": ["one"], "select.min_seconds": 0.0123456789, "select.max_tokens": 123456789}
     sampling = Sampling(by="speaker", weights={"one": 1}, steps_per_epoch=10**6, bucket_width=0.0123456789)
@@ -107,7 +109,7 @@ def test_the_state_stays_under_a_kilobyte_with_64_buckets_and_long_settings(tmp_
     worst = position.model_copy(update={"origin": position.origin.model_copy(update={"cursors": (10**7,) * 64})})
 
     assert 56 <= len(position.origin.cursors) <= 64
-    saved = TTSLoader(data).state_dict()["settings"] | WHOLE_BUCKETS | {"recipe": "x" * RECIPE_LENGTH}
+    saved = TTSLoader(data).state_dict()["settings"] | order | {"recipe": "x" * RECIPE_LENGTH}
     assert len(json.dumps(encode_state(worst, data.version, saved))) < 1000
 
 

@@ -59,13 +59,12 @@ class Selection:
         self._mix, self.recipe = view.mix, view.recipe
         resolution = resolution or resolve(view.batch_request(split=split))
         reads = resolution.reads
-        tracks_f0 = "f0" in reads.cached and not all(member.has_cached("f0") for member in view.members)
-        if reads.audio or tracks_f0:
+        if view.needs_audio(reads):
             view.check_resampling()
         self._choice, self._cache = share_choice(view, split, resolution, count_tokens)
         self.index, self.report, self.left_out = self._choice.index, self._choice.report, self._choice.left_out
         fetched = reads._replace(columns=reads.columns.difference(self.left_out))
-        self._runs_by_length = any(member.reads_by_length(fetched) for member in view.members)
+        self._reads_by_length = any(member.reads_by_length(fetched) for member in view.members)
 
     def plan(self, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
@@ -84,7 +83,9 @@ class Selection:
             check_mix(self._mix, options.sampling.by)
         weights = cache.get("weights", partial(Weights.of, options.sampling, index, tables), options.sampling)
         population = Population(index, recipe, weights, choice.skips, choice.references, choice.spare_references, cache)
-        plan = Plan(population, replace(options, runs_by_length=self._runs_by_length))
+        # Runs of one length would bucket a plan whose user has turned that off.
+        runs_by_length = self._reads_by_length and options.sampling.bucket_width is not None
+        plan = Plan(population, replace(options, runs_by_length=runs_by_length))
         if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
             logging.getLogger("ttsstream").warning(

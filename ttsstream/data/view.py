@@ -109,6 +109,15 @@ class View:
         return any(member.resamples for member in self.members)
 
     @property
+    def has_stored_f0(self) -> bool:
+        """Whether valid f0 is stored for every utterance."""
+        return all(member.has_cached("f0") for member in self.members)
+
+    def needs_audio(self, reads: Reads) -> bool:
+        """Tell whether audio is decoded for these reads, if only to track f0."""
+        return reads.audio or ("f0" in reads.cached and not self.has_stored_f0)
+
+    @property
     def everything(self) -> Reads:
         """The reads for code that may ask an utterance for anything."""
         return Reads.everything(self.mix.user_columns)

@@ -36,11 +36,9 @@ def load_kernels(view: View, collator: Collator, user: UserCode) -> None:
     is_changed = bool(recipe.augment.changes) or user.changes_audio
 
     has_new_pitch = bool(recipe.augment.changes) or (user.changes_audio and user.hooks.track_f0)
-    has_stored_f0 = all(member.has_cached("f0") for member in view.members) and recipe.segment.short != "repeat"
-    tracks_f0 = PITCH in needed and (has_new_pitch or not has_stored_f0)
-    if tracks_f0:
+    if PITCH in needed and (has_new_pitch or recipe.segment.short == "repeat" or not view.has_stored_f0):
         pitch_of(floats, recipe)
-    if collator.resolution.reads.audio or tracks_f0:
+    if view.needs_audio(collator.resolution.reads):
         for rate, settings in _list_resamplings(view):
             for clip in clips:
                 at_recipes_rate(clip, rate, settings)

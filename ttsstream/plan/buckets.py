@@ -89,8 +89,9 @@ class Buckets:
 
     def __init__(self, population: Population, sizer: Sizer, options: PlanOptions) -> None:
         self._population, self._options = population, options
-        facts = sizer.sizing, options.sampling, options.splits_buckets, options.runs_by_length
-        self._runs = population.cache.get("runs", partial(_make_runs, population, sizer, options), *facts)
+        self._runs = population.cache.get(
+            "runs", partial(_make_runs, population, sizer, options), sizer.sizing, options
+        )
         self.edges = self._runs.edges
         covered = np.cumsum(population.histogram)[self.edges]
         self.counts = np.ceil(np.diff(covered, prepend=0)).astype(np.int64)  # each queue's length
@@ -103,16 +104,20 @@ class Buckets:
         key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
         order = random_order(self._runs.idx[own], key) if shuffle else np.argsort(self._runs.idx[own])
         starts = self._runs.starts[own]
-        if weights is None and len(order) == self.counts[bucket]:  # each run is one utterance
-            return self._runs.rows_at(starts[order[places]].astype(np.int64))
+        if weights is None:
+            return self._runs.rows_at(_find_in_runs(starts, self._runs.lengths[own], order, places))
         lengths = self._runs.lengths[own][order].astype(np.int64)
-        if weights is None:  # a worker wants few of the places, so the queue is not spelled out
-            ends = np.cumsum(lengths)
-            runs = np.searchsorted(ends, places, side="right")
-            return self._runs.rows_at(starts[order[runs]].astype(np.int64) + (places - ends[runs] + lengths[runs]))
         rows = self._runs.rows_at(spans(starts[order].astype(np.int64), lengths))
         runs = np.repeat(np.arange(len(order)), lengths)
         return rows[weights.spread(index[weights.column][rows].astype(np.int64), runs, key)[places]]
+
+
+def _find_in_runs(starts: Rows, lengths: NDArray[np.uint8], order: NDArray[np.intp], places: Integers) -> Integers:
+    """Return what lies at these places of the runs in this order. A worker wants few, so no queue is spelled out."""
+    ends = np.cumsum(lengths[order], dtype=np.int64)
+    turns = np.searchsorted(ends, places, side="right")
+    runs = order[turns]
+    return np.asarray(starts[runs].astype(np.int64) + lengths[runs] - (ends[turns] - places))
 
 
 def spans(starts: Integers, lengths: Integers) -> Integers:

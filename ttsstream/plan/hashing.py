@@ -21,10 +21,10 @@ def random_order(values: NDArray[np.integer[Any]], key: int) -> NDArray[np.intp]
         return np.argsort(hashes)
     # Sorting is several times as fast as argsort. So each position takes the place of its hash's lowest bits.
     low_bits = np.uint64(2 ** len(hashes).bit_length() - 1)
-    packed = hashes & ~low_bits | np.arange(len(hashes), dtype=np.uint64)
+    packed = (hashes & ~low_bits) | np.arange(len(hashes), dtype=np.uint64)
     packed.sort()
     order = (packed & low_bits).astype(np.intp)
-    ties = np.flatnonzero(packed[1:] ^ packed[:-1] <= low_bits)  # which those bits would have decided
+    ties = np.flatnonzero((packed[1:] ^ packed[:-1]) <= low_bits)  # which those bits would have decided
     tied = np.union1d(ties, ties + 1)
     order[tied] = order[tied][np.argsort(hashes[order[tied]])]
     return order

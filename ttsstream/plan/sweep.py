@@ -97,7 +97,10 @@ def _cut_once(counts: tuple[int, ...], sizes: tuple[int, ...]) -> Cut:
             takes.append(take)
             repeats.append(repeat)
             tops.append(top)
-    return Cut(np.array(takes, np.int64).reshape(-1, len(left)), np.array(repeats, np.int64), np.array(tops, np.int64))
+    cut = Cut(np.array(takes, np.int64).reshape(-1, len(left)), np.array(repeats, np.int64), np.array(tops, np.int64))
+    for array in cut:
+        array.flags.writeable = False  # every sweep gets the same ones
+    return cut
 
 
 def _cut_whole(counts: Integers, sizes: Integers, key: int) -> Cut:
