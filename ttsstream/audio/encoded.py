@@ -161,7 +161,7 @@ def _open_known(content: bytes | memoryview, name: str) -> Iterator[KnownFile]:
     """Open a file with the first decoder that knows its format, or raise ValueError."""
     stream = io.BytesIO(content)
     with ExitStack() as stack:
-        for decoder in DECODERS:
+        for decoder in sorted(DECODERS, key=lambda each: not name.endswith(each.extensions)):  # the likely ones first
             open_file = decoder.open_known or decoder.open
             assert open_file
             stream.seek(0)

@@ -49,18 +49,18 @@ def load_span(
 
     The audio is int16 or float32. The kernels apply the gain, which saves a copy.
     """
-    settings, is_cut = recipe.audio, span.length < span.clip_length
+    settings, count = recipe.audio, min(span.length, span.clip_length)
     target_peak = random_peak(settings, key("peak")) if trains and settings.random_peak_db else None
     encoded = None if len(sample.audio) else sample.encoded
 
-    if encoded and is_cut and (part := encoded.decode_part(settings, span.start, span.length)):
+    if encoded and (part := encoded.decode_part(settings, span.start, count)):
         audio, level = part
         clip_gain = partial(gain_from, level, settings, target_peak)
     else:
         clip, rate = encoded.decode()[:2] if encoded else (sample.audio, sample.details["sample_rate"])
         audio = clip[span.start : span.start + span.length]
         if rate != settings.sample_rate:
-            audio = at_recipes_rate(clip, rate, settings, span.start, min(span.length, span.clip_length))
+            audio = at_recipes_rate(clip, rate, settings, span.start, count)
         clip_gain = partial(level_gain, clip, settings, target_peak)
 
     if not (target_peak or settings.peak or settings.rms_db):  # the recipe wants the level that it was recorded at

@@ -132,8 +132,7 @@ class Member:
             fields[SKIPS_SAMPLE] = np.bool_
         if self._recipe.batch.length_of in sidecars:
             fields["length"] = np.int32
-        cuts = bool(self._recipe.segment.samples or self._recipe.reference.max_seconds)
-        index = snapshot.index(self._rate, from_own_rates=self._from_own_rates, with_levels=cuts)
+        index = snapshot.index(self._rate, from_own_rates=self._from_own_rates, with_levels=reads.audio)
         index = add_fields(index, fields)
 
         for name in numbers:

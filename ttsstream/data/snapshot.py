@@ -112,7 +112,7 @@ class Snapshot:
         """Read each utterance's record, with its samples counted at `rate`, which is by default the recipe's.
 
         `from_own_rates` says that the clips of somebody's tars are brought to that rate straight from their own.
-        `with_levels`, the records of such clips have the levels that let a part of a clip be decoded alone.
+        `with_levels`, the records of such clips have their levels, so that a loader need not measure those.
         """
         data, url = self.read_file(self.stored.index)
         rate = rate or self.recipe.audio.sample_rate

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import BinaryIO
 
 import numpy as np
@@ -81,13 +82,19 @@ class Mp3File(AudioFile):
 
     def __init__(self, mp3: Mp3, stack: ExitStack) -> None:
         self._mp3, self._stack = mp3, stack
-        if mp3.xing:
-            self._file = self._open_stream(mp3.without_tags())
-            self.frames = self._file.frames
-        else:
+        if not mp3.xing:
             self._start_at(0)
-            self.frames = len(mp3.frames.starts) * mp3.form.samples
-        self.sample_rate, self.channels, self._left = self._file.sample_rate, self._file.channels, self.frames
+            self.frames = mp3.length
+        elif mp3.xing.padding and mp3.length > 0:  # the encoder has said where the recording ends
+            self.frames = mp3.length
+        else:
+            self.frames = self._file.frames
+        self.sample_rate, self.channels, self._left = mp3.form.sample_rate, mp3.form.channels, self.frames
+
+    @cached_property
+    def _file(self) -> SndFile:
+        """libsndfile at the start of a file with a Xing header. `_start_at` replaces it."""
+        return self._open_stream(self._mp3.without_tags())
 
     def read(self, frames: int) -> Channels:
         block = self._file.read(min(frames, self._left))
