@@ -30,6 +30,8 @@ FILES = {
 
 def encode(name):
     kind, rate, channels, options = FILES[name]
+    if "bitrate_mode" in options:
+        pytest.importorskip("soundfile", "0.13")
     return foreign.encoded(AUDIO, RATE, kind, rate, channels, **options)
 
 
@@ -68,6 +70,7 @@ def test_an_ordinary_file_goes_to_the_fastest_decoder(name, module):
 
 
 def test_an_mp3_without_a_xing_header_keeps_all_its_frames():
+    pytest.importorskip("soundfile", "0.13")
     data = foreign.encoded(AUDIO, RATE, "MP3", 24000, bitrate_mode="CONSTANT", compression_level=0.5)
     data = data[data.index(data[:2], 100) :]
     whole = decode_segment(io.BytesIO(data), "a.mp3", 0, None).channels

@@ -14,6 +14,8 @@ from ttsstream.audio.encoded import EncodedClip
 from ttsstream.errors import InvalidRow
 from ttsstream.recipe.model import Audio
 
+pytest.importorskip("soundfile", "0.13", reason="an earlier soundfile cannot choose a bit rate")
+
 SECONDS = 3
 CONSTANT = {"bitrate_mode": "CONSTANT", "compression_level": 0.7}
 COVER = np.random.default_rng(0).bytes(30_000)
