@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE_STAMP = sorted(
     xxhash.xxh3_64_digest(file.read_bytes())
     for file in resources.files(__package__).iterdir()
-    if file.name.endswith(".py")
+    if file.name.endswith(".py") and file.is_file()  # editors leave dangling links
 )
 
 
