@@ -60,17 +60,17 @@ def doctor(
     or to compute.
 
     It warns, with the exit code 0, if reads needed retries; samples come through fsspec and not from signed links; a
-    sample typically takes over 100 ms; /dev/shm has less than the index and 90 MB a worker; the limit of open files is
-    too low; the cache's disk is too small for the dataset; the faster library for MP3 or Opus is missing; or torch
-    finds no accelerator.
+    sample typically takes over 100 ms; /dev/shm has less than 90 MB a worker; the limit of open files is too low; the
+    cache's disk is too small for the dataset; the faster library for MP3 or Opus is missing; or torch finds no
+    accelerator.
     """
     from ttsstream.storage.backends.backend import Backend
 
-    index_bytes, dataset_bytes, connections = 0, 0, Backend.connections
+    dataset_bytes, connections = 0, Backend.connections
     try:
         source = open_source(urls, version)
         index = source.index()
-        index_bytes, dataset_bytes = index.nbytes, int(index["size"].sum())
+        dataset_bytes = int(index["size"].sum())
         checks = [
             Check("store", "ok", f"version {source.version}, {len(index):,} utterances"),
             *_check_reads(source, index),
@@ -79,7 +79,7 @@ def doctor(
     except (StorageError, DataError) as error:
         failed = Check("credentials" if isinstance(error, DeniedError) else "store", "failed", str(error))
         checks = [failed if n == failed.name else Check(n, "skipped", "the dataset did not open") for n in STORE_CHECKS]
-    checks += [_check_shared_memory(workers, index_bytes), _check_open_files(workers, connections)]
+    checks += [_check_shared_memory(workers), _check_open_files(workers, connections)]
     checks += [_check_cache(cache_dir, dataset_bytes), _check_decoders(), _check_device()]
     ok = all(check.status != "failed" for check in checks)
     lines = [f"{check.status:<8} {check.name:<13} {check.detail}" for check in checks]
@@ -130,10 +130,10 @@ def _check_reads(source: "Mix", index: "Index") -> Iterator[Check]:
         yield Check("latency", "ok", detail)
 
 
-def _check_shared_memory(workers: int, index_bytes: int, folder: str = "/dev/shm") -> Check:
+def _check_shared_memory(workers: int, folder: str = "/dev/shm") -> Check:
     if not os.path.isdir(folder):
         return Check(folder, "skipped", "this system has none")
-    free, wanted = shutil.disk_usage(folder).free, index_bytes + workers * BATCHES_PER_WORKER * USUAL_BATCH_BYTES
+    free, wanted = shutil.disk_usage(folder).free, workers * BATCHES_PER_WORKER * USUAL_BATCH_BYTES
     fix = "Give the container more: `--shm-size` in Docker, or a memory emptyDir in Kubernetes"
     if not os.access(folder, os.W_OK) or not free:
         return Check(folder, "failed", f"it cannot be written. {fix}")
