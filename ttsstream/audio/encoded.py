@@ -24,7 +24,7 @@ from ttsstream.audio.storing import Stored, as_stored, scale_for, storable_rate
 from ttsstream.decoders.decoder import LOSSY_SLACK, KnownFile, OtherFormatError
 from ttsstream.decoders.registry import DECODERS
 from ttsstream.dsp.resample import at_recipes_rate
-from ttsstream.dsp.waveform import to_float
+from ttsstream.dsp.waveform import as_floats
 from ttsstream.errors import DataError
 from ttsstream.format.damage import OTHER_LENGTH
 from ttsstream.format.records import samples_at
@@ -87,7 +87,7 @@ class EncodedClip:
             return None
         scale = scale_for(self.level.peak)
         if scale != 1:
-            part = _as_floats(part) * np.float32(scale)
+            part = as_floats(part) * np.float32(scale)
         return part, Level(self.level.peak * scale, self.level.rms * scale)
 
     @cached_property
@@ -114,7 +114,7 @@ class EncodedClip:
 
     def _as_stored(self, channels: NDArray[Any], rate: int) -> Stored:
         """Return decoded samples [frames, channels] in mono, at the clip's rate, trimmed, and of its length."""
-        mono = channels[:, 0] if channels.shape[1] == 1 else mix_down(_as_floats(channels))
+        mono = channels[:, 0] if channels.shape[1] == 1 else mix_down(as_floats(channels))
         keeps_rate = rate == (storable_rate(rate) if self.at_own_rate else self.settings.sample_rate)
         if mono.dtype == np.int16 and keeps_rate and not self.settings.trim_db:
             stored = Stored(mono, rate)
@@ -142,7 +142,7 @@ class _MonoSamples:
     def __getitem__(self, wanted: slice) -> NDArray[Any]:
         start, end, _ = wanted.indices(len(self))
         channels = _read_exactly(self._file, start, end - start)
-        return channels[:, 0] if channels.shape[1] == 1 else np.asarray(_as_floats(channels).mean(axis=1))
+        return channels[:, 0] if channels.shape[1] == 1 else np.asarray(as_floats(channels).mean(axis=1))
 
 
 def _read_exactly(file: KnownFile, first: int, frames: int) -> NDArray[Any]:
@@ -150,10 +150,6 @@ def _read_exactly(file: KnownFile, first: int, frames: int) -> NDArray[Any]:
     if len(channels) < frames:
         raise ValueError("the file holds less audio than it claims")
     return channels
-
-
-def _as_floats(channels: NDArray[Any]) -> NDArray[np.float32]:
-    return to_float(channels) if channels.dtype == np.int16 else channels
 
 
 @contextmanager

@@ -30,7 +30,10 @@ def measure_peak(audio: NDArray[Any]) -> float:
 
 
 def measure_rms(audio: NDArray[Any]) -> float:
-    """Return it on the audio's own scale. NumPy sums in pairs, which is exact enough and the same on every CPU."""
+    """Return the root mean square of the samples, in their own units: up to 32,768 for int16, and 1 for floats.
+
+    NumPy sums in pairs, which is exact enough and the same on every CPU.
+    """
     return math.sqrt(float(np.square(audio, dtype=np.float32).sum()) / max(len(audio), 1))
 
 

@@ -49,8 +49,8 @@ def as_stored(
 ) -> Stored:
     """Return a recording as a dataset holds it: resampled unless it stays `at_own_rate`, trimmed, and rounded.
 
-    Only a clip that is written as 16-bit samples `rounds`. With a `frame_step`, trimmed audio begins on a
-    multiple of that many seconds.
+    Leave `rounds` on only for a clip that will be written as 16-bit samples. With a `frame_step`, trimmed audio
+    begins on a multiple of that many seconds.
     """
     if at_own_rate:
         settings = settings.model_copy(update={"sample_rate": storable_rate(rate)})

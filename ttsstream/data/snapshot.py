@@ -112,7 +112,7 @@ class Snapshot:
         """Read each utterance's record, with its samples counted at `rate`, which is by default the recipe's.
 
         `from_own_rates` says that the clips of somebody's tars are brought to that rate straight from their own.
-        `with_levels`, the records of such clips have their levels, so that a loader need not measure those.
+        If `with_levels` is set, the records of such clips have their levels, which a loader then need not measure.
         """
         data, url = self.read_file(self.stored.index)
         rate = rate or self.recipe.audio.sample_rate
@@ -300,7 +300,7 @@ class Snapshot:
         return sample
 
     def _decode_audio(self, sample: Sample) -> None:
-        """Complete a sample, as all but a worker's loop want it."""
+        """Decode a sample's audio file now. Only a loader's workers put that off until they make the row."""
         clip, sample.encoded = sample.encoded, None
         if clip and not len(sample.audio):
             stored = clip.decode()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ttsstream.dsp.arrays import prepare_audio
 from ttsstream.dsp.jit import inlined, kernel
 from ttsstream.dsp.lanes import LANES, Floats, allocate, interleave, load, load_columns, spread, store
-from ttsstream.dsp.waveform import FULL_SCALE_GAIN, Waveform, resample, to_float
+from ttsstream.dsp.waveform import FULL_SCALE_GAIN, Waveform, as_floats, resample
 from ttsstream.format.records import samples_at
 from ttsstream.recipe.model import Audio
 
@@ -40,16 +40,14 @@ def at_recipes_rate(audio: Samples, rate: int, settings: Audio, start: int = 0, 
     if settings.resampler == "sinc" and old != new:
         gain = FULL_SCALE_GAIN if part.dtype == np.int16 else 1.0
         return _apply_sinc(prepare_audio(part), gain, _sinc_weights(old, new, reach), old, int(start), int(count))
-    if part.dtype == np.int16:
-        part = to_float(part)
-    part = resample(part, rate, settings.sample_rate)[start : start + count]
+    part = resample(as_floats(part), rate, settings.sample_rate)[start : start + count]
     return part if len(part) == count else np.pad(part, (0, count - len(part)))  # soxr may give one fewer
 
 
 def resample_for_storing(audio: NDArray[Any], rate: int, settings: Audio) -> Waveform:
     """Return a whole clip of int16 or floats as a conversion stores it, which has soxr's own length."""
     if settings.resampler == "soxr" or rate == settings.sample_rate:
-        return resample(to_float(audio) if audio.dtype == np.int16 else audio, rate, settings.sample_rate)
+        return resample(as_floats(audio), rate, settings.sample_rate)
     return at_recipes_rate(audio, rate, settings)
 
 

@@ -14,6 +14,11 @@ def to_float(audio: NDArray[Any], gain: float = FULL_SCALE_GAIN) -> Waveform:
     return np.asarray(np.multiply(audio, gain, dtype=np.float32))
 
 
+def as_floats(audio: NDArray[Any]) -> Waveform:
+    """Return int16 samples as floats with full scale at 1. Floats are returned as they are, without a copy."""
+    return to_float(audio) if audio.dtype == np.int16 else audio
+
+
 def to_int16(audio: Waveform) -> NDArray[np.int16]:
     scaled = audio * 32768
     return np.asarray(np.rint(scaled, out=scaled).clip(-32768, 32767, out=scaled), np.int16)

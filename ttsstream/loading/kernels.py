@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ttsstream.audio.user_code import UserCode
 from ttsstream.data.view import View
-from ttsstream.dsp.mel import energy, log_mel, spectrogram
+from ttsstream.dsp.mel import log_mel, spectrogram
 from ttsstream.dsp.pitch import pitch_of
 from ttsstream.dsp.prior import alignment_prior
 from ttsstream.dsp.resample import at_recipes_rate
@@ -45,9 +45,7 @@ def load_kernels(view: View, collator: Collator, user: UserCode) -> None:
 
     for signal in [*clips, floats] if is_changed or view.resamples else clips:
         if LOG_MEL in needed:
-            mel = log_mel(signal, view.rate, recipe.mel)
-            if FEATURES["energy_avg"] in needed:
-                energy(mel, recipe.energy.kind)
+            log_mel(signal, view.rate, recipe.mel)
         if FEATURES["mel_loss"] in needed:
             log_mel(signal, view.rate, recipe.mel.for_loss())
         if FEATURES["spec"] in needed:

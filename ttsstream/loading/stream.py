@@ -84,7 +84,7 @@ class BatchStream:
     def decode(self, planned: PlannedBatch, arrived: Arrived, *, lazily: bool = False) -> Decoded:
         """Decode a batch's samples, and pair each with its reference.
 
-        `lazily`, each audio file is decoded when its row is made, and only as far as that row needs.
+        If `lazily` is set, each audio file is decoded when its row is made, and only as far as that row needs.
         """
         results = self._view.decode_all(planned.fetched, arrived.parts, lazily=lazily)
         damage = {row: cause for row, cause in enumerate(results) if isinstance(cause, Damage)}
