@@ -17,7 +17,7 @@ from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_
 from ttsstream.format.speakers import split_off
 from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, encode_table, index_schema
 from ttsstream.frontend.text.symbols import PAD, extend_table
-from ttsstream.plan.sizing import round_up
+from ttsstream.plan.options import round_up
 from ttsstream.recipe.model import Recipe
 from ttsstream.storage.store import Store
 from ttsstream_shard.build.pack import GROUP_SIZE

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ttsstream.frontend.prompts import PromptDataset
     from ttsstream.layouts.radmmm import Batch
     from ttsstream.loader import TTSLoader
+    from ttsstream.loading.packing import Packing
     from ttsstream.loading.stages import Stages
     from ttsstream.plan.options import Sampling, Shapes
     from ttsstream.storage.store import Storage
@@ -32,6 +33,7 @@ __all__ = [
     "DeviceFeatures",
     "Frontend",
     "Hooks",
+    "Packing",
     "PromptDataset",
     "Sampling",
     "SettingsError",
@@ -53,6 +55,7 @@ _HOMES = {
     "DeviceFeatures": "device_features",
     "Frontend": "frontend.frontend",
     "Hooks": "audio.user_code",
+    "Packing": "loading.packing",
     "PromptDataset": "frontend.prompts",
     "Sampling": "plan.options",
     "Shapes": "plan.options",

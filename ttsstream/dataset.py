@@ -19,6 +19,7 @@ from ttsstream.frontend.frontend import Frontend
 from ttsstream.layouts.layout import plain
 from ttsstream.layouts.registry import LayoutChoice
 from ttsstream.loading.iteration import Iteration
+from ttsstream.loading.packing import Packing
 from ttsstream.loading.reader import Arguments, Reader
 from ttsstream.loading.stream import POLICIES
 from ttsstream.loading.trainers import rank_and_world_size
@@ -41,14 +42,15 @@ class TTSDataset(IterableDataset[Any]):
             names to URLs also keeps their speakers and corpora apart.
         version: 16 characters, as `ttsstream info` shows them, and joined by + for a mix. By default the latest.
         split: "train", "val", "test" or "all".
-        batch_size: Utterances for each rank and micro-step. Give this, `max_frames`, or both as caps.
+        batch_size: Utterances, or packs, for each rank and micro-step. Give this, `max_frames`, or both as caps.
         max_frames: Mel frames for each rank and micro-step, with the padding. A frame is `mel.hop_length` samples.
+            With `batch.length_of` it counts that instead, such as tokens.
         accumulation: Micro-steps in an optimizer step. Those of a step have like lengths.
         seed: Keys the order and every random draw, with the epoch. Give all ranks the same.
         shuffle: By default only the train split is. Else buckets come from the longest down, each in the list's order.
         drop_last: Leave out enough utterances, of all lengths and others in each epoch, for every step to be whole.
         rank: By default from torch.distributed, even if that starts later; else from torchrun's environment; else 0.
-        world_size: Likewise; else 1.
+        world_size: Likewise; else 1. Where several processes share a batch, give both, for the data-parallel group.
         config: A preset such as "hifigan", or a recipe's YAML file, in place of the recipe that the dataset has.
             The dataset's filters on speakers, keys, corpora, languages, emotions and numeric columns still apply.
         overrides: Recipe keys to change on top, such as {"select.max_seconds": 10, "batch.fields": ["text", "mel"]}.
@@ -63,6 +65,7 @@ class TTSDataset(IterableDataset[Any]):
         on_error: What a damaged or missing sample does: "raise", or "skip" to log it and go on.
         sampling: Weights, epochs of a fixed length, and the buckets' width.
         shapes: Extra padding, for accelerators that pay for each new shape.
+        packing: Fills rows of a fixed length with the sequences that your function builds, for language models.
         storage: Credentials, retries, read-ahead and the cache. A mix may have a list, with one for each dataset.
 
     Raises:
@@ -102,9 +105,10 @@ class TTSDataset(IterableDataset[Any]):
         on_error: str = "raise",
         sampling: Sampling | None = None,
         shapes: Shapes | None = None,
+        packing: Packing | None = None,
         storage: Storages = None,
     ) -> None:
-        groups = (frontend, Frontend), (hooks, Hooks), (sampling, Sampling), (shapes, Shapes)
+        groups = (frontend, Frontend), (hooks, Hooks), (sampling, Sampling), (shapes, Shapes), (packing, Packing)
         for group, kind in groups:
             if not isinstance(group, kind | None):
                 raise SettingsError(
@@ -118,6 +122,11 @@ class TTSDataset(IterableDataset[Any]):
                 'Hooks.mel runs in the loader, which makes no mel under features="device". '
                 'Change the mel that DeviceFeatures returns, or use features="host".'
             )
+        if packing and (features == "device" or not (layout == "radmmm" or callable(layout))):
+            raise SettingsError(
+                'Packs hold what Packing.build returns, so they go with neither features="device" nor a trainer\'s '
+                "layout. Leave those out, or give a function of the packed batch as the layout."
+            )
         arguments = Arguments(
             split=split,
             config=config,
@@ -125,6 +134,7 @@ class TTSDataset(IterableDataset[Any]):
             layout=layout,
             earlier=frontend,
             user=UserCode(tokenizer, hooks),
+            packing=packing,
             raw=features == "device",
             on_error=on_error,
             pins_version=version is not None,
@@ -142,6 +152,8 @@ class TTSDataset(IterableDataset[Any]):
             drop_last=bool(drop_last),
             sampling=sampling or Sampling(),
             shapes=shapes or Shapes(),
+            pack_length=packing.length if packing else None,
+            pack_extra=packing.extra if packing else 0,
         )
         self.reader = Reader(open_dataset(url, storage, version), arguments, options, rank)
 
@@ -179,7 +191,10 @@ class TTSDataset(IterableDataset[Any]):
 
     @property
     def batch_shapes(self) -> tuple[Shape, ...]:
-        """Every (utterances, frames, tokens) that a batch can have under `Shapes.max_shapes`; else nothing."""
+        """Every (utterances, frames, tokens) that a batch can have under `Shapes.max_shapes`; else nothing.
+
+        With `batch.length_of`, the frames are the weighted sum of what its terms are padded to.
+        """
         return self.reader.plan.shapes
 
     @property

@@ -84,9 +84,8 @@ from ttsstream.data.duplicates import (
 )
 from ttsstream.data.keys import key_for
 from ttsstream.plan.hashing import key_of
-from ttsstream.plan.options import whole_number
+from ttsstream.plan.options import round_up, whole_number
 from ttsstream.plan.selection import check_names
-from ttsstream.plan.sizing import round_up
 
 # Reading a published version, and running functions on its utterances
 from ttsstream.audio.user_code import as_array, imported, seeded

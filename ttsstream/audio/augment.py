@@ -1,12 +1,13 @@
-"""RAD-MMM's augmentation: Praat's "Change speaker" scales the formants, the pitch or the duration."""
+"""Changes of a voice: its speed by resampling, and its formants, pitch or duration by Praat, as RAD-MMM does it."""
 
 import math
 import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ttsstream.dsp.waveform import Waveform
+from ttsstream.dsp.waveform import Waveform, resample
 from ttsstream.errors import import_extra
 from ttsstream.recipe.model import Augment
 
@@ -28,8 +29,20 @@ def draw_change(settings: Augment, key: int) -> tuple[int, str, float]:
     return number, kind, scale
 
 
-def change_speaker(audio: Waveform, sample_rate: int, kind: str, scale: float, key: int) -> Waveform | None:
-    """Return the changed audio at the original's peak, or None if Praat fails, as it does on a clip without voice."""
+def change_voice(audio: Waveform, sample_rate: int, kind: str, scale: float, key: int) -> Waveform | None:
+    """Return the changed audio at the original's peak, or None if that fails, as Praat does on a clip without voice."""
+    samples: NDArray[Any] | None
+    if kind == "speed":  # as if it had been recorded at another rate
+        samples = resample(audio, sample_rate * scale, sample_rate)[: math.ceil(len(audio) / scale)]
+    else:
+        samples = _change_with_praat(audio, sample_rate, kind, scale, key)
+    if samples is None:
+        return None
+    peak = np.abs(samples).max(initial=0)
+    return np.asarray(samples * (np.abs(audio).max() / peak), np.float32) if 0 < peak < np.inf else None
+
+
+def _change_with_praat(audio: Waveform, sample_rate: int, kind: str, scale: float, key: int) -> NDArray[Any] | None:
     library = praat()
     formant, pitch, duration = (scale if kind == name else 1.0 for name in ("formant", "pitch", "duration"))
     library.praat.run(f"random_initializeWithSeedUnsafelyButPredictably({key % 2**31})")  # for unvoiced stretches
@@ -40,6 +53,4 @@ def change_speaker(audio: Waveform, sample_rate: int, kind: str, scale: float, k
             changed = library.praat.call(sound, "Change speaker", *PITCH_SEARCH, formant, pitch, 1.0, duration)
     except (library.PraatError, library.PraatWarning):
         return None
-    samples = changed.values[0, : math.ceil(len(audio) * duration)]  # the plan left room for no more
-    peak = np.abs(samples).max(initial=0)
-    return np.asarray(samples * (np.abs(audio).max() / peak), np.float32) if 0 < peak < np.inf else None
+    return np.asarray(changed.values[0, : math.ceil(len(audio) * duration)])  # the plan left room for no more

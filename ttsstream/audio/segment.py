@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +87,7 @@ def load_clip(sample: Sample, recipe: Recipe) -> Waveform:
     return audio if gain == 1 else audio * np.float32(gain)
 
 
+@lru_cache(maxsize=64)  # fractions are slow, and each cropped row asks
 def samples_per_frame(sample_rate: int, frame_rate: float) -> Fraction:
     """Return the exact length of a frame. A float such as 16000 / 300 is taken for the fraction that it stands for."""
     return sample_rate / Fraction(frame_rate).limit_denominator(100_000)
@@ -95,6 +96,13 @@ def samples_per_frame(sample_rate: int, frame_rate: float) -> Fraction:
 def shared_frame_step(sample_rate: int, frame_rates: Iterable[float]) -> int:
     """Return the least number of samples that is a whole number of frames at each of these rates, in Hz."""
     return math.lcm(*(samples_per_frame(sample_rate, rate).numerator for rate in frame_rates))
+
+
+def frames_in_cut(samples: int, frame_rate: float, recipe: Recipe) -> int:
+    """Return the frames that a cut of this many samples leaves of an array, if that has so many."""
+    hop = samples_per_frame(recipe.audio.sample_rate, frame_rate)
+    # At the mel's own rate it gets as many frames as the mel has, which is one more where those are centred.
+    return int(recipe.frames(samples)) if hop == recipe.mel.hop_length else math.ceil(samples / hop)
 
 
 def cut_frames(array: NDArray[Any], frame_rate: float, span: Span, recipe: Recipe) -> NDArray[Any]:
@@ -109,8 +117,7 @@ def cut_frames(array: NDArray[Any], frame_rate: float, span: Span, recipe: Recip
     first, rest = divmod(span.start, hop)
     if rest:
         raise ValueError("the segment does not start on one of its frames")
-    # At the mel's own rate it gets as many frames as the mel has, which is one more where those are centred.
-    count = recipe.frames(span.length) if hop == recipe.mel.hop_length else math.ceil(span.length / hop)
+    count = frames_in_cut(span.length, frame_rate, recipe)
     if span.is_repeated and array.shape[-1]:
         frames = np.arange(count) * float(hop) % span.clip_length // float(hop)
         return array.take(frames.astype(int), axis=-1, mode="clip")

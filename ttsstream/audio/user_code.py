@@ -128,12 +128,23 @@ class UserCode:
 @contextmanager
 def seeded(key: int) -> Iterator[None]:
     """Seed the global generators, and put them back: neither the trainer nor a feature around this one may notice."""
-    torch = sys.modules.get("torch")  # the converter has it only if the user's code does
-    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    with generators_restored():
+        seed_generators(key)
+        yield
+
+
+def seed_generators(key: int) -> None:
     random.seed(key)
     np.random.seed(divmod(key, 2**32))
-    if torch:
+    if torch := sys.modules.get("torch"):  # the converter has it only if the user's code does
         torch.default_generator.manual_seed(key)
+
+
+@contextmanager
+def generators_restored() -> Iterator[None]:
+    """Put the global generators back afterwards. That takes longer than seeding them."""
+    torch = sys.modules.get("torch")
+    python_state, numpy_state, torch_state = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
     try:
         yield
     finally:

@@ -56,7 +56,8 @@ def plan(
     options = flags.plan_options(context.params, flags.take_groups(overrides))
     source = open_source(urls, version)
     view = View(source, overrides, config)
-    selection = Selection(view, split, resolve(view.batch_request(split=split, layout_takes_columns=False)))
+    resolution = resolve(view.batch_request(split=split, layout_takes_columns=False))
+    selection = Selection(view, split, resolution, sampling=options.sampling)
     planned = selection.plan(options)
     if step is None:
         report = {"version": source.version, "filters": selection.report} | summarize(planned, epoch)

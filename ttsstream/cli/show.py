@@ -83,7 +83,7 @@ def show(
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
-        plan = Selection(view, split, resolution).plan(options)
+        plan = Selection(view, split, resolution, sampling=options.sampling).plan(options)
         start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
         batch = next(plan.batches(start, rank, micro_step))
         index = view.index(view.everything)

@@ -12,14 +12,24 @@ import numpy as np
 
 from ttsstream.data.mix import Mix
 from ttsstream.data.partial_columns import find_partial_columns
+from ttsstream.data.planned_lengths import fill_in_lengths
+from ttsstream.data.reference_columns import read_chosen, read_groups
 from ttsstream.data.snapshot import audio_identities
 from ttsstream.data.view import View
 from ttsstream.errors import SettingsError
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.text import TOKENS
 from ttsstream.format.records import SIDECAR, SKIPS_SAMPLE, TRAIN, Index, sidecar_fields
-from ttsstream.plan.references import References, speakers_without_choice
-from ttsstream.plan.selection import Filter, Mask, Skips, select
+from ttsstream.plan.options import Sampling
+from ttsstream.plan.references import (
+    AnyReferences,
+    ByIdx,
+    ChosenReferences,
+    References,
+    groups_of,
+    groups_without_choice,
+)
+from ttsstream.plan.selection import Filter, Mask, Skips, select, zero_weight_filters
 from ttsstream.recipe.load import SYMBOL_PRESETS
 from ttsstream.utils.node_cache import NodeCache
 from ttsstream.utils.notes import hold_notes, log_note, log_notes
@@ -48,28 +58,42 @@ class Choice:
         counted: The texts whose fate the user's tokenizer has decided.
     """
 
-    def __init__(self, view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None) -> None:
-        recipe = view.recipe
+    def __init__(
+        self, view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None, sampling: Sampling
+    ) -> None:
+        recipe, mix = view.recipe, view.mix
         self.counted: list[CountedText] = []
         index = view.index(resolution.reads)
         for_batch = self._filters_for_batch(view, index, resolution, count_tokens)
-        filters = chain(view.filters(index), (each for each in for_batch if not each.passes.all()))
+        chosen = read_chosen(mix, recipe.reference.from_) if recipe.reference.from_ else None
+        if chosen is not None:
+            for_batch = chain(for_batch, _filters_for_chosen(view, index, chosen))
+        filters = chain(
+            view.filters(index),
+            zero_weight_filters(index, mix.tables, sampling),
+            (each for each in for_batch if not each.passes.all()),
+        )
         rows, allowed, self.report = select(index, split, filters, recipe.select.limit)
         self.index = index if rows.all() else index[rows]
         self._skipped = view.skipped_idx()
 
-        self.references: References | None = None
+        self.references: AnyReferences | None = None
         self.spare_references: References | None = None
         fetched = self.index
         if recipe.reference.fields:
-            borrowed = self._prepare_references(view.mix, index, allowed & ~rows)
+            if chosen is not None:
+                borrowed = self._take_chosen_references(mix, index, chosen, str(recipe.reference.from_)) & ~rows
+            else:
+                groups = read_groups(mix, index, recipe.reference.by) if recipe.reference.by else None
+                borrowed = self._prepare_references(mix, index, allowed & ~rows, groups)
             if borrowed.any():
                 fetched = index[rows | borrowed]
 
         self.left_out = find_partial_columns(view.mix, fetched, resolution)
         if not resolution.request.users_features:  # which may read such a column where a row has it
             self._stop_fetching(self.left_out)
-        self._check_planned_lengths(recipe.batch.length_of)
+        if terms := resolution.request.length_terms:
+            fill_in_lengths(self.index, terms, self.references, view)
         # The steps are a training run's, so held-out splits ignore them.
         self.skips = self._find_skips(split, () if split in ("val", "test") else recipe.select.skipped_steps)
 
@@ -98,41 +122,51 @@ class Choice:
                 self.index[SIDECAR + name]["size"] = 0
                 self.index[SKIPS_SAMPLE] = False  # that entry may have been the one to stand in
 
-    def _check_planned_lengths(self, column: str | None) -> None:
-        if column and not ("length" in (self.index.dtype.names or ()) and self.index["length"].all()):
+    def _take_chosen_references(self, mix: Mix, index: Index, chosen: ByIdx, column: str) -> Mask:
+        """Give each selected record the reference that it names in a column. Return a mask of those references."""
+        own = chosen[self.index["idx"]]
+        if len(unknown := self.index["idx"][own < 0]):
+            [entry] = mix.names_of([int(unknown[0])])
+            others = f", and likewise {len(unknown) - 1:,} more utterances" if len(unknown) > 1 else ""
             raise SettingsError(
-                f"batch.length_of names {column!r}, which is no derived array, and only those have their lengths in "
-                "an index. Derive it, if only by a function that returns a packed column."
+                f"reference.from: the {column} of {entry['key']} ({entry['audio']}) names no single utterance of its "
+                f"dataset{others}. Store a key there, or an audio path as listed, or leave such rows out with "
+                "select.exclude_keys."
             )
+        self.references = ChosenReferences(index, chosen)
+        self._skipped = np.union1d(self._skipped, self.index["idx"][np.isin(own, self._skipped)])
+        return np.isin(index["idx"], own)
 
-    def _prepare_references(self, mix: Mix, index: Index, unselected: Mask) -> Mask:
+    def _prepare_references(self, mix: Mix, index: Index, unselected: Mask, groups: ByIdx | None) -> Mask:
         """Choose the records that references are drawn from. Return a mask of those that are not selected themselves.
 
         They are the selected ones, with two exceptions for held-out clips. Copies of one recording count once. And a
-        speaker who is then left without a choice borrows their clips of the train split.
+        speaker or a group that is then left without a choice borrows its clips of the train split.
         """
         candidates, originals, borrowed = self.index, dict[int, int](), np.zeros(len(index), bool)
         held_out = self.index[self.index["split"] != TRAIN]
         if len(held_out):
-            originals = self._originals_of_copies(mix, held_out)
+            originals = self._originals_of_copies(mix, held_out, groups)
             usable = held_out[~np.isin(held_out["idx"], [*originals, *self._skipped])]
-            borrowers = speakers_without_choice(usable, held_out)
-            borrowed = unselected & (index["split"] == TRAIN) & np.isin(index["speaker"], borrowers)
+            borrowers = groups_without_choice(usable, held_out, groups)
+            borrowed = unselected & (index["split"] == TRAIN) & np.isin(groups_of(index, groups), borrowers)
             without_copies = candidates[~np.isin(candidates["idx"], list(originals))]
             candidates = np.concatenate([without_copies, index[borrowed]])
-        self.references = References(candidates, originals)
+        self.references = References(candidates, originals, groups)
         if len(self._skipped):  # whoever draws a skipped clip draws again from the others
-            self.spare_references = References(candidates[~np.isin(candidates["idx"], self._skipped)], originals)
+            others = candidates[~np.isin(candidates["idx"], self._skipped)]
+            self.spare_references = References(others, originals, groups)
         return borrowed
 
-    def _originals_of_copies(self, mix: Mix, held_out: Index) -> dict[int, int]:
-        """Map the idx of each of these records that repeats an earlier one's audio and speaker to that one's."""
+    def _originals_of_copies(self, mix: Mix, held_out: Index, groups: ByIdx | None) -> dict[int, int]:
+        """Map the idx of each of these records that repeats an earlier one's audio and group to that one's."""
         idx, _, audio = audio_identities(mix.members)
         audio = audio[np.isin(idx, held_out["idx"])]  # both are in the index's order
         firsts: dict[tuple[int, int], int] = {}
         originals = {}
-        for (own, speaker), recording in zip(held_out[["idx", "speaker"]].tolist(), audio.tolist(), strict=True):
-            if (first := firsts.setdefault((speaker, recording), own)) != own:
+        identities = zip(groups_of(held_out, groups).tolist(), audio.tolist(), strict=True)
+        for own, identity in zip(held_out["idx"].tolist(), identities, strict=True):
+            if (first := firsts.setdefault(identity, own)) != own:
                 originals[own] = first
         return originals
 
@@ -146,14 +180,23 @@ class Choice:
         return None
 
 
+def _filters_for_chosen(view: View, index: Index, chosen: ByIdx) -> Iterator[Filter]:
+    """Yield filters for the utterances that name a reference which they may not get."""
+    own, is_held_out = chosen[index["idx"]], index["split"] != TRAIN
+    is_allowed = ~np.isin(own, index["idx"][view.find_excluded(index)])
+    yield Filter("having an excluded reference", is_allowed, "Exclude fewer, or choose other references.")
+    is_allowed = is_held_out | ~np.isin(own, index["idx"][is_held_out])
+    yield Filter("having a held-out reference", is_allowed, "Choose references in the train split.")
+
+
 def share_choice(
-    view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None
+    view: View, split: str, resolution: Resolution, count_tokens: TokenCounter | None, sampling: Sampling
 ) -> tuple[Choice, NodeCache]:
     """Return the choice, from another rank of the node if one has made it, and the cache for what follows from it."""
-    choose = partial(Choice, view, split, resolution, count_tokens)
+    choose = partial(Choice, view, split, resolution, count_tokens, sampling)
     if view.mix.node_cache.shares:
         inputs = _describe_inputs(view, split, resolution, has_tokenizer=count_tokens is not None)
-        cache = view.mix.node_cache.narrow(inputs)
+        cache = view.mix.node_cache.narrow([inputs, sampling.left_out and (sampling.by, sampling.left_out)])
         choice, notes = cache.get("index", partial(hold_notes, choose))
         # Nothing identifies a user's tokenizer, so this rank's is asked the same questions.
         if not count_tokens or all(

@@ -15,9 +15,10 @@ from ttsstream.data.snapshot import Snapshot
 from ttsstream.data.statistics import Tally, frame_sums
 from ttsstream.dsp.mel import log_mel
 from ttsstream.dsp.pitch import pitch_of
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.cached import find_derived, outdated_settings
 from ttsstream.features.f0 import PITCH
+from ttsstream.features.length_terms import Term, length_terms
 from ttsstream.features.mel import LOG_MEL
 from ttsstream.features.resolve import Reads
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, TRANSCRIPTS, Column, batch_type
@@ -36,11 +37,12 @@ from ttsstream.format.records import (
     list_records,
 )
 from ttsstream.format.sample import NO_PITCH, Sample
-from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
+from ttsstream.format.sidecars import add_entry, drop_spelling
 from ttsstream.format.statistics import Statistics
 from ttsstream.frontend.text.arpabet import hash_lexicon
 from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.hashing import hash_values, key_of
+from ttsstream.plan.widths import LENGTH
 from ttsstream.recipe.model import Audio, Recipe
 
 # Statistics that no column has are measured on this many utterances: at least, for each speaker, and at most.
@@ -111,7 +113,7 @@ class Member:
 
         `declared` has the user's columns of the whole mix, whose members must give a number the same type.
         """
-        index = self._read_records(reads, declared)
+        index = self._read_records(reads, declared, length_terms(self._recipe, declared))
         stored, text = self.snapshot.recipe.text, self._recipe.text
         if self.token_counts:
             index["tokens"] = text.tokens(self.token_counts.counts_of(index))
@@ -119,7 +121,7 @@ class Member:
             index["tokens"] = text.tokens(stored.symbols_in(index["tokens"]))
         return index
 
-    def _read_records(self, reads: Reads, declared: Mapping[str, Column]) -> Index:
+    def _read_records(self, reads: Reads, declared: Mapping[str, Column], terms: Sequence[Term] = ()) -> Index:
         """Read the records, with the value of each derived number and the place of each sidecar entry."""
         snapshot, columns = self.snapshot, self.snapshot.columns
         numbers, sidecars = self._choose_derived_columns(reads)
@@ -130,8 +132,8 @@ class Member:
             fields[VALUE + name] = [("number", batch_type(np.dtype(dtype))), ("is_known", np.bool_)]
         if sidecars:
             fields[SKIPS_SAMPLE] = np.bool_
-        if self._recipe.batch.length_of in sidecars:
-            fields["length"] = np.int32
+        for term in terms:
+            fields |= dict.fromkeys(["length", LENGTH + term.name, LENGTH + term.source], np.int32)
         index = snapshot.index(self._rate, from_own_rates=self._from_own_rates, with_levels=reads.audio)
         index = add_fields(index, fields)
 
@@ -141,6 +143,8 @@ class Member:
             index[VALUE + name]["is_known"] = snapshot.spread(idx, np.ones(len(idx), bool), index["idx"])
         for field, name in sidecars.items():
             self._fill_in_sidecar(index, field, name)
+        for name in {term.source for term in terms} & snapshot.stored.user_columns.keys():
+            self._fill_in_lengths(index, name)
         if sidecars and not reads.audio:
             index[SKIPS_SAMPLE] = _sidecars_suffice(index, reads, numbers)
         return index
@@ -166,19 +170,28 @@ class Member:
         return any(self.snapshot.columns[name].is_by_length for name in sidecars.values())
 
     def _fill_in_sidecar(self, index: Index, field: str, name: str) -> None:
-        """Give each record the place of its entry, and its length if batches are planned by this column."""
+        """Give each record the place of its entry."""
         snapshot = self.snapshot
-        fields = snapshot.column_index(name)
-        entries = snapshot.sidecar_records(name, fields)
+        entries = snapshot.sidecar_records(name, snapshot.column_index(name))
         for part in PLACE_FIELDS:
             index[SIDECAR + field][part] = snapshot.spread(entries["idx"], entries[part], index["idx"])
-        axes = axes_in(fields)
-        if name == self._recipe.batch.length_of and axes:
-            if snapshot.columns[name].frame_rate:
-                lengths = axes[-1]
-            else:  # the axis that varies the most; of two such, the longer
-                lengths = max(axes, key=lambda sizes: (np.ptp(sizes), sizes.max()))
-            index["length"] = snapshot.spread(entries["idx"], lengths.clip(min=1), index["idx"])
+
+    def _fill_in_lengths(self, index: Index, name: str) -> None:
+        """Give each record the length of its array in a column that batches are planned by."""
+        snapshot = self.snapshot
+        if not (shapes := snapshot.array_shapes(name)):
+            raise SettingsError(
+                f"batch.length_of names {name!r}, whose lengths lie only in the samples of {snapshot.url}. Derive a "
+                "column that returns it, or convert the dataset again."
+            )
+        idx, axes = shapes
+        if not axes:  # it is of another kind here than elsewhere in the mix, which the selection refuses
+            return
+        if snapshot.columns[name].frame_rate:
+            lengths = axes[-1]
+        else:  # the axis that varies the most; of two such, the longer
+            lengths = max(axes, key=lambda sizes: (np.ptp(sizes), sizes.max()))
+        index[LENGTH + name] = snapshot.spread(idx, lengths, index["idx"])
 
     # The samples.
 
@@ -244,6 +257,8 @@ class Member:
         if self.token_counts:
             symbols = self.token_counts.symbols if recipe.text.symbols == "corpus" else (PAD,)
             tables = tables.model_copy(update={"symbols": symbols, "dropped_symbols": {}})
+        if not self.snapshot.has_audio:  # nothing can be measured, and a batch that holds a figure is refused
+            return tables, statistics
         wants_f0 = wants_energy = statistics_wanted == "all"
         if statistics_wanted == "those in use":
             wants_f0 = recipe.f0.scale != "none" or recipe.energy.standardize

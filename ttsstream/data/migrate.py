@@ -278,7 +278,7 @@ def _index_then(view: View) -> Index:
         member = view.members[number]
         if member.has_other_lexicon:
             member = Member(member.snapshot, view.recipe, member.snapshot.lexicon, is_first=number == 0)
-        return member.index(Reads(), {})
+        return member.index(Reads(), view.mix.user_columns)
 
     index = view.mix.join_indexes(read_index)
     index["split"] = np.concatenate([snapshot.index_columns("split")["split"] for snapshot in view.mix.members])

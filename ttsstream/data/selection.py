@@ -20,10 +20,10 @@ from ttsstream.features.resolve import Resolution, resolve
 from ttsstream.format.records import LABELS
 from ttsstream.plan.buckets import Population, chunks_of
 from ttsstream.plan.epochs import Plan
-from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.options import PlanOptions, Sampling, Shapes, round_up
 from ttsstream.plan.selection import select, stored_filters
-from ttsstream.plan.sizing import round_up
 from ttsstream.plan.weights import Weights
+from ttsstream.plan.widths import LENGTH, padded_sum
 
 OUTSIZED = 4 * 2**30  # bytes of one batch
 OUTSIZED_FIX = (
@@ -44,8 +44,9 @@ def idx_passing_stored_filters(snapshot: Snapshot, given: Mapping[str, Any]) -> 
 class Selection:
     """The utterances of a view that a split and the filters leave, and the references that they may get.
 
-    Without a `resolution`, it selects for the default batch. `count_tokens` stands for the user's tokenizer.
-    The ranks of a node share the selection of a large dataset, so its index may be read-only.
+    Without a `resolution`, it selects for the default batch. `count_tokens` stands for the user's tokenizer, and
+    `sampling` leaves out its groups with a weight of 0. The ranks of a node share the selection of a large dataset, so
+    its index may be read-only.
 
     Attributes:
         index: The selected records.
@@ -54,39 +55,40 @@ class Selection:
     """
 
     def __init__(
-        self, view: View, split: str, resolution: Resolution | None = None, count_tokens: TokenCounter | None = None
+        self,
+        view: View,
+        split: str,
+        resolution: Resolution | None = None,
+        count_tokens: TokenCounter | None = None,
+        sampling: Sampling | None = None,
     ) -> None:
         self._mix, self.recipe = view.mix, view.recipe
         resolution = resolution or resolve(view.batch_request(split=split))
         reads = resolution.reads
         if view.needs_audio(reads):
             view.check_resampling()
-        self._choice, self._cache = share_choice(view, split, resolution, count_tokens)
+        self._choice, self._cache = share_choice(view, split, resolution, count_tokens, sampling or Sampling())
         self.index, self.report, self.left_out = self._choice.index, self._choice.report, self._choice.left_out
         fetched = reads._replace(columns=reads.columns.difference(self.left_out))
         self._reads_by_length = any(member.reads_by_length(fetched) for member in view.members)
 
     def plan(self, options: PlanOptions) -> Plan:
         """Plan the epochs, after naming any utterance that no batch could hold."""
-        index, recipe, multiple, tables = self.index, self.recipe, options.shapes.frame_multiple, self._mix.tables
+        index, recipe, tables = self.index, self.recipe, self._mix.tables
         choice, cache = self._choice, self._cache
-        if recipe.batch.length_of and (options.shapes.max_shapes or multiple > 1):
-            raise SettingsError(
-                "Shapes pad mel frames, and batch.length_of plans by a column. Leave one of them out, and pad the "
-                "column in a layout of your own."
-            )
+        if options.pack_length:
+            self._check_packs(options.pack_length, options.pack_extra)
         if options.max_frames:
-            cache.get(
-                "frame budget", partial(self._check_frames, options.max_frames, multiple), options.max_frames, multiple
-            )
+            budget = options.max_frames, options.shapes
+            cache.get("frame budget", partial(self._check_frames, *budget), budget)
         if options.sampling.by in ("corpus", "speaker") and not recipe.speakers.join_by_name:
             check_mix(self._mix, options.sampling.by)
         weights = cache.get("weights", partial(Weights.of, options.sampling, index, tables), options.sampling)
         population = Population(index, recipe, weights, choice.skips, choice.references, choice.spare_references, cache)
         # Runs of one length would bucket a plan whose user has turned that off.
-        runs_by_length = self._reads_by_length and options.sampling.bucket_width is not None
+        runs_by_length = self._reads_by_length and options.sampling.bucket_width is not None and not options.pack_length
         plan = Plan(population, replace(options, runs_by_length=runs_by_length))
-        if weights and weights.rates.max() > max(2, plan.sweep_steps / 8):
+        if weights and not options.pack_length and weights.rates.max() > max(2, plan.sweep_steps / 8):
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
             logging.getLogger("ttsstream").warning(
                 f"Sampling repeats each utterance of the {weights.column} {names[int(weights.rates.argmax())]!r} "
@@ -95,21 +97,36 @@ class Selection:
             )
         return plan
 
-    def _check_frames(self, max_frames: int, multiple: int) -> None:
+    def _check_frames(self, max_frames: int, shapes: Shapes) -> None:
         """Refuse an utterance that is over the budget by itself, and say which bound would leave it out."""
-        index, recipe = self.index, self.recipe
-        too_long = self._describe_excess(round_up(recipe.planned_frames(index), multiple), max_frames, "frames")
-        if not too_long:
-            return
-        if recipe.batch.length_of:
-            samples = index["samples"][index["length"] > max_frames].min() - 1
-        else:
+        index, recipe, multiple = self.index, self.recipe, shapes.frame_multiple
+        if weights := recipe.batch.length_weights:
+            lengths = padded_sum({name: index[LENGTH + name] for name in weights}, weights, shapes)
+            self._check_lengths(lengths, max_frames, f"max_frames is {max_frames:,}")
+        elif too_long := self._describe_excess(round_up(recipe.planned_frames(index), multiple), max_frames, "frames"):
             samples = recipe.mel.most_samples(max_frames // multiple * multiple) / recipe.augment.stretch
-        seconds = samples * 100 // recipe.audio.sample_rate / 100
-        raise SettingsError(
-            f"max_frames is {max_frames:,}, but {too_long}. "
-            f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {max(seconds, 0):g}}}.'
-        )
+            raise SettingsError(f"max_frames is {max_frames:,}, but {too_long}. {self._advise_bound(samples)}")
+
+    def _check_packs(self, length: int, extra: int) -> None:
+        """Refuse packing without lengths, and an utterance that no pack could hold."""
+        if not self.recipe.batch.length_of:
+            raise SettingsError(
+                "Packing needs to know each sequence's length before it is built. Name its parts, as in "
+                'overrides={"batch.length_of": {"text_ids": 1, "codes": 1}}.'
+            )
+        setting = f"Packing.length is {length:,}" + (f", which leaves {length - extra:,} beside extra" if extra else "")
+        self._check_lengths(self.index["length"], length - extra, setting)
+
+    def _check_lengths(self, lengths: NDArray[np.integer[Any]], limit: int, setting: str) -> None:
+        if too_long := self._describe_excess(lengths, limit, "frames by batch.length_of"):
+            advice = self._advise_bound(self.index["samples"][lengths > limit].min() - 1)
+            if self.recipe.reference.fields:
+                advice += " A reference counts as the longest that can come, which reference.max_seconds shortens."
+            raise SettingsError(f"{setting}, but {too_long}. {advice}")
+
+    def _advise_bound(self, most_samples: float) -> str:
+        seconds = max(most_samples * 100 // self.recipe.audio.sample_rate / 100, 0)
+        return f'Raise it, or leave such clips out with overrides={{"select.max_seconds": {seconds:g}}}.'
 
     def check_tokens(self, max_tokens: int) -> None:
         """Refuse a text that has more tokens than the fixed shapes allow."""

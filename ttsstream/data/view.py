@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from ttsstream.features.audio import FRAME_COUNT
 from ttsstream.features.cached import outdated_settings
 from ttsstream.features.f0 import PITCH
 from ttsstream.features.feature import settings_of
+from ttsstream.features.length_terms import with_counted_references
 from ttsstream.features.mel import LOG_MEL
 from ttsstream.features.registry import FEATURES
 from ttsstream.features.resolve import BatchRequest, Reads, require_text
@@ -33,7 +35,7 @@ from ttsstream.frontend.build import MUST_MATCH, check_compatible, frontend_for,
 from ttsstream.frontend.frontend import Frontend, has_ipa
 from ttsstream.frontend.ids import NamesInUse, id_tables, names_in_use, number_speakers, voices_of
 from ttsstream.frontend.text.arpabet import build_lexicon
-from ttsstream.plan.selection import Filter, StoredFilters, recipe_filters, stored_filters
+from ttsstream.plan.selection import Filter, Mask, StoredFilters, recipe_filters, stored_filters
 from ttsstream.recipe.load import (
     CORPUS_FILTERS,
     FILE_KEYS,
@@ -44,7 +46,7 @@ from ttsstream.recipe.load import (
     flat,
     given_settings,
 )
-from ttsstream.recipe.model import Audio, Recipe
+from ttsstream.recipe.model import Audio, Recipe, Select
 
 
 class View:
@@ -76,6 +78,7 @@ class View:
             self.recipe = at_load(self.stored, self.config, _inherited_settings(earlier) | self.overrides)
         if has_tokenizer and self.recipe.text.symbols == "none":
             self.recipe = changed(self.recipe, {"text.symbols": "corpus"}, "tokenizer")
+        self.recipe = with_counted_references(self.recipe, self.mix.user_columns)
         self.rate = self.recipe.audio.sample_rate
         # The keys for which the dataset's own tables do not count. A file that is named again may have been edited.
         named_files = {key for key in FILE_KEYS if os.path.isfile(str(self.given.get(key)))}
@@ -124,8 +127,14 @@ class View:
 
     def batch_request(self, **choices: Any) -> BatchRequest:
         """Return what `resolve` takes. Without `choices`, that is a request for the default batch."""
-        columns = self.mix.user_columns
-        return BatchRequest(recipe=self.recipe, columns=columns, without_text=self._without_text, **choices)
+        return BatchRequest(
+            recipe=self.recipe,
+            columns=self.mix.user_columns,
+            without_text=self._without_text,
+            without_audio=next((each.url for each in self.mix.members if not each.has_audio), None),
+            has_any_audio=any(each.has_audio for each in self.mix.members),
+            **choices,
+        )
 
     def require_text(self, who: str) -> None:
         """Refuse a dataset without text. `who` has asked for it."""
@@ -138,7 +147,7 @@ class View:
     def check_resampling(self) -> None:
         """Refuse audio that its conversion resampled in a way that has changed this recipe's features."""
         for snapshot in self.mix.members:
-            if not snapshot.is_in_place:  # whose tars still have the recordings
+            if snapshot.has_audio and not snapshot.is_in_place:  # whose tars still have the recordings
                 check_resampling(snapshot.url, snapshot.stored.resampled or (), self.recipe.audio)
 
     # The index and the samples.
@@ -202,6 +211,17 @@ class View:
         yield from stored_filters(index, self.mix, self._stored_filters)
         yield from recipe_filters(index, self.mix, self.recipe.select, self.rate)
 
+    def find_excluded(self, index: Index) -> Mask:
+        """Mark the records of the whole index that a stored filter or a `select.exclude_*` keeps out of any batch."""
+        exclusions = Select(**{key: value for key, value in self.recipe.select if key.startswith("exclude_")})
+        stored = self.mix.stored_filters(self.given)
+        excluded = np.zeros(len(index), bool)
+        for each in chain(
+            stored_filters(index, self.mix, stored), recipe_filters(index, self.mix, exclusions, self.rate)
+        ):
+            excluded |= ~each.passes
+        return excluded
+
     def skipped_idx(self) -> NDArray[np.int64]:
         """Return the utterances that the recipe's `select.skip_keys` names, or a member's."""
         keys = list(self.recipe.select.skip_keys or ())
@@ -222,8 +242,9 @@ class View:
     def lengths(self) -> list[str]:
         """What gives another plan than the stored recipe does, in few words. States record these words as they are."""
         words = _describe_lengths(self.recipe, self.stored)
-        if self.recipe.batch.length_of != self.stored.batch.length_of:
-            words.append(f"by {self.recipe.batch.length_of}")
+        if (weights := self.recipe.batch.length_weights) != self.stored.batch.length_weights:
+            terms = [name if weight == 1 else f"{weight:g}*{name}" for name, weight in weights.items()]
+            words.append(f"by {'+'.join(terms) or None}")
         return [*words, *self.mix.names]
 
     @property

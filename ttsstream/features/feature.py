@@ -28,6 +28,7 @@ class Feature:
         on_device: Makes the tensor of a whole `DeviceBatch`, and gets each input as `batch.compute(INPUT)`.
         is_on: Whether a recipe has it. A batch has None for a feature that is off.
         on_request: The default batch lacks it.
+        gives_way: A column or a feature of the user's may have its name, and then takes its place.
     """
 
     name: str
@@ -41,6 +42,7 @@ class Feature:
     on_device: Callable[[Any], Any] | None = None
     is_on: Callable[[Recipe], bool] = lambda recipe: True
     on_request: bool = False
+    gives_way: bool = False
 
 
 def dependencies(

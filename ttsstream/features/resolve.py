@@ -13,11 +13,12 @@ from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.features.audio import WAVEFORM
 from ttsstream.features.f0 import PITCH
 from ttsstream.features.feature import LENGTHS, Axis, Feature, columns_of, dependencies
+from ttsstream.features.length_terms import TEXT, Term, length_terms
 from ttsstream.features.registry import DEFAULT, FEATURES, public_features
 from ttsstream.features.speaker import STATISTICS
 from ttsstream.features.text import SPELLING, TOKENS
 from ttsstream.features.transforms import TRANSFORMS, run_audio_hook
-from ttsstream.features.utterance import REFERENCE, Setup
+from ttsstream.features.utterance import REFERENCE, Setup, require_audio
 from ttsstream.format.columns import Column
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.recipe.model import Recipe
@@ -33,12 +34,15 @@ class BatchRequest:
     columns: Mapping[str, Column]  # the user's, as the dataset declares them
     left_out: frozenset[str] = frozenset()  # the columns that only some utterances have, which no batch can hold
     without_text: str | None = None  # the URL of a dataset that has no text
+    without_audio: str | None = None  # likewise
+    has_any_audio: bool = True  # false if none of the datasets has
     split: str = "all"
     layout_fields: tuple[str, ...] = DEFAULT  # the features that the layout arranges
     layout_takes_columns: bool = True  # it passes the user's columns on, unless `batch.fields` chooses
     layout_aligns: bool = False  # its model aligns tokens with frames, even without a prior
     users_features: tuple[str, ...] = ()  # the names in `Hooks.features`
     has_audio_hook: bool = False
+    is_packed: bool = False  # the fields are what `Packing.build` may read
     is_reference: bool = False  # these are the fields of the reference clips
 
     @property
@@ -52,6 +56,10 @@ class BatchRequest:
     def cutter(self) -> str:
         """The recipe key that would cut the audio, for messages."""
         return "reference.max_seconds" if self.is_reference else "segment.samples"
+
+    @property
+    def length_terms(self) -> list[Term]:
+        return length_terms(self.recipe, self.columns)
 
     @property
     def trains(self) -> bool:
@@ -119,15 +127,18 @@ class Resolution:
     def fetched_columns(self) -> frozenset[str]:
         """The user's columns that the batch holds, for any kind of clip, or is planned by."""
         held = {name for each in self.with_reference for name in each.columns}
-        planned_by = self.request.columns.keys() & {self.request.recipe.batch.length_of}
-        return frozenset(held | planned_by)
+        return frozenset(held | self._columns_planned_by)
 
     @property
     def named_columns(self) -> set[str]:
         """The fetched columns that a setting names. Rows that lack those are an error, where others are left out."""
         recipe = self.request.recipe
         names = [*(recipe.batch.fields or ()), *(recipe.reference.fields or ()), *(recipe.batch.pad or ())]
-        return set(_among(self.fetched_columns, [*names, recipe.batch.length_of or ""]))
+        return set(_among(self.fetched_columns, names)) | self._columns_planned_by
+
+    @property
+    def _columns_planned_by(self) -> set[str]:
+        return self.request.columns.keys() & {term.source for term in self.request.length_terms}
 
     @property
     def sent_to_device(self) -> list[Feature]:
@@ -153,7 +164,7 @@ class Resolution:
     @property
     def tells_speakers_apart(self) -> bool:
         """Whether the batch would be another if two voices had one name."""
-        if self.reference or self.request.users_features:
+        if self.reference or self.request.users_features or self.request.is_packed:
             return True
         return "speaker" in columns_of(self.features, self.request.recipe)
 
@@ -183,6 +194,7 @@ class Resolution:
             frame_step=self.frame_step,
             aligns=self.aligns,
             of_references=None,
+            without_audio=self.request.without_audio,
         )
         if self.reference is None:
             return setup
@@ -208,6 +220,7 @@ def resolve(request: BatchRequest) -> Resolution:
     keys, demanded = _choose_features(request)
     _check_text(request, demanded)
     features = tuple(feature for feature in keys if feature.is_on(recipe))
+    _check_audio(request, features)
     if recipe.batch.fields is None:
         columns = _choose_layouts_columns(request)
         users_features = request.users_features
@@ -232,8 +245,9 @@ def _resolve_reference(request: BatchRequest) -> Resolution | None:
     if settings.fields:
         recipe = request.recipe.of_references()
         return resolve(replace(request, recipe=recipe, layout_fields=(), layout_aligns=False, is_reference=True))
-    if settings.max_seconds:
-        raise SettingsError('reference.max_seconds is set, but no reference.fields. Name some, such as ["mel"].')
+    for key, value in settings.model_dump().items():
+        if value:
+            raise SettingsError(f'reference.{key} is set, but no reference.fields. Name some, such as ["mel"].')
     return None
 
 
@@ -249,16 +263,25 @@ def _choose_features(request: BatchRequest) -> tuple[tuple[Feature, ...], tuple[
             demanded = set()
             if recipe.segment.samples:
                 names.add("segment_start")
+            if not request.has_any_audio:
+                names = {name for name in names if not _needs_audio(FEATURES[name])}
         if recipe.batch.audio:
             names.add("audio")
+    if request.is_packed and any(term.name == TEXT for term in request.length_terms):
+        names.add(TEXT)
     names.update(ALWAYS)
     names.update([LENGTHS[axis] for name in names for axis in FEATURES[name].axes])
+    names -= {
+        name for name in (*request.columns, *request.users_features) if name in names and FEATURES[name].gives_way
+    }
     keys = tuple(feature for name, feature in FEATURES.items() if name in names)
     return keys, tuple(feature for feature in keys if feature.name in demanded)
 
 
 def _choose_layouts_columns(request: BatchRequest) -> tuple[str, ...]:
     """Return the columns that a layout gets unasked. A trainer's own layout is not sent arrays that cost a request."""
+    if request.is_packed:  # a packed column would bring its audio along
+        return tuple(name for name, each in request.columns.items() if each.is_derived and name not in request.left_out)
     if not request.layout_takes_columns:
         return ()
     is_default_batch = set(request.layout_fields).issuperset(DEFAULT)
@@ -288,16 +311,18 @@ def _check_names(request: BatchRequest) -> None:
     """Refuse a setting that names something unknown, and a feature of the user's whose name is taken."""
     batch, public, own = request.recipe.batch, public_features(), request.users_features
     for name in own:
-        if name in FEATURES or name in (f"{other}_shape" for other in own):
+        is_ours = name in FEATURES and not FEATURES[name].gives_way
+        if is_ours or name in (f"{other}_shape" for other in own):
             raise SettingsError(f"Hooks.features has {name!r}, which is a key of the batch already. Rename it.")
         if request.columns.keys() & {name, name.removesuffix("_shape"), f"{name}_shape"}:
             raise SettingsError(f"Hooks.features has {name!r}, which a stored column of the dataset takes. Rename it.")
-    for name in batch.pad or ():
-        if name in public and not public[name].axes:
+    pads = () if request.is_packed else batch.pad or ()  # a pack's arrays are not known before they are built
+    for name in pads:
+        if name in public and not (public[name].axes or public[name].gives_way):
             raise SettingsError(f"batch.pad names {name!r}, which has one value a row and no padding. Remove it.")
     users_names = [*request.columns, *own]
     known = {*public, *users_names, *(f"{name}_shape" for name in users_names)}
-    settings = dict.fromkeys(batch.fields or (), request.asker) | dict.fromkeys(batch.pad or (), "batch.pad")
+    settings = dict.fromkeys(batch.fields or (), request.asker) | dict.fromkeys(pads, "batch.pad")
     for name, setting in settings.items():
         if name not in known:
             message = (
@@ -335,6 +360,21 @@ def _check_text(request: BatchRequest, demanded: Collection[Feature]) -> None:
         )
 
 
+def _check_audio(request: BatchRequest, features: Iterable[Feature]) -> None:
+    """Refuse a demand for audio that a dataset cannot meet."""
+    if not request.without_audio:
+        return
+    if names := sorted(each.name.lstrip("_") for each in features if _needs_audio(each)):
+        require_audio(f"{request.asker} asks for {some(names)}, which", request.without_audio)
+    if request.has_audio_hook or (request.recipe.augment.changes and not request.is_reference):
+        require_audio("Hooks.audio" if request.has_audio_hook else "augment.changes", request.without_audio)
+
+
+def _needs_audio(feature: Feature) -> bool:
+    """Tell whether a feature is made from the audio, or is of use only with the mel."""
+    return "frames" in feature.axes or not {WAVEFORM, STATISTICS}.isdisjoint(dependencies([feature]))
+
+
 def _check_arrays_follow_audio(request: BatchRequest, columns: Iterable[str]) -> None:
     """Refuse an array that runs along time, or may do so, if it cannot follow a cut or a change of speed."""
     recipe = request.recipe
@@ -344,10 +384,11 @@ def _check_arrays_follow_audio(request: BatchRequest, columns: Iterable[str]) ->
             continue
         declare = f"ttsstream-shard URL --out URL --frame-rate {name}="
         leave_out = f"leave it out with {'reference' if request.is_reference else 'batch'}.fields"
-        if request.trains and recipe.augment.changes_speed:
+        if request.trains and recipe.augment.changes_length:
             raise SettingsError(
-                f"The batch holds the array {name!r}, which cannot follow a change of duration in augment.changes. "
-                f"Remove that change, or {leave_out}. If none of its axes is time, say so: {declare}none"
+                f"The batch holds the array {name!r}, which cannot follow a change of duration or speed in "
+                f"augment.changes. Remove that change, or {leave_out}. If none of its axes is time, say so: "
+                f"{declare}none"
             )
         if recipe.segment.length(request.trains) and not column.frame_rate:
             raise SettingsError(

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ttsstream.audio.augment import change_speaker, draw_change
+from ttsstream.audio.augment import change_voice, draw_change
 from ttsstream.features.text import TOKEN_COUNT
 from ttsstream.features.utterance import Signal, Utterance
 from ttsstream.plan.hashing import key_of
@@ -26,7 +26,7 @@ def augment(signal: Signal, utterance: Utterance) -> Signal:
     number, kind, scale = draw_change(recipe.augment, key_of("augment", *utterance.draw))  # a reference gets the same
     audio = signal.audio
     if kind != "none":
-        changed = change_speaker(audio, utterance.sample_rate, kind, scale, utterance.random_key("praat"))
+        changed = change_voice(audio, utterance.sample_rate, kind, scale, utterance.random_key("praat"))
         least_frames = utterance.compute(TOKEN_COUNT) if utterance.setup.aligns and recipe.has_tokens else 1
         if changed is None or len(changed) < recipe.mel.n_fft or recipe.frames(len(changed)) < least_frames:
             logging.getLogger("ttsstream").warning(f"{utterance.key}: the {kind} change failed; using the original")

@@ -57,6 +57,7 @@ class Setup:
     frame_step: int  # a segment starts on a multiple of this many samples
     aligns: bool  # the model needs at least a frame for each token
     of_references: "Setup | None"
+    without_audio: str | None = None  # the URL of a dataset that has no audio
 
 
 class Utterance(Mapping[str, Any]):
@@ -184,6 +185,9 @@ class Utterance(Mapping[str, Any]):
     def loaded(self) -> Signal:
         """Internal: the span's audio at the recipe's rate, before any transform."""
         if self._loaded is None:
+            if not (len(self.sample.audio) or self.sample.encoded):
+                require_audio(f"A function of {self.key}", self.setup.without_audio)
+                raise SettingsError(f"The audio of {self.key} was not fetched. Name what needs it in batch.fields.")
             audio, gain = load_span(self.sample, self.span, self.recipe, trains=self.trains, key=self.random_key)
             self._loaded = Signal(audio, gain)
         return self._loaded
@@ -233,6 +237,18 @@ class Utterance(Mapping[str, Any]):
             self._users_features[name] = result
         return self._users_features[name]  # type: ignore[no-any-return]
 
+    def call_users_function(self, function: Callable[["Utterance"], Any], who: str) -> Any:
+        """Internal: return what a function makes of this utterance, or raise an error that names both."""
+        try:
+            return function(self)
+        except (FeatureError, UndecodableError):
+            raise  # it names the feature that this one asked for, or is the sample's fault
+        except Exception as error:
+            raise FeatureError(
+                f"{who} failed on {self.key} ({self.sample.details['audio']}): {type(error).__name__}: "
+                f"{str(error).rstrip('.')}. Mend it, or leave the utterance out with select.exclude_keys."
+            ) from error
+
     def forget_reads(self) -> None:
         """Internal: prepare for another function of the user's, which gets its own copies and has read nothing yet."""
         self._copies, self.columns_read = {}, set()
@@ -265,20 +281,16 @@ class Utterance(Mapping[str, Any]):
         array = str(name).removesuffix("_shape")
         if array in self and array not in self.setup.features:
             return np.array(np.shape(self[array]), np.int64)
+        if name in self.setup.columns:
+            raise UnknownKeyError(
+                f"{self.key} lacks the column {name!r}, or it was not fetched. Name it in batch.fields."
+            )
         raise UnknownKeyError(f"An utterance has no {name!r}. {suggest(str(name), self)}")
 
     def _run_users_feature(self, name: str) -> NDArray[Any] | str:
         """Call a function of `Hooks.features`, and check what it returns."""
-        try:
-            with seeded(self.random_key(f"feature {name}")):
-                result = self.setup.user.hooks.features[name](self)
-        except (FeatureError, UndecodableError):
-            raise  # it names the feature that this one asked for, or is the sample's fault
-        except Exception as error:
-            raise FeatureError(
-                f"The feature {name!r} failed on {self.key} ({self.sample.details['audio']}): {type(error).__name__}: "
-                f"{str(error).rstrip('.')}. Mend it, or leave the utterance out with select.exclude_keys."
-            ) from error
+        with seeded(self.random_key(f"feature {name}")):
+            result = self.call_users_function(self.setup.user.hooks.features[name], f"The feature {name!r}")
         if isinstance(result, str):
             return result
         array = as_array(result)
@@ -288,6 +300,15 @@ class Utterance(Mapping[str, Any]):
                 "It must return a number, a text, or an array or a tensor of real numbers."
             )
         return array.astype(batch_type(array.dtype))  # a copy, since the function may fill one array again and again
+
+
+def require_audio(who: str, without_audio: str | None) -> None:
+    """Refuse to give audio, or what is made from it, to `who`, if the dataset at this URL has none."""
+    if without_audio:
+        raise SettingsError(
+            f"{who} needs audio, but {without_audio} was converted with --no-audio. Ask only for its text, labels and "
+            "columns, as with batch.fields, or load a dataset that has the audio."
+        )
 
 
 def compute_all(utterances: Sequence[Utterance], feature: Feature) -> list[Any]:

@@ -36,6 +36,7 @@ class Batch(TypedDict, total=False):
             `batch.fields` names them.
         idx: int64 [B], the row in the converter's input, from 0; rejected rows leave gaps.
         valid: bool [B], False for a filler, which only keeps ranks or shapes equal.
+        corpus: The name of each row's corpus, as `Sampling.weights` and `select.corpora` know it.
         keys, text_raw, language, audiopaths: The sample's key, and the text, language and path as listed.
 
     Example:
@@ -60,6 +61,7 @@ class Batch(TypedDict, total=False):
     idx: Tensor
     text_raw: list[str]
     language: list[str]
+    corpus: list[str]
     audiopaths: list[str]
     audio_lengths: Tensor
     mel: Tensor

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import get_worker_info
 
-from ttsstream.plan.sizing import round_up
+from ttsstream.plan.options import round_up
 from ttsstream.utils import pool
 from ttsstream.utils.system import memory_file
 

@@ -16,7 +16,16 @@ from ttsstream.features.utterance import REFERENCE, Utterance, compute_all
 from ttsstream.format.sample import checksum
 from ttsstream.layouts.layout import WholeBatch, other_fields
 from ttsstream.layouts.registry import LayoutChoice, layout_of
-from ttsstream.loading.padding import Lengths, Padding, RowLengths, Values, checked_pad, pad_every_axis
+from ttsstream.loading.padding import (
+    NO_WIDTHS,
+    ArrayWidths,
+    Lengths,
+    Padding,
+    RowLengths,
+    Values,
+    checked_pad,
+    pad_every_axis,
+)
 
 
 class RowValues(NamedTuple):
@@ -49,7 +58,7 @@ class Collator:
         self.resolution = resolve(
             replace(
                 request,
-                layout_fields=self.layout.fields,
+                layout_fields=() if request.is_packed else self.layout.fields,
                 layout_takes_columns=self.layout.takes_columns,
                 layout_aligns=self.layout.aligns,
             )
@@ -81,9 +90,14 @@ class Collator:
         return sorted(places, key=lengths[axis].__getitem__, reverse=True) if axis else list(places)
 
     def make(
-        self, utterances: Sequence[Utterance], valid: list[bool], lengths: Lengths, resolution: Resolution
+        self,
+        utterances: Sequence[Utterance],
+        valid: list[bool],
+        lengths: Lengths,
+        resolution: Resolution,
+        widths: ArrayWidths = NO_WIDTHS,
     ) -> dict[str, Any]:
-        """Compute the utterances' features, and pad them to these lengths.
+        """Compute the utterances' features, and pad them to these lengths, and the user's arrays to these widths.
 
         A small feature is made for all rows at once. The large ones are made a row at a time and straight into the
         batch, so that a row's audio and mel stay in the CPU's cache, and their memory serves the next row.
@@ -104,7 +118,7 @@ class Collator:
             padding.fill_row(row, arrays)
             utterance.forget(self._large)
             utterance.forget_audio()
-        return self._finish_padding(padding, users, lengths, resolution)
+        return self._finish_padding(padding, users, lengths, resolution, widths)
 
     def values_of(self, utterances: Sequence[Utterance], resolution: Resolution) -> RowValues:
         """Compute rows ahead of their batch, for `pad`."""
@@ -113,14 +127,14 @@ class Collator:
         users |= {name: [each.compute_users_feature(name) for each in utterances] for name in resolution.users_features}
         return RowValues(features, users, self.lengths_of(utterances, resolution))
 
-    def pad(self, rows: RowValues, lengths: Lengths) -> dict[str, Any]:
+    def pad(self, rows: RowValues, lengths: Lengths, widths: ArrayWidths = NO_WIDTHS) -> dict[str, Any]:
         """Return what `make` would, from rows that are computed already, and that are in any order."""
         order = self.order(rows.lengths)
         features, users = (
             {name: [own[row] for row in order] for name, own in each.items()} for each in (rows.features, rows.users)
         )
         padding = self._start_padding(features, {}, lengths, self.resolution)
-        return self._finish_padding(padding, users, lengths, self.resolution)
+        return self._finish_padding(padding, users, lengths, self.resolution, widths)
 
     def has_tokens(self, resolution: Resolution) -> bool:
         """Tell whether the batch holds tokens, or is sorted by their count."""
@@ -133,9 +147,14 @@ class Collator:
         return Padding(values, examples, last_axes, {} if self.raw else self._pads)
 
     def _finish_padding(
-        self, padding: Padding, users: dict[str, list[Any]], lengths: Lengths, resolution: Resolution
+        self,
+        padding: Padding,
+        users: dict[str, list[Any]],
+        lengths: Lengths,
+        resolution: Resolution,
+        widths: ArrayWidths,
     ) -> dict[str, Any]:
-        batch = padding.batch | pad_every_axis(users, padding.batch["keys"], self._pads)
+        batch = padding.batch | pad_every_axis(users, padding.batch["keys"], self._pads, widths)
         if self.raw:
             return batch | {"_padded": lengths}
         return dict.fromkeys(feature.name for feature in resolution.keys) | batch

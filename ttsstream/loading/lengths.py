@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.feature import Axis
-from ttsstream.features.utterance import Utterance
-from ttsstream.loading.padding import Lengths, RowLengths
+from ttsstream.features.length_terms import TEXT, padded_axis
+from ttsstream.features.resolve import Resolution
+from ttsstream.features.utterance import REFERENCE, Utterance
+from ttsstream.loading.padding import ArrayWidth, ArrayWidths, Lengths, RowLengths
 from ttsstream.plan.epochs import Plan
-from ttsstream.plan.options import Shape, Shapes
-from ttsstream.plan.sizing import round_up
+from ttsstream.plan.options import FixedShape, Shape, Shapes, round_up
 from ttsstream.recipe.model import Recipe
 
 
@@ -46,12 +47,43 @@ def padded_lengths(rows: Sequence[Utterance], lengths: RowLengths, shape: Shape 
     return round_lengths(most, shape, options.shapes, recipe)
 
 
-def padded_reference_lengths(lengths: RowLengths, plan: Plan) -> Lengths:
+def padded_reference_lengths(lengths: RowLengths, fixed: FixedShape | None, plan: Plan) -> Lengths:
     """Return what reference clips are padded to. Under fixed shapes that is the most there is, since any may come."""
     multiples, shape = plan.options.shapes, None
-    if plan.shapes:
-        shape = plan.shapes[-1]._replace(frames=round_up(plan.most_reference_frames, multiples.frame_multiple))
+    if fixed:
+        frames = round_up(plan.most_reference_frames, multiples.frame_multiple)
+        tokens = fixed.widths.get(REFERENCE + TEXT, plan.fixed[-1].shape.tokens)
+        shape = fixed.shape._replace(frames=frames, tokens=tokens)
     return round_lengths(longest(lengths), shape, multiples, plan.population.recipe.of_references())
+
+
+class ArrayPadding:
+    """Says what `Shapes` pads the arrays to that `batch.length_of` names. It refuses one that it cannot make fixed."""
+
+    def __init__(self, resolution: Resolution, shapes: Shapes) -> None:
+        request, self._multiple = resolution.request, shapes.frame_multiple
+        terms = request.length_terms if shapes.max_shapes or shapes.frame_multiple > 1 else []
+        arrays = [term for term in terms if term.source != TEXT]
+        self._axes = {term: padded_axis(term.source, request.columns[term.source]) for term in arrays}
+        if terms and shapes.max_shapes:
+            _check_arrays_are_counted(resolution, {term.name for term in terms})
+
+    def widths(self, fixed: FixedShape | None, *, of_references: bool = False) -> ArrayWidths:
+        return {
+            term.source: ArrayWidth(axis, fixed.widths[term.name] if fixed else 0, self._multiple)
+            for term, axis in self._axes.items()
+            if term.is_reference == of_references
+        }
+
+
+def _check_arrays_are_counted(resolution: Resolution, counted: set[str]) -> None:
+    for prefix, each in zip(("", REFERENCE), resolution.with_reference, strict=False):
+        for name in each.columns:
+            if None in each.request.columns[name].shape and prefix + name not in counted:
+                raise SettingsError(
+                    f"Shapes.max_shapes cannot fix the shape of {prefix + name!r}, which batch.length_of does not "
+                    "name. Add it there, if only with a weight of 0, or leave it out of the batch."
+                )
 
 
 def round_lengths(most: Lengths, shape: Shape | None, multiples: Shapes, recipe: Recipe) -> Lengths:

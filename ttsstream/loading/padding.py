@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,12 +14,25 @@ from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.feature import Axis
 from ttsstream.format.columns import batch_type
 from ttsstream.loading.buffers import new_tensors
+from ttsstream.plan.options import round_up
 
 Values = dict[str, Any]  # one row's, under the batch's names
 Lengths = dict[Axis, int]
 RowLengths = dict[Axis, list[int]]  # those of each row
 Form = tuple[np.dtype[Any], tuple[int, ...]]
 NUMBER_TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
+
+
+class ArrayWidth(NamedTuple):
+    """What `Shapes` pads one axis of a user's array to."""
+
+    axis: int
+    least: int
+    multiple: int
+
+
+ArrayWidths = Mapping[str, ArrayWidth]  # by column
+NO_WIDTHS: ArrayWidths = MappingProxyType({})
 
 
 class Padding:
@@ -58,7 +72,9 @@ class Padding:
             _fill(self._views[name][row], array, self._pads[name])
 
 
-def pad_every_axis(columns: Mapping[str, list[Any]], keys: Sequence[str], pads: Mapping[str, float]) -> dict[str, Any]:
+def pad_every_axis(
+    columns: Mapping[str, list[Any]], keys: Sequence[str], pads: Mapping[str, float], widths: ArrayWidths = NO_WIDTHS
+) -> dict[str, Any]:
     """Return a user's columns and features: text as lists, and arrays padded, with each row's own shape."""
     batch: dict[str, Any] = {}
     for name, values in sorted(columns.items()):
@@ -69,7 +85,10 @@ def pad_every_axis(columns: Mapping[str, list[Any]], keys: Sequence[str], pads: 
             continue
         shapes = np.array(own_shapes, np.int64)
         dtype = batch_type(np.result_type(*{value.dtype for value in values}))
-        padded = np.empty((len(values), *shapes.max(axis=0)), dtype)
+        sizes = shapes.max(axis=0)
+        if width := widths.get(name):
+            sizes[width.axis] = round_up(max(sizes[width.axis], width.least), width.multiple)
+        padded = np.empty((len(values), *sizes), dtype)
         _fill_rows(padded, values, checked_pad(name, pads, dtype))
         batch |= {name: torch.from_numpy(padded), f"{name}_shape": torch.from_numpy(shapes)}
     return batch

@@ -33,6 +33,8 @@ from ttsstream.loading.advice import warn_of_costs
 from ttsstream.loading.collate import Collator
 from ttsstream.loading.counts import note_counts
 from ttsstream.loading.kernels import load_kernels
+from ttsstream.loading.lengths import ArrayPadding
+from ttsstream.loading.packing import Packing
 from ttsstream.loading.passes import Passes
 from ttsstream.loading.sharing import Shared, SharedPosition, settle_worker
 from ttsstream.loading.stream import BatchStream
@@ -72,6 +74,7 @@ class Arguments:
     layout: LayoutChoice
     earlier: Frontend | None
     user: UserCode
+    packing: Packing | None
     raw: bool  # a device makes the features
     on_error: str
     pins_version: bool
@@ -85,6 +88,7 @@ class Arguments:
             left_out=frozenset(left_out),
             users_features=tuple(self.user.hooks.features),
             has_audio_hook=self.user.changes_audio,
+            is_packed=self.packing is not None,
         )
         return Collator(request, self.layout, self.user.pad, self.raw)
 
@@ -189,7 +193,9 @@ class Reader:
         return Utterance(sample, self.setup(), sweep, reference=reference)
 
     def stream(self) -> BatchStream:
-        return BatchStream(self.view, self.plan, self.setup(), self.collator, self.arguments.on_error)
+        return BatchStream(
+            self.view, self.plan, self.setup(), self.collator, self.arguments.on_error, self.arguments.packing
+        )
 
     def set_epoch(self, epoch: int) -> None:
         self.position = Position(epoch=epoch)
@@ -301,11 +307,13 @@ def _open(mix: Mix, arguments: Arguments, options: PlanOptions) -> Opened:
     collator = arguments.make_collator(view)
     _check_can_compute(view, collator.resolution)
 
-    selection = Selection(view, arguments.split, collator.resolution, arguments.count_tokens if has_tokenizer else None)
+    count_tokens = arguments.count_tokens if has_tokenizer else None
+    selection = Selection(view, arguments.split, collator.resolution, count_tokens, options.sampling)
     if selection.left_out:
         collator = arguments.make_collator(view, selection.left_out)
     resolution = collator.resolution
     _check_token_shapes(view, selection, resolution, options.shapes)
+    ArrayPadding(resolution, options.shapes)  # only for its errors
 
     frontend = view.frontend(
         "all" if resolution.demands_statistics else "those in use", tells_speakers_apart=resolution.tells_speakers_apart
@@ -323,7 +331,7 @@ def _check_can_compute(view: View, resolution: Resolution) -> None:
     _ = view.mix.files  # which refuses a place that a manifest may not name
     if resolution.needs(PITCH) and not all(each.has_cached("f0") or each.has_f0_statistics for each in view.members):
         check_pitch_range(view.recipe)
-    if view.recipe.augment.changes:
+    if view.recipe.augment.needs_praat:
         praat()
 
 

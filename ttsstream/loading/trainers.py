@@ -12,6 +12,10 @@ from ttsstream.plan.options import whole_number
 
 HUGGING_FACE = ("accelerate", "transformers")
 SHARDERS = ("IterableDatasetShard", "DataLoaderDispatcher")  # each hands every process a part of what it is given
+GIVE_BOTH = (
+    "Give both rank and world_size, or neither. Under tensor or pipeline parallelism they are those of the "
+    "data-parallel group, so that the processes of one model get the same batches."
+)
 
 
 def process_group() -> tuple[int, int] | None:
@@ -26,15 +30,20 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int |
     found = process_group()
     if found is None and {"RANK", "WORLD_SIZE"} <= os.environ.keys():
         found = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    has_own_size = world_size is not None
     if world_size is None:
         world_size = found[1] if found else 1
     world_size = whole_number("world_size", world_size)
     if rank is None and world_size == 1:
         rank = 0
     elif rank is None and found:
+        if world_size != found[1]:  # only the user knows which processes share a batch
+            raise SettingsError(f"world_size is {world_size}, but the job has {found[1]} processes. {GIVE_BOTH}")
         rank = found[0]
     if rank is not None:
         rank = whole_number(f"With a world size of {world_size}, rank", rank, least=0, most=world_size - 1)
+    if found and not has_own_size and rank != found[0]:  # some ranks' batches would reach no process
+        raise SettingsError(f"rank is {rank}, but this is process {found[0]} of the job's {found[1]}. {GIVE_BOTH}")
     return rank, world_size
 
 
@@ -56,8 +65,8 @@ def refuse_second_sharding(world_size: int) -> None:
     if sharder is not None and getattr(sharder, "state", sharder).num_processes > 1:
         raise SettingsError(
             "Hugging Face's Trainer, or Accelerate's prepare(), would shard this TTSDataset among the processes. It "
-            "gives each rank its own batches already, so most of the data would be dropped. Use a TTSLoader that is "
-            "not prepared: return it from get_train_dataloader() and get_eval_dataloader() in a subclass of Trainer."
+            "gives each rank its own batches already, so most of the data would be dropped. Use "
+            "ttsstream.hf.Trainer, or with Accelerate a TTSLoader that is not prepared."
         )
 
 

@@ -13,10 +13,11 @@ from ttsstream.format.records import Index, follows_on_disk, order_by_length
 from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.options import MAX_BUCKETS, PlanOptions
 from ttsstream.plan.partition import Integers, best_edges, split_wasteful
-from ttsstream.plan.references import References
+from ttsstream.plan.references import AnyReferences, References
 from ttsstream.plan.selection import Skips
 from ttsstream.plan.sizing import Sizer
 from ttsstream.plan.weights import Weights
+from ttsstream.plan.widths import LENGTH
 from ttsstream.recipe.model import Recipe
 from ttsstream.utils.node_cache import NodeCache
 
@@ -25,6 +26,9 @@ CHUNK = 2**18  # rows
 MIN_BATCHES = 4  # in a bucket, or the same utterances would meet in every epoch
 MAX_DEFAULT_RUN = 8
 UTTERANCES_PER_RUN_LENGTH = 25_000
+MAX_PACKED_BUCKETS = 128  # their padding is about 0.5% of a pack
+PACKED_BUCKET_SIZE = 8  # utterances on average, or the same ones would share a pack in every epoch
+FRACTIONAL_BUCKET_SIZE = 64  # likewise under fractional weights, where each bucket may get one extra utterance
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Population:
     recipe: Recipe
     weights: Weights | None
     skips: Skips | None = None
-    references: References | None = None
+    references: AnyReferences | None = None
     spare_references: References | None = None  # to draw from where the first choice is skipped
     cache: NodeCache = field(default_factory=NodeCache)  # whose facts fix the index and the recipe, but not the weights
 
@@ -51,6 +55,17 @@ class Population:
             return np.bincount(self.frames, rates).astype(np.float64)
 
         return self.cache.get("histogram", count_lengths, self.weights and self.weights.fingerprint())
+
+    @cached_property
+    def longest_terms(self) -> dict[str, Integers]:
+        """For each term of `batch.length_of`, at [n]: its greatest length where the planned length is at most n."""
+
+        def find_longest(name: str) -> Integers:
+            longest = np.zeros(len(self.histogram), np.int32)
+            np.maximum.at(longest, self.frames, self.index[LENGTH + name])
+            return np.maximum.accumulate(longest, dtype=np.int64)
+
+        return self.cache.get("terms", lambda: {name: find_longest(name) for name in self.recipe.batch.length_weights})
 
     def fingerprint(self) -> str:
         """Return a hash of the selected utterances and their lengths. A position means nothing for any others."""
@@ -137,6 +152,8 @@ def _make_runs(population: Population, sizer: Sizer, options: PlanOptions) -> Ru
     run_length = options.sampling.run_length or max(
         1, min(MAX_DEFAULT_RUN, len(index) // UTTERANCES_PER_RUN_LENGTH, smallest_batch // 4)
     )
+    if options.pack_length:  # neighbours in a queue go to different packs, so they could not share a request
+        run_length = 1
     bucket_of_length = np.searchsorted(edges, np.arange(len(population.histogram))).astype(np.uint8)
     buckets = bucket_of_length[population.frames]
     row_type, idx = np.min_scalar_type(len(index)), index["idx"]
@@ -169,6 +186,8 @@ def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
 def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> Integers:
     """Return each bucket's longest length, chosen for the least padding."""
     choices, histogram, width = sizer.lengths, population.histogram, options.sampling.bucket_width
+    if options.pack_length:
+        return _edges_for_packs(population, choices)
     if width is None:
         return choices[-1:]
     if sizer.fixed_lengths is not None:  # a bucket narrower than a shape would mix less and pad the same
@@ -182,3 +201,10 @@ def _edges(population: Population, sizer: Sizer, options: PlanOptions) -> Intege
     if not options.splits_buckets:
         return edges
     return split_wasteful(edges, histogram, choices, MAX_BUCKETS, width=width, sizes=sizes, batches=apart)
+
+
+def _edges_for_packs(population: Population, lengths: Integers) -> Integers:
+    """Return the edges of narrow buckets. A pack keeps room for the longest of each bucket that it takes from."""
+    has_fractions = population.weights and (population.weights.rates % 1).any()
+    most = population.histogram.sum() // (FRACTIONAL_BUCKET_SIZE if has_fractions else PACKED_BUCKET_SIZE)
+    return best_edges(population.histogram, lengths, int(np.clip(most, 1, MAX_PACKED_BUCKETS)))

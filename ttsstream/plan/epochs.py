@@ -11,11 +11,13 @@ from ttsstream.errors import SettingsError
 from ttsstream.format.records import Index
 from ttsstream.plan.buckets import Buckets, Population, chunks_of
 from ttsstream.plan.hashing import key_of
-from ttsstream.plan.options import PlanOptions, Shape
+from ttsstream.plan.options import FixedShape, PlanOptions, Shape, round_up
+from ttsstream.plan.packs import Packs
 from ttsstream.plan.partition import Integers
-from ttsstream.plan.sizing import Sizer, Sizing, round_up
+from ttsstream.plan.sizing import Sizer, Sizing
 from ttsstream.plan.state import Cursors, Position, damaged_state
-from ttsstream.plan.sweep import Sweep
+from ttsstream.plan.sweep import Slices, Sweep
+from ttsstream.plan.widths import Widths, weighted_sum
 
 
 class PlannedBatch(NamedTuple):
@@ -24,9 +26,14 @@ class PlannedBatch(NamedTuple):
     records: Index
     valid: int  # the records after this many are fillers
     sweep: int  # keys the random draws; it is the epoch, unless epochs are windows
-    shape: Shape | None  # the fixed shape to pad to
+    fixed: FixedShape | None  # to pad to
     skipped: int = 0  # utterances that `Skips` took out
     references: Index | None = None  # one for each record
+    packs: Integers | None = None  # under packing, each record's row of the batch
+
+    @property
+    def shape(self) -> Shape | None:
+        return self.fixed.shape if self.fixed else None
 
     @property
     def fetched(self) -> Index:
@@ -39,16 +46,26 @@ class Plan:
     def __init__(self, population: Population, options: PlanOptions) -> None:
         self.population, self.options = population, options
         self._sizing = Sizing.of(options)
-        self._sizer = Sizer(self._sizing, population.histogram)
-        self.buckets = Buckets(population, self._sizer, options)
+        weights = population.recipe.batch.length_weights
+        is_padded = weights and not options.pack_length
+        self._widths = Widths(weights, population.longest_terms, options.shapes) if is_padded else None
+        self._sizer = Sizer(self._sizing, population.histogram, self._widths)
+        if options.max_frames and not self._sizer.global_batch(self._sizer.lengths[-1:]).all():
+            raise SettingsError(
+                f"max_frames is {options.max_frames:,}, but the largest fixed shape pads each term of batch.length_of "
+                f"to its longest, which makes {self._sizer.padded_frames(self._sizer.lengths[-1:])[0]:,}. Raise it, or "
+                "leave the longest out with select.max_seconds."
+            )
+        self.buckets = (Packs if options.pack_length else Buckets)(population, self._sizer, options)
         self._earlier_buckets: dict[Sizing, Buckets] = {}
         self._window = options.sampling.steps_per_epoch
-        self.shapes = population.cache.get("shapes", self._fixed_shapes, options) if options.shapes.max_shapes else ()
+        self.fixed = population.cache.get("shapes", self._fixed_shapes, options) if options.shapes.max_shapes else ()
         self.sweep_steps = self._sweep(self._sizing, 0).steps
         if not self.sweep_steps:
+            what = "packs" if options.pack_length else "selected utterances"
             raise SettingsError(
-                f"An epoch has no steps: drop_last=True, and the {self.buckets.counts.sum():,} selected utterances do "
-                f"not fill one global batch of {self.global_batches[-1]:,}. Use a smaller batch, or drop_last=False."
+                f"An epoch has no steps: drop_last=True, and the {self.buckets.counts.sum():,} {what} do not fill one "
+                f"global batch of {self.global_batches[-1]:,}. Use a smaller batch, or drop_last=False."
             )
         self.steps = self._window or self.sweep_steps
 
@@ -58,6 +75,17 @@ class Plan:
         return self.steps * self.options.accumulation
 
     @property
+    def shapes(self) -> tuple[Shape, ...]:
+        """The fixed shapes, with the frames that the budget counts."""
+        return tuple(map(self.budgeted_shape, self.fixed))
+
+    def budgeted_shape(self, fixed: FixedShape) -> Shape:
+        """Return a fixed shape with the weighted sum of its widths for frames, if batches are planned by that."""
+        if not self._widths:
+            return fixed.shape
+        return fixed.shape._replace(frames=int(weighted_sum(fixed.widths, self._widths.weights)))
+
+    @property
     def global_batches(self) -> Integers:
         """The utterances in a whole step, for each bucket."""
         return self._sizer.global_batch(self.buckets.edges)
@@ -65,7 +93,7 @@ class Plan:
     @property
     def rows_in_batches(self) -> Integers:
         """The most rows in one rank's batch, for each bucket."""
-        counts = self.global_batches if self.shapes else self.global_batches.clip(max=np.cumsum(self.buckets.counts))
+        counts = self.global_batches if self.fixed else self.global_batches.clip(max=np.cumsum(self.buckets.counts))
         return -(-counts // self.options.slots)
 
     @cached_property
@@ -89,12 +117,9 @@ class Plan:
         passed = 0  # the steps of earlier sweeps
         while len(steps):
             count = steps.searchsorted(passed + sweep.steps)
-            rows, bounds, valid, edges = sweep.slices(steps[:count] - passed, slots[:count])
+            slices = sweep.slices(steps[:count] - passed, slots[:count])
             for i in range(count):
-                step, own = first_number + int(steps[i]), rows[bounds[i] : bounds[i + 1]]
-                own, left = self._without_skips(own, step, edges[i])
-                planned = int(valid[i])
-                yield self._make_batch(own, min(left, planned), sweep.number, edges[i], skipped=max(planned - left, 0))
+                yield self._batch_of_slice(slices, i, first_number + int(steps[i]), sweep.number)
             steps, slots, passed = steps[count:], slots[count:], passed + sweep.steps
             sweep = self._sweep(self._sizing, sweep.number + 1)
 
@@ -108,6 +133,8 @@ class Plan:
 
     def largest_batch(self) -> PlannedBatch:
         """Return a batch with as many padded frames as any, and with the longest text that fits into it."""
+        if self.options.pack_length:  # all have one shape
+            return next(self.batches(Position(), rank=0))
         index, edges, counts = self.population.index, self.buckets.edges, self.rows_in_batches
         padded = round_up(self._sizer.padded_frames(edges), self.options.shapes.frame_multiple)
         bucket = np.lexsort((edges, counts * padded))[-1]
@@ -193,40 +220,52 @@ class Plan:
         return Sweep(buckets, self._sizer_of(sizing).global_batch(buckets.edges), cursors, number, self.options)
 
     def _sizer_of(self, sizing: Sizing) -> Sizer:
-        sizer = self._sizer if sizing == self._sizing else Sizer(sizing, self.population.histogram)
+        sizer = self._sizer if sizing == self._sizing else Sizer(sizing, self.population.histogram, self._widths)
         if not sizer.global_batch(sizer.lengths[-1:]).all():
             raise damaged_state("its frame budget is below the longest utterance")
         return sizer
 
-    def _buckets_of(self, sizing: Sizing) -> Buckets:
-        if sizing != self._sizing and sizing not in self._earlier_buckets:
+    def _buckets_of(self, sizing: Sizing) -> Buckets | Packs:
+        depends_on_sizing = not self.options.pack_length
+        if depends_on_sizing and sizing != self._sizing and sizing not in self._earlier_buckets:
             self._earlier_buckets[sizing] = Buckets(self.population, self._sizer_of(sizing), self.options)
         return self._earlier_buckets.get(sizing, self.buckets)
 
-    def _without_skips(self, rows: Integers, step: int, edge: int) -> tuple[Integers, int]:
-        """Return a batch's rows, and how many of them are its own."""
+    def _batch_of_slice(self, slices: Slices, number: int, step: int, sweep: int) -> PlannedBatch:
+        """Return one of the micro-batches, without what is skipped in this step."""
         skips, index = self.population.skips, self.population.index
-        kept = rows[skips.kept_positions(index[rows], step)] if skips else rows
-        if skips and not len(kept):
-            return skips.filler(index, np.flatnonzero(self.population.frames <= edge), rows, step), 0
-        return kept, len(kept)
+        own, edge = slice(*slices.bounds[number : number + 2]), slices.edges[number]
+        rows, planned = slices.rows[own], int(slices.valid[number])
+        packs = None if slices.packs is None else slices.packs[own]
+        if not skips:
+            return self._make_batch(rows, planned, sweep, edge)._replace(packs=packs)
+        kept = skips.kept_positions(index[rows], step)
+        if len(kept):
+            rows, packs = rows[kept], None if packs is None else packs[kept]
+        else:
+            rows = skips.filler(index, np.flatnonzero(self.population.frames <= edge), rows, step)
+        valid = min(len(kept), planned)
+        return self._make_batch(rows, valid, sweep, edge)._replace(skipped=planned - valid, packs=packs)
 
-    def _make_batch(self, rows: Integers, valid: int, sweep: int, edge: int, skipped: int = 0) -> PlannedBatch:
-        shape = next((shape for shape in self.shapes if shape.frames >= edge), None)
+    def _make_batch(self, rows: Integers, valid: int, sweep: int, edge: int) -> PlannedBatch:
+        fixed = next((fixed for fixed in self.fixed if fixed.longest >= edge), None)
         # For records, `take` is ten times as fast as indexing.
-        records = self.population.index.take(np.resize(rows, shape.utterances) if shape else rows)
-        return PlannedBatch(records, valid, sweep, shape, skipped, self.references_of(records, sweep))
+        records = self.population.index.take(np.resize(rows, fixed.shape.utterances) if fixed else rows)
+        return PlannedBatch(records, valid, sweep, fixed, references=self.references_of(records, sweep))
 
-    def _fixed_shapes(self) -> tuple[Shape, ...]:
+    def _fixed_shapes(self) -> tuple[FixedShape, ...]:
         """Return the shapes that `Shapes.max_shapes` pads every batch to, the shortest first."""
-        fixed_lengths, settings = self._sizer.fixed_lengths, self.options.shapes
+        population, fixed_lengths, settings = self.population, self._sizer.fixed_lengths, self.options.shapes
         assert fixed_lengths is not None
-        frames, tokens = self.population.frames, self.population.index["tokens"]
-        return tuple(
-            Shape(
-                int(size) // self.options.slots,
-                int(length),
-                round_up(settings.max_tokens or int(tokens[frames <= length].max()), settings.token_multiple),
+        planned, frames = population.frames, population.recipe.most_frames(population.index)
+        shapes = []
+        for length, size in zip(fixed_lengths.tolist(), self._sizer.global_batch(fixed_lengths).tolist(), strict=True):
+            fits = planned <= length
+            shape = Shape(
+                size // self.options.slots,
+                round_up(int(frames[fits].max()), settings.frame_multiple),
+                round_up(settings.max_tokens or int(population.index["tokens"][fits].max()), settings.token_multiple),
             )
-            for length, size in zip(fixed_lengths, self._sizer.global_batch(fixed_lengths), strict=True)
-        )
+            widths = self._widths.of_terms(length, settings.frame_multiple) if self._widths else {}
+            shapes.append(FixedShape(length, shape, {name: int(width) for name, width in widths.items()}))
+        return tuple(shapes)

@@ -22,6 +22,10 @@ def whole_number(name: str, value: Any, least: int = 1, most: int = LARGEST) -> 
     return operator.index(value)
 
 
+def round_up(value: Any, multiple: int) -> Any:
+    return -(-value // multiple) * multiple
+
+
 def is_shuffled(split: str, shuffle: bool | None) -> bool:
     """Tell whether to shuffle: as the user says, or else only the train split."""
     return split == "train" if shuffle is None else bool(shuffle)
@@ -55,7 +59,8 @@ class Sampling:
 
     Args:
         by: "speaker", "language", "corpus" or "emotion": the groups that the next two apply to.
-        weights: How often each utterance of a named group comes in an epoch, from above 0 to 10,000; else once.
+        weights: How often each utterance of a named group comes in an epoch, from 0 to 10,000; else once. A weight
+            of 0 leaves the group out as a filter would, so its clips are no references either.
         temperature: A group's share grows as its size ** (1 / temperature). Infinity makes all shares equal.
         steps_per_epoch: Makes an epoch a window of this many optimizer steps, which walks on through the data.
         bucket_width: The least span of a length bucket, as a share of its lengths. None turns bucketing off.
@@ -86,9 +91,9 @@ class Sampling:
         if not isinstance(self.weights, Mapping):
             raise SettingsError(f"Sampling.weights is {self.weights!r:.80}. Give a dict from names to weights.")
         # As plain floats, and sorted, so that equal settings look equal in a saved state.
-        advice = "A weight is above 0 and at most 10,000; to leave a group out, use a select.exclude_* filter."
+        advice = "A weight is from 0 to 10,000."
         weights = {
-            str(name): _number(f"weights[{name!r}]", weight, lambda weight: 0 < weight <= 10_000, advice)
+            str(name): _number(f"weights[{name!r}]", weight, lambda weight: 0 <= weight <= 10_000, advice)
             for name, weight in self.weights.items()
         }
         object.__setattr__(self, "weights", dict(sorted(weights.items())))
@@ -98,13 +103,18 @@ class Sampling:
             width = _number("bucket_width", self.bucket_width, lambda w: 0 <= w < math.inf, "Give a share, or None.")
             object.__setattr__(self, "bucket_width", width)
 
+    @property
+    def left_out(self) -> list[str]:
+        """Internal: the groups with a weight of 0."""
+        return [name for name, weight in self.weights.items() if weight == 0]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Shapes:
     """Extra padding, for accelerators and compilers that pay for each new tensor shape.
 
     Args:
-        frame_multiple: Pad the mel frames to a multiple of this.
+        frame_multiple: Pad the mel frames to a multiple of this, and each array that `batch.length_of` names.
         token_multiple: Pad the tokens to a multiple of this.
         max_shapes: Pad every batch to one of at most this many shapes, up to 64, which are chosen for the least
             padding. `TTSDataset.batch_shapes` lists them. A short batch is filled up with fillers.
@@ -140,6 +150,14 @@ class Shape(NamedTuple):
     tokens: int
 
 
+class FixedShape(NamedTuple):
+    """One of the shapes of `Shapes.max_shapes`."""
+
+    longest: int  # the greatest planned length that it takes
+    shape: Shape  # with the frames of the mel
+    widths: Mapping[str, int]  # of each term of `batch.length_of`
+
+
 @dataclass(frozen=True, kw_only=True)
 class PlanOptions:
     """All that an epoch depends on, apart from the selection."""
@@ -153,10 +171,17 @@ class PlanOptions:
     drop_last: bool = False
     sampling: Sampling = Sampling()
     shapes: Shapes = Shapes()
+    pack_length: int | None = None  # with one, batches are made of packs, and `batch_size` counts those
+    pack_extra: int = 0  # what each sequence may have beyond its planned length
     splits_buckets: bool = True  # false only for a run whose state began without split buckets
     runs_by_length: bool = False  # runs are neighbours in sidecars that are sorted by length, and not among the samples
 
     def __post_init__(self) -> None:
+        if self.pack_length and (self.batch_size is None or self.max_frames is not None or self.shapes != Shapes()):
+            raise SettingsError(
+                "Under packing, every batch has one shape: batch_size packs of Packing.length tokens. Give batch_size, "
+                "and neither max_frames nor shapes."
+            )
         if self.batch_size is None and self.max_frames is None:
             raise SettingsError("Give the size of a batch: batch_size (utterances), max_frames (mel frames) or both.")
         _check_whole_numbers(self, "accumulation", "world_size", batch_size=LARGEST, max_frames=LARGEST)

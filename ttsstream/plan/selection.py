@@ -13,6 +13,7 @@ from ttsstream.errors import SettingsError, some, suggest
 from ttsstream.format.manifest import Tables, speaker_emotion
 from ttsstream.format.records import LABELS, SPLITS, Index
 from ttsstream.plan.hashing import key_of, random_order
+from ttsstream.plan.options import Sampling
 from ttsstream.plan.partition import Integers
 from ttsstream.recipe.model import Select
 from ttsstream.utils.notes import log_note
@@ -157,6 +158,13 @@ def recipe_filters(index: Index, dataset: Lookups, settings: Select, sample_rate
             yield Filter(f"select.min_{unit}", index[column] / scale >= least, f"Loosen select.min_{unit}.")
         if (most := getattr(settings, f"max_{unit}")) is not None:
             yield Filter(f"select.max_{unit}", index[column] / scale <= most, f"Loosen select.max_{unit}.")
+
+
+def zero_weight_filters(index: Index, tables: Tables, sampling: Sampling) -> Iterator[Filter]:
+    """Yield the filter that leaves out the groups with a weight of 0, if there are any."""
+    if sampling.by and sampling.left_out:
+        ids = ids_of(sampling.left_out, getattr(tables, LABELS[sampling.by]), sampling.by, "Sampling.weights")
+        yield Filter("a weight of 0", ~np.isin(index[sampling.by], ids), "Give some group a weight above 0.")
 
 
 def _corpus_filters(index: Index, dataset: Lookups, settings: Select) -> Iterator[tuple[str, str, Mask]]:

@@ -1,12 +1,13 @@
 """How many utterances of a given length make a global batch, and how far they are padded."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.options import PlanOptions, round_up
 from ttsstream.plan.partition import Integers, best_edges
+from ttsstream.plan.widths import Widths
 
 
 class Sizing(NamedTuple):
@@ -28,28 +29,31 @@ class Sizing(NamedTuple):
 
 
 class Sizer:
-    """A sizing, applied to a selection whose `histogram` counts the utterances of each length in frames."""
+    """A sizing, applied to a selection whose `histogram` counts the utterances of each length in frames.
 
-    def __init__(self, sizing: Sizing, histogram: NDArray[np.float64]) -> None:
-        self.sizing = sizing
+    Under `batch.length_of` those frames are the planned lengths, and `widths` says what they are padded to.
+    """
+
+    def __init__(self, sizing: Sizing, histogram: NDArray[np.float64], widths: Widths | None = None) -> None:
+        self.sizing, self._widths = sizing, widths
         self.lengths = np.flatnonzero(histogram)
         choices = np.unique(round_up(self.lengths, sizing.frame_multiple))
-        self.fixed_lengths = (
-            best_edges(histogram, choices, sizing.max_shapes) if sizing.max_shapes else None
-        )  # fixed lengths
+        self.fixed_lengths = best_edges(histogram, choices, sizing.max_shapes) if sizing.max_shapes else None
 
     def padded_frames(self, frames: Integers) -> Integers:
-        if self.fixed_lengths is None:
-            return np.asarray(round_up(frames, self.sizing.frame_multiple))
-        return self.fixed_lengths[np.searchsorted(self.fixed_lengths, frames)]
+        """Return the most that a row takes of the budget, in a batch whose longest one has this many frames."""
+        if self.fixed_lengths is not None:
+            frames = self.fixed_lengths[np.searchsorted(self.fixed_lengths, frames)]
+        if self._widths:
+            return self._widths.of_rows(frames, self.sizing.frame_multiple)
+        return np.asarray(round_up(frames, self.sizing.frame_multiple))
 
     def global_batch(self, frames: Integers) -> Integers:
         """Return the utterances in a step whose longest one may have this many frames."""
         batch_size, max_frames, slots, _, _ = self.sizing
         if max_frames is None:
             return np.full(len(frames), batch_size)
-        return np.asarray((max_frames // self.padded_frames(frames)).clip(max=batch_size or max_frames) * slots)
-
-
-def round_up(value: Any, multiple: int) -> Any:
-    return -(-value // multiple) * multiple
+        rows = max_frames // self.padded_frames(frames)
+        if self._widths and self.fixed_lengths is None:  # a row by itself is not padded to the widths of others
+            rows = np.maximum(rows, frames <= max_frames)
+        return np.asarray(rows.clip(max=batch_size or max_frames) * slots)

@@ -10,6 +10,7 @@ from ttsstream.format.manifest import VERSION_PATTERN
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.options import PlanOptions, Sampling
 from ttsstream.plan.sizing import Sizing
+from ttsstream.plan.widths import TEXTS
 from ttsstream.recipe.load import explain
 from ttsstream.recipe.model import Recipe, Section
 
@@ -85,6 +86,10 @@ def describe_settings(
     settings = {"split": split} | {name: str(getattr(options, name)) for name in ("seed", "shuffle", "drop_last")}
     if lengths:
         settings["recipe"] = _shorten_label(ascii(" ".join(lengths))[1:-1].replace("\\", ""), RECIPE_LENGTH)
+    if options.pack_length:
+        settings["packing"] = f"length={options.pack_length} extra={options.pack_extra}"
+    elif options.max_frames and recipe.batch.length_weights.keys() & TEXTS:  # their padding then sizes the batches
+        settings["text padding"] = f"{options.shapes.token_multiple}/{options.shapes.max_tokens or 0}"
     if recipe.augment.stretch != 1:
         settings["the longest stretch"] = f"{recipe.augment.stretch:g}"
     settings |= {
@@ -124,7 +129,7 @@ def decode_state(saved: Any) -> State:
 def position_of(state: State, settings: Mapping[str, str]) -> Position:
     """Return the state's position, if it was saved under these settings."""
     names = sorted((state.settings.keys() | settings.keys()) - {SELECTION})
-    explained = {"recipe": "the rate/hop, segments or text path: recipe"}
+    explained = {"recipe": "the rate/hop, segments, text path or batch.length_of: recipe"}
     differences = [
         f"{explained.get(name, name)} was {state.settings.get(name, 'not set')} "
         f"and is now {settings.get(name, 'not set')}"

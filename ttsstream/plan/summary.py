@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ttsstream.format.records import ranges_of
+from ttsstream.format.records import Index, ranges_of
 from ttsstream.plan.epochs import Plan, PlannedBatch
-from ttsstream.plan.options import Shape
-from ttsstream.plan.sizing import round_up
+from ttsstream.plan.options import Shape, round_up
+from ttsstream.plan.partition import Integers
 from ttsstream.plan.state import Position
+from ttsstream.plan.widths import LENGTH, padded_sum
 
 
 def every_batch(plan: Plan, epoch: int, step: int = 0) -> Iterator[PlannedBatch]:
@@ -25,18 +26,14 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
     """Return the figures of an epoch that `ttsstream plan` prints: its steps, padding, reads and buckets."""
     totals: Counter[str] = Counter()
     shapes: set[Shape] = set()
-    batches, multiples = every_batch(plan, epoch), plan.options.shapes
+    batches = every_batch(plan, epoch)
     while step := list(islice(batches, plan.options.slots)):
         longest = 0
         for batch in step:
-            records, valid, fixed, recipe = batch.records, batch.valid, batch.shape, plan.population.recipe
+            records, valid, recipe = batch.records, batch.valid, plan.population.recipe
             frames = records["length"] if recipe.batch.length_of else recipe.frames(recipe.samples_of(records))
             ranges = ranges_of(batch.fetched)
-            shape = fixed or Shape(
-                len(records),
-                round_up(int(frames.max()), multiples.frame_multiple),
-                round_up(int(records["tokens"].max()), multiples.token_multiple),
-            )
+            shape = plan.budgeted_shape(batch.fixed) if batch.fixed else _shape_of(records, frames, plan)
             shapes.add(shape)
             longest = max(longest, shape.frames)
             totals.update(
@@ -68,3 +65,12 @@ def summarize(plan: Plan, epoch: int) -> dict[str, Any]:
             for edge, count, size in zip(plan.buckets.edges, plan.buckets.counts, plan.global_batches, strict=True)
         ],
     }
+
+
+def _shape_of(records: Index, frames: Integers, plan: Plan) -> Shape:
+    """Return what a batch without a fixed shape is padded to, with the frames that the budget counts."""
+    shapes, weights = plan.options.shapes, plan.population.recipe.batch.length_weights
+    padded = round_up(frames.max(), shapes.frame_multiple)
+    if weights:
+        padded = padded_sum({name: records[LENGTH + name].max() for name in weights}, weights, shapes)
+    return Shape(len(records), int(padded), round_up(int(records["tokens"].max()), shapes.token_multiple))

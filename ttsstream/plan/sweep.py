@@ -8,6 +8,7 @@ import numpy as np
 from ttsstream.plan.buckets import Buckets, spans
 from ttsstream.plan.hashing import key_of, random_order
 from ttsstream.plan.options import PlanOptions
+from ttsstream.plan.packs import Packs
 from ttsstream.plan.partition import Integers
 
 
@@ -26,12 +27,15 @@ class Slices(NamedTuple):
     bounds: Integers
     valid: Integers  # how many of its rows count; 0 where a short step left it only a filler
     edges: Integers  # the most frames that its step can have
+    packs: Integers | None = None  # for each row, its pack within its micro-batch
 
 
 class Sweep:
     """The steps that take the queues from `cursors` to their ends. `sizes` is the global batch of each bucket."""
 
-    def __init__(self, buckets: Buckets, sizes: Integers, cursors: Integers, number: int, options: PlanOptions) -> None:
+    def __init__(
+        self, buckets: Buckets | Packs, sizes: Integers, cursors: Integers, number: int, options: PlanOptions
+    ) -> None:
         self.buckets, self.number = buckets, number
         self._cursors, self._options = cursors, options
         self._key = key_of("steps", options.seed, number if options.shuffle else 0)
@@ -76,7 +80,16 @@ class Sweep:
             sources = spans(heads + start - part_start, lengths)
             targets = sources + (bounds[users] - own_firsts - heads + part_start).repeat(lengths)
             rows[targets] = self.buckets.take(bucket, self.number, sources)
-        return Slices(rows, bounds, valid, self.buckets.edges[self._cut.tops[kinds]])
+        slices = Slices(rows, bounds, valid, self.buckets.edges[self._cut.tops[kinds]])
+        return self._unpack(slices, self.buckets) if isinstance(self.buckets, Packs) else slices
+
+    def _unpack(self, slices: Slices, packs: Packs) -> Slices:
+        """Turn micro-batches of packs into those of the utterances in them."""
+        rows, pack_bounds = packs.contents(slices.rows.astype(np.int64), self.number)
+        bounds, counts = pack_bounds[slices.bounds], np.diff(slices.bounds)
+        places = spans(np.zeros_like(counts), counts).astype(np.min_scalar_type(counts.max(initial=0)))
+        valid = np.diff(bounds) * (slices.valid > 0)
+        return Slices(rows, bounds, valid, slices.edges, places.repeat(np.diff(pack_bounds)))
 
 
 def _cut(counts: Integers, sizes: Integers) -> Cut:

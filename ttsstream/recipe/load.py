@@ -43,7 +43,7 @@ SYMBOL_PRESETS = ("corpus", "none", "fastpitch", "vits")
 
 def flat(recipe: Recipe) -> dict[str, Any]:
     """Return every setting under its dotted key."""
-    return {f"{name}.{key}": value for name, section in recipe for key, value in section}
+    return {f"{name}.{key.removesuffix('_')}": value for name, section in recipe for key, value in section}
 
 
 def differences(recipe: Recipe, other: Recipe, prefixes: tuple[str, ...] = ("",)) -> list[str]:

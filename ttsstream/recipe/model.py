@@ -8,12 +8,13 @@ import re
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_serializer, model_validator
 
 Count = Annotated[int, Field(gt=0)]
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 EnergyKind = Literal["scaled_mean", "mean", "norm", "none"]
+ChangeKind = Literal["none", "speed", "formant", "pitch", "duration"]
 Decibels = Annotated[float, Field(ge=-100, le=0)]
 Samples = Annotated[int, Field(gt=0, le=2**27)]
 MIN_RATE, MAX_RATE = 4000, 192_000
@@ -301,30 +302,43 @@ class Speakers(Section):
 
 
 class Augment(Section):
-    """Praat's "Change speaker", on the train split. It needs the extra `augment`.
+    """Changes of the voice, on the train split.
 
-    The peak is restored, and mel, energy, prior and f0 are made from the changed audio, which costs Praat's time and
-    pYIN's. Batches are planned for the longest stretch, and a loader state holds for that stretch. A change that fails,
-    as on a clip without voice, gives the whole original with its own id, and is logged and counted.
+    `speed` plays a clip faster by resampling it, so 1.1 makes it shorter and higher. The other kinds are Praat's
+    "Change speaker", and need the extra `augment`.
+
+    The peak is restored, and mel, energy, prior and f0 are made from the changed audio, which costs the change's time
+    and pYIN's. Batches are planned for the longest stretch, and a loader state holds for that stretch. A change that
+    fails, as on a clip without voice, gives the whole original with its own id, and is logged and counted.
 
     Attributes:
-        changes: Lists of [kind, scale, probability], where the kind is `formant`, `pitch` or `duration`, and `none` in
-            the first. Each utterance draws one, by the seed and the epoch. Entry k gives the speaker's id + k × the
-            number of speakers. That stride is stored, so later speakers are numbered after all the copies.
+        changes: Lists of [kind, scale, probability], where the kind is `speed`, `formant`, `pitch` or `duration`, and
+            `none` in the first. Each utterance draws one, by the seed and the epoch. Entry k gives the speaker's id + k
+            × the number of speakers. That stride is stored, so later speakers are numbered after all the copies.
         random_scale: Draw the scale too, between 1 and the entry's.
     """
 
-    changes: tuple[tuple[Literal["none", "formant", "pitch", "duration"], Scale, NotNegative], ...] = ()
+    changes: tuple[tuple[ChangeKind, Scale, NotNegative], ...] = ()
     random_scale: bool = False
 
     @property
     def stretch(self) -> float:
         """The most that a clip can be lengthened by."""
-        return max([1.0, *(scale for kind, scale, chance in self.changes if kind == "duration" and chance)])
+        return max([1.0, *self._length_scales])
 
     @property
-    def changes_speed(self) -> bool:
-        return any(kind == "duration" and scale != 1 and chance for kind, scale, chance in self.changes)
+    def changes_length(self) -> bool:
+        return any(scale != 1 for scale in self._length_scales)
+
+    @property
+    def needs_praat(self) -> bool:
+        return any(kind not in ("none", "speed") for kind, _, _ in self.changes)
+
+    @property
+    def _length_scales(self) -> list[float]:
+        """What the changes that can be drawn multiply a clip's length by."""
+        drawn = [(kind, scale) for kind, scale, chance in self.changes if chance]
+        return [1 / scale if kind == "speed" else scale for kind, scale in drawn if kind in ("speed", "duration")]
 
     @field_validator("changes")
     @classmethod
@@ -370,17 +384,30 @@ class Reference(Section):
     The plan draws it by the seed, the epoch and the utterance, so it is read ahead and survives a resume. That costs
     four bytes an utterance, and eight for each speaker in each split. A held-out clip whose speaker has no other
     recording in that split takes its reference from the train split. A clip refers to itself only if it has no such
-    choice, or if its reference is damaged under `on_error="skip"`. `max_frames` does not count references, and under
-    fixed shapes they are padded to the longest that can come.
+    choice, or if its reference is damaged under `on_error="skip"`. `max_frames` counts references only if
+    `batch.length_of` names them, and under fixed shapes they are padded to the longest that can come.
 
     Attributes:
         fields: Each comes as `reference_NAME`, with its lengths and `reference_keys`.
         max_seconds: Take a random segment of a longer clip, with the columns that have a frame rate. A cropped
             reference has no text.
+        by: What a clip and its reference have in common, in place of the speaker: a number or a text of yours, such as
+            a session, or `audio` for the segments of one recording, or a label. With a list, as in `[speaker,
+            session]`, they share all of them. Your values and `audio` are compared within each corpus, and an empty
+            text or NaN equals nothing.
+        from: A text column with the key, or the audio path as listed, of each row's own reference. That clip need not
+            be selected. A row is left out if its reference is excluded, skipped or damaged, and a row of the train
+            split also if its reference is held out.
     """
 
     fields: Names | None = None
     max_seconds: Annotated[float, Field(gt=0, le=600)] | None = None
+    by: Names | None = None
+    from_: str | None = Field(default=None, alias="from")  # a keyword of Python
+
+    @model_serializer(mode="wrap")
+    def _write_as_users_do(self, write: Any) -> dict[str, Any]:
+        return {key.removesuffix("_"): value for key, value in write(self).items()}
 
 
 class BatchSettings(Section):
@@ -393,15 +420,34 @@ class BatchSettings(Section):
             needs it. What is left out is None in FastPitch's tuple, and what a layout has no place for comes beside
             your columns.
         pad: Padding values by key where 0 is a real one, as in `{codes: -100}`.
-        length_of: A derived array, whose length takes the place of mel frames in the buckets and in `max_frames`. That
-            is its last axis if it has a frame rate, and otherwise the axis that varies the most. It does not go with
-            segments, `Shapes.max_shapes` or `frame_multiple`.
+        length_of: What takes the place of mel frames in the buckets, in `max_frames` and in packs: an array's length,
+            or a weighted sum of lengths, as in `{text_ids: 1, codes: 7, reference_codes: 7}`. It may name your arrays
+            and `text`, and each as `reference_NAME`, which adds it to `reference.fields`. An array's length is its last
+            axis if it has a frame rate, and otherwise the axis that varies the most. `Shapes` pads each of them, also
+            one with a weight of 0. It does not go with segments.
     """
 
     audio: bool = False
     fields: Names | None = None
     pad: dict[str, Annotated[float, Field(ge=-(2**53), le=2**53)]] | None = None
-    length_of: str | None = None
+    length_of: str | dict[str, Annotated[float, Field(ge=0, le=1024)]] | None = None
+
+    @property
+    def length_weights(self) -> dict[str, float]:
+        """The weight of each name in `length_of`, sorted by name."""
+        return {self.length_of: 1} if isinstance(self.length_of, str) else dict(sorted((self.length_of or {}).items()))
+
+    @field_validator("length_of", mode="wrap")
+    @classmethod
+    def _check_length_of(cls, value: Any, validate: Any) -> Any:
+        advice = "give an array's name, or names with weights from 0 to 1024 and not all 0, such as {text: 1, codes: 7}"
+        try:
+            value = validate(value)
+        except ValueError:
+            raise ValueError(advice) from None
+        if isinstance(value, dict) and not any(value.values()):
+            raise ValueError(advice)
+        return value or None
 
 
 class Select(Section):
@@ -499,9 +545,11 @@ class Recipe(Section):
         return np.where(records["split"] == 0, *(self.kept_samples(records["samples"], each) for each in (True, False)))
 
     def planned_frames(self, records: Any) -> Any:
-        """Return what buckets and budgets count: the most frames that they can have once they are augmented."""
-        if self.batch.length_of:
-            return records["length"]
+        """Return what buckets and budgets count: the length by `batch.length_of`, or else `most_frames`."""
+        return records["length"] if self.batch.length_of else self.most_frames(records)
+
+    def most_frames(self, records: Any) -> Any:
+        """Return the most mel frames that these records can have once they are augmented."""
         samples, stretch = self.samples_of(records), self.augment.stretch
         return self.frames(samples if stretch == 1 else (samples * stretch).astype(samples.dtype) + 1)
 
@@ -534,6 +582,8 @@ class Recipe(Section):
                 raise ValueError(f"{name} gives {samples:g} samples, less than a window of {mel.n_fft}")
         if self.batch.length_of and self.segment.samples:
             raise ValueError("batch.length_of counts whole clips, which segment.samples cuts; make one of them null")
+        if self.reference.by and self.reference.from_:
+            raise ValueError("reference.by and reference.from both choose the reference; make one of them null")
         if f0.statistics == "fixed" and not (f0.mean and f0.std):
             raise ValueError("f0.statistics is fixed, so f0.mean and f0.std must be given, in Hz")
         if self.text.phoneme_share < 1 and self.text.phonemes != "arpabet":

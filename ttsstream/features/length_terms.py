@@ -1,0 +1,63 @@
+"""The terms of `batch.length_of`: which lengths a plan adds up, and where each comes from."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ttsstream.errors import SettingsError, suggest
+from ttsstream.features.utterance import REFERENCE
+from ttsstream.format.columns import Column
+from ttsstream.recipe.load import changed
+from ttsstream.recipe.model import Recipe
+
+TEXT = "text"  # our own tokens, which the index counts
+
+
+class Term(NamedTuple):
+    """One length of the sum."""
+
+    name: str  # its key in a batch, such as "reference_codes"
+    source: str  # the array that is measured, such as "codes", or TEXT
+    weight: float
+
+    @property
+    def is_reference(self) -> bool:
+        return self.name != self.source
+
+
+def length_terms(recipe: Recipe, columns: Mapping[str, Column]) -> list[Term]:
+    """Return the terms of the recipe's `batch.length_of`, for a dataset with these columns of the user's."""
+    sources = [TEXT, *(name for name, column in columns.items() if column.kind == "array" and column.shape)]
+    terms = []
+    for name, weight in recipe.batch.length_weights.items():
+        source = name if name in columns else name.removeprefix(REFERENCE)  # a stored column wins
+        if source not in sources:
+            raise SettingsError(
+                f"batch.length_of names {name!r}, which is neither text nor an array of the dataset. "
+                + suggest(source, sources)
+            )
+        terms.append(Term(name, source, weight))
+    return terms
+
+
+def with_counted_references(recipe: Recipe, columns: Mapping[str, Column]) -> Recipe:
+    """Return the recipe with each reference that `batch.length_of` counts among its `reference.fields`."""
+    fields = set(recipe.reference.fields or ())
+    counted = {term.source for term in length_terms(recipe, columns) if term.is_reference}
+    return recipe if counted <= fields else changed(recipe, {"reference.fields": fields | counted}, "batch.length_of")
+
+
+def padded_axis(name: str, column: Column) -> int:
+    """Return the axis of an array that `Shapes` pads, or refuse an array whose shape would still vary."""
+    varying = [axis for axis, size in enumerate(column.shape) if size is None]
+    if column.frame_rate:
+        axis = len(column.shape) - 1
+    elif varying:
+        axis = varying[0]
+    else:
+        axis = column.shape.index(max(column.shape, key=lambda size: size or 0))
+    if set(varying) - {axis}:
+        raise SettingsError(
+            f"Shapes pads the length of {name!r}, but that array varies on another axis too. Leave Shapes out, or "
+            "derive an array that varies only in time."
+        )
+    return axis
