@@ -304,14 +304,14 @@ class Mix:
         return catalog.select(columns)
 
     def whole_catalog(self) -> pa.Table:
-        """Read the catalog with the user's numbers and derived texts, and `has_NAME` for each derived column."""
+        """Read the catalog with the user's numbers and texts, and `has_NAME` for each derived column."""
         catalog = self.catalog(*CATALOG_SCHEMA.names)
         derived = {name for member in self.members for name in member.stored.derived_columns}
         all_idx = catalog["idx"].to_numpy()
         members = [(each, all_idx[self._rows_of(n)] - self.first_idx[n]) for n, each in enumerate(self.members)]
         further = {}
         for name, column in self.user_columns.items():
-            if any(_index_has_values(member.columns.get(name), column) for member in self.members):
+            if any(_has_values(member, name, column) for member in self.members):
                 further[name] = [_read_values(member, name, column, idx) for member, idx in members]
             if name in derived:
                 further.setdefault(f"has_{name}", [_read_presence(member, name, idx) for member, idx in members])
@@ -394,17 +394,15 @@ def _find_keys_in(catalog: pa.Table, names: Sequence[str], setting: str) -> NDAr
     return np.asarray(found["idx"].to_numpy())
 
 
-def _index_has_values(own: Column | None, declared: Column) -> bool:
+def _has_values(snapshot: Snapshot, name: str, declared: Column) -> bool:
     """Tell whether a member's column can be read without its samples, in the form that the mix has `declared`."""
-    if own is None or own.form != declared.form:
-        return False
-    return own.kind == "number" or (own.kind == "text" and own.is_derived and own.dtype is not None)
+    return snapshot.has_values(name) and snapshot.columns[name].form == declared.form
 
 
 def _read_values(snapshot: Snapshot, name: str, declared: Column, idx: NDArray[np.int64]) -> pa.Array:
-    """Read a number or a derived text of these utterances, with null where there is none."""
+    """Read a number or a text of these utterances, with null where there is none."""
     kind = pa.large_string() if declared.kind == "text" else pa.from_numpy_dtype(np.dtype(declared.dtype))
-    if not _index_has_values(snapshot.columns.get(name), declared):
+    if not _has_values(snapshot, name, declared):
         return pa.nulls(len(idx), kind)
     own_idx, values = snapshot.column_values(name)
     rows = snapshot.spread(own_idx, np.arange(len(own_idx)), idx, absent=-1)

@@ -31,10 +31,20 @@ from ttsstream.format.records import (
     add_fields,
 )
 from ttsstream.format.sample import Sample, decode_sample
-from ttsstream.format.sidecars import decode_column_index, decode_entry, decode_sums
+from ttsstream.format.sidecars import axes_in, decode_column_index, decode_entry, decode_sums
 from ttsstream.format.speakers import read_speakers
 from ttsstream.format.statistics import Statistics
-from ttsstream.format.tables import AUDIO_HASH, NUMBER, decode_catalog, decode_columns, decode_index, is_intact
+from ttsstream.format.tables import (
+    AUDIO_HASH,
+    NUMBER,
+    PACKED_TEXT,
+    axis_fields,
+    check_shapes,
+    decode_catalog,
+    decode_columns,
+    decode_index,
+    is_intact,
+)
 from ttsstream.plan.hashing import key_of
 from ttsstream.recipe.model import MAX_RATE, MIN_RATE, Audio
 from ttsstream.storage.samples import Files, Location
@@ -54,6 +64,7 @@ class Snapshot:
         self.store, self.url, self.version = store, store.url, manifest.version
         self.stored = manifest  # as its file has it, without the speakers
         self.recipe, self.columns, self.has_text = manifest.recipe, manifest.columns, manifest.has_text
+        self.has_audio = manifest.has_audio
         self.is_in_place = bool(manifest.sources)
         self.rates = manifest.rates or (manifest.recipe.audio.sample_rate,)  # that its clips have
         self.shards = list(manifest.shards)
@@ -174,9 +185,36 @@ class Snapshot:
         records["shard"] += self.column_of_shard.index(name)
         return records
 
-    def column_values(self, name: str) -> tuple[NDArray[np.int32], np.ndarray]:
-        """Read the idx and the values of a number or of a derived text, without reading any sample."""
+    def array_shapes(self, name: str) -> tuple[NDArray[np.int32], list[NDArray[np.int32]]] | None:
+        """Read the idx of the rows that have an array, and for each axis their sizes, without reading any sample.
+
+        The result is None for a packed array whose conversion did not record the shapes.
+        """
         column = self.columns[name]
+        if column.is_derived:
+            fields = self.column_index(name)
+            return fields["idx"], axes_in(fields)
+        if not column.is_tabulated:
+            return None
+        idx, *axes = self.index_columns("idx", *axis_fields(name, column)).values()
+        check_shapes(axes, self.store.url_of(self.stored.index.name))
+        return idx, axes
+
+    def has_values(self, name: str) -> bool:
+        """Tell whether this is a number or a text that `column_values` can read."""
+        column = self.columns.get(name)
+        if column is None or column.kind not in ("number", "text"):
+            return False
+        if column.kind == "text":  # earlier releases kept texts only in the samples and the sidecars
+            return column.dtype is not None if column.is_derived else column.is_tabulated
+        return True
+
+    def column_values(self, name: str) -> tuple[NDArray[np.int32], np.ndarray]:
+        """Read the idx and the values of a column that `has_values`, without reading any sample."""
+        column = self.columns[name]
+        if not column.is_derived and column.kind == "text":
+            catalog = self.catalog("idx", PACKED_TEXT + name)
+            return catalog["idx"].to_numpy().astype(np.int32), catalog[PACKED_TEXT + name].to_numpy()
         if not column.is_derived:
             fields = self.index_columns("idx", NUMBER + name)
             return fields["idx"], fields[NUMBER + name].astype(column.dtype, copy=False)

@@ -33,6 +33,7 @@ class Column(Section):
     frame_rate: Annotated[float, Field(gt=0)] | None = None  # in Hz. With one, the last axis is time
     is_timeless: bool = False  # the user has said that no axis is time
     clip_seconds: tuple[float, float] = (0, 0)  # the shortest and the longest clip that `shape` was seen on
+    is_tabulated: bool = False  # a packed array's shapes are also in the index, or a packed text in the catalog
 
     # What it was made from.
     made_by: str = ""  # the user's function
@@ -65,7 +66,8 @@ class Column(Section):
             dtype = other.dtype and _common_type(dtype, other.dtype)
         shape = tuple(size if size == theirs else None for size, theirs in zip(self.shape, other.shape, strict=True))
         seconds = [*self.clip_seconds, *other.clip_seconds]
-        return self.model_copy(update={"dtype": dtype, "shape": shape, "clip_seconds": (min(seconds), max(seconds))})
+        facts = {"dtype": dtype, "shape": shape, "clip_seconds": (min(seconds), max(seconds))}
+        return self.model_copy(update=facts | {"is_tabulated": self.is_tabulated and other.is_tabulated})
 
     @property
     def form(self) -> str:

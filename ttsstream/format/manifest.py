@@ -113,6 +113,10 @@ class Manifest(Section):
         return sum(amount.utterances for amount in self.totals.splits.values())
 
     @property
+    def has_audio(self) -> bool:
+        return "audio" in self.columns
+
+    @property
     def has_text(self) -> bool:
         return "text" in self.columns
 

@@ -15,7 +15,7 @@ from ttsstream.format.files import File
 from ttsstream.format.records import PLACE_FIELDS, RECORD
 from ttsstream.format.sample import BLOCK, MEMBER_HEADER, NO_AUDIO, NO_PITCH, Sample, decode_sample, read_npy
 from ttsstream.format.statistics import Measured
-from ttsstream.format.tables import check_ranges, damaged_table, open_table, read_columns, room_for
+from ttsstream.format.tables import check_ranges, check_shapes, damaged_table, open_table, read_columns, room_for
 
 SPELLING = ("cleaned", "letters")  # the fields of a sample's JSON that cache its phonemes
 REPEATED = ("audio", "split", "corpus", "speaker", "emotion", "language", "phonemized", *SPELLING)
@@ -51,8 +51,7 @@ def decode_column_index(data: bytes, entry: File, column: Column, rows: int, url
     fields = read_columns(file, schema.names, url)
     places = {name: values for name, values in fields.items() if name in ("idx", *PLACE_FIELDS)}
     check_ranges(places, {"idx": rows, "shard": len(column.shards)}, url)
-    if not all(0 <= sizes.min() <= sizes.max() < 2**27 for sizes in axes_in(fields)):
-        raise damaged_table(url, "it has shapes that are missing or out of range")
+    check_shapes(axes_in(fields), url)
     return fields
 
 

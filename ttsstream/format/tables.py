@@ -1,7 +1,7 @@
 """The two Parquet tables: the index, for the loader, and the catalog, for people."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ttsstream.errors import DataError
+from ttsstream.format.columns import Column
 from ttsstream.format.files import File
 from ttsstream.format.manifest import Manifest
 from ttsstream.format.records import (
@@ -37,6 +38,8 @@ CATALOG_SCHEMA = pa.schema(
     ]
 )
 NUMBER = "number_"  # begins the name of a numeric column in the index
+PACKED_TEXT = "value_"  # begins the name of a packed text in the catalog
+MAX_AXIS = 2**27  # an array's size along one axis stays below this
 AUDIO_HASH = "audio_hash"  # a column of the index; 0 for a clip whose conversion did not record it
 GROUP_ROWS = 65536
 TEXT_GROUP_ROWS = 8192  # rows with their text that are handled at once, and form a row group of the catalog
@@ -49,7 +52,7 @@ KEY_PATTERN = r"^[^./\\:\x00]+$"  # a key becomes a file's name
 def index_schema(
     own_rates: bool = False,
     in_place: bool = False,
-    numbers: Sequence[str] = (),
+    packed: Mapping[str, Column] | None = None,
     audio_hashes: bool = True,
     segments: bool = False,
     levels: bool = False,
@@ -64,7 +67,7 @@ def index_schema(
         further += [(name, pa.float64()) for name in SEGMENT_FIELDS]
     if levels:
         further += [(name, pa.float32()) for name in (*LEVEL_FIELDS, *OWN_LEVEL_FIELDS)]
-    further += [(NUMBER + name, pa.float32()) for name in numbers]
+    further += index_fields(packed or {})
     if audio_hashes:
         further.append((AUDIO_HASH, pa.uint64()))
     return pa.schema([*INDEX_SCHEMA, *further])
@@ -72,10 +75,36 @@ def index_schema(
 
 def schema_of(manifest: Manifest) -> pa.Schema:
     own_rates, in_place = manifest.recipe.audio.own_rates, bool(manifest.sources)
-    numbers = [name for name, column in manifest.packed_columns.items() if column.kind == "number"]
+    packed = manifest.packed_columns
     return index_schema(
-        own_rates, in_place, numbers, manifest.has_audio_hashes, manifest.has_segments, manifest.has_levels
+        own_rates, in_place, packed, manifest.has_audio_hashes, manifest.has_segments, manifest.has_levels
     )
+
+
+def index_fields(packed: Mapping[str, Column]) -> list[tuple[str, pa.DataType]]:
+    """Return what the index has of the user's packed columns: the numbers, and the arrays' shapes."""
+    fields = []
+    for name, column in sorted(packed.items()):
+        if column.kind == "number":
+            fields.append((NUMBER + name, pa.float32()))
+        elif column.is_tabulated:
+            fields += [(axis, pa.int32()) for axis in axis_fields(name, column)]
+    return fields
+
+
+def axis_fields(name: str, column: Column) -> list[str]:
+    """Return the index's column for each axis of a packed array."""
+    return [f"axis_{axis}_{name}" for axis in range(len(column.shape))]
+
+
+def catalog_fields(packed: Mapping[str, Column]) -> list[tuple[str, pa.DataType]]:
+    """Return what the catalog has of the user's packed columns: the texts."""
+    texts = [name for name, column in packed.items() if column.kind == "text" and column.is_tabulated]
+    return [(PACKED_TEXT + name, pa.string()) for name in sorted(texts)]
+
+
+def catalog_schema(packed: Mapping[str, Column]) -> pa.Schema:
+    return pa.schema([*CATALOG_SCHEMA, *catalog_fields(packed)])
 
 
 def encode_table(kind: str, pieces: Iterable[pa.Table], schema: pa.Schema) -> tuple[File, bytes]:
@@ -149,8 +178,9 @@ def read_columns(file: pq.ParquetFile, names: Sequence[str], url: str) -> dict[s
 
 def decode_catalog(data: bytes, manifest: Manifest, url: str, columns: Sequence[str]) -> Iterator[pa.Table]:
     """Yield these columns of a catalog in pieces, or refuse a damaged one."""
-    metadata = _open(data, manifest, manifest.catalog, CATALOG_SCHEMA, url).metadata
-    schema = pa.schema([CATALOG_SCHEMA.field(name) for name in columns])
+    whole = catalog_schema(manifest.packed_columns)
+    metadata = _open(data, manifest, manifest.catalog, whole, url).metadata
+    schema = pa.schema([whole.field(name) for name in columns])
     texts = [field.name for field in schema if field.type == pa.string()]
     # Texts come as dictionaries first, because one long entry that every row repeats could fill the memory.
     file = pq.ParquetFile(pa.BufferReader(data), metadata=metadata, read_dictionary=texts)
@@ -227,6 +257,12 @@ def check_ranges(columns: dict[str, np.ndarray], ends: dict[str, int], url: str)
             raise damaged_table(url, f"its column {name} has values that are missing or out of range")
     if "size" in columns and columns["size"].min() < BLOCK:
         raise damaged_table(url, "its column size has values too small for a sample and its text")
+
+
+def check_shapes(axes: Iterable[np.ndarray], url: str) -> None:
+    """Check the sizes that a table gives for each axis of an array."""
+    if not all(0 <= sizes.min() <= sizes.max() < MAX_AXIS for sizes in axes):
+        raise damaged_table(url, "it has shapes that are missing or out of range")
 
 
 def _check_order(records: Index, url: str, has_segments: bool) -> None:

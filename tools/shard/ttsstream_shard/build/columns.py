@@ -132,6 +132,8 @@ class RowColumns:
                 column = column.model_copy(
                     update=list_inherited_facts(self._declared[name]) | {"stored_in": self._declared[name].stored_in}
                 )
+            if column.stored_in == "samples" and column.kind != "number":
+                column = column.model_copy(update={"is_tabulated": True})
             columns[name] = column
         return columns
 

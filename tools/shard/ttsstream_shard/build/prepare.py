@@ -14,7 +14,7 @@ from ttsstream.errors import InvalidRow, SettingsError, some
 from ttsstream.format.columns import Column
 from ttsstream.format.records import LEVEL_FIELDS, samples_at
 from ttsstream.format.sample import IS_SOURCE, NO_AUDIO, NO_PITCH, Sample, checksum, encode_sample
-from ttsstream.format.tables import AUDIO_HASH, NUMBER
+from ttsstream.format.tables import AUDIO_HASH, NUMBER, PACKED_TEXT, axis_fields
 from ttsstream.writing import (
     Recipe,
     Spelling,
@@ -35,7 +35,7 @@ from ttsstream.writing import (
 )
 from ttsstream_shard.build.columns import RowColumns
 from ttsstream_shard.build.stored_audio import CUT_KEYS, StoredAudio, store_audio
-from ttsstream_shard.corpus.extras import checksum_with, read_extras
+from ttsstream_shard.corpus.extras import checksum_with, packed_among, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
@@ -146,9 +146,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
     resampled_to = None if stored.file or stored.clip.rate == recording.sample_rate else stored.clip.rate
     columns = own_columns.declare()
-    for name, column in columns.items():
-        if column.kind == "number" and column.stored_in == "samples":
-            entry[NUMBER + name] = float(sample.columns[name])
+    entry |= _tabulate_columns(sample.columns, columns)
     where, level = f"{row.where} ({row.audio})", round(20 * math.log10(max(stored.level.rms, 1e-6)))
     return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
 
@@ -195,6 +193,19 @@ def check_length(row: Row, samples: int, recipe: Recipe) -> None:
         raise InvalidRow(
             "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
         )
+
+
+def _tabulate_columns(values: Mapping[str, Any], columns: Mapping[str, Column]) -> dict[str, Any]:
+    """Return what the index and the catalog have of a row's packed columns."""
+    fields: dict[str, Any] = {}
+    for name, column in packed_among(columns).items():
+        if column.kind == "number":
+            fields[NUMBER + name] = float(values[name])
+        elif column.kind == "text":
+            fields[PACKED_TEXT + name] = values[name]
+        else:
+            fields.update(zip(axis_fields(name, column), values[name].shape, strict=True))
+    return fields
 
 
 def _read_row(row: Row) -> tuple[Recording, dict[str, Any], bool]:

@@ -12,11 +12,11 @@ from ttsstream.format.columns import Column
 from ttsstream.format.manifest import Resampling, Tables, TarRoot
 from ttsstream.format.records import RECORD
 from ttsstream.format.statistics import GivenStatistics
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, NUMBER
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, catalog_fields, index_fields
 from ttsstream.writing import Recipe, Section, Tally
 from ttsstream_shard.build.prepare import Prepared
 from ttsstream_shard.build.results import Task
-from ttsstream_shard.corpus.extras import describe_columns, merge_columns
+from ttsstream_shard.corpus.extras import describe_columns, merge_columns, packed_among
 from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Notes, note
@@ -24,7 +24,7 @@ from ttsstream_shard.corpus.speakers import Voice
 from ttsstream_shard.rows import iterate_rows
 from ttsstream_shard.update import Changes
 
-# What a task result says of each sample. The user's numbers follow, and in place a few more columns.
+# What a task result says of each sample. In place a few more columns follow, and then the user's.
 SAMPLE_SCHEMA = pa.schema(
     [field for field in CATALOG_SCHEMA if field.name != "seconds"]
     + [(name, pa.from_numpy_dtype(RECORD[name])) for name in ("offset", "size", "checksum", "samples", "tokens")]
@@ -126,8 +126,8 @@ LOCAL_FIELDS = {"findings", "max_rejected", "checked_tars"}  # they may differ a
 
 def tabulate_samples(samples: Sequence[Prepared], schema: pa.Schema = SAMPLE_SCHEMA) -> pa.Table:
     """Return the rows of a task result."""
-    numbers = sorted(name for name in samples[0].entry if name.startswith(NUMBER)) if samples else []
-    schema = pa.schema([*schema, *[(name, pa.float32()) for name in numbers]])
+    packed = packed_among(samples[0].columns) if samples else {}
+    schema = pa.schema([*schema, *index_fields(packed), *catalog_fields(packed)])
     return pa.Table.from_pylist([sample.entry | {"sums": sample.sums.tobytes()} for sample in samples], schema)
 
 

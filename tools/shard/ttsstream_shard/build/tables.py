@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from ttsstream.format.files import File
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import LABELS, SPLITS
-from ttsstream.format.tables import CATALOG_SCHEMA, GROUP_ROWS, TEXT_GROUP_ROWS
+from ttsstream.format.tables import GROUP_ROWS, TEXT_GROUP_ROWS
 from ttsstream.writing import Audio
 from ttsstream_shard.build.results import COMPRESSED
 
@@ -45,18 +45,18 @@ def to_seconds(rows: pa.Table, audio: Audio) -> pa.ChunkedArray:
     return pc.divide(rows["samples"], rates)
 
 
-def to_catalog(rows: pa.Table, audio: Audio) -> pa.Table:
+def to_catalog(rows: pa.Table, audio: Audio, schema: pa.Schema) -> pa.Table:
     """Return the catalog's columns of a task's rows."""
-    return rows.append_column("seconds", to_seconds(rows, audio)).select(CATALOG_SCHEMA.names).cast(CATALOG_SCHEMA)
+    return rows.append_column("seconds", to_seconds(rows, audio)).select(schema.names).cast(schema)
 
 
-def write_catalog(pieces: Iterable[pa.Table], rows: int, folder: Path) -> tuple[File, Path]:
+def write_catalog(pieces: Iterable[pa.Table], rows: int, schema: pa.Schema, folder: Path) -> tuple[File, Path]:
     """Write the catalog in the order of idx, which stays below `rows`. The pieces may come in any order."""
     span = max(TEXT_GROUP_ROWS, -(-rows // MOST_SPANS))
     paths = [folder / f"catalog-from-{start}.arrow" for start in range(0, rows, span)]
     with ExitStack() as stack:
         files = [stack.enter_context(pa.OSFile(str(path), "wb")) for path in paths]
-        writers = [stack.enter_context(pa.ipc.new_stream(file, CATALOG_SCHEMA, options=COMPRESSED)) for file in files]
+        writers = [stack.enter_context(pa.ipc.new_stream(file, schema, options=COMPRESSED)) for file in files]
         for piece in _regroup(pieces, span):
             spans = piece["idx"].to_numpy() // span
             for number in np.unique(spans):
@@ -68,7 +68,7 @@ def write_catalog(pieces: Iterable[pa.Table], rows: int, folder: Path) -> tuple[
                 yield pa.ipc.open_stream(file).read_all().sort_by("idx")
             path.unlink()
 
-    return _write_parquet("catalog", _regroup(sorted_spans(), TEXT_GROUP_ROWS), CATALOG_SCHEMA, folder)
+    return _write_parquet("catalog", _regroup(sorted_spans(), TEXT_GROUP_ROWS), schema, folder)
 
 
 def _write_parquet(kind: str, groups: Iterable[pa.Table], schema: pa.Schema, folder: Path) -> tuple[File, Path]:

@@ -17,7 +17,7 @@ from ttsstream.format.columns import TRANSCRIPTS, Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import Amount, Manifest, Resampling, Tables, TarRoot, Totals
 from ttsstream.format.records import LEVEL_FIELDS, OWN_LEVEL_FIELDS, SEGMENT_FIELDS, SPLITS
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, index_schema
+from ttsstream.format.tables import AUDIO_HASH, catalog_schema, index_schema
 from ttsstream.writing import (
     CONSENT_KEYS,
     MovedClips,
@@ -36,6 +36,7 @@ from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, DerivedColumns, list_made_columns
 from ttsstream_shard.build.splits import rank_rows, resolve_splits
 from ttsstream_shard.build.tables import to_catalog, to_seconds, write_catalog, write_index
+from ttsstream_shard.corpus.extras import packed_among
 from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note, note_each
@@ -101,17 +102,17 @@ class VersionBuilder:
         moves, all_audio = self._resolve_splits(kept)
         tables = self._build_tables()
 
-        numbers = [name for name, column in packed.items() if column.kind == "number"]
         has_segments = bool(record.sources) and any(map(_has_segments, chain([kept], self._new_rows())))
         in_place = bool(record.sources)
-        schema = index_schema(record.recipe.audio.own_rates, in_place, numbers, segments=has_segments, levels=in_place)
+        schema = index_schema(record.recipe.audio.own_rates, in_place, packed, segments=has_segments, levels=in_place)
         for name in {*SEGMENT_FIELDS, *LEVEL_FIELDS, *OWN_LEVEL_FIELDS} & set(schema.names) - set(kept.column_names):
             kept = kept.append_column(name, [np.zeros(len(kept))])
-        kept = _move_numbered_splits(kept, moves) if base else schema.empty_table()
+        kept = _move_numbered_splits(kept, moves) if len(kept) else schema.empty_table()
         new = map(moves.applied_to, self._new_rows(first_shard=len(kept_shards)))
         index, index_path = write_index(kept, new, tables, schema, self._folder)
         del kept
-        catalog, catalog_path = write_catalog(self._catalog_pieces(moves), record.rows, self._folder)
+        listing = catalog_schema(packed)
+        catalog, catalog_path = write_catalog(self._catalog_pieces(moves, listing), record.rows, listing, self._folder)
         self.files |= {index.name: index_path, catalog.name: catalog_path}
         key_filters = _fit_key_filters(record, base, catalog_path) if base else {}
         shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
@@ -177,7 +178,7 @@ class VersionBuilder:
         if self._base and has_kept_rows:
             add_form(forms, self._base.stored.packed_columns, "the dataset")
         for columns, where in self.findings.forms.values():
-            add_form(forms, {name: column for name, column in columns.items() if column.stored_in == "samples"}, where)
+            add_form(forms, packed_among(columns), where)
         if len(forms) > 1:
             examples = "; ".join(f"{where} has {form}" for form, (_, where) in forms.items())
             raise DataError(
@@ -210,9 +211,9 @@ class VersionBuilder:
             return idx
         return np.compress(read_audio_hashes(self._base, idx) == self._replaced[AUDIO_HASH].to_numpy(), idx)
 
-    def _catalog_pieces(self, moves: MovedClips) -> Iterator[pa.Table]:
+    def _catalog_pieces(self, moves: MovedClips, schema: pa.Schema) -> Iterator[pa.Table]:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
-        pieces = (to_catalog(rows, self._record.recipe.audio) for rows in self._new_rows())
+        pieces = (to_catalog(rows, self._record.recipe.audio, schema) for rows in self._new_rows())
         duplicates = np.setdiff1d(moves.idx, list(self._record.changes.new_splits))
         for piece in chain(self._keep_catalog(self._base) if self._base else (), pieces):
             topic = "have the same audio as a clip of another split, and were moved to that split"
@@ -222,7 +223,7 @@ class VersionBuilder:
     def _keep_catalog(self, base: Snapshot) -> Iterator[pa.Table]:
         """Yield the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
         vanished = np.setdiff1d(self._dropped, self._record.changes.removed)
-        for piece in base.catalog_pieces(*CATALOG_SCHEMA.names):
+        for piece in base.catalog_pieces(*catalog_schema(base.stored.packed_columns).names):
             if self._record.sources:
                 topic = "rows are no longer in their tars, or are rejected now, and were taken out"
                 note_each(self.findings.notes, topic, piece["key"].filter(np.isin(piece["idx"], vanished)))

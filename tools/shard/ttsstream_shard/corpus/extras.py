@@ -84,6 +84,11 @@ def conform_value(value: Any, column: Column | None) -> Any:
     return np.asarray(value, column.dtype)
 
 
+def packed_among(columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Return the columns that lie in the samples. A repack or an export also brings derived ones along."""
+    return {name: column for name, column in columns.items() if column.stored_in == "samples"}
+
+
 def column_flags(columns: Mapping[str, Column]) -> frozenset[str]:
     """Return the user's columns as `--columns` names them."""
     return frozenset(column_flag(name, column) for name, column in columns.items())
