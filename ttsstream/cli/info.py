@@ -35,7 +35,8 @@ def _report(source: "Mix") -> dict[str, Any]:
     from ttsstream.format.records import LABELS
 
     index, manifests = source.index(), [member.stored for member in source.members]
-    seconds = index["samples"] / source.recipe.audio.sample_rate
+    has_durations = all(manifest.has_durations for manifest in manifests)
+    seconds = index["samples"] / source.recipe.audio.sample_rate if has_durations else np.zeros(len(index))
     splits: dict[str, Counter[str]] = {}
     for split, amount in (item for manifest in manifests for item in manifest.totals.splits.items()):
         splits.setdefault(split, Counter()).update(amount.model_dump())
@@ -46,7 +47,9 @@ def _report(source: "Mix") -> dict[str, Any]:
         "utterances": len(index),
         "seconds": round(seconds.sum(), 3),
         "hours": round(seconds.sum() / 3600, 4),
-        "sample_rates": sorted({rate for member in source.members for rate in member.rates}),
+        "sample_rates": sorted({rate for member in source.members if member.has_audio for rate in member.rates}),
+        "has_audio": all(manifest.has_audio for manifest in manifests),
+        "has_durations": has_durations,
         "has_text": all(manifest.has_text for manifest in manifests),
         "shards": sum(len(manifest.shards) for manifest in manifests),
         "bytes": sum(shard.bytes for manifest in manifests for shard in manifest.shards),
@@ -66,7 +69,7 @@ def _report(source: "Mix") -> dict[str, Any]:
             for name, number in ids.items()
         }
     counts, edges = np.histogram(seconds, HISTOGRAM_BINS)
-    report["lengths"] = {"edges": edges.round(3).tolist(), "utterances": counts.tolist()}
+    report["lengths"] = {"edges": edges.round(3).tolist(), "utterances": counts.tolist()} if has_durations else None
     frontend = View(source).frontend("none")  # a recipe may give the model other ids than the index has
     return report | {
         "speaker_ids": frontend.speaker_ids,
@@ -119,16 +122,15 @@ def _column_lines(report: dict[str, Any]) -> Iterator[str]:
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"{report['url']}, version {report['version']} (format {report['format_version']})"
-    yield f"  utterances  {report['utterances']:,}, {duration(report['seconds'])}"
+    yield f"  utterances  {_amount(report, report['has_durations'])}"
     yield f"  shards      {report['shards']:,}, {size(report['bytes'])}"
     if report["in_place"]:
         yield f"  in place    {_first(report['in_place'])}"
     yield from _column_lines(report)
-    rates = _first([f"{rate:,}" for rate in report["sample_rates"]])
-    yield f"  audio       {rates} Hz" if report["has_text"] else f"  audio       {rates} Hz, without text"
+    yield f"  audio       {_describe_audio(report)}"
     for table in ("splits", "corpora", "speakers", "emotions", "languages"):
-        largest = sorted(report[table].items(), key=lambda item: -item[1]["seconds"])
-        names = [f"{name} ({entry['utterances']:,}, {duration(entry['seconds'])})" for name, entry in largest]
+        largest = sorted(report[table].items(), key=lambda item: (-item[1]["seconds"], -item[1]["utterances"]))
+        names = [f"{name} ({_amount(entry, report['has_durations'])})" for name, entry in largest]
         yield f"  {table:<10}  {_first(names)}"
     for label, table in (("speaker id", "speaker_ids"), ("accent id", "accent_ids")):
         yield f"  {label:<10}  {_first([f'{name} {number}' for name, number in report[table].items()])}"
@@ -137,14 +139,34 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"  dropped     {_first(dropped)}, which the symbol table lacks"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in report["rejected"].items())
     yield f"  rejected    {reasons}; see rejected.jsonl" if reasons else "  rejected    none"
-    yield "Lengths"
-    edges, counts = report["lengths"]["edges"], report["lengths"]["utterances"]
-    for low, high, count in zip(edges, edges[1:], counts, strict=False):
-        yield f"  {low:5.1f} to {high:5.1f} s  {count:>9,}  {'#' * -(-count * HISTOGRAM_WIDTH // max(counts))}".rstrip()
+    if report["lengths"]:
+        yield from _histogram_lines(report["lengths"]["edges"], report["lengths"]["utterances"])
     yield "Recipe"
     for section, settings in report["recipe"].items():
         values = [f"{key}={value}" for key, value in settings.items() if value is not None]
         yield f"  {section:<10}  {' '.join(values) or 'none'}"
+
+
+def _amount(entry: dict[str, Any], has_durations: bool) -> str:
+    return f"{entry['utterances']:,}, {duration(entry['seconds'])}" if has_durations else f"{entry['utterances']:,}"
+
+
+def _describe_audio(report: dict[str, Any]) -> str:
+    rates = _first([f"{rate:,}" for rate in report["sample_rates"]])
+    facts = [f"{rates} Hz" if rates else "none"]
+    if rates and not report["has_audio"]:
+        facts.append("but not in every dataset")
+    if not report["has_text"]:
+        facts.append("without text")
+    if not report["has_durations"]:
+        facts.append("without durations")
+    return ", ".join(facts)
+
+
+def _histogram_lines(edges: list[float], counts: list[int]) -> Iterator[str]:
+    yield "Lengths"
+    for low, high, count in zip(edges, edges[1:], counts, strict=False):
+        yield f"  {low:5.1f} to {high:5.1f} s  {count:>9,}  {'#' * -(-count * HISTOGRAM_WIDTH // max(counts))}".rstrip()
 
 
 def _first(names: list[str]) -> str:

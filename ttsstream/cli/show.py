@@ -74,6 +74,8 @@ def show(
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
     view = View(open_source(urls, version), overrides, config)
+    for member in view.mix.members:
+        member.require_audio("ttsstream show")
     view.check_resampling()
     resolution = resolve(view.batch_request(split=split, layout_takes_columns=False))  # as the picture has none
     voice = None if vocoder is None else Vocoder(vocoder, view.recipe)

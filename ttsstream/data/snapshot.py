@@ -15,7 +15,7 @@ from ttsstream.audio.level import Level
 from ttsstream.data.duplicates import MovedClips, identify_audio
 from ttsstream.data.in_place import describe_source, read_foreign_sample, view_plain_wav
 from ttsstream.data.keys import key_for
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, SettingsError
 from ttsstream.format.columns import Column
 from ttsstream.format.damage import OTHER_LENGTH, Damage, Piece
 from ttsstream.format.files import File
@@ -64,7 +64,7 @@ class Snapshot:
         self.store, self.url, self.version = store, store.url, manifest.version
         self.stored = manifest  # as its file has it, without the speakers
         self.recipe, self.columns, self.has_text = manifest.recipe, manifest.columns, manifest.has_text
-        self.has_audio = manifest.has_audio
+        self.has_audio, self.has_durations = manifest.has_audio, manifest.has_durations
         self.is_in_place = bool(manifest.sources)
         self.rates = manifest.rates or (manifest.recipe.audio.sample_rate,)  # that its clips have
         self.shards = list(manifest.shards)
@@ -72,6 +72,13 @@ class Snapshot:
         for name, column in self.columns.items():
             self.shards += column.shards
             self.column_of_shard += [name] * len(column.shards)
+
+    def require_audio(self, who: str) -> None:
+        """Refuse a dataset without audio. `who` needs it."""
+        if not self.has_audio:
+            raise SettingsError(
+                f"{who} needs audio, and {self.url} was converted with --no-audio. Use a dataset that has the audio."
+            )
 
     # The speakers.
 
@@ -363,7 +370,7 @@ class Snapshot:
             frames = recipe.frames(sample.length_at(recipe.audio.sample_rate)) if recipe.f0.track else 0
             if sample.pitch.shape[1] != frames:
                 return OTHER_LENGTH
-        if not (len(sample.audio) or sample.encoded) or sample.length_at(rate) != record["samples"]:
+        if self.has_audio != bool(len(sample.audio) or sample.encoded) or sample.length_at(rate) != record["samples"]:
             return OTHER_LENGTH
         return None
 

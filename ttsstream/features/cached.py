@@ -40,9 +40,13 @@ def declare_cached(
     return Column.model_validate(declaration)
 
 
-def declare_own_columns(recipe: Recipe, rates: Collection[int], *, has_text: bool, in_place: bool) -> dict[str, Column]:
-    """Return the columns that a conversion stores of itself: the audio, the labels, any text, and what it caches."""
-    columns = {"audio": Column(kind="audio", stored_in="samples", dtype="int16", shape=(None,))}
+def declare_own_columns(
+    recipe: Recipe, rates: Collection[int], *, has_text: bool, in_place: bool, has_audio: bool = True
+) -> dict[str, Column]:
+    """Return the columns that a conversion stores of itself: any audio, the labels, any text, and what it caches."""
+    columns = {}
+    if has_audio:
+        columns["audio"] = Column(kind="audio", stored_in="samples", dtype="int16", shape=(None,))
     columns |= {label: Column(kind="label", stored_in="index") for label in LABELS}
     if has_text:
         columns["text"] = Column(kind="transcript", stored_in="samples", dtype="str")

@@ -100,6 +100,7 @@ class Manifest(Section):
     has_levels: bool = False  # whether their index has each clip's peak and RMS
     resampled: tuple[Resampling, ...] | None = None  # None where the conversion did not record it
     has_audio_hashes: bool = False  # in the index. Clips with the same audio then share a split already
+    has_durations: bool = True  # rows without audio may have none. The index's `samples` then only ranks their sizes
     corpus_ids: tuple[str, ...] = ()  # see LocalSpeakers
     made_up_speakers: tuple[str, ...] = ()  # that nobody named
     phonemized: tuple[tuple[str, str], ...] = ()  # each corpus and language that has rows written as phonemes

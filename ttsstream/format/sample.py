@@ -62,7 +62,7 @@ checksum: Callable[[bytes | memoryview], int] = xxhash.xxh3_64_intdigest
 def encode_sample(sample: Sample, codec: str | None = None) -> bytes:
     """Return the members with their headers and padding. They hold no time or owner, so the bytes repeat.
 
-    Without a codec it is a sidecar's entry, which has no audio. Under "source", a sample without a file becomes FLAC.
+    Without a codec it has no audio member. Under "source", a sample without a file becomes FLAC.
     """
     arrays = {name: value for name, value in sample.columns.items() if isinstance(value, np.ndarray)}
     extras = {name: value for name, value in sample.columns.items() if name not in arrays}

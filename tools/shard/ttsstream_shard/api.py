@@ -47,6 +47,7 @@ def convert(
     columns: str | Iterable[str] | None = None,
     frame_rates: Mapping[str, float | str | None] | None = None,
     no_text: bool = False,
+    no_audio: bool = False,
     cut: float | None = None,
     val: float = 0,
     test: float = 0,
@@ -73,6 +74,8 @@ def convert(
         columns: Fields of your own to keep, such as `["dnsmos:number", "codes:npy"]`.
         frame_rates: For arrays whose last axis is time, their frames a second, such as `{"codes": 75}`. They are then
             cut with the audio. None says that an array has no time axis.
+        no_audio: Store only the text, the labels and `columns`, such as a codec's tokens. The rows need no `audio`,
+            and they need no `text` if none has one. A row's duration comes from `frame_rates`, or from its `duration`.
         val, test: The fractions to hold out.
         shard_size: In bytes.
         max_rejected: Nothing is published if more than this share of the rows, and more than ten, are rejected.
@@ -119,6 +122,7 @@ def convert(
     flags |= {
         "phonemized": phonemized,
         "no_text": no_text,
+        "no_audio": no_audio,
         "cut": cut,
         "audio_root": audio_root and os.fspath(audio_root),
     }

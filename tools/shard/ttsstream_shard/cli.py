@@ -139,6 +139,14 @@ def shard(
     ] = None,
     text_field: Annotated[str | None, _text("NAME", "The field that holds the text, like --columns text=NAME.")] = None,
     no_text: Annotated[bool, Option("--no-text", help="Store audio alone, for vocoders and codecs.")] = False,
+    no_audio: Annotated[
+        bool,
+        Option(
+            "--no-audio",
+            help="Store only the text, the labels and your own columns, such as a codec's tokens. The source is "
+            "Parquet, Arrow or JSON with --columns NAME:npy, or a dataset, of which it makes a small copy.",
+        ),
+    ] = False,
     cut: Annotated[
         float | None,
         _text(
@@ -269,7 +277,7 @@ def shard(
         raise SettingsError("--batch-size is for the function of a derived column. Add --derive.")
     if restart and not derive:
         raise SettingsError("--restart gives up the finished work of a derivation. Add --derive.")
-    if (derive or drop) and (in_place or remove or restore or dry_run or columns or val or test):
+    if (derive or drop) and (in_place or no_audio or remove or restore or dry_run or columns or val or test):
         raise SettingsError(
             "--derive and --drop change a dataset that exists, in a run of their own. Convert or update it first."
         )
@@ -290,7 +298,7 @@ def shard(
     flags: dict[str, Any] = {"audio_root": audio_root, "columns": columns, "encoding": encoding, "corpus": corpus}
     flags |= {"speaker": speaker, "language": language, "phonemized": phonemized, "text_field": text_field}
     flags |= {"one_per_file": one_per_file, "features": features, "audio_cache": audio_cache}
-    flags |= {"no_text": no_text, "cut": cut, "decimal_mark": decimal_mark}
+    flags |= {"no_text": no_text, "no_audio": no_audio, "cut": cut, "decimal_mark": decimal_mark}
     flags["frame_rates"] = parse_frame_rates(frame_rate)
     wanted = list(map(_parse_derived, derive or ()))
     if workers is None:

@@ -77,13 +77,14 @@ class RowColumns:
 
     Attributes:
         values: By column.
+        rates: The frame rates of those that have one.
         is_cut: Whether the audio is only a part of the recording.
     """
 
     def __init__(self, row: Row, values: Mapping[str, Any], declared: Mapping[str, Column], recipe: Recipe) -> None:
         self._row, self._declared, self._recipe = row, declared, recipe
         self.values = {name: conform_value(value, declared.get(name)) for name, value in values.items()}
-        self._rates = {name: rate for name in values if name in declared and (rate := declared[name].frame_rate)}
+        self.rates = {name: rate for name in values if name in declared and (rate := declared[name].frame_rate)}
         self._recording_seconds, self.is_cut = 0.0, False
 
     def match_recording(self, recording: Recording) -> Recording:
@@ -96,14 +97,11 @@ class RowColumns:
         self.is_cut = bool(self.values) and row.offset is not None and not recording.stored
         self._recording_seconds = row.origin.clips.file_seconds(row) if self.is_cut else clip_seconds
         covers_file = self._is_nearer(self._recording_seconds, clip_seconds)
-        covered_seconds = self._recording_seconds if covers_file else clip_seconds
-        for name, frame_rate in self._rates.items():
-            axes = [[size] for size in self.values[name].shape]
-            check_frame_rate(name, frame_rate, axes, [covered_seconds], lambda _: row.where)
+        self._check_rates(self._recording_seconds if covers_file else clip_seconds)
         if not covers_file:
             return recording
         start = round((row.offset or 0) * rate)
-        if early := start % find_frame_step(self._rates, rate, f"The segment at {row.where}"):
+        if early := start % find_frame_step(self.rates, rate, f"The segment at {row.where}"):
             start -= early
             longer = replace(row, offset=start / rate, seconds=(len(recording.audio) + early) / rate)
             # An update knows the row by the checksum of the segment as it is listed.
@@ -111,12 +109,17 @@ class RowColumns:
         self._cut_arrays(start, len(recording.audio), rate)
         return recording
 
+    def match_seconds(self, seconds: float) -> None:
+        """Check the arrays' rates against the duration of a row without audio. Its arrays are never cut."""
+        self._recording_seconds = seconds
+        self._check_rates(seconds)
+
     def find_trimming_step(self) -> Fraction | None:
         """Return the seconds between the places where trimmed audio may begin, if the arrays restrict those."""
-        if not (self._rates and self._recipe.audio.trim_db):
+        if not (self.rates and self._recipe.audio.trim_db):
             return None
         rate = self._recipe.audio.sample_rate
-        return Fraction(find_frame_step(self._rates, rate, "audio.trim_db"), rate)
+        return Fraction(find_frame_step(self.rates, rate, "audio.trim_db"), rate)
 
     def match_trimming(self, stored: Stored) -> None:
         if stored.was_trimmed:
@@ -137,15 +140,20 @@ class RowColumns:
             columns[name] = column
         return columns
 
+    def _check_rates(self, seconds: float) -> None:
+        for name, frame_rate in self.rates.items():
+            axes = [[size] for size in self.values[name].shape]
+            check_frame_rate(name, frame_rate, axes, [seconds], lambda _: self._row.where)
+
     def _is_nearer(self, seconds: float, other_seconds: float) -> bool:
         """Tell whether the arrays with a rate last rather this long than that long."""
-        lengths = [self.values[name].shape[-1] / rate for name, rate in self._rates.items() if self.values[name].ndim]
+        lengths = [self.values[name].shape[-1] / rate for name, rate in self.rates.items() if self.values[name].ndim]
         return any(abs(length - seconds) < abs(length - other_seconds) for length in lengths)
 
     def _cut_arrays(self, start: int, length: int, sample_rate: int) -> None:
         """Keep the frames of `length` samples from `start`, which lies on a frame to within half a sample."""
         recipe = self._recipe
-        for name, rate in self._rates.items():
+        for name, rate in self.rates.items():
             hop = samples_per_frame(sample_rate, rate)
             first, count = round(start / hop), math.ceil(length / hop)
             if samples_per_frame(recipe.audio.sample_rate, rate) == recipe.mel.hop_length:  # as many as the mel has

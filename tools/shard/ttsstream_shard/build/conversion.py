@@ -91,6 +91,8 @@ class PlannedConversion(Conversion):
         lexicon = settings.resources.lexicon
         record = ConversionRecord(
             has_text=settings.resources.has_text,
+            has_audio=settings.resources.has_audio,
+            has_durations=settings.resources.has_durations,
             columns=dict(settings.resources.columns),
             lexicon=base64.b64encode(lexicon).decode() if lexicon else None,
             corpus_ids=settings.inherited_corpus_ids(),

@@ -11,13 +11,15 @@ import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, size
 from ttsstream.errors import InvalidRow
-from ttsstream.writing import Recipe, changed, storable_rate
+from ttsstream.format.sample import encode_sample
+from ttsstream.writing import changed, storable_rate
 from ttsstream_shard.build import report
 from ttsstream_shard.build.prepare import (
     Prepared,
     Resources,
     check_length,
     find_duration_warnings,
+    prepare,
     prepare_rows,
     tokenize,
 )
@@ -64,10 +66,10 @@ def dry_run_packing(
 
     sample = list(spool.read(sample_rows(rows.filter(is_usable), SAMPLE_ROWS)))
     pace = _measure_pace(sample[:TIMED_ROWS], resources, settings.scratch / "trial")
-    total = usable * estimate_bytes(seconds / max(usable, 1), sample, resources.recipe)
+    total = usable * estimate_bytes(seconds / max(usable, 1), sample, resources)
     return [
         "Dry run: nothing was written. Faults that only decoding shows were not looked for.",
-        f"  utterances  {usable:,}, {duration(seconds)}",
+        f"  utterances  {usable:,}, {duration(seconds) if resources.has_durations else report.NO_DURATIONS}",
         f"  speakers    {len(record.tables.speakers):,}",
         f"  size        about {size(total)} in {shards:,} shards",
         f"  time        about {duration(seconds * pace / request.workers)} with --workers {request.workers}, "
@@ -77,9 +79,11 @@ def dry_run_packing(
     ]
 
 
-def estimate_bytes(seconds: float, sample: list[Row], recipe: Recipe) -> float:
+def estimate_bytes(seconds: float, sample: list[Row], resources: Resources) -> float:
     """Estimate the stored size of a clip of this length. Clips that keep their rates have the mean of the sample's."""
-    rates = []
+    if not resources.has_audio:
+        return _measure_sample_bytes(sample[:TIMED_ROWS], resources)
+    recipe, rates = resources.recipe, []
     if recipe.audio.own_rates:
         for row in sample:
             with suppress(InvalidRow):
@@ -90,6 +94,15 @@ def estimate_bytes(seconds: float, sample: list[Row], recipe: Recipe) -> float:
     if recipe.audio.codec == "source":
         audio_bytes = seconds * _measure_bytes_per_second(sample[:TIMED_ROWS]) or audio_bytes
     return float(audio_bytes + 8 * frames + TAR_OVERHEAD)
+
+
+def _measure_sample_bytes(rows: list[Row], resources: Resources) -> float:
+    """Return the mean stored size of these rows without audio."""
+    sizes = []
+    for row in rows:
+        with suppress(InvalidRow):
+            sizes.append(len(encode_sample(prepare(row, resources)[0])))
+    return sum(sizes) / len(sizes) if sizes else TAR_OVERHEAD
 
 
 def _measure_bytes_per_second(rows: list[Row]) -> float:
@@ -122,10 +135,17 @@ def _check_rows(rows: list[Row], resources: Resources) -> list[float | Rejection
         resources = replace(resources, recipe=changed(recipe, {"text.phonemes": "none"}, "--dry-run"), symbols=None)
     for row in rows:
         try:
-            tokenize(row, resources, row.origin.phonemized)
-            seconds = row.origin.clips.seconds(row)
-            check_length(row, round(seconds * recipe.audio.sample_rate), recipe)
-            outcomes.append(seconds)
+            outcomes.append(_check_row(row, resources))
         except InvalidRow as error:
             outcomes.append(row.rejected(*error.args))
     return outcomes
+
+
+def _check_row(row: Row, resources: Resources) -> float:
+    """Return a row's seconds, or raise InvalidRow."""
+    if not resources.has_audio:  # its arrays tell the length, and nothing needs decoding
+        return prepare(row, resources)[1].seconds
+    tokenize(row, resources, row.origin.phonemized)
+    seconds = row.origin.clips.seconds(row)
+    check_length(row, round(seconds * resources.recipe.audio.sample_rate), resources.recipe)
+    return seconds

@@ -24,7 +24,7 @@ from ttsstream_shard.build.conversion import PlannedConversion
 from ttsstream_shard.build.dry_run import SAMPLE_ROWS, dry_run_packing, estimate_bytes
 from ttsstream_shard.build.job import Draft
 from ttsstream_shard.build.labels import check_speakers, number_labels, read_statistics_for
-from ttsstream_shard.build.prepare import Prepared, prepare_rows
+from ttsstream_shard.build.prepare import Prepared, Resources, prepare_rows
 from ttsstream_shard.build.record import Findings, tabulate_samples
 from ttsstream_shard.build.results import Results, Task, TaskResult
 from ttsstream_shard.build.settings import ConversionSettings
@@ -64,11 +64,12 @@ class PackJob(PlannedConversion):
 
         sample = list(corpus.spool.read(sample_rows(corpus.table, SAMPLE_ROWS)))
         settings.choose_sample_rate(_read_sample_rates(sample))
+        settings.choose_durations(sample)
         _check_sources_fit(corpus, settings.resources.recipe)
         made_up = check_speakers(list(_list_voices(corpus)), settings.resources.recipe, base)
         recipe, tables = _number_names(corpus, settings)
 
-        count = _count_shards(len(corpus.table), sample, recipe, settings.request.shard_size)
+        count = _count_shards(len(corpus.table), sample, settings.resources, settings.request.shard_size)
         self._shards = _assign_shards(corpus.table, count, _first_free_shard(base))
         super().__init__(
             settings,
@@ -330,13 +331,13 @@ def _find_similar_languages(languages: Iterable[str], recipe: Recipe) -> Iterato
             yield name, other
 
 
-def _count_shards(rows: int, sample: list[Row], recipe: Recipe, shard_size: int) -> int:
+def _count_shards(rows: int, sample: list[Row], resources: Resources, shard_size: int) -> int:
     """Estimate how many shards of this size the rows fill, from the headers of a sample of them."""
     seconds = 0.0
     for row in sample:
         with suppress(InvalidRow):
             seconds += row.origin.clips.seconds(row)
-    return math.ceil(rows * estimate_bytes(seconds / max(len(sample), 1), sample, recipe) / shard_size)
+    return math.ceil(rows * estimate_bytes(seconds / max(len(sample), 1), sample, resources) / shard_size)
 
 
 def _assign_shards(rows: pa.Table, count: int, first: int) -> dict[int, NDArray[np.intp]]:

@@ -34,12 +34,14 @@ from ttsstream.writing import (
     split_symbols,
 )
 from ttsstream_shard.build.columns import RowColumns
+from ttsstream_shard.build.lengths import count_samples, find_seconds
 from ttsstream_shard.build.stored_audio import CUT_KEYS, StoredAudio, store_audio
 from ttsstream_shard.corpus.extras import checksum_with, packed_among, read_extras
 from ttsstream_shard.corpus.precomputed import bad_track
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import Recording, Row
 from ttsstream_shard.corpus.spec import NO_TEXT
+from ttsstream_shard.corpus.without_audio import NO_WAVEFORM, hash_arrays
 
 TRACKER_KEYS = (*CUT_KEYS, "f0.track", *cached_settings("f0"))
 # Bounds beyond which a clip gets a warning.
@@ -56,6 +58,8 @@ class Resources:
     symbols: tuple[str, ...] | None  # None while the table is being built from the corpus
     lexicon: bytes | None
     has_text: bool
+    has_audio: bool = True
+    has_durations: bool = True  # which only rows without audio may lack
     is_in_place: bool = False
     measures_energy: bool = True  # for the speakers' statistics, which takes a mel
     columns: Mapping[str, Column] = field(default_factory=dict)  # the user's, from `declare_columns`
@@ -70,6 +74,17 @@ class Tokenized(NamedTuple):
     dropped: Counter[str]
 
 
+class Measurements(NamedTuple):
+    """The fields of a Prepared that come from the audio."""
+
+    sums: Sums
+    resampled_to: int | None
+    level: int | None
+
+
+UNMEASURED = Measurements(frame_sums(NO_WAVEFORM, None), None, None)
+
+
 @dataclass(frozen=True, slots=True)
 class Prepared:
     """What is known of a sample whose bytes lie in a spool file, followed by any values of derived columns."""
@@ -82,7 +97,7 @@ class Prepared:
     is_cut: bool  # its audio is trimmed, or a segment
     notes: list[str]
     resampled_to: int | None  # the rate that it is stored at, if that is not its own
-    level: int  # RMS of the stored samples, in dB below full scale
+    level: int | None  # RMS of any stored samples, in dB below full scale
     spool: Path = Path()
     start: int = 0
     derived_size: int = 0
@@ -95,6 +110,7 @@ class Prepared:
 def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Prepared | Rejection]:
     """Prepare each row, and write the samples to the file `spool`."""
     results: list[Prepared | Rejection] = []
+    codec = resources.recipe.audio.codec if resources.has_audio else None
     with spool.open("wb") as file:
         for row in rows:
             try:
@@ -107,7 +123,7 @@ def prepare_rows(rows: list[Row], resources: Resources, spool: Path) -> list[Pre
                 for name, column in prepared.columns.items()
                 if column.stored_in != "samples"
             }
-            data, derived_data = encode_sample(sample, resources.recipe.audio.codec), b""
+            data, derived_data = encode_sample(sample, codec), b""
             if derived:  # as a repack or an export brings along, for `pack_shard` to store beside the shard
                 derived_data = encode_sample(replace(sample, audio=NO_AUDIO, pitch=NO_PITCH, columns=derived))
             prepared.entry.update(size=len(data), checksum=checksum(data))
@@ -122,17 +138,35 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     if not row.text.strip():
         tokenize(row, resources, True)  # refuses it before the audio is read
     recording, values, phonemized = _read_row(row)
-    notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
     words = tokenize(row, resources, phonemized)
     own_columns = RowColumns(row, values, resources.columns, recipe)
-    recording = own_columns.match_recording(recording)
-    stored = store_audio(row, recording, recipe, resources.is_in_place, own_columns.find_trimming_step(), notes)
-    own_columns.match_trimming(stored.clip)
-    sample = _make_sample(row, recording, stored, recipe, notes)
+    if resources.has_audio:
+        sample, measured = _prepare_audio(row, recording, own_columns, words, resources, notes)
+    else:
+        sample, measured = _prepare_without_audio(row, recording, own_columns, resources, notes), UNMEASURED
     sample.columns = own_columns.values
     sample.details |= {"phonemized": phonemized, "cleaned": words.spelling.cleaned}
     if words.spelling.letters:
         sample.details["letters"] = words.spelling.letters
+
+    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
+    entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
+    columns = own_columns.declare()
+    entry |= _tabulate_columns(sample.columns, columns)
+    where, (sums, resampled_to, level) = f"{row.where} ({row.audio})", measured
+    return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
+
+
+def _prepare_audio(
+    row: Row, recording: Recording, own_columns: RowColumns, words: Tokenized, resources: Resources, notes: list[str]
+) -> tuple[Sample, Measurements]:
+    """Return a row's sample with its audio and f0, and cut its arrays to fit. Any warnings go into `notes`."""
+    recipe = resources.recipe
+    notes += [*recording.notes, *find_duration_warnings(row, len(recording.audio) / recording.sample_rate)]
+    recording = own_columns.match_recording(recording)
+    stored = store_audio(row, recording, recipe, resources.is_in_place, own_columns.find_trimming_step(), notes)
+    own_columns.match_trimming(stored.clip)
+    sample = _make_sample(row, recording, stored, recipe, notes)
 
     audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
@@ -142,13 +176,31 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     sums = frame_sums(
         hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel) if resources.measures_energy else None
     )
-    entry = sample.details | {"key": row.key, "text": row.text, "tokens": words.tokens, "is_drawn": row.is_drawn}
-    entry[AUDIO_HASH] = int(sample.details[AUDIO_HASH], 16)
     resampled_to = None if stored.file or stored.clip.rate == recording.sample_rate else stored.clip.rate
-    columns = own_columns.declare()
-    entry |= _tabulate_columns(sample.columns, columns)
-    where, level = f"{row.where} ({row.audio})", round(20 * math.log10(max(stored.level.rms, 1e-6)))
-    return sample, Prepared(entry, where, words, sums, columns, own_columns.is_cut, notes, resampled_to, level)
+    return sample, Measurements(sums, resampled_to, round(20 * math.log10(max(stored.level.rms, 1e-6))))
+
+
+def _prepare_without_audio(
+    row: Row, recording: Recording, own_columns: RowColumns, resources: Resources, notes: list[str]
+) -> Sample:
+    """Return a row's sample with only the length that its audio would have. Any warnings go into `notes`."""
+    values, rate, seconds = own_columns.values, resources.recipe.audio.sample_rate, None
+    if resources.has_durations:
+        seconds = find_seconds(row, values, own_columns.rates, is_stored=bool(recording.stored))
+        notes += find_duration_warnings(row, seconds)
+    samples = count_samples(row, values, seconds, resources.recipe)
+    own_columns.match_seconds(seconds or samples / rate)
+    if not recording.stored:  # a copy has the duplicates that its source has
+        recording = recording._replace(known_hash=hash_arrays(values))
+    return Sample(row.key, NO_AUDIO, NO_PITCH, row.text, _describe_row(row, recording, samples, rate))
+
+
+def _describe_row(row: Row, recording: Recording, samples: int, rate: int) -> dict[str, Any]:
+    """Return the fields that every sample's JSON has."""
+    labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
+    details = {name: getattr(row, name) for name in labels} | {"samples": samples, "sample_rate": rate}
+    details |= {"source_bytes": recording.source_bytes, "source_checksum": recording.source_checksum}
+    return details | {AUDIO_HASH: recording.audio_hash()}
 
 
 def warm_up(recipe: Recipe) -> None:
@@ -229,10 +281,7 @@ def _make_sample(row: Row, recording: Recording, audio: StoredAudio, recipe: Rec
     if clip.was_scaled_down:
         notes.append("scaled down, because they went over full scale")
 
-    labels = ("idx", "audio", "split", "corpus", "speaker", "emotion", "language")
-    details = {name: getattr(row, name) for name in labels} | {"samples": len(clip.samples), "sample_rate": clip.rate}
-    details |= {"source_bytes": recording.source_bytes, "source_checksum": recording.source_checksum}
-    details |= {AUDIO_HASH: recording.audio_hash(), **clip.details}
+    details = _describe_row(row, recording, len(clip.samples), clip.rate) | clip.details
     if audio.tells_level:
         details.update(zip(LEVEL_FIELDS, audio.level, strict=True))
     if audio.file:

@@ -56,7 +56,8 @@ class Findings(Section):
         self.dropped_symbols.update(sample.words.dropped)
         if sample.resampled_to:
             self.resampled_to[sample.resampled_to] += 1
-        self.levels[sample.level] += 1
+        if sample.level is not None:
+            self.levels[sample.level] += 1
         add_form(self.forms, sample.columns, sample.where)
         if sample.is_cut:
             self.cut_rows[:] = self.cut_rows or [sample.where]
@@ -98,6 +99,8 @@ class ConversionRecord(Section):
 
     recipe: Recipe
     has_text: bool
+    has_audio: bool
+    has_durations: bool
     lexicon: str | None  # the file, in base64
     tables: Tables
     columns: dict[str, Column]  # the user's, as they were declared beforehand

@@ -19,6 +19,7 @@ from ttsstream_shard.corpus.rows import Notes
 from ttsstream_shard.update import Changes
 
 WIDE_LEVELS = 15  # dB
+NO_DURATIONS = "without durations (--frame-rate NAME=HZ gives them)"
 
 
 @dataclass
@@ -37,7 +38,8 @@ def describe_version(
     splits = manifest.totals.splits
     by_split = ", ".join(f"{split} {amount.utterances:,}" for split, amount in splits.items())
     seconds = sum(amount.seconds for amount in splits.values())
-    yield f"  utterances  {manifest.utterances:,} ({by_split}), {duration(seconds)}"
+    length = duration(seconds) if manifest.has_durations else NO_DURATIONS
+    yield f"  utterances  {manifest.utterances:,} ({by_split}), {length}"
     yield f"  speakers    {len(manifest.tables.speakers):,}"
     yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
     if manifest.sources:
@@ -46,8 +48,8 @@ def describe_version(
     yield from _describe_levels(findings.levels)
     if clock:
         elapsed = time.monotonic() - clock.started
-        speed = clock.converted / elapsed
-        yield f"  time        {duration(elapsed)} with --workers {clock.workers}, {speed:,.0f}x real time"
+        speed = f", {clock.converted / elapsed:,.0f}x real time" if manifest.has_audio else ""
+        yield f"  time        {duration(elapsed)} with --workers {clock.workers}{speed}"
     yield from _describe_changes(changes, manifest, store)
     where = f", listed in {store.url_of(REJECTED)}" if findings.rejections else ""
     rejected = len(findings.rejections)

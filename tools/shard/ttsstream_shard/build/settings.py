@@ -41,13 +41,17 @@ from ttsstream_shard.build.labels import takes_stored_copy
 from ttsstream_shard.build.prepare import Resources, warm_up
 from ttsstream_shard.build.report import Clock
 from ttsstream_shard.corpus.rejections import MAX_REJECTED
+from ttsstream_shard.corpus.rows import Row
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.base import Source
-from ttsstream_shard.formats.inputs import Inputs, read_inputs
+from ttsstream_shard.formats.inputs import Inputs, fit_to_records, read_inputs
 from ttsstream_shard.removals import Removals, read_overwritten_removals
 
 # Old and new rows must be made alike, and the statistics must go on fitting them.
 KEPT_BY_UPDATE = ("audio.", "mel.", "text.", "f0.track", "speakers.numbered", "speakers.stats", *cached_settings("f0"))
+# Rows without audio have lengths at one rate, and none of the features that are made from audio.
+WITHOUT_AUDIO: dict[str, Any] = {"audio.codec": "wav", "audio.own_rates": False, "f0.track": False}
+WITHOUT_AUDIO |= {"f0.scale": "none", "energy.kind": "none", "energy.standardize": False, "prior.kind": "none"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,10 +101,13 @@ class ConversionSettings:
         self.inputs.sources += request.opened
         self.earlier = self.base or next((source.dataset for source in self.inputs.sources if source.dataset), None)
 
-        has_text = _has_text(self.inputs, self.base)
-        recipe = _choose_recipe(request, self.inputs, self.earlier, self.base, has_text)
+        has_audio = _has_in_all_rows("audio", self.inputs, self.base)
+        if not has_audio:
+            self._check_sources_without_audio()
+        has_text = _has_in_all_rows("text", self.inputs, self.base)
+        recipe = _choose_recipe(request, self.inputs, self.earlier, self.base, has_text=has_text, has_audio=has_audio)
         for source in self.inputs.sources:
-            if source.spec.lineage:
+            if source.spec.lineage and has_audio:
                 check_resampling(without_secrets(source.spec.path), source.spec.lineage.resampled or (), recipe.audio)
             if self.base or not _passes_filters_on(self.inputs):
                 source.apply_stored_filters(request.recipe_keys())
@@ -109,16 +116,18 @@ class ConversionSettings:
             _load_resources(recipe, self.earlier, has_text, is_update=bool(self.base)),
             columns=declare_columns(specs, self.base, keep_work=request.keep_work),
             is_in_place=self.is_in_place,
+            has_audio=has_audio,
             measures_energy=_measures_energy(recipe, self.base),
         )
-        if not _lacks_rate(recipe):  # wrong settings show before the lists are read
+        if has_audio and not _lacks_rate(recipe):  # wrong settings show before the lists are read
             _check_recipe(recipe)
 
+        flags = request.flags if has_audio else {**request.flags, "no_audio": True, "no_text": not has_text}
         self.held_out: list[Spec] = []
         self.shares: dict[str, float] = {}
         for split, value in request.held_out.items():
             if isinstance(value, str):
-                self.held_out.append(Spec.model_validate({**request.flags, "path": value, "split": split}))
+                self.held_out.append(Spec.model_validate({**flags, "path": value, "split": split}))
             else:
                 self.shares[split] = value
         earlier_shares = self.earlier.stored.provenance.get("held_out", {}) if self.earlier else {}
@@ -130,6 +139,21 @@ class ConversionSettings:
             raise SettingsError(
                 f"--val {val:g} and --test {test:g} leave nothing to train on. Make their sum less than 1."
             )
+
+    def _check_sources_without_audio(self) -> None:
+        if self.is_in_place:
+            raise SettingsError("--in-place points to the audio in tars, and --no-audio stores none. Give one of them.")
+        for source in self.inputs.sources:
+            if not source.dataset:
+                fit_to_records(source)
+
+    def choose_durations(self, sample: Iterable[Row]) -> None:
+        """Decide whether rows without audio have durations: by the base, by a frame rate, or by a sample of rows."""
+        resources = self.resources
+        if self.base:
+            self.resources = replace(resources, has_durations=self.base.has_durations)
+        elif not resources.has_audio and not any(column.frame_rate for column in resources.columns.values()):
+            self.resources = replace(resources, has_durations=any(row.origin.clips.seconds(row) for row in sample))
 
     @property
     def speaker_pattern(self) -> str | None:
@@ -153,6 +177,8 @@ class ConversionSettings:
 
     def inherited_resampling(self) -> tuple[Resampling, ...] | None:
         """Return the resampling that the datasets which this job builds on have had, or None if nothing is known."""
+        if not self.resources.has_audio:
+            return ()
         lineages = [self.base and self.base.lineage, *(source.spec.lineage for source in self.inputs.sources)]
         records = [lineage.resampled for lineage in lineages if lineage]
         known = tuple(each for record in records for each in record or ())
@@ -178,15 +204,15 @@ def _measures_energy(recipe: Recipe, base: Snapshot | None) -> bool:
     return base.stored.statistics.dataset.energy_mean.count > 0 if base else recipe.energy.kind != "none"
 
 
-def _has_text(inputs: Inputs, base: Snapshot | None) -> bool:
-    """Tell whether the rows have text, which must be so for all or for none."""
-    kinds = {not source.spec.no_text: source.spec.path for source in inputs.sources}
+def _has_in_all_rows(column: str, inputs: Inputs, base: Snapshot | None) -> bool:
+    """Tell whether the rows have "text" or "audio", which must be so for all or for none."""
+    kinds = {not getattr(each.spec, f"no_{column}"): without_secrets(each.spec.path) for each in inputs.sources}
     if base:
-        kinds[base.has_text] = base.url
+        kinds[column in base.columns] = base.url
     if len(kinds) > 1:
         raise SettingsError(
-            f"{kinds[True]} is taken with its text, and {kinds[False]} without. A dataset has text in every row or in "
-            "none, so give --no-text for all of its sources or for none."
+            f"{kinds[True]} is taken with its {column}, and {kinds[False]} without. A dataset has {column} in every "
+            f"row or in none, so give --no-{column} for all of its sources or for none."
         )
     return next(iter(kinds), True)
 
@@ -210,7 +236,13 @@ def _check_recipe(recipe: Recipe) -> None:
 
 
 def _choose_recipe(
-    request: Request, inputs: Inputs, earlier: Snapshot | None, base: Snapshot | None, has_text: bool
+    request: Request,
+    inputs: Inputs,
+    earlier: Snapshot | None,
+    base: Snapshot | None,
+    *,
+    has_text: bool,
+    has_audio: bool,
 ) -> Recipe:
     """Return the recipe of the config, or else of the earlier dataset, with the keys that the request sets."""
     config = request.config or (None if base else inputs.config)  # the sources' only suggests one
@@ -229,6 +261,8 @@ def _choose_recipe(
     if not has_text:
         recipe = recipe.model_copy(update={"text": Text(symbols="none")})
         recipe = changed(recipe, {"select.min_tokens": None, "select.max_tokens": None}, "--no-text")
+    if not has_audio:
+        recipe = changed(recipe, WITHOUT_AUDIO, "--no-audio")
     return _fit_recipe_to_base(recipe, base, given) if base else recipe
 
 

@@ -39,13 +39,15 @@ def write_index(
     return _write_parquet("index", _regroup(pieces(), GROUP_ROWS), schema, folder)
 
 
-def to_seconds(rows: pa.Table, audio: Audio) -> pa.ChunkedArray:
-    """Return each row's length."""
+def to_seconds(rows: pa.Table, audio: Audio | None) -> pa.ChunkedArray:
+    """Return each row's length. In a dataset without durations, `audio` is None, and the lengths are null."""
+    if audio is None:
+        return pa.chunked_array([pa.nulls(len(rows), pa.float64())])
     rates = rows["sample_rate"].cast(pa.float64()) if audio.own_rates else float(audio.sample_rate)
     return pc.divide(rows["samples"], rates)
 
 
-def to_catalog(rows: pa.Table, audio: Audio, schema: pa.Schema) -> pa.Table:
+def to_catalog(rows: pa.Table, audio: Audio | None, schema: pa.Schema) -> pa.Table:
     """Return the catalog's columns of a task's rows."""
     return rows.append_column("seconds", to_seconds(rows, audio)).select(schema.names).cast(schema)
 

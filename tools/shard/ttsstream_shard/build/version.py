@@ -30,6 +30,7 @@ from ttsstream.writing import (
     identify_audio,
 )
 from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
+from ttsstream_shard.build.lengths import check_time_is_last
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings, Forms, add_form, tally_samples
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
@@ -60,6 +61,7 @@ class VersionBuilder:
         self._record, self._base, self._folder = record, base, results.folder
         self._results, self._rewrites = results.select(record.tasks), results.select(record.rewrites)
         self._published = base.stored.totals.rows if base else 0  # a lower idx is that of a known row
+        self._audio = record.recipe.audio if record.has_durations else None  # by which samples become seconds
         self.findings, self.new_shards = Findings(), list[Shard]()
         self.files: dict[str, bytes | Path] = {}
         self._phonemized = set(base.phonemized if base else ())
@@ -121,7 +123,9 @@ class VersionBuilder:
         wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
         written = pq.read_table(index_path, columns=wanted, use_threads=False)
         rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
-        own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=in_place)
+        own = declare_own_columns(
+            record.recipe, rates, has_text=record.has_text, has_audio=record.has_audio, in_place=in_place
+        )
         # These three add their files to `files`.
         lexicon, removals, derived = self._add_lexicon(), self._add_removals(), self._build_derived_columns(rates)
         tally = tally_samples(map(moves.applied_to, self._new_rows()))  # so that no held-out clip counts as train
@@ -140,6 +144,7 @@ class VersionBuilder:
             has_levels=in_place,
             resampled=self._list_resampling(),
             has_audio_hashes=True,
+            has_durations=record.has_durations,
             corpus_ids=self._list_corpus_ids(all_audio),
             made_up_speakers=record.made_up_speakers,
             phonemized=tuple(sorted(self._phonemized)),
@@ -186,6 +191,8 @@ class VersionBuilder:
                 f"{examples}. Give all the same ones."
             )
         [(columns, _)] = forms.values()
+        if not self._record.has_audio:
+            check_time_is_last(columns)
         if self.findings.cut_rows:
             for written, _ in self.findings.forms.values():
                 check_arrays_follow_cut(written | columns, self.findings.cut_rows[0])
@@ -213,7 +220,7 @@ class VersionBuilder:
 
     def _catalog_pieces(self, moves: MovedClips, schema: pa.Schema) -> Iterator[pa.Table]:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
-        pieces = (to_catalog(rows, self._record.recipe.audio, schema) for rows in self._new_rows())
+        pieces = (to_catalog(rows, self._audio, schema) for rows in self._new_rows())
         duplicates = np.setdiff1d(moves.idx, list(self._record.changes.new_splits))
         for piece in chain(self._keep_catalog(self._base) if self._base else (), pieces):
             topic = "have the same audio as a clip of another split, and were moved to that split"
@@ -284,8 +291,7 @@ class VersionBuilder:
         return file
 
     def _count_totals(self, index: pa.Table) -> Totals:
-        audio, splits = self._record.recipe.audio, {}
-        seconds = to_seconds(index, audio).to_numpy()
+        seconds, splits = to_seconds(index, self._audio).fill_null(0).to_numpy(), {}
         for number, split in enumerate(SPLITS):
             own = seconds[index["split"].to_numpy() == number]
             if len(own):

@@ -17,6 +17,7 @@ RESERVED = re.compile(
     "mel|text.*|f0|idx|keys|valid|language|audio.*|speaker.*|accent_ids|pitch|energy.*|.*voiced.*|attn_prior|len_x|"
     "(in|out)put_lengths|align_prior_matrix|dataset_names|count|index|.*_shape"
 )
+FREE_NAMES = re.compile("speaker_embedding|text_ids|(text|audio|speaker)_(tokens|codes)")  # among those
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 SENTENCE = re.compile(r"(\S+\s+){3}.*|(?=.*\s).{40,}|.*[.!?。！？]|.*[,，、].*|[\u3040-\u9fff]{6,}", re.DOTALL)
 BY_NAME = FieldMap()
@@ -24,7 +25,7 @@ BY_NAME = FieldMap()
 
 def check_column_name(name: str, setting: str) -> None:
     """Refuse a name for a new column of the user's, whether it is packed or derived. A stored column may have any."""
-    is_reserved = name in public_features() or (RESERVED.fullmatch(name) and name != "speaker_embedding")
+    is_reserved = name in public_features() or (RESERVED.fullmatch(name) and not FREE_NAMES.fullmatch(name))
     if is_reserved or not re.fullmatch(COLUMN_PATTERN, name):
         raise SettingsError(
             f"{setting}: {name!r} cannot name a column of your own. "

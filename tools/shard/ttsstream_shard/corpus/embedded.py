@@ -61,8 +61,8 @@ def encode_sound(record: Record, name: str) -> bytes:
     return _encode_wav(_to_array(sound, "unreadable audio"), rate)
 
 
-def encode_array(value: Any) -> str | bytes:
-    """Return the path that an array column's value is, or else the array itself as the bytes of a .npy file."""
+def read_array(value: Any) -> str | NDArray[Any]:
+    """Return the path that an array column's value is, or else the array itself."""
     if isinstance(value, str):
         if not (value.startswith("[") and value.endswith("]")):
             return value
@@ -70,6 +70,11 @@ def encode_array(value: Any) -> str | bytes:
             value = parse_json(value)
     if (array := _to_array(value, "unusable array")).nbytes > MAX_ARRAY_BYTES:
         raise InvalidRow("unusable array", "its array is over the limit of 256 MiB. Cut the clip into sentences.")
+    return array
+
+
+def encode_array(array: NDArray[Any]) -> bytes:
+    """Return the bytes of a .npy file."""
     np.save(file := io.BytesIO(), array, allow_pickle=False)
     return file.getvalue()
 

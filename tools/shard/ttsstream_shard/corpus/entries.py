@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from typing import Any, cast
 
+import xxhash
+
 from ttsstream.errors import InvalidRow
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.embedded import Spool
@@ -21,6 +23,7 @@ from ttsstream_shard.corpus.segments import is_cut_already
 from ttsstream_shard.corpus.spec import Labels
 from ttsstream_shard.corpus.times import Times
 from ttsstream_shard.corpus.transcripts import read_transcript
+from ttsstream_shard.corpus.without_audio import NoClips
 
 SKIPPED_LINES = "header, title or comment lines were skipped"
 # LibriSpeech, LibriTTS and MLS: READER/BOOK/READER_BOOK_NUMBER
@@ -97,13 +100,24 @@ def rows_of(
     """Yield the rows of a list's entries. If a file is not where its entry says, all are read once more."""
     spool = cast(Spool, origin.spool)
     with_sounds = replace(origin, clips=ByteRanges(spool.read, scratch=files.scratch), tracks=None, is_embedded=True)
-    checksums: dict[str, int] = {}  # of the first embedded clip of each name
+    without_audio = replace(with_sounds, clips=NoClips())
+    checksums: dict[str | tuple[str, float], int] = {}  # of the first embedded clip of each name
+
+    def name_apart(entry: ListEntry, name: str | tuple[str, float], checksum: int) -> ListEntry:
+        if not entry.audio or checksums.setdefault(name, checksum) != checksum:  # see CHECKSUM_SUFFIX
+            entry.audio = f"{os.path.splitext(entry.audio)[0]}-{checksum:016x}".lstrip("-")
+        return entry
 
     def place_sound(entry: ListEntry, sound: bytes) -> ListEntry:
         entry.place = _, _, checksum = spool.append(sound)
-        if not entry.audio or checksums.setdefault(entry.audio, checksum) != checksum:  # see CHECKSUM_SUFFIX
-            entry.audio = f"{os.path.splitext(entry.audio)[0]}-{checksum:016x}".lstrip("-")
-        return entry
+        return name_apart(entry, entry.audio, checksum)
+
+    def place_arrays(entry: ListEntry) -> ListEntry:
+        cells = [cell for column, cell in zip(origin.extras, entry.extras, strict=True) if column.endswith(":npy")]
+        digests = [xxhash.xxh3_64_digest(cell.encode() if isinstance(cell, str) else cell) for cell in cells]
+        entry.place = xxhash.xxh3_64_intdigest(b"".join(sorted(digests)))
+        entry.audio = without_secrets(entry.audio)  # it is published
+        return name_apart(entry, (entry.audio, entry.span[0] or 0), entry.place)
 
     def speaker_of(entry: ListEntry) -> str:
         return entry.values.get("speaker") or labels.spec.speaker or ""
@@ -123,6 +137,8 @@ def rows_of(
         return (os.path.join(files.root, found), found) if found else (None, "")
 
     def make_row(entry: ListEntry) -> Row:
+        if labels.spec.no_audio:
+            return row_of(place_arrays(entry), without_audio, labels, notes)
         if entry.sound is not None:
             return row_of(place_sound(entry, entry.sound), with_sounds, labels, notes)
         file, found = find_file(entry.audio, speaker_of(entry))

@@ -81,7 +81,10 @@ def conform_value(value: Any, column: Column | None) -> Any:
         return value
     if column.kind == "number":
         return float(value) if column.dtype in (None, "float32") else np.asarray(value, column.dtype).item()
-    return np.asarray(value, column.dtype)
+    with np.errstate(invalid="ignore"):
+        conformed = np.asarray(value, column.dtype)
+    # New rows may have integers that the type of the earlier ones cannot hold. The column's type then grows.
+    return conformed if conformed.dtype.kind == "f" or np.array_equal(conformed, value) else value
 
 
 def packed_among(columns: Mapping[str, Column]) -> dict[str, Column]:

@@ -22,18 +22,17 @@ from ttsstream_shard.corpus.lines import check_line
 from ttsstream_shard.corpus.numbers import find_decimal_mark, write_plainly
 from ttsstream_shard.corpus.rejections import Rejection
 from ttsstream_shard.corpus.rows import storable
-from ttsstream_shard.corpus.spec import NO_TEXT, Spec
+from ttsstream_shard.corpus.spec import NO_AUDIO, NO_TEXT, Spec
 from ttsstream_shard.corpus.splits import split_named
 from ttsstream_shard.corpus.spreadsheets import check_cells
 from ttsstream_shard.corpus.time_codes import check_untimed
 from ttsstream_shard.corpus.times import TimeFields, find_unread_times
+from ttsstream_shard.corpus.without_audio import NameFields, narrow_integers
 
 TEXT_FILE = re.compile(r"(?i)(?=\S*$|.*[/\\]).*\.(txt|text|lab|trn)")  # "Open notes.txt" is a sentence
 OTHER_FILE = re.compile(r"(?i)\S*\.(textgrid|json|srt|vtt|xml|csv|npy|pt|phn|wrd|wav|flac|mp3)|(?=.*/).*\.[a-z]\w{1,7}")
 ALWAYS_READ = ("json", "id", *embedded.RATE_NAMES)  # the fields that have a use beside the roles
-NO_AUDIO = (
-    "it has no audio. Give a path under audio_filepath or audio, encoded bytes, or an array with its sample_rate."
-)
+GIVE_AUDIO = "Give a path under audio_filepath or audio, encoded bytes, or an array with its sample_rate."
 
 
 class RecordReader:
@@ -56,13 +55,11 @@ class RecordReader:
         sample = list(map(flatten, sample))  # it may hold audio, so it is not kept
         self._names = dict.fromkeys(tuple(record) for record in sample)  # of the records so far
         self._needs_object = lru_cache(256)(self.needs)
-        self._audio = AudioFields(spec, self.fields, sample)
+        self._audio = NameFields(self.fields, sample) if spec.no_audio else AudioFields(spec, self.fields, sample)
         self.sound_field = self._audio.sound_field
         self.fields = self._skip_misleading_fields(sample)
-        # Records with audio of their own share no file, even under one name.
-        paths = [
-            str(n) if self._audio.sound_field_of(each) else self._audio.path_in(each) for n, each in enumerate(sample)
-        ]
+        # Records with audio of their own, or with none, share no file, even under one name.
+        paths = [self._audio.path_in(each) if self._names_file(each) else str(n) for n, each in enumerate(sample)]
         self._times = TimeFields(self.fields, sample, paths, spec.decimal_mark)
 
         values = list(map(self.fields.read, sample))
@@ -76,7 +73,7 @@ class RecordReader:
         splits = filter(None, (self.fields.first(record, "split")[1] for record in sample))
         self._has_splits = mostly([split_named(str(split)) for split in splits])  # else they may be folds, or anything
 
-        with_paths = [each for each in sample if self._audio.path_in(each) and not self._audio.sound_field_of(each)]
+        with_paths = [each for each in sample if self._audio.path_in(each) and self._names_file(each)]
         self.sample_paths = list(map(self._audio.path_in, with_paths))
         self._check_named_fields()
         self._check_texts(with_paths or sample)
@@ -109,8 +106,8 @@ class RecordReader:
         entry.place = values.get("pitch")
         if audio is None and (sound_field := self._audio.sound_field_of(record)):
             entry.sound = embedded.encode_sound(record, sound_field)
-        elif not entry.audio:
-            raise InvalidRow("missing audio", NO_AUDIO)
+        elif not entry.audio and not self._spec.no_audio:
+            raise InvalidRow("missing audio", f"it has no audio. {GIVE_AUDIO} {NO_AUDIO}")
         return entry
 
     def read_or_reject(
@@ -141,6 +138,8 @@ class RecordReader:
             chosen.pop("split", None)
         if "text" in chosen:
             chosen.pop("text file", None)
+        if self._spec.no_audio and self._spec.no_text:  # which the first rows may have suggested wrongly
+            chosen.pop("text", None)
         if self._audio.path_field:
             chosen["audio"] = [self._audio.path_field]
         roles = {fields[0]: column for column, fields in chosen.items()}
@@ -154,6 +153,9 @@ class RecordReader:
         outer = (name if name.startswith("json.") else name.partition(".")[0] for name in names)
         return [name for name in dict.fromkeys(outer) if name and name not in used and not name.startswith("__")]
 
+    def _names_file(self, record: Record) -> bool:
+        return not (self._spec.no_audio or self._audio.sound_field_of(record))
+
     def _all_names(self) -> list[str]:
         return list(dict.fromkeys(name for names in self._names for name in names))
 
@@ -165,11 +167,16 @@ class RecordReader:
                 raise DataError(f"{self._place} has no field {name!r} for its {column}. Name one of {some(names, 30)}.")
 
     def _skip_misleading_fields(self, sample: Sequence[Record]) -> FieldMap:
-        """Return the fields without a `words` that is no text, such as a count, and a `voice` that names the clips."""
+        """Return the fields without a `words` that is no text, such as a count, and a `voice` that names the clips.
+
+        Without audio, a `length` is left out too, since it usually counts tokens.
+        """
         names = self._all_names()
         skipped = [name for name in self.fields.choose(names).get("speaker", ()) if name == self._audio.path_field]
         for name in names:
             if bare(name) == "words" and not any(as_text(each.get(name)).strip(string.digits) for each in sample):
+                skipped.append(name)
+            if bare(name) == "length" and self._spec.no_audio:
                 skipped.append(name)
         return replace(self.fields, skipped=(*self.fields.skipped, *skipped))
 
@@ -247,10 +254,19 @@ class RecordReader:
             raise InvalidRow("malformed row", f"it lacks the field {name}, which --columns names. Add it.")
         value = values[column]
         if kind == "npy":
-            return embedded.encode_array(value)
+            if isinstance(array := embedded.read_array(value), str):
+                return array
+            return embedded.encode_array(narrow_integers(array) if self._spec.no_audio else array)
         if kind == "number":
             value = write_plainly(name, value, self._decimal_marks[column])
         return storable(value if isinstance(value, str) else json.dumps(value, default=str))
+
+
+def have_text(spec: Spec, records: Sequence[Record]) -> bool:
+    """Tell whether any of these records has a text or names its file, or the user has named a field for it."""
+    fields = FieldMap.parse(spec.columns, spec.text_field)
+    texts = (fields.read(each).get("text") or fields.first(each, "text file")[1] for each in map(flatten, records))
+    return "text" in fields.named or any(texts)
 
 
 def export_field_of(name: str) -> str:

@@ -22,7 +22,7 @@ from ttsstream_shard.corpus.rejections import Rejection
 
 
 class Recording(NamedTuple):
-    """A row's decoded audio."""
+    """A row's decoded audio, which is empty under --no-audio."""
 
     audio: NDArray[np.float32]  # mono
     sample_rate: int

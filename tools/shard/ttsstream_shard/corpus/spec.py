@@ -22,6 +22,7 @@ from ttsstream_shard.corpus.rows import Identity, Notes, Row, storable
 LOCALE = re.compile(r"[a-z]{2}_[A-Z]{2}")
 USUAL_NAMES = ("metadata", "manifest", "validated")  # every corpus of its kind calls its list so
 NO_TEXT = "For a corpus without transcripts, pass --no-text."
+NO_AUDIO = "For rows that have only tokens, pass --no-audio."
 NAMED = "names:"  # begins the id of a corpus that the user has named
 PLACEHOLDERS = ("folder", "top", "corpus", "speaker")  # in the name of a speaker
 PATH_KEYS = ("path", "audio_root", "features", "audio_cache")
@@ -53,6 +54,7 @@ class Spec(Section):
     phonemized: bool | None = None
     text_field: str | None = None
     no_text: bool = False
+    no_audio: bool = False
     cut: Annotated[float, Field(ge=1, le=600)] | None = None  # seconds
     one_per_file: bool = False
     features: str | None = None

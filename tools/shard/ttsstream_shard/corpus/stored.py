@@ -18,6 +18,7 @@ from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, s
 from ttsstream.writing import (
     Attempts,
     Reads,
+    Recipe,
     Snapshot,
     Store,
     View,
@@ -28,9 +29,11 @@ from ttsstream.writing import (
     to_int16,
 )
 from ttsstream_shard.corpus.rows import Clips, Recording, Row
+from ttsstream_shard.corpus.without_audio import NO_WAVEFORM
 
 Entry = dict[str, Any]  # a stored row, with the columns of `contents_of`
 VALID_KEY = re.compile(r"[A-Za-z0-9_-]{1,80}")
+SOURCE_FIELDS = ("source_bytes", "source_checksum", AUDIO_HASH)
 _in_this_worker: dict[str, "StoredClips"] = {}
 
 
@@ -46,16 +49,17 @@ class StoredClips(Clips):
 
     def sample(self, place: bytes) -> Sample:
         """Read the sample of a record, with 16-bit audio and any values of sidecars."""
-        sample = self._read_sample(place)
+        sample = self.read_sample(place)
         return sample if sample.audio.dtype == np.int16 else replace(sample, audio=to_int16(sample.audio))
 
-    def _read_sample(self, place: bytes) -> Sample:
+    def read_sample(self, place: bytes, *, lazily: bool = False) -> Sample:
+        """Read the sample of a record as it is stored. `lazily`, an audio file is not decoded."""
         dataset, mix, records = self._dataset, self._view.mix, np.frombuffer(place, self._dtype)
         places, parts = places_of(records), []
         for own in places[places["size"] > 0]:
             _, [data] = read_run(dataset.files[own["shard"]], np.atleast_1d(own), Attempts(dataset.store.storage))
             parts.append(Piece(int(own["shard"]), int(own["offset"]), data))
-        sample = self._view.decode(records[0], parts)
+        [sample] = self._view.decode_all(records, [parts], lazily=lazily)
         if isinstance(sample, Sample):
             return sample
         error = MissingFileError if sample == NO_SHARD else DataError
@@ -65,13 +69,15 @@ class StoredClips(Clips):
         )
 
     def read(self, row: Row) -> Recording:
-        sample = self._read_sample(row.place)
+        sample = self.read_sample(row.place)
         source = sample.details["source_bytes"], sample.details["source_checksum"]
         stored = sample, self._dataset.recipe
         audio = to_float(sample.audio, full_scale_gain(sample.audio))
         return Recording(audio, sample.details["sample_rate"], *source, stored=stored)
 
     def seconds(self, row: Row) -> float:
+        if not self._dataset.has_durations:
+            return 0
         return float(np.frombuffer(row.place, self._dtype)["samples"][0] / self._dataset.recipe.audio.sample_rate)
 
     def sample_rate(self, row: Row) -> int:
@@ -83,21 +89,53 @@ class StoredClips(Clips):
         return str(np.frombuffer(row.place, self._dtype)[fields].item())
 
 
+class StoredColumns(Clips):
+    """The samples of one of our datasets without their audio, which is fetched only if a packed column lies beside it.
+
+    A sidecar's entry says nothing of the recording. So a row's place is its record, followed by its SOURCE_FIELDS.
+    """
+
+    def __init__(self, clips: StoredClips, recipe: Recipe) -> None:
+        self._clips, self._recipe = clips, recipe
+
+    def read(self, row: Row) -> Recording:
+        record, source_bytes, source_checksum, audio_hash = row.place
+        sample = self._clips.read_sample(record, lazily=True)
+        sample.details[AUDIO_HASH] = f"{audio_hash:016x}"
+        return Recording(NO_WAVEFORM, 0, source_bytes, source_checksum, stored=(sample, self._recipe))
+
+    def checksum(self, row: Row) -> str:
+        return str(row.place[2])
+
+    def seconds(self, row: Row) -> float:
+        return self._clips.seconds(replace(row, place=row.place[0]))
+
+    def identity(self, row: Row) -> str:
+        return self._clips.identity(replace(row, place=row.place[0]))
+
+
 def _reopen_clips(token: str, store: Store, version: str, dtype: np.dtype[np.void]) -> StoredClips:
     if token not in _in_this_worker:
         _in_this_worker[token] = StoredClips(open_snapshot(store, version), dtype)
     return _in_this_worker[token]
 
 
-def contents_of(source: Snapshot, *, with_derived: bool = False) -> tuple[pa.Table, StoredClips]:
+def contents_of(
+    source: Snapshot, *, with_derived: bool = False, with_audio: bool = True
+) -> tuple[pa.Table, StoredClips]:
     """Return the catalog, by idx, with the index's columns and each `record`, and what reads those."""
-    pieces, clips = stream_contents(source, with_derived=with_derived)
+    pieces, clips = stream_contents(source, with_derived=with_derived, with_audio=with_audio)
     return pa.concat_tables(pieces), clips
 
 
-def stream_contents(source: Snapshot, *, with_derived: bool = False) -> tuple[Iterator[pa.Table], StoredClips]:
+def stream_contents(
+    source: Snapshot, *, with_derived: bool = False, with_audio: bool = True
+) -> tuple[Iterator[pa.Table], StoredClips]:
     """Return what `contents_of` does, but with the table in pieces."""
-    reads = Reads(cached=frozenset({"f0"}), columns=frozenset(source.stored.user_columns)) if with_derived else Reads()
+    reads = Reads(audio=with_audio and source.has_audio)
+    if with_derived:
+        cached = frozenset({"f0"} if reads.audio else ())
+        reads = reads._replace(cached=cached, columns=frozenset(source.stored.user_columns))
     index = View(source).index(reads)
     for name, column in source.stored.derived_columns.items():
         if name in reads.columns and column.utterances < len(index):

@@ -99,6 +99,7 @@ class Derivation:
         if PHONEMES in labels:
             view.require_text("Deriving phonemes")
         if F0 in labels or any(how is None and kind_in(name) == "statistics" for name, how in self.columns):
+            base.require_audio("Deriving f0 or statistics")
             labels.add(STATISTICS)
         labels -= {name for name in (F0, PHONEMES, STATISTICS) if view.members[0].has_cached(kind_in(name))}
         wanted = [function for function in functions if function.label in labels]
@@ -124,6 +125,11 @@ class Derivation:
 
     def _check_names(self, base: Snapshot) -> None:
         derived = base.stored.derived_columns
+        if any(self.frame_rates.values()) and not base.has_durations:
+            raise SettingsError(
+                f"The rows of {base.url} have no durations, and a frame rate would change their lengths. Convert the "
+                "dataset to another --out, and give --frame-rate there."
+            )
         if TRANSCRIPTS in [*self.drops, *(name for name, _ in self.columns)]:
             raise SettingsError(f"{TRANSCRIPTS} holds the texts that the tars lack. Only --update changes those.")
         for name, how in self.columns:

@@ -112,7 +112,7 @@ class DeriveJob(Job):
             check_pitch_range(view.recipe)
         return Deriver(
             view=view,
-            frontend=view.frontend("those in use" if self._user_functions else "none"),
+            frontend=view.frontend("those in use" if self._user_functions and self._dataset.has_audio else "none"),
             functions=self._functions,
             update=self._record.update,
             batch_size=self._options.batch_size,

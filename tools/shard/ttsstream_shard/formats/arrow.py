@@ -42,11 +42,15 @@ class ArrowFile(TableFile):
     def read_batches(self, columns: list[str] | None, most: int) -> Iterator[pa.RecordBatch]:
         for whole in self._batches:
             whole.validate(full=True)  # Arrow trusts a file's offsets, and a damaged one would crash the process
-            batch = whole if columns is None else whole.select(columns)
+            batch = whole if columns is None else whole.select([self._outer_column(name) for name in columns])
             size = sum(map(count_bytes, batch.columns))
             self.check_size(len(batch), size, self.stored_bytes)
             rows = max(1, min(most, BATCH_BYTES * len(batch) // max(1, size)))
             yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
+
+    def _outer_column(self, name: str) -> str:
+        """Return the column that holds a field such as `audio.path`."""
+        return name if name in self.schema.names else name.rpartition(".")[0]
 
     def read_features(self) -> Any:
         with suppress(LookupError, TypeError):

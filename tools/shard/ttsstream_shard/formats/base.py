@@ -65,6 +65,10 @@ class Source(ABC):
     def read(self, context: SourceContext) -> Listing:
         """Open the source. Raise DataError if it is wrong as a whole; a bad row is a `Rejection` among its rows."""
 
+    def sample_records(self) -> Sequence[Record] | None:
+        """Return a few of its records, if it is of a kind whose records can do without audio."""
+        return None
+
     def apply_stored_filters(self, given: Mapping[str, Any]) -> None:  # noqa: B027
         """Leave out the rows that the source's own filters exclude, if it has any. A null in `given` lifts one."""
 
@@ -117,6 +121,8 @@ class Source(ABC):
         """Return the opened source for a list whose entries name files. `kind` tells the user how it is read."""
         origin = self.make_origin(name, labels, files, sample, extras)
         where = " with its audio" if has_sounds else f", audio in {files}"
+        if self.spec.no_audio:
+            where = " without audio or text" if self.spec.no_text else " without audio"
         reading = f"{kind}{where}{labels.describe(sample)}"
         if origin.phonemized:
             reading += ", phonemized"

@@ -52,6 +52,7 @@ class Export:
     """
 
     def __init__(self, dataset: Snapshot, out: Path, *, mels: bool, given: Mapping[str, Any]) -> None:
+        dataset.require_audio("An export")
         self.out, self.mels, self.columns = out, mels, carry_columns(dataset.stored)
         self.column_flags = [column_flag(name, column) for name, column in self.columns.items()]
         contents, self._clips = contents_of(dataset, with_derived=True)

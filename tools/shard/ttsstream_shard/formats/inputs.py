@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from ttsstream.errors import SettingsError, suggest
-from ttsstream.writing import PRESETS, explain, read_yaml
+from ttsstream.errors import SettingsError, some, suggest
+from ttsstream.format.fields import FieldMap
+from ttsstream.writing import PRESETS, explain, read_yaml, without_secrets
 from ttsstream_shard.corpus.filesystem import forget_stores
 from ttsstream_shard.corpus.lines import Lines, OneColumn, list_at
+from ttsstream_shard.corpus.records import have_text
 from ttsstream_shard.corpus.spec import PATH_KEYS, Labels, Listing, Spec
 from ttsstream_shard.formats import radmmm_yaml
 from ttsstream_shard.formats.base import OPTIONAL, Source, SourceContext
@@ -78,13 +81,35 @@ def open_sources(
         else:
             waiting.append((source, max(0, len(train) - 1)))
     for source, owner in [*waiting, *((source, 0) for spec in held_out for source in sources_for(spec))]:
-        try:
-            content: Listing | Lines = source.read(SourceContext(scratch, part_of=train[owner] if train else None))
-        except OneColumn:
-            content = Lines(list_at(source.spec.path), source.spec.encoding)
+        content = _open_held_out(source, SourceContext(scratch, part_of=train[owner] if train else None))
         if isinstance(content, Listing):
             inputs.opened.append((source, content.labels))
         yield source.spec, source.fingerprint(), content
+
+
+def _open_held_out(source: Source, context: SourceContext) -> Listing | Lines:
+    """Return a held-out source's rows, or its lines if those only name rows of other sources."""
+    if not source.spec.no_audio or source.dataset or source.sample_records() is not None:
+        with suppress(OneColumn):
+            return source.read(context)
+    return Lines(list_at(source.spec.path), source.spec.encoding)
+
+
+def fit_to_records(source: Source) -> None:
+    """Check a source that lists rows without audio. If its records have no text, it is taken as with --no-text."""
+    spec, place, records = source.spec, without_secrets(source.spec.path), source.sample_records()
+    if records is None:
+        raise SettingsError(
+            f"{place}: --no-audio reads Parquet, Arrow, JSON and our own datasets. Give such a file, or convert this "
+            "source with its audio, and then copy that dataset with --no-audio."
+        )
+    if not any(column.endswith(":npy") for column in FieldMap.parse(spec.columns).own):
+        fields = f" Its fields are {some(records[0], 30)}." if records else ""
+        raise SettingsError(
+            f"{place}: --no-audio needs an array in place of the audio. Name one, as in --columns codes:npy.{fields}"
+        )
+    if records and not have_text(spec, records):
+        source.spec = spec.model_copy(update={"no_text": True})
 
 
 def _read_source_entries(path: str, document: Any, inputs: Inputs) -> list[dict[str, Any]]:

@@ -23,15 +23,19 @@ class PythonRows(Source):
 
     def __init__(self, spec: Spec, rows: Iterable[Any]) -> None:
         super().__init__(spec)
-        self._rows = rows
+        self._rows, self._records = rows, self._read_records()
+        self._sample: list[Record] = []
 
     @staticmethod
     def matches(spec: Spec) -> bool:
         return False  # no path leads to it
 
+    def sample_records(self) -> list[Record]:
+        self._sample += islice(self._records, SAMPLE_ROWS - len(self._sample))
+        return self._sample
+
     def read(self, context: SourceContext) -> Listing:
-        spec, records = self.spec, self._read_records()
-        sample = list(islice(records, SAMPLE_ROWS))
+        spec, records, sample = self.spec, self._records, self.sample_records()
         files = locate([], spec, context.scratch, home=os.getcwd())
         return self.list_records(
             spec.path,

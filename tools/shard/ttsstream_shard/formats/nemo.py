@@ -1,7 +1,7 @@
 """JSON Lines, as NeMo's manifests are, and JSON documents that list their entries."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -37,6 +37,9 @@ class NemoManifest(WritableSource):
     @staticmethod
     def matches(spec: Spec) -> bool:
         return is_json(spec.path, spec.encoding)
+
+    def sample_records(self) -> Sequence[Record]:
+        return JsonRecords(list_at(self.spec.path), self.spec.encoding).sample()
 
     def read(self, context: SourceContext) -> Listing:
         spec, records = self.spec, JsonRecords(list_at(self.spec.path), self.spec.encoding)

@@ -13,9 +13,9 @@ from ttsstream.writing import Snapshot, Store, idx_passing_stored_filters, open_
 from ttsstream_shard.corpus.extras import carry_columns, column_flags
 from ttsstream_shard.corpus.filesystem import is_file, is_folder, is_web, names_in
 from ttsstream_shard.corpus.lines import LIST_NAME
-from ttsstream_shard.corpus.rows import Notes, Origin, Row
+from ttsstream_shard.corpus.rows import Clips, Notes, Origin, Row
 from ttsstream_shard.corpus.spec import Labels, Listing, Spec, named_corpus_id
-from ttsstream_shard.corpus.stored import contents_of, entries_of
+from ttsstream_shard.corpus.stored import SOURCE_FIELDS, StoredColumns, contents_of, entries_of
 from ttsstream_shard.corpus.subtitles import is_subtitles
 from ttsstream_shard.formats.base import Source, SourceContext
 
@@ -25,7 +25,8 @@ class Packed(Source):
 
     Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
     changes that it depends on. If the dataset is the only source, its stored filters go to the new one. Among other
-    sources, in an update, or with new labels, it gives only the rows that those filters keep.
+    sources, in an update, or with new labels, it gives only the rows that those filters keep. With `--no-audio`,
+    the copy has everything but the audio and f0.
     """
 
     dataset: Snapshot
@@ -39,7 +40,8 @@ class Packed(Source):
         if spec.corpus:  # the user says which corpus it is
             lineage = lineage.model_copy(update={"corpus_ids": (named_corpus_id([spec.corpus]),)})
         facts = {"lineage": lineage, "stored_columns": carry_columns(self.dataset.stored)}
-        self.spec = spec.model_copy(update=facts | {"no_text": spec.no_text or not self.dataset.has_text})
+        no_text, no_audio = spec.no_text or not self.dataset.has_text, spec.no_audio or not self.dataset.has_audio
+        self.spec = spec.model_copy(update=facts | {"no_text": no_text, "no_audio": no_audio})
 
     @staticmethod
     def matches(spec: Spec) -> bool:
@@ -66,7 +68,8 @@ class Packed(Source):
             given["split"] = spec.split
 
         def rows(notes: Notes) -> Iterator[Row]:
-            contents, clips = contents_of(self.dataset, with_derived=True)
+            contents, stored = contents_of(self.dataset, with_derived=True, with_audio=not spec.no_audio)
+            clips: Clips = StoredColumns(stored, self.dataset.recipe) if spec.no_audio else stored
             if self._kept is not None:
                 contents = contents.filter(np.isin(contents["idx"], self._kept))
             columns = column_flags(spec.stored_columns)
@@ -75,7 +78,10 @@ class Packed(Source):
                 kept = {name: entry[name] for name in ("idx", "key", "audio", "text", "split", *LABELS)} | given
                 if "{" in kept["speaker"] and spec.speaker:
                     kept["speaker"] = labels.of(entry["audio"], entry)["speaker"]
-                yield Row(origin=origin, line=entry["idx"] + 1, place=entry["record"], **kept)
+                place = entry["record"]
+                if spec.no_audio:
+                    place = place, *(entry[name] for name in SOURCE_FIELDS)
+                yield Row(origin=origin, line=entry["idx"] + 1, place=place, **kept)
 
         return Listing(labels=labels, reading=f"a dataset, version {manifest.version}", rows=rows)
 

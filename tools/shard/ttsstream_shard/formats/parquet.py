@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import soundfile
 
 from ttsstream.errors import DataError, StorageError, some
-from ttsstream.format.fields import Record, flatten
+from ttsstream.format.fields import FieldMap, Record, flatten
 from ttsstream.format.sample import Sample
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.containers import TAR, container_named, container_of
@@ -24,7 +24,7 @@ from ttsstream_shard.corpus.filesystem import absolute, is_folder, size_of, walk
 from ttsstream_shard.corpus.records import RecordReader
 from ttsstream_shard.corpus.rows import Notes
 from ttsstream_shard.corpus.shard_lists import list_files
-from ttsstream_shard.corpus.spec import NO_TEXT, Labels, Listing, Spec
+from ttsstream_shard.corpus.spec import NO_AUDIO, NO_TEXT, Labels, Listing, Spec
 from ttsstream_shard.corpus.splits import corpus_of, sort_by_split
 from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.corpus.tables import ParquetFile, TableFile
@@ -65,12 +65,16 @@ class Tables(Source):
                 if paths and (named != TAR or cls.takes_all(paths)):
                     yield from paths
 
+    def sample_records(self) -> Sequence[Record]:
+        return next(filter(None, (self._read_start(path)[1] for path in self._paths)), [])
+
     def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, corpus_of(self.spec.path))
         parts = [
             (split, self._read_file(path, labels, context)) for split, path in sort_by_split(self._paths, self.spec)
         ]
-        if (size := sum(map(size_of, self._paths))) > shutil.disk_usage(context.scratch).free:
+        size = 0 if self.spec.no_audio else sum(map(size_of, self._paths))
+        if size > shutil.disk_usage(context.scratch).free:
             raise StorageError(
                 f"The audio of {self.spec.path} is first copied to the temporary folder, which has no room for "
                 f"{size / 1e9:,.1f} GB. Set TMPDIR to a larger one, or add a few files at a time with --update."
@@ -83,11 +87,13 @@ class Tables(Source):
     def _read_file(self, path: str, labels: Labels, context: SourceContext) -> Listing:
         """Open one file, whose rows hold their audio or name it. Only the columns that are used are read."""
         spec, name = self.spec, without_secrets(path)
-        with self.file_type.open(path) as file:
-            names, first = file.schema.names, list(next(file.read_records(None, SAMPLE_ROWS), []))
+        names, first = self._read_start(path)
         reader = RecordReader(spec, first)
-        if first and not (reader.sound_field or reader.sample_paths or "audio" in reader.find_roles(names).values()):
-            raise DataError(f"{name} has no audio among its columns, {some(names)}. Name it with --columns audio=NAME.")
+        has_audio = reader.sound_field or reader.sample_paths or "audio" in reader.find_roles(names).values()
+        if first and not (has_audio or spec.no_audio):
+            raise DataError(
+                f"{name} has no audio among its columns, {some(names)}. Name it with --columns audio=NAME. {NO_AUDIO}"
+            )
         has_text = any(reader.fields.choose(flatten(record)).keys() & {"text", "text file"} for record in first)
         if first and not (has_text or spec.no_text):
             raise DataError(
@@ -100,7 +106,31 @@ class Tables(Source):
                 yield from enumerate(chain.from_iterable(file.read_records(list(filter(reader.needs, names)))), 1)
 
         files = locate(reader.sample_paths, spec, context.scratch, home=os.path.dirname(absolute(path)))
-        return self.list_records(name, records, reader, kind=file.kind, labels=labels, files=files)
+        return self.list_records(name, records, reader, kind=self.file_type.kind, labels=labels, files=files)
+
+    def _read_start(self, path: str) -> tuple[list[str], list[Record]]:
+        """Return the names of a file's columns that may be read, and its first records."""
+        with self.file_type.open(path) as file:
+            names = file.schema.names
+            if self.spec.no_audio:
+                names = _list_columns_without_audio(file.schema, FieldMap.parse(self.spec.columns))
+            return names, list(next(file.read_records(names, SAMPLE_ROWS), []))
+
+
+def _list_columns_without_audio(schema: pa.Schema, fields: FieldMap) -> list[str]:
+    """Return the columns that hold no audio. Of Hugging Face's object for the audio, that leaves the path."""
+    chosen = fields.choose(schema.names)
+    own = {name for column in fields.own for name in chosen.get(column, ())}
+    names = []
+    for field in schema:
+        parts = {part.name for part in field.type} if pa.types.is_struct(field.type) else set()
+        is_binary = pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)
+        if parts & {"bytes", "array"}:
+            if "path" in parts:
+                names.append(f"{field.name}.path")
+        elif field.name in own or field.name not in chosen.get("audio", ()) or not (is_binary or field.type.num_fields):
+            names.append(field.name)
+    return names
 
 
 class Parquet(Tables, WritableSource):
