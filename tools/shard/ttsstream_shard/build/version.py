@@ -17,7 +17,7 @@ from ttsstream.format.columns import TRANSCRIPTS, Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import Amount, Manifest, Resampling, Tables, TarRoot, Totals
 from ttsstream.format.records import LEVEL_FIELDS, OWN_LEVEL_FIELDS, SEGMENT_FIELDS, SPLITS
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, index_schema
+from ttsstream.format.tables import AUDIO_HASH, catalog_schema, index_schema
 from ttsstream.writing import (
     CONSENT_KEYS,
     MovedClips,
@@ -30,12 +30,14 @@ from ttsstream.writing import (
     identify_audio,
 )
 from ttsstream_shard.build.kept_columns import REPLACED_FIELDS, ReplacedRows, keep_values
+from ttsstream_shard.build.lengths import check_time_is_last
 from ttsstream_shard.build.record import SAMPLE_SCHEMA, ConversionRecord, Findings, Forms, add_form, tally_samples
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, DerivedColumns, list_made_columns
 from ttsstream_shard.build.splits import rank_rows, resolve_splits
 from ttsstream_shard.build.tables import to_catalog, to_seconds, write_catalog, write_index
+from ttsstream_shard.corpus.extras import packed_among
 from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note, note_each
@@ -59,6 +61,7 @@ class VersionBuilder:
         self._record, self._base, self._folder = record, base, results.folder
         self._results, self._rewrites = results.select(record.tasks), results.select(record.rewrites)
         self._published = base.stored.totals.rows if base else 0  # a lower idx is that of a known row
+        self._audio = record.recipe.audio if record.has_durations else None  # by which samples become seconds
         self.findings, self.new_shards = Findings(), list[Shard]()
         self.files: dict[str, bytes | Path] = {}
         self._phonemized = set(base.phonemized if base else ())
@@ -101,17 +104,17 @@ class VersionBuilder:
         moves, all_audio = self._resolve_splits(kept)
         tables = self._build_tables()
 
-        numbers = [name for name, column in packed.items() if column.kind == "number"]
         has_segments = bool(record.sources) and any(map(_has_segments, chain([kept], self._new_rows())))
         in_place = bool(record.sources)
-        schema = index_schema(record.recipe.audio.own_rates, in_place, numbers, segments=has_segments, levels=in_place)
+        schema = index_schema(record.recipe.audio.own_rates, in_place, packed, segments=has_segments, levels=in_place)
         for name in {*SEGMENT_FIELDS, *LEVEL_FIELDS, *OWN_LEVEL_FIELDS} & set(schema.names) - set(kept.column_names):
             kept = kept.append_column(name, [np.zeros(len(kept))])
-        kept = _move_numbered_splits(kept, moves) if base else schema.empty_table()
+        kept = _move_numbered_splits(kept, moves) if len(kept) else schema.empty_table()
         new = map(moves.applied_to, self._new_rows(first_shard=len(kept_shards)))
         index, index_path = write_index(kept, new, tables, schema, self._folder)
         del kept
-        catalog, catalog_path = write_catalog(self._catalog_pieces(moves), record.rows, self._folder)
+        listing = catalog_schema(packed)
+        catalog, catalog_path = write_catalog(self._catalog_pieces(moves, listing), record.rows, listing, self._folder)
         self.files |= {index.name: index_path, catalog.name: catalog_path}
         key_filters = _fit_key_filters(record, base, catalog_path) if base else {}
         shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
@@ -120,7 +123,9 @@ class VersionBuilder:
         wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
         written = pq.read_table(index_path, columns=wanted, use_threads=False)
         rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
-        own = declare_own_columns(record.recipe, rates, has_text=record.has_text, in_place=in_place)
+        own = declare_own_columns(
+            record.recipe, rates, has_text=record.has_text, has_audio=record.has_audio, in_place=in_place
+        )
         # These three add their files to `files`.
         lexicon, removals, derived = self._add_lexicon(), self._add_removals(), self._build_derived_columns(rates)
         tally = tally_samples(map(moves.applied_to, self._new_rows()))  # so that no held-out clip counts as train
@@ -139,6 +144,7 @@ class VersionBuilder:
             has_levels=in_place,
             resampled=self._list_resampling(),
             has_audio_hashes=True,
+            has_durations=record.has_durations,
             corpus_ids=self._list_corpus_ids(all_audio),
             made_up_speakers=record.made_up_speakers,
             phonemized=tuple(sorted(self._phonemized)),
@@ -177,7 +183,7 @@ class VersionBuilder:
         if self._base and has_kept_rows:
             add_form(forms, self._base.stored.packed_columns, "the dataset")
         for columns, where in self.findings.forms.values():
-            add_form(forms, {name: column for name, column in columns.items() if column.stored_in == "samples"}, where)
+            add_form(forms, packed_among(columns), where)
         if len(forms) > 1:
             examples = "; ".join(f"{where} has {form}" for form, (_, where) in forms.items())
             raise DataError(
@@ -185,6 +191,8 @@ class VersionBuilder:
                 f"{examples}. Give all the same ones."
             )
         [(columns, _)] = forms.values()
+        if not self._record.has_audio:
+            check_time_is_last(columns)
         if self.findings.cut_rows:
             for written, _ in self.findings.forms.values():
                 check_arrays_follow_cut(written | columns, self.findings.cut_rows[0])
@@ -210,9 +218,9 @@ class VersionBuilder:
             return idx
         return np.compress(read_audio_hashes(self._base, idx) == self._replaced[AUDIO_HASH].to_numpy(), idx)
 
-    def _catalog_pieces(self, moves: MovedClips) -> Iterator[pa.Table]:
+    def _catalog_pieces(self, moves: MovedClips, schema: pa.Schema) -> Iterator[pa.Table]:
         """Yield the catalog's rows in any order, and note those that have moved to a duplicate's split."""
-        pieces = (to_catalog(rows, self._record.recipe.audio) for rows in self._new_rows())
+        pieces = (to_catalog(rows, self._audio, schema) for rows in self._new_rows())
         duplicates = np.setdiff1d(moves.idx, list(self._record.changes.new_splits))
         for piece in chain(self._keep_catalog(self._base) if self._base else (), pieces):
             topic = "have the same audio as a clip of another split, and were moved to that split"
@@ -222,7 +230,7 @@ class VersionBuilder:
     def _keep_catalog(self, base: Snapshot) -> Iterator[pa.Table]:
         """Yield the catalog of the base's rows that stay, and note those that a changed tar no longer gives."""
         vanished = np.setdiff1d(self._dropped, self._record.changes.removed)
-        for piece in base.catalog_pieces(*CATALOG_SCHEMA.names):
+        for piece in base.catalog_pieces(*catalog_schema(base.stored.packed_columns).names):
             if self._record.sources:
                 topic = "rows are no longer in their tars, or are rejected now, and were taken out"
                 note_each(self.findings.notes, topic, piece["key"].filter(np.isin(piece["idx"], vanished)))
@@ -283,8 +291,7 @@ class VersionBuilder:
         return file
 
     def _count_totals(self, index: pa.Table) -> Totals:
-        audio, splits = self._record.recipe.audio, {}
-        seconds = to_seconds(index, audio).to_numpy()
+        seconds, splits = to_seconds(index, self._audio).fill_null(0).to_numpy(), {}
         for number, split in enumerate(SPLITS):
             own = seconds[index["split"].to_numpy() == number]
             if len(own):
