@@ -15,6 +15,7 @@ from examples.synthetic_speech import write_corpus
 from tests import s3_server
 from tests.fault_proxy import FaultProxy
 from tests.helpers import convert, shared, stored_samples
+from tests.tokens import convert_tokens
 
 
 def pytest_configure():
@@ -138,3 +139,9 @@ def web(copied):
 def espeak():
     if not shutil.which("espeak-ng"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("espeak-ng is not installed")
+
+
+@pytest.fixture(scope="session")
+def tokens(tmp_path_factory):
+    """400 rows of `token_rows`, all in the train split."""
+    return convert_tokens(tmp_path_factory.mktemp("tokens"))
