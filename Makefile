@@ -36,6 +36,7 @@ docs: .venv/.development
 bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.convert
 	$(BIN)/python -m benchmarks.models

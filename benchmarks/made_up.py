@@ -1,6 +1,6 @@
 """A dataset of any size whose index is made up, and whose shards hold only the samples that somebody will read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from ttsstream.data.statistics import Tally
 from ttsstream.features.cached import declare_own_columns
+from ttsstream.format.columns import Column
 from ttsstream.format.files import Shard
 from ttsstream.format.manifest import LATEST, Amount, Manifest, Tables, Totals, encode_manifest, speaker_emotion
 from ttsstream.format.records import RECORD, Index
 from ttsstream.format.sample import BLOCK, WAV_HEADER, Sample, checksum, encode_sample
 from ttsstream.format.speakers import split_off
-from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, encode_table, index_schema
+from ttsstream.format.tables import AUDIO_HASH, CATALOG_SCHEMA, RECORD_FIELDS, axis_fields, encode_table, index_schema
 from ttsstream.frontend.text.symbols import PAD, extend_table
 from ttsstream.plan.options import round_up
 from ttsstream.recipe.model import Recipe
@@ -48,8 +49,17 @@ def made_up_index(seconds: NDArray[np.float64], *, is_grouped: bool = True, audi
     return index
 
 
-def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speakers: int = 1) -> None:
-    """Write the index and a manifest, and real samples into sparse shards for the idx values in `real`."""
+def publish_made_up(
+    folder: Path,
+    index: Index,
+    real: Iterable[int] = (),
+    speakers: int = 1,
+    arrays: Mapping[str, NDArray[np.int32]] | None = None,
+) -> None:
+    """Write the index and a manifest, and real samples into sparse shards for the idx values in `real`.
+
+    `arrays` has each record's length in further columns, which can be planned by but not read.
+    """
     store, names = Store(folder), [f"shards/{number:06d}.tar" for number in range(index["shard"][-1] + 1)]
     (folder / "shards").mkdir(parents=True, exist_ok=True)
     for name in names:
@@ -71,7 +81,11 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
 
     audio_hashes = np.random.default_rng(1).integers(1, 2**64, size=len(index), dtype=np.uint64)
     columns = {name: index[name] for name in RECORD_FIELDS} | {AUDIO_HASH: audio_hashes}
-    index_file, index_bytes = encode_table("index", [pa.table(columns)], index_schema())
+    array = Column(kind="array", stored_in="samples", dtype="int16", shape=(None,), is_tabulated=True)
+    packed = dict.fromkeys(arrays or (), array)
+    columns |= {axis_fields(name, array)[0]: lengths for name, lengths in sorted((arrays or {}).items())}
+    schema = index_schema(packed=packed)
+    index_file, index_bytes = encode_table("index", [pa.table(columns, schema)], schema)
     tally, ids = Tally(), {"one": 0}
     for voice, sums in zip(
         voices, np.random.default_rng(0).uniform(1, 2, (speakers, 6, 3)) * [500, 1e5, 1e8], strict=True
@@ -86,7 +100,7 @@ def publish_made_up(folder: Path, index: Index, real: Iterable[int] = (), speake
         shards=tuple(Shard(name=name, bytes=0, sha256="", samples=0) for name in names),
         index=index_file,
         catalog=encode_table("catalog", [], CATALOG_SCHEMA)[0],
-        columns=declare_own_columns(RECIPE, (), has_text=True, in_place=False),
+        columns=declare_own_columns(RECIPE, (), has_text=True, in_place=False) | packed,
         tables=Tables(**labels, speaker_stride=speakers, symbols=extend_table([PAD], TEXT)),
         statistics=tally.statistics(None),
         totals=Totals(rows=len(index), splits={"train": amount}, rejected={}),

@@ -264,6 +264,18 @@ def test_the_rank_comes_from_torchruns_environment(corpus, monkeypatch):
 
     assert order(dataset(corpus)) == expected
     assert order(dataset(corpus, world_size=1)) == alone
+    assert order(dataset(corpus, world_size=3)) == order(dataset(corpus, rank=2)) == expected
+
+
+@pytest.mark.parametrize("given", [{"world_size": 2}, {"world_size": 8}, {"rank": 0}])
+def test_processes_that_share_a_batch_must_give_both_rank_and_world_size(corpus, monkeypatch, given):
+    expected = order(dataset(corpus, rank=0, world_size=2))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "4")
+
+    assert order(dataset(corpus, rank=0, world_size=2)) == expected
+    with pytest.raises(SettingsError, match="Give both rank and world_size"):
+        dataset(corpus, **given)
 
 
 @pytest.mark.parametrize(

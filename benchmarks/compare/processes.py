@@ -23,19 +23,19 @@ QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "LITDATA_DISABL
 
 
 def python_for(contender: Contender) -> str:
-    return _find_peers_python() if contender.module in OWN_ENVIRONMENT else sys.executable
+    return find_peers_python() if contender.module in OWN_ENVIRONMENT else sys.executable
 
 
 def find_peers_versions(packages: Sequence[str]) -> dict[str, str]:
     """Return the versions in the peers' own environment, or none if that is missing."""
-    if not os.path.exists(python := _find_peers_python()):
+    if not os.path.exists(python := find_peers_python()):
         return {}
     program = "import sys; from importlib.metadata import version; print(*map(version, sys.argv[1:]))"
     versions = subprocess.check_output([python, "-c", program, *packages], text=True).split()
     return dict(zip(packages, versions, strict=True))
 
 
-def _find_peers_python() -> str:
+def find_peers_python() -> str:
     return os.path.abspath(os.environ.get(PEERS_VARIABLE, ".tools/peers/bin/python"))
 
 

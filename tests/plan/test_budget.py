@@ -40,7 +40,7 @@ def test_our_own_tokens_and_fractions_can_be_counted(tokens):
     for shapes in Shapes(token_multiple=16), Shapes(max_shapes=2, max_tokens=50):
         batches = list(TTSDataset(tokens, shapes=shapes, **options))
         assert 800 < max(cost(batch, weights) for batch in batches) <= 1000
-    with pytest.raises(StateError, match="text padding"):
+    with pytest.raises(StateError, match=r"batch\.length_of"):
         Cluster(tokens, shapes=shapes, state=Cluster(tokens, **options).state(), **options)
     with pytest.raises(SettingsError, match="has no counts of these tokens"):
         TTSDataset(tokens, tokenizer=str.encode, **options)

@@ -84,12 +84,12 @@ def describe_settings(
         "sampling": {name: value for name, value in vars(options.sampling).items() if value != default[name]},
     }
     settings = {"split": split} | {name: str(getattr(options, name)) for name in ("seed", "shuffle", "drop_last")}
+    if options.max_frames and recipe.batch.length_weights.keys() & TEXTS:  # their padding then sizes the batches
+        lengths = [*lengths, f"{options.shapes.token_multiple}/{options.shapes.max_tokens or 0}"]
     if lengths:
         settings["recipe"] = _shorten_label(ascii(" ".join(lengths))[1:-1].replace("\\", ""), RECIPE_LENGTH)
     if options.pack_length:
         settings["packing"] = f"length={options.pack_length} extra={options.pack_extra}"
-    elif options.max_frames and recipe.batch.length_weights.keys() & TEXTS:  # their padding then sizes the batches
-        settings["text padding"] = f"{options.shapes.token_multiple}/{options.shapes.max_tokens or 0}"
     if recipe.augment.stretch != 1:
         settings["the longest stretch"] = f"{recipe.augment.stretch:g}"
     settings |= {

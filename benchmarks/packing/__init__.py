@@ -1,0 +1,1 @@
+"""How full packs are, what planning them costs, and how fast they load."""

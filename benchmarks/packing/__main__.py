@@ -1,0 +1,4 @@
+from benchmarks.packing.measure import main
+
+if __name__ == "__main__":
+    main()
