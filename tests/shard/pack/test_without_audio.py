@@ -138,6 +138,24 @@ def test_an_update_adds_corrects_and_removes_rows_and_widens_the_type(here):
     call(app, "verify", OUT)
 
 
+def test_rows_that_are_stored_in_different_types_share_the_default_batch():
+    ttsstream_shard.convert([row(0, text_ids=[]), row(1, text_ids=[3]), row(2, text_ids=[2**40, 5])], OUT, **TOKENS)
+
+    [batch] = TTSDataset(OUT, batch_size=3)
+
+    assert dict(zip(batch["keys"], batch["text_ids"].tolist(), strict=True)) == {
+        "r0": [0, 0],
+        "r1": [3, 0],
+        "r2": [2**40, 5],
+    }
+
+
+def test_a_text_that_only_late_rows_have_is_not_dropped_silently():
+    summary = ttsstream_shard.convert([*map(row, range(16)), row(16, text="Hello.")], OUT, **TOKENS)
+
+    assert "such as 'text' in rows" in str(summary)
+
+
 def test_parts_a_dry_run_and_held_out_lists_work(here):
     write_lines(here / "a.jsonl", map(row, range(12)))
     write_lines(here / "val.jsonl", [row(20)])

@@ -41,7 +41,7 @@ from ttsstream_shard.corpus.extras import packed_among
 from ttsstream_shard.corpus.frame_rates import check_arrays_follow_cut
 from ttsstream_shard.corpus.rejections import failure
 from ttsstream_shard.corpus.rows import note, note_each
-from ttsstream_shard.corpus.spec import NAMED, named_corpus_id
+from ttsstream_shard.corpus.spec import NAMED, NO_AUDIO, named_corpus_id
 from ttsstream_shard.corpus.stored import index_of, read_audio_hashes, read_catalog_rows
 from ttsstream_shard.removals import encode_removals, forget_added_clips, read_removals
 from ttsstream_shard.rows import distinct_rows, with_column
@@ -99,7 +99,10 @@ class VersionBuilder:
             cause = "The update would remove every row" if base else "No row is usable"
             if not base and STAY_OUT in self.findings.notes:
                 cause = "Every usable row was removed earlier (--restore brings them back)"
-            raise failure(f"{cause}, so nothing was published.", self.findings.rejections)
+            has_arrays = any(column.kind == "array" for column in record.columns.values())
+            lacks_audio = {rejection.reason for rejection in self.findings.rejections} == {"missing audio"}
+            hint = f" {NO_AUDIO}" if has_arrays and lacks_audio else ""
+            raise failure(f"{cause}, so nothing was published.{hint}", self.findings.rejections)
         packed = self._declare_packed_columns(has_kept_rows=len(kept) > 0)
         moves, all_audio = self._resolve_splits(kept)
         tables = self._build_tables()
