@@ -202,8 +202,8 @@ class TTSDataset(IterableDataset[Any]):
         """The selected utterances of all ranks, as a PyArrow table in the order of `idx`. No audio is read.
 
         Its columns are `idx`, `key`, `audio` (the path as listed), `text`, `cleaned`, `split`, `corpus`, `speaker`,
-        `emotion`, `language`, `seconds`, `source_bytes`, `source_checksum`, your numeric columns, your derived texts,
-        and `has_NAME` for each derived column.
+        `emotion`, `language`, `seconds`, `source_bytes`, `source_checksum`, your numbers and texts, and
+        `has_NAME` for each derived column.
 
         Example:
             >>> data = TTSDataset("data/multi", batch_size=8, split="val")

@@ -99,8 +99,8 @@ def test_batches_are_bucketed_and_budgeted_by_a_columns_length(copied, corpus):
     assert flat(done + Cluster(copied, world_size=3, state=two.state(), **options).steps()) == corpus.keys_where()
     with pytest.raises(StateError, match="by codes"):
         Cluster(copied, state=two.state(), max_frames=900)
-    with pytest.raises(SettingsError, match="'text', which is no derived array"):
-        TTSDataset(copied, batch_size=4, overrides={"batch.length_of": "text"})
+    with pytest.raises(SettingsError, match="'mel', which is neither text nor an array"):
+        TTSDataset(copied, batch_size=4, overrides={"batch.length_of": "mel"})
 
 
 def test_a_function_can_get_lists_of_like_length(one_shard, tmp_path):

@@ -88,7 +88,8 @@ def _step_lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"rank {batch['rank']}, micro-step {batch['micro_step']}"
         for entry in batch["utterances"]:
             filler = "" if entry["valid"] else "  (filler)"
-            yield "  {key}  {audio}  {speaker}  {seconds:.2f} s  {text}".format_map(entry) + filler
+            seconds = "" if entry["seconds"] is None else f"{entry['seconds']:.2f} s  "
+            yield f"  {entry['key']}  {entry['audio']}  {entry['speaker']}  {seconds}{entry['text']}{filler}"
 
 
 def _epoch_lines(report: dict[str, Any]) -> Iterator[str]:

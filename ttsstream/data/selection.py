@@ -119,7 +119,9 @@ class Selection:
 
     def _check_lengths(self, lengths: NDArray[np.integer[Any]], limit: int, setting: str) -> None:
         if too_long := self._describe_excess(lengths, limit, "frames by batch.length_of"):
-            advice = self._advise_bound(self.index["samples"][lengths > limit].min() - 1)
+            advice = "Raise it, or leave such rows out with select.exclude_keys."
+            if all(member.has_durations for member in self._mix.members):
+                advice = self._advise_bound(self.index["samples"][lengths > limit].min() - 1)
             if self.recipe.reference.fields:
                 advice += " A reference counts as the longest that can come, which reference.max_seconds shortens."
             raise SettingsError(f"{setting}, but {too_long}. {advice}")

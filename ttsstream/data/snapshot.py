@@ -15,11 +15,11 @@ from ttsstream.audio.level import Level
 from ttsstream.data.duplicates import MovedClips, identify_audio
 from ttsstream.data.in_place import describe_source, read_foreign_sample, view_plain_wav
 from ttsstream.data.keys import key_for
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError
 from ttsstream.format.columns import Column
 from ttsstream.format.damage import OTHER_LENGTH, Damage, Piece
 from ttsstream.format.files import File
-from ttsstream.format.manifest import Lineage, LocalSpeakers, Manifest, Tables, is_bare_number
+from ttsstream.format.manifest import Lineage, LocalSpeakers, Manifest, Tables, is_bare_number, require_audio
 from ttsstream.format.records import (
     LEVEL_FIELDS,
     OWN_LEVEL_FIELDS,
@@ -75,10 +75,7 @@ class Snapshot:
 
     def require_audio(self, who: str) -> None:
         """Refuse a dataset without audio. `who` needs it."""
-        if not self.has_audio:
-            raise SettingsError(
-                f"{who} needs audio, and {self.url} was converted with --no-audio. Use a dataset that has the audio."
-            )
+        require_audio(who, None if self.has_audio else self.url)
 
     # The speakers.
 

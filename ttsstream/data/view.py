@@ -83,6 +83,7 @@ class View:
         # The keys for which the dataset's own tables do not count. A file that is named again may have been edited.
         named_files = {key for key in FILE_KEYS if os.path.isfile(str(self.given.get(key)))}
         self._replaced_keys = {*differences(self.recipe, self.stored), *named_files}
+        self._check_durations()
         if self.recipe.has_tokens:
             self.require_text("The tokenizer" if has_tokenizer else "The recipe")
 
@@ -143,6 +144,17 @@ class View:
     @property
     def _without_text(self) -> str | None:
         return next((snapshot.url for snapshot in self.mix.members if not snapshot.has_text), None)
+
+    def _check_durations(self) -> None:
+        """Refuse a setting in seconds if some rows without audio have no duration."""
+        url = next((snapshot.url for snapshot in self.mix.members if not snapshot.has_durations), None)
+        settings = flat(self.recipe)
+        for key in ("select.min_seconds", "select.max_seconds", "reference.max_seconds"):
+            if url and settings[key] is not None:
+                raise SettingsError(
+                    f"{key} is set, but the rows of {url} have neither audio nor a duration. Set it to null, or "
+                    "convert them with the codes' --frame-rate."
+                )
 
     def check_resampling(self) -> None:
         """Refuse audio that its conversion resampled in a way that has changed this recipe's features."""

@@ -18,8 +18,9 @@ from ttsstream.features.registry import DEFAULT, FEATURES, public_features
 from ttsstream.features.speaker import STATISTICS
 from ttsstream.features.text import SPELLING, TOKENS
 from ttsstream.features.transforms import TRANSFORMS, run_audio_hook
-from ttsstream.features.utterance import REFERENCE, Setup, require_audio
+from ttsstream.features.utterance import REFERENCE, Setup
 from ttsstream.format.columns import Column
+from ttsstream.format.manifest import require_audio
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.recipe.model import Recipe
 

@@ -15,6 +15,7 @@ from ttsstream.errors import SettingsError, suggest
 from ttsstream.features.audio import WAVEFORM
 from ttsstream.features.feature import Feature, columns_of
 from ttsstream.format.columns import Column, batch_type
+from ttsstream.format.manifest import require_audio
 from ttsstream.format.sample import Sample
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.plan.hashing import key_of
@@ -300,15 +301,6 @@ class Utterance(Mapping[str, Any]):
                 "It must return a number, a text, or an array or a tensor of real numbers."
             )
         return array.astype(batch_type(array.dtype))  # a copy, since the function may fill one array again and again
-
-
-def require_audio(who: str, without_audio: str | None) -> None:
-    """Refuse to give audio, or what is made from it, to `who`, if the dataset at this URL has none."""
-    if without_audio:
-        raise SettingsError(
-            f"{who} needs audio, but {without_audio} was converted with --no-audio. Ask only for its text, labels and "
-            "columns, as with batch.fields, or load a dataset that has the audio."
-        )
 
 
 def compute_all(utterances: Sequence[Utterance], feature: Feature) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, SettingsError
 from ttsstream.format.columns import COLUMN_PATTERN, PHONEMES, STATISTICS, Column
 from ttsstream.format.files import File, Natural, Shard
 from ttsstream.format.statistics import Statistics
@@ -164,6 +164,15 @@ class Manifest(Section):
         if not self.columns.keys() >= {PHONEMES, STATISTICS}:
             raise ValueError(f"its columns lack {PHONEMES} or {STATISTICS}")
         return self
+
+
+def require_audio(who: str, without_audio: str | None) -> None:
+    """Refuse to give audio, or what is made from it, to `who`, if the dataset at this URL has none."""
+    if without_audio:
+        raise SettingsError(
+            f"{who} needs audio, and {without_audio} was converted with --no-audio. Use only its text, labels and "
+            "columns, or a dataset that has the audio."
+        )
 
 
 def speaker_emotion(speaker: str, emotion: str) -> str:
