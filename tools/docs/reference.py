@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from textwrap import dedent, fill
@@ -46,7 +47,7 @@ def python() -> Iterator[str]:
     yield "# Classes and functions"
     *_, start, setup = (inspect.getdoc(ttsstream) or "").split("\n\n")
     yield from (start, f"```sh\n{dedent(setup)}\n```")
-    for package in (ttsstream, ttsstream_shard):
+    for package in (ttsstream, import_module("ttsstream.hf"), ttsstream_shard):  # only this page needs transformers
         public = {name: getattr(package, name) for name in package.__all__ if not name.startswith("_")}
         for name in sorted(public, key=lambda name: (name.endswith("Error"), not name.startswith("TTS"), name)):
             yield f"## {name}"
