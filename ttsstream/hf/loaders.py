@@ -19,7 +19,7 @@ class KeepsBookkeeping:
 
     function: Callable[[Any], Any]
 
-    def __call__(self, batch: dict[str, Any]) -> Any:
+    def __call__(self, batch: Any) -> Any:
         kept = {name: batch[name] for name in ("idx", "valid")}
         result = self.function(batch)
         return kept | dict(result) if isinstance(result, Mapping) else result

@@ -38,7 +38,8 @@ def stack_utterances(parts: Sequence[Any], *, pad: bool) -> Any:
     shape = [max(sizes) for sizes in zip(*(part.shape for part in parts), strict=True)]
     stacked = np.full((len(parts), *shape), IGNORED, np.promote_types(first.dtype, np.int8))
     for row, part in enumerate(parts):
-        stacked[(row, *map(slice, part.shape))] = part
+        corner: tuple[Any, ...] = (row, *map(slice, part.shape))
+        stacked[corner] = part
     return stacked
 
 

@@ -52,6 +52,9 @@ class Trainer(transformers.Trainer):
         2
     """
 
+    control: Any
+    loss_is_scaled_for_ga: bool | None
+
     _resumes_from: Path | None = None
     _loader: TTSLoader | None = None  # that of the latest training run, if it is one of ours
     _schedule: Schedule
