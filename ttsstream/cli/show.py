@@ -74,6 +74,8 @@ def show(
     overrides = parse_assignments(assignments or ())
     groups = flags.take_groups(overrides)
     view = View(open_source(urls, version), overrides, config)
+    for member in view.mix.members:
+        member.require_audio("ttsstream show")
     view.check_resampling()
     resolution = resolve(view.batch_request(split=split, layout_takes_columns=False))  # as the picture has none
     voice = None if vocoder is None else Vocoder(vocoder, view.recipe)
@@ -83,7 +85,7 @@ def show(
         options = flags.plan_options(context.params, groups)
         if rank >= world_size or micro_step >= accumulation:
             raise SettingsError("--rank and --micro-step count from 0, and stay below --world-size and --accumulation.")
-        plan = Selection(view, split, resolution).plan(options)
+        plan = Selection(view, split, resolution, sampling=options.sampling).plan(options)
         start = Position(epoch=epoch + step // plan.steps, step=step % plan.steps)
         batch = next(plan.batches(start, rank, micro_step))
         index = view.index(view.everything)
