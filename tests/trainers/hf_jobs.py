@@ -12,8 +12,7 @@ from pathlib import Path
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM, PrinterCallback, TrainerCallback, TrainingArguments, set_seed
 
-import ttsstream
-from ttsstream import TTSDataset
+from ttsstream import Packing, TTSDataset
 from ttsstream.hf import Trainer
 
 VOCABULARY = 512
@@ -27,14 +26,14 @@ def as_inputs(batch):
 
 
 def as_sequence(utterance):
-    return {"input_ids": utterance.tokens, "labels": utterance.tokens}
+    return {"input_ids": utterance["text"], "labels": utterance["text"]}
 
 
 def dataset(url, batch_size, *, split="val", packed=False, **options):
     """By default the few utterances of the validation split, shuffled."""
     options = {"shuffle": True} | options
     if packed:
-        options["packing"] = ttsstream.Packing(as_sequence, length=96)
+        options["packing"] = Packing(as_sequence, length=96)
         options["overrides"] = {"batch.length_of": {"text": 1}}
     else:
         options = {"layout": as_inputs, "overrides": {"batch.fields": ["text", "input_lengths"]}} | options
@@ -100,7 +99,7 @@ def resume_from_each(url, folder, *, checkpoints, **options):
 
 
 def measure(url, folder, *, batch_size, packed=False):
-    """Evaluate, and then take an epoch's steps of plain gradient descent."""
+    """Evaluate, which must not keep the ranks from training together, and take an epoch of plain gradient descent."""
     args = arguments(folder, num_train_epochs=1, optim="sgd", learning_rate=1.0, max_grad_norm=0, logging_steps=1)
     trainer = Recorder(
         llama(),

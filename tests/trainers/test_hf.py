@@ -233,6 +233,26 @@ def test_a_steps_gradient_is_that_of_the_mean_over_its_labels(
     torch.testing.assert_close(jobs.weights(model), jobs.weights(expected))
 
 
+class Bigram(torch.nn.Embedding):
+    def forward(self, input_ids):
+        return {"logits": super().forward(input_ids)}
+
+
+def test_a_loss_function_gets_the_labels_that_the_model_does_not_take(corpus, texts, tmp_path):
+    def cross_entropy(outputs, labels, num_items_in_batch):
+        logits = outputs["logits"][:, :-1].mT
+        return torch.nn.functional.cross_entropy(logits, labels[:, 1:], reduction="sum") / num_items_in_batch
+
+    model, labels = Bigram(jobs.VOCABULARY, jobs.VOCABULARY), sum(text.shape[1] - 1 for text in texts)
+    expected = sum(cross_entropy(model(text), text, labels) for text in texts).item()
+    args = jobs.arguments(tmp_path, gradient_accumulation_steps=30, num_train_epochs=1)
+    data = jobs.dataset(corpus.url, 1, packed=True)
+
+    result = Trainer(model, args, train_dataset=data, compute_loss_func=cross_entropy).train()
+
+    assert result.training_loss == pytest.approx(expected, rel=1e-5)
+
+
 class MeanFrame(torch.nn.Module):
     """Takes the default batch, and has no labels."""
 
@@ -283,6 +303,34 @@ def test_predictions_hold_each_utterance_once(corpus, texts, tmp_path, packed, b
     for text, predicted, own in zip(texts, predictions, labels, strict=True):
         assert own[1:][own[1:] != -100].tolist() == text[0, 1:].tolist()
         torch.testing.assert_close(torch.from_numpy(predicted[: text.shape[1]]), model(text).logits[0])
+
+
+@FORMS
+def test_the_first_label_counts_for_nothing_in_a_model_that_names_no_loss(corpus, texts, tmp_path, packed):
+    config = transformers.GPT2Config(vocab_size=jobs.VOCABULARY, n_embd=16, n_layer=1, n_head=2)
+    model = transformers.GPT2LMHeadModel(config).eval()
+
+    metrics = Trainer(model, jobs.arguments(tmp_path)).evaluate(jobs.dataset(corpus.url, 3, packed=packed))
+
+    assert metrics["eval_loss"] == pytest.approx(mean_loss(model, texts).item(), rel=1e-6)
+
+
+class Codebooks(torch.nn.Module):
+    """Takes [packs, codebooks, length], and returns it."""
+
+    def forward(self, input_ids, labels):
+        return {"loss": input_ids.float().mean(), "logits": input_ids[..., None].float()}
+
+
+def test_packs_of_several_codebooks_are_divided_along_their_time_axis(corpus, texts, tmp_path):
+    def with_codebooks(batch):
+        return {name: torch.stack([batch[name]] * 3, dim=1) for name in ("input_ids", "labels")}
+
+    data = jobs.dataset(corpus.url, 2, packed=True, layout=with_codebooks)
+
+    predictions = Trainer(Codebooks(), jobs.arguments(tmp_path)).predict(data).predictions
+
+    assert [each[each != -100].tolist() for each in predictions] == [text[0].tolist() * 3 for text in texts]
 
 
 def test_ours_and_other_datasets_are_evaluated_side_by_side_during_training(corpus, texts, tmp_path):
@@ -372,6 +420,16 @@ def test_a_model_that_mixes_a_packs_sequences_is_refused(corpus, tmp_path):
 
     with pytest.raises(SettingsError, match="BloomForCausalLM does not keep the sequences of a pack apart"):
         trainer.train()
+
+
+def test_a_mask_that_hides_the_boundaries_is_refused(corpus, tmp_path):
+    def with_mask(batch):
+        return batch | {"attention_mask": batch["sequence_ids"] >= 0}
+
+    with pytest.raises(SettingsError, match="give it no attention_mask"):
+        Trainer(jobs.llama(), jobs.arguments(tmp_path)).evaluate(
+            jobs.dataset(corpus.url, 2, packed=True, layout=with_mask)
+        )
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """Turns a batch into a model's keyword arguments, without the fillers and the bookkeeping."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -9,11 +9,9 @@ from typing import Any
 from torch import Tensor
 
 from ttsstream.errors import SettingsError, some
+from ttsstream.loading.packing import BOUNDARIES, IGNORED
 
-IGNORED = -100  # the label that Hugging Face's losses leave out
 BOOKKEEPING = ("keys", "valid", "idx", "corpus", "sequence_ids")
-# Models take most of these through **kwargs, so their signatures do not show them.
-PACKING = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
 
 
 class Inputs(dict[str, Any]):
@@ -49,13 +47,21 @@ class InputMaker:
             inputs.weight = 0
         return inputs
 
+    def for_bare_call(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the inputs without what only a loss needs, since a user's own loss may have taken that out."""
+        parameters = inspect.signature(self.forward).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        required = {name for name, each in parameters.items() if each.default is each.empty}
+        unwanted = {"labels", *self.label_names} - required
+        return {name: inputs[name] for name in inputs.keys() - unwanted if takes_any or name in parameters}
+
     def _choose_fields(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         parameters = inspect.signature(self.forward).parameters
         names = {*parameters, *self.label_names, "labels"}
         if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-            names.update(PACKING)
+            names.update([*BOUNDARIES, "shift_labels"])  # which signatures do not show
         if not self.removes_unused:
-            names.update(batch.keys() - {*BOOKKEEPING, *PACKING})
+            names.update(batch.keys() - {*BOOKKEEPING, *BOUNDARIES})
         chosen = {name: value for name, value in batch.items() if name in names}
         if not chosen:
             raise SettingsError(
@@ -78,7 +84,15 @@ def with_some_labels(inputs: Inputs) -> Inputs:
 
 def is_packed(batch: Mapping[str, Any]) -> bool:
     """Tell whether a row of the batch may hold several utterances."""
-    return "sequence_ids" in batch and "cu_seq_lens_q" in batch
+    return "sequence_ids" in batch
+
+
+def find_time_axis(value: Any, packs_and_length: Sequence[int]) -> int | None:
+    """Return the axis of a packed tensor that counts tokens: 1 for logits, and 2 for [packs, codebooks, length]."""
+    packs, length = packs_and_length
+    if isinstance(value, Tensor) and value.shape[:1] == (packs,) and length in value.shape[1:]:
+        return value.shape.index(length, 1)
+    return None
 
 
 def _check_batch(batch: Any) -> None:
@@ -91,7 +105,7 @@ def _check_batch(batch: Any) -> None:
     labels, rows = batch.get("labels"), len(batch["valid"])
     if isinstance(labels, Tensor) and len(labels) != rows:
         raise SettingsError(
-            f"The layout function made {len(labels)} rows of labels from {rows} utterances, so the Trainer cannot "
+            f"The layout function made {len(labels)} rows of labels from a batch of {rows}, so the Trainer cannot "
             "tell which rows are fillers. Keep one row for each utterance, or use TTSDataset(packing=...)."
         )
 

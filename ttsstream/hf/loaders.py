@@ -20,7 +20,7 @@ class KeepsBookkeeping:
     function: Callable[[Any], Any]
 
     def __call__(self, batch: Any) -> Any:
-        kept = {name: batch[name] for name in ("idx", "valid")}
+        kept = {name: batch[name] for name in ("idx", "valid", "sequence_ids") if name in batch}
         result = self.function(batch)
         return kept | dict(result) if isinstance(result, Mapping) else result
 

@@ -1,13 +1,15 @@
 """Cuts a batch's outputs into those of its utterances, and stacks those of all ranks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from ttsstream.errors import SettingsError
-from ttsstream.hf.inputs import IGNORED, is_packed
+from ttsstream.hf.inputs import find_time_axis, is_packed
+from ttsstream.loading.packing import IGNORED
 
 
 def split_by_utterance(outputs: Any, batch: Mapping[str, Any]) -> list[tuple[int, Any]]:
@@ -16,12 +18,13 @@ def split_by_utterance(outputs: Any, batch: Mapping[str, Any]) -> list[tuple[int
     The outputs of a padded batch have no rows for its fillers.
     """
     if is_packed(batch):
-        owners, numbers = batch["sequence_ids"].cpu().numpy(), batch["idx"].tolist()
-        arrays = _to_numpy(outputs, owners.shape)
-        return [(idx, _take(arrays, owners == place)) for place, idx in enumerate(numbers)]
+        owners = batch["sequence_ids"]
+        return [
+            (idx, _map(outputs, partial(_cut_sequence, owners=owners, place=place)))
+            for place, idx in enumerate(batch["idx"].tolist())
+        ]
     numbers = batch["idx"][batch["valid"]].tolist()
-    arrays = _to_numpy(outputs, (len(numbers),))
-    return [(idx, _take(arrays, row)) for row, idx in enumerate(numbers)]
+    return [(idx, _map(outputs, partial(_cut_row, rows=len(numbers), row=row))) for row, idx in enumerate(numbers)]
 
 
 def stack_utterances(parts: Sequence[Any], *, pad: bool) -> Any:
@@ -43,26 +46,36 @@ def stack_utterances(parts: Sequence[Any], *, pad: bool) -> Any:
     return stacked
 
 
-def _to_numpy(value: Any, leading_axes: tuple[int, ...]) -> Any:
+def _map(value: Any, cut: Callable[[Any], Tensor]) -> Any:
     if value is None:
         return None
     if isinstance(value, Mapping):
-        return {name: _to_numpy(each, leading_axes) for name, each in value.items()}
+        return {name: _map(each, cut) for name, each in value.items()}
     if isinstance(value, tuple | list):
-        return tuple(_to_numpy(each, leading_axes) for each in value)
-    if not isinstance(value, Tensor) or value.shape[: len(leading_axes)] != leading_axes:
-        found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"the type {type(value).__name__}"
-        raise SettingsError(
-            f"A prediction has {found}, so it cannot be divided among the utterances. Its shape must start with "
-            f"{list(leading_axes)}. Name that output in ignore_keys, or drop it in preprocess_logits_for_metrics."
-        )
-    is_half = value.is_floating_point() and value.dtype.itemsize < 4  # NumPy has no bfloat16
-    return (value.float() if is_half else value).cpu().numpy()
+        return tuple(_map(each, cut) for each in value)
+    part = cut(value)
+    is_half = part.is_floating_point() and part.dtype.itemsize < 4  # NumPy has no bfloat16
+    return (part.float() if is_half else part).cpu().numpy().copy()  # a view would keep the batch alive
 
 
-def _take(arrays: Any, place: Any) -> Any:
-    if isinstance(arrays, dict):
-        return {name: _take(each, place) for name, each in arrays.items()}
-    if isinstance(arrays, tuple):
-        return tuple(_take(each, place) for each in arrays)
-    return None if arrays is None else arrays[place]
+def _cut_row(value: Any, rows: int, row: int) -> Tensor:
+    if not isinstance(value, Tensor) or value.shape[:1] != (rows,):
+        raise _cannot_divide(value, f"{rows} rows")
+    return value[row]
+
+
+def _cut_sequence(value: Any, owners: Tensor, place: int) -> Tensor:
+    axis = find_time_axis(value, owners.shape)
+    if axis is None:
+        raise _cannot_divide(value, f"{len(owners)} rows and an axis of {owners.shape[1]} tokens")
+    packs, times = (owners == place).nonzero(as_tuple=True)
+    part: Tensor = value[int(packs[0])].narrow(axis - 1, int(times[0]), len(times))
+    return part
+
+
+def _cannot_divide(value: Any, expected: str) -> SettingsError:
+    found = f"the shape {list(value.shape)}" if isinstance(value, Tensor) else f"the type {type(value).__name__}"
+    return SettingsError(
+        f"A prediction has {found}, so it cannot be divided among the utterances. It must be a tensor with {expected}. "
+        "Name that output in ignore_keys, or drop it in preprocess_logits_for_metrics."
+    )

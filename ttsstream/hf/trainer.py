@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import transformers
 from accelerate.utils import gather_object
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.trainer_utils import EvalLoopOutput, denumpify_detensorize, unwrap_peft_model
 
 from ttsstream.dataset import TTSDataset
@@ -19,7 +20,7 @@ from ttsstream.hf.inputs import InputMaker, Inputs, is_packed, with_some_labels
 from ttsstream.hf.loaders import check_evaluation, check_training, make_loader
 from ttsstream.hf.predictions import split_by_utterance, stack_utterances
 from ttsstream.hf.resuming import Schedule, begin_checkpoint, find_last_checkpoint, start_loader
-from ttsstream.hf.separation import check_separation
+from ttsstream.hf.separation import check_separation, plan_trial
 from ttsstream.loader import TTSLoader
 
 
@@ -54,6 +55,7 @@ class Trainer(transformers.Trainer):
 
     control: Any
     loss_is_scaled_for_ga: bool | None
+    _loss_shifts_labels: bool
 
     _resumes_from: Path | None = None
     _loader: TTSLoader | None = None  # that of the latest training run, if it is one of ours
@@ -138,6 +140,15 @@ class Trainer(transformers.Trainer):
             return by_global_step
         return self._schedule.epoch, self._schedule.done * self.args.gradient_accumulation_steps
 
+    def _prepare_for_training(self, *arguments: Any, **options: Any) -> Any:
+        # An evaluation marks the model as prepared. Accelerate would then not wrap it for several ranks, and each rank
+        # would train a model of its own.
+        is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
+        is_unwrapped = self.model_wrapped is self.model and self.args.world_size > 1 and not is_sharded
+        if self._loader is not None and is_unwrapped and vars(self.model).pop("_is_accelerate_prepared", False):
+            self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # preparing adds the autocast again
+        return super()._prepare_for_training(*arguments, **options)
+
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Internal: a restored TTSLoader has no batches to skip."""
         if isinstance(dataloader, TTSLoader):
@@ -197,26 +208,49 @@ class Trainer(transformers.Trainer):
     @contextmanager
     def _taking_batch_means(self) -> Iterator[None]:
         """Make a loss the mean over one batch of this rank, whether or not the model heeds `num_items_in_batch`."""
-        earlier = self.args.average_tokens_across_devices, self.loss_is_scaled_for_ga
+        earlier = self.args.average_tokens_across_devices, self.loss_is_scaled_for_ga, self._loss_shifts_labels
         self.args.average_tokens_across_devices = self.loss_is_scaled_for_ga = False
+        self._loss_shifts_labels = self._shifts_labels
         try:
             yield
         finally:
-            self.args.average_tokens_across_devices, self.loss_is_scaled_for_ga = earlier
+            self.args.average_tokens_across_devices, self.loss_is_scaled_for_ga, self._loss_shifts_labels = earlier
 
     def _make_inputs(self, batch: Any) -> Inputs:
         maker = InputMaker(
-            forward=unwrap_peft_model(self.accelerator.unwrap_model(self.model, keep_torch_compile=False)).forward,
+            forward=self._bare_model.forward,
             label_names=self.label_names,
             removes_unused=self.args.remove_unused_columns,
-            shifts_labels=self._loss_shifts_labels,
+            shifts_labels=self._shifts_labels,
         )
         inputs = maker.make(batch)
         if is_packed(batch) and self._separating_model is not self.model:
-            is_mixed = bool(self.args.bf16 or self.args.fp16 or self.args.tf32)
-            check_separation(self.model, self._prepare_inputs(inputs), mixed_precision=is_mixed)
-            self._separating_model = self.model
+            self._check_separation(maker.for_bare_call(inputs), batch["sequence_ids"])
         return inputs
+
+    def _check_separation(self, inputs: dict[str, Any], sequence_ids: torch.Tensor) -> None:
+        """Try the model on this batch, if any rank has a pack of several sequences."""
+        name, args = self._tokens_name, self.args
+        trial = plan_trial(inputs.get(name), sequence_ids)
+        if self.accelerator.gather(torch.tensor([int(trial is not None)], device=args.device)).any():
+            is_mixed = bool(args.bf16 or args.fp16 or args.tf32)
+            check_separation(self.model, self._prepare_inputs(inputs), name, trial, mixed_precision=is_mixed)
+            self._separating_model = self.model
+
+    @property
+    def _tokens_name(self) -> str:
+        return getattr(self.model, "main_input_name", "input_ids")
+
+    @property
+    def _bare_model(self) -> Any:
+        return unwrap_peft_model(self.accelerator.unwrap_model(self.model, keep_torch_compile=False))
+
+    @property
+    def _shifts_labels(self) -> bool:
+        """Whether a row's first label is never predicted. The base class misses causal models without a `loss_type`."""
+        model = self._bare_model
+        is_causal = type(model).__name__ in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+        return self._loss_shifts_labels or (is_causal and getattr(model, "loss_type", None) is None)
 
     # Evaluation
 
@@ -271,9 +305,7 @@ class Trainer(transformers.Trainer):
             if logits is not None and batch["valid"].any():
                 if self.preprocess_logits_for_metrics is not None:
                     logits = self.preprocess_logits_for_metrics(logits, labels)
-                tokens = None
-                if "inputs" in self.args.include_for_metrics:
-                    tokens = inputs[getattr(self.model, "main_input_name", "input_ids")]
+                tokens = inputs[self._tokens_name] if "inputs" in self.args.include_for_metrics else None
                 utterances += split_by_utterance((logits, labels, tokens), batch)
             self.control = self.callback_handler.on_prediction_step(self.args, self.state, self.control)
         return losses, utterances
