@@ -80,11 +80,11 @@ class Killer(TrainerCallback):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-def train(url, folder, *, batch_size=2, packed=False, resume=None, callbacks=(), **options):
+def train(url, folder, *, batch_size=2, split="val", packed=False, resume=None, callbacks=(), **options):
     """Train with dropout, accumulation and a falling learning rate, and save after each step."""
     options = {"num_train_epochs": 3, "gradient_accumulation_steps": 2, "save_strategy": "steps"} | options
     args = arguments(folder, save_steps=1, **options)
-    data = dataset(url, batch_size, packed=packed)
+    data = dataset(url, batch_size, split=split, packed=packed)
     trainer = Recorder(llama(dropout=0.3), args, train_dataset=data, callbacks=list(callbacks))
     trainer.train(resume_from_checkpoint=resume)
     return {"weights": weights(trainer.model).tolist(), "seen": trainer.seen, "steps": trainer.state.global_step}

@@ -454,8 +454,9 @@ def test_the_docstrings_example_runs(corpus, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @FORMS
-def test_two_ranks_resume_bit_for_bit_and_on_three_ranks_or_one(corpus, everyone, tmp_path, packed):
-    options = {"packed": packed, "batch_size": 1, "dataloader_num_workers": 1}
+def test_two_ranks_resume_bit_for_bit_and_on_three_ranks_or_one(corpus, tmp_path, packed):
+    everyone = jobs.dataset(corpus.url, 1, split="train").catalog["idx"].to_pylist()
+    options = {"split": "train", "packed": packed, "batch_size": 1 if packed else 7, "dataloader_num_workers": 1}
     whole = torchrun(2, "train", corpus.url, tmp_path / "whole", **options)
     seen, per_epoch = whole[0]["seen"] + whole[1]["seen"], whole[0]["steps"] // 3
     steps = [1, per_epoch, per_epoch + 1]
@@ -468,6 +469,7 @@ def test_two_ranks_resume_bit_for_bit_and_on_three_ranks_or_one(corpus, everyone
     on_three = torchrun(3, "resume_from_each", corpus.url, folder, checkpoints=checkpoints, **options)
     on_one = [jobs.resume_from_each(corpus.url, folder, checkpoints=checkpoints, **options)]
 
+    assert per_epoch > 2
     assert killed is None
     assert [run["weights"] == whole[0]["weights"] for run in (resumed[0], *on_two[0])] == [True] * 4
     for ranks in on_three, on_one:
