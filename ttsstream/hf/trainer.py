@@ -145,7 +145,7 @@ class Trainer(transformers.Trainer):
         # would train a model of its own.
         is_sharded = self.is_fsdp_enabled or self.is_deepspeed_enabled
         is_unwrapped = self.model_wrapped is self.model and self.args.world_size > 1 and not is_sharded
-        if self._loader is not None and is_unwrapped and vars(self.model).pop("_is_accelerate_prepared", False):
+        if self._loader is not None and is_unwrapped and self.model.__dict__.pop("_is_accelerate_prepared", False):
             self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False)  # preparing adds the autocast again
         return super()._prepare_for_training(*arguments, **options)
 
