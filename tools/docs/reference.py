@@ -74,8 +74,9 @@ def recipe() -> Iterator[str]:
 
 
 def settings(name: str, section: Any, body: str) -> Iterator[list[str]]:
+    attributes = {field.alias: attribute for attribute, field in type(section).model_fields.items() if field.alias}
     for keys, meaning in entries(body):
-        defaults = [json.dumps(getattr(section, key)).strip('"') for key in keys]
+        defaults = [json.dumps(getattr(section, attributes.get(key, key))).strip('"') for key in keys]
         yield [
             code(f"{name}.{key}" for key in keys),
             ", ".join(defaults if len(set(defaults)) > 1 else defaults[:1]),
