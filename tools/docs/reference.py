@@ -4,6 +4,7 @@ import inspect
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from textwrap import dedent, fill
@@ -46,7 +47,7 @@ def python() -> Iterator[str]:
     yield "# Classes and functions"
     *_, start, setup = (inspect.getdoc(ttsstream) or "").split("\n\n")
     yield from (start, f"```sh\n{dedent(setup)}\n```")
-    for package in (ttsstream, ttsstream_shard):
+    for package in (ttsstream, import_module("ttsstream.hf"), ttsstream_shard):  # only this page needs transformers
         public = {name: getattr(package, name) for name in package.__all__ if not name.startswith("_")}
         for name in sorted(public, key=lambda name: (name.endswith("Error"), not name.startswith("TTS"), name)):
             yield f"## {name}"
@@ -73,8 +74,9 @@ def recipe() -> Iterator[str]:
 
 
 def settings(name: str, section: Any, body: str) -> Iterator[list[str]]:
+    attributes = {field.alias: attribute for attribute, field in type(section).model_fields.items() if field.alias}
     for keys, meaning in entries(body):
-        defaults = [json.dumps(getattr(section, key)).strip('"') for key in keys]
+        defaults = [json.dumps(getattr(section, attributes.get(key, key))).strip('"') for key in keys]
         yield [
             code(f"{name}.{key}" for key in keys),
             ", ".join(defaults if len(set(defaults)) > 1 else defaults[:1]),
