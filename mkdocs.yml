@@ -12,7 +12,7 @@ nav:
   - index.md
   - tutorial.md
   - Corpora: [converting.md, in-place.md, columns.md, mixing.md, versions.md, storage.md]
-  - Models: [recipes.md, text.md, fastpitch.md, radmmm.md, nemo.md, models.md, batches.md]
+  - Models: [recipes.md, text.md, fastpitch.md, radmmm.md, nemo.md, models.md, language-models.md, batches.md]
   - Jobs: [trainers.md, device.md, training.md, cluster.md, slow.md, bad-steps.md]
   - Background: [plan.md, performance.md, limits.md, format.md, development.md]
   - Reference: [reference/python.md, reference/recipe.md, reference/commands.md, reference/sources.md]

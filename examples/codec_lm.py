@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from transformers import LlamaConfig, LlamaForCausalLM, MimiConfig, MimiModel, TrainingArguments, set_seed
-from ttsstream.hf import Trainer
 
 from ttsstream import Packing, TTSDataset, Utterance
+from ttsstream.hf import Trainer
 from ttsstream_shard import derive
 
 CODEBOOKS, CODEBOOK_SIZE = 4, 2048  # the first of Mimi's 32

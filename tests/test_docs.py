@@ -63,6 +63,8 @@ def test_the_examples_run(page, tmp_path, request, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, program = {}, ""
     for language, block in blocks(page):
+        if "transformers" in block:
+            pytest.importorskip("transformers")  # which the lowest versions of torch cannot run
         for sign, fixture in ("s3://", "s3"), ("espeak-ng", "espeak"):
             if sign in block:
                 request.getfixturevalue(fixture)
@@ -147,6 +149,7 @@ def test_the_readmes_links_lead_somewhere():
 
 @pytest.mark.skipif(typer.__version__ < "0.17", reason="beside a new Click, that Typer loses its arguments' help")
 def test_the_reference_is_what_the_code_says():
+    pytest.importorskip("transformers")
     written = {page.name: page.read_text("utf-8") for page in reference.FOLDER.iterdir()}
 
     assert [name for name, page in reference.pages().items() if written.pop(name) != page] == [], "run `make docs`"

@@ -1,5 +1,6 @@
 """Column: what a manifest declares of one value that each utterance has."""
 
+from functools import cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -109,6 +110,7 @@ def kind_in(name: str) -> str:
     return name.partition("-")[0]
 
 
+@cache  # it is asked for each array of each row
 def batch_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the type that a user's numbers of this type have in a batch."""
     return np.dtype({"b": np.bool_, "f": np.float32}.get(dtype.kind, np.int64))
