@@ -124,6 +124,8 @@ def test_a_weight_of_0_leaves_a_corpus_out_also_as_references(tokens, tmp_path):
         TTSDataset(tokens, batch_size=4, sampling=Sampling(by="corpus", weights={"talk": 0}))
 
 
-def test_a_feature_of_the_users_may_be_called_corpus(tokens):
+def test_a_feature_or_a_column_of_the_users_may_be_called_corpus(tokens, tmp_path):
+    derive(url := convert_tokens(tmp_path, token_rows(4)), {"corpus": lambda utterance: 5})
+    assert next(iter(TTSDataset(url, batch_size=2)))["corpus"].tolist() == [5, 5]
     hooks = Hooks(features={"corpus": lambda utterance: 7})
     assert next(iter(TTSDataset(tokens, batch_size=2, hooks=hooks)))["corpus"].tolist() == [7, 7]

@@ -86,7 +86,7 @@ def test_windows_are_the_true_epochs_cut_elsewhere(corpus):
         ({"by": "speakers"}, "Did you mean 'speaker'"),
         ({"weights": {"bass": 2}}, "no groups"),
         ({"by": "speaker", "weights": {"base": 2}}, "Sampling.weights names the unknown speaker 'base'"),
-        ({"by": "speaker", "weights": {"bass": 0}}, "select.exclude_"),
+        ({"by": "speaker", "weights": {"bass": -1}}, "from 0 to 10,000"),
         ({"by": "speaker", "temperature": 0}, "above 0"),
         ({"steps_per_epoch": 0}, "from 1 to"),
         ({"by": "speaker", "weights": {"bass": "2"}}, r"weights\['bass'\] is '2'"),

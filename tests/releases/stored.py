@@ -37,6 +37,8 @@ def summarize(batch):
     """Return a batch's texts, ids and shapes as they are, and for each float tensor the means of six parts of it."""
     exact, close = {}, {}
     for name, value in batch.items():
+        if name == "corpus":  # which the released batches do not have
+            continue
         if not torch.is_tensor(value):
             exact[name] = value
         elif value.is_floating_point():

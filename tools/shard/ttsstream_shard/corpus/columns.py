@@ -25,7 +25,8 @@ BY_NAME = FieldMap()
 
 def check_column_name(name: str, setting: str) -> None:
     """Refuse a name for a new column of the user's, whether it is packed or derived. A stored column may have any."""
-    is_reserved = name in public_features() or (RESERVED.fullmatch(name) and not FREE_NAMES.fullmatch(name))
+    is_ours = name in public_features() and not public_features()[name].gives_way
+    is_reserved = is_ours or (RESERVED.fullmatch(name) and not FREE_NAMES.fullmatch(name))
     if is_reserved or not re.fullmatch(COLUMN_PATTERN, name):
         raise SettingsError(
             f"{setting}: {name!r} cannot name a column of your own. "
