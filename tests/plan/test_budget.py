@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.helpers import Cluster, flat, run, valid_keys
+from tests.helpers import Cluster, convert, flat, run, valid_keys
 from tests.tokens import convert_tokens, token_rows
 from ttsstream import Hooks, Sampling, SettingsError, Shapes, StateError, TTSDataset, TTSLoader
 from ttsstream_shard import derive
@@ -129,3 +129,13 @@ def test_a_feature_or_a_column_of_the_users_may_be_called_corpus(tokens, tmp_pat
     assert next(iter(TTSDataset(url, batch_size=2)))["corpus"].tolist() == [5, 5]
     hooks = Hooks(features={"corpus": lambda utterance: 7})
     assert next(iter(TTSDataset(tokens, batch_size=2, hooks=hooks)))["corpus"].tolist() == [7, 7]
+
+
+def test_a_stored_recipe_may_count_a_column_that_is_derived_later(few_clips, tmp_path):
+    url, weights = tmp_path / "out", {"codes": 2, "reference_codes": 2}
+    convert(few_clips, out=url, flags="--set batch.length_of=" + json.dumps(weights, separators=(",", ":")))
+    run("ttsstream", "verify", url)
+    with pytest.raises(SettingsError, match="names 'codes'"):
+        TTSDataset(url, max_frames=100)
+    derive(url, {"codes": lambda utterance: np.arange(5 + utterance["idx"])})
+    assert 50 < max(cost(batch, weights) for batch in TTSDataset(url, max_frames=100)) <= 100

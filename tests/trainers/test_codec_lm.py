@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from itertools import pairwise
@@ -13,7 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests.helpers import ROOT, convert, shared
+from tests.helpers import ROOT, convert, shared, torchrun
 
 transformers = pytest.importorskip("transformers")
 
@@ -82,10 +81,6 @@ def test_the_example_learns(with_tokens, tmp_path):
 
 def train(ranks, url, out, kill_at=0):
     """Run the example, and return the keys of the steps that it has begun, by step."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = f"-m torch.distributed.run --nproc-per-node={ranks} --master-addr=127.0.0.1 --master-port={port}"
     job = f"-m tests.trainers.test_codec_lm train {url} --out {out} --epochs {EPOCHS} --save-steps 2"
     environment = {
         "GLOO_SOCKET_IFNAME": "lo",
@@ -93,7 +88,7 @@ def train(ranks, url, out, kill_at=0):
         "CUDA_VISIBLE_DEVICES": "",
         "KILL_AT": str(kill_at),
     }
-    command = [sys.executable, *torchrun.split(), *job.split()]
+    command = [sys.executable, *torchrun(ranks), *job.split()]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True, timeout=600)
     assert "SIGKILL" in done.stderr if kill_at else done.returncode == 0, done.stderr
     steps = {}

@@ -2,24 +2,19 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 from collections import defaultdict
 
 import pytest
 
-from tests.helpers import ROOT, Cluster
+from tests.helpers import ROOT, Cluster, torchrun
 
 JOB = ["-m", "tests.trainers.jobs"]
 
 
 def launch(ranks, kind, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    torchrun = f"-m torch.distributed.run --nproc-per-node={ranks} --master-addr=127.0.0.1 --master-port={port}"
-    command = [sys.executable, *([] if kind == "lightning" else torchrun.split()), *JOB, kind, *map(str, arguments)]
+    command = [sys.executable, *([] if kind == "lightning" else torchrun(ranks)), *JOB, kind, *map(str, arguments)]
     loopback = {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     environment = os.environ | loopback | {"RANKS": str(ranks), "OMP_NUM_THREADS": "1"}
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)

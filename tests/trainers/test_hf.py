@@ -4,7 +4,6 @@ import doctest
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests import helpers
 from tests.helpers import ROOT
 from ttsstream import Sampling, SettingsError, Shapes, StateError, TTSDataset
 
@@ -25,11 +25,7 @@ FORMS = pytest.mark.parametrize("packed", [False, True], ids=["padded", "packed"
 
 def torchrun(ranks, job, url, folder, **options):
     """Return each rank's result, or None if the job was killed."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = f"-m torch.distributed.run --nproc-per-node={ranks} --master-addr=127.0.0.1 --master-port={port}"
-    command = [sys.executable, *launcher.split(), "-m", jobs.__name__, job, url, folder, json.dumps(options)]
+    command = [sys.executable, *helpers.torchrun(ranks), "-m", jobs.__name__, job, url, folder, json.dumps(options)]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
     if "SIGKILL" in done.stderr:

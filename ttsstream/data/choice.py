@@ -17,6 +17,7 @@ from ttsstream.data.reference_columns import read_chosen, read_groups
 from ttsstream.data.snapshot import audio_identities
 from ttsstream.data.view import View
 from ttsstream.errors import SettingsError
+from ttsstream.features.length_terms import check_length_terms
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.text import TOKENS
 from ttsstream.format.records import SIDECAR, SKIPS_SAMPLE, TRAIN, Index, sidecar_fields
@@ -63,6 +64,7 @@ class Choice:
     ) -> None:
         recipe, mix = view.recipe, view.mix
         self.counted: list[CountedText] = []
+        check_length_terms(recipe, mix.user_columns)
         index = view.index(resolution.reads)
         for_batch = self._filters_for_batch(view, index, resolution, count_tokens)
         chosen = read_chosen(mix, recipe.reference.from_) if recipe.reference.from_ else None

@@ -25,18 +25,31 @@ class Term(NamedTuple):
 
 
 def length_terms(recipe: Recipe, columns: Mapping[str, Column]) -> list[Term]:
-    """Return the terms of the recipe's `batch.length_of`, for a dataset with these columns of the user's."""
-    sources = [TEXT, *(name for name, column in columns.items() if column.kind == "array" and column.shape)]
-    terms = []
+    """Return the terms of the recipe's `batch.length_of` that a dataset with these columns of the user's has.
+
+    Only a plan needs them all: a stored recipe may name a column that is yet to be derived.
+    """
+    sources, terms = _list_sources(columns), []
     for name, weight in recipe.batch.length_weights.items():
         source = name if name in columns else name.removeprefix(REFERENCE)  # a stored column wins
-        if source not in sources:
+        if source in sources:
+            terms.append(Term(name, source, weight))
+    return terms
+
+
+def check_length_terms(recipe: Recipe, columns: Mapping[str, Column]) -> None:
+    """Refuse a name in `batch.length_of` that has no length."""
+    known = {term.name for term in length_terms(recipe, columns)}
+    for name in recipe.batch.length_weights:
+        if name not in known:
             raise SettingsError(
                 f"batch.length_of names {name!r}, which is neither text nor an array of the dataset. "
-                + suggest(source, sources)
+                + suggest(name.removeprefix(REFERENCE), _list_sources(columns))
             )
-        terms.append(Term(name, source, weight))
-    return terms
+
+
+def _list_sources(columns: Mapping[str, Column]) -> list[str]:
+    return [TEXT, *(name for name, column in columns.items() if column.kind == "array" and column.shape)]
 
 
 def with_counted_references(recipe: Recipe, columns: Mapping[str, Column]) -> Recipe:
