@@ -24,7 +24,7 @@ from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md")  # their Python runs inside a trainer: see trainers/
+DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md", "f5.md")  # their Python runs inside a trainer: see trainers/
 OWN_PROCESS = ("trainers.md",)  # the others run in this one, which saves minutes
 QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--steps 2 --workers 0", "bench": "--seconds 0.05"}
 SCRIPTS = entry_points(group="console_scripts")
