@@ -58,7 +58,7 @@ class TTSLoader(DataLoader[Any]):
         >>> state = loader.state_dict()  # goes into a checkpoint
         >>> resumed = TTSLoader(TTSDataset("data/multi", batch_size=8), num_workers=1)
         >>> resumed.load_state_dict(state)
-        >>> sum(1 for batch in resumed) == len(loader) - 1
+        >>> resumed.batches_left == sum(1 for batch in resumed) == len(loader) - 1
         True
     """
 
@@ -104,6 +104,13 @@ class TTSLoader(DataLoader[Any]):
         """The epoch that the next batch belongs to."""
         self._progress.follow_dataset()
         return self._progress.reached.epoch
+
+    @property
+    def batches_left(self) -> int:
+        """The batches that this rank has yet to get in that epoch. After a resume it counts in the new batch size."""
+        self._progress.follow_dataset()
+        plan = self.dataset.reader.plan
+        return plan.batches_left(plan.adopt(self._progress.reached))
 
     @property
     def _is_accelerate_prepared(self) -> bool:

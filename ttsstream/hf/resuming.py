@@ -61,9 +61,8 @@ def start_loader(loader: TTSLoader, checkpoint: Path | None, *, afresh: bool) ->
     else:
         loader.set_epoch(math.floor(trainer_state["epoch"]))
     plan = loader.dataset.reader.plan
-    position = plan.adopt(decode_state(loader.state_dict()))
-    left = plan.batches_left(position) // plan.options.accumulation
-    epoch, done = position.epoch, position.step
+    left = loader.batches_left // plan.options.accumulation
+    epoch, done = loader.epoch, decode_state(loader.state_dict()).step
     if not left:  # under drop_last, the rest of the epoch does not fill a larger global batch
         list(loader)
         epoch, done, left = loader.epoch, 0, plan.steps
