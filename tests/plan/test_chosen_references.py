@@ -4,7 +4,7 @@ import pytest
 
 from tests.helpers import valid_keys
 from tests.tokens import convert_tokens, damage, number_in, token_rows
-from ttsstream import DataError, SettingsError, TTSDataset, TTSLoader
+from ttsstream import DataError, Sampling, SettingsError, TTSDataset, TTSLoader
 from ttsstream_shard import convert, derive
 
 ROWS = {row["id"]: row for row in token_rows()}
@@ -66,6 +66,21 @@ def test_a_held_out_clip_is_no_reference_in_training(tmp_path):
     assert pairs(url, OWN, split="val") == [("talk0008", "talk0009")]
 
 
+def test_val_rows_get_no_test_clips_and_no_row_gets_a_clip_of_weight_0(tokens, tmp_path):
+    splits = {"talk0006": "val", "talk0007": "val", "talk0008": "test"}
+    url = convert_tokens(tmp_path, (row | {"split": splits.get(row["id"], "train")} for row in token_rows(20)))
+    assert pairs(url, OWN, split="val") == [("talk0006", "talk0007")]
+
+    drawn = pairs(tokens, OWN, sampling=Sampling(by="speaker", weights={"talk-voice0": 0}))
+    assert "talk-voice0" not in {ROWS[key]["speaker"] for pair in drawn for key in pair}
+
+
+def test_a_dataset_that_stores_its_choice_of_references_can_be_derived_from(tmp_path):
+    url = convert_tokens(tmp_path, token_rows(5), overrides=OWN | {"reference.fields": ["codes"]})
+    derive(url, {"first": lambda utterance: utterance["codes"][0]})
+    assert dict(pairs(url, {}))["talk0001"] == "talk0002"
+
+
 def test_a_row_whose_chosen_reference_is_damaged_gets_no_other(tokens, tmp_path):
     url = shutil.copytree(tokens, tmp_path / "copy")
     damage(url, "talk0008")
@@ -92,6 +107,7 @@ def test_a_prompt_is_cropped_anew_in_each_epoch(tokens):
     [
         ({"reference.from": "session"}, r"the session of talk\d+ .* names no single utterance .* 399 more"),
         ({"reference.from": "take"}, "'take', which is no text"),
+        ({"reference.by": "audio"}, "leaves 400 of the 400 selected utterances alone"),
         ({"reference.by": "sesion"}, "no text or number of .*'session'"),
         ({"reference.by": "session"} | OWN, "make one of them null"),
         (OWN | {"reference.fields": None}, "reference.from is set, but no reference.fields"),

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -416,6 +417,23 @@ def test_a_model_that_mixes_a_packs_sequences_is_refused(corpus, tmp_path):
 
     with pytest.raises(SettingsError, match="BloomForCausalLM does not keep the sequences of a pack apart"):
         trainer.train()
+
+
+def test_a_loss_can_tell_each_tokens_corpus(corpus, tmp_path):
+    seen = Counter()
+
+    class ByCorpus(Trainer):
+        def compute_loss(self, model, inputs, *arguments, **options):
+            owners = self.bookkeeping["sequence_ids"]
+            assert (owners >= 0).sum() >= (inputs["labels"] != -100).sum()
+            seen.update(self.bookkeeping["corpus"][number] for number in owners[owners >= 0].unique())
+            return super().compute_loss(model, inputs, *arguments, **options)
+
+    data = jobs.dataset(corpus.url, 2, packed=True)
+    trainer = ByCorpus(jobs.llama(), jobs.arguments(tmp_path, num_train_epochs=1), train_dataset=data)
+    trainer.train()
+    trainer.evaluate(data)
+    assert seen == Counter(2 * data.catalog["corpus"].to_pylist())
 
 
 def test_a_mask_that_hides_the_boundaries_is_refused(corpus, tmp_path):

@@ -69,7 +69,7 @@ class Choice:
         for_batch = self._filters_for_batch(view, index, resolution, count_tokens)
         chosen = read_chosen(mix, recipe.reference.from_) if recipe.reference.from_ else None
         if chosen is not None:
-            for_batch = chain(for_batch, _filters_for_chosen(view, index, chosen))
+            for_batch = chain(for_batch, _filters_for_chosen(view, index, chosen, sampling))
         filters = chain(
             view.filters(index),
             zero_weight_filters(index, mix.tables, sampling),
@@ -154,6 +154,8 @@ class Choice:
             borrowed = unselected & (index["split"] == TRAIN) & np.isin(groups_of(index, groups), borrowers)
             without_copies = candidates[~np.isin(candidates["idx"], list(originals))]
             candidates = np.concatenate([without_copies, index[borrowed]])
+        if groups is not None:
+            _check_groups(groups_of(candidates, groups))
         self.references = References(candidates, originals, groups)
         if len(self._skipped):  # whoever draws a skipped clip draws again from the others
             others = candidates[~np.isin(candidates["idx"], self._skipped)]
@@ -182,13 +184,29 @@ class Choice:
         return None
 
 
-def _filters_for_chosen(view: View, index: Index, chosen: ByIdx) -> Iterator[Filter]:
+def _check_groups(groups: ByIdx) -> None:
+    """Refuse groups that leave most utterances to be their own references, from which a model would learn to copy."""
+    alone = int((np.bincount(groups) == 1).sum())
+    if alone > len(groups) / 2:
+        raise SettingsError(
+            f"reference.by leaves {alone:,} of the {len(groups):,} selected utterances alone in their groups, so they "
+            "would be their own references. Choose a column whose values several clips share."
+        )
+    if alone:
+        log_note(logging.WARNING, f"reference.by leaves {alone:,} utterances alone, so they are their own references")
+
+
+def _filters_for_chosen(view: View, index: Index, chosen: ByIdx, sampling: Sampling) -> Iterator[Filter]:
     """Yield filters for the utterances that name a reference which they may not get."""
-    own, is_held_out = chosen[index["idx"]], index["split"] != TRAIN
-    is_allowed = ~np.isin(own, index["idx"][view.find_excluded(index)])
+    own, is_excluded = chosen[index["idx"]], view.find_excluded(index)
+    for each in zero_weight_filters(index, view.mix.tables, sampling):
+        is_excluded |= ~each.passes
+    is_allowed = ~np.isin(own, index["idx"][is_excluded])
     yield Filter("having an excluded reference", is_allowed, "Exclude fewer, or choose other references.")
-    is_allowed = is_held_out | ~np.isin(own, index["idx"][is_held_out])
-    yield Filter("having a held-out reference", is_allowed, "Choose references in the train split.")
+    splits = np.full(len(chosen) + 1, TRAIN, np.int8)  # by idx. The last stands for a reference that is unknown
+    splits[index["idx"]] = index["split"]
+    is_allowed = (splits[own] == TRAIN) | (splits[own] == index["split"])
+    yield Filter("having a reference in another held-out split", is_allowed, "Choose references in the train split.")
 
 
 def share_choice(

@@ -28,7 +28,7 @@ def fill_in_lengths(index: Index, terms: Sequence[Term], references: AnyReferenc
         if term.source == TEXT and not (view.recipe.has_tokens and view.knows_token_counts):
             raise SettingsError(
                 f"batch.length_of names {term.name!r}, but the index has no counts of these tokens, as with a "
-                "tokenizer, mixed phonemes or another symbol table. Derive the ids as an array, and name that."
+                "tokenizer, mixed phonemes, another symbol table or none. Derive the ids as an array, and name that."
             )
         if term.is_reference:
             assert references

@@ -78,6 +78,11 @@ class Selection:
         choice, cache = self._choice, self._cache
         if options.pack_length:
             self._check_packs(options.pack_length, options.pack_extra)
+        if options.max_frames and not (recipe.batch.length_of or all(each.has_durations for each in self._mix.members)):
+            raise SettingsError(
+                "max_frames counts mel frames, and rows without audio or a duration have none. Say what it should "
+                'count, as in overrides={"batch.length_of": "codes"}.'
+            )
         if options.max_frames:
             budget = options.max_frames, options.shapes
             cache.get("frame budget", partial(self._check_frames, *budget), budget)

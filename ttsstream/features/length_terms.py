@@ -17,7 +17,6 @@ class Term(NamedTuple):
 
     name: str  # its key in a batch, such as "reference_codes"
     source: str  # the array that is measured, such as "codes", or TEXT
-    weight: float
 
     @property
     def is_reference(self) -> bool:
@@ -30,10 +29,10 @@ def length_terms(recipe: Recipe, columns: Mapping[str, Column]) -> list[Term]:
     Only a plan needs them all: a stored recipe may name a column that is yet to be derived.
     """
     sources, terms = _list_sources(columns), []
-    for name, weight in recipe.batch.length_weights.items():
+    for name in recipe.batch.length_weights:
         source = name if name in columns else name.removeprefix(REFERENCE)  # a stored column wins
         if source in sources:
-            terms.append(Term(name, source, weight))
+            terms.append(Term(name, source))
     return terms
 
 

@@ -228,6 +228,9 @@ def resolve(request: BatchRequest) -> Resolution:
     else:
         columns = _among(request.columns, recipe.batch.fields)
         users_features = _among(request.users_features, recipe.batch.fields)
+    if request.is_packed:  # `build` reads what it is planned by
+        counted = {term.source for term in request.length_terms if not term.is_reference}
+        columns = _among(request.columns, {*columns, *counted})
     _check_arrays_follow_audio(request, columns)
     return Resolution(
         request=request,

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from itertools import compress
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from torch import Tensor
 
 from ttsstream.errors import SettingsError, some
-from ttsstream.loading.packing import BOUNDARIES, IGNORED
+from ttsstream.loading.packing import BOUNDARIES
+from ttsstream.loading.padding import IGNORED
 
 BOOKKEEPING = ("keys", "valid", "idx", "corpus", "sequence_ids")
 
@@ -18,6 +20,7 @@ class Inputs(dict[str, Any]):
     """A model's keyword arguments for one batch."""
 
     weight: int = 0  # the labels that its mean loss is over, or the utterances if it has no labels
+    bookkeeping: Mapping[str, Any] = {}  # what tells the batch's utterances apart
     share: float = 0.0  # what its mean loss is multiplied by in a training step
 
 
@@ -37,6 +40,7 @@ class InputMaker:
         if valid.any() and not valid.all() and not is_packed(batch):  # a filler pack is mere padding
             batch = {name: _keep_rows(value, valid) for name, value in batch.items()}
         inputs = Inputs(self._choose_fields(batch))
+        inputs.bookkeeping = {name: batch[name] for name in BOOKKEEPING if name in batch}
         labels = inputs.get("labels")
         if isinstance(labels, Tensor):
             predicted = labels[..., 1:] if self.shifts_labels else labels
@@ -75,7 +79,7 @@ def with_some_labels(inputs: Inputs) -> Inputs:
     """Give inputs of no weight made-up labels. Every rank must run the model, and a mean over no labels is NaN."""
     if inputs.weight:
         return inputs
-    changed = Inputs(inputs)
+    changed = copy(inputs)
     for name in ("labels", "shift_labels"):
         if isinstance(inputs.get(name), Tensor):
             changed[name] = inputs[name].masked_fill(inputs[name] == IGNORED, 0)

@@ -9,6 +9,7 @@ import transformers
 
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError
+from ttsstream.hf.inputs import BOOKKEEPING
 from ttsstream.loader import TTSLoader
 from ttsstream.loading.reader import Reader
 
@@ -20,7 +21,7 @@ class KeepsBookkeeping:
     function: Callable[[Any], Any]
 
     def __call__(self, batch: Any) -> Any:
-        kept = {name: batch[name] for name in ("idx", "valid", "sequence_ids") if name in batch}
+        kept = {name: batch[name] for name in BOOKKEEPING if name in batch}
         result = self.function(batch)
         return kept | dict(result) if isinstance(result, Mapping) else result
 

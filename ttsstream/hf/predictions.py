@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ttsstream.errors import SettingsError
 from ttsstream.hf.inputs import find_time_axis, is_packed
-from ttsstream.loading.packing import IGNORED
+from ttsstream.loading.padding import IGNORED
 
 
 def split_by_utterance(outputs: Any, batch: Mapping[str, Any]) -> list[tuple[int, Any]]:

@@ -1,7 +1,7 @@
 """Trainer: the places where Hugging Face's Trainer must treat a TTSDataset differently."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from operator import itemgetter
@@ -34,6 +34,10 @@ class Trainer(transformers.Trainer):
 
     It needs the extra `transformers`.
 
+    Attributes:
+        bookkeeping: For `compute_loss`, what the current batch has of `keys`, `idx`, `corpus`, `valid` and
+            `sequence_ids`. The model does not get those, and their tensors are on the CPU.
+
     Raises:
         SettingsError: The arguments would collate, divide or share the dataset's batches, an evaluation would leave out
             or repeat utterances, or the model does not keep packed sequences apart.
@@ -57,6 +61,7 @@ class Trainer(transformers.Trainer):
     loss_is_scaled_for_ga: bool | None
     _loss_shifts_labels: bool
 
+    bookkeeping: Mapping[str, Any] = {}
     _resumes_from: Path | None = None
     _loader: TTSLoader | None = None  # that of the latest training run, if it is one of ours
     _schedule: Schedule
@@ -199,6 +204,7 @@ class Trainer(transformers.Trainer):
                 f"{type(self).__name__}.training_step replaced its inputs, which carry the batch's share of the loss. "
                 "Change the inputs in place, or change them in compute_loss."
             )
+        self.bookkeeping = inputs.bookkeeping
         # The base class divides the loss by this, whichever compute_loss a subclass has.
         self.current_gradient_accumulation_steps = 1 / inputs.share if inputs.share else math.inf
         with self._taking_batch_means():
@@ -298,6 +304,7 @@ class Trainer(transformers.Trainer):
         loader.set_epoch(0)  # every evaluation has the same random draws
         for batch in loader:
             inputs = self._make_inputs(batch)
+            self.bookkeeping = inputs.bookkeeping
             with self._taking_batch_means():
                 loss, logits, labels = self.prediction_step(model, inputs, loss_only, ignore_keys=ignore_keys)
             if loss is not None and inputs.weight:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.feature import Axis
-from ttsstream.features.length_terms import TEXT, padded_axis
+from ttsstream.features.length_terms import TEXT, Term, padded_axis
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.utterance import REFERENCE, Utterance
 from ttsstream.loading.padding import ArrayWidth, ArrayWidths, Lengths, RowLengths
@@ -58,15 +58,25 @@ def padded_reference_lengths(lengths: RowLengths, fixed: FixedShape | None, plan
 
 
 class ArrayPadding:
-    """Says what `Shapes` pads the arrays to that `batch.length_of` names. It refuses one that it cannot make fixed."""
+    """Says what `Shapes` pads the user's arrays to under `batch.length_of`, or refuses one that it cannot fix."""
 
     def __init__(self, resolution: Resolution, shapes: Shapes) -> None:
-        request, self._multiple = resolution.request, shapes.frame_multiple
-        terms = request.length_terms if shapes.max_shapes or shapes.frame_multiple > 1 else []
-        arrays = [term for term in terms if term.source != TEXT]
-        self._axes = {term: padded_axis(term.source, request.columns[term.source]) for term in arrays}
-        if terms and shapes.max_shapes:
-            _check_arrays_are_counted(resolution, {term.name for term in terms})
+        self._multiple, self._axes = shapes.frame_multiple, dict[Term, int]()
+        counted = {term.name for term in resolution.request.length_terms}
+        if not (counted and (shapes.max_shapes or shapes.frame_multiple > 1)):
+            return
+        # Arrays that are not counted get the multiple too, so that labels stay as long as their inputs.
+        for prefix, each in zip(("", REFERENCE), resolution.with_reference, strict=False):
+            for source in each.columns:
+                name, column = prefix + source, each.request.columns[source]
+                if name not in counted and None not in column.shape:
+                    continue
+                if name not in counted and shapes.max_shapes:
+                    raise SettingsError(
+                        f"Shapes.max_shapes cannot fix the shape of {name!r}, which batch.length_of does not name. "
+                        "Add it there, if only with a weight of 0, or leave it out of the batch."
+                    )
+                self._axes[Term(name, source)] = padded_axis(source, column)
 
     def widths(self, fixed: FixedShape | None, *, of_references: bool = False) -> ArrayWidths:
         return {
@@ -74,16 +84,6 @@ class ArrayPadding:
             for term, axis in self._axes.items()
             if term.is_reference == of_references
         }
-
-
-def _check_arrays_are_counted(resolution: Resolution, counted: set[str]) -> None:
-    for prefix, each in zip(("", REFERENCE), resolution.with_reference, strict=False):
-        for name in each.columns:
-            if None in each.request.columns[name].shape and prefix + name not in counted:
-                raise SettingsError(
-                    f"Shapes.max_shapes cannot fix the shape of {prefix + name!r}, which batch.length_of does not "
-                    "name. Add it there, if only with a weight of 0, or leave it out of the batch."
-                )
 
 
 def round_lengths(most: Lengths, shape: Shape | None, multiples: Shapes, recipe: Recipe) -> Lengths:

@@ -17,8 +17,6 @@ from ttsstream.loading.buffers import new_tensors
 from ttsstream.loading.padding import checked_pad
 from ttsstream.plan.options import whole_number
 
-IGNORED = -100  # the label that torch's cross entropy leaves out
-DEFAULT_PADS = {"labels": IGNORED, "shift_labels": IGNORED}
 BOUNDARIES = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k", "use_cache")
 # A mask would take the place of the boundaries in transformers, and let the sequences see each other.
 TAKEN_NAMES = (*BOUNDARIES, "attention_mask", "sequence_ids", "keys", "idx", "corpus", "valid")
@@ -130,7 +128,7 @@ class Packer:
     def _join(self, name: str, arrays: list[NDArray[Any]], form: NDArray[Any], spans: "_Spans") -> torch.Tensor:
         """Return [packs, ..., length], with each sequence's array in its place."""
         [(tensor, packed)] = new_tensors([(self._count, *form.shape[:-1], self._packing.length)], form.dtype)
-        pad = checked_pad(name, {**DEFAULT_PADS, **self._pads}, form.dtype)
+        pad = checked_pad(name, self._pads, form.dtype)
         packed[...] = pad
         for array, pack, start in zip(arrays, spans.packs.tolist(), spans.starts.tolist(), strict=True):
             packed[pack, ..., start : start + array.shape[-1]] = array

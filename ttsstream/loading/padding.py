@@ -20,6 +20,8 @@ Values = dict[str, Any]  # one row's, under the batch's names
 Lengths = dict[Axis, int]
 RowLengths = dict[Axis, list[int]]  # those of each row
 Form = tuple[np.dtype[Any], tuple[int, ...]]
+IGNORED = -100  # the label that torch's cross entropy leaves out
+LABELS = ("labels", "shift_labels")  # padded with 0, they would teach a model the token 0
 NUMBER_TYPES = {bool: np.bool_, int: np.int64, float: np.float32}
 
 
@@ -101,7 +103,7 @@ def join_rows(parts: Sequence[Mapping[Any, list[Any]]]) -> dict[Any, list[Any]]:
 
 def checked_pad(name: str, pads: Mapping[str, float], dtype: np.dtype[Any]) -> float:
     """Return the padding value of a key, or refuse one that its type cannot hold."""
-    value = pads.get(name, 0)
+    value = pads.get(name, IGNORED if name in LABELS and dtype.kind == "i" else 0)
     if (dtype.kind == "b" and value not in (0, 1)) or (dtype.kind in "iu" and value != int(value)):
         raise SettingsError(f"batch.pad gives {name} the value {value:g}, which its type, {dtype}, cannot hold.")
     return value

@@ -114,7 +114,7 @@ class Shapes:
     """Extra padding, for accelerators and compilers that pay for each new tensor shape.
 
     Args:
-        frame_multiple: Pad the mel frames to a multiple of this, and each array that `batch.length_of` names.
+        frame_multiple: Pad the mel frames to a multiple of this, and under `batch.length_of` your arrays too.
         token_multiple: Pad the tokens to a multiple of this.
         max_shapes: Pad every batch to one of at most this many shapes, up to 64, which are chosen for the least
             padding. `TTSDataset.batch_shapes` lists them. A short batch is filled up with fillers.

@@ -138,8 +138,9 @@ def position_of(state: State, settings: Mapping[str, str]) -> Position:
     ]
     if not differences and state.settings.get(SELECTION) != settings.get(SELECTION):
         differences = [
-            "other utterances are selected now, as happens when a stored filter is lifted, when spaces, BOS or EOS "
-            "move a text across a bound on tokens, or when only one of the two batches aligns text and audio"
+            "other utterances are selected now, or have other lengths, as happens when a stored filter is lifted, when "
+            "spaces, BOS or EOS move a text across a bound on tokens, when only one of the two batches aligns text and "
+            "audio, or when references that batch.length_of counts are chosen or cropped otherwise"
         ]
     if differences:
         skipping = ""

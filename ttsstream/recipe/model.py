@@ -394,10 +394,10 @@ class Reference(Section):
         by: What a clip and its reference have in common, in place of the speaker: a number or a text of yours, such as
             a session, or `audio` for the segments of one recording, or a label. With a list, as in `[speaker,
             session]`, they share all of them. Your values and `audio` are compared within each corpus, and an empty
-            text or NaN equals nothing.
+            text or NaN equals nothing. It is an error if most clips are then alone in their groups.
         from: A text column with the key, or the audio path as listed, of each row's own reference. That clip need not
-            be selected. A row is left out if its reference is excluded, skipped or damaged, and a row of the train
-            split also if its reference is held out.
+            be selected. A row is left out if its reference is excluded, skipped or damaged, or lies in a held-out split
+            that is not its own.
     """
 
     fields: Names | None = None
@@ -419,12 +419,13 @@ class BatchSettings(Section):
             lengths, `keys`, `valid` and `idx` come along. The rest is neither computed nor fetched, unless a wanted key
             needs it. What is left out is None in FastPitch's tuple, and what a layout has no place for comes beside
             your columns.
-        pad: Padding values by key where 0 is a real one, as in `{codes: -100}`.
+        pad: Padding values by key where 0 is a real one, as in `{codes: -100}`. Integers that are called `labels` or
+            `shift_labels` get -100 by default.
         length_of: What takes the place of mel frames in the buckets, in `max_frames` and in packs: an array's length,
             or a weighted sum of lengths, as in `{text_ids: 1, codes: 7, reference_codes: 7}`. It may name your arrays
             and `text`, and each as `reference_NAME`, which adds it to `reference.fields`. An array's length is its last
-            axis if it has a frame rate, and otherwise the axis that varies the most. `Shapes` pads each of them, also
-            one with a weight of 0. It does not go with segments.
+            axis if it has a frame rate, and otherwise the axis that varies the most. `Shapes.max_shapes` needs every
+            array of the batch named, if only with a weight of 0. It does not go with segments.
     """
 
     audio: bool = False

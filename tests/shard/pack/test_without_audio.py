@@ -116,12 +116,12 @@ def test_rows_without_a_name_get_keys_that_do_not_depend_on_their_order_or_sourc
     assert len(catalog(OUT)) == 4
 
 
-def test_only_rows_with_the_same_arrays_share_a_split():
+def test_only_rows_with_the_same_codes_share_a_split():
     rows = [row(0, split="val"), row(0, id="twin"), row(0, id="other", text_ids=[7]), row(1, id="r0")]
 
     ttsstream_shard.convert(rows, OUT, **TOKENS)
 
-    assert [entry["split"] for entry in catalog(OUT)] == ["val", "val", "train", "train"]
+    assert [entry["split"] for entry in catalog(OUT)] == ["val", "val", "val", "train"]
 
 
 def test_an_update_adds_corrects_and_removes_rows_and_widens_the_type(here):

@@ -191,7 +191,9 @@ def _prepare_without_audio(
     samples = count_samples(row, values, seconds, resources.recipe)
     own_columns.match_seconds(seconds or samples / rate)
     if not recording.stored:  # a copy has the duplicates that its source has
-        recording = recording._replace(known_hash=hash_arrays(values))
+        # Arrays along time stand for the recording, which may come with several spellings of its text.
+        identifying = {name: values[name] for name in own_columns.rates} or values
+        recording = recording._replace(known_hash=hash_arrays(identifying))
     return Sample(row.key, NO_AUDIO, NO_PITCH, row.text, _describe_row(row, recording, samples, rate))
 
 

@@ -52,6 +52,7 @@ KEPT_BY_UPDATE = ("audio.", "mel.", "text.", "f0.track", "speakers.numbered", "s
 # Rows without audio have lengths at one rate, and none of the features that are made from audio.
 WITHOUT_AUDIO: dict[str, Any] = {"audio.codec": "wav", "audio.own_rates": False, "f0.track": False}
 WITHOUT_AUDIO |= {"f0.scale": "none", "energy.kind": "none", "energy.standardize": False, "prior.kind": "none"}
+WITHOUT_AUDIO |= {"augment.changes": (), "segment.samples": None, "segment.whole_frames": False, "batch.audio": False}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -32,7 +32,8 @@ from ttsstream_shard.derived.tasks import check_derivable
 
 # A stored value is of the whole clip, and the same in every epoch.
 WHOLE_CLIPS = {"audio.random_peak_db": None, "mel.noise": 0, "augment.changes": (), "batch.length_of": None}
-WHOLE_CLIPS |= {"batch.fields": None, "batch.pad": None, "reference.fields": None, "reference.max_seconds": None}
+WHOLE_CLIPS |= {"batch.fields": None, "batch.pad": None}
+WHOLE_CLIPS |= {f"reference.{name}": None for name in ("fields", "max_seconds", "by", "from")}
 WHOLE_CLIPS |= {f"segment.{name}": value for name, value in Segment()}
 FEATURE_SECTIONS = ("audio.", "mel.", "f0.", "energy.", "prior.", "text.")
 
