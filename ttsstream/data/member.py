@@ -32,13 +32,13 @@ from ttsstream.format.records import (
     VALUE,
     Index,
     Record,
-    add_fields,
     has_value,
     list_records,
 )
 from ttsstream.format.sample import NO_PITCH, Sample
-from ttsstream.format.sidecars import add_entry, drop_spelling
+from ttsstream.format.sidecars import add_entry, axes_in, drop_spelling
 from ttsstream.format.statistics import Statistics
+from ttsstream.format.tables import FurtherFields, axis_fields
 from ttsstream.frontend.text.arpabet import hash_lexicon
 from ttsstream.frontend.text.symbols import PAD, named_table
 from ttsstream.plan.hashing import hash_values, key_of
@@ -134,17 +134,25 @@ class Member:
             fields[SKIPS_SAMPLE] = np.bool_
         for term in terms:
             fields |= dict.fromkeys(["length", LENGTH + term.name, LENGTH + term.source], np.int32)
-        index = snapshot.index(self._rate, from_own_rates=self._from_own_rates, with_levels=reads.audio)
-        index = add_fields(index, fields)
+        # If a mix has a column in another form elsewhere, the selection refuses that.
+        counted = {term.source for term in terms if term.source in snapshot.stored.user_columns}
+        counted = {name for name in counted if columns[name].shape}
+        sizes = {
+            LENGTH + name: self._find_length_field(name) for name in sorted(counted) if not columns[name].is_derived
+        }
+        index = snapshot.index(
+            self._rate,
+            from_own_rates=self._from_own_rates,
+            with_levels=reads.audio,
+            further=FurtherFields(fields, sizes),
+        )
 
         for name in numbers:
             idx, values = snapshot.column_values(name)
             index[VALUE + name]["number"] = snapshot.spread(idx, values, index["idx"])
             index[VALUE + name]["is_known"] = snapshot.spread(idx, np.ones(len(idx), bool), index["idx"])
         for field, name in sidecars.items():
-            self._fill_in_sidecar(index, field, name)
-        for name in {term.source for term in terms} & snapshot.stored.user_columns.keys():
-            self._fill_in_lengths(index, name)
+            self._fill_in_sidecar(index, field, name, with_length=name in counted)
         if sidecars and not reads.audio:
             index[SKIPS_SAMPLE] = _sidecars_suffice(index, reads, numbers)
         return index
@@ -169,29 +177,31 @@ class Member:
         _, sidecars = self._choose_derived_columns(reads)
         return any(self.snapshot.columns[name].is_by_length for name in sidecars.values())
 
-    def _fill_in_sidecar(self, index: Index, field: str, name: str) -> None:
-        """Give each record the place of its entry."""
+    def _fill_in_sidecar(self, index: Index, field: str, name: str, *, with_length: bool) -> None:
+        """Give each record the place of its entry, and its length if batches are planned by this column."""
         snapshot = self.snapshot
-        entries = snapshot.sidecar_records(name, snapshot.column_index(name))
+        fields = snapshot.column_index(name)
+        entries = snapshot.sidecar_records(name, fields)
         for part in PLACE_FIELDS:
             index[SIDECAR + field][part] = snapshot.spread(entries["idx"], entries[part], index["idx"])
+        if with_length:
+            axes = axes_in(fields)
+            if snapshot.columns[name].frame_rate:
+                lengths = axes[-1]
+            else:  # the axis that varies the most; of two such, the longer
+                lengths = max(axes, key=lambda sizes: (np.ptp(sizes), sizes.max()))
+            index[LENGTH + name] = snapshot.spread(entries["idx"], lengths, index["idx"])
 
-    def _fill_in_lengths(self, index: Index, name: str) -> None:
-        """Give each record the length of its array in a column that batches are planned by."""
-        snapshot = self.snapshot
-        if not (shapes := snapshot.array_shapes(name)):
+    def _find_length_field(self, name: str) -> str:
+        """Return the column of the index that has the lengths of a packed array."""
+        column, axis = self.snapshot.columns[name], self.snapshot.columns[name].length_axis
+        if not column.is_tabulated or axis is None:
+            cause = "varies on several axes" if column.is_tabulated else "has its lengths only in the samples"
             raise SettingsError(
-                f"batch.length_of names {name!r}, whose lengths lie only in the samples of {snapshot.url}. Derive a "
-                "column that returns it, or convert the dataset again."
+                f"batch.length_of names {name!r}, which {cause} in {self.snapshot.url}. Derive a column that returns "
+                "it, or convert the dataset again with the array's --frame-rate."
             )
-        idx, axes = shapes
-        if not axes:  # it is of another kind here than elsewhere in the mix, which the selection refuses
-            return
-        if snapshot.columns[name].frame_rate:
-            lengths = axes[-1]
-        else:  # the axis that varies the most; of two such, the longer
-            lengths = max(axes, key=lambda sizes: (np.ptp(sizes), sizes.max()))
-        index[LENGTH + name] = snapshot.spread(idx, lengths, index["idx"])
+        return axis_fields(name, column)[axis]
 
     # The samples.
 

@@ -31,15 +31,15 @@ from ttsstream.format.records import (
     add_fields,
 )
 from ttsstream.format.sample import Sample, decode_sample
-from ttsstream.format.sidecars import axes_in, decode_column_index, decode_entry, decode_sums
+from ttsstream.format.sidecars import decode_column_index, decode_entry, decode_sums
 from ttsstream.format.speakers import read_speakers
 from ttsstream.format.statistics import Statistics
 from ttsstream.format.tables import (
     AUDIO_HASH,
+    NO_FURTHER_FIELDS,
     NUMBER,
     PACKED_TEXT,
-    axis_fields,
-    check_shapes,
+    FurtherFields,
     decode_catalog,
     decode_columns,
     decode_index,
@@ -123,7 +123,14 @@ class Snapshot:
 
     # The tables.
 
-    def index(self, rate: int | None = None, *, from_own_rates: bool = False, with_levels: bool = False) -> Index:
+    def index(
+        self,
+        rate: int | None = None,
+        *,
+        from_own_rates: bool = False,
+        with_levels: bool = False,
+        further: FurtherFields = NO_FURTHER_FIELDS,
+    ) -> Index:
         """Read each utterance's record, with its samples counted at `rate`, which is by default the recipe's.
 
         `from_own_rates` says that the clips of somebody's tars are brought to that rate straight from their own.
@@ -131,7 +138,7 @@ class Snapshot:
         """
         data, url = self.read_file(self.stored.index)
         rate = rate or self.recipe.audio.sample_rate
-        index = decode_index(data, self._with_speakers, url, rate, from_own_rates=from_own_rates)
+        index = decode_index(data, self._with_speakers, url, rate, from_own_rates=from_own_rates, further=further)
         del data
         if self.stored.has_namesakes:
             index = add_fields(index, {"namesake": np.int32})
@@ -188,21 +195,6 @@ class Snapshot:
             records[field] = fields[field]
         records["shard"] += self.column_of_shard.index(name)
         return records
-
-    def array_shapes(self, name: str) -> tuple[NDArray[np.int32], list[NDArray[np.int32]]] | None:
-        """Read the idx of the rows that have an array, and for each axis their sizes, without reading any sample.
-
-        The result is None for a packed array whose conversion did not record the shapes.
-        """
-        column = self.columns[name]
-        if column.is_derived:
-            fields = self.column_index(name)
-            return fields["idx"], axes_in(fields)
-        if not column.is_tabulated:
-            return None
-        idx, *axes = self.index_columns("idx", *axis_fields(name, column)).values()
-        check_shapes(axes, self.store.url_of(self.stored.index.name))
-        return idx, axes
 
     def has_values(self, name: str) -> bool:
         """Tell whether this is a number or a text that `column_values` can read."""

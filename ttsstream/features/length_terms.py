@@ -60,14 +60,8 @@ def with_counted_references(recipe: Recipe, columns: Mapping[str, Column]) -> Re
 
 def padded_axis(name: str, column: Column) -> int:
     """Return the axis of an array that `Shapes` pads, or refuse an array whose shape would still vary."""
-    varying = [axis for axis, size in enumerate(column.shape) if size is None]
-    if column.frame_rate:
-        axis = len(column.shape) - 1
-    elif varying:
-        axis = varying[0]
-    else:
-        axis = column.shape.index(max(column.shape, key=lambda size: size or 0))
-    if set(varying) - {axis}:
+    axis = column.length_axis
+    if axis is None or None in (*column.shape[:axis], *column.shape[axis + 1 :]):
         raise SettingsError(
             f"Shapes pads the length of {name!r}, but that array varies on another axis too. Leave Shapes out, or "
             "derive an array that varies only in time."

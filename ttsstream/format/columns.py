@@ -1,5 +1,6 @@
 """Column: what a manifest declares of one value that each utterance has."""
 
+import math
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -82,6 +83,15 @@ class Column(Section):
     @property
     def is_derived(self) -> bool:
         return self.index is not None
+
+    @property
+    def length_axis(self) -> int | None:
+        """An array's axis of time, or else the one that varies, or else the longest. None if several vary."""
+        if self.frame_rate:
+            return len(self.shape) - 1
+        if self.shape.count(None) > 1:
+            return None
+        return self.shape.index(max(self.shape, key=lambda size: math.inf if size is None else size))
 
     @property
     def may_follow_time(self) -> bool:

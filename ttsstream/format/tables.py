@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -124,8 +125,25 @@ def entry_for(kind: str, data: bytes) -> File:
     return File(name=f"{kind}-{digest[:16]}.parquet", bytes=len(data), sha256=digest)
 
 
+class FurtherFields(NamedTuple):
+    """What records get beside RECORD as they are read. To add it later would copy the whole index."""
+
+    types: Mapping[str, Any]  # by field, which holds zeros unless it is among the next
+    sizes: Mapping[str, str]  # by field, the one of `axis_fields` that fills it
+
+
+NO_FURTHER_FIELDS = FurtherFields({}, {})
+
+
 def decode_index(
-    data: bytes, manifest: Manifest, url: str, rate: int, *, from_own_rates: bool = False, first_group: bool = False
+    data: bytes,
+    manifest: Manifest,
+    url: str,
+    rate: int,
+    *,
+    from_own_rates: bool = False,
+    first_group: bool = False,
+    further: FurtherFields = NO_FURTHER_FIELDS,
 ) -> Index:
     """Return the index's records, with their samples counted at `rate`.
 
@@ -141,8 +159,8 @@ def decode_index(
         names.append("own_samples")
     ends = {name: max(getattr(manifest.tables, table).values(), default=-1) + 1 for name, table in LABELS.items()}
     ends |= {"split": len(SPLITS), "shard": len(manifest.shards), "samples": MAX_SAMPLES, "tokens": MAX_SAMPLES}
-    index, start = np.empty(file.metadata.num_rows, RECORD), 0
-    for batch in _batches(file, names, url):
+    index, start = np.zeros(file.metadata.num_rows, [*RECORD.descr, *further.types.items()]), 0
+    for batch in _batches(file, [*names, *further.sizes.values()], url):
         columns = {name: batch[name].to_numpy(zero_copy_only=False) for name in names}
         if from_own_rates:
             columns["samples"] = columns.pop("own_samples")
@@ -157,6 +175,10 @@ def decode_index(
         end = start + len(batch)
         for name in RECORD_FIELDS:
             index[name][start:end] = columns[name]
+        sizes = {field: batch[axis].to_numpy(zero_copy_only=False) for field, axis in further.sizes.items()}
+        check_shapes(sizes.values(), url)
+        for field, values in sizes.items():
+            index[field][start:end] = values
         _check_order(index[max(0, start - 1) : end], url, manifest.has_segments)
         if first_group:
             return index[:end]

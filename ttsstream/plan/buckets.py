@@ -119,6 +119,8 @@ class Buckets:
         key = key_of("queue", self._options.seed, sweep if shuffle else 0, bucket)
         order = random_order(self._runs.idx[own], key) if shuffle else np.argsort(self._runs.idx[own])
         starts = self._runs.starts[own]
+        if weights is None and len(order) == self.counts[bucket]:  # each run is one utterance
+            return self._runs.rows_at(starts[order[places]].astype(np.int64))
         if weights is None:
             return self._runs.rows_at(_find_in_runs(starts, self._runs.lengths[own], order, places))
         lengths = self._runs.lengths[own][order].astype(np.int64)
@@ -178,6 +180,8 @@ def _make_runs(population: Population, sizer: Sizer, options: PlanOptions) -> Ru
 
 
 def _run_starts(joins_previous: NDArray[np.bool_], run_length: int) -> Integers:
+    if run_length == 1:
+        return np.arange(len(joins_previous))
     firsts = np.flatnonzero(~joins_previous)
     runs = -(-np.diff(firsts, append=len(joins_previous)) // run_length)
     return np.asarray(np.repeat(firsts, runs) + spans(np.zeros_like(runs), runs) * run_length)

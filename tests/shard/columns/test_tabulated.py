@@ -10,8 +10,9 @@ from tests import foreign
 from tests.helpers import call, convert
 from tests.releases.stored import FOLDER
 from tests.shard.corpora import encoded
-from ttsstream import TTSDataset
+from ttsstream import SettingsError, TTSDataset
 from ttsstream.cli.main import app
+from ttsstream.format.tables import axis_fields
 from ttsstream.writing import Store, open_snapshot
 
 COLUMNS = ["codes:npy", "session:text"]
@@ -25,7 +26,7 @@ def row(number, frames, session):
 def tabulated(url):
     """Return each key's shape of `codes` and its `session`, as the tables have them."""
     snapshot, catalog = open_snapshot(Store(url)), TTSDataset(url, split="all", batch_size=1).catalog.to_pylist()
-    idx, axes = snapshot.array_shapes("codes")
+    idx, *axes = snapshot.index_columns("idx", *axis_fields("codes", snapshot.columns["codes"])).values()
     shapes = dict(zip(idx.tolist(), np.transpose(axes).tolist(), strict=True))
     return {entry["key"]: (shapes[entry["idx"]], entry["session"]) for entry in catalog}
 
@@ -62,7 +63,9 @@ def test_an_earlier_releases_dataset_gains_them_by_a_repack_and_not_by_an_update
 
     old, new = open_snapshot(Store(url)), open_snapshot(Store(tmp_path / "new"))
     kinds = {column.kind: name for name, column in old.stored.packed_columns.items()}
-    assert old.array_shapes(kinds["array"]) is None
+    lengths = {"batch_size": 1, "overrides": {"batch.length_of": kinds["array"], "batch.fields": ["keys"]}}
+    with pytest.raises(SettingsError, match="has its lengths only in the samples"):
+        TTSDataset(old.url, **lengths)
     assert not old.has_values(kinds["text"])
-    assert len(new.array_shapes(kinds["array"])[0]) == new.stored.utterances
+    assert len(TTSDataset(new.url, split="all", **lengths)) == new.stored.utterances
     assert new.has_values(kinds["text"])
