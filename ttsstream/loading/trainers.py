@@ -81,5 +81,6 @@ def refuse_skipping_batches() -> None:
     if calling_object(HUGGING_FACE, ["SkipDataLoader"]) is not None:
         raise SettingsError(
             "skip_first_batches would read this TTSLoader's dataset from the wrong epoch. Leave it out: after "
-            "load_state_dict, or Accelerate's load_state, the loader goes on from its next batch by itself."
+            "load_state_dict, or Accelerate's load_state, the loader goes on from its next batch by itself. In place "
+            "of Hugging Face's Trainer, use ttsstream.hf.Trainer."
         )
