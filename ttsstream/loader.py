@@ -107,7 +107,7 @@ class TTSLoader(DataLoader[Any]):
 
     @property
     def batches_left(self) -> int:
-        """The batches that this rank has yet to get in that epoch. After a resume it counts in the new batch size."""
+        """The batches that this rank has yet to get in the current epoch, at the dataset's present batch size."""
         self._progress.follow_dataset()
         plan = self.dataset.reader.plan
         return plan.batches_left(plan.adopt(self._progress.reached))

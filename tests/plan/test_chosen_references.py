@@ -31,9 +31,9 @@ def test_groups_end_at_their_corpus_and_an_empty_value_is_no_group(tokens, tmp_p
     assert all(key[:4] == reference[:4] for key, reference in pairs([tokens, other], {"reference.by": "session"}))
 
     derive(other, {"room": lambda utterance: "hall" if utterance["idx"] < 10 else ""})
-    assert all(
-        (key == reference) == (number_in(key) >= 10) for key, reference in pairs(other, {"reference.by": "room"})
-    )
+    drawn = pairs(other, {"reference.by": "room"})
+    assert sorted(number_in(key) for key, _ in drawn) == list(range(10))
+    assert all(key != reference and number_in(reference) < 10 for key, reference in drawn)
 
 
 def test_segments_can_refer_to_their_own_recording(few_clips, tmp_path):

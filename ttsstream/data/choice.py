@@ -76,6 +76,9 @@ class Choice:
             (each for each in for_batch if not each.passes.all()),
         )
         rows, allowed, self.report = select(index, split, filters, recipe.select.limit)
+        groups = read_groups(mix, index, recipe.reference.by) if recipe.reference.by else None
+        if groups is not None:
+            rows &= ~self._find_alone(index, rows, allowed, groups_of(index, groups))
         self.index = index if rows.all() else index[rows]
         self._skipped = view.skipped_idx()
 
@@ -86,7 +89,6 @@ class Choice:
             if chosen is not None:
                 borrowed = self._take_chosen_references(mix, index, chosen, str(recipe.reference.from_)) & ~rows
             else:
-                groups = read_groups(mix, index, recipe.reference.by) if recipe.reference.by else None
                 borrowed = self._prepare_references(mix, index, allowed & ~rows, groups)
             if borrowed.any():
                 fetched = index[rows | borrowed]
@@ -124,6 +126,27 @@ class Choice:
                 self.index[SIDECAR + name]["size"] = 0
                 self.index[SKIPS_SAMPLE] = False  # that entry may have been the one to stand in
 
+    def _find_alone(self, index: Index, selected: Mask, allowed: Mask, groups: ByIdx) -> Mask:
+        """Mark the selected records whose group has no other clip. As their own references, they would teach copying.
+
+        Raises:
+            SettingsError: Most are alone, so the column is probably the wrong one.
+        """
+        is_train = index["split"] == TRAIN
+        in_train = np.bincount(groups[allowed & is_train], minlength=groups.max() + 1)[groups]
+        among_selected = np.bincount(groups[selected], minlength=groups.max() + 1)[groups]
+        is_alone = selected & (among_selected == 1) & (is_train | (in_train == 0))  # a held-out clip may borrow
+        alone, count = int(is_alone.sum()), int(selected.sum())
+        if alone > count / 2:
+            raise SettingsError(
+                f"reference.by leaves {alone:,} of the {count:,} selected utterances alone in their groups, so they "
+                "have no reference. Choose a column whose values several clips share."
+            )
+        if alone:
+            self.report.append(f"being alone in its reference.by group removed {alone:,} of {count:,} utterances")
+            log_note(logging.WARNING, self.report[-1])
+        return np.asarray(is_alone)
+
     def _take_chosen_references(self, mix: Mix, index: Index, chosen: ByIdx, column: str) -> Mask:
         """Give each selected record the reference that it names in a column. Return a mask of those references."""
         own = chosen[self.index["idx"]]
@@ -154,8 +177,6 @@ class Choice:
             borrowed = unselected & (index["split"] == TRAIN) & np.isin(groups_of(index, groups), borrowers)
             without_copies = candidates[~np.isin(candidates["idx"], list(originals))]
             candidates = np.concatenate([without_copies, index[borrowed]])
-        if groups is not None:
-            _check_groups(groups_of(candidates, groups))
         self.references = References(candidates, originals, groups)
         if len(self._skipped):  # whoever draws a skipped clip draws again from the others
             others = candidates[~np.isin(candidates["idx"], self._skipped)]
@@ -182,18 +203,6 @@ class Choice:
         if count or steps or self.spare_references:  # a clip that is not selected may still be drawn as a reference
             return Skips(self._skipped, steps)
         return None
-
-
-def _check_groups(groups: ByIdx) -> None:
-    """Refuse groups that leave most utterances to be their own references, from which a model would learn to copy."""
-    alone = int((np.bincount(groups) == 1).sum())
-    if alone > len(groups) / 2:
-        raise SettingsError(
-            f"reference.by leaves {alone:,} of the {len(groups):,} selected utterances alone in their groups, so they "
-            "would be their own references. Choose a column whose values several clips share."
-        )
-    if alone:
-        log_note(logging.WARNING, f"reference.by leaves {alone:,} utterances alone, so they are their own references")
 
 
 def _filters_for_chosen(view: View, index: Index, chosen: ByIdx, sampling: Sampling) -> Iterator[Filter]:

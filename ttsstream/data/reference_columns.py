@@ -37,7 +37,7 @@ def read_chosen(mix: Mix, name: str) -> ByIdx:
     for member, first in zip(mix.members, mix.first_idx, strict=False):
         idx, values = _read_values(member, name, "reference.from", ["text"])
         catalog = member.catalog("idx", "key", "audio")
-        names = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
+        names = pc.utf8_trim_whitespace(values)
         paths = pc.value_counts(catalog["audio"])
         is_ambiguous = pc.is_in(names, paths.field("values").filter(pc.greater(paths.field("counts"), 1)))
         by_path = pc.if_else(is_ambiguous, None, pc.index_in(names, catalog["audio"]))
@@ -47,7 +47,7 @@ def read_chosen(mix: Mix, name: str) -> ByIdx:
 
 
 def _number_values(mix: Mix, name: str) -> NDArray[np.int64]:
-    """Return a number for each idx, which is equal within a dataset for equal values. No value equals no other."""
+    """Number each idx by its value within its dataset. An utterance without a value gets a number of its own."""
     numbers = np.arange(mix.first_idx[-1])
     for member, first in zip(mix.members, mix.first_idx, strict=False):
         if name == RECORDING:

@@ -394,7 +394,8 @@ class Reference(Section):
         by: What a clip and its reference have in common, in place of the speaker: a number or a text of yours, such as
             a session, or `audio` for the segments of one recording, or a label. With a list, as in `[speaker,
             session]`, they share all of them. Your values and `audio` are compared within each corpus, and an empty
-            text or NaN equals nothing. It is an error if most clips are then alone in their groups.
+            text or NaN equals nothing. A clip that is alone in its group is left out. If most are, that is an
+            error.
         from: A text column with the key, or the audio path as listed, of each row's own reference. That clip need not
             be selected. A row is left out if its reference is excluded, skipped or damaged, or lies in a held-out split
             that is not its own.

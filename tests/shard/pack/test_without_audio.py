@@ -151,9 +151,20 @@ def test_rows_that_are_stored_in_different_types_share_the_default_batch():
 
 
 def test_a_text_that_only_late_rows_have_is_not_dropped_silently():
-    summary = ttsstream_shard.convert([*map(row, range(16)), row(16, text="Hello.")], OUT, **TOKENS)
+    rows = [*map(row, range(16)), row(16, text="Hello.")]
+
+    with pytest.raises(SettingsError, match="rows:17: this row has a text, but the first rows have none"):
+        ttsstream_shard.convert(rows, OUT, **TOKENS)
+    summary = ttsstream_shard.convert(rows, OUT, no_text=True, **TOKENS)
 
     assert "such as 'text' in rows" in str(summary)
+
+
+def test_a_row_whose_listed_duration_contradicts_its_frame_rate_is_rejected():
+    ttsstream_shard.convert([row(0, duration=1), row(5, duration=4)], OUT, **TOKENS)
+
+    assert by_key(OUT, "seconds") == {"r0": 1}
+    assert [each["reason"] for each in rejected(OUT)] == ["wrong duration"]
 
 
 def test_parts_a_dry_run_and_held_out_lists_work(here):

@@ -143,7 +143,7 @@ def prepare(row: Row, resources: Resources) -> tuple[Sample, Prepared]:
     if resources.has_audio:
         sample, measured = _prepare_audio(row, recording, own_columns, words, resources, notes)
     else:
-        sample, measured = _prepare_without_audio(row, recording, own_columns, resources, notes), UNMEASURED
+        sample, measured = _prepare_without_audio(row, recording, own_columns, resources), UNMEASURED
     sample.columns = own_columns.values
     sample.details |= {"phonemized": phonemized, "cleaned": words.spelling.cleaned}
     if words.spelling.letters:
@@ -180,14 +180,17 @@ def _prepare_audio(
     return sample, Measurements(sums, resampled_to, round(20 * math.log10(max(stored.level.rms, 1e-6))))
 
 
-def _prepare_without_audio(
-    row: Row, recording: Recording, own_columns: RowColumns, resources: Resources, notes: list[str]
-) -> Sample:
-    """Return a row's sample with only the length that its audio would have. Any warnings go into `notes`."""
+def _prepare_without_audio(row: Row, recording: Recording, own_columns: RowColumns, resources: Resources) -> Sample:
+    """Return a row's sample with only the length that its audio would have."""
     values, rate, seconds = own_columns.values, resources.recipe.audio.sample_rate, None
     if resources.has_durations:
         seconds = find_seconds(row, values, own_columns.rates, is_stored=bool(recording.stored))
-        notes += find_duration_warnings(row, seconds)
+        if any(find_duration_warnings(row, seconds)):  # no audio can show which of the two is right
+            raise InvalidRow(
+                "wrong duration",
+                f"{row.audio} is listed with {row.seconds:g} s, but its frames last {seconds:g} s. Correct "
+                "--frame-rate, or the listed duration.",
+            )
     samples = count_samples(row, values, seconds, resources.recipe)
     own_columns.match_seconds(seconds or samples / rate)
     if not recording.stored:  # a copy has the duplicates that its source has

@@ -102,6 +102,11 @@ class RecordReader:
             raise SettingsError(f"{self._place}:{line}: {error}") from None
         if not self._spec.no_text:
             self._read_text(entry, record)
+        elif self._spec.is_no_text_inferred and values.get("text"):
+            raise SettingsError(
+                f"{self._place}:{line}: this row has a text, but the first rows have none, so it would be lost. "
+                "Give every row a text, or pass --no-text to leave the texts out."
+            )
         entry.split = self._read_split(record)
         entry.place = values.get("pitch")
         if audio is None and (sound_field := self._audio.sound_field_of(record)):

@@ -54,6 +54,7 @@ class Spec(Section):
     phonemized: bool | None = None
     text_field: str | None = None
     no_text: bool = False
+    is_no_text_inferred: bool = Field(default=False, exclude=True)  # from the first rows, and not given by the user
     no_audio: bool = False
     cut: Annotated[float, Field(ge=1, le=600)] | None = None  # seconds
     one_per_file: bool = False

@@ -108,8 +108,8 @@ def fit_to_records(source: Source) -> None:
         raise SettingsError(
             f"{place}: --no-audio needs an array in place of the audio. Name one, as in --columns codes:npy.{fields}"
         )
-    if records and not have_text(spec, records):
-        source.spec = spec.model_copy(update={"no_text": True})
+    if records and not (spec.no_text or have_text(spec, records)):
+        source.spec = spec.model_copy(update={"no_text": True, "is_no_text_inferred": True})
 
 
 def _read_source_entries(path: str, document: Any, inputs: Inputs) -> list[dict[str, Any]]:
