@@ -6,7 +6,7 @@ CREATE := "$(CONDA)" create --yes --quiet --override-channels --channel conda-fo
 WEED := .tools/seaweedfs/bin/weed
 PYTEST := env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-all test-lowest lint docs bench peers s3-server cluster-tools azure-server
+.PHONY: demo test test-all test-gpu test-lowest lint docs bench peers s3-server cluster-tools azure-server
 
 demo: .venv/.package
 	$(BIN)/python -m examples.demo
@@ -16,6 +16,11 @@ test: .venv/.development s3-server cluster-tools
 
 test-all: .venv/.development s3-server cluster-tools azure-server
 	$(PYTEST)
+
+# On a machine whose torch is set up already, run these two commands with its own Python.
+test-gpu: .venv/.development
+	$(BIN)/python -m pytest --gpu
+	$(BIN)/python -m benchmarks.gpu
 
 # The quick tests under the lowest versions that pyproject.toml allows. They take 6 GB, and those need Python 3.10.
 test-lowest: s3-server

@@ -32,7 +32,7 @@ def main(
 ) -> None:
     dataset(folders or FOLDERS, out / "data")
     train(out / "data", out / "run", steps, "--steps-per-checkpoint", "500")
-    model, frontend = load_model(str(out / "run"), print)
+    model, frontend = load_model(str(out / "run"))
     data, vocoder = TTSDataset(out / "data", batch_size=1), Vocoder(GRIFFIN_LIM, frontend.recipe)
     utterances = [data.utterance(key) for key in data.catalog["key"].to_pylist()]
     sounds = {

@@ -18,7 +18,15 @@ from tests.helpers import convert, shared, stored_samples
 from tests.tokens import convert_tokens
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run the tests that need a GPU, and no others")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):  # so that the tests give the same results on a machine with an accelerator
+        os.environ.update(CUDA_VISIBLE_DEVICES="", DEVICE_TYPE="cpu")
+    elif not torch.cuda.is_available():
+        raise pytest.UsageError(f"--gpu: torch {torch.__version__} finds no GPU. Check its build and the driver.")
     # No client may look for real credentials, a metadata service or a public endpoint.
     for name in [
         name
@@ -44,9 +52,14 @@ def pytest_configure():
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        items[:] = [item for item in items if item.get_closest_marker("gpu")]
+        return
     cases = Counter()
     for item in items:
+        if item.get_closest_marker("gpu"):
+            item.add_marker(pytest.mark.skip(reason="needs a GPU; `make test-gpu` runs it"))
         if marker := item.get_closest_marker("slow_after"):
             cases[item.function] += 1
             if cases[item.function] > marker.args[0]:

@@ -79,3 +79,13 @@ def test_a_workload_takes_a_peers_batch_only_if_it_is_right(tmp_path, task, key)
     batch[key][-1] *= 2
     with pytest.raises(ValueError, match="is not what"):
         check_workload(batch, Setup(WEBDATASET, corpus))
+
+
+@pytest.mark.slow
+def test_the_gpus_benchmark_runs_on_the_cpu():
+    command = [sys.executable, "-m", "benchmarks.gpu", "--device=cpu", "--clips=40", "--steps=3"]
+
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    assert "loader, epoch 4: " in done.stdout and "trainer, tiny model: " in done.stdout

@@ -24,11 +24,14 @@ if TYPE_CHECKING:
     from ttsstream.loading.packing import Packing
     from ttsstream.loading.stages import Stages
     from ttsstream.plan.options import Sampling, Shapes
+    from ttsstream.runs.checkpoints import Checkpoints
+    from ttsstream.runs.stop import StopSignal
     from ttsstream.storage.store import Storage
 
 __version__ = "0.1.0"
 __all__ = [
     "Batch",
+    "Checkpoints",
     "DataError",
     "DeviceFeatures",
     "Frontend",
@@ -40,6 +43,7 @@ __all__ = [
     "Shapes",
     "Stages",
     "StateError",
+    "StopSignal",
     "Storage",
     "StorageError",
     "TTSDataset",
@@ -52,6 +56,7 @@ __all__ = [
 # Imported on first use, so that the commands start without torch.
 _HOMES = {
     "Batch": "layouts.radmmm",
+    "Checkpoints": "runs.checkpoints",
     "DeviceFeatures": "device_features",
     "Frontend": "frontend.frontend",
     "Hooks": "audio.user_code",
@@ -60,6 +65,7 @@ _HOMES = {
     "Sampling": "plan.options",
     "Shapes": "plan.options",
     "Stages": "loading.stages",
+    "StopSignal": "runs.stop",
     "Storage": "storage.store",
     "TTSDataset": "dataset",
     "TTSLoader": "loader",

@@ -14,12 +14,14 @@ from torch.utils.data import DataLoader
 from ttsstream.dataset import TTSDataset
 from ttsstream.errors import SettingsError, StateError
 from ttsstream.layouts.layout import plain
+from ttsstream.loading.attention import warn_of_attention_plans
 from ttsstream.loading.counts import with_counts
 from ttsstream.loading.progress import Progress
 from ttsstream.loading.trainers import HUGGING_FACE, calling_object
-from ttsstream.loading.transfer import check_device, copy_ahead, device_setter, on_device, pinning_options
+from ttsstream.loading.transfer import CopyStream, check_device, copy_ahead, device_setter, on_device, pinning_options
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.state import Position, decode_state
+from ttsstream.runs.signals import is_listening, shield_new_worker
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2
@@ -90,6 +92,7 @@ class TTSLoader(DataLoader[Any]):
         self._progress = self.__dict__["sampler"] = Progress(dataset.reader)  # DataLoader forbids a plain assignment
         dataset.reader.has_loader = True
         self._workers_have: object = None
+        self._copy_stream = CopyStream()
         self._totals: Counter[str] = Counter()
         self._wait_seconds = 0.0
 
@@ -187,6 +190,7 @@ class TTSLoader(DataLoader[Any]):
         # As a generator this starts at the first `next()`: Lightning calls `iter()` before it sets the epoch.
         reader, progress = self.dataset.reader, self._progress
         start, count = progress.begin()
+        warn_of_attention_plans(reader)  # only now has the model chosen its GPU and its kernels
         self._own_generator.manual_seed(key_of("workers", reader.plan.options.seed, start.epoch, reader.rank or 0))
         if self._workers_have is not reader.shared:  # persistent workers may hold another version or world size
             self._iterator, self._workers_have = None, reader.shared
@@ -211,15 +215,9 @@ class TTSLoader(DataLoader[Any]):
 
     def _counted_batches(self, start: Position) -> Iterator[Any]:
         """Start the DataLoader at a position, and yield its batches while adding up what they took."""
-        asked, own = time.perf_counter(), self.collate_fn
-        if self.num_workers and (self.multiprocessing_context or multiprocessing).get_start_method() == "fork":
-            self.dataset.reader.prepare_to_fork()
-        self.collate_fn = partial(with_counts, own)  # only for this iterator: trainers copy a loader's collate_fn
-        try:
-            with self.dataset.reader.starting_at(start), on_device(self._device):
-                batches = super().__iter__()
-        finally:
-            self.collate_fn = own
+        asked = time.perf_counter()
+        with self.dataset.reader.starting_at(start), on_device(self._device):
+            batches = self._start_dataloader()
         try:
             with ExitStack() as stack:
                 for batch, counts in self._prefetch(batches, stack):
@@ -233,10 +231,29 @@ class TTSLoader(DataLoader[Any]):
             self._iterator = None
             raise
 
+    def _start_dataloader(self) -> Iterator[Any]:
+        """Return the DataLoader's iterator. Its options change only for that, because trainers copy a loader's."""
+        own_options = self.collate_fn, self.worker_init_fn, self.multiprocessing_context
+        self.collate_fn = partial(with_counts, self.collate_fn)
+        try:
+            if self.num_workers:
+                self._prepare_workers()
+            return super().__iter__()
+        finally:
+            self.collate_fn, self.worker_init_fn, self.multiprocessing_context = own_options
+
+    def _prepare_workers(self) -> None:
+        method = (self.multiprocessing_context or multiprocessing).get_start_method()
+        if method == "fork":
+            self.dataset.reader.prepare_to_fork()
+        elif is_listening():  # workers must outlive the signals that a StopSignal answers, as forks do by themselves
+            self.worker_init_fn = partial(shield_new_worker, self.worker_init_fn)
+            self.multiprocessing_context = "spawn"  # those signals would end a fork server
+
     def _prefetch(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:
         """Return the batches with their counts, made in a background thread and copied ahead where that helps."""
         device = self._device
         batches = ((marks.put_on(batch) if marks else batch, counts) for batch, counts, marks in batches)
         if self.dataset.reader.suits_a_thread and not self.num_workers and self.collate_fn is plain:
             batches = stack.enter_context(closing(in_background(batches, BACKGROUND_BATCHES, device_setter(device))))
-        return stack.enter_context(closing(copy_ahead(batches, device))) if device else batches
+        return stack.enter_context(closing(copy_ahead(batches, device, self._copy_stream))) if device else batches

@@ -3,7 +3,7 @@ kind: JobSet
 metadata:
   name: ttsstream-train
   labels:
-    kueue.x-k8s.io/queue-name: user-queue # your LocalQueue
+    kueue.x-k8s.io/queue-name: user-queue # patch in your LocalQueue
 spec:
   failurePolicy:
     maxRestarts: 5

@@ -1,12 +1,8 @@
-# What you fill in: the image and the bucket.
+# What converting and training share. Your overlay sets the values, and points the image `ttsstream` at your own.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-images:
-  - name: ttsstream
-    newName: registry.example.com/ttsstream
-    newTag: "0.1"
 configMapGenerator:
   - name: ttsstream-site
     literals:
-      - BUCKET=s3://my-bucket
+      - BUCKET=s3://<your-bucket> # no bucket can have this name, so nothing is sent to a stranger's
       - DATASET=speech # converted to BUCKET/DATASET

@@ -37,6 +37,7 @@ class Kubelet:
         self.api, self.namespace, self.start, self.folder = api, namespace, start, folder
         self.path = f"/api/v1/namespaces/{namespace}"
         self.mounts = {}  # for what is not an empty folder
+        self.files = {}  # of the image, by their paths there
         self.unscheduled = set()  # indexes
         self.started = defaultdict(list)  # each index's processes, by (job, index)
         self._running, self._ports = {}, defaultdict(lambda: free_ports(1)[0])
@@ -115,6 +116,7 @@ class Kubelet:
         [container], job = spec["containers"], meta["labels"][JOB]
         local = {mount["mountPath"]: self.folder / meta["name"] / mount["name"] for mount in container["volumeMounts"]}
         local |= {path: self.mounts[path] for path in local.keys() & self.mounts} | {"29500": self._ports[job]}
+        local |= self.files
         del local["/tmp"]  # the tests' own files are there
         if "jobset.sigs.k8s.io/jobset-name" in meta["labels"] or any(
             service["metadata"]["name"] == spec.get("subdomain")

@@ -7,18 +7,33 @@ import uuid
 
 import fsspec
 import pytest
+import torch
 import yaml
 
 from examples.synthetic_speech import write_corpus
 from tests import foreign
 from tests.cluster.kubelet import Kubelet
-from tests.cluster.pods import scripted_ranks
+from tests.cluster.pods import outside, scripted_ranks
 from tests.cluster.tools import render
 from tests.helpers import ROOT
 from tests.train.runs import column, record, train
-from ttsstream import TTSDataset
+from ttsstream import Checkpoints, TTSDataset
 
 TRAIN = "ttsstream-train"
+EXAMPLE = "../../examples/own_trainer"
+# The first time, rank 1 waits in that step for its signal.
+HOLDS_STEP_7 = """
+import itertools
+from ttsstream.runs import signals
+has_received, steps = signals.has_received, itertools.count(1)
+def hold():
+    if rank == 1 and next(steps) == 7 and not os.path.exists("held"):
+        os.mkdir("held")
+        print("held")
+        while not has_received(): time.sleep(0.05)
+    return has_received()
+signals.has_received = hold
+"""
 
 
 @pytest.fixture
@@ -32,17 +47,19 @@ def cluster(api, start, tmp_path):
 @pytest.fixture
 def apply(cluster, tmp_path):
     """Applies a user's own overlay on top of one of ours. `job` patches its Job, and `own` goes on top of all."""
-    site = shutil.copytree(ROOT / "k8s", tmp_path / "k8s") / "site/kustomization.yaml"
-    template = site.read_text()
+    for folder in "k8s", "examples/own_trainer":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
 
     def apply(overlay="cpu", bucket=tmp_path, job=None, own=None, **variables):
-        site.write_text(template.replace("s3://my-bucket", str(bucket)))
-        name = TRAIN if overlay == "cpu" else "ttsstream-convert"
+        name = TRAIN if overlay in ("cpu", EXAMPLE) else "ttsstream-convert"
         literals = [f"{key}={value}" for key, value in ({"OMP_NUM_THREADS": 1} | variables).items()]
         patch = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": job or {}}
         ours = {
             "resources": [f"../k8s/overlays/{overlay}"],
-            "configMapGenerator": [{"name": name, "behavior": "merge", "literals": literals}],
+            "configMapGenerator": [
+                {"name": name, "behavior": "merge", "literals": literals},
+                {"name": "ttsstream-site", "behavior": "merge", "literals": [f"BUCKET={bucket}"]},
+            ],
             "patches": [{"patch": yaml.safe_dump(patch)}],
         }
         (tmp_path / "own").mkdir(exist_ok=True)
@@ -109,11 +126,61 @@ def test_a_run_outlives_a_preempted_pod_and_a_vanished_node(s3, cluster, apply, 
     assert column(output, "keys_digest") == column(tmp_path / "unbroken", "keys_digest")
     assert [attempt["exit_code"] for attempt in record(output)["earlier"]] == [75, 75, 75]
 
-    cluster.unscheduled = {0}  # so that the other is like a pod that was replaced too late
-    apply_anew(lambda: last)
-    assert "finished already" in cluster.process(TRAIN, 1).ends_with(0)
-    cluster.unscheduled = set()
+
+@pytest.mark.slow
+def test_the_example_of_an_own_trainer_outlives_a_preemption(s3, cluster, apply, corpus, tmp_path):
+    bucket, steps = f"{s3}/own-trainer", 40
+    fsspec.filesystem("s3").put(f"{corpus.url}/", f"{bucket}/speech", recursive=True)
+    _, source, target = (ROOT / "examples/own_trainer/Dockerfile").read_text().splitlines()[1].split()
+    cluster.files[target] = ROOT / "examples/own_trainer" / source
+    variables = {"DEVICE_TYPE": "cpu", "NUM_GPUS": 1, "STEPS": steps}
+
+    apply(EXAMPLE, bucket, STEPS_PER_CHECKPOINT=4, **variables, **scripted_ranks(tmp_path / "ranks", HOLDS_STEP_7))
+    first, preempted = (cluster.process(TRAIN, index) for index in (0, 1))
+    says(cluster, preempted, "held")
+    cluster.evict(preempted)
+
+    assert cluster.end_of(TRAIN)["type"] == "Complete", cluster.logs()
+    assert "Step 7:" in preempted.ends_with(75) and cluster.started[TRAIN, 0] == [first]
+    for each in first, cluster.process(TRAIN, 1, 1):
+        assert "Resuming after step 7\n" in each.ends_with(0)
+    assert counted(cluster, cluster.process(TRAIN, 1, 1)) == 0
+
+    unbroken = variables | {"NUM_GPUS": 2, "DATA_URL": corpus.url, "OUTPUT_DIR": tmp_path / "unbroken"}
+    environment = outside() | {name: str(value) for name, value in unbroken.items()}
+    cluster.start(["ttsstream-launch", cluster.files[target]], environment).ends_with(0)
+    weights = [Checkpoints(url).load()["model"] for url in (f"{bucket}/runs/own-trainer", tmp_path / "unbroken")]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+@pytest.mark.slow
+def test_a_pod_that_is_replaced_after_its_peers_have_finished_completes(cluster, apply, corpus, tmp_path):
+    (tmp_path / "speech").symlink_to(corpus.url)
+    held = "ttsstream-train && if [[ $PET_NODE_RANK == 1 ]] && mkdir once; then echo held; exec sleep 999; fi"
+    apply(job=running(held), STEPS=1, NUM_WORKERS=0)
+    says(cluster, late := cluster.process(TRAIN, 1), "held")
+
+    cluster.evict(late)
+
+    assert cluster.end_of(TRAIN)["type"] == "Complete", cluster.logs()
+    assert "finished already" in cluster.process(TRAIN, 1, 1).ends_with(0)
+
+
+@pytest.mark.slow
+def test_replicas_gives_every_pod_the_number_of_nodes(cluster, apply):
+    apply(job=running("echo $PET_NODE_RANK of $PET_NNODES"), own={"replicas": [{"name": TRAIN, "count": 3}]})
+
     assert cluster.end_of(TRAIN)["type"] == "Complete"
+    assert [cluster.process(TRAIN, index).ends_with(0) for index in range(3)] == ["0 of 3\n", "1 of 3\n", "2 of 3\n"]
+
+
+@pytest.mark.slow
+def test_a_patch_of_completions_alone_fails_the_job_and_names_the_fix(cluster, apply):
+    cluster.unscheduled = {0, 1}
+
+    apply(job={"completions": 3})
+
+    assert cluster.end_of(TRAIN)["type"] == "Failed" and "with `replicas`" in cluster.logs()
 
 
 @pytest.mark.slow
@@ -149,7 +216,7 @@ def test_bad_data_and_a_crash_that_always_aborts_are_retried_and_then_fail(clust
 @pytest.mark.slow
 def test_seven_pods_that_end_together_do_not_wait_out_each_others_back_off(cluster, apply):
     """With one back-off for the Job that would be ten minutes, which is more than a test waits."""
-    apply(job={"completions": 7, "parallelism": 7} | running("exit 75"))
+    apply(job=running("exit 75"), own={"replicas": [{"name": TRAIN, "count": 7}]})
 
     assert [counted(cluster, cluster.process(TRAIN, index, 1)) for index in range(7)] == [0] * 7
 
@@ -188,8 +255,10 @@ def test_two_runs_share_a_namespace_as_a_job_and_as_a_jobset(cluster, apply, cor
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("overlay", ["from-bucket", "in-place"])
-def test_a_corpus_in_a_bucket_is_converted_and_given_a_column_without_a_volume(s3, cluster, apply, tmp_path, overlay):
+@pytest.mark.parametrize(("overlay", "derive"), [("from-bucket", "derive"), ("in-place", "derive-nvidia")])
+def test_a_corpus_in_a_bucket_is_converted_and_given_a_column_without_a_volume(
+    s3, cluster, apply, tmp_path, overlay, derive
+):
     bucket, job = f"{s3}/{overlay}", "ttsstream-convert" + "-in-place" * (overlay == "in-place")
     foreign.emilia(tmp_path / "given/tars", foreign.clips(tmp_path / "given/corpus", 12))
     fsspec.filesystem("s3").put(f"{tmp_path}/given/", bucket, recursive=True)
@@ -198,8 +267,8 @@ def test_a_corpus_in_a_bucket_is_converted_and_given_a_column_without_a_volume(s
     objects = apply(overlay, bucket, SHARD_ARGUMENTS=f"{bucket}/{source} --workers 1")
     assert cluster.end_of(job)["type"] == "Complete", cluster.logs()
     importable = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    objects += apply("derive", bucket, SHARD_ARGUMENTS="--derive codes=tests.foreign:codes", PYTHONPATH=importable)
-    assert cluster.end_of("ttsstream-convert-derive")["type"] == "Complete", cluster.logs()
+    objects += apply(derive, bucket, SHARD_ARGUMENTS="--derive codes=tests.foreign:codes", PYTHONPATH=importable)
+    assert cluster.end_of(f"ttsstream-convert-{derive}")["type"] == "Complete", cluster.logs()
 
     [batch] = TTSDataset(f"{bucket}/speech", batch_size=12, overrides={"batch.fields": ["text", "codes"]})
     assert batch["codes"].shape[:2] == (12, 4) and "persistentVolumeClaim" not in str(objects)

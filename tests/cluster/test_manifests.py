@@ -1,7 +1,9 @@
 """What a real API server makes of k8s/."""
 
+import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -43,14 +45,61 @@ def test_only_the_drivers_host_paths_keep_ascend_from_being_restricted(dry_run):
     )
 
 
-def test_the_number_of_nodes_is_set_in_one_place(tmp_path):
-    job = shutil.copytree(ROOT / "k8s", tmp_path / "k8s") / "base/train/job.yaml"
-    job.write_text(job.read_text().replace("completions: 2", "completions: 5"))
+@pytest.mark.parametrize("overlay", sorted({path.name for path in OVERLAYS.iterdir()} - {"try-out"}))
+def test_an_own_overlay_sets_the_pods_the_image_and_the_bucket_once(overlay, tmp_path):
+    shutil.copytree(ROOT / "k8s", tmp_path / "k8s")
+    trains = overlay in ("ascend", "cpu", "jobset", "nvidia")
+    own = {
+        "resources": [f"k8s/overlays/{overlay}"],
+        "replicas": [{"name": "ttsstream-train" if trains else "ttsstream-convert", "count": 8}],
+        "images": [{"name": "ttsstream", "newName": "own.example.com/speech", "newTag": "3"}],
+        "configMapGenerator": [{"name": "ttsstream-site", "behavior": "merge", "literals": ["BUCKET=s3://own"]}],
+    }
+    (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(own))
 
-    spec = only("Job", render(tmp_path / "k8s/overlays/nvidia"))["spec"]
+    objects = list(map(as_job, render(tmp_path)))
 
-    assert spec["completions"] == spec["parallelism"] == 5
-    assert {"name": "PET_NNODES", "value": "5"} in spec["template"]["spec"]["containers"][0]["env"]
+    spec = only("Job", objects)["spec"]
+    [container] = (pod := spec["template"]["spec"])["containers"]
+    [count] = [each for each in container["env"] if each["name"] == ("PET_NNODES" if trains else "PARTS")]
+    annotation = count["valueFrom"]["fieldRef"]["fieldPath"].split("'")[1]
+    assert (spec["completions"], spec["parallelism"]) == (8, 8)
+    assert spec["successPolicy"]["rules"] == [{"succeededCount": 8}]
+    assert spec["template"]["metadata"]["annotations"][annotation] == "8"
+    assert {each["image"] for each in [container, *pod.get("initContainers", ())]} == {"own.example.com/speech:3"}
+    [site] = [each for each in objects if each["metadata"]["name"] == container["envFrom"][0]["configMapRef"]["name"]]
+    assert site["data"]["BUCKET"] == "s3://own"
+
+
+@pytest.mark.parametrize("overlay", ["convert", "cpu"])
+def test_fewer_completions_than_the_pods_know_of_are_refused(dry_run, overlay):
+    job = only("Job", render(OVERLAYS / overlay))
+    job["spec"]["completions"] = 1
+
+    assert "succeededCount: Invalid value: 2" in dry_run([job]).stderr
+
+
+def test_the_example_of_an_own_trainer_is_accepted_as_restricted(dry_run):
+    done = dry_run(render(ROOT / "examples/own_trainer"))
+
+    assert (done.returncode, done.stderr) == (0, "") and "job.batch/" in done.stdout
+
+
+def test_the_jobset_asks_only_for_what_an_ordinary_queue_covers():
+    [container] = as_job(only("JobSet", render(OVERLAYS / "jobset")))["spec"]["template"]["spec"]["containers"]
+
+    resources = container["resources"]
+    assert resources["requests"].keys() | resources["limits"].keys() == {"cpu", "memory", "nvidia.com/gpu"}
+
+
+def test_a_pod_that_derives_has_one_gpu_and_fails_if_that_does_not_work():
+    pod = only("Job", render(OVERLAYS / "derive-nvidia"))["spec"]["template"]["spec"]
+    [check], [container] = pod["initContainers"], pod["containers"]
+
+    done = subprocess.run([sys.executable, *check["command"][1:]], capture_output=True, text=True)
+
+    assert [each["resources"]["limits"]["nvidia.com/gpu"] for each in (check, container)] == [1, 1]
+    assert done.returncode == 1 and re.search("CUDA|NVIDIA", done.stderr.splitlines()[-1])
 
 
 @pytest.mark.parametrize("overlay", ["nvidia", "jobset"])

@@ -95,6 +95,38 @@ def test_a_job_saves_at_its_time_limit_and_the_next_goes_on_as_one_unbroken_proc
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("end", ["time limit", "cancelled"])
+def test_an_own_script_saves_when_its_job_ends_and_the_next_job_resumes(submit, corpus, tmp_path, end):
+    name = f"own-{os.getpid()}"
+    variables = {"TRAIN_SCRIPT": str(ROOT / "examples/own_trainer/train.py"), "DATA_URL": str(corpus.url)}
+    job = submit("", RUN_NAME=name, STEPS="999999", STEPS_PER_CHECKPOINT="50", **variables)
+    until(lambda: "Step 50:" in job.said(), job.said)
+
+    if end == "cancelled":
+        job.command("scancel", job.id, check=True)
+        until(lambda: not job.command("squeue", "--noheader"), job.said)
+    else:
+        job.command("scontrol", "update", f"job={job.id}", "TimeLimit=3", check=True)
+        job.ends_with(75)
+
+    stopped = saved_steps(tmp_path / "runs" / name)[-1]
+    assert job.said().count(f"Step {stopped}:") == 2 and "Traceback" not in job.said()
+    assert f"Resuming after step {stopped}" in submit("", RUN_NAME=name, STEPS=str(stopped + 2), **variables).ends_with(
+        0
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("own", "code"), [(3, 3), (99, 1)])
+def test_an_own_scripts_exit_code_is_the_jobs(submit, tmp_path, own, code):
+    (tmp_path / "own.py").write_text(
+        "import os, sys, time\nif os.environ['RANK'] == '0': time.sleep(999)\nsys.exit(int(sys.argv[1]))"
+    )
+
+    submit(str(own), RUN_NAME=str(tmp_path), TRAIN_SCRIPT="own.py").ends_with(code)
+
+
+@pytest.mark.slow
 def test_a_cancelled_job_saves(submit, corpus, tmp_path):
     job = submit(f"--data {corpus.url} --model tiny --workers 1 --steps 99999", RUN_NAME=f"run-{os.getpid()}")
     until(lambda: "step 1," in job.said(), job.said)

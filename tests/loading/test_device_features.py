@@ -15,7 +15,7 @@ from examples.synthetic_speech import write_corpus
 from tests.helpers import convert
 from ttsstream import DeviceFeatures, Hooks, SettingsError, Shapes, TTSDataset
 
-GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 # The logarithm magnifies float32's rounding in the quietest bands.
 TOLERANCES = {"mel": 5e-3, "energy_avg": 1e-3, "energy": 1e-3, "attn_prior": 2e-6, "align_prior_matrix": 2e-6}
 CHOICES = {

@@ -107,6 +107,30 @@ def test_the_next_copy_starts_before_a_batch_is_handed_out(corpus, calls):
     assert all(tensor.is_meta and tensor.kept_for is torch.meta.current_stream(None) for tensor in tensors)
 
 
+def test_a_loader_keeps_one_stream_for_all_its_epochs(corpus, calls, monkeypatch):
+    streams, new_stream = [], torch.meta.Stream
+    monkeypatch.setattr(torch.meta, "Stream", lambda device: streams.append(new_stream(device)) or streams[-1])
+    loader = TTSLoader(raw(corpus.url, split="val"), device="meta", pin_memory=False)
+
+    for _ in range(3):
+        list(loader)
+
+    assert len(streams) == 1
+
+
+@pytest.mark.gpu
+def test_later_epochs_reserve_no_more_memory(corpus):
+    loader, reserved = TTSLoader(raw(corpus.url, shuffle=False), device="cuda"), []
+    torch.cuda.empty_cache()
+
+    for _ in range(8):
+        for _ in loader:
+            torch.cuda.synchronize()  # so that each epoch frees its blocks at the same points
+        reserved.append(torch.cuda.memory_reserved())
+
+    assert reserved[-1] == reserved[2]
+
+
 @pytest.mark.parametrize(("release", "named"), [("2.1.0", "meta"), ("2.4.0a0+07cecf4", "meta"), ("2.10.0", "")])
 def test_an_older_torch_is_told_which_device_to_pin_memory_for(corpus, calls, monkeypatch, release, named):
     monkeypatch.setattr(torch, "__version__", type(torch.__version__)(release))
@@ -137,7 +161,7 @@ def test_fastpitchs_tuple_arrives_whole(corpus):
     assert batch.mel.is_meta and batch.valid.is_meta and batch.keys == next(iter(data)).keys
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_reach_a_busy_gpu_intact(corpus, workers):
     data, load = raw(corpus.url), torch.ones(4096, 4096, device="cuda")

@@ -12,11 +12,12 @@ import torch
 from typer.testing import CliRunner
 
 from examples.synthetic_speech import write_corpus
-from tests.helpers import ROOT, convert
+from tests.helpers import ROOT, convert, manifest, run
 from tests.train.runs import checkpoint_path, column, load, record, saved_steps, train
 from ttsstream import Frontend
 from ttsstream.storage.store import Store
 from ttsstream_train import synthesize
+from ttsstream_train.lamb import BETAS
 from ttsstream_train.presets import PRESETS
 
 RELEASES = ROOT / "tests/releases"
@@ -70,6 +71,42 @@ def test_a_resume_names_what_changed_and_stays_on_its_version_of_the_data(output
 
     assert "steps from 4 to 5; learning_rate from 0.1 to 0.05." in said
     assert record(output)["dataset"] == record(trained)["dataset"]
+
+
+def test_a_run_moves_on_to_newer_data_with_its_optimizer_and_stays_there(output, trained, updated):
+    said = train(updated, output, "--steps 5 --data-version latest")
+
+    old, new, version = load(trained, 4), load(output, 5), manifest(updated)["version"]
+    assert f"Moving from version {old['loader']['version']} of the data to {version}" in said
+    assert (new["loader"]["version"], new["loader"]["epoch"], new["loader"]["step"]) == (version, 0, 1)
+    assert len(new["weights"]["speakers.weight"]) == len(old["weights"]["speakers.weight"]) + 1
+    # None of the known speakers is in the new version, so their moments only decay.
+    decay = torch.tensor(BETAS)[:, None, None]
+    alto = Frontend.from_state_dict(old["frontend"]).speaker_ids["alto"]
+    before, after = (saved["moments"]["speakers.weight"][:, alto : alto + 1] for saved in (old, new))
+    assert before.abs().sum() > 0
+    torch.testing.assert_close(after, before * decay, rtol=1e-4, atol=0)
+
+    for steps, flags in (6, ""), (7, "--data-version latest"):  # neither starts the epoch afresh once more
+        assert "Moving" not in train(updated, output, f"--steps {steps} {flags}")
+    assert load(output, 7)["loader"]["version"] == version
+    assert load(output, 7)["loader"]["epoch"] == 1  # an epoch has two steps
+
+
+def test_a_run_whose_version_was_pruned_is_told_how_to_move_on(output, updated, tmp_path):
+    data = shutil.copytree(updated, tmp_path / "data")
+    run("ttsstream", "prune", data, "--keep", 1)
+
+    assert "pass --data-version latest" in train(data, output, "--steps 5", code=2)
+    assert "Resuming after step 4" in train(data, output, "--steps 5 --data-version latest")
+
+
+def test_a_new_run_can_start_on_an_earlier_version(corpus, updated, tmp_path):
+    version = manifest(corpus.url)["version"]
+
+    train(updated, tmp_path, f"--steps 1 --data-version {version}")
+
+    assert record(tmp_path)["dataset"]["version"] == version != manifest(updated)["version"]
 
 
 @pytest.mark.parametrize(

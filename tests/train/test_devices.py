@@ -14,12 +14,10 @@ from ttsstream.storage.store import Store
 from ttsstream_train import devices
 from ttsstream_train.model.fastpitch import FastPitch
 
-without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a node whose GPU cannot be used")
 
-
-@without_gpu
 def test_a_gpu_that_cannot_be_used_is_never_passed_over_in_silence(corpus, tmp_path, monkeypatch):
     rank = {"NUM_GPUS": "8", "LOCAL_RANK": "0"}
+    monkeypatch.delenv("DEVICE_TYPE")
     monkeypatch.setattr(devices, "DRIVERS", dict.fromkeys(devices.DRIVERS, tmp_path / "absent"))
 
     assert "Training on the CPU" not in train(corpus.url, tmp_path, "--steps 1")
@@ -29,6 +27,35 @@ def test_a_gpu_that_cannot_be_used_is_never_passed_over_in_silence(corpus, tmp_p
     assert "although this node has a driver for cuda" in train(corpus.url, tmp_path, "--steps 1")
     assert "error: --device cuda: " in train(corpus.url, tmp_path, env={"DEVICE_TYPE": "cuda"}, code=1)
     assert "torch_npu is not installed" in train(corpus.url, tmp_path, "--device npu", code=1)
+
+
+@pytest.mark.skipif(not hasattr(torch.backends.cuda, "enable_cudnn_sdp"), reason="needs a torch with that attention")
+def test_taking_a_gpu_turns_cudnns_attention_off(monkeypatch):
+    for name, answer in {"is_available": True, "device_count": 1, "set_device": None}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    torch.backends.cuda.enable_cudnn_sdp(True)
+
+    assert devices.take_device("cuda", 0, 1) == torch.device("cuda", 0)
+
+    is_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    assert not is_enabled
+
+
+def test_every_attention_mask_has_a_shape_that_ascend_takes(corpus, tmp_path, monkeypatch):
+    attend, lengths = torch.nn.functional.scaled_dot_product_attention, set()
+
+    def attend_as_ascend(query, key, value, attn_mask):
+        batch, heads, length, _ = query.shape
+        assert attn_mask.shape in [(batch, heads, length, length), (batch, 1, length, length), (1, 1, length, length)]
+        lengths.add(length)
+        return attend(query, key, value, attn_mask=attn_mask)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attend_as_ascend)
+
+    train(corpus.url, tmp_path, "--steps 1")
+
+    assert len(lengths) > 2  # of tokens and of frames, in training and in validation
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="an earlier torch has no float16 on the CPU")

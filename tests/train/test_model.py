@@ -109,6 +109,6 @@ def test_the_tiny_model_learns_real_speech(ljspeech, tmp_path):
     assert column(tmp_path, "mel_loss")[0] < mel.var(dim=1).mean() * 1.5  # it starts at the mean spectrum
     last_loss = np.mean(column(tmp_path, "mel_loss")[-10:])
     assert last_loss < mel.var(dim=1).mean() * 0.75  # what the mean spectrum would score
-    model, frontend = load_model(str(tmp_path), print)
+    model, frontend = load_model(str(tmp_path))
     batch = next(iter(TTSDataset(ljspeech.url, batch_size=8, overrides={"select.max_seconds": 5}, frontend=frontend)))
     assert model(batch).focus.mean() > 0.4  # chance is one over the tokens, about 0.02

@@ -116,7 +116,7 @@ def test_a_signal_ends_a_node_that_waits_for_its_store(node):
     store = {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_EC2_METADATA_DISABLED": "true"}
     with socket.create_server(("127.0.0.1", 0)) as silent:
         store["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        first = node(0, "--data data --output s3://bucket/run", TTSSTREAM_RETRY_SECONDS=999, **store)
+        first = node(0, TTSSTREAM_FINISHED_MARK="s3://bucket/run/mark", TTSSTREAM_RETRY_SECONDS=999, **store)
         silent.settimeout(120)
         with silent.accept()[0]:
             first.terminate()
@@ -126,16 +126,17 @@ def test_a_signal_ends_a_node_that_waits_for_its_store(node):
 
 ENDINGS = """
 import functools, os, sys, torch
+from ttsstream.runs.ranks import gather
 from ttsstream_train.ranks import join_ranks
 
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # so that gloo's threads fall behind
 join = functools.partial(torch.distributed.init_process_group, rank=int(sys.argv[2]), world_size=2)
 for number in range(40):
     torch.distributed.init_process_group = functools.partial(join, init_method=f"file://{sys.argv[1]}/{number}")
-    with join_ranks("cpu") as ranks:
+    with join_ranks("cpu"):
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))
         model(torch.ones(2)).sum().backward()
-        ranks.gather(None)
+        gather(None)
     del model
 """
 

@@ -67,7 +67,7 @@ def test_packed_logits_and_losses_equal_unpacked_ones(with_tokens, attention):
     assert_packed_equals_unpacked(with_tokens, attention)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+@pytest.mark.gpu
 def test_packed_logits_equal_unpacked_ones_on_cuda(with_tokens):
     assert_packed_equals_unpacked(with_tokens, "sdpa", "cuda")
 

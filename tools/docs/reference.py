@@ -16,6 +16,7 @@ import ttsstream
 import ttsstream_shard
 from ttsstream.cli import main
 from ttsstream.format.fields import NAMES
+from ttsstream.launch import cli as launch
 from ttsstream.recipe.model import Recipe
 from ttsstream_shard import cli, export
 from ttsstream_shard.corpus.rejections import Rejection
@@ -31,6 +32,7 @@ COMMANDS = {
     "ttsstream-shard": cli.app,
     "ttsstream-export": export.app,
     "ttsstream": main.app,
+    "ttsstream-launch": launch.app,
     "ttsstream-train": train.app,
     "ttsstream-say": say.app,
     "python -m ttsstream_train.synthesize": synthesize.app,

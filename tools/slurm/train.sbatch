@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# Runs ttsstream-train on each node of a Slurm job. It reads the trainer's variables, and passes its arguments on:
+# Runs ttsstream-train, or a script of your own, on each node of a Slurm job. It passes its arguments on:
 #
 #   DATA_URL=s3://speech/lj sbatch --nodes=4 --job-name=lj tools/slurm/train.sbatch --epochs 500
 #
+# TRAIN_SCRIPT  your own Python script, which ttsstream-launch runs in place of ttsstream-train
 # RUN_NAME      names the run; by default the job's name
 # OUTPUT_DIR    by default runs/RUN_NAME
 # NUM_GPUS      ranks on each node; by default its GPUs
@@ -43,21 +44,30 @@ export PET_MASTER_PORT=${PET_MASTER_PORT:-$((20000 + name_hash % 10000))}  # run
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-170}
 echo "Run $run_name on $PET_NNODES nodes, meeting at $PET_MASTER_ADDR:$PET_MASTER_PORT"
 
-# srun returns its tasks' highest code. So a cause, 1 or 2, travels as 201 or 202, above the 75 that it gives the peers.
+trainer=(ttsstream-train)
+if [[ -n ${TRAIN_SCRIPT:-} ]]; then
+    trainer=(ttsstream-launch "$TRAIN_SCRIPT")
+fi
+
+# srun returns its tasks' highest code. So a cause from 1 to 50 travels as 201 to 250, above the 75 that it gives the
+# peers. A higher one travels as 1 does.
 # shellcheck disable=SC2317,SC2329  # each node calls it
 node() {
     trap : USR1 TERM  # the trainer gets them too, and this waits for it
-    PET_NODE_RANK=$SLURM_NODEID ttsstream-train "$@"
+    PET_NODE_RANK=$SLURM_NODEID "$@"
     local code=$?
-    if ((code == 1 || code == 2)); then
-        trap '' USR1
-        scancel --signal=USR1 "$SLURM_JOB_ID.$SLURM_STEP_ID"  # peers that have not met this node would wait for it
-        return $((200 + code))
+    if ((code == 128 + $(kill -l USR1) || code == 128 + $(kill -l TERM))); then  # before the trainer could listen
+        code=75
     fi
-    return $((code == 128 + $(kill -l USR1) ? 75 : code))  # before the trainer could listen
+    if ((code == 0 || code == 75)); then
+        return "$code"
+    fi
+    trap '' USR1
+    scancel --signal=USR1 "$SLURM_JOB_ID.$SLURM_STEP_ID"  # peers that have not met this node would wait for it
+    return $((code <= 50 ? 200 + code : 201))
 }
 srun --ntasks-per-node=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 \
-    bash -c "$(declare -f node); node \"\$@\"" ttsstream-train "$@" &
+    bash -c "$(declare -f node); node \"\$@\"" node "${trainer[@]}" "$@" &
 step=$!
 
 # srun passes SIGUSR1 on to its tasks, where SIGTERM would make it kill them.
@@ -67,4 +77,4 @@ while [[ $signalled ]]; do  # a signal ends `wait` early
     signalled='' code=0
     wait "$step" || code=$?
 done
-exit $((code == 201 || code == 202 ? code - 200 : code))
+exit $((code > 200 && code <= 250 ? code - 200 : code))

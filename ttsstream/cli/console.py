@@ -88,7 +88,7 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
     @functools.wraps(command)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         logging.getLogger("ttsstream").addHandler(logging.NullHandler())  # commands report what the library logs
-        logging.getLogger("ttsstream.storage").handlers = [_Warnings()]  # but a wait must not be silent
+        print_warnings()
         try:
             command(*args, **kwargs)
         except TTSStreamError as error:
@@ -96,6 +96,12 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
             raise typer.Exit(2 if isinstance(error, SettingsError) else 1) from None
 
     return run
+
+
+def print_warnings() -> None:
+    """Print the logged warnings that no command reports itself: a wait for a store, and a checkpoint's trouble."""
+    for name in ("ttsstream.storage", "ttsstream.checkpoints"):
+        logging.getLogger(name).handlers = [_Warnings()]
 
 
 class _Warnings(logging.Handler):

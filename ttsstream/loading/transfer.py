@@ -56,13 +56,34 @@ def move_batch(batch: Any, device: torch.device) -> Any:
     return map_tensors(batch, lambda tensor: tensor.to(device, non_blocking=ordered))
 
 
-def copy_ahead(batches: Iterable[tuple[Any, Tag]], device: torch.device) -> Generator[tuple[Any, Tag], None, None]:
-    """Start each batch's copy, on a stream of its own, before handing out the batch that precedes it."""
+class CopyStream:
+    """A loader's one stream for copies to its device.
+
+    The allocator reuses a block only on the stream that it was made on, so a new stream in each epoch would strand
+    the blocks of the earlier ones.
+    """
+
+    def __init__(self) -> None:
+        self._stream: Any = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return CopyStream, ()  # a stream cannot be pickled, so a copy of the loader makes its own
+
+    def on(self, device: torch.device) -> Any:
+        if self._stream is None:
+            self._stream = streams_of(device).Stream(device)
+        return self._stream
+
+
+def copy_ahead(
+    batches: Iterable[tuple[Any, Tag]], device: torch.device, stream: CopyStream
+) -> Generator[tuple[Any, Tag], None, None]:
+    """Start each batch's copy on that stream, before handing out the batch that precedes it."""
     backend = streams_of(device)
     if backend is None:
         yield from ((move_batch(batch, device), tag) for batch, tag in batches)
         return
-    side = backend.Stream(device)
+    side = stream.on(device)
 
     def start(batch: Any, tag: Tag) -> tuple[Any, Tag, Any]:
         with backend.stream(side):

@@ -4,7 +4,7 @@ import logging
 import re
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-LOGGERS = ("ttsstream", "ttsstream.storage")  # a logger's filter does not reach its children
+LOGGERS = ("ttsstream", "ttsstream.checkpoints", "ttsstream.storage")  # a logger's filter does not reach its children
 
 
 def as_text(line: str) -> str:

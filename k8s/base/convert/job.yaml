@@ -3,8 +3,10 @@ kind: Job
 metadata:
   name: ttsstream-convert
 spec:
-  completions: 2 # the number of parts
-  parallelism: 0 # kustomization.yaml copies it here
+  # `replicas` in your overlay sets the next three and the annotation. A patch of `completions` alone is refused.
+  completions: 2
+  parallelism: 1000 # so a surplus pod starts at once, and fails the Job
+  successPolicy: {rules: [{succeededCount: 2}]} # so the API server refuses too few completions
   completionMode: Indexed
   backoffLimit: 6
   podReplacementPolicy: Failed
@@ -16,6 +18,9 @@ spec:
       - action: FailJob # a wrong setting
         onExitCodes: {containerName: convert, operator: In, values: [2]}
   template:
+    metadata:
+      annotations:
+        ttsstream-replicas: "2" # the number of parts
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
@@ -37,7 +42,10 @@ spec:
             - configMapRef: {name: ttsstream-convert}
             - secretRef: {name: ttsstream-s3}
           env:
-            - {name: PARTS, value: "0"} # and here
+            - name: PARTS
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['ttsstream-replicas']
           resources:
             requests: {cpu: "8", memory: 8Gi, ephemeral-storage: 10Gi}
             limits: {cpu: "8", memory: 8Gi, ephemeral-storage: 10Gi}

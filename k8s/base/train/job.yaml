@@ -3,8 +3,10 @@ kind: Job
 metadata:
   name: ttsstream-train
 spec:
-  completions: 2 # the number of nodes
-  parallelism: 0 # kustomization.yaml copies it here
+  # `replicas` in your overlay sets the next three and the annotation. A patch of `completions` alone is refused.
+  completions: 2
+  parallelism: 1000 # so a surplus pod starts at once, and fails the Job
+  successPolicy: {rules: [{succeededCount: 2}]} # so the API server refuses too few completions
   completionMode: Indexed
   backoffLimitPerIndex: 5 # so that one pod's failures do not lengthen the others' back-off
   maxFailedIndexes: 0
@@ -22,6 +24,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: ttsstream-train
+      annotations:
+        ttsstream-replicas: "2" # the number of nodes
     spec:
       restartPolicy: Never
       subdomain: ttsstream-train
@@ -44,7 +48,15 @@ spec:
             - {name: DATA_URL, value: $(BUCKET)/$(DATASET)}
             - {name: OUTPUT_DIR, value: $(BUCKET)/runs/$(RUN_NAME)}
             - {name: CACHE_DIR, value: /cache}
-            - {name: PET_NNODES, value: "0"} # and here
+            - name: JOB_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
+            - {name: TTSSTREAM_FINISHED_MARK, value: $(OUTPUT_DIR)/finished/$(JOB_UID)}
+            - name: PET_NNODES
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.annotations['ttsstream-replicas']
             - name: JOB_NAME
               valueFrom:
                 fieldRef:

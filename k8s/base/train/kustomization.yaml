@@ -5,6 +5,8 @@ resources:
   - service.yaml
 configurations:
   - names.yaml
+components:
+  - ../replicas
 configMapGenerator:
   # Any variable of ttsstream-train can go here, or in an overlay.
   - name: ttsstream-train
@@ -13,10 +15,3 @@ configMapGenerator:
       - STEPS_PER_CHECKPOINT=1000
       - CACHE_GB=20
       - TTSSTREAM_RESTARTS=3 # a pod that loses a peer keeps its node and its cache
-replacements:
-  - source: {kind: Job, fieldPath: spec.completions}
-    targets:
-      - select: {kind: Job}
-        fieldPaths:
-          - spec.parallelism
-          - spec.template.spec.containers.[name=train].env.[name=PET_NNODES].value

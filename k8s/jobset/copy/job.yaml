@@ -23,6 +23,9 @@ spec:
       subdomain: null
       containers:
         - name: train
+          resources: # Kueue admits no pod that asks for a resource which its queue does not cover, and few cover this
+            requests: {ephemeral-storage: null}
+            limits: {ephemeral-storage: null}
           env:
             - name: SUBDOMAIN
               valueFrom:

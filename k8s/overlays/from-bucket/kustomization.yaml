@@ -7,7 +7,7 @@ configMapGenerator:
   - name: ttsstream-convert
     behavior: merge
     literals:
-      - SHARD_ARGUMENTS=s3://my-bucket/corpus/metadata.csv --val 0.01
+      - SHARD_ARGUMENTS=s3://<your-bucket>/corpus/metadata.csv --val 0.01
 patches:
   - patch: |
       apiVersion: batch/v1

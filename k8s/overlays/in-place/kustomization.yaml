@@ -8,4 +8,4 @@ configMapGenerator:
   - name: ttsstream-convert
     behavior: merge
     literals:
-      - SHARD_ARGUMENTS=s3://my-bucket/tars/*.tar --in-place --val 0.01
+      - SHARD_ARGUMENTS=s3://<your-bucket>/tars/*.tar --in-place --val 0.01

@@ -2,6 +2,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../nvidia # or ../ascend, or ../cpu. Patch the Job there, since it is gone here.
+  - ../nvidia # To patch the Job, which is gone here, add the component below on top of your own overlay.
 components:
   - ../../jobset

@@ -241,7 +241,7 @@ def test_an_english_only_model_is_refused_for_german(heard, folder):
         derive(heard, ["asr"], asr_model=folder)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_transcribes_in_half_precision(tiny):
     model = whisper.Whisper(TINY, batch_size=2)
 

@@ -29,6 +29,8 @@ def take_device(wanted: str, local_rank: int, local_ranks: int) -> torch.device:
             devices.set_device(local_rank)
             if kind == "npu":
                 devices.set_compile_mode(jit_compile=False)  # or each new batch shape would be compiled
+            elif hasattr(torch.backends.cuda, "enable_cudnn_sdp"):  # torch 2.1 has no attention by cuDNN
+                torch.backends.cuda.enable_cudnn_sdp(False)  # on H100 and B200 it plans each new shape for a second
             return torch.device(kind, local_rank)
     if wanted in DRIVERS:  # no SettingsError, since another node may do
         raise TTSStreamError(f"--device {wanted}: {_why_not(wanted)}. Mend that, or pass --device cpu.")

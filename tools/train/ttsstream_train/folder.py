@@ -12,26 +12,12 @@ from typing import Any
 from ttsstream import StorageError
 from ttsstream.cli.console import say
 from ttsstream.errors import MissingFileError
+from ttsstream.runs.files import remove_unfinished, store_and_name
 from ttsstream.storage.store import Store
 from ttsstream.utils.documents import parse_json
 
 RECORD = "run.json"
 UPLOAD_SECONDS = 60
-
-
-def store_and_name(url: str) -> tuple[Store, str]:
-    folder, slash, name = url.rpartition("/")
-    return Store(folder or slash or "."), name
-
-
-def remove_unfinished(store: Store, folder: str, pattern: str) -> None:
-    """Delete what killed writes of files with such names left on a disk. Only their one writer may call this."""
-    if "://" in store.url.removeprefix("file://"):
-        return
-    with suppress(StorageError):  # tidying must not end a run
-        for name in store.sizes(folder):
-            if re.fullmatch(rf"\.({pattern})\.[0-9a-f]{{32}}\.tmp", name.rpartition("/")[2]):
-                store.remove(name.lstrip("/"))
 
 
 def read_record(run: Store) -> dict[str, Any]:

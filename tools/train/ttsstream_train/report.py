@@ -4,6 +4,7 @@ import io
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from typing import Any
 from ttsstream import SettingsError, TTSDataset
 from ttsstream.cli.console import say
 from ttsstream.errors import import_extra
+from ttsstream.runs.files import remove_unfinished
 from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
 from ttsstream_train.events import Events
@@ -38,6 +40,7 @@ class Report:
         self.events = Events(settings.output, step, data.frontend) if wants_events else None
         self.log = Log(settings.log_file or f"{settings.output.rstrip('/')}/log.jsonl", step)
         self._draws, self._next_progress = True, 0.0
+        remove_unfinished(self.store, "", re.escape(RECORD))
         before = read_record(self.store)
         earlier = [*before.pop("earlier", []), before] if before else []
         origin, diff = provenance()

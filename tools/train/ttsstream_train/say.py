@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, duration, reporting_errors, say, show
+from ttsstream.cli.console import command_line, duration, reporting_errors, show
 from ttsstream.cli.vocoders import CHOICES, GRIFFIN_LIM, Vocoder
 from ttsstream.errors import SettingsError, suggest
 
@@ -35,10 +35,10 @@ def speak(
         raise SettingsError(f"--out {out}: the result is a WAV file. Give a name that ends in .wav.")
     import torch
 
+    from ttsstream.runs.files import store_and_name
     from ttsstream_train.checkpoints import load_model
-    from ttsstream_train.folder import store_and_name
 
-    model, frontend = load_model(run, lambda message: say(f"warning: {message}"))
+    model, frontend = load_model(run)
     voice = Vocoder(vocoder, frontend.recipe)
     speaker_id = _id_of("--speaker", speaker, frontend.speaker_ids)
     if language is not None:

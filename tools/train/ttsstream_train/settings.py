@@ -26,6 +26,15 @@ class Settings:
         list[str] | None,
         _option("MIX_URLS", "A further dataset. Repeatable. Each, and --data, may be NAME=URL.", metavar="URL"),
     ] = None
+    data_version: Annotated[
+        str | None,
+        _option(
+            "DATA_VERSION",
+            "Train on this version of the data, or on the latest. A run that has a checkpoint of another version keeps "
+            "its optimizer and its step, and starts its epoch afresh. Default: the checkpoint's, or else the latest.",
+            metavar="HASH|latest",
+        ),
+    ] = None
     model: Annotated[
         str, _option("MODEL", "full (48 million parameters), small (2 million) or tiny (0.2 million).", metavar="NAME")
     ] = "full"

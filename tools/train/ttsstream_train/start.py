@@ -2,6 +2,7 @@
 
 import resource
 import shlex
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,16 +12,15 @@ from typing import Any
 import torch
 from fsspec.utils import get_protocol
 
-from ttsstream import Frontend, SettingsError, StateError, Storage, TTSDataset, TTSLoader
+from ttsstream import Checkpoints, Frontend, SettingsError, StateError, Storage, TTSDataset, TTSLoader
 from ttsstream.cli.console import urls_in
 from ttsstream.cli.plan_flags import take_groups
 from ttsstream.errors import MissingFileError
 from ttsstream.recipe.load import parse_assignments
+from ttsstream.runs.ranks import gather, together
 from ttsstream.storage.store import Store
-from ttsstream_train import checkpoints
-from ttsstream_train.checkpoints import Checkpoint
+from ttsstream_train.checkpoints import Checkpoint, load_given, new_model
 from ttsstream_train.devices import Precision
-from ttsstream_train.exits import shielded_workers
 from ttsstream_train.lamb import Lamb
 from ttsstream_train.model.fastpitch import FastPitch
 from ttsstream_train.presets import PRESETS
@@ -30,6 +30,7 @@ from ttsstream_train.settings import ResolvedSettings, Settings
 # The model standardizes f0 and energy itself, so that it trains on any recipe.
 CONTOURS = {"f0.scale": "log", "f0.distance_transform": False, "speakers.f0_stats": "log", "energy.standardize": False}
 NO_VALIDATION = "The val split is empty, so there is no validation loss. Convert the corpus with --val for one."
+LATEST = "latest"
 WORKERS = 2
 OPEN_FILES = 65_536
 
@@ -52,6 +53,7 @@ class Parts:
     precision: Precision
     loader: TTSLoader
     validation: Validation
+    checkpoints: Checkpoints
     step: int
 
 
@@ -62,7 +64,8 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     amp, on_device = (accelerated if flag is None else flag for flag in (given.amp, given.device_features))
     settings = replace(settings, device=ranks.device.type, amp=amp, device_features=on_device)
     _allow_more_open_files()
-    resumed, saved = _find_checkpoint(settings, ranks)
+    checkpoints = Checkpoints(settings.output, keep=settings.keep_checkpoints)
+    resumed, saved = _find_checkpoint(settings, checkpoints)
     frontend = Frontend.from_state_dict(saved.frontend) if saved else None
     loader, validation = _open_loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
     settings = replace(settings, workers=loader.num_workers)
@@ -70,21 +73,21 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     torch.manual_seed(settings.seed)
     frontend, size = loader.dataset.frontend, PRESETS[settings.model].size
     _check_recipe(frontend, settings)
-    model = saved.model(frontend) if saved else checkpoints.new_model(size, frontend, energy=settings.energy)
+    model = saved.model(frontend) if saved else new_model(size, frontend, energy=settings.energy)
     optimizer = Lamb(model.to(ranks.device).named_parameters())
-    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None, ranks.gather)
+    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None, gather)
     if settings.compile:
         for part in (model.encoder, model.decoder):  # only `forward`, so that the weights keep their names
             part.forward = torch.compile(part.forward)  # type: ignore[method-assign]
     if not (saved and resumed):
-        return Parts(settings, model, optimizer, precision, loader, validation, step=0)
+        return Parts(settings, model, optimizer, precision, loader, validation, checkpoints, step=0)
     optimizer.restore(saved.moments)
     ranks.say(f"Resuming after step {saved.step:,}, in epoch {loader.epoch}")
     now = settings.as_record()
     changes = [f"{key} from {was} to {now[key]}" for key, was in saved.settings.items() if now.get(key, was) != was]
     if changes:
         ranks.warn(f"These settings changed since the checkpoint: {'; '.join(changes)}.")
-    return Parts(settings, model, optimizer, precision, loader, validation, saved.step)
+    return Parts(settings, model, optimizer, precision, loader, validation, checkpoints, saved.step)
 
 
 def _check_recipe(frontend: Frontend, settings: Settings) -> None:
@@ -110,18 +113,18 @@ def _allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, OPEN_FILES) if hard >= 0 else OPEN_FILES, hard))
 
 
-def _find_checkpoint(settings: Settings, ranks: Ranks) -> tuple[bool, Checkpoint | None]:
+def _find_checkpoint(settings: Settings, checkpoints: Checkpoints) -> tuple[bool, Checkpoint | None]:
     """Return whether the run resumes, and what it starts from. A fine-tuning that has saved resumes too."""
-    content = ranks.share(lambda: checkpoints.read_newest(Store(settings.output), ranks.warn))
-    resumed, origin = bool(content), settings.output
+    newest = checkpoints.load()
+    resumed, origin = newest is not None, settings.output
     if resumed and not settings.resume:
         raise SettingsError(f"{origin} has checkpoints. Leave --no-resume out to go on, or choose another --output.")
-    if not resumed and settings.init_from:
-        origin = settings.init_from
-        content = ranks.share(lambda: checkpoints.read_given(origin, ranks.warn))
-    if not content:
+    if newest is not None:
+        saved = Checkpoint.from_state(newest, origin)
+    elif settings.init_from:
+        saved, origin = load_given(settings.init_from), settings.init_from
+    else:
         return False, None
-    saved = Checkpoint.decode(content)
     model, energy = saved.settings["model"], saved.settings["energy"]
     if (model, energy) != (settings.model, settings.energy):
         flags = f"--model {model} --{'' if energy else 'no-'}energy"
@@ -134,15 +137,18 @@ def _open_loaders(
 ) -> tuple[TTSLoader, Validation]:
     """Return the training loader at its saved `state`, and the validation. All ranks get the same version."""
     loaders = _LoaderFactory(settings, ranks, frontend)
-    loader = ranks.together(lambda: loaders.training(state["version"] if state else None, state))
+    wanted = settings.data_version or (state["version"] if state else LATEST)
+    loader = together(lambda: loaders.training(None if wanted == LATEST else wanted, state))
     if settings.sampling_rate not in (None, rate := loader.dataset.frontend.recipe.audio.sample_rate):
         raise SettingsError(
             f"--sampling-rate is {settings.sampling_rate}, but audio.sample_rate was fixed at {rate} when the dataset "
             f"was converted. Convert it with a recipe for that rate, or resample with --set audio.sample_rate=."
         )
-    version = ranks.gather(loader.dataset.version)[0]  # a new one may have been published while the ranks started
-    loader = ranks.together(lambda: loader if loader.dataset.version == version else loaders.training(version, state))
-    return loader, ranks.together(lambda: loaders.validation(version, loader.dataset.frontend))
+    version = gather(loader.dataset.version)[0]  # a new one may have been published while the ranks started
+    loader = together(lambda: loader if loader.dataset.version == version else loaders.training(version, state))
+    if state and state["version"] != version:
+        ranks.say(f"Moving from version {state['version']} of the data to {version}, and starting the epoch afresh")
+    return loader, together(lambda: loaders.validation(version, loader.dataset.frontend))
 
 
 class _LoaderFactory:
@@ -170,16 +176,16 @@ class _LoaderFactory:
             data = self._dataset(version=version, accumulation=self._settings.accumulation)
             loader = self._loader(data, persistent=True)
             if state:
-                loader.load_state_dict(state)
+                loader.load_state_dict(state, keep_version=not self._settings.data_version)
             return loader
         except (StateError, MissingFileError) as error:
-            if not state:
+            if not state or (self._settings.data_version and isinstance(error, MissingFileError)):
                 raise
             run = Store(self._settings.output).url  # without any password
             raise SettingsError(
                 f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
                 f"own --data, --seed and --set, or fine-tune it with --init-from {shlex.quote(run)} in "
-                "another --output."
+                "another --output. To move on to a newer version of its data, pass --data-version latest."
             ) from None
 
     def validation(self, version: str, frontend: Frontend) -> Validation:
@@ -197,7 +203,9 @@ class _LoaderFactory:
         if workers is None:  # a thread makes raw batches, unless Praat or a store's client would slow the trainer
             is_light = self._settings.device_features and self._is_local and not data.frontend.recipe.augment.changes
             workers = 0 if is_light else WORKERS
-        options = shielded_workers() | {"persistent_workers": persistent} if workers else {}
+        options: dict[str, Any] = {"persistent_workers": persistent} if workers else {}
+        if workers and sys.platform == "linux":  # only forked workers outlive the SIGTERM of Slurm's scancel
+            options["multiprocessing_context"] = "fork"
         return TTSLoader(data, num_workers=workers, device=self._ranks.device, **options)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, reporting_errors, say, show
+from ttsstream.cli.console import command_line, reporting_errors, show
 
 app = command_line()
 
@@ -25,7 +25,7 @@ def synthesize(
     from ttsstream.storage.store import Store
     from ttsstream_train.checkpoints import load_model
 
-    model, frontend = load_model(checkpoint, lambda message: say(f"warning: {message}"))
+    model, frontend = load_model(checkpoint)
     store, items = Store(out), PromptDataset(prompts, frontend)
     for number in range(len(items)):
         item, name = items[number], f"{number:04d}.npy"

@@ -12,13 +12,15 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from xxhash import xxh3_64_intdigest
 
-from ttsstream import DataError, DeviceFeatures, StorageError
-from ttsstream_train import checkpoints
-from ttsstream_train.exits import DONE, InterruptedRunError, exit_code
+from ttsstream import DataError, DeviceFeatures, StopSignal, StorageError
+from ttsstream.launch.exits import DONE, InterruptedRunError, exit_code
+from ttsstream.launch.peers import noticing_lost_peers
+from ttsstream.runs.ranks import gather, together
+from ttsstream_train.checkpoints import Checkpoint
 from ttsstream_train.lamb import scheduled_rate
 from ttsstream_train.measures import Example, Measures
 from ttsstream_train.model.fastpitch import total_loss
-from ttsstream_train.ranks import Ranks, join_ranks, noticing_lost_peers
+from ttsstream_train.ranks import Ranks, join_ranks
 from ttsstream_train.report import Report
 from ttsstream_train.settings import Settings
 from ttsstream_train.start import Parts, build
@@ -28,9 +30,9 @@ PATIENCE = 10  # steps in a row that are not finite, before the run ends
 Batch = dict[str, Any]
 
 
-def train(settings: Settings, signalled: Callable[[], bool]) -> None:
+def train(settings: Settings, stop: StopSignal) -> None:
     with join_ranks(settings.device) as ranks:
-        trainer = Trainer(build(settings, ranks), ranks, signalled)
+        trainer = Trainer(build(settings, ranks), ranks, stop)
         try:
             with noticing_lost_peers():
                 trainer.run()
@@ -42,25 +44,23 @@ def train(settings: Settings, signalled: Callable[[], bool]) -> None:
 
 
 class Trainer:
-    def __init__(self, parts: Parts, ranks: Ranks, signalled: Callable[[], bool]) -> None:
+    def __init__(self, parts: Parts, ranks: Ranks, stop: StopSignal) -> None:
         self.settings, self.model, self.optimizer = parts.settings, parts.model, parts.optimizer
         self.loader, self.validation, self.step = parts.loader, parts.validation, parts.step
         self.finish = DeviceFeatures(self.loader.dataset) if self.settings.device_features else torch.nn.Identity()
-        self.ranks, self.signalled, self.precision = ranks, signalled, parts.precision
+        self.ranks, self.stop, self.precision, self.checkpoints = ranks, stop, parts.precision, parts.checkpoints
         self.parallel = DistributedDataParallel(self.model) if ranks.world_size > 1 else None
-        self.stopping = False  # unlike `signalled`, the same on all ranks
+        self.stopping = False  # what `stop` last said
         self.bad_steps = 0  # in a row
         self.peak_memory = ranks.peak_memory()
-        self.report = ranks.together(
-            lambda: Report(self.settings, self.loader.dataset, self.step) if ranks.leads else None
-        )
+        self.report = together(lambda: Report(self.settings, self.loader.dataset, self.step) if ranks.leads else None)
 
     def run(self) -> None:
         """Train until the last step or a signal, validating and saving whenever that is due."""
         batches = self.endless_batches()
         while not self.is_finished():
             epoch, started = self.loader.epoch, time.perf_counter()
-            micro_batches = self.ranks.together(lambda: list(islice(batches, self.settings.accumulation)))
+            micro_batches = together(lambda: list(islice(batches, self.settings.accumulation)))
             waited = time.perf_counter() - started
             measures, row = self.train_step(micro_batches)
             if self.report:
@@ -126,14 +126,14 @@ class Trainer:
             for batch in map(self.finish, micro_batches)
         ]
         own = [(mel.sum((0, 2)).tolist(), int(frames.sum())) for mel, frames in mels]  # the padding is 0
-        sums, frames = zip(*chain(*self.ranks.gather(own)), strict=True)
+        sums, frames = zip(*chain(*gather(own)), strict=True)
         self.model.to_mel.bias.copy_(torch.tensor(sums).sum(0) / max(sum(frames), 1))
 
     def share_of_a_rank(self, micro_batches: list[Batch]) -> float:
         """Return the utterances of a whole step, over the ranks. Under a budget of frames each step has its own."""
         if self.settings.global_batch:
             return self.settings.global_batch / self.ranks.world_size
-        counts = self.ranks.gather(sum(int(batch["valid"].sum()) for batch in micro_batches))
+        counts = gather(sum(int(batch["valid"].sum()) for batch in micro_batches))
         return max(sum(counts), 1) / self.ranks.world_size
 
     @torch.no_grad()
@@ -141,7 +141,7 @@ class Trainer:
         """Measure the validation loss. A signal cuts that short, which leaves the grace period to the checkpoint."""
         measures, batches, example = Measures(), iter(self.validation.loader), None
         self.model.eval()
-        while not self.stopping and (batch := self.ranks.together(lambda: next(batches, None))):
+        while not self.stopping and (batch := together(lambda: next(batches, None))):
             batch, own = self.finish(batch), Measures()
             with self.precision.autocast():
                 result = self.model(batch)
@@ -160,7 +160,7 @@ class Trainer:
 
     def save(self, report: Report) -> None:
         report.flush()  # first, so that the log never ends before a checkpoint
-        checkpoint = checkpoints.Checkpoint(
+        checkpoint = Checkpoint(
             step=self.step,
             settings=self.settings.as_record(),
             size=asdict(self.model.size),
@@ -170,20 +170,20 @@ class Trainer:
             frontend=self.loader.dataset.frontend.state_dict(),
             scaler=self.precision.state_dict(),
         )
-        checkpoints.save(report.store, checkpoint, self.settings.keep_checkpoints, self.ranks.warn)
+        self.checkpoints.save(self.step, checkpoint.as_state())
 
     def agree(self, own: Measures) -> Measures:
         """Return the total over all ranks, and learn whether any of them has had a signal."""
         total = Measures()
-        for measures, signalled, memory in self.ranks.gather((vars(own), self.signalled(), self.ranks.peak_memory())):
+        for measures, memory in gather((vars(own), self.ranks.peak_memory())):
             total.add(Measures(**measures))
-            self.stopping |= signalled
             self.peak_memory = {name: max(peak, memory[name]) for name, peak in self.peak_memory.items()}
+        self.stopping = self.stop.requested()
         return total
 
     def on_rank_0(self, work: Callable[[Report], None]) -> None:
         """Do the work on rank 0. The other ranks wait for it, and share its failure."""
-        self.ranks.together(lambda: work(self.report) if self.report else None)
+        together(lambda: work(self.report) if self.report else None)
 
     def is_finished(self) -> bool:
         return self.settings.ends_at(self.step, self.loader.epoch)

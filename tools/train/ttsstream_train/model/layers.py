@@ -49,7 +49,9 @@ class Block(Layer):
 
     def forward(self, sequence: Tensor, mask: Tensor) -> Tensor:
         query, key, value = self.query_key_value(sequence)[:, None].chunk(3, dim=-1)
-        attended = functional.scaled_dot_product_attention(query, key, value, attn_mask=mask.mT[:, None])
+        # Ascend takes [batch, 1, length, length], and does not broadcast a mask along the queries.
+        key_mask = mask.mT[:, None].expand(-1, -1, sequence.shape[1], -1)
+        attended = functional.scaled_dot_product_attention(query, key, value, attn_mask=key_mask)
         sequence = self.norms[0](sequence + self.dropout(self.attended(attended[:, 0])))
         filtered = self.narrow(self.widen(sequence, mask).relu(), mask)
         output: Tensor = self.norms[1](sequence + self.dropout(filtered))

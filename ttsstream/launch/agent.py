@@ -1,0 +1,79 @@
+"""Runs torchrun once, and exits with the code that torchrun hides. It takes the arguments of `main` as JSON."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from ttsstream.cli.console import say
+from ttsstream.errors import TTSStreamError
+from ttsstream.launch.exits import (
+    ABORTED,
+    DONE,
+    FAILED,
+    LOST_PEER,
+    WRONG_SETTINGS,
+    exit_code_of_child,
+    report_error,
+)
+from ttsstream.launch.peers import rendezvous
+from ttsstream.runs.signals import RUN_AGAIN, STOP_SIGNALS, stop_after
+
+
+def main(launcher: int, torchrun_flags: list[str], command: list[str]) -> int:
+    """Run `command`, which is what follows `python`, on this node's ranks. `launcher` is the parent's process id."""
+    # Until torchrun has ranks to stop, SIGTERM and SIGINT end this process. The launcher answers SIGUSR1.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    stop_after(launcher)
+    from torch.distributed import run as torchrun
+    from torch.distributed.elastic.multiprocessing.api import SignalException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+    from ttsstream.launch.meeting import Meeting
+
+    for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
+        logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)  # they call every stop a failure
+    flags = torchrun.parse_args([*torchrun_flags, "--module", "ttsstream.launch.rank"])
+    flags.training_script_args = [word.replace("$", "$$") for word in command]  # torchrun takes them for templates
+    meets_at_master_address = not flags.standalone and flags.rdzv_backend == "static" and not flags.rdzv_endpoint
+    meeting = None
+    try:
+        with rendezvous():
+            if meets_at_master_address:
+                meeting = Meeting(flags.master_addr, flags.master_port, flags.node_rank, int(flags.nnodes))
+            torchrun.run(flags)
+    except SignalException:
+        if meeting:
+            meeting.tell_of_signal()
+        return RUN_AGAIN
+    except ChildFailedError as error:
+        return _exit_code_of_ranks(error.failures)
+    except TTSStreamError as error:
+        return report_error(error)
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the outcome is settled
+    # Some trainers pass a signal on to all ranks, and then exit with 0 in the middle of the run.
+    if meeting and meeting.was_a_peer_signalled():
+        say("The script exited with 0 after a signal had stopped another node, so the run may not be finished.")
+        return RUN_AGAIN
+    return DONE
+
+
+def _exit_code_of_ranks(failures: Mapping[int, Any]) -> int:
+    """Return the exit code of the first failure. After that torchrun kills the other ranks, and lists them too."""
+    soon = min(failure.timestamp for failure in failures.values()) + 1  # in whole seconds
+    codes = {
+        exit_code_of_child(f"Rank {rank}", failure.exitcode)
+        for rank, failure in failures.items()
+        if failure.exitcode > 0 or (failure.timestamp <= soon and -failure.exitcode not in STOP_SIGNALS)
+    }
+    own_codes = sorted(codes - {WRONG_SETTINGS, FAILED, ABORTED, RUN_AGAIN, LOST_PEER})
+    causes_before_effects = WRONG_SETTINGS, *own_codes, FAILED, ABORTED, RUN_AGAIN, LOST_PEER
+    return next((code for code in causes_before_effects if code in codes), RUN_AGAIN)  # or only stop signals came
+
+
+if __name__ == "__main__":
+    sys.exit(main(**json.loads(sys.argv[1])))

@@ -1,0 +1,182 @@
+"""Checkpoints: single files of tensors and plain data, which appear whole or not at all."""
+
+import io
+import logging
+import os
+import pickle
+import re
+import zipfile
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from ttsstream.errors import DataError, MissingFileError, SettingsError, StorageError
+from ttsstream.loading.trainers import rank_and_world_size
+from ttsstream.plan.options import whole_number
+from ttsstream.runs.files import CHECKPOINTS, remove_unfinished, store_and_name
+from ttsstream.runs.ranks import share
+from ttsstream.storage.store import Storage, Store
+
+NAME = r"step-(\d+)\.pt"
+logger = logging.getLogger("ttsstream.checkpoints")
+
+
+class Checkpoints:
+    """A run's checkpoints, in a folder or a bucket. Each appears whole or not at all, even if its writer is killed.
+
+    The checkpoint of step 1,000 is `checkpoints/step-00001000.pt` under `url`, and `torch.load` reads it. Only rank 0
+    uses the store, and only one run may use a `url` at a time. A rank holds a whole checkpoint in its memory.
+
+    Args:
+        url: The run's folder, or its URL, such as "s3://bucket/runs/name".
+        keep: How many of the newest checkpoints stay. With two or more, a run outlives a damaged one.
+        storage: Credentials and retries, as for a `TTSDataset`.
+
+    Example:
+        >>> loader, model = TTSLoader(TTSDataset("data/multi", batch_size=8)), torch.nn.Linear(80, 1)
+        >>> checkpoints = Checkpoints("data/run")
+        >>> checkpoints.load() is None
+        True
+        >>> checkpoints.save(100, {"step": 100, "model": model.state_dict(), "loader": loader.state_dict()})
+        >>> saved = checkpoints.load()
+        >>> saved["step"], saved["model"]["weight"].shape
+        (100, torch.Size([1, 80]))
+    """
+
+    def __init__(self, url: str | os.PathLike[str], *, keep: int = 5, storage: Storage | None = None) -> None:
+        self._store, self._keep = Store(url, storage), whole_number("keep", keep)
+        self._damaged: set[str] = set()  # what `load` has passed over
+
+    def __repr__(self) -> str:
+        return f"Checkpoints({self._store.url!r}, keep={self._keep})"
+
+    def save(self, step: int, state: Mapping[str, Any]) -> None:
+        """Write a checkpoint on rank 0, and delete the oldest ones. On any other rank it does nothing.
+
+        Args:
+            step: The run's count of steps, which orders the checkpoints. Saving a step again replaces its file.
+            state: Tensors, numbers and texts, in dicts, lists and tuples, as `state_dict()` methods return them. Only
+                rank 0's is saved, so gather a sharded model's state first.
+
+        Raises:
+            SettingsError: `state` holds an object that is unsafe to load, or the run has a checkpoint of a later step.
+            StorageError: The file cannot be written. The earlier checkpoints stay.
+        """
+        step = whole_number("step", step, least=0, most=2**63)
+        rank, _ = rank_and_world_size(None, None)
+        if rank != 0:
+            return
+        content = _encode(state)
+        self._refuse_to_go_back(step)
+        remove_unfinished(self._store, CHECKPOINTS, NAME)  # first, since the disk may be full of them
+        self._store.write(f"{CHECKPOINTS}/step-{step:08d}.pt", content)
+        try:
+            # One with a later step is damaged, and must not push a sound one out.
+            for name in [name for number, name in self._newest_first() if number <= step][self._keep :]:
+                self._store.remove(name)
+        except StorageError as error:
+            logger.warning(f"Older checkpoints stay, since they cannot be deleted. {error}")
+
+    def load(self) -> dict[str, Any] | None:
+        """Return the newest sound checkpoint with its tensors on the CPU, or None if the run never had one.
+
+        All ranks must call it together. Rank 0 reads the file and sends it to the others. A damaged checkpoint is
+        passed over with a warning. No code in a file is ever run.
+
+        Raises:
+            DataError: Every checkpoint is damaged, so the run would start over.
+            StorageError: The store cannot be read.
+        """
+        content = share(self._read_newest)
+        return _decode(content, "cpu") if content else None
+
+    @staticmethod
+    def load_file(url: str | os.PathLike[str], *, storage: Storage | None = None) -> dict[str, Any]:
+        """Return one checkpoint by its path or URL, such as another run's to fine-tune. It works as `load` does.
+
+        Raises:
+            DataError: The file is damaged.
+            SettingsError: There is no such file.
+        """
+        store, name = store_and_name(os.fspath(url), storage)
+
+        def read() -> bytes:
+            try:
+                return _read_checked(store, name)
+            except MissingFileError:
+                raise SettingsError(
+                    f"There is no checkpoint at {store.url_of(name)}. Give a .pt file in a run's {CHECKPOINTS}/."
+                ) from None
+
+        return _decode(share(read), "cpu")
+
+    def _read_newest(self) -> bytes:
+        found = self._newest_first()
+        for _, name in found:
+            try:
+                return _read_checked(self._store, name)
+            except DataError as error:
+                logger.warning(f"{error} Trying the one before.")
+                self._damaged.add(name)
+        if found:
+            folder = self._store.url_of(CHECKPOINTS)
+            raise DataError(f"{folder} holds only damaged files. Restore one, or delete them all.")
+        return b""
+
+    def _refuse_to_go_back(self, step: int) -> None:
+        """Refuse a checkpoint that `load` would never return, because the run has a later one."""
+        for number, name in self._newest_first():
+            if number > step and name not in self._damaged:
+                raise SettingsError(
+                    f"Step {step:,} cannot be saved, because a resume would take {self._store.url_of(name)} in its "
+                    "place. Call load() at the start and count on from its step, or give a new run another folder."
+                )
+
+    def _newest_first(self) -> list[tuple[int, str]]:
+        matches = (re.fullmatch(f"{CHECKPOINTS}/{NAME}", name) for name in self._store.sizes(CHECKPOINTS))
+        return sorted(((int(match[1]), match[0]) for match in matches if match), reverse=True)
+
+
+def _encode(state: Mapping[str, Any]) -> bytes:
+    """Return a state's file. What could not be loaded is refused now, and not after the first preemption."""
+    if not isinstance(state, Mapping):
+        raise SettingsError(f"The checkpoint's state is a {type(state).__name__}. Give a dict.")
+    torch.save(dict(state), file := io.BytesIO())
+    content = file.getvalue()
+    try:
+        _decode(content, "meta")
+    except pickle.UnpicklingError as error:
+        raise SettingsError(
+            f"The checkpoint's state holds {_name_unsafe_class(error)}, which torch.load(weights_only=True) refuses. "
+            "Save tensors and plain data, such as model.state_dict(), vars(arguments), str(path) or float(number)."
+        ) from None
+    return content
+
+
+def _decode(content: bytes, device: str) -> dict[str, Any]:
+    return dict(torch.load(io.BytesIO(content), map_location=device, weights_only=True))
+
+
+def _read_checked(store: Store, name: str) -> bytes:
+    """Return a checkpoint's file, or raise a DataError if it cannot be loaded."""
+    content = store.read(name)
+    try:
+        # torch writes a CRC for each part of its zip file, and never checks one.
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():
+            raise ValueError("a checksum does not match")
+        _decode(content, "meta")  # where tensors take no memory
+    except MemoryError:
+        raise
+    except Exception as error:  # wrong bytes can raise nearly anything
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        if isinstance(error, pickle.UnpicklingError):
+            cause = f"it holds {_name_unsafe_class(error)}"
+        raise DataError(f"{store.url_of(name)} is damaged, or no checkpoint ({cause:.80}).") from None
+    return content
+
+
+def _name_unsafe_class(error: pickle.UnpicklingError) -> str:
+    """Find the class in torch's long message."""
+    named = re.search(r"(?:GLOBAL|Unsupported class) ([\w.]+)", str(error))
+    return named[1] if named else "an object"
