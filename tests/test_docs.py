@@ -25,7 +25,7 @@ from ttsstream.recipe.model import Recipe
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md", "f5.md")  # their Python runs inside a trainer: see trainers/
-OWN_TEST = ("cleaning.md",)  # it needs a browser: see browse/test_manual.py
+OWN_TEST = ("cleaning.md", "cluster.md")  # see browse/test_manual.py and cluster/test_manifests.py
 OWN_PROCESS = ("trainers.md",)  # the others run in this one, which saves minutes
 QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--steps 2 --workers 0", "bench": "--seconds 0.05"}
 SCRIPTS = entry_points(group="console_scripts")
@@ -35,6 +35,10 @@ SET_UP = ("make ", "pip ", ". .venv")  # which is what runs these tests, and wha
 
 def blocks(page):
     return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def shown_files(page):
+    return re.findall(r"^<!-- file: (\S+) -->\n\n```\w+\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def run_elsewhere(*command):
@@ -65,6 +69,8 @@ def run_shell(block):
 def test_the_examples_run(page, tmp_path, request, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, program = {}, ""
+    for name, content in shown_files(page):
+        Path(name).write_text(content)
     for language, block in blocks(page):
         if "transformers" in block:
             pytest.importorskip("transformers")  # which the lowest versions of torch cannot run
@@ -82,6 +88,12 @@ def test_the_examples_run(page, tmp_path, request, monkeypatch):
             exec(block, names)
     if program:
         run_elsewhere(sys.executable, "-c", program)
+
+
+def test_the_manual_shows_the_example_of_an_own_trainer_as_it_is():
+    files = {path.name: path.read_text("utf-8") for path in (ROOT / "examples/own_trainer").iterdir() if path.is_file()}
+
+    assert dict(shown_files(ROOT / "docs/own-trainer.md")) == files
 
 
 @pytest.fixture(scope="module")

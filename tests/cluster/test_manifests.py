@@ -11,6 +11,7 @@ import yaml
 from tests.cluster.kubelet import as_job
 from tests.cluster.tools import program, render
 from tests.helpers import ROOT
+from tests.test_docs import blocks
 
 OVERLAYS = ROOT / "k8s/overlays"
 NAMESPACE = "ttsstream-try-out"  # the one overlay that names one
@@ -83,6 +84,20 @@ def test_the_example_of_an_own_trainer_is_accepted_as_restricted(dry_run):
     done = dry_run(render(ROOT / "examples/own_trainer"))
 
     assert (done.returncode, done.stderr) == (0, "") and "job.batch/" in done.stdout
+
+
+def test_the_manuals_overlays_are_accepted(dry_run, tmp_path):
+    shutil.copytree(ROOT / "k8s", tmp_path / "ttsstream/k8s")
+    counts = {}
+
+    for _, block in blocks(ROOT / "docs/cluster.md"):
+        (file := tmp_path / block.split()[1]).parent.mkdir()
+        file.write_text(block)
+        done = dry_run(objects := render(file.parent))
+        assert (done.returncode, done.stderr) == (0, "")
+        counts[file.parent.name] = only("Job", map(as_job, objects))["spec"]["parallelism"]
+
+    assert counts == {"convert": 16, "train": 8, "small-nodes": 8, "queued": 8, "transcribe": 8}
 
 
 def test_the_jobset_asks_only_for_what_an_ordinary_queue_covers():

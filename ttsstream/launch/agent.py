@@ -5,6 +5,7 @@ import logging
 import signal
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from ttsstream.cli.console import say
@@ -44,10 +45,9 @@ def main(launcher: int, torchrun_flags: list[str], command: list[str]) -> int:
         with rendezvous():
             if meets_at_master_address:
                 meeting = Meeting(flags.master_addr, flags.master_port, flags.node_rank, int(flags.nnodes))
-            torchrun.run(flags)
+            with meeting.telling_of_a_signal() if meeting else nullcontext():
+                torchrun.run(flags)
     except SignalException:
-        if meeting:
-            meeting.tell_of_signal()
         return RUN_AGAIN
     except ChildFailedError as error:
         return _exit_code_of_ranks(error.failures)

@@ -1,7 +1,11 @@
 """What the nodes' agents tell each other, through the key-value store that torchrun keeps on the first node."""
 
+import os
+import signal
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from typing import Any
 
@@ -11,6 +15,7 @@ from ttsstream.cli.console import say
 from ttsstream.launch.peers import SILENCE
 
 ARRIVED, STOPPED = "ttsstream/arrived", "ttsstream/stopped"  # each counts nodes
+TELLING_SECONDS = 5  # at most, since the first node may have vanished
 
 
 class Meeting:
@@ -25,9 +30,26 @@ class Meeting:
         if self._store.add(f"{ARRIVED}/{node}", 1) == 1:  # a node may be replaced while it waits for the others
             self._store.add(ARRIVED, 1)
 
-    def tell_of_signal(self) -> None:
-        with suppress(RuntimeError):  # the first node has gone already
-            self._store.add(STOPPED, 1)
+    @contextmanager
+    def telling_of_a_signal(self) -> Iterator[None]:
+        """Tell the first node as soon as torchrun gets a signal. Once the ranks have stopped, it may be gone."""
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer)  # torchrun has its own handlers, and Python also writes each signal here
+
+        def tell() -> None:
+            if os.read(reader, 1):
+                with suppress(RuntimeError):
+                    self._store.add(STOPPED, 1)
+
+        messenger = threading.Thread(target=tell, daemon=True)
+        messenger.start()
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(-1)
+            os.close(writer)
+            messenger.join(TELLING_SECONDS)
 
     def was_a_peer_signalled(self) -> bool:
         """Tell whether a signal has stopped another node. Only the first node can know, since it leaves last."""

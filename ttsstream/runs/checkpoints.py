@@ -34,6 +34,7 @@ class Checkpoints:
         storage: Credentials and retries, as for a `TTSDataset`.
 
     Example:
+        >>> import torch
         >>> loader, model = TTSLoader(TTSDataset("data/multi", batch_size=8)), torch.nn.Linear(80, 1)
         >>> checkpoints = Checkpoints("data/run")
         >>> checkpoints.load() is None
