@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tests.fault_proxy import Certificate
@@ -20,3 +22,11 @@ def clean(corpus):
 @pytest.fixture(scope="session")
 def certificate(tmp_path_factory):
     return Certificate.make(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Seconds to add to the monotonic time."""
+    ahead, real = [0], time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: real() + ahead[0])
+    return ahead

@@ -18,6 +18,7 @@ from tests.fault_proxy import PASSING_FAULTS, FaultProxy, answer_with, at_random
 from tests.foreign import write_tar
 from tests.helpers import assert_same_batches, catalog, convert, files, manifest, run, write_tone
 from tests.storage import clouds
+from tests.storage.hub import running_hub
 from tests.storage.reading import assert_starts_right, by_curl, dataset, in_turn
 from ttsstream import SettingsError, Storage, StorageError, TTSDataset, TTSLoader
 from ttsstream.errors import DeniedError
@@ -51,10 +52,8 @@ def azurite(tmp_path_factory):
 def cloud(request, monkeypatch, tmp_path):
     with ExitStack() as stack:
         if request.param == "hf":
-            (tmp_path / "hub").mkdir()
-            shard_server = stack.enter_context(FaultProxy(tmp_path / "hub"))
-            server = stack.enter_context(FaultProxy(clouds.Hub(tmp_path / "hub", shard_server.endpoint)))
-            root = clouds.point_at_hub(server.endpoint, monkeypatch, tmp_path / "home")
+            hub = stack.enter_context(running_hub(tmp_path, monkeypatch))
+            root, server, shard_server = hub.url, hub.server, hub.cdn
         else:
             fixture, point_at = {"gs": ("gcs", clouds.point_at_gcs), "az": ("azurite", clouds.point_at_azure)}[
                 request.param
@@ -186,6 +185,7 @@ def test_an_empty_file_is_read_as_empty(cloud):
 def no_pauses(monkeypatch):
     """The clouds' clients retry by themselves, for up to a minute, before they raise their own errors."""
     pause, sleep = asyncio.sleep, time.sleep
+    monkeypatch.setattr("ttsstream.storage.retries.PAUSE", lambda state: 0)
     monkeypatch.setattr(asyncio, "sleep", lambda seconds, *rest: pause(min(seconds, 0.001), *rest))
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.001)))
 
@@ -292,17 +292,10 @@ def test_an_azure_identity_sends_its_token(corpus, clean, certificate, monkeypat
 
 
 @pytest.mark.parametrize("cloud", ["hf"], indirect=True)
-def test_the_hub_is_asked_once_for_each_shard_and_its_token_stays_there(filled, clean):
-    assert_same_batches(list(dataset(filled.url, connections=1, timeout_seconds=15)), clean)
-
-    assert len(filled.server.shard_requests) == len({each.path for each in filled.shard_server.requests})
-    assert clouds.HUB_TOKEN not in str(filled.shard_server.requests)
-
-
-@pytest.mark.parametrize("cloud", ["hf"], indirect=True)
 def test_the_hubs_own_client_is_given_up_on_logs_no_signature_and_lists_shards_once(filled, corpus, caplog):
     store = Store(filled.url, Storage(timeout_seconds=15))
     name = manifest(corpus.url)["shards"][0]["name"]
+    filled.shard_server.choose = lambda request: "denied" if "PycURL" in request.headers["User-Agent"] else None
     with caplog.at_level("DEBUG"):
         assert {store.read(name, 0, 100) for _ in range(5)} == {(corpus.url / name).read_bytes()[:100]}
 

@@ -40,14 +40,6 @@ def query(request, name):
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    """Seconds to add to the monotonic time."""
-    ahead, real = [0], time.monotonic
-    monkeypatch.setattr(time, "monotonic", lambda: real() + ahead[0])
-    return ahead
-
-
-@pytest.fixture
 def secure(seaweed, s3, certificate, monkeypatch):
     """The S3 server behind TLS, with a certificate that nobody trusts yet."""
     monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)

@@ -2,10 +2,15 @@
 
 import errno
 import re
+from collections.abc import Mapping
 from enum import Enum, auto
-from typing import NamedTuple
+from http import HTTPStatus
+from typing import Any, NamedTuple
 
 USER = r"(?:[^/\s:\[]+:(?!\d+/|:)\S*|[^/\s]*)@"  # of a URL, with any password, which may hold a slash
+# In abfss://CONTAINER@ACCOUNT a container stands in the user's place, perhaps with a pattern's braces. A key is longer.
+AZURE_CONTAINER = re.compile(r"(?:az|abfss?):/{1,2}[\w${},.-]{1,63}(?=[:@])")
+SAS_TOKEN = re.compile(r"\?(?:[^?\s'\"]*&)?sig=[^\s'\"]*")  # any other ? in Azure's URLs is a wildcard
 PASSING_ERRNOS = {errno.EAGAIN, errno.EBUSY, errno.EHOSTUNREACH, errno.EIO, errno.ENETUNREACH, errno.ESTALE}
 # By name, because importing the clients would slow down every command on a local folder.
 PASSING_TYPES = {
@@ -42,6 +47,7 @@ class Answer(NamedTuple):
 
     status: int | None = None  # HTTP's, if the server answered
     code: str = ""  # the store's own name for the error
+    wait: int = 0  # the seconds that a 429 asks for
 
 
 class ExplainedError(Exception):
@@ -92,19 +98,27 @@ def classify(error: Exception) -> Failure:
 
 
 def cause_of(error: Exception) -> str:
-    status, code = answer_of(error)
+    status, code, wait = answer_of(error)
     message = getattr(error, "message", None)
     text = without_secrets(message if message and isinstance(message, str) else str(error))
     text = text.partition("\nRequestId:")[0]  # after which Azure repeats what was signed
     text = " ".join(text.split()).rstrip(".") or type(error).__name__
+    if wait:
+        text += f", and the server asks to wait {wait:,} s"
     return f"{text} ({f'HTTP {status} {code}'.strip()})" if status else text
 
 
 def without_secrets(text: str) -> str:
     """Drop the user, the password and the query of each URL, and what signs a request."""
-    text = re.sub(rf"(\w:/{{1,2}}){USER}", r"\1", text)  # a Path keeps one slash
+    text = SAS_TOKEN.sub("", text)
+    text = re.sub(rf"((?:\baz|\babfss?|\w):/{{1,2}}){USER}", _drop_user, text)  # a Path keeps one slash
     text = re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", text)
     return re.sub(r"(?s)\bCredential=.*", "Credential=...", text)
+
+
+def _drop_user(url_start: re.Match[str]) -> str:
+    container = AZURE_CONTAINER.match(url_start[0])
+    return f"{container[0]}@" if container else url_start[1]
 
 
 def answer_of(error: Exception) -> Answer:
@@ -116,5 +130,16 @@ def answer_of(error: Exception) -> Answer:
         for holder, name in ((cause, "status"), (cause, "status_code"), (cause, "code"), (response, "status_code")):
             if isinstance(status := getattr(holder, name, None), int) and 100 <= status < 600:
                 code = getattr(cause, "error_code", None) or ""
-                return Answer(status, "".join(code))  # Azure's is an enum of strings
+                headers = getattr(cause, "headers", None) or getattr(response, "headers", None) or {}
+                wait = _seconds_to_wait(headers) if status == HTTPStatus.TOO_MANY_REQUESTS else 0
+                return Answer(status, "".join(code), wait)  # Azure's code is an enum of strings
     return Answer()
+
+
+def _seconds_to_wait(headers: Mapping[str, Any]) -> int:
+    """Return the wait that `RateLimit` names for a quota that is used up, or else that of `Retry-After`, or 0."""
+    values = {name.lower(): str(value) for name, value in headers.items()}
+    if used_up := re.search(r";\s*r=0\s*;\s*t=(\d{1,9})", values.get("ratelimit", "")):
+        return int(used_up[1]) + 1  # it may be rounded down
+    seconds = re.fullmatch(r"\d{1,9}", values.get("retry-after", ""))
+    return int(seconds[0]) if seconds else 0

@@ -10,11 +10,13 @@ from typing import Any, TypeVar
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, wait_exponential
 
+from ttsstream.storage.failures import answer_of
 from ttsstream.storage.settings import Storage
 
 Result = TypeVar("Result")
 JITTER = random.SystemRandom()  # forked workers must not pause in step, nor draw from the trainer's generator
 PAUSE = wait_exponential(multiplier=1 / 6000, max=1 / 30)  # of the deadline: from 0.05 s to 10 s of five minutes
+LONGEST_WAIT = 310  # seconds that a 429 may ask for, whatever the deadline. The Hub's quotas last five minutes
 SLOWEST_RATE = 100_000  # bytes a second; a request that is slower has stalled
 MOST_AT_ONCE = 3  # a hedge may straggle too
 PEERS, FEWEST_PEERS = 128, 8
@@ -58,12 +60,16 @@ class Hedging:
 
 
 class Attempts:
-    """The tries of one read or write. They end `retry_seconds` after the first failure, or once `stopped` is done."""
+    """The tries of one read or write. They end `retry_seconds` after the first failure, or once `stopped` is done.
+
+    A wait that a 429 asks for is never cut short by that deadline, and leaves other failures their full time.
+    """
 
     def __init__(self, storage: Storage, stopped: Future[None] | None = None, hedging: Hedging | None = None) -> None:
         self.counts: Counter[str] = Counter()  # requests, retries, hedges and bytes
         self._storage, self._stopped, self._hedging = storage, stopped or Future(), hedging
         self._first_failure: float | None = None
+        self._throttled_for = 0  # the seconds of such waits
 
     @property
     def failing_for(self) -> float:
@@ -83,8 +89,9 @@ class Attempts:
 
         return Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, Exception) and is_worth_retrying(error)),
-            stop=lambda _: self.failing_for >= self._storage.retry_seconds,
+            stop=self._is_out_of_time,
             wait=self._pause,
+            before_sleep=self._note_wait,
             sleep=self._sleep,
             reraise=True,
         )(attempt)
@@ -99,7 +106,7 @@ class Attempts:
         size, ask_size = (0, size) if callable(size) else (size, None)
         hedging = self._hedging if size and hedges else None
         # The sockets' time-outs miss a trickle. This limit grows with the wait, so that a slow link gets through.
-        limit = 2 * (self._storage.timeout_seconds + self.failing_for) + size / SLOWEST_RATE
+        limit = 2 * (self._storage.timeout_seconds + self._down_for) + size / SLOWEST_RATE
         first = latest = time.monotonic()
         sent, count = {send(): first}, 1
         try:
@@ -124,9 +131,22 @@ class Attempts:
             for request in sent:
                 request.cancel()
 
+    @property
+    def _down_for(self) -> float:
+        return self.failing_for - self._throttled_for
+
+    def _is_out_of_time(self, state: RetryCallState) -> bool:
+        seconds = self._storage.retry_seconds
+        if asked := _wait_asked_for(state):
+            return self.failing_for >= seconds or asked > max(seconds, LONGEST_WAIT)
+        return self._down_for >= seconds
+
     def _pause(self, state: RetryCallState) -> float:
         seconds = self._storage.retry_seconds
-        return min(seconds * PAUSE(state) * JITTER.uniform(0.5, 1), seconds - self.failing_for)
+        return _wait_asked_for(state) or min(seconds * PAUSE(state) * JITTER.uniform(0.5, 1), seconds - self._down_for)
+
+    def _note_wait(self, state: RetryCallState) -> None:
+        self._throttled_for += _wait_asked_for(state)
 
     def _sleep(self, seconds: float) -> None:
         self._wait_for([], seconds)
@@ -138,3 +158,8 @@ class Attempts:
         if self._stopped.done():
             raise CancelledError
         return done
+
+
+def _wait_asked_for(state: RetryCallState) -> int:
+    error = state.outcome and state.outcome.exception()
+    return answer_of(error).wait if isinstance(error, Exception) else 0

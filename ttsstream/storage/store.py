@@ -24,6 +24,7 @@ from ttsstream.storage.failures import (
     Failure,
     RangeIgnoredError,
     UnconditionalError,
+    answer_of,
     cause_of,
     without_secrets,
 )
@@ -209,7 +210,7 @@ class Store:
             may_be_renewed = failure is Failure.DENIED and (verb in self._was_allowed or denials == 1)
             is_error_page = isinstance(error, RangeIgnoredError) and self._takes_ranges  # of a gateway
             if passes := failure is Failure.PASSING or may_be_renewed or is_error_page:
-                self._warn_now_and_then(f"Cannot {verb} {self.url_of(name)}: {cause_of(error)}", attempts)
+                self._warn_now_and_then(f"Cannot {verb} {self.url_of(name)}", error, attempts)
             return passes
 
         try:
@@ -219,18 +220,18 @@ class Store:
         self._was_allowed.add(verb)
         return result
 
-    def _warn_now_and_then(self, trouble: str, attempts: Attempts) -> None:
-        seconds = self.storage.retry_seconds
-        if max(1, seconds * WARN_AFTER) < attempts.failing_for and time.monotonic() > self._next_warning:
+    def _warn_now_and_then(self, place: str, error: Exception, attempts: Attempts) -> None:
+        seconds, wait = self.storage.retry_seconds, answer_of(error).wait
+        if max(1, seconds * WARN_AFTER) < attempts.failing_for + wait and time.monotonic() > self._next_warning:
             self._next_warning = time.monotonic() + max(5, seconds * WARN_EVERY)
-            logging.getLogger("ttsstream.storage").warning(f"{trouble}. Trying for {seconds:g} s in all.")
+            advice = self.backend.quota_fix if wait else f"Trying for {seconds:g} s in all."
+            logging.getLogger("ttsstream.storage").warning(f"{place}: {cause_of(error)}. {advice}")
 
     def _explain_error(self, verb: str, name: str, error: Exception, attempts: Attempts) -> StorageError:
         place, failure = f"Cannot {verb} {self.url_of(name)}", self.backend.classify(error)
         if failure is Failure.MISSING and verb != "write":
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
-        usual_fix = self.backend.fixes.get(failure, self.backend.default_fix)
-        fix = error.fix if isinstance(error, ExplainedError) else usual_fix
+        fix = error.fix if isinstance(error, ExplainedError) else self.backend.fix_for(error)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
             place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
             fix += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."

@@ -22,10 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ttsstream.utils.mapped_files import MappedFile, map_file, read_value, write_value
-from ttsstream.utils.system import is_sealed, release_freed_memory
-
-with suppress(ImportError):  # it is used only on Linux
-    import fcntl
+from ttsstream.utils.system import is_sealed, release_freed_memory, try_to_lock
 
 Value = TypeVar("Value")
 MARKERS_ROOT = Path("/dev/shm")  # always local to the machine. Empty files take none of its room
@@ -135,7 +132,7 @@ def _find_or_lock(folder: Path, key: str, task: str, wait_seconds: float) -> Ite
     deadline = time.monotonic() + wait_seconds
     with open(os.open(folder / LOCK_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
         while True:
-            has_lock = _try_to_lock(lock.fileno(), _hash_facts([key, task]))
+            has_lock = try_to_lock(lock.fileno(), int(_hash_facts([key, task])[:15], 16))
             file = _find_file(folder, key)  # after locking, or its holder could finish in between
             if file is not None or has_lock:
                 break
@@ -148,14 +145,6 @@ def _find_or_lock(folder: Path, key: str, task: str, wait_seconds: float) -> Ite
                 break
             time.sleep(POLL_SECONDS)
         yield file
-
-
-def _try_to_lock(descriptor: int, key: str) -> bool:
-    try:
-        fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(key[:15], 16))
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
 
 
 def _find_file(folder: Path, key: str) -> MappedFile | None:

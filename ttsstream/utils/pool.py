@@ -15,9 +15,14 @@ LEAST_KEPT = 4  # a batch has two large tensors, and a trainer holds one batch w
 _free: dict[int, deque[mmap.mmap]] = {}
 
 
+def size_for(size: int) -> int:
+    """Return the size of the buffer that `take` gives for so many bytes."""
+    return max(SMALLEST, 1 << (size - 1).bit_length())  # pages that are never written cost nothing
+
+
 def take(size: int) -> mmap.mmap:
     """Return a buffer of at least `size` bytes that nothing else refers to, ready to be written like a file."""
-    size = max(SMALLEST, 1 << (size - 1).bit_length())  # pages that are never written cost nothing
+    size = size_for(size)
     try:
         buffer = _free[size].pop()
     except LookupError:

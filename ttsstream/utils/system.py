@@ -12,6 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+with suppress(ImportError):  # it is used only on Linux
+    import fcntl
+
 MANY_FILES = 8192  # each one that is mapped counts against a second limit, of 65,530 by default
 CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
 CLOSE_ON_EXEC, ALLOW_SEALING, NO_WAIT = 1, 2, 8
@@ -52,6 +55,19 @@ def _limit(name: str) -> float:
 def memory_file(name: str) -> int:
     """Return the descriptor of a new file that lies in memory, in no folder."""
     return _call("memfd_create", name.encode(), CLOSE_ON_EXEC | ALLOW_SEALING)
+
+
+def try_to_lock(file: int, offset: int) -> bool:
+    """Lock one byte of a file against other processes, and tell whether that was possible without waiting."""
+    try:
+        fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, offset)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def unlock(file: int, offset: int) -> None:
+    fcntl.lockf(file, fcntl.LOCK_UN, 1, offset)
 
 
 def seal_file(file: int) -> None:

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import joblib
 
 from ttsstream.errors import SettingsError, TTSStreamError
+from ttsstream.writing import ForeignStore
+from ttsstream_shard.corpus.filesystem import adopt_stores, list_stores
 
 Result = TypeVar("Result")
 _shared: list[Any] = []
@@ -46,7 +48,7 @@ def worker_pool(workers: int, common: object = None) -> Iterator[Executor]:
             _shared.pop()
         return
     # Spawned, not forked: the parent already has s3fs's and the progress bar's threads.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (common,))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (common, list_stores()))
     try:
         yield pool
     except BrokenProcessPool:
@@ -74,8 +76,9 @@ def shared() -> Any:
     return _shared[-1]
 
 
-def _start_worker(common: object) -> None:
+def _start_worker(common: object, stores: dict[str, ForeignStore]) -> None:
     _shared.append(common)
+    adopt_stores(stores)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 

@@ -55,6 +55,7 @@ class Backend:
         Failure.DENIED: "Check the credentials and their rights.",
     }
     default_fix = "Check the URL and the network."
+    quota_fix = "The store limits your requests. Use fewer workers or Storage.connections, or read a copy."
 
     def __init__(self, url: str, storage: Storage) -> None:
         self.url, self.storage = url, storage
@@ -134,6 +135,12 @@ class Backend:
     def classify(self, error: Exception) -> Failure:
         """Tell what an error of these methods means."""
         return classify(error)
+
+    def fix_for(self, error: Exception) -> str:
+        """Return what the user should do about an error of these methods."""
+        if answer_of(error).status == HTTPStatus.TOO_MANY_REQUESTS:
+            return self.quota_fix
+        return self.fixes.get(self.classify(error), self.default_fix)
 
     def connect(self) -> tuple[fsspec.AbstractFileSystem, str]:
         """Return a new client, and its path for the URL."""

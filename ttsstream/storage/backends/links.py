@@ -1,6 +1,8 @@
 """Reads byte ranges from a signed URL, or link for short. It is a credential, so no error here ever quotes one."""
 
+import io
 import math
+import mmap
 import os
 import re
 import ssl
@@ -30,10 +32,10 @@ UNUSABLE = (pycurl.E_UNSUPPORTED_PROTOCOL, pycurl.E_URL_MALFORMAT)
 class RefusedError(Exception):
     """The server's answer, without its text, which may repeat the request."""
 
-    def __init__(self, status: int, headers: list[bytes], body: bytes) -> None:
+    def __init__(self, status: int, headers: Mapping[str, str], body: bytes) -> None:
         super().__init__(responses.get(status, "The request failed"))
-        self.status, self.error_code = status, _element("Code", body)
-        self.region = _header("x-amz-bucket-region", headers) or _element("Region", body)
+        self.status, self.headers, self.error_code = status, headers, _element("Code", body)
+        self.region = headers.get("x-amz-bucket-region") or _element("Region", body)
 
 
 def _pythons_certificates() -> str | None:
@@ -55,33 +57,53 @@ class SignedUrl:
 
         A redirect gives the link to ask next. If libcurl followed it, custom headers would go to any other host.
         """
-        request, buffer, headers = self._request(timeout), pool.take(end - start), list[bytes]()
-        request.setopt(pycurl.RANGE, f"{start}-{end - 1}")
-        request.setopt(pycurl.MAXFILESIZE_LARGE, len(buffer))
-        request.setopt(pycurl.WRITEFUNCTION, buffer.write)
-        request.setopt(pycurl.HEADERFUNCTION, headers.append)
+        buffer = pool.take(end - start)
+        return self._get(start, end, timeout, buffer, lambda: pool.lend(buffer, buffer.tell()).data)
 
-        def outcome(number: int, message: str) -> memoryview | SignedUrl:
-            status, data = request.getinfo(pycurl.RESPONSE_CODE), pool.lend(buffer, buffer.tell()).data.toreadonly()
-            if status in REDIRECTS and (location := _header("location", headers)):
-                return self._follow(location)
-            if status >= 400 or (status >= 300 and not number):
-                raise RefusedError(status, headers, bytes(data))
-            _check(number, message)
-            return data
+    def download(self, start: int, end: int | None, timeout: float) -> "Future[memoryview | SignedUrl]":
+        """Do as `read`, into memory that grows and is not kept. Without an `end`, ask for the rest of the file."""
+        buffer = io.BytesIO()
+        return self._get(start, end, timeout, buffer, lambda: memoryview(buffer.getvalue()))
 
-        return get_transfers().start(request, outcome)
-
-    def redirect(self, timeout: float) -> Future[str | None]:
-        """Ask where the server sends its readers, if anywhere."""
-        request = self._request(timeout)
+    def redirect(self, timeout: float) -> Future[tuple[str | None, dict[str, str]]]:
+        """Ask where the server sends its readers, if anywhere, and with which headers."""
+        request, lines = self._request(timeout), list[bytes]()
         request.setopt(pycurl.NOBODY, True)
+        request.setopt(pycurl.HEADERFUNCTION, lines.append)
 
         def outcome(number: int, message: str) -> Any:
             _check(number, message)
             if (status := request.getinfo(pycurl.RESPONSE_CODE)) >= 400:
-                raise RefusedError(status, [], b"")
-            return request.getinfo(pycurl.REDIRECT_URL)
+                raise RefusedError(status, _parse_headers(lines), b"")
+            return request.getinfo(pycurl.REDIRECT_URL), _parse_headers(lines)
+
+        return get_transfers().start(request, outcome)
+
+    def _get(
+        self,
+        start: int,
+        end: int | None,
+        timeout: float,
+        buffer: mmap.mmap | io.BytesIO,
+        received: Callable[[], memoryview],
+    ) -> "Future[memoryview | SignedUrl]":
+        request, lines = self._request(timeout), list[bytes]()
+        if end is None:
+            request.setopt(pycurl.RANGE, f"{start}-")
+        else:
+            request.setopt(pycurl.RANGE, f"{start}-{end - 1}")
+            request.setopt(pycurl.MAXFILESIZE_LARGE, pool.size_for(end - start))
+        request.setopt(pycurl.WRITEFUNCTION, buffer.write)
+        request.setopt(pycurl.HEADERFUNCTION, lines.append)
+
+        def outcome(number: int, message: str) -> memoryview | SignedUrl:
+            status, data = request.getinfo(pycurl.RESPONSE_CODE), received().toreadonly()
+            if status in REDIRECTS and (location := _parse_headers(lines).get("location")):
+                return self._follow(location)
+            if status >= 400 or (status >= 300 and not number):
+                raise RefusedError(status, _parse_headers(lines), bytes(data))
+            _check(number, message)
+            return data
 
         return get_transfers().start(request, outcome)
 
@@ -131,9 +153,9 @@ def _check(number: int, message: str) -> None:
         raise (ValueError if number in UNTRUSTED + UNUSABLE else ConnectionError)(message)
 
 
-def _header(name: str, lines: list[bytes]) -> str:
+def _parse_headers(lines: list[bytes]) -> dict[str, str]:
     fields = (line.decode("latin-1").partition(":") for line in lines)
-    return {key.lower(): value.strip() for key, _, value in fields}.get(name, "")
+    return {key.lower(): value.strip() for key, _, value in fields}
 
 
 def _element(name: str, body: bytes) -> str:

@@ -16,7 +16,7 @@ from ttsstream.format.records import LABELS
 from ttsstream.format.sample import checksum, decode_sample, encode_sample
 from ttsstream.format.sidecars import drop_spelling
 from ttsstream.format.tables import AUDIO_HASH
-from ttsstream.writing import Snapshot
+from ttsstream.writing import Attempts, Snapshot
 from ttsstream_shard.build.results import Results
 from ttsstream_shard.build.rewrite import apply_rewrites, drop_unused_shards
 from ttsstream_shard.build.sidecars import ColumnValues, write_tar
@@ -122,16 +122,16 @@ def _reword_entries(
 def _read_entry(base: Snapshot, name: str, place: Mapping[str, int]) -> bytes:
     shard, start = base.columns[name].shards[place["shard"]], place["offset"]
 
-    def is_sound(data: bytes) -> bool:
+    def is_sound(data: bytes | memoryview) -> bool:
         return checksum(data) == place["checksum"]
 
-    data = base.store.read_checked(shard.name, start, start + place["size"], is_sound)
+    data = base.store.read_samples(shard.name, start, start + place["size"], is_sound, Attempts(base.store.storage), "")
     if not is_sound(data):
         raise DataError(
             f"{base.store.url_of(shard.name)}: the entry at byte {start:,} is damaged, so nothing was published. "
             f"Restore the file, derive {name} again, or take it out with --drop {name}."
         )
-    return data
+    return bytes(data)
 
 
 def _reword_entry(data: bytes, row: Entry) -> bytes:

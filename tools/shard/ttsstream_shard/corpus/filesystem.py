@@ -42,6 +42,7 @@ MAX_NAMES = 100_000
 VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified")  # the stores' names for what changes with a file
 # What opening a source raises if it is not of the kind that was tried. A store that fails says nothing about the kind.
 WRONG_KIND = (DataError, SettingsError, MissingFileError)
+_stores: dict[str, ForeignStore] = {}  # by their URLs
 
 
 def is_url(path: str) -> bool:
@@ -61,6 +62,12 @@ def parent_of(folder: str) -> str:
     """Return a folder's parent. The top of a store is its own."""
     parent = os.path.dirname(folder)
     return folder if is_url(folder) and not is_url(parent) else parent
+
+
+def store_url_of(path: str) -> str:
+    """Return the URL of a path's bucket, container or host, or "/" for a local path."""
+    match = STORE_AND_NAME.fullmatch(path)
+    return match[1] if match else "/"
 
 
 def is_file(path: str) -> bool:
@@ -198,15 +205,24 @@ def adopt_witness(path: str, witness: Witness) -> None:
         store.witness = store.witness or witness
 
 
+def list_stores() -> dict[str, ForeignStore]:
+    """Return the stores that this process has opened, for its workers. They then share the links to the Hub's files."""
+    return dict(_stores)
+
+
+def adopt_stores(stores: dict[str, ForeignStore]) -> None:
+    _stores.update(stores)
+
+
 def forget_stores() -> None:
     """Let the next conversion in this process see what has changed."""
-    for remembered in (_listing_or_denial, _details_or_denial, _fetch_list, _store):
+    _stores.clear()
+    for remembered in (_listing_or_denial, _details_or_denial, _fetch_list):
         remembered.cache_clear()
 
 
-@cache
 def _store(root: str) -> ForeignStore:
-    return ForeignStore(root)
+    return _stores.get(root) or _stores.setdefault(root, ForeignStore(root))
 
 
 def _store_and_name(path: str) -> tuple[ForeignStore, str]:
