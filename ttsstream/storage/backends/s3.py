@@ -1,9 +1,7 @@
 """Amazon S3, and the stores that speak its protocol."""
 
-import hashlib
 import logging
 import os
-from base64 import b64encode
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ttsstream.storage.backends.backend import UNCACHED, size_of
 from ttsstream.storage.backends.links import RefusedError, SignedUrl, proxy_for
+from ttsstream.storage.backends.s3_checksums import CRC32_HOOKS, MD5_HOOKS, encode_crc32, encode_md5
 from ttsstream.storage.backends.signed import VALID_SECONDS, CannotSignError, Signed
 from ttsstream.storage.failures import Failure, answer_of
 from ttsstream.storage.retries import Attempts
@@ -26,6 +25,14 @@ BY_CODE = {
 CHECKSUMS = "request_checksum_calculation"  # since botocore 1.36
 CLIENT_ONLY = ("client_cert", "proxies_config", "ExpectedBucketOwner", "SSECustomerKey")
 
+DIRECTORY_BUCKET_ENDINGS = ("--x-s3", "--xa-s3")  # of S3 Express One Zone's buckets, and of their access points
+# Their links last only as long as the session that signed them, and botocore keeps that until its last 45 seconds.
+SESSION_RENEW_SECONDS = 30
+DIRECTORY_BUCKET_FIXES = {
+    Failure.DENIED: "Check the credentials, and their right to s3express:CreateSession on this directory bucket.",
+    Failure.PASSING: "Check that AWS_DEFAULT_REGION is the region of this directory bucket, and check the network.",
+}
+
 # When it debugs, botocore logs each signature with all that it covers.
 _is_signing = ContextVar("is_signing", default=False)
 logging.getLogger("botocore.auth").addFilter(lambda _: not _is_signing.get())
@@ -39,6 +46,10 @@ class S3(Signed):
     }
     default_fix = "Check the endpoint (AWS_ENDPOINT_URL) and the network."
     _region: str | None = None  # the bucket's, where it is not the configured one
+
+    @property
+    def is_directory_bucket(self) -> bool:
+        return self.root.partition("/")[0].endswith(DIRECTORY_BUCKET_ENDINGS)
 
     def sign(self, path: str, attempts: Attempts) -> SignedUrl:
         file_system = self.file_system
@@ -60,6 +71,13 @@ class S3(Signed):
         proxy = proxy_for(url) if config.get("proxies") is None else config["proxies"].get(urlsplit(url).scheme)
         return SignedUrl(url, headers, proxy, trusted)
 
+    def renew_seconds(self) -> float:
+        return SESSION_RENEW_SECONDS if self.is_directory_bucket else super().renew_seconds()
+
+    def fix_for(self, error: Exception) -> str:
+        own_fix = DIRECTORY_BUCKET_FIXES.get(self.classify(error)) if self.is_directory_bucket else None
+        return own_fix or super().fix_for(error)
+
     def learn_from(self, refusal: Exception) -> None:
         """Reconnect in the bucket's region. botocore follows a bucket there, but goes on signing for the old one."""
         if isinstance(refusal, RefusedError) and refusal.region:
@@ -67,12 +85,19 @@ class S3(Signed):
             self.disconnect(self.file_system)
 
     def write(self, name: str, content: bytes | Path, attempts: Attempts, **options: Any) -> None:
+        """Write with a checksum. Directory buckets refuse MD5, and some other servers check nothing else."""
         if size_of(content) < LARGEST_PUT:
-            # One PUT, because any one failed part would waste all the others. Some servers check no sum but MD5.
+            # One PUT, because any one failed part would waste all the others.
             content = content.read_bytes() if isinstance(content, Path) else content
-            options |= {"chunksize": LARGEST_PUT, "ContentMD5": _md5(content)}
+            options["chunksize"] = LARGEST_PUT
+            if self.is_directory_bucket:
+                options["ChecksumCRC32"] = encode_crc32(content)
+            else:
+                options["ContentMD5"] = encode_md5(content)
         else:
-            self.file_system.s3.meta.events.register("provide-client-params.s3.UploadPart", _add_md5, "ttsstream-md5")
+            events = self.file_system.s3.meta.events
+            for operation, add_checksum in (CRC32_HOOKS if self.is_directory_bucket else MD5_HOOKS).items():
+                events.register(f"provide-client-params.s3.{operation}", add_checksum, f"ttsstream-{operation}")
         super().write(name, content, attempts, **options)
 
     def classify(self, error: Exception) -> Failure:
@@ -95,14 +120,6 @@ class S3(Signed):
         if self._region:
             options["client_kwargs"] = {**options.get("client_kwargs", {}), "region_name": self._region}
         return options | {"config_kwargs": config, "cache_regions": False, **UNCACHED}
-
-
-def _md5(content: bytes) -> str:
-    return b64encode(hashlib.md5(content, usedforsecurity=False).digest()).decode()
-
-
-def _add_md5(params: dict[str, Any], **_: object) -> None:
-    params["ContentMD5"] = _md5(params["Body"])
 
 
 def _trusted_by(file_system: Any) -> str | None:
