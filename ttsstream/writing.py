@@ -26,6 +26,7 @@ from ttsstream.recipe.model import MAX_RATE, Audio, Recipe, Section, Segment, Te
 
 # Files, in a folder or a bucket
 from ttsstream.storage.backends.backend import Details
+from ttsstream.storage.backends.azure import refuse_sas_token
 from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
 from ttsstream.storage.foreign import ForeignFile, ForeignStore
 from ttsstream.storage.retries import Attempts

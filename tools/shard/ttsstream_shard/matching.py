@@ -5,6 +5,7 @@ file name are then looked at one by one.
 """
 
 import os
+import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -33,6 +34,7 @@ Hashes = NDArray[np.uint64]
 # Hashes of a row's file name; of its corpus, path and audio; and of those with its text.
 HASHES = np.dtype([("name", np.uint64), ("clip", np.uint64), ("clip_and_text", np.uint64)])
 
+CONTAINER = re.compile(r"(?<=:/)[^/@]+@")  # of abfss://CONTAINER@ACCOUNT, whose slashes `stem_of` has made one
 ANY_KEY = ""  # which no row has
 
 
@@ -250,6 +252,8 @@ def _is_respelled(row: Row, entry: Entry) -> bool:
     listed, stored = stem_of(row.audio).lstrip("/"), stem_of(entry["audio"]).lstrip("/")
     if row.origin.is_embedded:
         listed, stored = CHECKSUM_SUFFIX.sub("", listed), CHECKSUM_SUFFIX.sub("", stored)
+    if stored == CONTAINER.sub("", listed):  # as earlier releases stored the URL
+        return True
     return f"/{listed}".endswith(f"/{stored}") or f"/{stored}".endswith(f"/{listed}")
 
 

@@ -1,6 +1,6 @@
 """The kinds of store. Adding one takes a file here, and a line in `BACKENDS`."""
 
-from ttsstream.storage.backends.azure import Azure
+from ttsstream.storage.backends.azure import AZURE_SCHEMES, Azure
 from ttsstream.storage.backends.backend import Backend
 from ttsstream.storage.backends.folder import Folder
 from ttsstream.storage.backends.gcs import GCS
@@ -13,7 +13,7 @@ BACKENDS: dict[str, type[Backend]] = {
     **dict.fromkeys(("file", "local"), Folder),
     **dict.fromkeys(("s3", "s3a"), S3),
     **dict.fromkeys(("gs", "gcs"), GCS),
-    **dict.fromkeys(("az", "abfs", "abfss"), Azure),
+    **dict.fromkeys(AZURE_SCHEMES, Azure),
     "hf": Hub,
     **dict.fromkeys(("http", "https"), Web),
 }

@@ -32,7 +32,7 @@ from ttsstream_shard.build.resolve_tars import UnnamedFolders
 from ttsstream_shard.build.results import Task, TaskResult
 from ttsstream_shard.build.settings import ConversionSettings
 from ttsstream_shard.corpus.containers import TAR, container_named
-from ttsstream_shard.corpus.filesystem import read_range
+from ttsstream_shard.corpus.filesystem import read_range, store_url_of
 from ttsstream_shard.corpus.lines import Lines
 from ttsstream_shard.corpus.rejections import Rejection, check_strict, listed
 from ttsstream_shard.corpus.rows import Notes, storable
@@ -339,8 +339,8 @@ def _list_tars(settings: ConversionSettings, sources: list[TarRoot], corpus: Cor
         say(f"Reading {without_secrets(spec.path)}: {listing.reading}")
         corpus.sources.append(describe_source(spec, pattern.fingerprint()))
         urls = list(map(_check_tar_url, pattern.urls))
-        root = "/".join(os.path.commonprefix([url.split("/")[:-1] for url in urls])) or "/"  # noqa: RUF071
-        source = _number_source(_describe_root(root, spec, sources), sources)
+        roots = _find_roots(urls)
+        numbers = {root: _number_source(_describe_root(root, spec, sources), sources) for root in roots.values()}
         with ThreadPoolExecutor(THREADS) as pool:
             states = pool.map(read_size_and_stamp, urls)
             for url, entries, (count, stamp) in zip(urls, map(pattern.entries_of, pattern.urls), states, strict=True):
@@ -349,9 +349,18 @@ def _list_tars(settings: ConversionSettings, sources: list[TarRoot], corpus: Cor
                         f"Two manifests describe {without_secrets(url)}, and in place a tar can have only one. Join "
                         "them, with a field `split` in each entry, or leave --in-place out."
                     )
-                name = url.removeprefix(root).lstrip("/")
+                root = roots[store_url_of(url)]
+                name, source = url.removeprefix(root).lstrip("/"), numbers[root]
                 tars[url] = Tar(root, name, source, sources[source], count, stamp, listing.labels, entries)
     return list(tars.values())
+
+
+def _find_roots(urls: list[str]) -> dict[str, str]:
+    """Return the deepest folder that holds all tars of a store, by the store's URL. Braces may name several stores."""
+    folders = defaultdict(list)
+    for url in urls:
+        folders[store_url_of(url)].append(url.split("/")[:-1])
+    return {store: "/".join(os.path.commonprefix(own)) or "/" for store, own in folders.items()}  # noqa: RUF071
 
 
 def _continue_reading(spec: Spec, earlier: TarRoot, speaker_pattern: str | None) -> Spec:

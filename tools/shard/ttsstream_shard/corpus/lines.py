@@ -11,7 +11,7 @@ from typing import BinaryIO, TextIO, TypeVar, cast
 
 from ttsstream.errors import DataError, InvalidRow, SettingsError
 from ttsstream.writing import open_text, without_secrets
-from ttsstream_shard.corpus.filesystem import WRONG_KIND, is_file, is_web, open_list
+from ttsstream_shard.corpus.filesystem import WRONG_KIND, is_file, is_pattern, is_web, open_list
 from ttsstream_shard.corpus.rows import storable
 
 MAX_LINE = 100_000
@@ -67,7 +67,7 @@ def take_sample(rows: Iterable[Item], count: int) -> Iterator[Item]:
 def list_at(path: str) -> str:
     """Return the list that a path means: LJSpeech's folder stands for its metadata.csv."""
     usual = os.path.join(path, "metadata.csv")
-    return usual if not is_web(path) and is_file(usual) else path
+    return usual if not is_web(path) and not is_pattern(path) and is_file(usual) else path
 
 
 def first_lines(path: str, encoding: str | None, count: int = 20, limit: int = MAX_LINE) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 
 from ttsstream.errors import SettingsError
+from ttsstream.writing import refuse_sas_token
 from ttsstream_shard.corpus.containers import container_named
 from ttsstream_shard.corpus.shard_lists import list_files
 from ttsstream_shard.corpus.spec import Spec
@@ -53,6 +54,7 @@ def sources_for(spec: Spec, *, in_place: bool = False) -> list[Source]:
     """Return the sources at a path or a pattern. A pattern's files make one source, or else a source each."""
     if spec.path.startswith("pipe:"):  # not shown, since a command may hold a secret in any form
         raise SettingsError("pipe: would run a shell. Give the shards' URL, such as s3://bucket/a-{0..9}.tar.")
+    refuse_sas_token(spec.path)
     spec = spec.model_copy(update={"path": NEMO_BRACES.sub(r"{\1}", spec.path)})
     paths = list_files(spec)
     if in_place and container_named(paths[0]) and not NemoTars.takes_all(paths):
