@@ -29,7 +29,7 @@ from ttsstream.storage.backends.backend import Details
 from ttsstream.storage.backends.azure import refuse_sas_token
 from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
 from ttsstream.storage.foreign import ForeignFile, ForeignStore
-from ttsstream.storage.retries import Attempts
+from ttsstream.storage.retries import Attempts, end_retries
 from ttsstream.storage.samples import read_run
 from ttsstream.storage.settings import MIRRORS_VARIABLE, Storage
 from ttsstream.storage.store import Store

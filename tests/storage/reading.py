@@ -1,5 +1,6 @@
 """What the tests of stores share that is not a fixture."""
 
+import time
 from itertools import islice
 
 from tests.helpers import assert_same_batches
@@ -26,3 +27,10 @@ def by_curl(server):
 def in_turn(*faults):
     upcoming = iter(faults)
     return lambda request: next(upcoming, None)
+
+
+def until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

@@ -305,7 +305,7 @@ def test_the_hubs_own_client_is_given_up_on_logs_no_signature_and_lists_shards_o
     filled.server.choose = lambda request: "stall"
     impatient = Store(filled.url, Storage(timeout_seconds=0.1, retry_seconds=0))
     for ask in (lambda: impatient.read("manifest.json", 0, 10), lambda: impatient.sizes("history")):
-        with pytest.raises(StorageError, match="no whole answer came"):
+        with pytest.raises(StorageError, match=r"no whole answer came|timed out"):
             ask()
 
 

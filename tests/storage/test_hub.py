@@ -1,16 +1,19 @@
 """What reading from the Hugging Face Hub takes from its quotas, and what happens when they are used up."""
 
+import os
 import pickle
 import shutil
+import signal
+import subprocess
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 
 from tests.foreign import clips, emilia
-from tests.helpers import assert_same_batches, catalog, convert, files
+from tests.helpers import BIN, assert_same_batches, catalog, convert, files
 from tests.storage.hub import FORMER_NAME, REPOSITORY, TOKEN, running_hub, signature_of
-from tests.storage.reading import dataset, in_turn
+from tests.storage.reading import dataset, in_turn, until
 from ttsstream import Storage, StorageError, TTSDataset, TTSLoader
 from ttsstream.errors import OutageError
 from ttsstream.storage import retries
@@ -193,6 +196,22 @@ def test_a_stop_ends_the_wait_for_a_quota(hub, monkeypatch):
     with pytest.raises(StorageError, match="CancelledError"):
         read_start(Store(hub.url), stopped=stopped)
     assert hub.counts["throttled"] == 1
+
+
+@pytest.mark.slow
+def test_ctrl_c_ends_a_conversion_whose_workers_wait_for_a_quota(hub, tars, tmp_path):
+    """With the sample rate given, only the workers read the tars."""
+    shutil.copytree(tars / "tars", hub.folder / "tars")
+    hub.use_up("resolvers")
+    flags = f"--out {tmp_path / 'out'} --in-place --set audio.sample_rate=24000 --workers 2".split()
+    with subprocess.Popen([BIN / "ttsstream-shard", f"{hub.url}/tars/*.tar", *flags], start_new_session=True) as job:
+        try:
+            until(lambda: hub.counts["throttled"])
+            os.killpg(job.pid, signal.SIGINT)
+
+            assert job.wait(60) == 130
+        finally:
+            job.kill()
 
 
 def test_a_listing_has_all_pages_and_serves_the_details_of_its_files(hub):

@@ -5,22 +5,15 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 
 import psutil
 import pytest
 
 from tests.fault_proxy import on_shards
+from tests.storage.reading import until
 from ttsstream import Hooks, Sampling, Storage, TTSDataset, TTSLoader
 
 PATIENT = {"retry_seconds": 90, "timeout_seconds": 90}  # so that only a real stop ends a request
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def holdings():

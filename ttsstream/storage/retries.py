@@ -23,6 +23,12 @@ PEERS, FEWEST_PEERS = 128, 8
 QUANTILE, FACTOR = 0.9, 2  # a straggler takes twice as long as nine in ten of its peers
 SHORTEST_WAIT = 0.05  # seconds; below that, it is as likely this process that was late
 MOST_SAVED = 10  # hedges
+_patience_ended: Future[None] = Future()
+
+
+def end_retries() -> None:
+    """End this process's pauses between tries, now and for good. Each failing request then raises its own error."""
+    _patience_ended.set_result(None)
 
 
 class Hedging:
@@ -137,6 +143,8 @@ class Attempts:
 
     def _is_out_of_time(self, state: RetryCallState) -> bool:
         seconds = self._storage.retry_seconds
+        if _patience_ended.done():
+            return True
         if asked := _wait_asked_for(state):
             return self.failing_for >= seconds or asked > max(seconds, LONGEST_WAIT)
         return self._down_for >= seconds
@@ -149,7 +157,7 @@ class Attempts:
         self._throttled_for += _wait_asked_for(state)
 
     def _sleep(self, seconds: float) -> None:
-        self._wait_for([], seconds)
+        self._wait_for([_patience_ended], seconds)
         self.counts["retries"] += 1
 
     def _wait_for(self, futures: Iterable[Future[Any]], seconds: float) -> set[Future[Any]]:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 import joblib
 
 from ttsstream.errors import SettingsError, TTSStreamError
-from ttsstream.writing import ForeignStore
+from ttsstream.writing import ForeignStore, end_retries
 from ttsstream_shard.corpus.filesystem import adopt_stores, list_stores
 
 Result = TypeVar("Result")
@@ -47,8 +48,10 @@ def worker_pool(workers: int, common: object = None) -> Iterator[Executor]:
         finally:
             _shared.pop()
         return
+    leaving, staying = multiprocessing.Pipe(duplex=False)
+    arguments = common, list_stores(), leaving
     # Spawned, not forked: the parent already has s3fs's and the progress bar's threads.
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, (common, list_stores()))
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker, arguments)
     try:
         yield pool
     except BrokenProcessPool:
@@ -57,7 +60,9 @@ def worker_pool(workers: int, common: object = None) -> Iterator[Executor]:
             "Run the command again, with fewer --workers; it goes on from the finished shards."
         ) from None
     finally:
+        staying.close()  # or Ctrl-C would have to wait for workers that sit out an outage or a rate limit
         pool.shutdown(cancel_futures=True)
+        leaving.close()
 
 
 def in_order(submissions: Iterable[Future[Result]], ahead: int) -> Iterator[Result]:
@@ -76,14 +81,17 @@ def shared() -> Any:
     return _shared[-1]
 
 
-def _start_worker(common: object, stores: dict[str, ForeignStore]) -> None:
+def _start_worker(common: object, stores: dict[str, ForeignStore], leaving: Connection) -> None:
     _shared.append(common)
     adopt_stores(stores)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=_follow_parent, args=[leaving], daemon=True).start()
 
 
-def _exit_with_parent() -> None:
+def _follow_parent(leaving: Connection) -> None:
+    """Stop retrying once the parent has left the pool, and exit once the parent has."""
+    leaving.poll(None)
+    end_retries()
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)
