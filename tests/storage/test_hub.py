@@ -224,6 +224,16 @@ def test_a_listing_has_all_pages_and_serves_the_details_of_its_files(hub):
     assert hub.counts == {"api": 2 + 2}  # for the name, and for the pages
 
 
+def test_a_hub_that_calls_everything_missing_is_down_whatever_it_listed_earlier(hub):
+    store = ForeignStore(hub.url, Storage(retry_seconds=0))
+    store.details("a.tar")
+    assert store.listing("nothing") == {}
+    hub.server.choose = lambda request: "not_found"
+
+    with pytest.raises(OutageError, match="the store is down"):
+        store.listing("nothing")
+
+
 def test_a_listing_does_not_take_the_token_to_another_host(hub):
     store = Store(hub.url)
     store.read("a.tar")

@@ -194,6 +194,14 @@ class Hub(Signed):
         return SignedUrl(url, headers, proxy_for(url))
 
     def _list(self, folder: HubPath, attempts: Attempts) -> dict[str, Details]:
+        try:
+            return self._read_pages(folder, attempts)
+        except Exception as error:
+            if self.classify(error) in (Failure.MISSING, Failure.DENIED):
+                self._listings = Memo()  # whoever checks now that the store is up must not get an old answer
+            raise
+
+    def _read_pages(self, folder: HubPath, attempts: Attempts) -> dict[str, Details]:
         """Return a folder's entries, from all pages of its listing."""
         from huggingface_hub.utils import get_session, hf_raise_for_status
 
@@ -202,8 +210,6 @@ class Hub(Signed):
         entries, query = dict[str, Details](), ""
         while True:
             page = self._ask(attempts, get_session().get, url + query, headers=self._link_to(url).headers)
-            if page.status_code == 404:
-                self._listings = Memo()  # whoever checks now that the store is up must not get an old answer
             hf_raise_for_status(page)
             for entry in page.json():
                 details = {"type": entry["type"], "size": entry.get("size", 0), "etag": entry["oid"]}
