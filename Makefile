@@ -43,6 +43,7 @@ bench: .venv/.development s3-server
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.packing
 	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.hub
 	$(BIN)/python -m benchmarks.convert
 	$(BIN)/python -m benchmarks.models
 	$(BIN)/python -m benchmarks.speakers

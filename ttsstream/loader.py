@@ -21,7 +21,7 @@ from ttsstream.loading.trainers import HUGGING_FACE, calling_object
 from ttsstream.loading.transfer import CopyStream, check_device, copy_ahead, device_setter, on_device, pinning_options
 from ttsstream.plan.hashing import key_of
 from ttsstream.plan.state import Position, decode_state
-from ttsstream.runs.signals import is_listening, shield_new_worker
+from ttsstream.runs.signals import are_children_shielded, shield_spawned_worker
 from ttsstream.storage.threads import in_background
 
 BACKGROUND_BATCHES = 2
@@ -246,8 +246,8 @@ class TTSLoader(DataLoader[Any]):
         method = (self.multiprocessing_context or multiprocessing).get_start_method()
         if method == "fork":
             self.dataset.reader.prepare_to_fork()
-        elif is_listening():  # workers must outlive the signals that a StopSignal answers, as forks do by themselves
-            self.worker_init_fn = partial(shield_new_worker, self.worker_init_fn)
+        elif are_children_shielded():  # from the signals that the trainer answers. A fork shields itself
+            self.worker_init_fn = partial(shield_spawned_worker, self.worker_init_fn)
             self.multiprocessing_context = "spawn"  # those signals would end a fork server
 
     def _prefetch(self, batches: Iterator[Any], stack: ExitStack) -> Iterator[Any]:

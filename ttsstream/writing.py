@@ -25,7 +25,7 @@ from ttsstream.recipe.load import (
 from ttsstream.recipe.model import MAX_RATE, Audio, Recipe, Section, Segment, Text
 
 # Files, in a folder or a bucket
-from ttsstream.storage.backends.backend import Details
+from ttsstream.storage.backends.backend import VERSION_DETAILS, Details
 from ttsstream.storage.backends.azure import refuse_sas_token
 from ttsstream.storage.failures import USER, Failure, cause_of, classify, without_secrets
 from ttsstream.storage.foreign import ForeignFile, ForeignStore

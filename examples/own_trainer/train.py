@@ -1,22 +1,26 @@
 """A trainer of your own that outlives preemptions. Start it with: ttsstream-launch train.py"""
 
 import os
+from datetime import timedelta
 
 import torch
 
-from ttsstream import Checkpoints, StopSignal, TTSDataset, TTSLoader
+from ttsstream import Checkpoints, StopSignal, Storage, TTSDataset, TTSLoader
 
 kind = os.environ.get("DEVICE_TYPE", "cuda" if torch.cuda.is_available() else "cpu")
 device = torch.device(kind, int(os.environ["LOCAL_RANK"]))
 if kind != "cpu":
     getattr(torch, kind).set_device(device)
-torch.distributed.init_process_group({"cpu": "gloo", "cuda": "nccl", "npu": "hccl"}[kind])
+torch.distributed.init_process_group(
+    {"cpu": "gloo", "cuda": "nccl", "npu": "hccl"}[kind], timeout=timedelta(minutes=10)
+)
 stop, checkpoints = StopSignal(), Checkpoints(os.environ["OUTPUT_DIR"], keep=3)
 
 torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Conv1d(80, 80, 1).to(device))  # guesses the next frame
 optimizer = torch.optim.Adam(model.parameters())
-loader = TTSLoader(TTSDataset(os.environ["DATA_URL"], batch_size=8), num_workers=1, device=device)
+data = TTSDataset(os.environ["DATA_URL"], batch_size=8, storage=Storage(cache_dir=os.environ.get("CACHE_DIR")))
+loader = TTSLoader(data, num_workers=1, device=device)
 
 step, last_step = 0, int(os.environ.get("STEPS", 10_000))
 if saved := checkpoints.load():

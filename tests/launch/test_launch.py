@@ -11,6 +11,7 @@ from tests.cluster.tools import free_ports, until
 from tests.helpers import call
 from ttsstream import Checkpoints
 from ttsstream.launch.cli import app
+from ttsstream.launch.meeting import GONE_SECONDS
 
 PRELUDE = """
 import os, signal, sys, time
@@ -92,8 +93,13 @@ def test_the_script_runs_as_under_python_and_its_exit_code_is_kept(launch, tmp_p
     [
         ("import ttsstream; ttsstream.Storage(retry_seconds=-1)", 2, "SettingsError"),
         ("import argparse; argparse.ArgumentParser().error('wrong')", 2, "error: wrong"),
-        ("print('done')", 0, "done"),
+        (
+            "import atexit, pickle\nclass Own: pass\natexit.register(lambda: print(len(pickle.dumps(Own())) > 0))",
+            0,
+            "True",
+        ),
         ("sys.exit(75)", 75, ""),
+        ("import ttsstream; ttsstream.Checkpoints('s3://<your-bucket>/run')", 2, "on Kubernetes as BUCKET"),
         ("1 / 0", 1, "ZeroDivisionError"),
         ("os.abort()", 1, "SIGABRT"),
         ("raise RuntimeError('ncclRemoteError: gone')", 1, "Lost touch"),  # on one node there is no peer to lose
@@ -166,22 +172,30 @@ def test_a_script_that_loses_a_node_starts_again_with_its_replacement(launch, tm
     first.wait_until_it_says("Starting this node's ranks again")
     (tmp_path / "enough").touch()
     launch(COUNTER, node=1).ends_with(0)
-    assert "Lost touch with another rank" in first.ends_with(0)
+    assert first.wait(240) == 0
+    assert "Lost touch with another rank" in first.log.read_text()
 
 
 @pytest.mark.slow
 def test_an_error_of_a_collective_that_always_comes_is_a_crash(launch):
     nodes = [launch("raise RuntimeError('gloo/transport: closed')", node=n, TTSSTREAM_RESTARTS=1) for n in (0, 1)]
 
-    assert all("counts as a crash" in each.ends_with(1) for each in nodes)
+    for each in nodes:
+        assert each.wait(240) == 1
+        assert "counts as a crash" in each.log.read_text() and '.py", line 9, in <module>' in each.log.read_text()
 
 
 @pytest.mark.slow
-def test_each_new_checkpoint_renews_the_restarts(launch, tmp_path):
+def test_a_new_file_or_folder_among_the_checkpoints_renews_the_restarts(launch, tmp_path):
     script = """
-    os.makedirs("run/checkpoints", exist_ok=True)
-    count = len(os.listdir("run/checkpoints"))
-    Path(f"run/checkpoints/{min(count, 2)}.ckpt").touch()
+    last = Path("run/checkpoints/last.ckpt")
+    if not last.exists():
+        last.parent.mkdir(parents=True)
+        last.write_text("first")
+    elif last.read_text() == "first":
+        last.write_text("again")
+    else:
+        os.makedirs("run/checkpoints/checkpoint-9", exist_ok=True)
     sys.exit(75)
     """
 
@@ -198,32 +212,15 @@ def test_a_node_that_comes_after_the_end_waits_for_no_peers(launch):
     assert "trained" not in launch("print('trained')", node=1, TTSSTREAM_FINISHED_MARK="marks/7").ends_with(0)
 
 
-@pytest.fixture
-def short_waits(tmp_path):
-    """The variables under which torchrun's last barrier and the wait for the mark take seconds, and not minutes."""
-    (tmp_path / "site").mkdir()
-    (tmp_path / "site/sitecustomize.py").write_text(
-        "import sys\n"
-        "if 'ttsstream.launch.agent' in sys.orig_argv:\n"
-        "    from torch.distributed.elastic.utils import store\n"
-        "    barrier = store.barrier\n"
-        "    store.barrier = lambda **options: barrier(**options | {'barrier_timeout': 10})\n"
-        "elif 'ttsstream-launch' in sys.orig_argv[1]:\n"
-        "    from ttsstream.launch import progress\n"
-        "    progress.WAIT_FOR_MARK_SECONDS = 2\n"
-    )
-    return {"PYTHONPATH": tmp_path / "site", "TTSSTREAM_FINISHED_MARK": "mark"}
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("signalled", [0, 1])
-def test_a_script_that_answers_a_signal_with_0_has_not_finished(launch, short_waits, tmp_path, signalled):
+def test_a_script_that_answers_a_signal_with_0_has_not_finished(launch, tmp_path, signalled):
     script = """
     signal.signal(signal.SIGTERM, lambda *_: Path("stop").touch())
     Path(f"ready-{rank}").touch()
     wait_for("stop")
     """
-    nodes = [launch(script, node=node, **short_waits) for node in (0, 1)]
+    nodes = [launch(script, node=node, TTSSTREAM_FINISHED_MARK="mark") for node in (0, 1)]
     until(lambda: len(list(tmp_path.glob("ready-*"))) == 2)
 
     nodes[signalled].terminate()
@@ -233,13 +230,61 @@ def test_a_script_that_answers_a_signal_with_0_has_not_finished(launch, short_wa
 
 
 @pytest.mark.slow
-def test_no_node_completes_if_the_first_is_lost_before_it_has_saved(launch, short_waits):
-    script = "print('trained'); time.sleep(999 if rank == 0 else 0)"
-    first, second = (launch(script, node=node, **short_waits) for node in (0, 1))
-    for each in first, second:
+@pytest.mark.parametrize(("late", "end"), [(0, "vanishes"), (1, "vanishes"), (1, "crashes")])
+def test_no_node_completes_if_another_does_not_finish_its_part(launch, tmp_path, late, end):
+    script = f"print('trained')\nif rank == {late}: wait_for('crash'); sys.exit(3)"
+    nodes = [launch(script, node=node, TTSSTREAM_FINISHED_MARK="mark") for node in (0, 1)]
+    for each in nodes:
         each.wait_until_it_says("trained")
 
-    first.vanish()
+    if end == "vanishes":
+        nodes[late].vanish()
+    else:
+        (tmp_path / "crash").touch()
+        nodes[late].ends_with(3)
 
-    assert second.wait(240) == 75
-    assert "the first node has not written" in second.log.read_text()
+    nodes[1 - late].ends_with(75)
+    assert not (tmp_path / "mark").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("late", [0, 1])
+def test_nodes_wait_for_one_that_takes_long_to_finish(launch, late):
+    script = f"time.sleep({GONE_SECONDS + 5} if rank == {late} else 0)"
+
+    for each in [launch(script, node=node, TTSSTREAM_FINISHED_MARK="mark") for node in (0, 1)]:
+        assert each.ends_with(0) == ""
+
+
+@pytest.mark.slow
+def test_a_script_with_its_own_handler_keeps_its_workers_and_its_launcher_until_it_has_saved(launch, corpus, tmp_path):
+    script = """
+    from ttsstream import TTSDataset, TTSLoader
+    loader = TTSLoader(TTSDataset(sys.argv[1], batch_size=8), num_workers=1)
+    batches = iter(loader)
+    next(batches)
+    signal.signal(signal.SIGTERM, lambda *_: Path("signalled").touch())
+    print("training")
+    wait_for("impatient")
+    print("saved after", 1 + sum(1 for batch in batches) == len(loader))
+    """
+    (only := launch(script, corpus.url)).wait_until_it_says("training")
+
+    only.send_signal(signal.SIGINT)
+    until((tmp_path / "signalled").exists)
+    only.send_signal(signal.SIGINT)
+    (tmp_path / "impatient").touch()
+
+    assert "saved after True" in only.ends_with(75)
+
+
+@pytest.mark.slow
+def test_a_script_that_answers_its_stop_signal_with_break_has_not_finished(launch):
+    script = """
+    from ttsstream import StopSignal
+    stop = StopSignal()
+    while not stop.requested():
+        signal.raise_signal(signal.SIGTERM)
+    """
+
+    launch(script).ends_with(75)

@@ -58,11 +58,11 @@ def read_start(store, name="a.tar", stopped=None):
     return bytes(store.read_samples(name, 0, 4, bool, Attempts(store.storage, stopped), ""))
 
 
-@pytest.mark.parametrize("url", NAMES)
+@pytest.mark.parametrize(("url", "start"), [(NAMES[0], "fork"), (NAMES[1], "fork"), (NAMES[0], "spawn")])
 @pytest.mark.slow_after(1)
-def test_the_workers_of_all_epochs_resolve_each_shard_once_and_the_repository_never(hub, corpus, clean, url):
+def test_the_workers_of_all_epochs_resolve_each_shard_once_and_the_repository_never(hub, corpus, clean, url, start):
     shutil.copytree(corpus.url, hub.folder / "packed")
-    loader = TTSLoader(dataset(f"{url}/packed", timeout_seconds=15), num_workers=2, multiprocessing_context="fork")
+    loader = TTSLoader(dataset(f"{url}/packed", timeout_seconds=15), num_workers=2, multiprocessing_context=start)
     hub.counts.clear()
 
     assert_same_batches(list(loader), clean)

@@ -93,20 +93,14 @@ def test_a_run_moves_on_to_newer_data_with_its_optimizer_and_stays_there(output,
     assert load(output, 7)["loader"]["epoch"] == 1  # an epoch has two steps
 
 
-def test_a_run_whose_version_was_pruned_is_told_how_to_move_on(output, updated, tmp_path):
-    data = shutil.copytree(updated, tmp_path / "data")
+def test_a_run_whose_version_was_pruned_is_told_how_to_move_on(corpus, updated, tmp_path):
+    data, output = shutil.copytree(updated, tmp_path / "data"), tmp_path / "run"
+    train(data, output, f"--steps 4 --data-version {manifest(corpus.url)['version']}")
+    assert record(output)["dataset"]["version"] == manifest(corpus.url)["version"] != manifest(data)["version"]
     run("ttsstream", "prune", data, "--keep", 1)
 
-    assert "pass --data-version latest" in train(data, output, "--steps 5", code=2)
+    assert "move on with --data-version latest" in train(data, output, "--steps 5", code=2)
     assert "Resuming after step 4" in train(data, output, "--steps 5 --data-version latest")
-
-
-def test_a_new_run_can_start_on_an_earlier_version(corpus, updated, tmp_path):
-    version = manifest(corpus.url)["version"]
-
-    train(updated, tmp_path, f"--steps 1 --data-version {version}")
-
-    assert record(tmp_path)["dataset"]["version"] == version != manifest(updated)["version"]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +110,7 @@ def test_a_new_run_can_start_on_an_earlier_version(corpus, updated, tmp_path):
         ("--model full", "was trained with --model tiny --energy"),
         ("--no-resume", "has checkpoints"),
         (f"--data {ROOT}/tests/releases/format-1/dataset", "cannot go on with this data"),
+        (f"--data {ROOT}/tests/releases/format-1/dataset --data-version latest", "cannot go on with this data"),
     ],
 )
 def test_another_run_does_not_go_on_in_the_folder(corpus, output, flags, message):

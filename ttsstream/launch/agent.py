@@ -2,13 +2,13 @@
 
 import json
 import logging
+import os
 import signal
 import sys
+from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any
 
-from ttsstream.cli.console import say
 from ttsstream.errors import TTSStreamError
 from ttsstream.launch.exits import (
     ABORTED,
@@ -22,6 +22,8 @@ from ttsstream.launch.exits import (
 from ttsstream.launch.peers import rendezvous
 from ttsstream.runs.signals import RUN_AGAIN, STOP_SIGNALS, stop_after
 
+CPP_LOG_LEVEL = "TORCH_CPP_LOG_LEVEL"
+
 
 def main(launcher: int, torchrun_flags: list[str], command: list[str]) -> int:
     """Run `command`, which is what follows `python`, on this node's ranks. `launcher` is the parent's process id."""
@@ -29,23 +31,18 @@ def main(launcher: int, torchrun_flags: list[str], command: list[str]) -> int:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     stop_after(launcher)
-    from torch.distributed import run as torchrun
+    torchrun = _import_torchrun()
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    from ttsstream.launch.meeting import Meeting
-
-    for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
-        logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)  # they call every stop a failure
     flags = torchrun.parse_args([*torchrun_flags, "--module", "ttsstream.launch.rank"])
     flags.training_script_args = [word.replace("$", "$$") for word in command]  # torchrun takes them for templates
     meets_at_master_address = not flags.standalone and flags.rdzv_backend == "static" and not flags.rdzv_endpoint
-    meeting = None
     try:
         with rendezvous():
             if meets_at_master_address:
-                meeting = Meeting(flags.master_addr, flags.master_port, flags.node_rank, int(flags.nnodes))
-            with meeting.telling_of_a_signal() if meeting else nullcontext():
+                _run_among_peers(torchrun, flags)
+            else:
                 torchrun.run(flags)
     except SignalException:
         return RUN_AGAIN
@@ -55,11 +52,34 @@ def main(launcher: int, torchrun_flags: list[str], command: list[str]) -> int:
         return report_error(error)
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the outcome is settled
-    # Some trainers pass a signal on to all ranks, and then exit with 0 in the middle of the run.
-    if meeting and meeting.was_a_peer_signalled():
-        say("The script exited with 0 after a signal had stopped another node, so the run may not be finished.")
-        return RUN_AGAIN
     return DONE
+
+
+def _import_torchrun() -> Any:
+    """Import torchrun, and silence its logs. They call every stop a failure, and give a lost peer a C++ traceback."""
+    is_users_level = CPP_LOG_LEVEL in os.environ
+    os.environ.setdefault(CPP_LOG_LEVEL, "ERROR")
+    from torch.distributed import run as torchrun
+
+    if not is_users_level:  # the ranks keep their warnings
+        del os.environ[CPP_LOG_LEVEL]
+    for name in ("run", "elastic.multiprocessing.api", "elastic.agent.server.api"):
+        logging.getLogger(f"torch.distributed.{name}").setLevel(logging.CRITICAL)
+    return torchrun
+
+
+def _run_among_peers(torchrun: Any, flags: Namespace) -> None:
+    from torch.distributed.elastic.agent.server.api import SimpleElasticAgent
+
+    from ttsstream.launch.meeting import Meeting
+
+    # torchrun's last barrier waits five minutes for a node that is gone, and then reports success. Ours replaces it.
+    SimpleElasticAgent._exit_barrier = lambda self: None  # type: ignore[method-assign]  # noqa: SLF001
+    meeting = Meeting(flags.master_addr, flags.master_port, flags.node_rank, int(flags.nnodes))
+    with meeting.sending_heartbeats():
+        torchrun.run(flags)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # no rank is left to stop
+    meeting.finish_together()
 
 
 def _exit_code_of_ranks(failures: Mapping[int, Any]) -> int:

@@ -34,7 +34,7 @@ def main(
     Several nodes meet by torchrun's variables PET_NNODES, PET_NODE_RANK, PET_MASTER_ADDR and PET_MASTER_PORT.
 
     With TTSSTREAM_RESTARTS=N, a node that had no signal itself starts its ranks again instead of exiting with 75. It
-    does so up to N times without a new file in OUTPUT_DIR/checkpoints. If a rank is then aborted or cut off once more,
+    does so up to N times without a change in OUTPUT_DIR/checkpoints. If a rank is then aborted or cut off once more,
     that counts as a crash, and gives 1.
 
     TTSSTREAM_FINISHED_MARK is the URL of a file that all nodes can reach, with another name for each job. The first

@@ -30,7 +30,8 @@ def launch(command: list[str], processes: int | None, output: str | None) -> int
     node, has_peers = _place_among_nodes()
     restarts = _number(RESTARTS, 0, "how often the ranks may start again without a new checkpoint")
     listen()
-    for number in (signal.SIGHUP, signal.SIGQUIT):  # so that this process waits for the ranks to save
+    # Not even a second Ctrl-C ends this process before its ranks, which would go on writing to the run's folder.
+    for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGTERM))
     flags = [] if has_peers else ["--standalone", "--local-addr=127.0.0.1"]
     flags += [f"--nproc-per-node={processes}"] if processes else []

@@ -7,17 +7,19 @@ from ttsstream.cli.console import say
 from ttsstream.errors import MissingFileError
 from ttsstream.runs.files import CHECKPOINTS, store_and_name
 from ttsstream.runs.signals import RUN_AGAIN, stopping_at_once
+from ttsstream.storage.backends.backend import VERSION_DETAILS
 from ttsstream.storage.store import Store
 
 WAIT_FOR_MARK_SECONDS = 60
 
 
-def list_checkpoints(output: str | None) -> set[str]:
-    """Return the names of the finished files among a run's checkpoints."""
+def list_checkpoints(output: str | None) -> dict[str, list[object]]:
+    """Return what changes when a run saves: the files and folders among its checkpoints, with their versions."""
     if not output:
-        return set()
+        return {}
     with stopping_at_once(_give_up):
-        return {name for name in Store(output).sizes(CHECKPOINTS) if not name.endswith(".tmp")}
+        entries = Store(output).listing(CHECKPOINTS)
+    return {name: list(map(entry.get, VERSION_DETAILS)) for name, entry in entries.items() if not name.endswith(".tmp")}
 
 
 class FinishedMark:
@@ -39,9 +41,9 @@ class FinishedMark:
         return True
 
     def agree(self, is_first_node: bool) -> bool:
-        """Tell whether this node may complete, now that its own ranks have finished.
+        """Set the mark on the first node, and wait for it on the others. Tell whether this node may complete.
 
-        The first node decides, because its rank 0 saves the result. If it is lost before that, it needs the others.
+        If the first node is lost before it has set the mark, its replacement needs the others to start again.
         """
         with stopping_at_once(_give_up):
             if is_first_node:

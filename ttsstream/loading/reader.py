@@ -272,7 +272,9 @@ class Reader:
         return position
 
     def _share(self, opened: Opened) -> Shared[Opened]:
-        return Shared(opened, users=(self.arguments.layout, opened.view.mix.storage))
+        # Pickled as usual, the stores take their links to the Hub along into spawned workers.
+        stores = dict.fromkeys(file.store for file in opened.view.mix.files)
+        return Shared(opened, users=(self.arguments.layout, opened.view.mix.storage, *stores))
 
     def _open_version_of(self, state: State, may_reopen: bool) -> Opened:
         """Return the dataset at the version that a state was saved on."""

@@ -26,7 +26,7 @@ class Checkpoints:
     """A run's checkpoints, in a folder or a bucket. Each appears whole or not at all, even if its writer is killed.
 
     The checkpoint of step 1,000 is `checkpoints/step-00001000.pt` under `url`, and `torch.load` reads it. Only rank 0
-    uses the store, and only one run may use a `url` at a time. A rank holds a whole checkpoint in its memory.
+    uses the store, and only one run may use a `url` at a time. Saving and loading take twice its size in memory.
 
     Args:
         url: The run's folder, or its URL, such as "s3://bucket/runs/name".
@@ -82,15 +82,15 @@ class Checkpoints:
     def load(self) -> dict[str, Any] | None:
         """Return the newest sound checkpoint with its tensors on the CPU, or None if the run never had one.
 
-        All ranks must call it together. Rank 0 reads the file and sends it to the others. A damaged checkpoint is
-        passed over with a warning. No code in a file is ever run.
+        All ranks must call it together, and on GPUs only after `torch.cuda.set_device`. Rank 0 reads the file and
+        sends it to the others. A damaged checkpoint is passed over with a warning. No code in a file is ever run.
 
         Raises:
             DataError: Every checkpoint is damaged, so the run would start over.
             StorageError: The store cannot be read.
         """
         content = share(self._read_newest)
-        return _decode(content, "cpu") if content else None
+        return _decode(content) if content else None
 
     @staticmethod
     def load_file(url: str | os.PathLike[str], *, storage: Storage | None = None) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class Checkpoints:
                     f"There is no checkpoint at {store.url_of(name)}. Give a .pt file in a run's {CHECKPOINTS}/."
                 ) from None
 
-        return _decode(share(read), "cpu")
+        return _decode(share(read))
 
     def _read_newest(self) -> bytes:
         found = self._newest_first()
@@ -146,7 +146,7 @@ def _encode(state: Mapping[str, Any]) -> bytes:
     torch.save(dict(state), file := io.BytesIO())
     content = file.getvalue()
     try:
-        _decode(content, "meta")
+        _decode(content)
     except pickle.UnpicklingError as error:
         raise SettingsError(
             f"The checkpoint's state holds {_name_unsafe_class(error)}, which torch.load(weights_only=True) refuses. "
@@ -155,8 +155,8 @@ def _encode(state: Mapping[str, Any]) -> bytes:
     return content
 
 
-def _decode(content: bytes, device: str) -> dict[str, Any]:
-    return dict(torch.load(io.BytesIO(content), map_location=device, weights_only=True))
+def _decode(content: bytes) -> dict[str, Any]:
+    return dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
 
 
 def _read_checked(store: Store, name: str) -> bytes:
@@ -166,7 +166,7 @@ def _read_checked(store: Store, name: str) -> bytes:
         # torch writes a CRC for each part of its zip file, and never checks one.
         if zipfile.ZipFile(io.BytesIO(content)).testzip():
             raise ValueError("a checksum does not match")
-        _decode(content, "meta")  # where tensors take no memory
+        _decode(content)
     except MemoryError:
         raise
     except Exception as error:  # wrong bytes can raise nearly anything

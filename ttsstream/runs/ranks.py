@@ -20,20 +20,18 @@ Value = TypeVar("Value")
 
 def gather(value: Value) -> list[Value]:
     """Return each rank's value, which travels as JSON."""
-    _, world_size = process_group() or (0, 1)
-    if world_size == 1:
+    if not process_group():
         return [value]
     text = json.dumps(value).encode()
     own = _as_tensor(bytearray(text.ljust(largest(len(text))))).to(_device())
-    parts = [torch.empty_like(own) for _ in range(world_size)]
+    parts = [torch.empty_like(own) for _ in range(distributed.get_world_size())]
     distributed.all_gather(parts, own)
     return [json.loads(part.tobytes()) for part in torch.stack(parts).cpu().numpy()]
 
 
 def largest(number: int) -> int:
     """Return the largest of the ranks' numbers, which must fit into 32 bits."""
-    _, world_size = process_group() or (0, 1)
-    if world_size == 1:
+    if not process_group():
         return number
     tensor = torch.tensor([number], dtype=torch.int32, device=_device())
     distributed.all_reduce(tensor, distributed.ReduceOp.MAX)
@@ -56,10 +54,10 @@ def together(work: Callable[[], Value]) -> Value:
 
 def share(read: Callable[[], bytes]) -> bytes:
     """Return what rank 0 reads, so that all start from the same file, and only one needs to reach it."""
-    rank, world_size = process_group() or (0, 1)
+    if not process_group():
+        return read()
+    rank = distributed.get_rank()
     content = together(read if rank == 0 else bytes)
-    if world_size == 1:
-        return content
     size, parts = gather(len(content))[0], []
     for start in range(0, size, BROADCAST_BYTES):
         count = min(BROADCAST_BYTES, size - start)

@@ -14,25 +14,35 @@ RUN_AGAIN = 75  # the exit code EX_TEMPFAIL, from sysexits.h
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name))
 Handler = Callable[[int, Any], Any] | int | None
 _received: set[int] = set()
-
-
-def is_listening() -> bool:
-    """Tell whether this process notes the stop signals, in place of dying of them."""
-    return signal.getsignal(signal.SIGTERM) is _note
+_listeners = 0  # they count on when a trainer, such as Lightning, has put its own handler in front of ours
+_shields_children = False
 
 
 def has_received() -> bool:
     return bool(_received)
 
 
+def note_another_ranks_signal() -> None:
+    _received.add(signal.SIGTERM)
+
+
 def listen() -> dict[int, Handler]:
-    """Note the stop signals from now on. Return the earlier handlers, for `set_handlers`."""
-    if not is_listening():
+    """Note the stop signals from now on, in place of dying of them. Return the earlier handlers."""
+    global _listeners
+    if not _listeners:
         _received.clear()
-    return set_handlers(dict.fromkeys(STOP_SIGNALS, _note))
+    earlier = _set_handlers(dict.fromkeys(STOP_SIGNALS, _note))
+    _listeners += 1
+    return earlier
 
 
-def set_handlers(handlers: dict[int, Handler]) -> dict[int, Handler]:
+def stop_listening(earlier: dict[int, Handler]) -> None:
+    global _listeners
+    _listeners -= 1
+    _set_handlers(earlier)
+
+
+def _set_handlers(handlers: dict[int, Handler]) -> dict[int, Handler]:
     """Install a handler for each signal, and return the earlier ones."""
     return {number: signal.signal(number, handler) for number, handler in handlers.items()}
 
@@ -46,13 +56,13 @@ def _note(number: int, _frame: object) -> None:
 @contextmanager
 def stopping_at_once(handler: Handler = signal.SIG_DFL) -> Iterator[None]:
     """Let a signal end the process during a wait with nothing to save. In C++ only the default handler runs."""
-    before = set_handlers(dict.fromkeys(STOP_SIGNALS, handler))
+    before = _set_handlers(dict.fromkeys(STOP_SIGNALS, handler))
     try:
         if _received:
             signal.raise_signal(signal.SIGTERM)
         yield
     finally:
-        set_handlers(before)
+        _set_handlers(before)
 
 
 def stop_after(parent: int) -> None:
@@ -66,24 +76,33 @@ def stop_after(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def shield_new_worker(own_init: Callable[[int], None] | None, worker: int) -> None:
-    """Serve as the `worker_init_fn` of a worker that was not forked from a listening process, and call the user's."""
+def shield_children() -> None:
+    """Keep the signals that are sent to this process's group from the children that it starts from now on."""
+    global _shields_children
+    _shields_children = True
+
+
+def are_children_shielded() -> bool:
+    return _shields_children or _listeners > 0
+
+
+def shield_spawned_worker(own_init: Callable[[int], None] | None, worker: int) -> None:
+    """Serve as the `worker_init_fn` of a loader's worker that is not forked, and call the user's."""
     _leave_the_process_group()
     if own_init:
         own_init(worker)
 
 
 def _shield_forked_child(_: object) -> None:
-    """Let only its parent end a listening process's child, so that the last step still gets its batches.
-
-    torchrun signals a rank's whole process group, and Slurm every process. The child must not keep the handler that
-    it inherits either, or its parent could never terminate it.
-    """
-    if not is_listening():
-        return
-    if not hasattr(signal, "sigwaitinfo"):  # macOS does not tell who sent a signal
+    """Let a child outlive the signal that its parent answers, so that the last step still gets its batches."""
+    if _listeners and hasattr(signal, "sigwaitinfo"):  # macOS does not tell who sent a signal
+        _obey_only_the_parent()
+    elif are_children_shielded():
         _leave_the_process_group()
-        return
+
+
+def _obey_only_the_parent() -> None:
+    """Ignore even a signal that goes to every process, as Slurm's and systemd's do."""
     parent = os.getppid()
 
     def wait_for_the_parent() -> None:
@@ -97,11 +116,13 @@ def _shield_forked_child(_: object) -> None:
 
 def _leave_the_process_group() -> None:
     """Escape the signals of torchrun and of a terminal, and ignore the one that Slurm sends before its time limit."""
-    if os.name == "posix":
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        if is_listening():
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if os.name != "posix":
+        return
+    os.setpgid(0, 0)
+    stop_after(os.getppid())  # since nobody can end it with its group any more
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    if signal.getsignal(signal.SIGTERM) is _note:  # or its parent could never terminate it
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 # Unlike os.register_at_fork, this spares a fork that is about to run another program.

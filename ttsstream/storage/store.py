@@ -17,7 +17,7 @@ from fsspec.utils import get_protocol
 
 from ttsstream.errors import DeniedError, MissingFileError, OutageError, SettingsError, StorageError
 from ttsstream.storage.backends import BACKENDS
-from ttsstream.storage.backends.backend import Backend, Bytes
+from ttsstream.storage.backends.backend import Backend, Bytes, Details
 from ttsstream.storage.checked import SAME_ANSWERS, CheckedRead, Confirmations
 from ttsstream.storage.failures import (
     ExplainedError,
@@ -164,11 +164,15 @@ class Store:
 
     def sizes(self, folder: str) -> dict[str, int]:
         """Return the bytes of each file in a folder, by its name under the URL. A missing folder is empty."""
+        entries = self.listing(folder)
+        return {f"{folder}/{name}": entry["size"] for name, entry in entries.items() if entry["type"] == "file"}
+
+    def listing(self, folder: str) -> dict[str, Details]:
+        """Return fsspec's details of the files and folders in a folder, by their names there."""
         try:
-            entries = self._with_retries("list", folder, partial(self.backend.listing, folder))
+            return self._with_retries("list", folder, partial(self.backend.listing, folder))
         except MissingFileError:
             return {}
-        return {f"{folder}/{name}": entry["size"] for name, entry in entries.items() if entry["type"] == "file"}
 
     def remove(self, name: str) -> None:
         """Delete a file, if it is there."""

@@ -67,7 +67,7 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     checkpoints = Checkpoints(settings.output, keep=settings.keep_checkpoints)
     resumed, saved = _find_checkpoint(settings, checkpoints)
     frontend = Frontend.from_state_dict(saved.frontend) if saved else None
-    loader, validation = _open_loaders(settings, ranks, frontend, saved.loader if saved and resumed else None)
+    loader, validation = _open_loaders(settings, ranks, frontend, saved if resumed else None)
     settings = replace(settings, workers=loader.num_workers)
 
     torch.manual_seed(settings.seed)
@@ -133,10 +133,13 @@ def _find_checkpoint(settings: Settings, checkpoints: Checkpoints) -> tuple[bool
 
 
 def _open_loaders(
-    settings: ResolvedSettings, ranks: Ranks, frontend: Frontend | None, state: Mapping[str, Any] | None
+    settings: ResolvedSettings, ranks: Ranks, frontend: Frontend | None, resumed: Checkpoint | None
 ) -> tuple[TTSLoader, Validation]:
-    """Return the training loader at its saved `state`, and the validation. All ranks get the same version."""
-    loaders = _LoaderFactory(settings, ranks, frontend)
+    """Return the training loader at the `resumed` place, and the validation. All ranks get the same version."""
+    loaders, state = _LoaderFactory(settings, ranks, frontend), resumed.loader if resumed else None
+    if resumed and settings.data_version and _has_other_urls(resumed, settings):
+        # They name the same dataset only if it has the run's version too.
+        together(lambda: loaders.training(resumed.loader["version"], resumed.loader))
     wanted = settings.data_version or (state["version"] if state else LATEST)
     loader = together(lambda: loaders.training(None if wanted == LATEST else wanted, state))
     if settings.sampling_rate not in (None, rate := loader.dataset.frontend.recipe.audio.sample_rate):
@@ -149,6 +152,11 @@ def _open_loaders(
     if state and state["version"] != version:
         ranks.say(f"Moving from version {state['version']} of the data to {version}, and starting the epoch afresh")
     return loader, together(lambda: loaders.validation(version, loader.dataset.frontend))
+
+
+def _has_other_urls(resumed: Checkpoint, settings: ResolvedSettings) -> bool:
+    now = settings.as_record()
+    return any((resumed.settings.get(name) or None) != (now[name] or None) for name in ("data", "mix"))
 
 
 class _LoaderFactory:
@@ -176,16 +184,18 @@ class _LoaderFactory:
             data = self._dataset(version=version, accumulation=self._settings.accumulation)
             loader = self._loader(data, persistent=True)
             if state:
-                loader.load_state_dict(state, keep_version=not self._settings.data_version)
+                loader.load_state_dict(state, keep_version=False)  # only --data-version opens another version
             return loader
         except (StateError, MissingFileError) as error:
-            if not state or (self._settings.data_version and isinstance(error, MissingFileError)):
+            if not state or version != state["version"]:
                 raise
             run = Store(self._settings.output).url  # without any password
+            may_be_pruned = isinstance(error, MissingFileError) and not self._settings.data_version
+            hint = " If its version was pruned, move on with --data-version latest." if may_be_pruned else ""
             raise SettingsError(
                 f"The run in {run} cannot go on with this data. {str(error).rpartition('. ')[0]}. Use its "
                 f"own --data, --seed and --set, or fine-tune it with --init-from {shlex.quote(run)} in "
-                "another --output. To move on to a newer version of its data, pass --data-version latest."
+                f"another --output.{hint}"
             ) from None
 
     def validation(self, version: str, frontend: Frontend) -> Validation:

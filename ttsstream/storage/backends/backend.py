@@ -19,6 +19,7 @@ from ttsstream.storage.settings import Storage
 from ttsstream.storage.threads import in_own_thread
 
 UNCACHED = {"use_listings_cache": False, "skip_instance_cache": True}
+VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified")  # the stores' names for what changes with a file
 NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "SSL_CERT_", "REQUESTS_CA_BUNDLE")
 
 # By process and settings. They are kept, because a forked worker that collected one of its parent's would wait for

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from ttsstream.errors import SettingsError
 from ttsstream.storage.backends.backend import UNCACHED, size_of
 from ttsstream.storage.backends.links import RefusedError, SignedUrl, proxy_for
 from ttsstream.storage.backends.s3_checksums import CRC32_HOOKS, MD5_HOOKS, encode_crc32, encode_md5
@@ -105,6 +107,8 @@ class S3(Signed):
 
     def connect(self) -> tuple[Any, str]:
         file_system, root = super().connect()
+        if re.search(r"[<>\s]", bucket := root.partition("/")[0]):  # such as the placeholder in our manifests
+            raise SettingsError(f"No bucket can be called {bucket!r}. Give your own, on Kubernetes as BUCKET.")
         file_system.retries = 1  # its tries would wrap botocore's, and overrun our deadline
         return file_system, root
 

@@ -22,6 +22,7 @@ from ttsstream.errors import DataError, DeniedError, MissingFileError, SettingsE
 from ttsstream.writing import (
     MAX_FILE_BYTES,
     USER,
+    VERSION_DETAILS,
     Attempts,
     Details,
     Failure,
@@ -39,7 +40,6 @@ STORE_AND_NAME = re.compile(rf"({URL.pattern}(?:{USER})?[^/]*)/?(.*)", re.DOTALL
 WILDCARD = re.compile(r"[*?\[]")
 BRACE_PART = re.compile(r"\{(-?\d+|[A-Za-z])\.\.(-?\d+|[A-Za-z])(?:\.\.-?(\d+))?\}|[{},]")
 MAX_NAMES = 100_000
-VERSION_DETAILS = ("ETag", "etag", "mtime", "LastModified")  # the stores' names for what changes with a file
 # What opening a source raises if it is not of the kind that was tried. A store that fails says nothing about the kind.
 WRONG_KIND = (DataError, SettingsError, MissingFileError)
 _stores: dict[str, ForeignStore] = {}  # by their URLs

@@ -31,12 +31,12 @@ from ttsstream.format.foreign import (
     find_named_members,
     record_of,
 )
-from ttsstream.writing import MAX_FILE_BYTES, cause_of, without_secrets
+from ttsstream.writing import MAX_FILE_BYTES, VERSION_DETAILS, cause_of, without_secrets
 from ttsstream_shard.corpus.columns import BY_NAME
 from ttsstream_shard.corpus.containers import ARCHIVE, ARCHIVE_STARTS, TAR, container_in, container_of
 from ttsstream_shard.corpus.embedded import Spool
 from ttsstream_shard.corpus.entries import ListEntry, reject, row_of
-from ttsstream_shard.corpus.filesystem import VERSION_DETAILS, details_of, file_stamp, is_url, open_file, read_range
+from ttsstream_shard.corpus.filesystem import details_of, file_stamp, is_url, open_file, read_range
 from ttsstream_shard.corpus.recordings import ByteRanges
 from ttsstream_shard.corpus.records import RecordReader
 from ttsstream_shard.corpus.rejections import Rejection
