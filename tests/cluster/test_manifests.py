@@ -17,7 +17,7 @@ OVERLAYS = ROOT / "k8s/overlays"
 NAMESPACE = "ttsstream-try-out"  # the one overlay that names one
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")  # as long as the server lives, which keeps the namespace
 def dry_run(api):
     api.kubectl("create", "namespace", NAMESPACE, check=True)
     api.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/warn=restricted", check=True)

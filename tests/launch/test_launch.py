@@ -1,6 +1,7 @@
 """ttsstream-launch with scripts of a user's own. tests/train/test_ranks.py has the same launcher under our trainer."""
 
 import json
+import re
 import signal
 from textwrap import dedent
 
@@ -8,7 +9,8 @@ import pytest
 
 from tests.cluster.pods import Node, outside
 from tests.cluster.tools import free_ports, until
-from tests.helpers import call
+from tests.helpers import ROOT, call
+from tests.test_docs import blocks
 from ttsstream import Checkpoints
 from ttsstream.launch.cli import app
 from ttsstream.launch.meeting import GONE_SECONDS
@@ -276,6 +278,43 @@ def test_a_script_with_its_own_handler_keeps_its_workers_and_its_launcher_until_
     (tmp_path / "impatient").touch()
 
     assert "saved after True" in only.ends_with(75)
+
+
+@pytest.mark.slow
+def test_lightning_loses_no_step_with_the_manuals_callback(launch, corpus):
+    [callback] = [block for _, block in blocks(ROOT / "docs/own-trainer.md") if "lightning" in block]
+    script = callback + dedent("""
+    import torch
+    from ttsstream import TTSDataset, TTSLoader
+    from ttsstream.runs.signals import has_received
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(80, 1)
+
+        def training_step(self, batch):
+            print(f"step {self.global_step}.")
+            while (rank, self.global_step) == (1, 3) and not has_received():
+                time.sleep(0.05)
+            return self.layer(batch["mel"].mT).mean()
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters())
+
+    trainer = lightning.Trainer(num_nodes=2, devices=1, max_steps=6, callbacks=[SaveOnSignal()], logger=False)
+    last = "run/checkpoints/last.ckpt"
+    loader = TTSLoader(TTSDataset(sys.argv[1], batch_size=4), num_workers=1)
+    trainer.fit(Model(), loader, ckpt_path=last if os.path.exists(last) else None)
+    """)
+    first, second = (launch(script, corpus.url, node=node, OUTPUT_DIR="run", TTSSTREAM_RESTARTS=1) for node in (0, 1))
+    second.wait_until_it_says("step 3.")
+
+    second.terminate()
+
+    second.ends_with(75)
+    launch(script, corpus.url, node=1, OUTPUT_DIR="run").ends_with(0)
+    assert re.findall(r"step (\d)\.", first.ends_with(0)) == list("012345")
 
 
 @pytest.mark.slow

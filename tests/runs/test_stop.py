@@ -11,7 +11,8 @@ import pytest
 from ttsstream import StopSignal
 
 SIGNALS_ITS_GROUP = """
-import subprocess, sys
+import ttsstream.runs.signals  # before torch, as under the launcher
+import multiprocessing, subprocess, sys, torch
 from torch.utils.data import DataLoader
 from ttsstream import StopSignal, TTSDataset, TTSLoader
 
@@ -19,11 +20,14 @@ def mark(worker):
     open(sys.argv[4], "w").close()
 
 if __name__ == "__main__":
+    torch.set_num_threads(2)  # after this, torch starts a thread in each fork
     stop, data = StopSignal(), TTSDataset(sys.argv[1], batch_size=8, overrides={"batch.fields": ["text"]})
     kind = {"ours": TTSLoader, "plain": DataLoader}[sys.argv[2]]
     batches = iter(kind(data, batch_size=None, num_workers=1, multiprocessing_context=sys.argv[3], worker_init_fn=mark))
     next(batches)
     subprocess.run(["sh", "-c", "trap '' TERM USR1 INT; kill -TERM 0; kill -USR1 0; kill -INT 0"], check=True)
+    if sys.argv[3] == "fork":  # these also outlive a signal to every process
+        subprocess.run(["sh", "-c", f"kill -TERM {multiprocessing.active_children()[0].pid}"], check=True)
     assert 1 + sum(1 for batch in batches) == len(data) and stop.requested()
     stop.exit()
 """

@@ -3,6 +3,7 @@
 import multiprocessing.util
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ Handler = Callable[[int, Any], Any] | int | None
 _received: set[int] = set()
 _listeners = 0  # they count on when a trainer, such as Lightning, has put its own handler in front of ours
 _shields_children = False
+_forking = threading.local()  # the signal mask that a forking thread had
 
 
 def has_received() -> bool:
@@ -97,7 +99,7 @@ def _shield_forked_child(_: object) -> None:
     """Let a child outlive the signal that its parent answers, so that the last step still gets its batches."""
     if _listeners and hasattr(signal, "sigwaitinfo"):  # macOS does not tell who sent a signal
         _obey_only_the_parent()
-    elif are_children_shielded():
+    if are_children_shielded():
         _leave_the_process_group()
 
 
@@ -110,7 +112,7 @@ def _obey_only_the_parent() -> None:
             pass
         os._exit(0)
 
-    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # a fork has one thread, and later ones inherit this
+    signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # later threads inherit this
     threading.Thread(target=wait_for_the_parent, daemon=True).start()
 
 
@@ -125,5 +127,22 @@ def _leave_the_process_group() -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
+def _block_before_fork() -> None:
+    """Libraries start threads inside a fork. Those must inherit blocked signals, or one of them would take a signal."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS) if _listeners else None
+
+
+def _unblock_after_fork() -> None:
+    if _forking.mask is None:
+        return
+    if hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
+        torch.get_num_threads()  # starts torch's threads now, which its own hook may do only after this one
+    signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_block_before_fork, after_in_parent=_unblock_after_fork, after_in_child=_unblock_after_fork
+    )
 # Unlike os.register_at_fork, this spares a fork that is about to run another program.
 multiprocessing.util.register_after_fork(_note, _shield_forked_child)
