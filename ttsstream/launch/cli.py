@@ -17,7 +17,7 @@ app = command_line()
 @reporting_errors
 def main(
     script: Annotated[str, Argument(metavar="SCRIPT", help="The Python file that each rank runs.")],
-    arguments: Annotated[list[str] | None, Argument(metavar="[ARGS]...", help="The script's own arguments.")] = None,
+    arguments: Annotated[list[str] | None, Argument(metavar="ARGS", help="The script's own arguments.")] = None,
     processes: Annotated[
         int | None, Option(envvar="NUM_GPUS", metavar="N", min=1, help="The ranks on this node. Default: 1.")
     ] = None,

@@ -135,8 +135,8 @@ def _block_before_fork() -> None:
 def _unblock_after_fork() -> None:
     if _forking.mask is None:
         return
-    if hasattr(torch := sys.modules.get("torch"), "get_num_threads"):
-        torch.get_num_threads()  # starts torch's threads now, which its own hook may do only after this one
+    if get_num_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
+        get_num_threads()  # starts torch's threads now, which its own hook may do only after this one
     signal.pthread_sigmask(signal.SIG_SETMASK, _forking.mask)
 
 
