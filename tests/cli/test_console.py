@@ -47,7 +47,8 @@ def test_every_logger_of_the_library_is_guarded(caplog):
     source = "".join(
         path.read_text("utf-8") for path in (ROOT / "ttsstream").rglob("*.py") if path.name != "terminal.py"
     )
-    assert set(re.findall(r"getLogger\(([^)]*)\)(?!\.addFilter)", source)) == {f'"{name}"' for name in LOGGERS}
+    used = re.findall(r"getLogger\(([^)]*)\)(?!\.addFilter|\.setLevel)", source)  # those two tame others' loggers
+    assert set(used) == {f'"{name}"' for name in LOGGERS}
 
     for name in LOGGERS:
         logging.getLogger(name).warning("the speaker %s", FORGED)

@@ -100,8 +100,8 @@ def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, 
 
 def print_warnings() -> None:
     """Print the logged warnings that no command reports itself: a wait for a store, and a checkpoint's trouble."""
-    for name in ("ttsstream.storage", "ttsstream.checkpoints"):
-        logging.getLogger(name).handlers = [_Warnings()]
+    logging.getLogger("ttsstream.storage").handlers = [_Warnings()]
+    logging.getLogger("ttsstream.checkpoints").handlers = [_Warnings()]
 
 
 class _Warnings(logging.Handler):

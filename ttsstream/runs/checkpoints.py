@@ -16,6 +16,7 @@ from ttsstream.loading.trainers import rank_and_world_size
 from ttsstream.plan.options import whole_number
 from ttsstream.runs.files import CHECKPOINTS, remove_unfinished, store_and_name
 from ttsstream.runs.ranks import share
+from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Storage, Store
 
 NAME = r"step-(\d+)\.pt"
@@ -107,7 +108,8 @@ class Checkpoints:
                 return _read_checked(store, name)
             except MissingFileError:
                 raise SettingsError(
-                    f"There is no checkpoint at {store.url_of(name)}. Give a .pt file in a run's {CHECKPOINTS}/."
+                    f"There is no checkpoint at {without_secrets(os.fspath(url))}. "
+                    f"Give a .pt file in a run's {CHECKPOINTS}/."
                 ) from None
 
         return _decode(share(read))
