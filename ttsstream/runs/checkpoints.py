@@ -27,7 +27,8 @@ class Checkpoints:
     """A run's checkpoints, in a folder or a bucket. Each appears whole or not at all, even if its writer is killed.
 
     The checkpoint of step 1,000 is `checkpoints/step-00001000.pt` under `url`, and `torch.load` reads it. Only rank 0
-    uses the store, and only one run may use a `url` at a time. Saving and loading take twice its size in memory.
+    uses the store, and only one run may use a `url` at a time. A rank that saves or loads needs memory for two
+    copies of the checkpoint.
 
     Args:
         url: The run's folder, or its URL, such as "s3://bucket/runs/name".

@@ -15,7 +15,7 @@ RUN_AGAIN = 75  # the exit code EX_TEMPFAIL, from sysexits.h
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name))
 Handler = Callable[[int, Any], Any] | int | None
 _received: set[int] = set()
-_listeners = 0  # they count on when a trainer, such as Lightning, has put its own handler in front of ours
+_listeners = 0  # counted, and not read from the handler, which a trainer such as Lightning may replace
 _shields_children = False
 _forking = threading.local()  # the signal mask that a forking thread had
 
@@ -128,7 +128,7 @@ def _leave_the_process_group() -> None:
 
 
 def _block_before_fork() -> None:
-    """Libraries start threads inside a fork. Those must inherit blocked signals, or one of them would take a signal."""
+    """Block the stop signals during a fork, so that no thread which a library starts in the child can receive one."""
     _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS) if _listeners else None
 
 

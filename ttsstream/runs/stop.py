@@ -13,8 +13,8 @@ class StopSignal:
     the last checkpoint. So ask `requested()` after each step, save, and call `exit()`. Outside a launcher, a second
     Ctrl-C raises KeyboardInterrupt at once.
 
-    Make it in the main thread, after `init_process_group` and before the first batch. On GPUs, each rank must have
-    called `torch.cuda.set_device`. In a `with` block, the earlier handlers come back at the block's end.
+    Create the StopSignal in the main thread, after `init_process_group` and before the first batch. On GPUs, each rank
+    must have called `torch.cuda.set_device`. In a `with` block, the earlier handlers come back at the block's end.
 
     While it listens, the workers of a `TTSLoader` outlive those signals, so that the last step gets its batches. So
     does any child that `multiprocessing` forks, until its parent ends it. A program that such a child starts has those

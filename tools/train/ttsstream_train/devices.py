@@ -3,7 +3,6 @@
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 
 from ttsstream import SettingsError, TTSStreamError
 from ttsstream.cli.console import say
+from ttsstream.runs.ranks import gather
 
 DRIVERS = {"npu": "/dev/davinci_manager", "cuda": "/dev/nvidiactl"}  # each is there if the node has such devices
 
@@ -67,9 +67,7 @@ class Precision:
     All ranks take the same, or scaled gradients would be averaged with plain ones.
     """
 
-    def __init__(
-        self, device: torch.device, amp: bool, saved: dict[str, Any] | None, gather: Callable[[bool], list[bool]]
-    ) -> None:
+    def __init__(self, device: torch.device, amp: bool, saved: dict[str, Any] | None) -> None:
         self._kind = device.type
         self._dtype = None
         if amp:

@@ -75,7 +75,7 @@ def build(given: Settings, ranks: Ranks) -> Parts:
     _check_recipe(frontend, settings)
     model = saved.model(frontend) if saved else new_model(size, frontend, energy=settings.energy)
     optimizer = Lamb(model.to(ranks.device).named_parameters())
-    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None, gather)
+    precision = Precision(ranks.device, amp, saved.scaler if saved and resumed else None)
     if settings.compile:
         for part in (model.encoder, model.decoder):  # only `forward`, so that the weights keep their names
             part.forward = torch.compile(part.forward)  # type: ignore[method-assign]
