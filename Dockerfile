@@ -27,7 +27,7 @@ RUN cd /opt/ttsstream \
     && python3 -m pip list --format=freeze | sed -En '/^(torch|numpy==)/Ip; s/^numpy==1\..*/pyarrow<26/p' > kept.txt \
     && awk -F '[=<]' '!seen[tolower($1)]++' kept.txt "${CONSTRAINTS}" > pins.txt \
     && PIP_BREAK_SYSTEM_PACKAGES=1 python3 -m pip install --no-cache-dir --constraint pins.txt "$(echo ./*.whl)[${EXTRAS}]"
-COPY --from=wheel /source/k8s/image/ /source/examples/synthetic_speech.py /opt/ttsstream/
+COPY --from=wheel /source/k8s/image/ /opt/ttsstream/
 # A build has no Ascend driver for torch to load.
 RUN TORCH_DEVICE_BACKEND_AUTOLOAD=0 NUMBA_CACHE_DIR=/opt/ttsstream/kernels python3 /opt/ttsstream/warm_up.py \
     && chmod -R a+rX /opt/ttsstream

@@ -15,9 +15,9 @@ from typing import Annotated
 import soundfile
 import typer
 
-from examples.faults import FAULTS, Clip, plant_faults
 from ttsstream.cleaning.suspects import find_suspects, read_catalog
 from ttsstream.data.open import open_dataset
+from ttsstream.sample_corpus.faults import FAULTS, Clip, plant_faults
 from ttsstream.storage.settings import Storage
 from ttsstream_shard import convert, derive
 

@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 import soundfile
 
-from examples.synthetic_speech import sentence, speak
+from ttsstream.sample_corpus.speech import sentence, speak
 
 SIZES, FIXES, SOUNDS = (10_000, 100_000), 200, 64
 # A row's cost to the bookkeeping does not depend on its clip's length, so the clips are tiny. A small hop gives them

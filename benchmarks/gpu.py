@@ -16,8 +16,8 @@ from statistics import median
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from examples.synthetic_speech import write_corpus
 from ttsstream import DeviceFeatures, TTSDataset, TTSLoader
+from ttsstream.sample_corpus.speech import write_corpus
 
 BATCH_SIZE, EPOCHS = 32, 5
 NEW_LENGTHS = range(400, 410)

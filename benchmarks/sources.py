@@ -18,7 +18,7 @@ import soundfile
 from numpy.typing import NDArray
 
 from benchmarks.convert import measure
-from examples.synthetic_speech import sentence, speak
+from ttsstream.sample_corpus.speech import sentence, speak
 
 RATE, SOUNDS, GROUP_ROWS, FILE_ROWS = 22050, 64, 100, 50_000
 Sources = dict[str, Path]  # the plain list comes first

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-from examples.synthetic_speech import write_corpus
 from ttsstream import TTSDataset, TTSLoader
+from ttsstream.sample_corpus.speech import write_corpus
 
 TEXT = "hafo kisu tase fiko"  # in the made-up corpus's syllables
 

@@ -11,11 +11,11 @@ import fsspec
 import pytest
 import torch
 
-from examples.synthetic_speech import write_corpus
 from tests import s3_server
 from tests.fault_proxy import FaultProxy
 from tests.helpers import convert, shared, stored_samples
 from tests.tokens import convert_tokens
+from ttsstream.sample_corpus.speech import write_corpus
 
 
 def pytest_addoption(parser):

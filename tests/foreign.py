@@ -7,7 +7,7 @@ import numpy as np
 import soundfile
 import soxr
 
-from examples.synthetic_speech import write_corpus
+from ttsstream.sample_corpus.speech import write_corpus
 
 
 def clips(folder, count, seed=1):

@@ -15,7 +15,6 @@ from pathlib import Path
 import pytest
 import typer
 
-import examples.corpus
 import ttsstream
 import ttsstream_shard
 from tests.helpers import BIN, ROOT, call, run
@@ -29,7 +28,7 @@ OWN_TEST = ("cleaning.md", "cluster.md")  # see browse/test_manual.py and cluste
 OWN_PROCESS = ("trainers.md",)  # the others run in this one, which saves minutes
 QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--steps 2 --workers 0", "bench": "--seconds 0.05"}
 SCRIPTS = entry_points(group="console_scripts")
-OURS = ("ttsstream", "python -m examples.corpus ")
+OURS = "ttsstream"
 SET_UP = ("make ", "pip ", ". .venv")  # which is what runs these tests, and what test_install.py covers
 
 
@@ -54,10 +53,7 @@ def run_shell(block):
             run_elsewhere("sh", "-ec", "\n".join(group))
             continue
         for name, *arguments in (shlex.split(line, comments=True) for line in group):
-            if name == "python":
-                examples.corpus.main(Path(arguments[-1]))
-            else:
-                call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], "")).split())
+            call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], "")).split())
 
 
 @pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")

@@ -64,7 +64,6 @@ def test_a_wheel_works_where_neither_the_install_nor_the_home_is_writable(site, 
 def test_the_images_entrypoint_finds_every_kernel_compiled(site, options, few_clips, tmp_path):
     """The Dockerfile's last steps, and a container's first."""
     image = shutil.copytree(ROOT / "k8s/image", tmp_path / "image")
-    shutil.copy(ROOT / "examples/synthetic_speech.py", image)
     call("env", f"NUMBA_CACHE_DIR={image}/kernels", sys.executable, image / "warm_up.py", **options)
     container = ["env", "NUMBA_DEBUG_CACHE=1", "bash", image / "entrypoint.sh"]
 

@@ -1,8 +1,8 @@
 """A streaming data loader for text-to-speech training. The names in `__all__` are the whole public interface.
 
-Start at `TTSDataset` and `TTSLoader`. The examples read "data/multi". In a clone, these commands make it:
+Start at `TTSDataset` and `TTSLoader`. The examples read "data/multi". These commands make it:
 
-    python -m examples.corpus data/corpus
+    ttsstream sample-corpus data/corpus
     ttsstream-shard data/corpus/en_US.txt data/corpus/de_DE.txt --out data/multi --val 0.1
 """
 

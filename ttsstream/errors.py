@@ -89,6 +89,13 @@ def some(names: Iterable[object], limit: int = 8) -> str:
     return ", ".join(listed[:limit]) + (f" and {len(listed) - limit:,} more" if len(listed) > limit else "")
 
 
+def counted(number: int, singular: str, plural: str | None = None) -> str:
+    """Return a count with its noun, for a message: "1 speaker", "1,200 speakers". The plural adds an s by default."""
+    if number == 1:
+        return f"1 {singular}"
+    return f"{number:,} {plural or singular + 's'}"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return the sentence that follows "unknown name": the nearest match, and what there is."""
     choices = list(known)
@@ -103,7 +110,7 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise SettingsError(
-            f"{purpose} needs the extra `{extra}` ({error}). In a clone of ttsstream, run: pip install '.[{extra}]'"
+            f"{purpose} needs the extra `{extra}` ({error}). Run: pip install 'ttsstream[{extra}]'"
         ) from None
 
 

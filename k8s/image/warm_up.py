@@ -8,13 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from synthetic_speech import write_corpus
 
 import ttsstream
 import ttsstream_train
 from ttsstream.cli.vocoders import GRIFFIN_LIM, Vocoder
 from ttsstream.dsp.resample import at_recipes_rate
 from ttsstream.recipe.model import Audio
+from ttsstream.sample_corpus.speech import write_corpus
 
 # Older numbas tell a changed source by its time stamp, and an image's layers keep only whole seconds.
 for package in (ttsstream, ttsstream_train):

@@ -7,10 +7,10 @@ import pytest
 import soundfile
 import torch
 
-from examples.synthetic_speech import speak
 from tests import oracles
 from tests.helpers import Cluster, assert_same_batches, convert, export, rejected
 from ttsstream import Hooks, SettingsError, Shapes, StateError, TTSDataset, TTSLoader
+from ttsstream.sample_corpus.speech import speak
 
 AUDIO = {"batch.audio": True, "f0.scale": "hz"}
 

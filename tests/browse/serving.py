@@ -9,12 +9,12 @@ from http.client import HTTPConnection
 import numpy as np
 from aiohttp import web
 
-from examples.synthetic_speech import sentence, speak
 from ttsstream import Storage
 from ttsstream.browse.answers import Answers
 from ttsstream.browse.folder import choose_folder, open_folder
 from ttsstream.browse.server import listen, make_app, new_token
 from ttsstream.data.open import open_dataset
+from ttsstream.sample_corpus.speech import sentence, speak
 from ttsstream_shard import convert
 
 ROWS = 112  # more than a page

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-import examples.faults
 from tests.browse.keyboard import go_to, press
 from tests.helpers import BIN, ROOT, call, catalog
 from ttsstream import TTSDataset
@@ -34,9 +33,6 @@ def read_planted():
 def run_line(line, tab):
     """Run one command, and return what it prints."""
     name, *arguments = shlex.split(line)
-    if line.startswith("python -m examples.faults "):
-        examples.faults.main(Path(arguments[-1]))
-        return ""
     if arguments[0] == "browse":
         return browse(arguments, tab)
     if name == "ttsstream-shard":

@@ -2,15 +2,15 @@ import shutil
 
 import pytest
 
-from examples import faults
 from tests.helpers import convert
+from ttsstream.sample_corpus.faults import write_spoiled_corpus
 
 
 @pytest.fixture(scope="session")
 def dirty(tmp_path_factory):
-    """A folder with the made-up corpus of `examples.faults`, and its dataset in packed/."""
+    """A folder with the made-up corpus of `sample-corpus --faults`, and its dataset in packed/."""
     folder = tmp_path_factory.mktemp("dirty")
-    faults.main(folder)
+    write_spoiled_corpus(folder)
     convert(folder / "list.txt", out=folder / "packed")
     return folder
 

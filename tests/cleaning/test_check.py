@@ -8,7 +8,6 @@ import pyarrow as pa
 import pytest
 
 from benchmarks import cleaning
-from examples.synthetic_speech import sentence, speak
 from tests.helpers import catalog, convert, manifest, run, shared
 from ttsstream import TTSDataset
 from ttsstream.cleaning.copies import find_originals
@@ -16,6 +15,7 @@ from ttsstream.cleaning.faults import judge_clips
 from ttsstream.cleaning.peers import Peers
 from ttsstream.data.keys import encode_key_list
 from ttsstream.errors import DataError
+from ttsstream.sample_corpus.speech import sentence, speak
 from ttsstream_shard import convert as convert_rows
 from ttsstream_shard import derive
 

@@ -8,8 +8,8 @@ import pytest
 import soundfile
 from matplotlib.image import imread
 
-from examples.synthetic_speech import write_corpus
 from tests.helpers import Cluster, convert, run
+from ttsstream.sample_corpus.speech import write_corpus
 
 
 def audio_of(file):

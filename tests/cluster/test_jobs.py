@@ -10,7 +10,6 @@ import pytest
 import torch
 import yaml
 
-from examples.synthetic_speech import write_corpus
 from tests import foreign
 from tests.cluster.kubelet import Kubelet
 from tests.cluster.pods import outside, scripted_ranks
@@ -18,6 +17,7 @@ from tests.cluster.tools import render
 from tests.helpers import ROOT
 from tests.train.runs import column, record, train
 from ttsstream import Checkpoints, TTSDataset
+from ttsstream.sample_corpus.speech import write_corpus
 
 TRAIN = "ttsstream-train"
 EXAMPLE = "../../examples/own_trainer"

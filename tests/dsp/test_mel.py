@@ -4,12 +4,12 @@ import pytest
 import soundfile
 import torch
 
-from examples.synthetic_speech import speak
 from tests import oracles
 from tests.helpers import convert, shared
 from ttsstream import Hooks, TTSDataset
 from ttsstream.dsp.mel import filterbank, log_mel
 from ttsstream.recipe.model import Mel
+from ttsstream.sample_corpus.speech import speak
 
 SETTINGS = [
     (22050, {}),

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import soundfile
 
-from examples.synthetic_speech import speak
 from tests import oracles
 from tests.helpers import shared
 from ttsstream.dsp.pitch import track_pitch
 from ttsstream.dsp.viterbi import UNIT, ZERO, most_likely_states
 from ttsstream.recipe.model import F0
+from ttsstream.sample_corpus.speech import speak
 
 FLAVORS = ["0.8", "0.9", "0.11"]
 LOG_ZERO = ZERO / UNIT

@@ -5,10 +5,10 @@ import pytest
 import soundfile
 import soxr
 
-from examples.synthetic_speech import sentence, speak
 from tests.helpers import shared
 from ttsstream.audio.measuring import count_letters
 from ttsstream.dsp.quality import measure_quality
+from ttsstream.sample_corpus.speech import sentence, speak
 
 RATE = 22050
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import ttsstream_shard
-from examples.synthetic_speech import write_corpus
 from tests.defaults.corpora import rows, sample, voice, write_tar
 from tests.helpers import assert_same_batches, convert, stored_pitch, write_tone
 from ttsstream import DataError, Frontend, PromptDataset, SettingsError, Stages, StateError, TTSDataset
+from ttsstream.sample_corpus.speech import write_corpus
 
 THREE_COPIES = {"augment.changes": [["none", 1, 1], ["pitch", 1.2, 0], ["formant", 0.9, 0]]}
 

@@ -11,9 +11,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
-from examples.synthetic_speech import write_corpus
 from tests.helpers import convert
 from ttsstream import DeviceFeatures, Hooks, SettingsError, Shapes, TTSDataset
+from ttsstream.sample_corpus.speech import write_corpus
 
 GPU = pytest.param("cuda", marks=pytest.mark.gpu)
 # The logarithm magnifies float32's rounding in the quietest bands.

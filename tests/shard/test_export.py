@@ -8,11 +8,11 @@ import pytest
 import soundfile
 import torch
 
-from examples.synthetic_speech import write_corpus
 from tests import oracles
 from tests.helpers import catalog, convert, export, stored_pitch, stored_samples
 from tests.shard.samples import write_lines
 from ttsstream import TTSDataset
+from ttsstream.sample_corpus.speech import write_corpus
 
 
 @pytest.fixture(scope="module")

@@ -11,10 +11,10 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from examples.synthetic_speech import write_corpus
 from tests.helpers import ROOT, convert, manifest, run
 from tests.train.runs import checkpoint_path, column, load, record, saved_steps, train
 from ttsstream import Frontend
+from ttsstream.sample_corpus.speech import write_corpus
 from ttsstream.storage.store import Store
 from ttsstream_train import synthesize
 from ttsstream_train.lamb import BETAS

@@ -160,7 +160,7 @@ def test_without_matplotlib_only_the_pictures_are_missing(corpus, tmp_path, monk
 
     said = train(corpus.url, tmp_path, f"{FEW} --steps 2 --steps-per-checkpoint 1")
 
-    assert said.count("pip install '.[plot]'") == 1 and saved_steps(tmp_path) == [1, 2]
+    assert said.count("pip install 'ttsstream[plot]'") == 1 and saved_steps(tmp_path) == [1, 2]
 
 
 def before_each_batch(monkeypatch, act):

@@ -107,7 +107,7 @@ def test_a_mistake_is_named_and_nothing_is_written(trained, tmp_path, text, flag
 def test_without_librosa_the_extra_is_named(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "librosa", None)
 
-    assert "pip install '.[librosa]'" in call(say.app, trained, "ha", code=2).output
+    assert "pip install 'ttsstream[librosa]'" in call(say.app, trained, "ha", code=2).output
 
 
 def read_events(folder):
@@ -175,4 +175,4 @@ def test_tensorboard_without_pillow_is_not_the_extra(corpus, tmp_path, monkeypat
     train(corpus.url, tmp_path, "--steps 1")
 
     assert not (tmp_path / "tensorboard").exists()
-    assert "pip install '.[tensorboard]'" in train(corpus.url, tmp_path, "--steps 2 --tensorboard", code=2)
+    assert "pip install 'ttsstream[tensorboard]'" in train(corpus.url, tmp_path, "--steps 2 --tensorboard", code=2)

@@ -14,6 +14,7 @@ from ttsstream.cli.doctor import doctor
 from ttsstream.cli.info import info
 from ttsstream.cli.plan import plan
 from ttsstream.cli.prune import prune
+from ttsstream.cli.sample_corpus import sample_corpus
 from ttsstream.cli.show import show
 from ttsstream.cli.verify import verify
 
@@ -25,7 +26,7 @@ app = command_line(
     show, bench and doctor give up on a store after 10 seconds, unless TTSSTREAM_RETRY_SECONDS says otherwise.
     """
 )
-COMMANDS: tuple[Callable[..., None], ...] = info, check, browse, plan, verify, show, bench, doctor, prune
+COMMANDS: tuple[Callable[..., None], ...] = sample_corpus, info, check, browse, plan, verify, show, bench, doctor, prune
 for command in COMMANDS:
     app.command()(reporting_errors(command))
 

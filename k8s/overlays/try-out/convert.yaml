@@ -8,13 +8,13 @@ spec:
       initContainers:
         - name: prepare # every pod makes the same corpus, and the bucket once the server is up
           image: ttsstream
-          workingDir: /opt/ttsstream
           args:
             - python3
             - -c
             - |
-              import os, pathlib, time, s3fs, synthetic_speech
-              synthetic_speech.write_corpus(pathlib.Path("/corpus/list.txt"), 120, syllables=(4, 12))
+              import os, pathlib, time, s3fs
+              from ttsstream.sample_corpus.speech import write_corpus
+              write_corpus(pathlib.Path("/corpus/list.txt"), 120, syllables=(4, 12))
               while True:
                   try:
                       s3fs.S3FileSystem().makedirs(os.environ["BUCKET"], exist_ok=True)

@@ -69,7 +69,10 @@ def test_espeaks_phones_are_stored_without_its_language_flags(tmp_path, espeak):
 def test_an_unknown_language_and_a_missing_extra_are_named(tmp_path, espeak, monkeypatch):
     assert "language 'xx_XX'" in dataset(tmp_path, ["Ha."], "--set text.phonemes=ipa --language xx_XX", 2).stderr
     monkeypatch.setitem(sys.modules, "phonemizer.backend", None)
-    assert "pip install '.[phonemes]'" in dataset(tmp_path, ["Ha."], "--set text.phonemes=ipa --language it", 2).stderr
+    assert (
+        "pip install 'ttsstream[phonemes]'"
+        in dataset(tmp_path, ["Ha."], "--set text.phonemes=ipa --language it", 2).stderr
+    )
 
 
 @pytest.mark.parametrize(

@@ -131,7 +131,7 @@ def test_without_the_extra_they_are_rejected_with_its_name(here, monkeypatch):
     write_container("a.m4a", sweep(1, 24000))
     monkeypatch.setitem(sys.modules, "av", None)
 
-    assert "pip install '.[av]'" in take(".", flags="--no-text", code=1).stderr
+    assert "pip install 'ttsstream[av]'" in take(".", flags="--no-text", code=1).stderr
 
 
 def test_an_mp3_that_claims_a_few_frames_too_many_is_kept():

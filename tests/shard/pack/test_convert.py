@@ -14,10 +14,10 @@ import psutil
 import pytest
 import soundfile
 
-from examples.synthetic_speech import write_corpus
 from tests.conftest import Corpus
 from tests.helpers import BIN, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
+from ttsstream.sample_corpus.speech import write_corpus
 from ttsstream_shard.build.scratch import scratch_folder
 
 

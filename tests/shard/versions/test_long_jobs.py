@@ -9,8 +9,8 @@ import time
 import fsspec
 import pytest
 
-from examples.synthetic_speech import write_corpus
 from tests.helpers import BIN, catalog, convert, files, manifest, write_tone
+from ttsstream.sample_corpus.speech import write_corpus
 from ttsstream.storage.store import Store
 
 FLAGS = "--val 0.2 --shard-size 100KB"

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from examples.synthetic_speech import write_corpus
 from tests.helpers import (
     assert_same_batches,
     call,
@@ -19,6 +18,7 @@ from tests.helpers import (
 )
 from ttsstream import StorageError, TTSDataset, TTSLoader
 from ttsstream.cli.main import app
+from ttsstream.sample_corpus.speech import write_corpus
 
 KEPT = ("idx", "key", "split", "corpus")
 

@@ -1,6 +1,5 @@
-"""Plants the usual faults in a corpus. python -m examples.faults FOLDER writes a made-up one to practise on."""
+"""Plants the usual faults of speech corpora in clips, to practise cleaning and to measure `ttsstream check`."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ import soxr
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from examples.synthetic_speech import VOICES, sentence, speak
+from ttsstream.sample_corpus.speech import VOICES, sentence, speak
 
 Audio = NDArray[np.float32]
 CLIPS_OF_EACH_VOICE = 30
@@ -130,8 +129,8 @@ def plant_faults(clips: Sequence[Clip], count: int, seed: int) -> list[Clip]:
     return spoiled
 
 
-def main(folder: Path) -> None:
-    """Write list.txt and wavs/, and planted.txt with each spoiled clip, its fault and its right text."""
+def write_spoiled_corpus(folder: Path) -> dict[str, str]:
+    """Write a corpus with one clip for each fault, and return what each of its files holds."""
     generator, clips = np.random.default_rng(0), []
     for voice, hertz in VOICES.items():
         for number in range(CLIPS_OF_EACH_VOICE):
@@ -147,8 +146,8 @@ def main(folder: Path) -> None:
     (folder / "list.txt").write_text("".join(rows))
     planted = (f"wavs_{clip.name}|{clip.fault}|{texts.get(clip.name, clip.text)}\n" for clip in clips if clip.fault)
     (folder / "planted.txt").write_text("".join(planted))
-    print(f"{folder} has list.txt with {len(clips)} clips. planted.txt names the {len(FAULTS)} that were spoiled.")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1] if sys.argv[1:] else "data/dirty"))
+    return {
+        "wavs/": f"{len(clips)} clips by three voices",
+        "list.txt": "their file list: audio|text|speaker",
+        "planted.txt": f"the {len(FAULTS)} spoiled clips: key|fault|right text",
+    }

@@ -1,0 +1,1 @@
+"""The made-up corpora that `ttsstream sample-corpus` writes. The tests and the benchmarks use them too."""
