@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
 
 from tests.helpers import ROOT, convert, shared, torchrun
@@ -20,12 +21,24 @@ from examples import codec_lm  # noqa: E402
 from ttsstream.loading.packing import BOUNDARIES  # noqa: E402
 
 EPOCHS = 3
+VOCABULARY = 384  # of ByT5's tokenizer, which needs no file
 
 
 @pytest.fixture(scope="module")
-def with_tokens(corpus, tmp_path_factory):
-    """Made-up clips with the tokens of a tiny Mimi that has learned nothing."""
-    folder = tmp_path_factory.mktemp("codec")
+def llama(tmp_path_factory):
+    """The folder of a tiny language model that has learned nothing."""
+    folder = tmp_path_factory.mktemp("llama")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
+    transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes)).save_pretrained(folder)
+    transformers.ByT5Tokenizer().save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def mimi(tmp_path_factory):
+    """The folder of a tiny codec that has learned nothing."""
+    folder = tmp_path_factory.mktemp("mimi")
     torch.manual_seed(0)
     sizes = {
         "hidden_size": 16,
@@ -40,14 +53,23 @@ def with_tokens(corpus, tmp_path_factory):
     for name, buffer in codec.named_buffers():
         if name.endswith("embed_sum"):
             buffer.normal_(std=1e-3)
-    codec.save_pretrained(folder / "mimi")
-    convert(corpus.sources[1], out=folder / "data", flags="--val 0.1")
-    codec_lm.derive_tokens(str(folder / "data"), str(folder / "mimi"))
-    return str(folder / "data")
+    codec.save_pretrained(folder)
+    return str(folder)
 
 
-def assert_packed_equals_unpacked(url, attention, device="cpu"):
-    model, batch = codec_lm.make_model().to(device), next(iter(codec_lm.open_packs(url, "train")))
+@pytest.fixture(scope="module")
+def with_tokens(corpus, mimi, llama, tmp_path_factory):
+    url = str(tmp_path_factory.mktemp("tokens"))
+    convert(corpus.sources[1], out=url, flags="--val 0.1")
+    codec_lm.add_tokens(url, mimi, llama)
+    return url
+
+
+def assert_packed_equals_unpacked(url, llama, attention, device="cpu"):
+    model = transformers.AutoModelForCausalLM.from_pretrained(llama)
+    model.resize_token_embeddings(VOCABULARY + codec_lm.NEW_TOKENS, mean_resizing=False)
+    model.to(device)
+    batch = next(iter(codec_lm.open_packs(url, "train", VOCABULARY)))
     model.set_attn_implementation(attention)
     inputs = {name: batch[name] for name in ("input_ids", "labels", *BOUNDARIES)}
     packed = model(**{name: value.to(device) if torch.is_tensor(value) else value for name, value in inputs.items()})
@@ -63,25 +85,32 @@ def assert_packed_equals_unpacked(url, attention, device="cpu"):
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
-def test_packed_logits_and_losses_equal_unpacked_ones(with_tokens, attention):
-    assert_packed_equals_unpacked(with_tokens, attention)
+def test_packed_logits_and_losses_equal_unpacked_ones(with_tokens, llama, attention):
+    assert_packed_equals_unpacked(with_tokens, llama, attention)
 
 
 @pytest.mark.gpu
-def test_packed_logits_equal_unpacked_ones_on_cuda(with_tokens):
-    assert_packed_equals_unpacked(with_tokens, "sdpa", "cuda")
+def test_packed_logits_equal_unpacked_ones_on_cuda(with_tokens, llama):
+    assert_packed_equals_unpacked(with_tokens, llama, "sdpa", "cuda")
 
 
-def test_the_example_learns(with_tokens, tmp_path):
-    trainer = codec_lm.make_trainer(with_tokens, tmp_path, epochs=2, save_steps=100)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_example_learns_and_speaks(with_tokens, mimi, llama, tmp_path, monkeypatch, device):
+    trainer = codec_lm.make_trainer(with_tokens, llama, tmp_path, epochs=2, save_steps=100)
     trainer.train()
+    trainer.save_model()
+    monkeypatch.setattr(codec_lm, "MAX_SECONDS", 0.8)
+    codec_lm.say("ha so", mimi, llama, tmp_path)
+
     first, second = (entry["eval_loss"] for entry in trainer.state.log_history if "eval_loss" in entry)
     assert second < first
+    assert trainer.model.device.type == device
+    assert 0 < soundfile.info(tmp_path / "speech.wav").duration <= 0.8
 
 
-def train(ranks, url, out, kill_at=0):
+def train(ranks, url, llama, out, kill_at=0):
     """Run the example, and return the keys of the steps that it has begun, by step."""
-    job = f"-m tests.trainers.test_codec_lm train {url} --out {out} --epochs {EPOCHS} --save-steps 2"
+    job = f"-m tests.trainers.test_codec_lm train {url} --model {llama} --out {out} --epochs {EPOCHS} --save-steps 2"
     environment = {
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
@@ -100,21 +129,21 @@ def train(ranks, url, out, kill_at=0):
 
 
 @pytest.mark.slow
-def test_with_mimi_a_killed_run_ends_as_an_unbroken_one_and_resumes_on_three_ranks(tmp_path):
+def test_with_mimi_a_killed_run_ends_as_an_unbroken_one_and_resumes_on_three_ranks(llama, tmp_path):
     url = tmp_path / "data"
     convert(shared("speech/ljspeech/metadata.csv"), out=url, flags="--val 0.1")
-    codec_lm.derive_tokens(str(url), "kyutai/mimi")
-    assert_packed_equals_unpacked(str(url), "sdpa")
+    codec_lm.add_tokens(str(url), "kyutai/mimi", llama)
+    assert_packed_equals_unpacked(str(url), llama, "sdpa")
 
-    train(2, url, tmp_path / "unbroken")
-    before = train(2, url, tmp_path / "two", kill_at=11)
+    train(2, url, llama, tmp_path / "unbroken")
+    before = train(2, url, llama, tmp_path / "two", kill_at=11)
     shutil.copytree(tmp_path / "two", tmp_path / "three")
-    train(2, url, tmp_path / "two")
-    after = train(3, url, tmp_path / "three")
+    train(2, url, llama, tmp_path / "two")
+    after = train(3, url, llama, tmp_path / "three")
 
     assert (tmp_path / "two/model.safetensors").read_bytes() == (tmp_path / "unbroken/model.safetensors").read_bytes()
     assert min(after) == 10
-    keys = codec_lm.open_packs(str(url), "train").catalog["key"].to_pylist()
+    keys = codec_lm.open_packs(str(url), "train", VOCABULARY).catalog["key"].to_pylist()
     seen = sorted(pair for step in (before | after).values() for pair in step)
     assert seen == sorted((epoch, key) for epoch in range(EPOCHS) for key in keys)
 
