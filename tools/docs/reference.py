@@ -15,6 +15,7 @@ import typer
 import ttsstream
 import ttsstream_shard
 from ttsstream.cli import main
+from ttsstream.cli.help_page import Entry, read_help
 from ttsstream.format.fields import NAMES
 from ttsstream.launch import cli as launch
 from ttsstream.recipe.model import Recipe
@@ -28,15 +29,7 @@ from ttsstream_train import say, synthesize
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
 NOTICE = "<!-- `make docs` writes this page from the code. Change it there. -->"
-COMMANDS = {
-    "ttsstream-shard": cli.app,
-    "ttsstream-export": export.app,
-    "ttsstream": main.app,
-    "ttsstream-launch": launch.app,
-    "ttsstream-train": train.app,
-    "ttsstream-say": say.app,
-    "python -m ttsstream_train.synthesize": synthesize.app,
-}
+PROGRAMS = cli.app, export.app, main.app, launch.app, train.app, say.app, synthesize.app
 
 
 def pages() -> dict[str, str]:
@@ -89,28 +82,41 @@ def settings(name: str, section: Any, body: str) -> Iterator[list[str]]:
 
 def commands() -> Iterator[str]:
     yield "# Commands"
-    for name, app in COMMANDS.items():
-        yield from command(name, typer.main.get_command(app))
+    yield (
+        "This page holds the `--help` of every command. The examples read the corpus that "
+        "`ttsstream sample-corpus data/corpus` writes, and the dataset `data/multi` that the first example makes."
+    )
+    for name, command in all_commands().items():
+        page = read_help(command)
+        yield from (f"## {name}", escape_markdown(page.summary), f"```sh\n{page.examples}\n```")
+        if page.commands:
+            yield table(["command", "purpose"], ([code([key]), summary] for key, summary in page.commands.items()))
+        for title, group in page.groups.items():
+            yield from (f"**{title}**", flag_table(group))
+        if page.notes:
+            yield from ("**Notes**", *map(escape_markdown, page.notes))
 
 
-def command(name: str, found: Any) -> Iterator[str]:
-    """Yield the help and the table of flags of a command, and then those of its subcommands."""
-    yield from (f"## {name}", escape_markdown(inspect.cleandoc(found.help)))
-    rows = []
-    for each in found.params:
-        flags = each.opts + each.secondary_opts if each.param_type_name == "option" else []
-        default = "" if each.default is None or (each.default is False and not each.secondary_opts) else each.default
-        spelled = " ".join(filter(None, [", ".join(flags), each.metavar]))
-        rows.append(
-            [code([spelled]), code([each.envvar] if each.envvar else []), str(default), escape_markdown(each.help)]
-        )
-    columns = [
-        column for column in zip(["flag", "variable", "default", "meaning"], *rows, strict=True) if any(column[1:])
-    ]
-    header, *filled = zip(*columns, strict=True)
-    yield table(header, filled)
-    for key, part in getattr(found, "commands", {}).items():
-        yield from command(f"{name} {key}", part)
+def all_commands() -> dict[str, Any]:
+    """Return every program and subcommand, by the words that start it."""
+    found: dict[str, Any] = {}
+    for program in map(typer.main.get_command, PROGRAMS):
+        found[str(program.name)] = program
+        for name, subcommand in getattr(program, "commands", {}).items():
+            found[f"{program.name} {name}"] = subcommand
+    return found
+
+
+def flag_table(group: Sequence[Entry]) -> str:
+    """Return the table of one group of flags, without the columns that would be empty."""
+    columns = {
+        "flag": [code([entry.spelling]) for entry in group],
+        "variable": [code([entry.variable]) if entry.variable else "" for entry in group],
+        "default": ["required" if entry.is_required else entry.default for entry in group],
+        "meaning": [escape_markdown(entry.meaning) for entry in group],
+    }
+    filled = {header: cells for header, cells in columns.items() if any(cells)}
+    return table(list(filled), zip(*filled.values(), strict=True))
 
 
 def sources() -> Iterator[str]:

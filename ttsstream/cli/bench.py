@@ -4,14 +4,16 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from ttsstream.cli import console
-from ttsstream.cli.console import AsJson, CacheDir, Urls, Version
+from ttsstream.cli.console import AsJson, Urls, Version
 from ttsstream.cli.plan_flags import Assignments, BatchSize, Config, MaxFrames, Split, take_groups
 
+MEASUREMENT = "Measurement"
 A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
 HEADROOM = 1.25
 LONG_EPOCH = 10_000  # steps, so that a small dataset's restarts are not timed
@@ -33,28 +35,65 @@ FIXES = {
 def bench(
     urls: Urls,
     *,
+    target: Annotated[
+        int,
+        Option(
+            min=1,
+            metavar="N",
+            rich_help_panel=MEASUREMENT,
+            help="Suggest enough workers for a rank that trains on N mel frames a second. The default is the speed "
+            "of FastPitch on one A100.",
+        ),
+    ] = A100_FRAMES,
+    seconds: Annotated[
+        float,
+        Option(
+            min=0.01,
+            max=3600,
+            metavar="SECONDS",
+            rich_help_panel=MEASUREMENT,
+            help="Run each measurement for this long, from 0.01 to 3600 seconds.",
+        ),
+    ] = 3,
+    device: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", rich_help_panel=MEASUREMENT, help="Also time DeviceFeatures on this device, such as cuda."
+        ),
+    ] = None,
+    cache_dir: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            rich_help_panel=MEASUREMENT,
+            help="Read through a cache in this folder. Give the Storage.cache_dir of your training job.",
+        ),
+    ] = None,
     batch_size: BatchSize = None,
     max_frames: MaxFrames = None,
     split: Split = "train",
     config: Config = None,
     assignments: Assignments = None,
-    cache_dir: CacheDir = None,
-    target: Annotated[
-        int, Option(min=1, metavar="N", help="The mel frames a second that one rank trains on.")
-    ] = A100_FRAMES,
-    device: Annotated[str | None, Option(metavar="NAME", help="Time DeviceFeatures there too, such as cuda.")] = None,
-    seconds: Annotated[float, Option(min=0.01, max=3600, help="How long each of the measurements runs.")] = 3,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time each stage and the whole loader on this machine, name the slowest, and suggest a number of workers.
+    """Measure how fast this machine loads a dataset, and suggest a number of workers.
 
-    Batches hold 32 utterances unless a size is given. The default target is one A100 that trains FastPitch. The run
-    fills the cache, and leaves out your tokenizer and hooks. A folder that was read lately comes from memory, and so
-    looks faster than its disk.
+    Examples:
+        # Time each stage and the whole loader, and name the slowest stage.
+        ttsstream bench data/multi
+        # Find the workers for a model that trains on 50,000 frames a second.
+        ttsstream bench data/multi --batch-size 16 --target 50000
 
-    The suggestion leaves a quarter to spare, and assumes that workers add up, which ends where the cores or the network
-    do. It is 0 for the device path if its thread would take under 15% of a core.
+    A batch holds 32 utterances unless you give --batch-size or --max-frames. The measurement does not run your own
+    tokenizer or hooks.
+
+    The measurement fills the cache. A local folder that was read recently comes from memory, so it looks faster than
+    its disk is.
+
+    The suggested workers deliver 25% more than the target. The suggestion assumes that each worker adds the same speed,
+    which holds until the cores or the network are fully used. For device features it is 0 workers if a thread of the
+    training process would need less than 15% of a core.
     """
     from joblib import cpu_count
 

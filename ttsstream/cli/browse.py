@@ -12,22 +12,39 @@ from ttsstream.cli.console import Url, Version
 def browse(
     url: Url,
     *,
-    version: Version = None,
     port: Annotated[
         int | None,
         Option(
-            min=0, max=65535, metavar="N", help="The port on 127.0.0.1. Default: 8650, or a free one if it is taken."
+            min=0,
+            max=65535,
+            metavar="N",
+            help="Listen on this port of 127.0.0.1. The default is 8650, or a free port if 8650 is taken.",
         ),
     ] = None,
     out: Annotated[
         str | None,
-        Option(metavar="DIR", help="Where the marks and the lists are saved. Default: NAME-marks, after the dataset."),
+        Option(
+            metavar="DIR",
+            help="Save your marks and corrections in this folder. The default is NAME-marks, where NAME is the "
+            "dataset's name.",
+        ),
     ] = None,
+    version: Version = None,
 ) -> None:
-    """Serve a page on which you sort, search and hear the clips, mark bad ones for removal, and correct texts.
+    """Listen to a dataset's clips in your web browser, and mark the bad ones.
 
-    The page saves the lists that `ttsstream-shard --update` takes, and shows that command. It never changes the
-    dataset. It listens only on this machine, and needs the token in the printed link. Ctrl-C ends it.
+    Examples:
+        # Start the server, and then open the link that it prints.
+        ttsstream browse data/multi
+        # Choose the port, and the folder for your marks.
+        ttsstream browse data/multi --port 9000 --out marks
+
+    On the page you can sort, search and play the clips, mark clips for removal, and correct texts. The page never
+    changes the dataset. It saves your changes as files, and shows the `ttsstream-shard --update` command that applies
+    them.
+
+    The server accepts connections only from this machine, and only with the token in the printed link. Press Ctrl-C to
+    stop it.
     """
     import asyncio
 

@@ -25,27 +25,40 @@ def check(
     url: Url,
     *,
     limit: Annotated[
-        int, Option(min=0, metavar="N", help="How many of the worst clips the summary shows. 0 shows all.")
+        int, Option(min=0, metavar="N", help="Show the N worst clips in the summary. Give 0 to show all suspect clips.")
     ] = SHOWN,
     only: Annotated[
         list[str] | None,
-        Option(metavar="FAULT", help="Name only the clips with this fault, such as duplicate. May be repeated."),
+        Option(
+            metavar="FAULT",
+            help="Report only the clips that have this fault, such as duplicate. You can repeat this option.",
+        ),
     ] = None,
     remove_list: Annotated[
         Path | None,
         Option(
             metavar="FILE",
-            help="Write the suspects' keys to a new file, for `ttsstream-shard --update --remove`.",
+            help="Write the keys of the suspect clips to a new file. To remove those clips, pass the file to "
+            "`ttsstream-shard --update --remove`.",
         ),
     ] = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the clips that are probably bad, the worst first, each with its reasons.
+    """List the clips that are probably bad, and say why.
 
-    It reads the dataset's measures and any `asr_cer`, and no audio. A clip is judged against the other clips of its
-    speaker and language. With --json it prints a list of {"key": ..., "reasons": [...]} for every suspect. It exits
-    with 0 whether or not there are suspects, and with 2 if the dataset has nothing to judge the clips by.
+    Examples:
+        # List the suspect clips, with the worst first.
+        ttsstream check data/multi
+        # Save the keys of the duplicates, so that you can remove them.
+        ttsstream check data/multi --only duplicate --remove-list duplicates.txt
+
+    The command compares each clip with the other clips of the same speaker and language. It reads the measures that the
+    conversion stored, and the column `asr_cer` if the dataset has it. It reads no audio.
+
+    With --json, the output is a list with one {"key": ..., "reasons": [...]} for every suspect clip.
+
+    The exit code is 0 whether or not there are suspect clips. It is 2 if the dataset has nothing to judge the clips by.
     """
     import numpy as np
 

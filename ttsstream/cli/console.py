@@ -10,11 +10,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 
 import typer
-from typer.core import TyperCommand, TyperGroup
 
 from ttsstream.errors import SettingsError, TTSStreamError, message_of
 from ttsstream.storage.failures import without_secrets
@@ -25,58 +23,34 @@ if TYPE_CHECKING:
     from ttsstream.storage.settings import Storage
 
 Arguments = ParamSpec("Arguments")
-Url = Annotated[str, typer.Argument(metavar="URL", help="The dataset: a folder, or a URL such as s3://bucket/name.")]
+Url = Annotated[
+    str, typer.Argument(metavar="URL", help="The dataset to read. Give a folder, or a URL such as s3://bucket/name.")
+]
 Urls = Annotated[
-    list[str], typer.Argument(metavar="URL...", help="A folder, or a URL such as s3://bucket/name. Several are mixed.")
+    list[str],
+    typer.Argument(
+        metavar="URL...",
+        help="The dataset to read. Give a folder, or a URL such as s3://bucket/name. If you give several "
+        "datasets, they are mixed. To name the datasets of a mix, write each one as NAME=URL.",
+    ),
 ]
 NAMED = re.compile(r"([\w.-]+)=(.+)")
-Version = Annotated[str | None, typer.Option(metavar="HASH", help="The dataset's version. Default: the latest.")]
-CacheDir = Annotated[Path | None, typer.Option(metavar="DIR", help="The job's Storage.cache_dir.")]
+Version = Annotated[
+    str | None,
+    typer.Option(metavar="HASH", help="Read this version of the dataset. The default is the latest version."),
+]
 SingleWriter = Annotated[
     bool,
     typer.Option(
         "--single-writer",
-        help="Your word that nothing else changes this dataset meanwhile, except the parts of one job. A store "
-        "without conditional writes needs it. Default: TTSSTREAM_SINGLE_WRITER.",
+        help="Promise that no other command changes this dataset at the same time. The parts of one job count "
+        "as one command. A store without conditional writes needs this promise. You can also make it with "
+        "the environment variable TTSSTREAM_SINGLE_WRITER.",
     ),
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 LOG_INTERVAL = 10  # seconds
 PATIENCE = 10  # seconds that a person at a terminal waits for a store
-
-
-@contextmanager
-def _printable_usage_errors() -> Iterator[None]:
-    """Clean the usage errors that Typer prints itself, since they repeat the arguments."""
-    try:
-        yield
-    except Exception as error:  # their class is Click's, or in later versions Typer's own
-        if hasattr(error, "format_message") and hasattr(error, "message"):
-            error.message = _printable(error.message)
-        raise
-
-
-class _Command(TyperCommand):
-    parse_args = _printable_usage_errors()(TyperCommand.parse_args)
-
-
-class _Group(TyperGroup):
-    resolve_command = _printable_usage_errors()(TyperGroup.resolve_command)
-
-
-class _App(typer.Typer):
-    command = functools.partialmethod(typer.Typer.command, cls=_Command)
-
-
-def command_line(description: str | None = None) -> typer.Typer:
-    return _App(
-        cls=_Group,
-        help=description,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-    )
 
 
 def reporting_errors(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
@@ -186,12 +160,12 @@ def size(count: float) -> str:
     return f"{count:,.1f} TB"
 
 
-def _printable(line: str) -> str:
+def printable(line: str) -> str:
     """Remove passwords from a line, and spell out its line breaks and terminal codes."""
     return as_text(without_secrets(line))
 
 
 def _write(lines: Iterable[str], stream: TextIO) -> None:
-    text = "\n".join(map(_printable, lines))
+    text = "\n".join(map(printable, lines))
     encoding = stream.encoding or "utf-8"  # a name must not fail on a terminal that cannot show it
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from typer import Exit, Option
 
-from ttsstream.cli.console import AsJson, CacheDir, Urls, Version, open_source, show_report, size
+from ttsstream.cli.console import AsJson, Urls, Version, open_source, show_report, size
 from ttsstream.errors import DataError, DeniedError, StorageError
 
 if TYPE_CHECKING:
@@ -48,20 +48,45 @@ class Check(NamedTuple):
 def doctor(
     urls: Urls,
     *,
-    workers: Annotated[int, Option(min=0, metavar="N", help="Loader workers on this machine, over all ranks.")] = 4,
-    cache_dir: CacheDir = None,
+    workers: Annotated[
+        int,
+        Option(
+            min=0,
+            metavar="N",
+            help="Check that there are enough shared memory and open files for N loader workers. Count the workers "
+            "of all ranks on this machine.",
+        ),
+    ] = 4,
+    cache_dir: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR",
+            help="Check that this folder can hold the cache. Give the Storage.cache_dir of your training job.",
+        ),
+    ] = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the store, credentials, ranged reads, latency, /dev/shm, open files, cache, decoders and device.
+    """Check that this machine is ready to train on a dataset.
 
-    It fails if the manifest or the index cannot be read; credentials are missing or refused; one of 16 samples from all
-    over the dataset is bad; the server ignores Range; /dev/shm or the cache cannot be written; or torch fails to load
-    or to compute.
+    Examples:
+        # Check the store, this machine's limits, the decoders and the GPU.
+        ttsstream doctor data/multi
+        # Check for a job with 32 loader workers and a cache.
+        ttsstream doctor data/multi --workers 32 --cache-dir cache
 
-    It warns, with the exit code 0, if reads needed retries; samples come through fsspec and not from signed links; a
-    sample typically takes over 100 ms; /dev/shm has less than 90 MB a worker; the limit of open files is too low; the
-    cache's disk is too small for the dataset; the faster library for MP3 or Opus is missing; or torch finds no
+    The command prints one line for each check: the store, the credentials, ranged reads, the read path, latency,
+    /dev/shm, open files, the cache, the decoders and the device. To test the reads, it fetches 16 samples from all over
+    the dataset.
+
+    A failed check gives the exit code 1. The store fails if the manifest or the index cannot be read, or if credentials
+    are missing or refused. The reads fail if a sample is bad, or if the server ignores the Range header. The machine
+    fails if /dev/shm or the cache cannot be written, or if torch cannot load or compute.
+
+    A warning leaves the exit code at 0. The command warns about the store if reads needed retries, if samples come
+    through fsspec and not from signed links, or if a typical sample takes over 100 ms. It warns about the machine if
+    /dev/shm has less than 90 MB for each worker, if the limit of open files is too low, or if the cache's disk is too
+    small for the dataset. It also warns if the faster library for MP3 or Opus is missing, or if torch finds no
     accelerator.
     """
     from ttsstream.storage.backends.backend import Backend

@@ -16,11 +16,22 @@ LISTED_NAMES = 8
 HISTOGRAM_BINS, HISTOGRAM_WIDTH = 10, 40
 
 
-def info(urls: Urls, *, version: Version = None, as_json: AsJson = False) -> None:
-    """Show a dataset's size, splits, speakers, lengths, recipe and rejected rows.
+def info(
+    urls: Urls,
+    *,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a dataset's size, splits, speakers and recipe.
 
-    It also lists the corpora, emotions and languages, the ids that a model gets, and the columns. It reads no
-    audio.
+    Examples:
+        # Show what a dataset holds.
+        ttsstream info data/multi
+        # Print the same facts as JSON, for a script.
+        ttsstream info data/multi --json
+
+    The report also lists the corpora, emotions, languages and columns, the speaker and accent ids that a model gets,
+    the lengths of the clips, and the number of rejected rows. The command reads no audio.
     """
     report = _report(open_source(urls, version))
     show_report(report, _lines(report), as_json)

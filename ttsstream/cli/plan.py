@@ -22,11 +22,11 @@ def plan(
     max_frames: flags.MaxFrames = None,
     world_size: flags.WorldSize = 1,
     accumulation: flags.Accumulation = 1,
-    split: flags.Split = "train",
+    drop_last: flags.DropLast = False,
     seed: flags.Seed = 0,
     epoch: flags.Epoch = 0,
     shuffle: flags.Shuffle = None,
-    drop_last: flags.DropLast = False,
+    split: flags.Split = "train",
     config: flags.Config = None,
     assignments: flags.Assignments = None,
     step: Annotated[
@@ -34,17 +34,26 @@ def plan(
         Option(
             min=0,
             max=10**12,
-            help="List this optimizer step's utterances by rank, from 0 at the start of --epoch and on through later "
-            "ones.",
+            metavar="N",
+            help="List the utterances that each rank gets in this optimizer step. Step 0 is the first step of "
+            "--epoch, and the count goes on through the later epochs.",
         ),
     ] = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show an epoch's steps, padding, buckets and reads, or the utterances of one step.
+    """Show how an epoch will be divided into batches, without reading audio.
 
-    Give it the job's own options. It reads no audio. It plans an unbroken run, so it does not know the rest of an epoch
-    in which the global batch changed, and its token counts are the index's.
+    Examples:
+        # Show the steps, padding, reads and length buckets of an epoch.
+        ttsstream plan data/multi --batch-size 8
+        # List the utterances that two GPUs get in step 3.
+        ttsstream plan data/multi --batch-size 8 --world-size 2 --step 3
+
+    Give the same options as your training job has. The command needs --batch-size, --max-frames or both.
+
+    The plan is that of a run whose settings never change. If a run resumes with another global batch size, the rest of
+    that epoch differs from the plan. The token counts come from the dataset's index, and not from your own tokenizer.
     """
     from ttsstream.data.selection import Selection
     from ttsstream.data.view import View

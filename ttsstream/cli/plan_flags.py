@@ -9,25 +9,89 @@ from ttsstream.errors import SettingsError, suggest
 if TYPE_CHECKING:
     from ttsstream.plan.options import PlanOptions
 
-BatchSize = Annotated[int | None, Option(help="Utterances per rank and micro-step.")]
-MaxFrames = Annotated[int | None, Option(help="Padded mel frames per rank and micro-step.")]
-WorldSize = Annotated[int, Option(help="The number of ranks.")]
-Accumulation = Annotated[int, Option(help="Micro-steps per optimizer step.")]
-Split = Annotated[str, Option(help="train, val, test or all.")]
-Epoch = Annotated[int, Option(min=0, max=10**9, help="Counted from 0.")]
-Seed = Annotated[int, Option(help="The job's.")]
-Shuffle = Annotated[bool | None, Option(help="Default: only the train split.", show_default=False)]
-DropLast = Annotated[bool, Option("--drop-last", help="Leave out the short step.")]
+BATCHES, ORDER, DATA = "Batch size", "Order of the utterances", "Data and recipe"
+
+BatchSize = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        rich_help_panel=BATCHES,
+        help="Put up to N utterances into each batch. A batch is what one rank gets in one micro-step.",
+    ),
+]
+MaxFrames = Annotated[
+    int | None,
+    Option(
+        metavar="N",
+        rich_help_panel=BATCHES,
+        help="Fill each batch with up to N mel frames, padding included. You can combine this limit with --batch-size.",
+    ),
+]
+WorldSize = Annotated[
+    int,
+    Option(
+        metavar="N",
+        rich_help_panel=BATCHES,
+        help="Divide the data among N ranks. A rank is one training process, usually on one GPU.",
+    ),
+]
+Accumulation = Annotated[
+    int,
+    Option(
+        metavar="N",
+        rich_help_panel=BATCHES,
+        help="Accumulate N batches on each rank for one optimizer step. Each of those batches is a micro-step.",
+    ),
+]
+DropLast = Annotated[
+    bool,
+    Option(
+        "--drop-last",
+        rich_help_panel=BATCHES,
+        help="Leave out the step of an epoch that has too few utterances to be full.",
+    ),
+]
+Seed = Annotated[
+    int,
+    Option(
+        metavar="N",
+        rich_help_panel=ORDER,
+        help="Use this random seed. Give the seed of your training job to get its batches.",
+    ),
+]
+Epoch = Annotated[
+    int,
+    Option(
+        min=0, max=10**9, metavar="N", rich_help_panel=ORDER, help="Use the order of this epoch. The first epoch is 0."
+    ),
+]
+Shuffle = Annotated[
+    bool | None,
+    Option(
+        rich_help_panel=ORDER, help="Shuffle the utterances, or do not. By default only the train split is shuffled."
+    ),
+]
+Split = Annotated[
+    str, Option(metavar="NAME", rich_help_panel=DATA, help="Read this split of the dataset: train, val, test or all.")
+]
 Config = Annotated[
-    str | None, Option(metavar="PRESET|FILE", help="The recipe to load with. Default: the one that the dataset has.")
+    str | None,
+    Option(
+        metavar="PRESET|FILE",
+        rich_help_panel=DATA,
+        help="Load the dataset with this recipe, which is the name of a preset or a YAML file. The default is "
+        "the recipe that the dataset was converted with.",
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="A recipe override, or a field of Sampling or Shapes: select.max_seconds=10, shapes.max_shapes=4, "
-        "sampling.by=speaker, sampling.weights.NAME=2. May be repeated.",
+        rich_help_panel=DATA,
+        help="Change one key of the recipe, as in select.max_seconds=10. You can also set a field of Sampling "
+        "or Shapes, as in sampling.by=speaker, sampling.weights.NAME=2 or shapes.max_shapes=4. You can "
+        "repeat this option.",
     ),
 ]
 

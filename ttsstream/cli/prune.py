@@ -4,35 +4,62 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import AsJson, SingleWriter, Url, show_report, size
+from ttsstream.cli.console import AsJson, SingleWriter, show_report, size
 from ttsstream.errors import SettingsError
+
+DELETING = "What to delete"
 
 
 def prune(
-    url: Url,
+    url: Annotated[
+        str, Argument(metavar="URL", help="The dataset to prune. Give a folder, or a URL such as s3://bucket/name.")
+    ],
     versions: Annotated[
         list[str] | None,
-        Argument(metavar="[VERSION]...", help="The versions to delete. Without any, all are listed, the oldest first."),
+        Argument(
+            metavar="[VERSION]...",
+            help="The versions to delete. Without a version, --keep or --unused, the command only lists the "
+            "versions, from the oldest to the newest.",
+        ),
     ] = None,
     *,
     keep: Annotated[
         int | None,
         Option(
-            min=1, metavar="N", help="Keep the newest N versions, and delete every file of ours that they do not use."
+            min=1,
+            metavar="N",
+            rich_help_panel=DELETING,
+            help="Keep the newest N versions, and delete the others. This also deletes every file of the dataset "
+            "that the kept versions do not use.",
         ),
     ] = None,
-    unused: Annotated[bool, Option("--unused", help="Also delete shards and tables that no version names.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would be deleted.")] = False,
+    unused: Annotated[
+        bool,
+        Option(
+            "--unused", rich_help_panel=DELETING, help="Also delete the shards and tables that belong to no version."
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", rich_help_panel=DELETING, help="Show what would be deleted, and delete nothing.")
+    ] = False,
     single_writer: SingleWriter = False,
     as_json: AsJson = False,
 ) -> None:
-    """Delete versions that no job uses any more, and the files that only they use.
+    """Delete old versions of a dataset to free their space.
 
-    It refuses the latest, cannot know which versions jobs still need, and never deletes a file that is not named like
-    ours. It needs the right to write under history/.
+    Examples:
+        # List the versions.
+        ttsstream prune data/multi
+        # Delete all versions but the latest.
+        ttsstream prune data/multi --keep 1
 
-    While work/ holds an unfinished conversion, --unused refuses, and --keep leaves the files that no version names.
-    Both can still take a shard that a conversion has only just stored, which then fails and says so.
+    The command cannot know which versions your training jobs still read, so check that first. It refuses to delete the
+    latest version. It keeps every file that a remaining version uses, and every file whose name is not of a kind that
+    ttsstream writes. It needs permission to write to the dataset's history/ folder.
+
+    An unfinished conversion keeps its state in the dataset's work/ folder. While there is one, --unused stops with an
+    error, and --keep leaves the files that belong to no version. Both options can still delete a shard that a
+    conversion has only just stored. That conversion then fails and says why.
     """
     from ttsstream.data import commit
     from ttsstream.storage.store import Storage, Store

@@ -16,12 +16,23 @@ def sample_corpus(
     folder: Annotated[Path, Argument(metavar="FOLDER", help="The folder to write the corpus to.")],
     *,
     faults: Annotated[
-        bool, Option("--faults", help="Write a corpus in which 15 clips are spoiled, to practise cleaning on.")
+        bool,
+        Option(
+            "--faults",
+            help="Write a corpus in which 15 clips are spoiled, so that you can practise cleaning a dataset.",
+        ),
     ] = False,
 ) -> None:
-    """Write a small made-up speech corpus, which the manual's examples read.
+    """Write a small made-up speech corpus to try the other commands on.
 
-    Three synthetic voices say nonsense syllables. The command downloads nothing, and never replaces a file.
+    Examples:
+        # Write the corpus that the examples in the manual and in --help read.
+        ttsstream sample-corpus data/corpus
+        # Write a corpus with bad clips for `ttsstream check` to find.
+        ttsstream sample-corpus data/spoiled --faults
+
+    In the corpus, three synthetic voices say nonsense syllables. The command downloads nothing, and it never replaces a
+    file.
     """
     from ttsstream.sample_corpus.faults import write_spoiled_corpus
     from ttsstream.sample_corpus.forms import write_all_forms

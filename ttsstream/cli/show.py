@@ -19,43 +19,92 @@ if TYPE_CHECKING:
     from ttsstream.format.records import Index
     from ttsstream.frontend.frontend import Frontend
 
+OUTPUT, STEP = "Output", "Choosing a batch"
+
 
 def show(
     context: Context,
     url: Url,
     keys: Annotated[
         list[str] | None,
-        Argument(metavar="[URL]... [KEY]...", help="Datasets to mix in; keys or audio paths. Default: the first row."),
+        Argument(
+            metavar="[URL]... [KEY]...",
+            help="The utterances to show, by their keys or audio paths. The default is the dataset's first row. To "
+            "mix in more datasets, give their URLs before the keys.",
+        ),
     ] = None,
     *,
-    out: Annotated[Path, Option(metavar="DIR", help="Where the picture and the audio go.")] = Path("ttsstream-show"),
-    step: Annotated[
-        int | None, Option(min=0, max=10**12, help="Show a batch of this step, counted as `ttsstream plan` does.")
-    ] = None,
-    rank: Annotated[int, Option(min=0, help="Whose batch of the step.")] = 0,
-    micro_step: Annotated[int, Option(min=0, help="Which of that rank's batches.")] = 0,
-    limit: Annotated[int, Option(min=1, max=128, help="The most utterances to show.")] = 16,
+    out: Annotated[
+        Path,
+        Option(metavar="DIR", rich_help_panel=OUTPUT, help="Write the picture and the audio files to this folder."),
+    ] = Path("ttsstream-show"),
+    limit: Annotated[
+        int, Option(min=1, max=128, metavar="N", rich_help_panel=OUTPUT, help="Show at most N utterances, up to 128.")
+    ] = 16,
     vocoder: Annotated[
-        str | None, Option(metavar="NAME", help=f"Also save each mel's sound, as KEY.mel.wav, through {CHOICES}")
+        str | None,
+        Option(
+            metavar="NAME",
+            rich_help_panel=OUTPUT,
+            help=f"Also turn each mel back into sound with this vocoder, and save it as KEY.mel.wav. {CHOICES}",
+        ),
     ] = None,
+    step: Annotated[
+        int | None,
+        Option(
+            min=0,
+            max=10**12,
+            metavar="N",
+            rich_help_panel=STEP,
+            help="Show a batch of this optimizer step, in place of single utterances. Steps are counted as in "
+            "`ttsstream plan`.",
+        ),
+    ] = None,
+    rank: Annotated[
+        int,
+        Option(
+            min=0,
+            metavar="N",
+            rich_help_panel=STEP,
+            help="Show the batch that this rank gets in the step. The first rank is 0.",
+        ),
+    ] = 0,
+    micro_step: Annotated[
+        int,
+        Option(
+            min=0,
+            metavar="N",
+            rich_help_panel=STEP,
+            help="Show this one of the rank's batches, if the step accumulates several. The first is 0.",
+        ),
+    ] = 0,
     batch_size: flags.BatchSize = None,
     max_frames: flags.MaxFrames = None,
     world_size: flags.WorldSize = 1,
     accumulation: flags.Accumulation = 1,
-    split: flags.Split = "train",
+    drop_last: flags.DropLast = False,
     seed: flags.Seed = 0,
     epoch: flags.Epoch = 0,
     shuffle: flags.Shuffle = None,
-    drop_last: flags.DropLast = False,
+    split: flags.Split = "train",
     config: flags.Config = None,
     assignments: flags.Assignments = None,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Draw the mel, f0, energy, prior and text of utterances or of a step's batch, and save their audio.
+    """Draw the features that a model gets, and save the audio to listen to.
 
-    It needs the extra `plot`. The recipe's segments, noise and augmentation are drawn as in that step; your own
-    tokenizer and hooks are not run.
+    Examples:
+        # Draw one utterance.
+        ttsstream show data/multi wavs/en_US0001.wav
+        # Draw the first batch of a training run.
+        ttsstream show data/multi --batch-size 4 --step 0 --out first-batch
+
+    The picture shows the mel, f0, energy, alignment prior and text of each utterance. The command needs the extra
+    `plot`.
+
+    If the recipe has random segments, noise or augmentation, you see the same random choices as training makes in that
+    step. The command does not run your own tokenizer or hooks.
     """
     import_extra("matplotlib", "plot", "ttsstream show")
     import numpy as np

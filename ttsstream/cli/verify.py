@@ -18,15 +18,24 @@ if TYPE_CHECKING:
 def verify(
     urls: Urls,
     *,
-    workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Shards that are read at a time.")] = 8,
+    workers: Annotated[int, Option(min=1, max=256, metavar="N", help="Read N shards at the same time, up to 256.")] = 8,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
-    """Read every shard, check it against the manifest and the index, and name each bad sample.
+    """Read a whole dataset, and report every damaged file or sample.
 
-    A shard must have the manifest's size and SHA-256. A sample must have the index's checksum and length, and must
-    decode. The catalog, any lexicon and the version's own manifest are checked too. Bytes that suffer on the way are
-    read again, so what it names is damage in the store.
+    Examples:
+        # Check a dataset after you have copied it.
+        ttsstream verify data/multi
+        # Read more shards at a time, and print the result as JSON.
+        ttsstream verify data/multi --workers 32 --json
+
+    Each shard must have the size and the SHA-256 that the manifest records. Each sample must have the checksum and the
+    length that the index records, and its audio must decode. The command also checks the catalog, the lexicon if there
+    is one, and the version's own manifest.
+
+    Data that arrives damaged is read again, so the report names only damage in the store itself. The exit code is 1 if
+    anything is damaged.
     """
     from ttsstream.data.open import open_dataset
     from ttsstream.storage.store import Storage

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 GRIFFIN_LIM = "griffin-lim"
 CHOICES = (
-    f"{GRIFFIN_LIM}, which needs the extra `librosa`; a TorchScript file; or MODULE:FUNCTION. The last two get a "
-    "tensor [1, n_mels, frames] on the CPU, and return one row of audio at the recipe's rate, with full scale at 1."
+    f"Give {GRIFFIN_LIM}, a TorchScript file, or MODULE:FUNCTION. {GRIFFIN_LIM} needs the extra `librosa`. A "
+    "TorchScript model or a function gets a tensor [1, n_mels, frames] on the CPU. It must return one row of "
+    "audio at the recipe's sample rate, with full scale at 1."
 )
 
 
@@ -81,7 +82,7 @@ def _load(name: str) -> Any:
 
     if not os.path.isfile(name):
         if ":" not in name or "://" in name:
-            raise SettingsError(f"--vocoder {name}: there is no such local file. Give {CHOICES}")
+            raise SettingsError(f"--vocoder {name}: there is no such local file. {CHOICES}")
         return imported(name, "a mel")
     try:
         return torch.jit.load(name, map_location="cpu").eval()

@@ -6,39 +6,61 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, reporting_errors
+from ttsstream.cli.app import command_line
+from ttsstream.cli.console import reporting_errors
 from ttsstream.errors import SettingsError
 from ttsstream.launch.node import launch
 
 app = command_line()
 
 
-@app.command(context_settings={"allow_interspersed_args": False})  # all that follows SCRIPT is the script's
+# Everything that follows SCRIPT goes to the script.
+@app.command("ttsstream-launch", context_settings={"allow_interspersed_args": False})
 @reporting_errors
 def main(
     script: Annotated[str, Argument(metavar="SCRIPT", help="The Python file that each rank runs.")],
-    arguments: Annotated[list[str] | None, Argument(metavar="ARGS", help="The script's own arguments.")] = None,
-    processes: Annotated[
-        int | None, Option(envvar="NUM_GPUS", metavar="N", min=1, help="The ranks on this node. Default: 1.")
+    arguments: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[ARGS]...",
+            help="The arguments for the script. Everything after SCRIPT goes to the script, even --help and --version.",
+        ),
     ] = None,
-    module: Annotated[bool, Option("--module", "-m", help="Take SCRIPT for a module, as python -m does.")] = False,
+    processes: Annotated[
+        int | None,
+        Option(
+            envvar="NUM_GPUS",
+            min=1,
+            metavar="N",
+            help="Start N ranks on this node, usually one for each GPU. The default is 1.",
+        ),
+    ] = None,
+    module: Annotated[bool, Option("--module", "-m", help="Run SCRIPT as a module, as python -m does.")] = False,
 ) -> None:
-    """Run your training script under torchrun, and exit with a code that Kubernetes and Slurm can go by.
+    """Run your training script under torchrun, with exit codes that Kubernetes and Slurm can act on.
 
-    For example: ttsstream-launch --processes 8 train.py --epochs 10
+    Examples:
+        # Run your script train.py on two GPUs.
+        ttsstream-launch --processes 2 train.py --epochs 10
+        # Run a module, here the trainer that comes with ttsstream.
+        ttsstream-launch -m ttsstream_train --data data/multi --output runs/launched --model tiny --steps 20
 
-    The exit code is the script's own, where torchrun would give 1. A SettingsError of ttsstream gives 2, which means
-    that running it again will not help. SIGTERM, SIGUSR1 or Ctrl-C sends SIGTERM to the ranks, waits for them to save,
-    and gives 75, which means "run again". So does the loss of another node.
+    If the script fails, the command exits with the script's own exit code, where torchrun would always give 1. If the
+    script raises a SettingsError of ttsstream, the exit code is 2, which means that running it again will not help.
 
-    Several nodes meet by torchrun's variables PET_NNODES, PET_NODE_RANK, PET_MASTER_ADDR and PET_MASTER_PORT.
+    On SIGTERM, SIGUSR1 or Ctrl-C, the command sends SIGTERM to the ranks and waits for them to save. It then exits with
+    75, which means "run this again". It does the same when another node is lost.
 
-    With TTSSTREAM_RESTARTS=N, a node that had no signal itself starts its ranks again instead of exiting with 75. It
-    does so up to N times without a change in OUTPUT_DIR/checkpoints. If a rank is then aborted or cut off once more,
-    that counts as a crash, and gives 1.
+    To train on several nodes, set torchrun's environment variables PET_NNODES, PET_NODE_RANK, PET_MASTER_ADDR and
+    PET_MASTER_PORT.
 
-    TTSSTREAM_FINISHED_MARK is the URL of a file that all nodes can reach, with another name for each job. The first
-    node writes it when the run is finished. A node that starts after that exits with 0, and waits for no peers.
+    Set TTSSTREAM_RESTARTS=N to make a node start its ranks again instead of exiting with 75. A node that got a signal
+    itself still exits. The node restarts up to N times in a row without a change in OUTPUT_DIR/checkpoints. If a rank
+    is then aborted or cut off once more, that counts as a crash, and the exit code is 1.
+
+    Set TTSSTREAM_FINISHED_MARK to the URL of a file that all nodes can reach, and use a different name for each job.
+    The first node writes that file when the run has finished. A node that starts later then exits with 0, and does not
+    wait for the other nodes.
     """
     if not module and not os.path.isfile(script):
         raise SettingsError(f"There is no file {script} in {os.getcwd()}. Give the path of your training script.")

@@ -8,96 +8,77 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import SingleWriter, command_line, reporting_errors, show
+from ttsstream.cli.app import command_line
+from ttsstream.cli.console import SingleWriter, reporting_errors, show
 from ttsstream.errors import SettingsError
 from ttsstream_shard.corpus.rejections import MAX_REJECTED
 
 app = command_line()
 
+# The groups of `--help`.
+OUTPUT = "Output"
+RECIPE = "Recipe"
+SPLITS = "Validation and test splits"
+READING = "Reading the sources"
+LABELS = "Speaker, language and corpus"
+CONTENT = "What to store"
+BAD_ROWS = "Bad rows"
+UPDATING = "Changing an existing dataset"
+DERIVING = "Derived columns"
+PARALLEL = "Working in parallel"
 
-def _text(metavar: str, meaning: str) -> Any:
-    return Option(metavar=metavar, help=meaning, show_default=False)
 
-
-@app.command()
+@app.command("ttsstream-shard")
 @reporting_errors
 def shard(
     sources: Annotated[
         list[str] | None,
         Argument(
-            metavar="SOURCE...",
-            help="Paths, patterns or URLs of lists, folders, Parquet, tars or datasets; or YAML that names them. "
-            "With --update, also lists that correct rows by key.",
+            metavar="[SOURCE]...",
+            help="The corpus to convert. A source is the path or URL of a file list, a manifest, a folder, a "
+            "Parquet file, a tar or another dataset. It can also be a quoted pattern such as 'tars/*.tar', or "
+            "a YAML file that names the sources. With --update, a source can also be a list of corrections.",
         ),
     ] = None,
     *,
-    out: Annotated[str, _text("URL", "A folder, or any fsspec URL such as s3://bucket/name. A bucket must exist.")],
+    out: Annotated[
+        str,
+        Option(
+            metavar="URL",
+            rich_help_panel=OUTPUT,
+            help="Write the dataset here. Give a folder, or any fsspec URL such as s3://bucket/name. The bucket "
+            "must already exist.",
+        ),
+    ],
+    shard_size: Annotated[
+        str, Option(metavar="SIZE", rich_help_panel=OUTPUT, help="Make shards of this size on average.")
+    ] = "256MB",
     in_place: Annotated[
-        bool, Option("--in-place", help="Index WebDataset shards where they lie, and copy no audio.")
-    ] = False,
-    measures: Annotated[
-        bool | None,
-        Option(
-            help="Store each clip's loudness, speaking rate and other measures, which `ttsstream check` reads. "
-            "Default: yes when packing, and no with --in-place. An update does as its dataset did.",
-            show_default=False,
-        ),
-    ] = None,
-    derive: Annotated[
-        list[str] | None,
-        _text(
-            "[NAME=]HOW",
-            "Add a column to --out, from MODULE:FUNCTION or from a folder of KEY.npy files. A function without a NAME "
-            "returns a dict of columns. f0, phonemes and statistics store those for --config. asr transcribes with "
-            "Whisper, and stores asr_text and asr_cer. May be repeated.",
-        ),
-    ] = None,
-    asr_model: Annotated[
-        str | None,
-        _text(
-            "NAME|DIR",
-            "The Whisper model for --derive asr, on the Hugging Face Hub or in a folder. Default: "
-            "openai/whisper-large-v3-turbo, or with --update the model that made the column.",
-        ),
-    ] = None,
-    frame_rate: Annotated[
-        list[str] | None,
-        _text(
-            "NAME=HZ",
-            "Declare that an array's last axis is time, at a rate such as 75 or 22050/256, so that it is cut with the "
-            "audio; `none` says that no axis is time. Without a source to convert, it declares that of a stored column "
-            "of --out. May be repeated.",
-        ),
-    ] = None,
-    restart: Annotated[
-        bool,
-        Option("--restart", help="With --derive: give up the finished work, and derive every row with this function."),
-    ] = False,
-    keep_work: Annotated[
         bool,
         Option(
-            "--keep-work",
-            help="Keep a column's finished values although the function now gives other ones, or join datasets whose "
-            "column was made by different functions.",
+            "--in-place",
+            rich_help_panel=OUTPUT,
+            help="Use existing WebDataset shards where they are. The command writes an index of them, and copies "
+            "no audio.",
         ),
     ] = False,
-    batch_size: Annotated[
-        int | None,
+    dry_run: Annotated[
+        bool,
         Option(
-            min=1,
-            metavar="N",
-            help="With --derive: hand the function lists of utterances of similar length. asr takes 16 by default.",
+            "--dry-run",
+            rich_help_panel=OUTPUT,
+            help="Check the sources, estimate the dataset's size and the conversion's time, and write nothing. The "
+            "dry run checks the text and the audio header of every row, and times 16 rows. With --in-place it "
+            "tries only the first 64 samples.",
         ),
-    ] = None,
-    drop: Annotated[
-        list[str] | None,
-        _text("NAME", "Take a derived column out; pruning the older versions frees its space. May be repeated."),
-    ] = None,
+    ] = False,
     config: Annotated[
         str | None,
-        _text(
-            "PRESET|FILE",
-            "The recipe: a preset such as nemo or vits, a YAML file that extends one, or NeMo's feature YAML.",
+        Option(
+            metavar="PRESET|FILE",
+            rich_help_panel=RECIPE,
+            help="Use this recipe, which holds the settings for audio, features and text. Give a preset such as "
+            "nemo or vits, a YAML file that extends a preset, or NeMo's feature YAML.",
         ),
     ] = None,
     assignments: Annotated[
@@ -105,109 +86,180 @@ def shard(
         Option(
             "--set",
             metavar="KEY=VALUE",
-            help="Change a recipe key. A list is [a, b], a table {a: 1}, and no value null. May be repeated.",
+            rich_help_panel=RECIPE,
+            help="Change one key of the recipe, as in audio.sample_rate=24000. Write a list as [a, b], a table as "
+            "{a: 1}, and no value as null. You can repeat this option.",
         ),
     ] = None,
-    audio_root: Annotated[str | None, _text("DIR", "Where the listed paths start. Default: beside each list.")] = None,
+    val: Annotated[
+        str | None,
+        Option(
+            metavar="LIST|FRACTION",
+            rich_help_panel=SPLITS,
+            help="Hold out rows for validation. Give a fraction such as 0.01 for a random choice, or a file list "
+            "of the clips. With --update, a file list also moves rows that the dataset already has into this "
+            "split.",
+        ),
+    ] = None,
+    test: Annotated[
+        str | None,
+        Option(
+            metavar="LIST|FRACTION",
+            rich_help_panel=SPLITS,
+            help="Hold out rows for testing. This option works like --val.",
+        ),
+    ] = None,
+    audio_root: Annotated[
+        str | None,
+        Option(
+            metavar="DIR",
+            rich_help_panel=READING,
+            help="Look for the audio files under this folder. By default the paths in a file list start at the "
+            "list's own folder.",
+        ),
+    ] = None,
     columns: Annotated[
         str | None,
-        _text(
-            "NAMES",
-            "Say what the columns are: audio, text, speaker, emotion, language, seconds, start, end, split or pitch. "
-            "Name fields in any source that has names, as in speaker=source,text=wrd. Or give all of a list's columns "
-            "in order, with skip for an unused one. NAME:text, NAME:number and NAME:npy are columns of your own. "
-            "start:ms and start:samples declare the unit of the times.",
+        Option(
+            metavar="NAMES",
+            rich_help_panel=READING,
+            help="Say what each column of a source holds. The roles are audio, text, speaker, emotion, language, "
+            "seconds, start, end, split and pitch. For a file list, give all columns in order, as in "
+            "audio,text,skip,speaker, where skip marks an unused column. If the source's fields have names, "
+            "give ROLE=FIELD, as in speaker=source,text=wrd. To store a column of your own, write NAME:text, "
+            "NAME:number or NAME:npy. If the times are not in seconds, write start:ms or start:samples.",
         ),
     ] = None,
-    decimal_mark: Annotated[
+    text_field: Annotated[
         str | None,
-        _text(
-            "point|comma",
-            "How to read a number such as 1,230 if no other number of its column tells.",
+        Option(
+            metavar="NAME",
+            rich_help_panel=READING,
+            help="Read the text from this field. This is the same as --columns text=NAME.",
         ),
-    ] = None,
-    encoding: Annotated[
-        str | None,
-        _text(
-            "NAME",
-            "The encoding of lists and transcripts without a byte order mark, such as cp1252 or gbk. Default: UTF-8.",
-        ),
-    ] = None,
-    corpus: Annotated[
-        str | None,
-        _text(
-            "NAME",
-            "Default: the list's name; its folder's for metadata, manifest and validated; both for lists of one "
-            "name in several folders.",
-        ),
-    ] = None,
-    speaker: Annotated[
-        str | None,
-        _text(
-            "NAME",
-            "Of rows that name none; by default the corpus, unless their clips lie in several folders. With {folder} "
-            "(the clip's), {top} (the first of its path), {corpus} or {speaker} in it, it names every row's.",
-        ),
-    ] = None,
-    language: Annotated[
-        str | None, _text("NAME", "Of rows that name none. Default: the list's name if it is like de_DE, else en_US.")
     ] = None,
     phonemized: Annotated[
         bool | None,
         Option(
-            help="The text is phonemes. Default: if most rows have IPA's own signs, or are all in braces.",
-            show_default=False,
+            rich_help_panel=READING,
+            help="Treat the text as phonemes, or with --no-phonemized as letters. By default the text counts as "
+            "phonemes if most rows contain IPA characters, or if most rows are written entirely in braces.",
         ),
     ] = None,
-    text_field: Annotated[str | None, _text("NAME", "The field that holds the text, like --columns text=NAME.")] = None,
-    no_text: Annotated[bool, Option("--no-text", help="Store audio alone, for vocoders and codecs.")] = False,
+    encoding: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            rich_help_panel=READING,
+            help="Read file lists and transcripts in this encoding, such as cp1252 or gbk. The default is UTF-8. A "
+            "file with a byte order mark is read as that mark says.",
+        ),
+    ] = None,
+    decimal_mark: Annotated[
+        str | None,
+        Option(
+            metavar="point|comma",
+            rich_help_panel=READING,
+            help="Say whether the source writes decimals with a point or a comma. You need this only for a number "
+            "such as 1,230, when no other number in its column shows which is meant.",
+        ),
+    ] = None,
+    one_per_file: Annotated[
+        bool,
+        Option(
+            "--one-per-file",
+            rich_help_panel=READING,
+            help="Keep only the first entry for each audio file in a manifest.",
+        ),
+    ] = False,
+    features: Annotated[
+        str | None,
+        Option(
+            metavar="DIR",
+            rich_help_panel=READING,
+            help="Import f0 that you have already computed. Give NeMo's feature folder, which holds pitch/ and "
+            "voiced_mask/, or RAD-MMM's f0 cache, which is a folder or an LMDB. From RAD-MMM's cache, only "
+            "the entries that were made with the recipe's settings are used.",
+        ),
+    ] = None,
+    audio_cache: Annotated[
+        str | None,
+        Option(
+            metavar="LMDB",
+            rich_help_panel=READING,
+            help="Read the audio from RAD-MMM's audio cache. Also give --audio-root, spelled as it was when "
+            "RAD-MMM wrote the cache.",
+        ),
+    ] = None,
+    speaker: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            rich_help_panel=LABELS,
+            help="Set the speaker of the rows that have none. The default is the corpus name, but if those clips "
+            "lie in several folders you must give this option. NAME can contain placeholders, and then it "
+            "sets the speaker of every row: {folder} is the clip's folder, {top} is the first folder of its "
+            "path, {corpus} is the corpus name, and {speaker} is the speaker that the row lists.",
+        ),
+    ] = None,
+    language: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            rich_help_panel=LABELS,
+            help="Set the language of the rows that have none. The default is en_US, unless the file list is named "
+            "after a language, as de_DE.txt is.",
+        ),
+    ] = None,
+    corpus: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            rich_help_panel=LABELS,
+            help="Set the corpus name, which is stored with each row. The default is the name of the file list. A "
+            "list that is called metadata, manifest or validated takes the name of its folder. Lists that "
+            "have the same name in different folders are called FOLDER-NAME.",
+        ),
+    ] = None,
+    measures: Annotated[
+        bool | None,
+        Option(
+            rich_help_panel=CONTENT,
+            help="Store each clip's loudness, speaking rate and other measures, which `ttsstream check` uses to "
+            "find bad clips. By default this is on, except with --in-place. An update stores measures if the "
+            "dataset has them.",
+        ),
+    ] = None,
+    no_text: Annotated[
+        bool,
+        Option("--no-text", rich_help_panel=CONTENT, help="Store audio without text, to train a vocoder or a codec."),
+    ] = False,
+    cut: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS",
+            rich_help_panel=CONTENT,
+            help="Cut each longer file into equal pieces of at most this length, from 1 to 600 seconds. This needs "
+            "--no-text, and the source cannot be shards. The cuts do not look for pauses.",
+        ),
+    ] = None,
     no_audio: Annotated[
         bool,
         Option(
             "--no-audio",
-            help="Store only the text, the labels and your own columns, such as a codec's tokens. The source is "
-            "Parquet, Arrow or JSON with --columns NAME:npy, or a dataset, of which it makes a small copy.",
+            rich_help_panel=CONTENT,
+            help="Store no audio, but only the text, the labels and your own columns, such as a codec's tokens. "
+            "The source must be Parquet, Arrow or JSON, with --columns NAME:npy. It can also be a dataset, of "
+            "which you then get a small copy.",
         ),
     ] = False,
-    cut: Annotated[
-        float | None,
-        _text(
-            "SECONDS",
-            "With --no-text: cut each longer file into equal pieces of at most this, wherever the cuts fall. Not "
-            "for shards. An update replaces all pieces of a file; a held-out fraction takes pieces, and a list "
-            "whole files.",
-        ),
-    ] = None,
-    one_per_file: Annotated[bool, Option("--one-per-file", help="Keep a manifest's first entry of each file.")] = False,
-    features: Annotated[
-        str | None,
-        _text(
-            "DIR",
-            "Import f0: NeMo's feature folder, with pitch/ and voiced_mask/, or RAD-MMM's f0 cache, a folder or "
-            "LMDB, of which only entries of the recipe's settings are used.",
-        ),
-    ] = None,
-    audio_cache: Annotated[
-        str | None, _text("LMDB", "Read the audio from RAD-MMM's cache, with --audio-root as that trainer wrote it.")
-    ] = None,
-    val: Annotated[
-        str | None,
-        _text("LIST|FRACTION", "Rows to hold out for validation. In an update, a list also moves known rows there."),
-    ] = None,
-    test: Annotated[str | None, _text("LIST|FRACTION", "Rows to hold out for testing, likewise.")] = None,
-    workers: Annotated[
-        int | None,
-        _text(
-            "N",
-            "Processes. Default: -1, every core that CPU affinity and the container's quota allow; 1 for asr or a "
-            "function of yours, so that a model is loaded once.",
-        ),
-    ] = None,
-    shard_size: Annotated[str, Option(metavar="SIZE", help="The mean size of a shard.")] = "256MB",
     strict: Annotated[
         bool,
         Option(
-            "--strict", help="Fail at a bad row, or at an utterance that gets no derived value, and publish nothing."
+            "--strict",
+            rich_help_panel=BAD_ROWS,
+            help="Stop at the first bad row, and publish nothing. With --derive, also stop if an utterance gets no "
+            "value. By default bad rows are left out and listed in rejected.jsonl.",
         ),
     ] = False,
     max_rejected: Annotated[
@@ -216,73 +268,186 @@ def shard(
             min=0,
             max=1,
             metavar="FRACTION",
-            help="Publish nothing if more than this share of the rows, and more than ten, are rejected.",
+            rich_help_panel=BAD_ROWS,
+            help="Publish nothing if more than this fraction of the rows is rejected. Up to ten rejected rows are "
+            "always allowed.",
         ),
     ] = MAX_REJECTED,
-    dry_run: Annotated[
+    update: Annotated[
         bool,
         Option(
-            "--dry-run",
-            help="Check every row's text and audio header, time 16 rows (in place: 64), estimate size and time, and "
-            "write nothing.",
+            "--update",
+            rich_help_panel=UPDATING,
+            help="Add new rows to the dataset at --out and replace the rows that have changed. The result is a new "
+            "version. The notes below say how to correct rows, store a filter or fill in a derived column "
+            "with this option.",
         ),
     ] = False,
     overwrite: Annotated[
         bool,
         Option(
-            "--overwrite", help="Publish a new version where a dataset exists. Rows that were removed from it stay out."
-        ),
-    ] = False,
-    update: Annotated[
-        bool,
-        Option(
-            "--update",
-            help="Add new rows and replace changed ones, as a new version. A SOURCE of key|text, or with the fields "
-            "key and text, speaker, emotion or language, corrects those rows without their audio. With --set "
-            "select.KEY=VALUE it stores a filter, also without a SOURCE. With --derive: keep the values that a column "
-            "has, and derive the others under the same recipe.",
+            "--overwrite",
+            rich_help_panel=UPDATING,
+            help="Replace the dataset at --out with a new version that holds only these sources. Rows that you "
+            "removed with --remove stay out.",
         ),
     ] = False,
     remove: Annotated[
         str | None,
-        _text(
-            "LIST",
-            "With --update: erase rows, and keep them out of later versions. Give speaker=NAME, or a file with a key, "
-            "a path, a whole row, key=KEY or speaker=NAME on each line. A name that the dataset never had is an error, "
-            "and so is one in several corpora, unless key=, the row or --corpus tells which is meant.",
+        Option(
+            metavar="LIST",
+            rich_help_panel=UPDATING,
+            help="Erase rows from the dataset, and keep them out of later versions. This needs --update. Give "
+            "speaker=NAME, or a file in which each line is a key, an audio path, a whole row, key=KEY or "
+            "speaker=NAME.",
         ),
     ] = None,
     restore: Annotated[
         bool,
         Option(
             "--restore",
-            help="Add the listed rows even if they were removed earlier. With --update, it forgets the removal of "
-            "those rows, and with --overwrite it forgets all removals.",
+            rich_help_panel=UPDATING,
+            help="Add the rows of the sources even if you removed them earlier. With --update, the dataset forgets "
+            "that those rows were removed. With --overwrite, it forgets all removals.",
         ),
     ] = False,
+    derive: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]HOW",
+            rich_help_panel=DERIVING,
+            help="Compute a new column for the dataset at --out. Give NAME=MODULE:FUNCTION to call your function "
+            "for each utterance, or NAME=FOLDER to import KEY.npy files. Without NAME=, your function must "
+            "return a dict of columns. HOW can also be built in: f0, phonemes and statistics store those "
+            "values for the recipe in --config, measures stores what `ttsstream check` reads, and asr "
+            "transcribes the audio with Whisper into the columns asr_text and asr_cer. You can repeat this "
+            "option.",
+        ),
+    ] = None,
+    asr_model: Annotated[
+        str | None,
+        Option(
+            metavar="NAME|DIR",
+            rich_help_panel=DERIVING,
+            help="Use this Whisper model for --derive asr. Give its name on the Hugging Face Hub, or a folder. The "
+            "default is openai/whisper-large-v3-turbo. With --update, the default is the model that made the "
+            "column.",
+        ),
+    ] = None,
+    batch_size: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            rich_help_panel=DERIVING,
+            help="Call the function of --derive with lists of up to N utterances of similar length. By default "
+            "your function gets one utterance at a time, and asr takes 16.",
+        ),
+    ] = None,
+    frame_rate: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=HZ",
+            rich_help_panel=DERIVING,
+            help="Declare that the last axis of the array column NAME is time, with HZ frames a second, such as 75 "
+            "or 22050/256. The loader then cuts the array together with the audio. NAME=none declares that no "
+            "axis is time. If you give no source to convert, the declaration applies to a column that --out "
+            "already has. You can repeat this option.",
+        ),
+    ] = None,
+    restart: Annotated[
+        bool,
+        Option(
+            "--restart",
+            rich_help_panel=DERIVING,
+            help="Discard the values that an earlier --derive has finished, and compute every row again with this "
+            "function.",
+        ),
+    ] = False,
+    keep_work: Annotated[
+        bool,
+        Option(
+            "--keep-work",
+            rich_help_panel=DERIVING,
+            help="Keep the finished values of a column although its function now returns different values. This "
+            "option also lets you join datasets in which different functions made the same column.",
+        ),
+    ] = False,
+    drop: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            rich_help_panel=DERIVING,
+            help="Remove a derived column from the dataset. Its space is freed when you prune the older versions. "
+            "You can repeat this option.",
+        ),
+    ] = None,
+    workers: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            rich_help_panel=PARALLEL,
+            help="Work with N processes. The default is -1, which uses every core that the CPU affinity and the "
+            "container's quota allow. For --derive with asr or your own function, the default is 1, so that a "
+            "model is loaded only once.",
+        ),
+    ] = None,
     part: Annotated[
-        str | None, _text("I/N", "Make every Nth shard, for --finalize. I runs from 0 to N-1, or from 1 to N.")
+        str | None,
+        Option(
+            metavar="I/N",
+            rich_help_panel=PARALLEL,
+            help="Do only part I of a job that is divided among N machines. Each part makes every Nth shard. "
+            "Number the parts from 0 to N-1, or from 1 to N. Nothing is published until you run --finalize.",
+        ),
     ] = None,
     finalize: Annotated[
         bool,
         Option(
             "--finalize",
-            help="Publish what the parts have made, with their settings, or name those that are missing or had other "
-            "input and exit with 1. Give it their --update or --overwrite too, so that it does not take the old "
-            "version for theirs. With --part: make that part first, and exit with 0 if others are missing, so that "
-            "the last to finish publishes.",
+            rich_help_panel=PARALLEL,
+            help="Publish the shards that the parts have made, with the settings that the parts used. If a part is "
+            "missing or had different input, the command names that part and exits with 1.",
         ),
     ] = False,
     single_writer: SingleWriter = False,
 ) -> None:
-    """Pack audio, text, speakers and f0 into WebDataset shards that ttsstream streams.
+    """Convert a speech corpus into a dataset of WebDataset shards that ttsstream can stream.
 
-    A SOURCE may be a pattern with *, ** or braces, in quotes. Parquet files, Lhotse's manifests, tars or clips then
-    make one source, and anything else a source each. The flags from --audio-root to --audio-cache apply to all sources,
-    and are also keys of one source in a YAML file, beside path and split.
+    Examples:
+        # Convert two file lists, and hold out 10% of the clips for validation.
+        ttsstream-shard data/corpus/en_US.txt data/corpus/de_DE.txt --out data/multi --val 0.1
+        # Convert a NeMo manifest with NeMo's feature settings.
+        ttsstream-shard data/corpus/train.json --out data/nemo --config nemo
 
-    Progress goes to stderr and the summary to stdout. It gives the spread of the clips' RMS levels, and suggests
-    audio.rms_db if nine in ten do not lie within 15 dB.
+    The examples read the corpus that `ttsstream sample-corpus data/corpus` writes.
+
+    Progress goes to stderr, and the summary goes to stdout. The summary shows how much the loudness (RMS) of the clips
+    varies. It suggests audio.rms_db if the middle 90% of the clips span more than 15 dB.
+
+    A pattern can contain *, ** or braces. Put it in quotes, so that the shell does not expand it. Parquet files, Lhotse
+    manifests, tars or audio clips that match a pattern make one source together. Any other matching file is a source of
+    its own.
+
+    The options under "Reading the sources" and "Speaker, language and corpus" apply to all sources, and so do
+    --no-text, --no-audio and --cut. To set one of them for a single source, name the sources in a YAML file. There each
+    of those options is a key, such as audio_root, beside the keys path and split.
+
+    With --update, a source can correct rows without reading their audio. Write key|text on each line, or use the field
+    key together with text, speaker, emotion or language. To store a filter in the dataset, give --update --set
+    select.KEY=VALUE, which needs no source. To fill the gaps in a derived column, give --update --derive. That keeps
+    the values that the column has, and computes the others with the same recipe.
+
+    --remove stops with an error if a line names something that the dataset never had. It also stops if a name occurs in
+    several corpora. In that case, write key=KEY or the whole row, or give --corpus.
+
+    After --cut, an update replaces all pieces of a file together. A fraction in --val or --test holds out single
+    pieces, and a file list holds out whole files.
+
+    If the parts of a job ran with --update or --overwrite, give that option to --finalize too. Otherwise --finalize can
+    mistake the dataset's old version for the result of the parts. You can also give --finalize to every part. Each
+    command then makes its own part first, and exits with 0 if other parts are still missing. The last part to finish
+    publishes the dataset.
     """
     if update and overwrite:
         raise SettingsError("--update keeps the other rows and --overwrite does not. Give one of them.")

@@ -5,39 +5,58 @@ from typing import Annotated
 
 from typer import Option
 
-from ttsstream.cli.console import Url, Version, command_line, reporting_errors, show
+from ttsstream.cli.app import command_line
+from ttsstream.cli.console import Url, Version, reporting_errors, show
 from ttsstream.errors import SettingsError, suggest
 
 app = command_line()
 
 
-@app.command()
+@app.command("ttsstream-export")
 @reporting_errors
 def export(
     url: Url,
     *,
-    out: Annotated[Path, Option(metavar="DIR", help="A new or empty folder.")],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="Write the files to this local folder, which must be new or empty.")
+    ],
     form: Annotated[
-        str, Option("--as", metavar="FORM", help="filelist, fastpitch, nemo, lhotse or parquet.")
+        str, Option("--as", metavar="FORM", help="Write this format: filelist, fastpitch, nemo, lhotse or parquet.")
     ] = "filelist",
-    mels: Annotated[bool, Option("--mels", help="With --as fastpitch: write the mels too.")] = False,
+    mels: Annotated[bool, Option("--mels", help="Also write the mel spectrograms. This needs --as fastpitch.")] = False,
     assignments: Annotated[
         list[str] | None,
-        Option("--set", metavar="KEY=null", help="Lift a stored filter, such as select.exclude_keys. May be repeated."),
+        Option(
+            "--set",
+            metavar="KEY=null",
+            help="Turn off a filter that is stored in the dataset, as in select.exclude_keys=null, so that its "
+            "rows are exported too. You can repeat this option.",
+        ),
     ] = None,
     version: Version = None,
 ) -> None:
-    """Write a dataset back out as 16-bit WAV files with a list for each split, corpus and language, or as Parquet.
+    """Write a dataset back out as WAV files with file lists, or as Parquet.
 
-    Rows that the dataset's filters on labels, keys or numeric columns leave out are not written.
+    Examples:
+        # Write WAV files and file lists.
+        ttsstream-export data/multi --out exported
+        # Write WAV files and NeMo manifests.
+        ttsstream-export data/multi --out exported-nemo --as nemo
 
-    sources.yaml and recipe.yaml convert the folder again to the same features. Only p_voiced differs, under fastpitch
-    and nemo, and the rounding of clips that fastpitch resamples.
-    Keys get the prefix wavs_ or mels_, except under lhotse and parquet. Your columns keep their names, types and
-    frame rates. In JSON and Parquet, one that is named like a format's own field is written as user-NAME.
+    The WAV files have 16 bits. There is one file list for each split, corpus and language. The export skips the rows
+    that the dataset's filters on labels, keys or numeric columns leave out.
 
-    A filelist has five columns, and a line break in a text becomes a space. A list cannot hold a bar, or a speaker or
-    emotion with a line break or with spaces at its ends, so such a dataset needs --as nemo.
+    The folder also gets sources.yaml and recipe.yaml. With those two files, ttsstream-shard converts the folder back
+    into a dataset with the same features. There are two exceptions: p_voiced differs after --as fastpitch and --as
+    nemo, and clips that --as fastpitch resamples are rounded. In the new dataset, the keys start with wavs_ or mels_,
+    except after --as lhotse and --as parquet.
+
+    Your own columns keep their names, types and frame rates. In JSON and Parquet, a column that has the name of one of
+    the format's own fields is written as user-NAME.
+
+    The format filelist has five columns, and it replaces a line break in a text with a space. A file list cannot hold
+    the character |. It also cannot hold a speaker or an emotion that has a line break, or spaces at its ends. Export
+    such a dataset with --as nemo.
     """
     from ttsstream.writing import CORPUS_FILTERS, Store, open_snapshot, parse_assignments
     from ttsstream_shard.formats.exporter import Export

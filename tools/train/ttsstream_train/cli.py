@@ -8,7 +8,8 @@ from typing import Any
 import typer
 
 from ttsstream import StopSignal
-from ttsstream.cli.console import command_line, print_warnings
+from ttsstream.cli.app import command_line
+from ttsstream.cli.console import print_warnings
 from ttsstream.errors import TTSStreamError
 from ttsstream.launch.exits import exit_code, report_error
 from ttsstream.launch.node import launch
@@ -17,15 +18,23 @@ from ttsstream_train.settings import Settings
 
 
 def main(**flags: Any) -> None:
-    """Train FastPitch on a ttsstream dataset. Run the same command again to resume.
+    """Train a FastPitch model on a ttsstream dataset.
 
-    A flag wins over its variable. The variables of NVIDIA's FastPitch scripts mean the same here, and a switch's is
-    true or false.
+    Examples:
+        # Try a tiny model for 20 steps. This works on a CPU.
+        ttsstream-train --data data/multi --output runs/tiny --model tiny --steps 20
+        # Train the full model on eight GPUs. Run the same command again to resume.
+        ttsstream-train --data data/multi --output runs/full --processes 8
 
-    Exit codes: 0 finished; 1 bad data, a store or a device that failed, a loss that is not finite, or a crash; 2 a
-    wrong setting, so that running it again will not help; 75 a signal, or a peer that was lost or never came.
+    You can set each option with its environment variable instead. If both are given, the option wins. The variable of a
+    switch, such as AMP, takes true or false. The variables of NVIDIA's FastPitch scripts have the same meaning here.
 
-    With --processes or PET_NNODES it starts its ranks as ttsstream-launch does, and reads that command's variables.
+    The exit code is 0 when the run has finished. It is 1 after bad data, a failure of the store or the device, a loss
+    that is not finite, or a crash. It is 2 for a wrong setting, so running the command again will not help. It is 75
+    after a signal, or when another node was lost or never came. Run the command again then.
+
+    With --processes or PET_NNODES, the command starts its ranks as ttsstream-launch does, and it reads the environment
+    variables of ttsstream-launch too.
     """
     print_warnings()
     with StopSignal() as stop:  # outside the report, since torchrun signals all ranks when one has failed
@@ -47,4 +56,4 @@ def main(**flags: Any) -> None:
 main.__signature__ = inspect.signature(Settings)  # type: ignore[attr-defined]
 main.__annotations__ = Settings.__annotations__
 app = command_line()
-app.command()(main)
+app.command("ttsstream-train")(main)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, duration, reporting_errors, show
+from ttsstream.cli.app import command_line
+from ttsstream.cli.console import duration, reporting_errors, show
 from ttsstream.cli.vocoders import CHOICES, GRIFFIN_LIM, Vocoder
 from ttsstream.errors import SettingsError, suggest
 
@@ -13,22 +14,52 @@ MAX_CHARACTERS = 2000
 app = command_line()
 
 
-@app.command()
+@app.command("ttsstream-say")
 @reporting_errors
 def speak(
     run: Annotated[
-        str, Argument(metavar="RUN", help="A run's folder or URL, for its newest checkpoint, or a .pt file.")
+        str,
+        Argument(
+            metavar="RUN",
+            help="The model to speak with. Give the folder or URL of a training run to use its newest checkpoint, "
+            "or give a .pt file.",
+        ),
     ],
-    text: Annotated[str, Argument(metavar="TEXT", help=f"A sentence, of up to {MAX_CHARACTERS:,} characters.")],
+    text: Annotated[
+        str, Argument(metavar="TEXT", help=f"The sentence to speak. It can have up to {MAX_CHARACTERS:,} characters.")
+    ],
     *,
-    out: Annotated[str, Option(metavar="URL", help="The WAV file to write.")] = "speech.wav",
-    speaker: Annotated[str | None, Option(metavar="NAME", help="Needed if the model has several.")] = None,
-    language: Annotated[
-        str | None, Option(metavar="NAME", help="Such as de_DE. It chooses the phonemes, so only IPA needs it.")
+    out: Annotated[str, Option(metavar="URL", help="Write the speech to this WAV file.")] = "speech.wav",
+    speaker: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Speak with this speaker's voice. You must choose one if the model has several speakers.",
+        ),
     ] = None,
-    vocoder: Annotated[str, Option(metavar="NAME", help=f"Make the sound through {CHOICES}")] = GRIFFIN_LIM,
+    language: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Read the text in this language, such as de_DE. The language chooses the phonemes, so only a "
+            "model that was trained on IPA needs it.",
+        ),
+    ] = None,
+    vocoder: Annotated[
+        str, Option(metavar="NAME", help=f"Turn the mel into sound with this vocoder. {CHOICES}")
+    ] = GRIFFIN_LIM,
 ) -> None:
-    """Speak a text with a model of ttsstream-train. It runs on the CPU, and needs no dataset."""
+    """Speak a text with a model that ttsstream-train has trained.
+
+    Examples:
+        # Write speech.wav with the newest checkpoint of a run.
+        ttsstream-say runs/tiny "ha so" --speaker alto
+        # Choose another voice and another file.
+        ttsstream-say runs/tiny "fi hufa" --speaker bass --out bass.wav
+
+    The command runs on the CPU, and it does not need the dataset. The first example of `ttsstream-train --help` makes
+    runs/tiny.
+    """
     if len(text) > MAX_CHARACTERS:
         raise SettingsError(f"The text has {len(text):,} characters. Split it into parts of up to {MAX_CHARACTERS:,}.")
     if not out.lower().endswith(".wav"):

@@ -13,118 +13,331 @@ from ttsstream_train.presets import PRESETS
 
 DEVICES = ("auto", "npu", "cuda", "cpu")
 
+# The groups of `--help`.
+DATA = "Data and output"
+MODEL = "Model"
+LENGTH = "Length of the run"
+BATCHES = "Batch size"
+OPTIMIZER = "Optimization"
+HARDWARE = "Devices and speed"
+SAVING = "Checkpoints and logs"
+LOADING = "Data loading"
+RECIPE = "Recipe"
 
-def _option(variable: str, meaning: str, *flags: str, metavar: str | None = None, least: int | None = None) -> Any:
-    return Option(*flags, envvar=variable, help=meaning, metavar=metavar if least is None else "N", min=least)
+
+def _option(
+    group: str, variable: str, meaning: str, *flags: str, metavar: str | None = None, least: int | None = None
+) -> Any:
+    if least is not None:
+        metavar = "N"
+    return Option(*flags, envvar=variable, help=meaning, metavar=metavar, min=least, rich_help_panel=group)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    data: Annotated[str, _option("DATA_URL", "The dataset: a folder, or a URL such as s3://b/lj.", metavar="URL")]
-    output: Annotated[str, _option("OUTPUT_DIR", "The run's folder, which may be a URL too.", metavar="URL")]
+    data: Annotated[
+        str,
+        _option(
+            DATA, "DATA_URL", "Train on this dataset. Give a folder, or a URL such as s3://bucket/name.", metavar="URL"
+        ),
+    ]
+    output: Annotated[
+        str,
+        _option(
+            DATA,
+            "OUTPUT_DIR",
+            "Save the run's checkpoints and logs in this folder, which can also be a URL.",
+            metavar="URL",
+        ),
+    ]
     mix: Annotated[
         list[str] | None,
-        _option("MIX_URLS", "A further dataset. Repeatable. Each, and --data, may be NAME=URL.", metavar="URL"),
+        _option(
+            DATA,
+            "MIX_URLS",
+            "Mix another dataset into the training data. You can repeat this option. To name the datasets, write "
+            "--data and each --mix as NAME=URL.",
+            metavar="URL",
+        ),
     ] = None
     data_version: Annotated[
         str | None,
         _option(
+            DATA,
             "DATA_VERSION",
-            "Train on this version of the data, or on the latest. A run that has a checkpoint of another version keeps "
-            "its optimizer and its step, and starts its epoch afresh. Default: the checkpoint's, or else the latest.",
+            "Train on this version of the dataset, or on the latest version. By default a resumed run stays on "
+            "the version of its checkpoint, and a new run takes the latest. A run that moves to another version "
+            "keeps its optimizer state and its step count, and starts its epoch again.",
             metavar="HASH|latest",
         ),
     ] = None
-    model: Annotated[
-        str, _option("MODEL", "full (48 million parameters), small (2 million) or tiny (0.2 million).", metavar="NAME")
-    ] = "full"
-    energy: Annotated[bool, _option("ENERGY", "Predict energy as well as pitch.")] = True
-    resume: Annotated[bool, _option("RESUME", "Go on from the folder's newest checkpoint, or refuse to.")] = True
-    init_from: Annotated[str | None, _option("INIT_FROM", "Fine-tune this checkpoint or run.", metavar="URL")] = None
 
-    device: Annotated[
-        str, _option("DEVICE_TYPE", "Insist on npu, cuda or cpu. auto takes the first that works.", metavar="KIND")
-    ] = "auto"
-    processes: Annotated[int | None, _option("NUM_GPUS", "Start this many ranks with torchrun.", least=1)] = None
+    model: Annotated[
+        str,
+        _option(
+            MODEL,
+            "MODEL",
+            "Choose the size of the model: full (48 million parameters), small (2 million) or tiny (0.2 million).",
+            metavar="NAME",
+        ),
+    ] = "full"
+    energy: Annotated[bool, _option(MODEL, "ENERGY", "Make the model predict energy as well as pitch.")] = True
+    init_from: Annotated[
+        str | None,
+        _option(
+            MODEL,
+            "INIT_FROM",
+            "Fine-tune an existing model. Give a checkpoint, or the folder of another run.",
+            metavar="URL",
+        ),
+    ] = None
+
+    epochs: Annotated[
+        int | None,
+        _option(
+            LENGTH,
+            "EPOCHS",
+            "Stop after N epochs. If you give neither --epochs nor --steps, the run has 1,000 epochs, or 100 for "
+            "the tiny model.",
+            least=1,
+        ),
+    ] = None
+    steps: Annotated[
+        int | None,
+        _option(
+            LENGTH,
+            "STEPS",
+            "Stop after N optimizer steps. If you also give --epochs, the run stops at whichever comes first.",
+            least=1,
+        ),
+    ] = None
+
+    global_batch: Annotated[
+        int | None,
+        _option(
+            BATCHES,
+            "GLOBAL_BATCH",
+            "Train on N utterances in each optimizer step, counted over all ranks and micro-steps. The default "
+            "for the full model is 256.",
+            least=1,
+        ),
+    ] = None
     batch_size: Annotated[
         int | None,
         _option(
-            "BATCH_SIZE", "Utterances per rank and micro-step. Default: up to 32 for the full model, else 4.", least=1
+            BATCHES,
+            "BATCH_SIZE",
+            "Put N utterances into each batch. A batch is what one rank gets in one micro-step. The default is up "
+            "to 32 for the full model, and 4 for the other models.",
+            least=1,
         ),
     ] = None
     max_frames: Annotated[
         int | None,
         _option(
-            "MAX_FRAMES", "Fill each batch up to this many padded mel frames, in place of a global batch.", least=1
+            BATCHES,
+            "MAX_FRAMES",
+            "Fill each batch with up to N mel frames, padding included. You cannot combine this option with "
+            "--global-batch.",
+            least=1,
         ),
     ] = None
-    accumulation: Annotated[int | None, _option("GRAD_ACCUMULATION", "Micro-steps per step.", least=1)] = None
-    global_batch: Annotated[
-        int | None, _option("GLOBAL_BATCH", "Utterances per step, in all. Default: 256 for the full model.", least=1)
+    accumulation: Annotated[
+        int | None,
+        _option(
+            BATCHES,
+            "GRAD_ACCUMULATION",
+            "Accumulate the gradients of N batches on each rank for one optimizer step. By default N is chosen to "
+            "reach the global batch, or is 1 if there is no global batch to reach.",
+            least=1,
+        ),
     ] = None
 
-    epochs: Annotated[
-        int | None, _option("EPOCHS", "Stop after so many. Default without --steps: 1,000; 100 for tiny.", least=1)
-    ] = None
-    steps: Annotated[int | None, _option("STEPS", "Stop after so many, if that comes first.", least=1)] = None
     learning_rate: Annotated[
-        float, _option("LEARNING_RATE", "LAMB's rate is this over the step's square root.", metavar="X")
+        float,
+        _option(
+            OPTIMIZER,
+            "LEARNING_RATE",
+            "Set the base learning rate of the LAMB optimizer. After the warm-up, the rate is X divided by the "
+            "square root of the step number.",
+            metavar="X",
+        ),
     ] = 0.1
     warmup_steps: Annotated[
         int | None,
         _option(
-            "WARMUP_STEPS", "Steps of the rate's linear rise. Default: 1,000; 300 for small; 20 for tiny.", least=0
+            OPTIMIZER,
+            "WARMUP_STEPS",
+            "Raise the learning rate linearly during the first N steps. The default is 1,000 for the full model, "
+            "300 for the small model and 20 for the tiny model.",
+            least=0,
         ),
     ] = None
     kl_loss_warmup: Annotated[
-        int, _option("KL_LOSS_WARMUP", "Epochs over which the binarization loss's weight rises to 1.", least=0)
+        int,
+        _option(
+            OPTIMIZER,
+            "KL_LOSS_WARMUP",
+            "Raise the weight of the alignment's binarization loss to 1 over N epochs.",
+            least=0,
+        ),
     ] = 100
-    kl_loss_warmup_steps: Annotated[int | None, _option("KL_LOSS_WARMUP_STEPS", "Or in steps.", least=0)] = None
+    kl_loss_warmup_steps: Annotated[
+        int | None,
+        _option(
+            OPTIMIZER,
+            "KL_LOSS_WARMUP_STEPS",
+            "Raise the weight of the binarization loss to 1 over N steps. This option replaces --kl-loss-warmup.",
+            least=0,
+        ),
+    ] = None
+    seed: Annotated[
+        int,
+        _option(OPTIMIZER, "SEED", "Use this random seed for the initial weights, the batches and dropout.", least=0),
+    ] = 0
+
+    device: Annotated[
+        str,
+        _option(
+            HARDWARE,
+            "DEVICE_TYPE",
+            "Train on this kind of device: npu, cuda or cpu. The run fails if the node has no such device. auto "
+            "takes the first of the three kinds that works.",
+            metavar="KIND",
+        ),
+    ] = "auto"
+    processes: Annotated[
+        int | None,
+        _option(HARDWARE, "NUM_GPUS", "Start N ranks on this node with torchrun, one for each device.", least=1),
+    ] = None
     amp: Annotated[
-        bool | None, _option("AMP", "Use bfloat16, or where there is none scaled float16. Default: on accelerators.")
+        bool | None,
+        _option(
+            HARDWARE,
+            "AMP",
+            "Train with mixed precision. The trainer uses bfloat16, or float16 with loss scaling on a device "
+            "without bfloat16. By default this is on for accelerators and off for the CPU.",
+        ),
     ] = None
     compile: Annotated[
-        bool, _option("COMPILE", "torch.compile the encoder and the decoder. It goes well with shapes.max_shapes.")
+        bool,
+        _option(
+            HARDWARE,
+            "COMPILE",
+            "Compile the encoder and the decoder with torch.compile. This works best if you also limit the number "
+            "of batch shapes with --set shapes.max_shapes=N.",
+        ),
     ] = False
-    seed: Annotated[int, _option("SEED", "For the weights, the batches and dropout.", least=0)] = 0
 
+    resume: Annotated[
+        bool,
+        _option(
+            SAVING,
+            "RESUME",
+            "Continue from the newest checkpoint in --output. With --no-resume, the command stops with an error "
+            "if that folder has a checkpoint.",
+        ),
+    ] = True
     epochs_per_checkpoint: Annotated[
-        int, _option("EPOCHS_PER_CHECKPOINT", "Validate and save this often, and at the end.", least=1)
+        int,
+        _option(
+            SAVING,
+            "EPOCHS_PER_CHECKPOINT",
+            "Validate and save a checkpoint every N epochs, and at the end of the run.",
+            least=1,
+        ),
     ] = 10
     steps_per_checkpoint: Annotated[
-        int | None, _option("STEPS_PER_CHECKPOINT", "Also every so many steps.", least=1)
+        int | None,
+        _option(SAVING, "STEPS_PER_CHECKPOINT", "Also validate and save a checkpoint every N steps.", least=1),
     ] = None
-    keep_checkpoints: Annotated[int, _option("KEEP_CHECKPOINTS", "Delete all but this many.", least=2)] = 5
-    log_file: Annotated[str | None, _option("LOG_FILE", "Default: log.jsonl in the folder.", metavar="URL")] = None
+    keep_checkpoints: Annotated[
+        int,
+        _option(
+            SAVING,
+            "KEEP_CHECKPOINTS",
+            "Keep the newest N checkpoints, and delete the older ones. N must be at least 2.",
+            least=2,
+        ),
+    ] = 5
+    log_file: Annotated[
+        str | None,
+        _option(
+            SAVING,
+            "LOG_FILE",
+            "Write the training log to this file. The default is log.jsonl in --output.",
+            metavar="URL",
+        ),
+    ] = None
     tensorboard: Annotated[
-        bool | None, _option("TENSORBOARD", "Write TensorBoard's events. Default: if that extra is installed.")
+        bool | None,
+        _option(
+            SAVING,
+            "TENSORBOARD",
+            "Write event files for TensorBoard. By default this is on if the extra `tensorboard` is installed.",
+        ),
     ] = None
 
     device_features: Annotated[
-        bool | None, _option("DEVICE_FEATURES", "Make the features on the device. Default: on accelerators.")
+        bool | None,
+        _option(
+            LOADING,
+            "DEVICE_FEATURES",
+            "Compute the mel and the other features on the training device, and not in the loader's workers. By "
+            "default this is on for accelerators and off for the CPU.",
+        ),
     ] = None
     workers: Annotated[
         int | None,
         _option(
+            LOADING,
             "NUM_WORKERS",
-            "Loader processes per rank. Default: 2; 0 for device features from a folder, unaugmented.",
+            "Load the data with N worker processes for each rank. The default is 2. It is 0 if the run uses "
+            "device features, reads a local folder and has no augmentation.",
             least=0,
         ),
     ] = None
-    cache_dir: Annotated[str | None, _option("CACHE_DIR", "Keep samples on this local disk.", metavar="DIR")] = None
-    cache_gb: Annotated[int, _option("CACHE_GB", "The cache's largest size.", least=1)] = 10
+    cache_dir: Annotated[
+        str | None,
+        _option(
+            LOADING,
+            "CACHE_DIR",
+            "Cache the samples in this folder on a local disk, so that later epochs need not download them again.",
+            metavar="DIR",
+        ),
+    ] = None
+    cache_gb: Annotated[int, _option(LOADING, "CACHE_GB", "Limit the cache to N gigabytes.", least=1)] = 10
+
     assignments: Annotated[
         list[str] | None,
         _option(
+            RECIPE,
             "RECIPE_OVERRIDES",
-            "Change a recipe key, sampling.* or shapes.*. Repeatable; the variable takes several, apart by spaces.",
+            "Change one key of the recipe, or a field of Sampling or Shapes such as sampling.by or "
+            "shapes.max_shapes. You can repeat this option. In the variable, separate the changes with spaces.",
             "--set",
             metavar="KEY=VALUE",
         ),
     ] = None
-    phone: Annotated[bool | None, _option("PHONE", "Use ARPAbet, or letters. Default: the recipe's.")] = None
-    sampling_rate: Annotated[int | None, _option("SAMPLING_RATE", "Insist on this sample rate.", least=1)] = None
-    append_spaces: Annotated[bool | None, _option("APPEND_SPACES", "Put a space at both ends of each text.")] = None
+    phone: Annotated[
+        bool | None,
+        _option(
+            RECIPE, "PHONE", "Train on ARPAbet phonemes, or with --no-phone on letters. By default the recipe decides."
+        ),
+    ] = None
+    sampling_rate: Annotated[
+        int | None,
+        _option(
+            RECIPE,
+            "SAMPLING_RATE",
+            "Stop with an error unless the recipe's sample rate is N Hz. This option does not resample the audio.",
+            least=1,
+        ),
+    ] = None
+    append_spaces: Annotated[
+        bool | None,
+        _option(RECIPE, "APPEND_SPACES", "Add a space at both ends of each text. By default the recipe decides."),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.model not in PRESETS:

@@ -6,19 +6,43 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import command_line, reporting_errors, show
+from ttsstream.cli.app import command_line
+from ttsstream.cli.console import reporting_errors, show
 
 app = command_line()
 
 
-@app.command()
+@app.command("python -m ttsstream_train.synthesize")
 @reporting_errors
 def synthesize(
-    checkpoint: Annotated[str, Argument(metavar="CHECKPOINT", help="A .pt file, or a run's folder for its newest.")],
-    prompts: Annotated[Path, Argument(metavar="PROMPTS", help="A JSON list of script, spk_id and language.")],
-    out: Annotated[str, Option(metavar="URL", help="The folder for the mels.")],
+    checkpoint: Annotated[
+        str,
+        Argument(
+            metavar="CHECKPOINT",
+            help="The model to use. Give a .pt file, or the folder of a training run to use its newest checkpoint.",
+        ),
+    ],
+    prompts: Annotated[
+        Path,
+        Argument(
+            metavar="PROMPTS",
+            help="The JSON file with the prompts. It holds a list of objects with the fields script (the text), "
+            "spk_id (the speaker's name) and language.",
+        ),
+    ],
+    out: Annotated[str, Option(metavar="URL", help="Write the mels to this folder.")],
 ) -> None:
-    """Write each prompt's mel, as float32 [n_mels, frames], to a file with the prompt's number, from 0000.npy."""
+    """Turn a file of prompts into mel spectrograms, with a model that ttsstream-train has trained.
+
+    Examples:
+        # Use the newest checkpoint of a run.
+        python -m ttsstream_train.synthesize runs/tiny data/corpus/prompts.json --out mels
+        # Use one particular checkpoint.
+        python -m ttsstream_train.synthesize runs/tiny/checkpoints/step-00000020.pt data/corpus/prompts.json --out mels
+
+    Each mel is saved as a float32 array [n_mels, frames]. The files are numbered in the order of the prompts, starting
+    with 0000.npy. The first example of `ttsstream-train --help` makes runs/tiny.
+    """
     import numpy as np
 
     from ttsstream import PromptDataset
