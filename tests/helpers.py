@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -75,6 +76,12 @@ def convert(*sources, out, flags="", code=0, **options):
 
 def export(url, out, flags="", code=0):
     return call(export_cli.app, url, "--out", out, *flags.split(), code=code)
+
+
+def cases_of(topic, summary):
+    """Return how many cases a conversion's summary counts for the warning that has these words, or 0."""
+    found = re.search(rf"^  warning .*{re.escape(topic)}.*?; (\d+) cases?\b", str(summary), re.MULTILINE)
+    return int(found[1]) if found else 0
 
 
 def catalog(url):

@@ -140,7 +140,7 @@ def test_a_tiny_table_with_a_huge_column_is_refused_before_it_is_decoded(capped,
 
     said = capped(convert, path, out=tmp_path / "out", flags="--no-text", code=1)
 
-    assert "over the limit of 1,000 times their" in said
+    assert "over the limit of 1,000 times its" in said
 
 
 def test_arrow_buffers_that_claim_gigabytes_are_not_unpacked(capped, tmp_path):

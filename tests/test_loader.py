@@ -222,7 +222,7 @@ ORIGIN = {"epoch": 0, "step": 0, "sweep": 0, "sizing": [16, None, 1, 1, None], "
         ({"version": "../../x"}, "damaged: version"),
         ({"sizing": [0, None, 1, 1, None]}, "damaged: sizing"),
         ({"sizing": [None, 3, 1, 1, None]}, "frame budget"),
-        ({"origin": ORIGIN}, "cursors do not fit"),
+        ({"origin": ORIGIN}, "cursors do not match"),
         ({"origin": ORIGIN | {"cursors": "zz"}}, "damaged: origin.cursors"),
     ],
 )

@@ -61,7 +61,7 @@ def test_a_new_feature_reaches_batches_on_the_host_and_on_a_device(url, monkeypa
     assert torch.allclose(DeviceFeatures(raw)(next(iter(raw)))["octaves"], batch["octaves"])
 
 
-@pytest.mark.filterwarnings("ignore:.*does not fit this recipe")
+@pytest.mark.filterwarnings("ignore:.*is not valid for this recipe")
 def test_its_inputs_alone_decide_what_is_fetched_for_it(url, monkeypatch):
     monkeypatch.setitem(FEATURES, OCTAVES.name, OCTAVES)
     derive(url, ["f0"], overrides={"f0.fmax": 500})

@@ -184,4 +184,4 @@ def test_own_columns_reach_the_padded_batch_and_survive_export_and_update(few_cl
     assert next(iter(TTSDataset(tmp_path / "out", batch_size=8, layout="fastpitch"))).style == batch["style"]
 
     np.save(home / "codes5.npy", np.zeros(3))
-    assert "codes:npy with 1 axes" in convert(few_clips, out=tmp_path / "out", flags=f"{flags} --update", code=1).stderr
+    assert "codes:npy with 1 axis" in convert(few_clips, out=tmp_path / "out", flags=f"{flags} --update", code=1).stderr

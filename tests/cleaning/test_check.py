@@ -243,7 +243,7 @@ def test_rows_that_a_stored_filter_leaves_out_are_not_judged(dirty, tmp_path):
 
     summary = run("ttsstream", "check", tmp_path / "out").stdout
 
-    assert "filters leave out 4 of the clips" in summary
+    assert "filters leave out 4 clips" in summary
     assert "noisy" not in summary
 
 

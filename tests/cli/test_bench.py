@@ -26,7 +26,7 @@ def test_the_suggestion_follows_from_the_rates_and_the_target(corpus):
 def test_a_small_target_needs_one_worker_or_only_the_thread(corpus):
     said = run("ttsstream", "bench", corpus.url, *QUICK, "--target", 1).stdout
 
-    assert 'give each rank num_workers=1, or 0 with features="device"' in said
+    assert 'give each rank num_workers=1, or num_workers=0 with features="device"' in said
 
 
 @pytest.mark.slow

@@ -57,7 +57,7 @@ def test_each_trouble_is_named_with_its_cure(web, tmp_path, broken_torch):
     assert found["ranged reads"].startswith("failed") and "ignores the Range header" in found["ranged reads"]
     assert found["/dev/shm"].startswith("warning") and "--shm-size" in found["/dev/shm"]
     assert found["open files"].startswith("warning: the limit is 200. Raise it: ulimit -n")
-    assert found["cache"].startswith(f"failed: {tmp_path / 'file'} is no folder")
+    assert found["cache"].startswith(f"failed: {tmp_path / 'file'} is not a folder")
     assert found["device"].startswith("failed: OSError: the driver is too old")
 
 
@@ -68,7 +68,7 @@ def test_a_slow_and_flaky_store_is_a_warning(web, broken_torch):
     found = checks(web.endpoint, code=1, env=broken_torch)
 
     assert found["latency"].startswith("warning") and "Storage.connections" in found["latency"]
-    assert found["ranged reads"].startswith("warning") and "after 1 retries" in found["ranged reads"]
+    assert found["ranged reads"].startswith("warning") and "after 1 retry" in found["ranged reads"]
 
 
 def test_refused_credentials_do_not_stop_the_other_checks(s3, broken_torch):

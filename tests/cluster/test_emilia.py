@@ -46,7 +46,7 @@ def test_text_and_codes_of_the_good_clips_come_once_through_a_resume_on_three_ra
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:.*does not fit")
+@pytest.mark.filterwarnings("ignore:.*is not valid for")
 def test_two_ranks_are_killed_and_three_go_on_with_the_same_steps(mix, start, tmp_path):
     (first, second), _ = mix
     shared = f"--mix {second} --global-batch 6 --steps-per-checkpoint 2".split()

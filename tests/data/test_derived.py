@@ -189,18 +189,18 @@ def test_an_update_says_which_rows_lack_a_column_and_only_those_are_filled_in(sm
     key = catalog(small)[0]["key"]
 
     assert (
-        "1 rows lack codes, because they are new or its inputs have changed "
-        f"(--update --derive codes=MODULE:FUNCTION fills it in), such as {key}"
+        "rows lack codes, because they are new or its inputs have changed "
+        f"(--update --derive codes=MODULE:FUNCTION fills it in); 1 case: {key}"
         in convert(few_clips, out=small, flags="--update").stdout
     )
     with pytest.raises(
-        SettingsError, match=r"1 of the 6 selected utterances lack the column 'codes'.*--update --derive"
+        SettingsError, match=r"1 of the 6 selected utterances lacks the column 'codes'.*--update --derive"
     ):
         columns(small, overrides=ONLY)
     with pytest.warns(UserWarning, match="The batches will have no 'codes'"):
         assert not any("codes" in batch for batch in TTSDataset(small, batch_size=1))
     assert len(columns(small, overrides=ONLY | {"select.exclude_keys": key})) == 5
-    assert "lack the column" in convert(small, out=small.parent / "copy", code=2).stderr
+    assert "is missing for 1 utterance" in convert(small, out=small.parent / "copy", code=2).stderr
 
     derive(small, {"codes": lambda utterance: seen.append(utterance.key) or codes(utterance)}, update=True)
     convert(small, out=small.parent / "copy")
@@ -251,14 +251,14 @@ def test_ready_made_arrays_are_attached_by_key_without_reading_audio(small, tmp_
 @pytest.mark.slow_after(1)
 @pytest.mark.parametrize("config", ["fastpitch", "nemo-44k"])
 def test_the_command_that_the_warning_names_stores_what_is_made_afresh(either, config):
-    with pytest.warns(UserWarning, match="does not fit this recipe") as caught:
+    with pytest.warns(UserWarning, match="is not valid for this recipe") as caught:
         afresh = TTSDataset(either, batch_size=4, config=config)
     command = shlex.split(str(caught[0].message).partition("To store that: ")[2])
 
     assert "Published" in convert(*command[1:2], out=command[3], flags=" ".join(command[4:])).stdout
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "^Clips at [^.]*upsampled[^.]*.$")
-        warnings.filterwarnings("error", ".*does not fit")
+        warnings.filterwarnings("error", ".*is not valid for")
         stored = TTSDataset(either, batch_size=4, config=config)
 
     assert_same_batches(list(stored), list(afresh))
@@ -285,7 +285,7 @@ def test_a_damaged_entry_is_named_with_its_side_shard(small):
         ({"codes": "nowhere"}, {}, "Give a function"),
         (["codes"], {}, "Nothing says how to derive 'codes'"),
         ({"codes": lambda utterance: {}}, {}, "got {} for"),
-        ({"codes": lambda utterance: np.zeros([1] * (utterance["idx"] % 2))}, {}, "axes for .* but . axes for"),
+        ({"codes": lambda utterance: np.zeros([1] * (utterance["idx"] % 2))}, {}, "(axis|number) for .* but .* for"),
         ({"codes": lambda utterance: "\ud800"}, {}, "Give a number, a text"),
         ({"codes": lambda utterances: torch.tensor(1)}, {"batch_size": 2}, "a value for each"),
         ({"codes": lambda utterance: 1}, {"workers": 2}, "cannot be sent to workers"),

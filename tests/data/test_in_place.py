@@ -29,7 +29,7 @@ from tests.helpers import (
 from ttsstream import DataError, DeviceFeatures, SettingsError, Storage, StorageError, TTSDataset, TTSLoader
 from ttsstream.format.manifest import Manifest, encode_manifest
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 
 
 def one_by_one(url, **options):
@@ -179,7 +179,7 @@ def test_an_update_reads_only_new_and_changed_tars(own, speech):
     done = convert(own.tars / "*.tar", out=own.url, flags="--update")
     old.write_bytes(content)
 
-    assert "1 tars are new, 1 changed, 0 moved" in done.stderr and catalog(own.url)[:24] == before[:24]
+    assert "1 tar is new, 1 changed, 0 moved" in done.stderr and catalog(own.url)[:24] == before[:24]
     assert sorted(valid_keys(TTSDataset(own.url, batch_size=5))) == sorted([*list(own.documents)[:24], *added])
     assert "Nothing has changed" in convert(own.tars / "*.tar", out=own.url, flags="--update --in-place").stdout
     (own.tars / "out.txt").write_text(before[0]["key"])

@@ -14,7 +14,7 @@ from ttsstream import DataError, Sampling, SettingsError, StateError, Storage, T
 from ttsstream_shard import derive
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:.*(does not fit this recipe|upsampled|several of the datasets|have no 'dnsmos')"
+    "ignore:.*(is not valid for this recipe|upsampled|several of the datasets|have no 'dnsmos')"
 )
 
 
@@ -155,7 +155,7 @@ def test_the_commands_take_several_urls(emilia, other, tmp_path):
     assert info["version"] == f"{manifest(emilia.url)['version']}+{manifest(other)['version']}"
     assert {name: each["utterances"] for name, each in info["corpora"].items()} == {"a": 36, "b": 12}
     assert "48 from 48 selected" in run("ttsstream", "plan", *named, "--batch-size", 4).stdout
-    assert run("ttsstream", "verify", emilia.url, other).stdout.count("All are sound") == 2
+    assert run("ttsstream", "verify", emilia.url, other).stdout.count("Nothing is damaged") == 2
     assert "48 utterances" in run("ttsstream", "doctor", *named).stdout
     run("ttsstream", "bench", *named, "--seconds", 0.01, "--batch-size", 2)
     run("ttsstream", "show", *named, key, "--out", tmp_path)
@@ -169,5 +169,5 @@ def test_columns_are_known_without_the_first_tar_and_must_be_alike(own, emilia, 
     assert len(valid_keys(batches)) == 60 and all("dnsmos" in batch for batch in batches)
 
     derive(small, {"dnsmos": lambda utterance: "good"})
-    with pytest.raises(SettingsError, match=f"'dnsmos' has 0 axes in {emilia.url} but text in {small}"):
+    with pytest.raises(SettingsError, match=f"'dnsmos' has a single number in {emilia.url} but text in {small}"):
         TTSDataset([emilia.url, small], **options)

@@ -74,7 +74,7 @@ def test_verify_and_derive_wait_for_the_tars(emilia, tars, tmp_path, monkeypatch
     url = shutil.copytree(emilia.url, tmp_path / "index")
 
     fail_for(tars, LONG, "not_found")
-    assert "All are sound" in run("ttsstream", "verify", url, "--workers", 1).stdout
+    assert "Nothing is damaged" in run("ttsstream", "verify", url, "--workers", 1).stdout
 
     fail_for(tars, LONG, "not_found")
     ttsstream_shard.derive(url, {"peak": lambda utterance: abs(utterance.audio).max()}, storage=Storage(connections=1))
@@ -91,7 +91,7 @@ def test_verify_calls_no_table_missing_in_an_outage(web, monkeypatch):
     monkeypatch.setenv("TTSSTREAM_RETRY_SECONDS", "5")
     web.choose = go_down_at_the_catalog
 
-    assert "All are sound" in run("ttsstream", "verify", web.endpoint).stdout
+    assert "Nothing is damaged" in run("ttsstream", "verify", web.endpoint).stdout
     assert web.faults["not_found"] == 10
 
 

@@ -6,5 +6,5 @@ import pytest
 @pytest.fixture(autouse=True)
 def _without_advice_on_costs():
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(does not fit this recipe|upsampled|several of the datasets)")
+        warnings.filterwarnings("ignore", ".*(is not valid for this recipe|upsampled|several of the datasets)")
         yield

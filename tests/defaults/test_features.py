@@ -6,7 +6,7 @@ import soundfile
 
 from tests import helpers
 from tests.defaults.corpora import rows, sample, voice
-from tests.helpers import catalog, export, run, valid_keys
+from tests.helpers import cases_of, catalog, export, run, valid_keys
 from ttsstream import DataError, SettingsError, Stages, TTSDataset
 from ttsstream.recipe.load import PRESETS, configured
 from ttsstream_shard import convert, derive
@@ -125,7 +125,7 @@ def wordy(tmp_path_factory):
     """At a hop of 1,024 each clip has 7 frames. One text has 4 letters, and the other 15 in 4 words."""
     url, long_frames = tmp_path_factory.mktemp("wordy"), {"mel.hop_length": 1024}
     summary = convert(rows(1) + rows(1, "wordy", text="aha aha aha aha"), url, overrides=long_frames)
-    assert "1 with more tokens than frames" in str(summary)
+    assert cases_of("more tokens than frames", summary) == 1
     assert len(catalog(url)) == 2
     return url
 

@@ -12,7 +12,7 @@ from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 from ttsstream_shard import convert
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 BASE = {"f0.scale": "standard", "f0.statistics": "fixed", "f0.mean": 150, "f0.std": 9, "f0.fmin": 80}
 OTHER_VALUES = {
     "audio.sample_rate": 16000,

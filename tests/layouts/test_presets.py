@@ -14,7 +14,7 @@ from tests import oracles
 from tests.helpers import convert, shared, write_tone
 from ttsstream import DeviceFeatures, Frontend, Hooks, SettingsError, Stages, TTSDataset, TTSLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 STEMS = ("LJ001-0008", "LJ001-0002")
 TOLERANCES = {"hifigan": 5e-3, "bigvgan": 5e-3, "vocos": 1e-2, "vits": 1e-3, "matcha": 1e-3, "f5": 1e-2}
 AT_24K = ("bigvgan", "vocos", "f5")

@@ -88,7 +88,7 @@ CASES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:What .* stores does not fit")
+@pytest.mark.filterwarnings("ignore:.*is not valid for this recipe")
 def test_a_later_rank_needs_no_index_and_gets_the_batches_of_its_own_settings(copied):
     expected = {name: TTSLoader(unshared(copied, **options)) for name, options in CASES.items()}
     builders = [dataset(copied, **options) for options in CASES.values()]

@@ -11,7 +11,7 @@ from ttsstream.loading.stream import BatchStream
 from ttsstream.loading.token_batches import TokenBatches
 from ttsstream_shard import derive
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*does not fit this recipe")
+pytestmark = pytest.mark.filterwarnings("ignore:.*is not valid for this recipe")
 TOKENS = {"batch.fields": ["text", "codes"]}
 
 

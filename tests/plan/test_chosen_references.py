@@ -107,7 +107,7 @@ def test_a_prompt_is_cropped_anew_in_each_epoch(tokens):
     [
         ({"reference.from": "session"}, r"the session of talk\d+ .* names no single utterance .* 399 more"),
         ({"reference.from": "take"}, "'take', which is no text"),
-        ({"reference.by": "audio"}, "leaves 400 of the 400 selected utterances alone"),
+        ({"reference.by": "audio"}, "leaves 400 of 400 selected utterances alone"),
         ({"reference.by": "sesion"}, "no text or number of .*'session'"),
         ({"reference.by": "session"} | OWN, "make one of them null"),
         (OWN | {"reference.fields": None}, "reference.from is set, but no reference.fields"),

@@ -13,7 +13,7 @@ import webdataset
 from tests.helpers import convert, run, valid_keys, write_tone
 from ttsstream import SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 
 
 @pytest.fixture
@@ -97,16 +97,16 @@ def test_one_warning_names_what_is_made_afresh_and_a_command_that_ends_it(few_cl
         assert part in warning
     source, _, out, *flags = shlex.split(warning.partition("ttsstream-shard ")[2])
     convert(source, out=out, flags=" ".join(flags))
-    assert "does not fit" not in str(said(tmp_path / "old", **options))
+    assert "is not valid for" not in str(said(tmp_path / "old", **options))
 
 
 def test_what_is_not_wanted_is_not_warned_of(corpus):
     assert not said(corpus.url, config="hifigan", layout="hifigan") and not said(corpus.url, config="default")
     [warning] = said(corpus.url, config="f5", layout="f5")
-    assert "upsampled" in warning and "does not fit" not in warning
+    assert "upsampled" in warning and "is not valid for" not in warning
 
 
-@pytest.mark.filterwarnings("ignore:.*does not fit this recipe")
+@pytest.mark.filterwarnings("ignore:.*is not valid for this recipe")
 @pytest.mark.parametrize("repacked", [False, True])
 def test_a_level_that_the_conversion_has_set_is_undone_for_a_recipe_without_one(tmp_path, repacked):
     write_tone(tmp_path / "a.wav", rate=44100)  # which peaks at 0.3, and is levelled before it is rounded

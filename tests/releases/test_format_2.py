@@ -13,7 +13,7 @@ from ttsstream.recipe.load import flat
 from ttsstream_shard import convert
 
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 
 
 def cases(group):

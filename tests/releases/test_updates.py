@@ -11,7 +11,7 @@ from tests.releases.stored import FOLDER, TARS_WERE_AT, summarize
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled|batches will have no)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled|batches will have no)")
 
 
 def by_key(url):

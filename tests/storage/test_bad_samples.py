@@ -86,7 +86,7 @@ def test_verify_passes_sound_data_however_it_suffers_on_the_way(web):
 
     done = run("ttsstream", "verify", web.endpoint, "--workers", 1)
 
-    assert "240 samples" in done.stdout and "All are sound" in done.stdout
+    assert "240 samples" in done.stdout and "Nothing is damaged" in done.stdout
     assert "240/240" in done.stderr
     assert web.faults.keys() == {"flip", "short", "error"}
 
@@ -154,7 +154,7 @@ def test_the_budget_holds_for_each_epoch(copied):
 def test_a_dataset_without_a_good_sample_is_not_skipped(copied):
     shutil.rmtree(copied / "shards")
 
-    with pytest.raises(DataError, match="a whole batch is bad, and so are the 32"):
+    with pytest.raises(DataError, match=r"a whole batch is bad, and so is every utterance .* \(32 in all"):
         next(iter(dataset(copied, retry_seconds=0)))
 
 
@@ -163,7 +163,7 @@ def test_an_outage_is_never_skipped(web, caplog, fault):
     data = dataset(web.endpoint, retry_seconds=0.5, timeout_seconds=0.3, read_ahead_bytes=0)
     web.choose = on_shards(fault) if fault in ("error", "reset", "stall", "denied") else lambda request: fault
 
-    with pytest.raises(StorageError, match=r"Cannot read \S+/shards/\S+ after \d+ tries"):
+    with pytest.raises(StorageError, match=r"Cannot read \S+/shards/\S+ after \d+ tr(y|ies)"):
         next(iter(data))
     assert "skipped" not in caplog.text
 

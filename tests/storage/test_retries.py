@@ -76,7 +76,7 @@ def test_an_outage_ends_at_the_deadline_with_a_warning_before(url, proxy, caplog
     data = dataset(url, retry_seconds=2)
     proxy.choose = on_shards("throttle")
 
-    with pytest.raises(StorageError, match=rf"{url}/shards/\S+ after \d+ tries .*503 SlowDown.*retry_seconds"):
+    with pytest.raises(StorageError, match=rf"{url}/shards/\S+ after \d+ tr(y|ies) .*503 SlowDown.*retry_seconds"):
         next(iter(data))
     assert [record.levelno for record in caplog.records if "Trying for 2 s" in record.message] == [logging.WARNING]
 
@@ -84,7 +84,7 @@ def test_an_outage_ends_at_the_deadline_with_a_warning_before(url, proxy, caplog
 def test_s3fs_and_botocore_add_no_tries_of_their_own(url, proxy):
     proxy.choose = lambda request: "throttle"
 
-    with pytest.raises(StorageError, match="after 1 tries"):
+    with pytest.raises(StorageError, match="after 1 try"):
         dataset(url, retry_seconds=0)
     assert len(proxy.requests) == 1
 

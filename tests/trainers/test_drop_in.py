@@ -96,7 +96,7 @@ def test_fastpitchs_ranks_validate_each_utterance_once(flags, monkeypatch):
     assert len(set(keys)) == len(keys) == loader.dataset.num_utterances
 
 
-@pytest.mark.filterwarnings("ignore:.*does not fit this recipe")
+@pytest.mark.filterwarnings("ignore:.*is not valid for this recipe")
 def test_fastpitchs_text_pitch_and_mel_flags_reach_the_batch(flags, tmp_path):
     plain = next(iter(loader := loaders(flags(), 1)[1]))
     decode, word = loader.dataset.frontend.decode, loader.dataset.utterance(plain.keys[0]).text.split()[0]

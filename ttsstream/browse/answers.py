@@ -14,7 +14,7 @@ from ttsstream.browse.overview import Masks, Overview
 from ttsstream.browse.table import Mask, Table
 from ttsstream.data.mix import Mix
 from ttsstream.data.open import open_snapshot
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import SettingsError, counted, some
 from ttsstream.format.measures import ASR_TEXT
 
 Json = dict[str, Any]
@@ -122,7 +122,9 @@ class Answers:
     def mark_filter(self, request: query.BulkRemoval) -> Json:
         rows = np.flatnonzero(self._overview.join(self._masks_for(request.filter)))
         if len(rows) != request.count:
-            raise SettingsError(f"The filter now has {len(rows):,} clips, not {request.count:,}. Choose it again.")
+            raise SettingsError(
+                f"The filter now has {counted(len(rows), 'clip')}, not {request.count:,}. Choose it again."
+            )
         return self._confirm(self.marks.set_removed(rows, request.removed), request)
 
     def correct_text(self, request: query.Correction) -> Json:

@@ -14,6 +14,7 @@ from ttsstream.cleaning.peers import Peers
 from ttsstream.cleaning.transcripts import have_same_words
 from ttsstream.data.mix import Mix
 from ttsstream.data.snapshot import audio_identities
+from ttsstream.errors import counted
 from ttsstream.format.measures import ASR_CER, FINGERPRINT, MEASURED, MEASURES
 from ttsstream.format.records import LABELS
 from ttsstream.plan.selection import stored_filters
@@ -153,14 +154,14 @@ def _advise_trimming(dataset: Mix, columns: Columns) -> Iterator[str]:
     count = int((np.fmax(columns["leading_silence"], columns["trailing_silence"]) > TRIMMABLE).sum())
     if count > len(columns["seconds"]) / 10:
         yield (
-            f"{count:,} clips have over {TRIMMABLE} s of silence at an end. Trim them: "
+            f"{counted(count, 'clip has', 'clips have')} over {TRIMMABLE} s of silence at an end. To trim it: "
             f"ttsstream-shard {shlex.quote(dataset.url)} --out NEW_URL --set audio.trim_db=40"
         )
 
 
 def _describe_unchecked(dataset: Mix, columns: Columns, is_used: Mask) -> Iterator[str]:
     if filtered := int((~is_used).sum()):
-        yield f"The dataset's stored filters leave out {filtered:,} of the clips, which were not judged."
+        yield f"The dataset's stored filters leave out {counted(filtered, 'clip')}, which the check did not judge."
     for member in dataset.members:
         stored, command = member.stored, f"ttsstream-shard --out {shlex.quote(member.url)}"
         if not member.has_audio:
@@ -168,16 +169,16 @@ def _describe_unchecked(dataset: Mix, columns: Columns, is_used: Mask) -> Iterat
             continue
         measured = stored.columns[MEASURES].utterances if MEASURES in stored.columns else 0
         if measured < stored.utterances:
-            lacking = f"{stored.utterances - measured:,} of {stored.utterances:,}"
-            yield f"The measures are missing for {lacking} clips. Add them: {command} --derive measures"
+            lacking = f"{stored.utterances - measured:,} of {counted(stored.utterances, 'clip')}"
+            yield f"The measures are missing for {lacking}. Add them: {command} --derive measures"
         if measured and "median_f0" not in stored.columns[MEASURES].measures:
             yield "Pitch was not judged. That needs a conversion which tracks f0: --set f0.track=true"
         if hidden := [name for name in MEASURED if measured and name in dataset.user_columns]:
             yield f"Your own columns hide these measures, which were not judged: {', '.join(hidden)}."
         transcribed = stored.columns[ASR_CER].utterances if ASR_CER in stored.derived_columns else 0
         if member.has_text and transcribed < stored.utterances and ASR_CER not in stored.packed_columns:
-            lacking = f"{stored.utterances - transcribed:,} of {stored.utterances:,}"
+            lacking = f"{stored.utterances - transcribed:,} of {counted(stored.utterances, 'text')}"
             yield (
-                f"{lacking} texts were not compared with a transcription, so wrong ones can go unnoticed. "
-                f"Compare them: {command} --update --derive asr"
+                f"There is no transcription to compare with for {lacking}, so a wrong text can go unnoticed. "
+                f"To transcribe the audio: {command} --update --derive asr"
             )

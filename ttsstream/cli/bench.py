@@ -12,6 +12,7 @@ from typer import Option
 from ttsstream.cli import console
 from ttsstream.cli.console import AsJson, Urls, Version
 from ttsstream.cli.plan_flags import Assignments, BatchSize, Config, MaxFrames, Split, take_groups
+from ttsstream.errors import counted
 
 MEASUREMENT = "Measurement"
 A100_FRAMES = 127_840  # a second, in FastPitch's training: an eighth of NVIDIA's figure for eight
@@ -20,15 +21,15 @@ LONG_EPOCH = 10_000  # steps, so that a small dataset's restarts are not timed
 THREAD_SHARE = 0.15  # of a core; a busier thread would slow the trainer, whose Python lock it shares
 WAITING = "waiting for the store"
 FIXES = {
-    WAITING: "A cache for the data (--cache-dir) helps, as do more Storage.connections and read_ahead_bytes.",
-    "reading": "Requests cost CPU time. A longer sampling.run_length makes fewer, and so does a cache.",
+    WAITING: "Cache the data with --cache-dir, or raise Storage.connections and Storage.read_ahead_bytes.",
+    "reading": "Each request costs CPU time. To make fewer requests, raise sampling.run_length or use a cache.",
     "decoding": "Compressed audio takes far longer than audio.codec=wav. `ttsstream doctor` checks the decoders.",
     "text": "Long texts and mixed phonemes cost the most.",
     "segments": "A segment of compressed audio takes longer than one of audio.codec=wav.",
     "resampling": "Convert the dataset at the recipe's rate, and with its f0 if that is wanted.",
     "augmentation": "Each changed utterance goes through Praat and pYIN; lower the probabilities in augment.changes.",
-    "features": 'features="device" moves them to the accelerator.',
-    "padding": 'features="device" leaves less to pad.',
+    "features": 'Pass features="device" to compute the features on the accelerator.',
+    "padding": 'With features="device", the workers have less to pad.',
 }
 
 
@@ -164,8 +165,11 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield row('features="device", a thread', report["loaders"]["thread"])
     if report["device_features"]:
         yield row("DeviceFeatures, on the device", report["device_features"])
-    yield f"The limit is {report['limit']}. {FIXES[report['limit']]}"
+    yield f"The slowest stage is {report['limit']}. {FIXES[report['limit']]}"
     host, device = report["workers"].values()
-    yield f'For {report["target"]:,} frames/s, give each rank num_workers={host}, or {device} with features="device".'
+    yield (
+        f"To train on {report['target']:,} frames/s, give each rank num_workers={host}, "
+        f'or num_workers={device} with features="device".'
+    )
     if host > report["cores"] and report["limit"] != WAITING:
-        yield f"This machine has only {report['cores']} cores for all its ranks."
+        yield f"This machine has only {counted(report['cores'], 'core')} for all its ranks."

@@ -7,6 +7,7 @@ from typer import Option
 
 from ttsstream.cli import console
 from ttsstream.cli.console import Url, Version
+from ttsstream.errors import counted
 
 
 def browse(
@@ -56,7 +57,7 @@ def browse(
     mix = open_dataset(url, console.quick_storage(), version)
     dataset, token = mix.members[0], new_token()
     with listen(port) as listener, open_folder(choose_folder(dataset.store, out), dataset.store) as folder:
-        console.say(f"Reading the {dataset.stored.utterances:,} clips of {mix.url}, version {mix.version}.")
+        console.say(f"Reading {counted(dataset.stored.utterances, 'clip')} of {mix.url}, version {mix.version}.")
         answers = Answers(mix, folder, is_pinned=version is not None)
         port = listener.getsockname()[1]
         lines = [

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from ttsstream.cli.console import AsJson, Url, Version, duration, quick_storage, say, show
-from ttsstream.errors import SettingsError, suggest
+from ttsstream.errors import SettingsError, counted, suggest
 
 if TYPE_CHECKING:
     import numpy as np
@@ -103,7 +103,8 @@ def check(
 def _summarize(heading: str, catalog: "pa.Table", suspects: "Suspects", rows: "NDArray[np.intp]") -> Iterator[str]:
     seconds = catalog["seconds"].take(rows).fill_null(0).to_numpy().sum()
     share = f" ({len(rows) / len(catalog):.1%}, {duration(seconds)})" if len(rows) else ""
-    yield f"{heading}: {len(rows):,} of {len(catalog):,} clips are suspect{share}"
+    verb = "is" if 1 in (len(rows), len(catalog)) else "are"
+    yield f"{heading}: {len(rows):,} of {counted(len(catalog), 'clip')} {verb} suspect{share}"
     counts = {fault: int(mask[rows].sum()) for fault, mask in suspects.by_fault.items()}
     for fault, count in sorted(counts.items(), key=lambda item: -item[1]):
         if count:
@@ -119,7 +120,7 @@ def _list_worst(keys: list[str], suspects: "Suspects", rows: "NDArray[np.intp]",
         for number, reason in enumerate(suspects.reasons(row)):
             yield f"  {'' if number else key:<{width}}  {reason}"
     if len(shown) < len(keys):
-        yield f"  and {len(keys) - len(shown):,} more, which --limit 0 and --json list"
+        yield f"  and {len(keys) - len(shown):,} more. To list all, give --limit 0 or --json"
 
 
 def _write_list(path: Path, keys: list[str]) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 
 import typer
 
-from ttsstream.errors import SettingsError, TTSStreamError, message_of
+from ttsstream.errors import SettingsError, TTSStreamError, counted, message_of
 from ttsstream.storage.failures import without_secrets
 from ttsstream.utils.terminal import as_text
 
@@ -109,7 +109,7 @@ def open_source(urls: Sequence[str], version: str | None) -> "Mix":
 
 @contextmanager
 def progress(verb: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
-    """Show a bar on a terminal, and a line now and then in a log. Any thread may advance it."""
+    """Show a bar on a terminal, and a line now and then in a log. Any thread may advance it. `unit` is plural."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
@@ -125,7 +125,7 @@ def progress(verb: str, total: int, unit: str) -> Iterator[Callable[[int], None]
             if not console.is_terminal and (state.finished or time.monotonic() - logged > LOG_INTERVAL):
                 logged = time.monotonic()
                 left = "unknown" if state.time_remaining is None else timedelta(seconds=state.time_remaining)
-                say(f"{verb}: {state.completed:,.0f}/{total:,} {unit}, ETA {left}")
+                say(f"{verb}: {state.completed:,.0f}/{counted(total, unit.removesuffix('s'))}, ETA {left}")
 
         yield advance
 

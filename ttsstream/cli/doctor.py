@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 from typer import Exit, Option
 
 from ttsstream.cli.console import AsJson, Urls, Version, open_source, show_report, size
-from ttsstream.errors import DataError, DeniedError, StorageError
+from ttsstream.errors import DataError, DeniedError, StorageError, counted
 
 if TYPE_CHECKING:
     from ttsstream.data.mix import Mix
@@ -97,7 +97,7 @@ def doctor(
         index = source.index()
         dataset_bytes = int(index["size"].sum())
         checks = [
-            Check("store", "ok", f"version {source.version}, {len(index):,} utterances"),
+            Check("store", "ok", f"version {source.version}, {counted(len(index), 'utterance')}"),
             *_check_reads(source, index),
         ]
         connections = max(file.store.backend.connections for file in source.files)
@@ -139,8 +139,10 @@ def _check_reads(source: "Mix", index: "Index") -> Iterator[Check]:
         yield Check("ranged reads", "failed", str(error))
         yield from (Check(name, "skipped", "the reads failed") for name in ("read path", "latency"))
         return
-    flaky = f", but only after {retries:,} retries. Check the network and the store's load" if retries else ""
-    yield Check("ranged reads", "warning" if retries else "ok", f"{len(seconds)} samples match their checksums{flaky}")
+    detail = counted(len(seconds), "sample matches its checksum", "samples match their checksums")
+    if retries:
+        detail += f", but only after {counted(retries, 'retry', 'retries')}. Check the network and the store's load"
+    yield Check("ranged reads", "warning" if retries else "ok", detail)
     routes = sorted({store.backend.route() for store in stores}, key=lambda route: (not route.slow_because, route.name))
     if why := routes[0].slow_because:
         fix = "That takes several times the CPU of signed HTTP: allow for more workers, or use a cache"
@@ -148,7 +150,7 @@ def _check_reads(source: "Mix", index: "Index") -> Iterator[Check]:
     else:
         yield Check("read path", "ok", "; ".join(route.name for route in routes))
     typical = median(seconds)
-    detail = f"{typical * 1000:.1f} ms for a sample, and {max(seconds) * 1000:.1f} ms at worst"
+    detail = f"{typical * 1000:.1f} ms to read a typical sample, and {max(seconds) * 1000:.1f} ms at worst"
     if typical > SLOW_SECONDS:
         yield Check("latency", "warning", f"{detail}. Raise Storage.connections and read_ahead_bytes, or use a cache")
     else:
@@ -163,7 +165,7 @@ def _check_shared_memory(workers: int, folder: str = "/dev/shm") -> Check:
     if not os.access(folder, os.W_OK) or not free:
         return Check(folder, "failed", f"it cannot be written. {fix}")
     if free < wanted:
-        need = f"{workers} workers may need {size(wanted)} if they are spawned or a collate_fn makes their batches"
+        need = f"{counted(workers, 'worker')} may need {size(wanted)} under the spawn start method or with a collate_fn"
         return Check(folder, "warning", f"{size(free)} free, but {need}. {fix}")
     return Check(folder, "ok", f"{size(free)} free")
 
@@ -189,7 +191,7 @@ def _check_cache(folder: Path | None, dataset_bytes: int) -> Check:
     folder = folder.expanduser().absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
-        return Check("cache", "failed", f"{nearest} is no folder that can be written. Choose another one")
+        return Check("cache", "failed", f"{nearest} is not a folder that can be written. Choose another one")
     used = data.stat().st_size if os.path.exists(data := choose_folder(folder) / DATA_FILE) else 0
     room = room_in(nearest)
     detail = f"{size(used)} used and {size(room)} free, for a dataset of {size(dataset_bytes)}"
@@ -222,4 +224,4 @@ def _check_device() -> Check:
     release, kind, count = json.loads(done.stdout.splitlines()[-1])
     if kind == "cpu":
         return Check("device", "warning", f"torch {release} finds no accelerator, so training would run on the CPU")
-    return Check("device", "ok", f"torch {release} computes on {kind}, and finds {count} of them")
+    return Check("device", "ok", f"torch {release} computes on {kind}, and finds {counted(count, 'device')}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from ttsstream.cli.console import AsJson, Urls, Version, duration, open_source, show_report, size
+from ttsstream.errors import counted
 
 if TYPE_CHECKING:
     from ttsstream.data.mix import Mix
@@ -131,7 +132,7 @@ def _column_lines(report: dict[str, Any]) -> Iterator[str]:
     for name, column in report["derived"].items():
         line = f"  derived     {name} ({column['made_by']}), {size(column['bytes'])}"
         lacking = report["utterances"] - column["utterances"]
-        yield f"{line}; {lacking:,} utterances lack it" if lacking else line
+        yield f"{line}; {counted(lacking, 'utterance lacks', 'utterances lack')} it" if lacking else line
 
 
 def _lines(report: dict[str, Any]) -> Iterator[str]:
@@ -148,7 +149,7 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"  {table:<10}  {_first(names)}"
     for label, table in (("speaker id", "speaker_ids"), ("accent id", "accent_ids")):
         yield f"  {label:<10}  {_first([f'{name} {number}' for name, number in report[table].items()])}"
-    yield f"  symbols     {len(report['symbols']):,}, with the padding"
+    yield f"  symbols     {len(report['symbols']):,}, including the padding symbol"
     if dropped := [f"{symbol!r} ({count:,})" for symbol, count in report["dropped_symbols"].items()]:
         yield f"  dropped     {_first(dropped)}, which the symbol table lacks"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in report["rejected"].items())

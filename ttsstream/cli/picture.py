@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ttsstream.errors import counted
 from ttsstream.features.utterance import Utterance
 from ttsstream.frontend.frontend import Frontend
 from ttsstream.utils.terminal import as_text
@@ -59,6 +60,6 @@ def _draw_f0(mel: Axes, times: np.ndarray, utterance: Utterance, frontend: Front
 
 def _caption(utterance: Utterance, frontend: Frontend) -> str:
     speaker = frontend.speaker_table.names.get(utterance["speaker_ids"], utterance["speaker_ids"])
-    facts = f"{utterance.key}, {speaker}, {utterance.language}: {utterance['output_lengths']} frames, "
-    facts += f"{utterance['input_lengths'] or 'no'} tokens"
+    facts = f"{utterance.key}, {speaker}, {utterance.language}: {counted(utterance['output_lengths'], 'frame')}, "
+    facts += counted(utterance["input_lengths"], "token") if utterance["input_lengths"] else "no tokens"
     return "\n".join([as_text(facts), *textwrap.wrap(as_text(utterance.text), LINE_LENGTH, max_lines=MAX_LINES)])

@@ -8,6 +8,7 @@ from typer import Context, Option
 
 from ttsstream.cli import plan_flags as flags
 from ttsstream.cli.console import AsJson, Urls, Version, open_source, show_report, size
+from ttsstream.errors import counted
 
 if TYPE_CHECKING:
     from ttsstream.data.mix import Mix
@@ -104,13 +105,20 @@ def _step_lines(report: dict[str, Any]) -> Iterator[str]:
 def _epoch_lines(report: dict[str, Any]) -> Iterator[str]:
     yield f"Epoch {report['epoch']} of version {report['version']}"
     yield from (f"  filter      {line}" for line in report["filters"])
-    yield "  utterances  {utterances:,} from {selected:,} selected; fillers: {fillers:,}".format_map(report)
-    yield f"  steps       {report['steps']:,}, which is {report['batches_per_rank']:,} batches on each rank"
-    yield f"  padding     {report['padding']:.1%} of the frames; {report['step_padding']:.1%} to each step's longest"
-    yield f"  shapes      {report['distinct_shapes']:,}; the largest is {' x '.join(map(str, report['largest_shape']))}"
+    fillers = counted(report["fillers"], "filler row")
+    yield f"  utterances  {report['utterances']:,} from {report['selected']:,} selected, plus {fillers}"
+    batches = counted(report["batches_per_rank"], "batch", "batches")
+    yield f"  steps       {report['steps']:,}, which is {batches} on each rank"
+    yield (
+        f"  padding     {report['padding']:.1%} of the frames; "
+        f"{report['step_padding']:.1%} if each batch were as long as the longest of its step"
+    )
+    largest = " x ".join(map(str, report["largest_shape"]))
+    yield f"  shapes      {report['distinct_shapes']:,}; the largest is {largest} (utterances x frames x tokens)"
     yield from (f"              {' x '.join(map(str, shape))}" for shape in report["fixed_shapes"])
-    yield f"  speakers    {report['speakers_per_batch']:.1f} in a batch"
-    yield f"  reads       {report['requests']:,} requests, {size(report['bytes'])}, mean run {report['mean_run']:.2f}"
+    yield f"  speakers    {report['speakers_per_batch']:.1f} in a batch, on average"
+    requests = counted(report["requests"], "request")
+    yield f"  reads       {requests}, {size(report['bytes'])}, {report['mean_run']:.2f} utterances in each on average"
     yield "Buckets       up to frames  utterances  global batch"
     for bucket in report["buckets"]:
         yield f"{bucket['max_frames']:>26,}{bucket['utterances']:>12,}{bucket['global_batch']:>14,}"

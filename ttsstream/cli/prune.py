@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ttsstream.cli.console import AsJson, SingleWriter, show_report, size
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 
 DELETING = "What to delete"
 
@@ -78,13 +78,14 @@ def prune(
         "remaining": list(pruning.remaining),
         "not_in_history": pruning.not_in_history,
     }
-    lines = ["The versions:"]
+    lines = ["Versions, from the oldest to the newest:"]
     if versions or keep or unused:
         verb = "Would delete" if dry_run else "Deleted"
-        amount = f"{len(pruning.versions):,} versions and {len(pruning.files):,} files, {size(freed)}"
-        lines = [f"{verb} {amount}. These versions remain:"]
+        amount = f"{counted(len(pruning.versions), 'version')} and {counted(len(pruning.files), 'file')}, {size(freed)}"
+        remaining = "This version remains" if len(pruning.remaining) == 1 else "These versions remain"
+        lines = [f"{verb} {amount}. {remaining}:"]
     for version, manifest in pruning.remaining.items():
-        facts = [f"{manifest.utterances:,} utterances"]
+        facts = [counted(manifest.utterances, "utterance")]
         if earlier := manifest.provenance.get("updates"):
             facts.append(f"an update of {earlier}")
         if version == pruning.latest:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from ttsstream.cli.console import AsJson, Urls, Version, progress, show_report, size, urls_in
-from ttsstream.errors import DataError, MissingFileError
+from ttsstream.errors import DataError, MissingFileError, counted
 
 if TYPE_CHECKING:
     from ttsstream.data.snapshot import Snapshot
@@ -136,11 +136,10 @@ def _find_fault(check: Callable[[], object]) -> str | None:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from ("bad file    {name}: {cause}".format_map(entry) for entry in report["bad_files"])
     yield from ("bad sample  {key} (from {audio}) in {shard}: {cause}".format_map(e) for e in report["bad_samples"])
-    yield ("{url}, version {version}: {shards:,} shards, {samples:,} samples, " + size(report["bytes"])).format_map(
-        report
-    )
+    amount = f"{counted(report['shards'], 'shard')}, {counted(report['samples'], 'sample')}, {size(report['bytes'])}"
+    yield f"{report['url']}, version {report['version']}: {amount}"
     if report["ok"]:
-        yield "All are sound."
+        yield "Nothing is damaged."
     else:
         yield (
             f"Bad files: {len(report['bad_files']):,}. Bad samples: {len(report['bad_samples']):,}. Restore the files "

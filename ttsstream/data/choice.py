@@ -16,7 +16,7 @@ from ttsstream.data.planned_lengths import fill_in_lengths
 from ttsstream.data.reference_columns import read_chosen, read_groups
 from ttsstream.data.snapshot import audio_identities
 from ttsstream.data.view import View
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.features.length_terms import check_length_terms
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.text import TOKENS
@@ -111,7 +111,7 @@ class Choice:
         if resolution.needs(TOKENS) and count_tokens is None:
             is_garbled = np.concatenate([member.garbled_texts() for member in view.members])
             has_text = (recipe.text.symbols_in(index["tokens"]) > 0) & ~is_garbled
-            yield Filter("losing most symbols to text.symbols", has_text, "Choose a table that fits the texts.")
+            yield Filter("losing most symbols to text.symbols", has_text, "Choose a table that suits the texts.")
         if resolution.aligns:
             fits = frames >= index["tokens"]
             if count_tokens and not fits.all():  # the index has our own counts, and a tokenizer's may be far lower
@@ -139,11 +139,13 @@ class Choice:
         alone, count = int(is_alone.sum()), int(selected.sum())
         if alone > count / 2:
             raise SettingsError(
-                f"reference.by leaves {alone:,} of the {count:,} selected utterances alone in their groups, so they "
-                "have no reference. Choose a column whose values several clips share."
+                f"reference.by leaves {alone:,} of {counted(count, 'selected utterance')} alone in a group, and so "
+                "without a reference. Choose a column whose values several clips share."
             )
         if alone:
-            self.report.append(f"being alone in its reference.by group removed {alone:,} of {count:,} utterances")
+            self.report.append(
+                f"being alone in its reference.by group removed {alone:,} of {counted(count, 'utterance')}"
+            )
             log_note(logging.WARNING, self.report[-1])
         return np.asarray(is_alone)
 
@@ -152,7 +154,7 @@ class Choice:
         own = chosen[self.index["idx"]]
         if len(unknown := self.index["idx"][own < 0]):
             [entry] = mix.names_of([int(unknown[0])])
-            others = f", and likewise {len(unknown) - 1:,} more utterances" if len(unknown) > 1 else ""
+            others = f", and likewise {counted(len(unknown) - 1, 'more utterance')}" if len(unknown) > 1 else ""
             raise SettingsError(
                 f"reference.from: the {column} of {entry['key']} ({entry['audio']}) names no single utterance of its "
                 f"dataset{others}. Store a key there, or an audio path as listed, or leave such rows out with "
@@ -198,7 +200,9 @@ class Choice:
     def _find_skips(self, split: str, steps: tuple[range, ...]) -> Skips | None:
         count = np.isin(self._skipped, self.index["idx"]).sum()
         if count or steps:
-            self.report.append(f"select.skip_* leaves out {count:,} utterances and {sum(map(len, steps)):,} steps")
+            self.report.append(
+                f"select.skip_* leaves out {counted(count, 'utterance')} and {counted(sum(map(len, steps)), 'step')}"
+            )
             log_note(logging.WARNING, f"{self.report[-1]} (split {split})")
         if count or steps or self.spare_references:  # a clip that is not selected may still be drawn as a reference
             return Skips(self._skipped, steps)

@@ -10,7 +10,7 @@ from ttsstream.data.history import latest_version
 from ttsstream.data.migrate import complete_snapshot, upgrade_manifest
 from ttsstream.data.mix import JOINER, Mix
 from ttsstream.data.snapshot import Snapshot
-from ttsstream.errors import DataError, MissingFileError, SettingsError, StorageError
+from ttsstream.errors import DataError, MissingFileError, SettingsError, StorageError, counted
 from ttsstream.format.foreign import TAR_NAME, how_to_take
 from ttsstream.format.manifest import (
     LATEST,
@@ -42,7 +42,8 @@ def open_dataset(urls: Urls, storage: Storages = None, version: str | None = Non
     versions = [None] * len(listed) if version is None else str(version).split(JOINER)
     if len(versions) != len(listed):
         raise SettingsError(
-            f"version is {version!r}, but there are {len(listed)} datasets. Give each one's, joined by {JOINER}."
+            f"version is {version!r}, but you gave {counted(len(listed), 'dataset')}. "
+            f"Give one version for each dataset, joined by {JOINER}."
         )
     return Mix(list(map(open_snapshot, _stores(listed, storage), versions)), names)
 
@@ -51,7 +52,7 @@ def reopen_dataset(mix: Mix, version: str) -> Mix:
     """Open the same datasets at another version, or raise MissingFileError."""
     versions = version.split(JOINER)
     if len(versions) != len(mix.members):
-        raise MissingFileError(f"{version} is no version of {len(mix.members)} datasets.")
+        raise MissingFileError(f"{version} is no version of {counted(len(mix.members), 'dataset')}.")
     return Mix([open_snapshot(member.store, own) for member, own in zip(mix.members, versions, strict=True)], mix.names)
 
 

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 
 from ttsstream.data.mix import Mix
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import SettingsError, counted, some
 from ttsstream.features.resolve import Resolution
 from ttsstream.format.columns import Column, advise_deriving
 from ttsstream.format.records import Index, has_value
@@ -35,8 +35,10 @@ def find_partial_columns(mix: Mix, index: Index, resolution: Resolution) -> dict
                 count += lacking
         if count:
             url, how = shlex.quote(urls[0]), advise_deriving(name, mix.named_columns[name])
+            verb = "lacks" if count == 1 else "lack"
             sentences[name] = (
-                f"{count:,} of the {len(index):,} selected utterances lack the column {name!r}, in {some(urls)}. "
+                f"{count:,} of the {counted(len(index), 'selected utterance')} {verb} the column {name!r}, "
+                f"in {some(urls)}. "
                 f"Select others, or fill it in: ttsstream-shard {url} --out {url} {how}"
             )
     if named := resolution.named_columns & sentences.keys():

@@ -14,7 +14,7 @@ from ttsstream.data.mix import Mix
 from ttsstream.data.snapshot import Snapshot
 from ttsstream.data.view import View
 from ttsstream.data.voices import check_mix
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.features.feature import Axis
 from ttsstream.features.resolve import Resolution, resolve
 from ttsstream.format.records import LABELS
@@ -97,8 +97,9 @@ class Selection:
             names = {number: name for name, number in getattr(tables, LABELS[weights.column]).items()}
             logging.getLogger("ttsstream").warning(
                 f"Sampling repeats each utterance of the {weights.column} {names[int(weights.rates.argmax())]!r} "
-                f"{weights.rates.max():.0f} times in {plan.sweep_steps:,} steps. Keeping those repeats in different "
-                "batches takes wide buckets and so much padding, and may fail. Lower its weight or the temperature."
+                f"{weights.rates.max():.0f} times in {counted(plan.sweep_steps, 'step')}. Keeping those repeats in "
+                "different batches takes wide buckets and so much padding, and may fail. Lower its weight or the "
+                "temperature."
             )
         return plan
 
@@ -185,5 +186,5 @@ class Selection:
         if not count:
             return None
         [entry] = self._mix.look_up([int(self.index["idx"][amounts.argmax()])], "key", "audio")
-        others = f", and {count - 1:,} more utterances are over it" if count > 1 else ""
+        others = f", and {counted(count - 1, 'more utterance is', 'more utterances are')} over it" if count > 1 else ""
         return f"{entry['key']} ({entry['audio']}) has {amounts.max():,} {unit}{others}"

@@ -425,7 +425,7 @@ def _choose_frame_step(request: BatchRequest, features: Iterable[Feature], colum
         raise SettingsError(
             f"{request.cutter} cuts the audio, but at {sample_rate:,} Hz the frames of {rates} start together only "
             f"every {step / sample_rate:,.2f} s, and the limit is {MAX_FRAME_STEP} s. Leave one of them out of the "
-            "batch, or choose an audio.sample_rate and a mel.hop_length that their frames fit."
+            "batch, or choose an audio.sample_rate and a mel.hop_length that their frames line up with."
         )
     if request.users_features:  # those may read the other columns too
         step_of_all = shared_frame_step(sample_rate, (frame_rates | declared).values())

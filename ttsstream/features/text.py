@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, counted
 from ttsstream.features.feature import Feature
 from ttsstream.features.speaker import LANGUAGE
 from ttsstream.features.utterance import Utterance
@@ -71,9 +71,9 @@ def _users_token_ids(utterance: Utterance) -> NDArray[np.int64]:
     tokens = utterance.setup.user.tokens(sample.text, utterance.compute(LANGUAGE), phonemized, sample.key, key)
     if utterance.setup.aligns and len(tokens) > utterance.frames:
         raise DataError(
-            f"The tokenizer gives {sample.key} {len(tokens):,} tokens, more than its {utterance.frames:,} frames, so "
-            "they cannot be aligned. Leave it out with select.skip_keys, or set prior.kind to none if the model does "
-            "not align."
+            f"The tokenizer gives {sample.key} {len(tokens):,} tokens, more than its "
+            f"{counted(utterance.frames, 'frame')}, so they cannot be aligned. Leave it out with select.skip_keys, "
+            "or set prior.kind to none if the model does not align."
         )
     return tokens
 

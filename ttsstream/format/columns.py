@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
+from ttsstream.errors import counted
 from ttsstream.format.files import File, Natural, Shard
 from ttsstream.format.measures import ASR_CER, ASR_TEXT, MEASURED, MEASURES
 from ttsstream.recipe.model import Recipe, Section
@@ -85,7 +86,7 @@ class Column(Section):
     @property
     def form(self) -> str:
         """What values must have in common to share a batch, in words."""
-        return "text" if self.kind == "text" else f"{len(self.shape)} axes"
+        return "text" if self.kind == "text" else describe_axes(len(self.shape))
 
     @property
     def is_users(self) -> bool:
@@ -148,6 +149,11 @@ def advise_deriving(name: str, column: Column) -> str:
 
 
 @cache  # it is asked for each array of each row
+def describe_axes(count: int) -> str:
+    """Say what kind of value has this many axes, for a message."""
+    return counted(count, "axis", "axes") if count else "a single number"
+
+
 def batch_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the type that a user's numbers of this type have in a batch."""
     return np.dtype({"b": np.bool_, "f": np.float32}.get(dtype.kind, np.int64))

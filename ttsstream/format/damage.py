@@ -37,7 +37,7 @@ def split_checked(records: Index, data: bytes | memoryview) -> list[memoryview |
     for offset, size, digest in records[["offset", "size", "checksum"]].tolist():
         part = memoryview(data)[offset - first : offset - first + size]
         if len(part) < size:
-            parts.append(Damage(f"only {len(part):,} of its {size:,} bytes are there"))
+            parts.append(Damage(f"it has only {len(part):,} of its {size:,} bytes"))
         else:
             parts.append(part if checksum(part) == digest else Damage("its checksum does not match"))
     return parts

@@ -17,6 +17,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.decoders.registry import AUDIO_EXTENSIONS
+from ttsstream.errors import counted
 from ttsstream.format.records import samples_at
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ def read_npy(data: bytes | memoryview) -> NDArray[Any]:
     start = _find_npy_data(data)
     shape, order, dtype, size = _parse_npy_header(bytes(data[: min(start, 16384)]))
     if size != len(data) - start:
-        raise ValueError(f"it has {len(data) - start:,} bytes for an array of {size:,}")
+        raise ValueError(f"it has {counted(len(data) - start, 'byte')} for an array of {size:,}")
     return np.ndarray(shape, dtype, data, start, None, order)
 
 

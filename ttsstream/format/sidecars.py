@@ -10,6 +10,7 @@ import pyarrow as pa
 import pydantic_core
 from numpy.typing import NDArray
 
+from ttsstream.errors import counted
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File
 from ttsstream.format.measures import MEASURED
@@ -47,7 +48,9 @@ def decode_column_index(data: bytes, entry: File, column: Column, rows: int, url
     schema = column_index_schema(column)
     file = open_table(data, entry, pa.schema(field for field in schema if field.name != "value"), url)
     if not 0 < file.metadata.num_rows == column.utterances <= room_for(data) // 4:
-        raise damaged_table(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {column.utterances:,}")
+        raise damaged_table(
+            url, f"it claims {counted(file.metadata.num_rows, 'row')}, and the manifest {column.utterances:,}"
+        )
     if missing := set(schema.names) - set(file.schema_arrow.names):
         raise damaged_table(url, f"it lacks the column {min(missing)}")
     fields = read_columns(file, schema.names, url)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, counted
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File
 from ttsstream.format.manifest import Manifest
@@ -246,7 +246,7 @@ def _open(data: bytes, manifest: Manifest, entry: File, schema: pa.Schema, url: 
     file = open_table(data, entry, schema, url)
     count = manifest.utterances
     if file.metadata.num_rows != count or not 0 < count <= len(data):  # a checksum alone takes eight bytes
-        raise damaged_table(url, f"it claims {file.metadata.num_rows:,} rows, and the manifest {count:,}")
+        raise damaged_table(url, f"it claims {counted(file.metadata.num_rows, 'row')}, and the manifest {count:,}")
     return file
 
 

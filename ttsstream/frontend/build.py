@@ -115,7 +115,7 @@ def _symbols(stored: Tables, recipe: Recipe, overridden: Collection[str]) -> tup
         return extend_table(stored.symbols, stored.dropped_symbols)
     if lost := _unknown_names([*stored.symbols[1:], *stored.dropped_symbols], table):
         logging.getLogger("ttsstream").warning(
-            f"text.symbols lacks {len(lost):,} of the dataset's symbols, which are dropped: {some(lost)}"
+            f"text.symbols lacks {len(lost):,} of the dataset's symbols, so the loader drops {some(lost)}"
         )
     return table
 

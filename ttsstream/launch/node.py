@@ -11,7 +11,7 @@ import sys
 import time
 
 from ttsstream.cli.console import say
-from ttsstream.errors import SettingsError, TTSStreamError
+from ttsstream.errors import SettingsError, TTSStreamError, counted
 from ttsstream.launch.exits import ABORTED, DONE, FAILED, LOST_PEER, exit_code_of_child
 from ttsstream.launch.progress import FinishedMark, list_checkpoints
 from ttsstream.runs.signals import RUN_AGAIN, has_received, listen
@@ -59,8 +59,8 @@ def launch(command: list[str], processes: int | None, output: str | None) -> int
         in_vain = in_vain + 1 if saved == before else 1
         if in_vain > restarts and may_have_crashed:
             raise TTSStreamError(
-                f"A rank was aborted or cut off again after {restarts} restarts without a new checkpoint, so this "
-                "counts as a crash and not as a lost peer. Look for the cause above."
+                f"A rank was aborted or cut off again after {counted(restarts, 'restart')} without a new checkpoint, "
+                "so this counts as a crash and not as a lost peer. Look for the cause above."
             )
         if in_vain > restarts:
             return RUN_AGAIN

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 from torch.utils.data._utils.collate import default_collate_fn_map
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.features.feature import Axis
 
 LAST = ("keys", "valid")
@@ -65,8 +65,8 @@ def keep_whole(kind: type) -> None:
 def _only_batch(batches: list[Any], **_: Any) -> Any:
     if len(batches) > 1:
         raise SettingsError(
-            f"The DataLoader tried to stack {len(batches)} batches, but a TTSDataset yields whole batches. "
-            "Give batch_size to the TTSDataset, and batch_size=None to the DataLoader."
+            f"The DataLoader tried to stack {counted(len(batches), 'batch', 'batches')}, but a TTSDataset yields "
+            "whole batches. Give batch_size to the TTSDataset, and batch_size=None to the DataLoader."
         )
     return plain(batches[0])
 

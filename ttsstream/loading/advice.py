@@ -9,7 +9,7 @@ from ttsstream.data.migrate import has_lost_its_level
 from ttsstream.data.selection import Selection
 from ttsstream.data.snapshot import Snapshot
 from ttsstream.data.view import View
-from ttsstream.errors import some
+from ttsstream.errors import counted, some
 from ttsstream.features.f0 import PITCH
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.text import TOKENS
@@ -52,7 +52,7 @@ def _describe_changes(view: View, member: Member) -> Iterator[str]:
     if lowest < view.rate and member.resamples:
         yield f"Clips{whose} at {lowest:,} Hz are upsampled to {view.rate:,} Hz, so the top of the spectrum is empty."
     if has_lost_its_level(snapshot, view.recipe):
-        yield f"Clips{whose} that the conversion resampled or rounded have its level, not the recorded one."
+        yield f"Clips{whose} that the conversion resampled or rounded have the conversion's gain, not the recording's."
     stored = view.stored if is_first else snapshot.recipe
     keys = differences(view.recipe, stored, TABLE_KEYS)
     if dropped := [key for key in keys if flat(stored)[key] and key not in view.overrides]:
@@ -66,7 +66,8 @@ def _describe_costs(view: View, member: Member, needs_pitch: bool, needs_spellin
     """Yield the sentences on what is computed afresh, because no cached column is valid for the recipe."""
     recipe, url, costs = view.recipe, member.snapshot.url, {}
     if member.measured:
-        costs["statistics"] = f"the speakers' statistics are measured at each start, on {member.measured:,} utterances"
+        measured = counted(member.measured, "utterance")
+        costs["statistics"] = f"the speakers' statistics are measured at each start, on {measured}"
     if needs_pitch and not member.has_cached("f0"):
         costs["f0"] = "f0 is tracked in every epoch, which takes several times as long as all else"
     if needs_spelling and member.has_other_lexicon:
@@ -81,7 +82,7 @@ def _describe_costs(view: View, member: Member, needs_pitch: bool, needs_spellin
         if recipe.text.phonemes.startswith("ipa"):
             costs["phonemes"] += ", which is slow with espeak-ng"
     if costs:
-        yield f"What {url} stores does not fit this recipe, so {'; '.join(costs.values())}."
+        yield f"The precomputed data of {url} is not valid for this recipe, so {'; '.join(costs.values())}."
         yield f"To store that: {_derive_command(view, member.snapshot, sorted(costs))}"
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ttsstream.errors import DataError, SettingsError
 from ttsstream.features.feature import Axis
-from ttsstream.format.columns import batch_type
+from ttsstream.format.columns import batch_type, describe_axes
 from ttsstream.loading.buffers import new_tensors
 from ttsstream.plan.options import round_up
 
@@ -121,7 +121,7 @@ def _check_same_kind(name: str, values: Sequence[Any], keys: Sequence[str]) -> N
 def _describe_kind(value: Any) -> str:
     if value is None:
         return "nothing"
-    return "text" if isinstance(value, str) else f"{value.ndim} axes"
+    return "text" if isinstance(value, str) else describe_axes(value.ndim)
 
 
 def _form(values: Sequence[Any], last_axes: tuple[int, ...]) -> Form | None:

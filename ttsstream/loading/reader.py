@@ -19,7 +19,7 @@ from ttsstream.data.mix import Mix
 from ttsstream.data.open import reopen_dataset
 from ttsstream.data.selection import Selection
 from ttsstream.data.view import View
-from ttsstream.errors import MissingFileError, SettingsError, StateError
+from ttsstream.errors import MissingFileError, SettingsError, StateError, counted
 from ttsstream.features.f0 import PITCH
 from ttsstream.features.feature import dependencies
 from ttsstream.features.resolve import Resolution
@@ -263,9 +263,10 @@ class Reader:
         position = position_of(saved, opened.settings)
         if len(opened.plan.buckets.edges) < len(own_plan.buckets.edges):
             logging.getLogger("ttsstream").warning(
-                f"This run keeps the buckets that its state was saved with, and their {opened.plan.sweep_steps:,} "
-                f"steps an epoch. A fresh one would pad far less, in {own_plan.sweep_steps:,} steps: to change over, "
-                f"leave the state out and call set_epoch({saved.epoch + 1})."
+                f"This run keeps the buckets that its state was saved with, and their "
+                f"{counted(opened.plan.sweep_steps, 'step')} an epoch. A fresh one would pad far less, in "
+                f"{counted(own_plan.sweep_steps, 'step')}: to change over, leave the state out and call "
+                f"set_epoch({saved.epoch + 1})."
             )
         opened.plan.adopt(position)  # refuses a damaged state now, and builds its buckets once for all workers
         self.shared = self._share(opened)

@@ -14,7 +14,7 @@ from ttsstream.audio.encoded import UndecodableError
 from ttsstream.data.mix import Arrived
 from ttsstream.data.selection import OUTSIZED_FIX
 from ttsstream.data.view import View
-from ttsstream.errors import DataError, MissingFileError, SettingsError
+from ttsstream.errors import DataError, MissingFileError, SettingsError, counted
 from ttsstream.features.origin import LAYOUT_KEY
 from ttsstream.features.resolve import Resolution
 from ttsstream.features.utterance import Setup, Utterance
@@ -160,7 +160,7 @@ class BatchStream:
             return collator.deliver(batch)
         except MemoryError as error:
             raise OutsizedBatchError(
-                f"There is no memory for a batch of {len(rows):,} rows of {padded['frames']:,} frames and "
+                f"There is no memory for a batch of {counted(len(rows), 'row')} of {padded['frames']:,} frames and "
                 f"{padded['tokens']:,} tokens, whose longest is {name_longest(rows, lengths, 'frames')} ({error}). "
                 + OUTSIZED_FIX
             ) from None
@@ -200,8 +200,9 @@ class BatchStream:
         self._skips_left -= lost
         if self._skips_left < 0:
             raise DataError(
-                f"{sentences[0]} That makes more than the {self._view.mix.storage.max_skips:,} bad samples that a "
-                "worker may skip in an epoch. Restore what `ttsstream verify` names, or raise Storage.max_skips."
+                f"{sentences[0]} That makes more than the "
+                f"{counted(self._view.mix.storage.max_skips, 'bad sample')} that a worker may skip in an epoch. "
+                "Restore what `ttsstream verify` names, or raise Storage.max_skips."
             )
         for i, sentence in zip(damage, sentences, strict=True):
             if i < batch.valid:
@@ -226,8 +227,8 @@ class BatchStream:
             if len(samples) == len(records):
                 return record, samples[0], samples[-1]
         raise DataError(
-            f"{self._view.mix.url}: a whole batch is bad, and so are the {len(candidates)} utterances that were "
-            "tried in its place. Run `ttsstream verify` and restore the shards."
+            f"{self._view.mix.url}: a whole batch is bad, and so is every utterance that was tried in its place "
+            f"({len(candidates)} in all). Run `ttsstream verify` and restore the shards."
         )
 
     def _choose_filler_candidates(self, batch: PlannedBatch) -> Index:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch.distributed
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.plan.options import whole_number
 
 HUGGING_FACE = ("accelerate", "transformers")
@@ -38,7 +38,9 @@ def rank_and_world_size(rank: int | None, world_size: int | None) -> tuple[int |
         rank = 0
     elif rank is None and found:
         if world_size != found[1]:  # only the user knows which processes share a batch
-            raise SettingsError(f"world_size is {world_size}, but the job has {found[1]} processes. {GIVE_BOTH}")
+            raise SettingsError(
+                f"world_size is {world_size}, but the job has {counted(found[1], 'process', 'processes')}. {GIVE_BOTH}"
+            )
         rank = found[0]
     if rank is not None:
         rank = whole_number(f"With a world size of {world_size}, rank", rank, least=0, most=world_size - 1)

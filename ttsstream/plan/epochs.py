@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.format.records import Index
 from ttsstream.plan.buckets import Buckets, Population, chunks_of
 from ttsstream.plan.hashing import key_of
@@ -62,9 +62,9 @@ class Plan:
         self.fixed = population.cache.get("shapes", self._fixed_shapes, options) if options.shapes.max_shapes else ()
         self.sweep_steps = self._sweep(self._sizing, 0).steps
         if not self.sweep_steps:
-            what = "packs" if options.pack_length else "selected utterances"
+            rows = counted(int(self.buckets.counts.sum()), "pack" if options.pack_length else "selected utterance")
             raise SettingsError(
-                f"An epoch has no steps: drop_last=True, and the {self.buckets.counts.sum():,} {what} do not fill one "
+                f"An epoch has no steps: drop_last=True, and {rows} cannot fill one "
                 f"global batch of {self.global_batches[-1]:,}. Use a smaller batch, or drop_last=False."
             )
         self.steps = self._window or self.sweep_steps
@@ -216,7 +216,7 @@ class Plan:
         buckets = self._buckets_of(resumed.sizing if resumed else sizing)
         cursors = np.array(resumed.cursors, np.int64) if resumed else np.zeros_like(buckets.counts)
         if cursors.shape != buckets.counts.shape or (cursors > buckets.counts).any():
-            raise damaged_state("its cursors do not fit the buckets")
+            raise damaged_state("its cursors do not match the buckets")
         return Sweep(buckets, self._sizer_of(sizing).global_batch(buckets.edges), cursors, number, self.options)
 
     def _sizer_of(self, sizing: Sizing) -> Sizer:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.errors import SettingsError, some, suggest
+from ttsstream.errors import SettingsError, counted, some, suggest
 from ttsstream.format.manifest import Tables, speaker_emotion
 from ttsstream.format.measures import MEASURED, NOT_ALWAYS_MEASURED
 from ttsstream.format.records import LABELS, SPLITS, Index
@@ -60,7 +60,7 @@ def select(index: Index, split: str, filters: Iterable[Filter], limit: int | Non
         before = int(keep.sum())
         keep[~passes] = False
         removed = before - int(keep.sum())
-        report.append(f"{name} removed {removed:,} of {before:,} utterances")
+        report.append(f"{name} removed {removed:,} of {counted(before, 'utterance')}")
         if removed == before:
             raise SettingsError(f"The filters leave no utterances in the split {split!r}: {'; '.join(report)}. {fix}")
         # A preset's filter may remove data that the user never thought of, so a loss shows at the default log level.
@@ -187,7 +187,10 @@ def _corpus_filters(index: Index, dataset: Lookups, settings: Select) -> Iterato
             limit = np.float32(np.clip(bound, -3e38, 3e38))  # as the values are stored, so that an equal one passes
             values = dataset.numbers(name, index, elsewhere=float(limit))
             if unknown := int(np.isnan(values).sum()):
-                log_note(logging.WARNING, f"{unknown:,} utterances have no {name}, and so do not pass {key}")
+                log_note(
+                    logging.WARNING,
+                    f"{counted(unknown, 'utterance has', 'utterances have')} no {name}, and so cannot pass {key}",
+                )
             yield key, f"{key}.{name}", holds(values, limit)
 
 

@@ -129,7 +129,7 @@ def decode_state(saved: Any) -> State:
 def position_of(state: State, settings: Mapping[str, str]) -> Position:
     """Return the state's position, if it was saved under these settings."""
     names = sorted((state.settings.keys() | settings.keys()) - {SELECTION})
-    explained = {"recipe": "the rate/hop, segments, text path or batch.length_of: recipe"}
+    explained = {"recipe": "the rate/hop, segments, text pipeline or batch.length_of: recipe"}
     differences = [
         f"{explained.get(name, name)} was {state.settings.get(name, 'not set')} "
         f"and is now {settings.get(name, 'not set')}"

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-from ttsstream.errors import MissingFileError, StorageError
+from ttsstream.errors import MissingFileError, StorageError, counted
 from ttsstream.storage.backends.backend import Bytes, Details
 from ttsstream.storage.failures import Failure
 from ttsstream.storage.retries import Attempts
@@ -68,7 +68,7 @@ class ForeignStore(Store):
                     raise
                 raise ConnectionError("it was there earlier, so the store is down or the file has changed") from None
             if len(data) != size:
-                raise ConnectionError(f"{len(data):,} bytes came in place of {size:,}")
+                raise ConnectionError(f"{counted(len(data), 'byte')} came in place of {size:,}")
             return bytes(data)
 
         return self._with_retries("read", name, attempt, attempts) if size else b""

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from fsspec.utils import get_protocol
 
-from ttsstream.errors import DeniedError, MissingFileError, OutageError, SettingsError, StorageError
+from ttsstream.errors import DeniedError, MissingFileError, OutageError, SettingsError, StorageError, counted
 from ttsstream.storage.backends import BACKENDS
 from ttsstream.storage.backends.backend import Backend, Bytes, Details
 from ttsstream.storage.checked import SAME_ANSWERS, CheckedRead, Confirmations
@@ -237,7 +237,7 @@ class Store:
             return MissingFileError(f"{place}: it does not exist. Check the URL, or restore the file.")
         fix = error.fix if isinstance(error, ExplainedError) else self.backend.fix_for(error)
         if failure is Failure.PASSING or (failure is Failure.DENIED and verb in self._was_allowed):
-            place += f" after {attempts.counts['retries'] + 1:,} tries in {attempts.failing_for:.0f} s"
+            place += f" after {counted(attempts.counts['retries'] + 1, 'try', 'tries')} in {attempts.failing_for:.0f} s"
             fix += " To wait longer, raise Storage.retry_seconds or TTSSTREAM_RETRY_SECONDS."
         return ERROR_TYPES.get(failure, StorageError)(f"{place}: {cause_of(error)}. {fix}")
 

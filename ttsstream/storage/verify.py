@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ttsstream.errors import MissingFileError
+from ttsstream.errors import MissingFileError, counted
 from ttsstream.format.damage import NO_SHARD, Damage, Piece
 from ttsstream.format.files import Shard
 from ttsstream.format.records import Index, Record, list_records
@@ -91,7 +91,7 @@ class ShardCheck:
         if sha256 != shard.sha256:
             return "its SHA-256 is not the one in the manifest"
         if len(self.records) > shard.samples:
-            return f"the index gives it {len(self.records):,} samples, and the manifest {shard.samples:,}"
+            return f"the index gives it {counted(len(self.records), 'sample')}, and the manifest {shard.samples:,}"
         return None
 
 

@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from tests.helpers import convert, manifest, shared, write_tone
+from tests.helpers import cases_of, convert, manifest, shared, write_tone
 from ttsstream import SettingsError, Shapes, Stages, TTSDataset
 from ttsstream.frontend.text.symbols import FASTPITCH
 
@@ -23,7 +23,7 @@ def url(tmp_path_factory):
     rows = [f'{write_tone(folder / f"{n}.wav", 1, 100 + n)}|"{SENTENCE}"\n' for n in range(8)]
     (folder / "list.txt").write_text("".join(rows))
     summary = convert(folder / "list.txt", out=folder / "out", flags="--config fastpitch").stdout
-    assert "16 times the symbol '\"' was dropped" in summary
+    assert cases_of("the symbol '\"' was dropped", summary) == 16
     return folder / "out"
 
 

@@ -53,7 +53,7 @@ def test_texts_of_tars_in_place_are_in_the_catalog(tmp_path):
     assert TTSDataset(tmp_path / "data", batch_size=1).catalog["session"].to_pylist() == ["s0", "s1"]
 
 
-@pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+@pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 def test_an_earlier_releases_dataset_gains_them_by_a_repack_and_not_by_an_update(tmp_path):
     url = shutil.copytree(FOLDER / "typed-columns", tmp_path / "old")
     (tmp_path / "names.txt").write_text(open_snapshot(Store(url)).catalog("key")["key"][0].as_py())

@@ -10,7 +10,7 @@ import scipy.io.wavfile
 import soundfile
 import soxr
 
-from tests.helpers import convert, rejected, shared, stored_pitch, stored_samples
+from tests.helpers import cases_of, convert, rejected, shared, stored_pitch, stored_samples
 from ttsstream import TTSDataset
 from ttsstream.audio.decode import decode_audio
 
@@ -64,7 +64,7 @@ def test_audio_above_full_scale_is_scaled_down_and_not_clipped(tmp_path):
     audio, notes, *_ = read_clip(tmp_path / "a.wav")
 
     np.testing.assert_allclose(audio / 32768, tone(22050), atol=1e-4)
-    assert "1 scaled down" in notes
+    assert cases_of("scaled down", notes) == 1
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,11 @@ def test_the_shortest_real_files_are_decoded_at_their_level():
         (0.5 * tone(22050, 52), {}, "edge of the f0 range"),
         (0.5 * tone(22050, 630), {}, "edge of the f0 range"),
         (0.5 * tone(22050, 150), {"seconds": "2,5"}, "listed duration"),
-        (0.5 * tone(22050, 150), {"text": "ab##", "flags": "--set text.symbols=fastpitch"}, "2 times the symbol '#'"),
+        (
+            0.5 * tone(22050, 150),
+            {"text": "ab##", "flags": "--set text.symbols=fastpitch"},
+            "the symbol '#' was dropped, because text.symbols lacks it; 2 cases",
+        ),
     ],
 )
 def test_a_doubtful_clip_is_kept_with_a_count_and_an_example(tmp_path, audio, options, warning):

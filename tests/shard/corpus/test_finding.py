@@ -18,7 +18,7 @@ def test_a_name_that_fits_two_files_is_never_guessed(here):
     take("list.txt", flags="--speaker {folder}")
 
     assert rows_in("speaker") == [(0, "ana")]
-    assert "fits 'ana/2.wav', 'ben/2.wav'" in rejected(OUT)[0]["detail"]
+    assert "matches 'ana/2.wav', 'ben/2.wav'" in rejected(OUT)[0]["detail"]
 
 
 @pytest.mark.parametrize("start", ["", "/home/old/", "C:\\Data\\"])

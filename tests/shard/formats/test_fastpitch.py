@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import convert, rejected, stored_pitch, stored_samples, write_tone
+from tests.helpers import cases_of, convert, rejected, stored_pitch, stored_samples, write_tone
 from tests.shard.samples import RAMP, Planted
 
 
@@ -41,7 +41,7 @@ def test_fastpitchs_pitch_files_are_imported_checked_and_never_run(tmp_path):
     summary = convert(tmp_path / "list.txt", out=tmp_path / "out").stdout
 
     tracks = {key[5:]: stored_pitch(sample)[0] for key, sample in stored_samples(tmp_path / "out").items()}
-    assert np.median(tracks.pop("absent")) == pytest.approx(150, abs=2) and "1 had f0 tracked" in summary
+    assert np.median(tracks.pop("absent")) == pytest.approx(150, abs=2) and cases_of("had f0 tracked", summary) == 1
     assert sorted(tracks) == ["legacy", "longer", "view", "zip"]
     assert all(np.array_equal(track, RAMP) for track in tracks.values())
     causes = ["42 frames", "not in Hz", "only arrays and tensors", "only arrays and tensors", "no number", "cut.pt"]

@@ -8,7 +8,7 @@ import unicodedata
 
 import pytest
 
-from tests.helpers import catalog, convert, rejected, shared, write_tone
+from tests.helpers import cases_of, catalog, convert, rejected, shared, write_tone
 from ttsstream import DataError, SettingsError, TTSDataset
 from ttsstream_shard.corpus.list_formats import LIST_FORMATS
 from ttsstream_shard.formats.filelist import FileList
@@ -379,7 +379,7 @@ def test_a_first_row_that_looks_like_a_header_is_a_row_if_its_clip_exists_and_cs
     summary = convert(tmp_path / "list.txt", out=tmp_path / "out").stdout
 
     assert [entry["text"] for entry in catalog(tmp_path / "out")] == ["Hello.", '"Say ""no""."', '"No."']
-    assert "1 texts look quoted as CSV" in summary
+    assert cases_of("texts look quoted as CSV", summary) == 1
 
 
 def test_a_mistyped_first_row_is_no_title(tmp_path):

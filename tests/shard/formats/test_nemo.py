@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.helpers import convert, rejected, stored_pitch, stored_samples
+from tests.helpers import cases_of, convert, rejected, stored_pitch, stored_samples
 from tests.shard.samples import audio_of, labels, write_lines
 
 
@@ -37,7 +37,7 @@ def test_a_manifest_can_keep_one_entry_per_file(long_recording, tmp_path):
     summary = convert(long_recording[0], out=tmp_path / "out", flags="--one-per-file --text-field text").stdout
 
     assert labels(tmp_path / "out", "key", "text") == [("long", "2")]
-    assert "3 further entries" in summary
+    assert cases_of("further entries", summary) == 3
 
 
 def test_a_normalized_text_of_spaces_alone_gives_way_to_the_text(long_recording, tmp_path):

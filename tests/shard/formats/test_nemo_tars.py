@@ -93,7 +93,7 @@ def test_members_without_an_entry_and_entries_without_a_member_are_reported(entr
     said = take(MANIFEST, flags=way).stdout
 
     assert rows_in("text") == ROWS[1:]
-    assert "1 members of tars have no entry in the manifest, and were left out, such as _data_v1.0_a.wav" in said
+    assert "members of tars have no entry in the manifest, and were left out; 1 case: _data_v1.0_a.wav" in said
     assert [(row["line"], row["audio"], row["reason"]) for row in rejected(OUT)] == [(5, "gone.wav", "missing audio")]
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.helpers import convert, files, manifest, stored_pitch, stored_samples, write_tone
+from tests.helpers import cases_of, convert, files, manifest, stored_pitch, stored_samples, write_tone
 from tests.shard.samples import RAMP, labels
 from ttsstream import DataError, TTSDataset
 
@@ -30,7 +30,7 @@ def test_a_dataset_is_converted_again_without_its_files_and_without_tracking(tmp
     assert set(labels(tmp_path / "phones", "cleaned")) == {("The {K AE1 T} {S AE1 T}.",)}
     for key, sample in stored_samples(tmp_path / "phones").items():
         np.testing.assert_array_equal(stored_pitch(sample)[0], RAMP + int(key))
-    assert "12 had f0 tracked again, because f0.flavor changed" in summary
+    assert cases_of("had f0 tracked again, because f0.flavor changed", summary) == 12
     assert np.median(stored_pitch(stored_samples(tmp_path / "tracked")["9"])[0]) == pytest.approx(109, abs=2)
 
 
@@ -70,13 +70,13 @@ def test_sources_are_merged_only_if_their_own_columns_can_share_a_batch(tmp_path
 def test_a_dataset_whose_rows_differ_already_is_named_by_the_loader_and_not_published_again(tmp_path, monkeypatch):
     source, flags = with_codes(tmp_path, "a", (2, 5), (4,))
     assert (
-        "a.txt:2 (a1.wav) has codes:npy with 1 axes" in convert(source, out=tmp_path / "x", flags=flags, code=1).stderr
+        "a.txt:2 (a1.wav) has codes:npy with 1 axis" in convert(source, out=tmp_path / "x", flags=flags, code=1).stderr
     )
     with monkeypatch.context() as patch:  # as earlier releases did
         patch.setattr("ttsstream_shard.build.record.describe_columns", lambda _: "")
         patch.setattr("ttsstream_shard.build.record.merge_columns", lambda first, _: first)
         convert(source, out=tmp_path / "mixed", flags=flags)
 
-    with pytest.raises(DataError, match=r"codes has \d axes for a"):
+    with pytest.raises(DataError, match=r"codes has \d ax[ie]s for a"):
         next(iter(TTSDataset(tmp_path / "mixed", batch_size=2)))
     assert "rows differ" in convert(tmp_path / "mixed", out=tmp_path / "again", code=1).stderr

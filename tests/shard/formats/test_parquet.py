@@ -81,7 +81,7 @@ def test_a_small_file_that_unpacks_to_a_huge_one_is_refused_by_its_footer(here):
         pa.table({"audio": [bytes(2**29)], "text": ["A."]}), "a.parquet", compression="zstd", write_statistics=False
     )
 
-    assert "a.parquet has 1 rows that claim" in take("a.parquet", code=1).stderr
+    assert "bytes for 1 row, over the limit" in take("a.parquet", code=1).stderr
 
 
 def test_an_export_converts_again_with_its_keys_splits_and_columns(here):

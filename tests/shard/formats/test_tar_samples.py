@@ -11,7 +11,7 @@ import pytest
 import soundfile
 import webdataset
 
-from tests.helpers import catalog, convert, manifest, rejected, stored_samples
+from tests.helpers import cases_of, catalog, convert, manifest, rejected, stored_samples
 from tests.shard.corpora import OUT, QUICK, TEXTS, rows_in, take
 from tests.shard.samples import audio_of
 from tests.shard.tars import assert_in_place_equals_copied, loaded, one_by_one, pack, recording
@@ -45,7 +45,7 @@ def test_a_voice_prompt_never_gets_the_clips_text_nor_gives_it_its_own(here, way
     said = take(pack(members), flags=way).stdout
 
     assert rows_in("text") == loaded() == list(enumerate(["First", "Second", "Third", "Fourth"]))
-    assert "5 voice prompts, or further audio without a text, were left out" in " ".join(said.split())
+    assert cases_of("voice prompts, or further audio without a text, were left out", said) == 5
     assert [row["reason"] for row in rejected(OUT)] == ["missing audio"]
 
 

@@ -126,7 +126,7 @@ def assert_untouched(url, names):
     assert run("ttsstream", "verify", url)
 
 
-@pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
+@pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 @pytest.mark.parametrize("rate", [None, 16000, 44100])
 def test_clips_keep_their_own_rates_and_load_at_the_commonest_or_any_other(own_rates, rate):
     overrides = {"audio.sample_rate": rate, "batch.audio": True, "f0.scale": "hz"}

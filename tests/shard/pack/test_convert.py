@@ -15,7 +15,7 @@ import pytest
 import soundfile
 
 from tests.conftest import Corpus
-from tests.helpers import BIN, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
+from tests.helpers import BIN, cases_of, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
 from ttsstream.sample_corpus.speech import write_corpus
 from ttsstream_shard.build.scratch import scratch_folder
@@ -166,7 +166,7 @@ def test_a_held_out_list_moves_its_rows_out_of_train_or_adds_them(few_clips, tmp
         (n, "val" if n > 3 else "train", "few") for n in range(6)
     ]
     assert details[4]["cleaned"] == "corrected"
-    assert "1 listed for both train and val" in summary
+    assert cases_of("listed for both train and val", summary) == 1
 
 
 def test_a_fraction_is_decided_by_the_key_alone(corpus, tmp_path):

@@ -44,7 +44,7 @@ def test_audio_may_be_a_path_bytes_or_an_array(here, capsys, workers):
     assert "Converting: 8/8" in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("ignore:.*does not fit this recipe")
+@pytest.mark.filterwarnings("ignore:.*is not valid for this recipe")
 def test_keys_do_not_depend_on_the_order_and_an_update_adds_only_what_is_new(here):
     rows = [{"audio": samples(n), "sample_rate": RATE, "text": "Hi.", "codes": np.arange(n + 1)} for n in range(3)]
     convert(rows[:2], OUT, columns=["codes:npy"], **QUICK)

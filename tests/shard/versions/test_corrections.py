@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.helpers import call, catalog, convert, files, files_with, manifest, run, stored_samples
+from tests.helpers import call, cases_of, catalog, convert, files, files_with, manifest, run, stored_samples
 from tests.shard.corpora import OUT, QUICK, encoded, take, write_files
 from tests.shard.tars import pack
 from ttsstream import TTSDataset
@@ -76,9 +76,9 @@ def test_one_run_corrects_and_removes_and_a_second_changes_nothing(clips):
     second = correct(clips.url, *records, flags=f"--remove {removed}")
 
     assert texts(clips.url) == expected
-    assert "corrected   1 rows" in first.stdout
+    assert "corrected   1 row\n" in first.stdout
     assert "Nothing has changed" in second.stdout
-    assert "1 corrections name rows that are removed" in second.stdout
+    assert cases_of("corrections name rows that are removed", second.stdout) == 1
     assert files(clips.folder) == sources
     run("ttsstream", "verify", clips.url)
 
@@ -111,7 +111,7 @@ def test_derived_values_stay_unless_they_read_the_text_and_their_entries_repeat_
     done = correct(clips.url, {"key": "b", "text": NEW})
 
     assert [key for key, count in values(clips.url, "letters").items() if count is None] == ["b"]
-    assert "1 rows lack letters" in done.stdout
+    assert cases_of("rows lack letters", done.stdout) == 1
     assert "lack codes" not in done.stdout
     only_b = {"batch.fields": ["text", "codes"], "select.keys": ["b"]}
     [batch] = TTSDataset(clips.url, batch_size=1, overrides=only_b)
@@ -126,8 +126,8 @@ def test_a_correction_outlasts_its_source_until_that_row_changes(clips):
     done = clips.update()
 
     assert [texts(clips.url)[key] for key in "abc"] == [NEW, "The source has changed.", "Clip c here."]
-    assert "1 rows keep their corrections" in done.stdout
-    assert "2 rows lose their corrections" in done.stdout
+    assert cases_of("rows keep their corrections", done.stdout) == 1
+    assert cases_of("rows lose their corrections", done.stdout) == 2
     assert "new texts   2 stored rows" in done.stdout
 
 
@@ -236,7 +236,10 @@ def test_keys_of_every_form_need_no_audio_file(here):
     assert {key: sample["wav"] for key, sample in stored_samples(OUT).items()} == {
         key: sample["wav"] for key, sample in before.items()
     }
-    for content, message in ("long|Ha.", "fits the rows 'long', 'long_1200ms'"), ("wavs/a|Ha.", "'wavs_a', 'wavs_a-2'"):
+    for content, message in (
+        ("long|Ha.", "fits the rows 'long', 'long_1200ms'"),
+        ("wavs/a|Ha.", "'wavs_a', 'wavs_a-2'"),
+    ):
         assert message in correct_from(OUT, content, code=1).stderr
     correct_from(OUT, "key|text\nlong|Ha.\n")
     correct_from(OUT, "wavs_a-2|Ho.\nwavs/ü|Hu.\n")
@@ -427,7 +430,7 @@ def test_an_update_stores_a_filter_on_a_measure_and_null_lifts_it(unconverted):
 
     done = store(url, f"select.at_least={{median_f0: {bound}}}")
     assert selected(url) == "cdef"
-    assert "leave out 2 of 6 utterances at load (select.at_least.median_f0 2)" in done.stdout
+    assert "leave out 2 of 6 utterances when loading (select.at_least.median_f0 2)" in done.stdout
 
     assert "filters     none" in store(url, "select.at_least=null").stdout
     assert selected(url) == "abcdef"
@@ -471,7 +474,7 @@ def test_a_bound_on_a_column_with_gaps_is_refused_but_an_old_one_holds_up_no_upd
 
     assert "leave out 1 of 6" in correct(clips.url, {"key": "a", "text": NEW}).stdout
     assert (
-        "which 1 rows of the new version would lack" in store(clips.url, "select.at_least={letters: 1}", code=2).stderr
+        "which 1 row of the new version would lack" in store(clips.url, "select.at_least={letters: 1}", code=2).stderr
     )
     done = correct(clips.url, *({"key": key, "text": NEW} for key in "bcdef"))
     assert "a loader will refuse the stored filters" in done.stdout

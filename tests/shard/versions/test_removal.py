@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.defaults.corpora import voice, write_clip
-from tests.helpers import call, catalog, convert, files, files_with, manifest, rejected, write_tone
+from tests.helpers import call, cases_of, catalog, convert, files, files_with, manifest, rejected, write_tone
 from tests.shard.versions.conftest import Clips
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
@@ -49,7 +49,7 @@ def test_a_removal_says_what_is_left(clips):
     said = clips.remove("c").stdout
 
     assert f"ttsstream prune {clips.url} --keep 1" in said
-    assert ("the tars still hold the audio" in said) == clips.in_place
+    assert ("the tars still hold the removed audio" in said) == clips.in_place
 
 
 def test_a_removal_deletes_the_unfinished_work_that_has_the_row(clips):
@@ -101,7 +101,7 @@ def test_a_removed_row_stays_out_of_later_updates(clips, change):
         clips.put("c", hertz=333)
     clips.put("g", hertz=444)
 
-    assert "1 rows were removed earlier, and stay out" in clips.update().stdout
+    assert cases_of("rows were removed earlier, and stay out", clips.update().stdout) == 1
     assert clips.keys() == "abdefg"
 
 
@@ -113,7 +113,7 @@ def test_removed_audio_does_not_come_back_under_the_path_of_a_stored_row(clips):
     said = clips.update().stdout
 
     call(app, "prune", clips.url, "--keep", 1)
-    assert "1 rows were removed earlier, and stay out" in said
+    assert cases_of("rows were removed earlier, and stay out", said) == 1
     assert files_with(clips.url, audio) == []
     assert clips.keys() == ("abef" if clips.in_place else "abdef")  # a tar no longer has the old audio of d
 
@@ -210,7 +210,7 @@ def test_removed_rows_and_speakers_stay_out_through_overwrites_and_the_updates_a
     clips.put("g", speaker="bob", hertz=444)
 
     for _ in range(2):
-        assert "5 rows were removed earlier, and stay out" in clips.convert("--overwrite").stdout
+        assert cases_of("rows were removed earlier, and stay out", clips.convert("--overwrite").stdout) == 5
     clips.update()
 
     assert clips.keys() == "ab"
@@ -313,7 +313,7 @@ def test_a_removal_says_if_another_row_has_the_same_audio(unconverted):
     unconverted.put("g", hertz=unconverted.clips["c"]["hertz"])
     unconverted.convert()
 
-    assert "1 rows stay that have the same audio as a removed one, such as g" in unconverted.remove("c").stdout
+    assert "rows stay that have the same audio as a removed one; 1 case: g" in unconverted.remove("c").stdout
     unconverted.put("g", text="It is still here.")
     unconverted.update()
     assert unconverted.column("text")["g"] == "It is still here."

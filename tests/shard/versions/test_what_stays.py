@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.defaults.corpora import sample, voice, write_clip, write_tar
-from tests.helpers import call, catalog, convert, manifest, stored_pitch, stored_samples, write_tone
+from tests.helpers import call, cases_of, catalog, convert, manifest, stored_pitch, stored_samples, write_tone
 from tests.shard.samples import RAMP
 from ttsstream import TTSDataset
 from ttsstream.cli.main import app
@@ -81,7 +81,7 @@ def test_a_tar_with_a_new_time_is_compared_once_and_then_not_read_again(clips):
 def test_an_update_says_how_many_rows_a_tar_has_lost(clips):
     del clips.clips["c"]
 
-    assert "1 rows are no longer in their tars" in clips.update().stdout
+    assert cases_of("rows are no longer in their tars", clips.update().stdout) == 1
     assert clips.keys() == "abdef"
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import LOG_INTERVAL
-from ttsstream.errors import DataError, SettingsError
+from ttsstream.errors import DataError, SettingsError, counted
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.embedded import CHECKSUM_SUFFIX
 from ttsstream_shard.corpus.files import stem_of
@@ -52,7 +52,7 @@ class ClipList:
         if unknown:
             raise DataError(
                 f"{self._path}:{self._line_of[unknown[0]]}: no source has the clip {unknown[0]!r:.200} "
-                f"({len(unknown):,} such lines). Give clips as the sources list them, or whole rows."
+                f"({counted(len(unknown), 'such line')}). Give clips as the sources list them, or whole rows."
             )
 
 
@@ -136,7 +136,7 @@ def _read_source(source: Listing, spec: Spec, corpus: Corpus, say: Callable[[str
         yield row
         if time.monotonic() - last_said > LOG_INTERVAL:
             last_said = time.monotonic()
-            say(f"Reading: {corpus.listed - first:,} rows")
+            say(f"Reading: {counted(corpus.listed - first, 'row')}")
 
 
 def _apply_text_and_cut_flags(rows: Iterable[Row | Rejection], spec: Spec) -> Iterator[Row | Rejection]:
@@ -199,7 +199,7 @@ def _resolve_repeated_clips(corpus: Corpus) -> None:
             is_rejected[position] = True
         else:
             if same_clip:
-                note(corpus.notes, "list a clip again, with another text or label", row.where)
+                note(corpus.notes, "rows list a clip again, with another text or label", row.where)
             if len(earlier) == ROWS_COMPARED:
                 earlier.popitem()
             earlier[position] = row
@@ -229,7 +229,7 @@ def _move_to_split_of(held_out: Row, in_train: list[Row], notes: Notes) -> None:
     for row in in_train:
         row.split, row.has_requested_split = held_out.split, held_out.has_requested_split
     in_train[0].text = held_out.text
-    topic = f"listed for both train and {held_out.split}, so kept for {held_out.split}, with its text"
+    topic = f"clips are listed for both train and {held_out.split}, so they go to {held_out.split}, with its text"
     note(notes, topic, held_out.where)
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ttsstream.errors import DataError, MissingFileError, some, suggest
+from ttsstream.errors import DataError, MissingFileError, counted, some, suggest
 from ttsstream.format.files import File
 from ttsstream.format.manifest import is_bare_number
 from ttsstream.format.tables import AUDIO_HASH, encode_table, open_table
@@ -293,8 +293,8 @@ class RemovalList:
             if name in self._known_speakers:
                 fix = f"To remove that speaker, write {SPEAKER}{name}."
             raise DataError(
-                f"{unknown[0]}: the dataset has no such row ({len(unknown):,} such lines), so nothing was changed. "
-                f"{fix}"
+                f"{unknown[0]}: the dataset has no such row ({counted(len(unknown), 'such line')}), so nothing was "
+                f"changed. {fix}"
             )
 
     def _record(self, entry: Entry, line: int) -> Removal:
@@ -365,7 +365,7 @@ def _recording_of(entry: Entry) -> tuple[str, str]:
 
 def _ambiguous_line(place: str, meant: list[Entry]) -> DataError:
     return DataError(
-        f"{place}: this fits the rows {some(entry['key'] for entry in meant)} of the corpora "
+        f"{place}: this matches the rows {some(entry['key'] for entry in meant)} of the corpora "
         f"{some(entry['corpus'] for entry in meant)}. Give key=KEY, the whole row, or --corpus. "
         "A path by itself takes all segments of its recording."
     )

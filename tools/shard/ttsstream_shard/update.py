@@ -212,7 +212,7 @@ class PackedUpdate(Update):
             yield row
             return
         if checksum is None:
-            note(self._notes, "keep their stored audio, since their files are missing", row.where)
+            note(self._notes, "rows keep their stored audio, since their files are missing", row.where)
         if any(getattr(row, name) != entry[name] for name in ("text", *LABELS)):
             yield self._with_stored_audio(row, entry)
 
@@ -223,7 +223,8 @@ class PackedUpdate(Update):
             self.changes.new_splits[row.idx] = row.split
             return
         if row.split not in ("train", entry["split"]):
-            note(self._notes, f"are in {row.split} in their source, but keep the split that they have", row.where)
+            topic = f"rows are in {row.split} in their source, but keep the split that they have in the dataset"
+            note(self._notes, topic, row.where)
         row.split = entry["split"]
 
     def _with_stored_audio(self, row: Row, entry: Entry) -> Row:

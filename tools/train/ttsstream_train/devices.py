@@ -10,6 +10,7 @@ import torch
 
 from ttsstream import SettingsError, TTSStreamError
 from ttsstream.cli.console import say
+from ttsstream.errors import counted
 from ttsstream.runs.ranks import gather
 
 DRIVERS = {"npu": "/dev/davinci_manager", "cuda": "/dev/nvidiactl"}  # each is there if the node has such devices
@@ -24,7 +25,8 @@ def take_device(wanted: str, local_rank: int, local_ranks: int) -> torch.device:
         if wanted in ("auto", kind) and devices and devices.is_available():
             if local_ranks > devices.device_count():
                 raise SettingsError(
-                    f"This node has {devices.device_count()} {kind} devices for {local_ranks} ranks. Lower --processes."
+                    f"This node has {counted(devices.device_count(), f'{kind} device')} for {local_ranks} ranks. "
+                    "Lower --processes."
                 )
             devices.set_device(local_rank)
             if kind == "npu":
@@ -33,7 +35,7 @@ def take_device(wanted: str, local_rank: int, local_ranks: int) -> torch.device:
                 torch.backends.cuda.enable_cudnn_sdp(False)  # on H100 and B200 it plans each new shape for a second
             return torch.device(kind, local_rank)
     if wanted in DRIVERS:  # no SettingsError, since another node may do
-        raise TTSStreamError(f"--device {wanted}: {_why_not(wanted)}. Mend that, or pass --device cpu.")
+        raise TTSStreamError(f"--device {wanted}: {_why_not(wanted)}. Fix that, or pass --device cpu.")
     present = [kind for kind, driver in DRIVERS.items() if os.path.exists(driver)]
     if wanted == "auto" and local_rank == 0 and (present or os.environ.get("NUM_GPUS")):
         sign = f"this node has a driver for {present[0]}" if present else "NUM_GPUS is set"

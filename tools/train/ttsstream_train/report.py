@@ -18,7 +18,7 @@ from typing import Any
 
 from ttsstream import SettingsError, TTSDataset
 from ttsstream.cli.console import say
-from ttsstream.errors import import_extra
+from ttsstream.errors import counted, import_extra
 from ttsstream.runs.files import remove_unfinished
 from ttsstream.storage.failures import without_secrets
 from ttsstream.storage.store import Store
@@ -61,7 +61,7 @@ class Report:
         size = settings.global_batch or f"up to {settings.max_frames:,} frames a batch"
         say(
             f"Training the {settings.model} model on {settings.world_size} x {settings.device}; "
-            f"an epoch has {data.num_utterances:,} utterances in {steps:,} steps of {size}"
+            f"an epoch has {counted(data.num_utterances, 'utterance')} in {counted(steps, 'step')} of {size}"
         )
 
     def step(self, row: dict[str, Any], measures: Measures, seconds: float, waited: float) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from ttsstream.errors import SettingsError, suggest
+from ttsstream.errors import SettingsError, counted, suggest
 from ttsstream.storage.failures import without_secrets
 from ttsstream_train.presets import PRESETS
 
@@ -373,7 +373,7 @@ class Settings:
         reached = size * world_size * accumulation
         if wanted and reached != wanted:
             warn(
-                f"The global batch is {reached} (batch size {size} x {world_size} ranks x accumulation "
+                f"The global batch is {reached} (batch size {size} x {counted(world_size, 'rank')} x accumulation "
                 f"{accumulation}), not {wanted}. Choose factors that make {wanted}, or pass --global-batch {reached}."
             )
         return {"batch_size": size, "accumulation": accumulation, "global_batch": reached}

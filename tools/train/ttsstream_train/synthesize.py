@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from ttsstream.cli.app import command_line
 from ttsstream.cli.console import reporting_errors, show
+from ttsstream.errors import counted
 
 app = command_line()
 
@@ -57,7 +58,7 @@ def synthesize(
         mel = model.synthesize(item["text_encoded"], item["decoder_spk_id"], speakers)
         np.save(file := io.BytesIO(), mel.contiguous().numpy())
         store.write(name, file.getvalue())
-        show([f"{store.url_of(name)}  {mel.shape[1]} frames  {item['script']}"])
+        show([f"{store.url_of(name)}  {counted(mel.shape[1], 'frame')}  {item['script']}"])
 
 
 if __name__ == "__main__":

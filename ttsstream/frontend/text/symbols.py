@@ -160,7 +160,7 @@ class SymbolTable:
         if unknown and loses_most(kept, unknown):
             raise DataError(
                 f"The symbol table lacks most of the text {text!r:.80}: {some(sorted(set(unknown)))}. "
-                "Choose a text.symbols or a text.cleaner that fits its language, or leave the text out."
+                "Choose a text.symbols or a text.cleaner that suits its language, or leave the text out."
             )
         for symbol in sorted(set(unknown) - self._reported):
             self._reported.add(symbol)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, size
-from ttsstream.errors import InvalidRow
+from ttsstream.errors import InvalidRow, counted
 from ttsstream.format.sample import encode_sample
 from ttsstream.writing import changed, storable_rate
 from ttsstream_shard.build import report
@@ -68,12 +68,12 @@ def dry_run_packing(
     pace = _measure_pace(sample[:TIMED_ROWS], resources, settings.scratch / "trial")
     total = usable * estimate_bytes(seconds / max(usable, 1), sample, resources)
     return [
-        "Dry run: nothing was written. Faults that only decoding shows were not looked for.",
+        "Dry run: nothing was written. Only the audio headers were checked, so a conversion may find more bad rows.",
         f"  utterances  {usable:,}, {duration(seconds) if resources.has_durations else report.NO_DURATIONS}",
         f"  speakers    {len(record.tables.speakers):,}",
-        f"  size        about {size(total)} in {shards:,} shards",
+        f"  size        about {size(total)} in {counted(shards, 'shard')}",
         f"  time        about {duration(seconds * pace / request.workers)} with --workers {request.workers}, "
-        "and the upload",
+        "plus the upload",
         *listed(findings.rejections),
         *report.describe_notes(findings.notes),
     ]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.format.columns import advise_deriving
 from ttsstream.format.manifest import Manifest
 from ttsstream.format.records import SPLITS
@@ -59,8 +59,8 @@ def _check_bounded_columns(dataset: Snapshot, base: Snapshot) -> None:
             column = dataset.named_columns.get(name)
             if column and column.is_derived and (lacking := dataset.stored.utterances - column.utterances):
                 raise SettingsError(
-                    f"select.{field} names {name}, which {lacking:,} rows of the new version would lack, so nothing "
-                    f"was published. Make any other change first, fill the column in with "
+                    f"select.{field} names {name}, which {counted(lacking, 'row')} of the new version would lack, so "
+                    "nothing was published. Make any other change first, fill the column in with "
                     f"{advise_deriving(name, column)}, and then store the filter."
                 )
 
@@ -78,7 +78,7 @@ def _count_left_out(dataset: Snapshot, *, is_changed: bool) -> list[str]:
     passes = np.logical_and.reduce([np.ones(len(index), bool), *(each.passes for each in filters)])
     passes &= ~np.isin(index["idx"], view.skipped_idx())
     counts = [f"{each.name.partition(' of ')[0]} {int((~each.passes).sum()):,}" for each in filters]
-    line = f"  filters     leave out {int((~passes).sum()):,} of {len(index):,} utterances at load"
+    line = f"  filters     leave out {int((~passes).sum()):,} of {counted(len(index), 'utterance')} when loading"
     lines = [f"{line} ({', '.join(counts)})" if counts else line]
 
     splits = np.unique(index["split"])

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.cli.console import duration, progress, say, size
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import SettingsError, counted, some
 from ttsstream.format.fields import FieldMap
 from ttsstream.format.manifest import Tables, TarRoot
 from ttsstream.format.records import LABELS
@@ -144,7 +144,7 @@ class IndexJob(PlannedConversion):
         total, workers = sum(self._tars[task.number].size for task in tasks), self.request.workers
         lines = ["Dry run: nothing was written.", f"  tars        {len(tasks):,}, {size(total)}"]
         if self.record.changes.corrected:
-            lines.append(f"  corrected   {len(self.record.changes.corrected):,} rows")
+            lines.append(f"  corrected   {counted(len(self.record.changes.corrected), 'row')}")
         if not tasks:
             return lines
         reader, started = self._reader_for(tasks[0]), time.perf_counter()
@@ -157,7 +157,7 @@ class IndexJob(PlannedConversion):
         seconds = (time.perf_counter() - started) * scale / min(workers, len(tasks))
         return [
             *lines,
-            f"  samples     about {len(outcomes) * scale:,.0f}, by the first {len(outcomes)}, of which:",
+            f"  samples     about {len(outcomes) * scale:,.0f}, estimated from the first {len(outcomes)}. Among those:",
             *listed(rejections),
             f"  time        about {duration(seconds)} with --workers {workers}",
         ]
@@ -216,7 +216,7 @@ class TarUpdate(Update):
         for clip_list in corpus.clip_lists:
             clip_list.check_all_found()
         new, moved = len(pairs) - len(known), len(self.changes.moved_tars)
-        say(f"{new:,} tars are new, {len(outdated):,} changed, {moved:,} moved")
+        say(f"{counted(new, 'tar is', 'tars are')} new, {len(outdated):,} changed, {moved:,} moved")
         return wanted
 
     def _identify_tars(self, tars: list[Tar]) -> Iterator[tuple[Tar, int | None]]:

@@ -291,7 +291,9 @@ class TarReader:
             audio = data[offset - start : offset - start + size]
             if names[clip.audio_field] == row.audio and bytes(contents[clip.audio_field]) == audio:
                 return clip
-        raise InvalidRow("tangled", f"{row.audio} has no stretch of the tar to itself. Leave --in-place out.")
+        raise InvalidRow(
+            "tangled", f"the tar members of {row.audio} overlap with another clip's. Leave --in-place out."
+        )
 
     def _is_removed(self, clip: TarClip, namesakes: list[Entry]) -> bool:
         """Tell whether a clip was removed. A path or a speaker counts only if the dataset has no row of that name."""

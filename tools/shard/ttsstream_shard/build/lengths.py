@@ -51,6 +51,6 @@ def check_time_is_last(columns: Mapping[str, Column]) -> None:
     for name, column in columns.items():
         if column.frame_rate and None in column.shape and column.shape[-1] is not None:
             raise SettingsError(
-                f"The last axis of {name} has {column.shape[-1]} entries in every row, while another axis varies, so "
+                f"The last axis of {name} has the size {column.shape[-1]} in every row, while another axis varies, so "
                 "nothing was published. Time must be the last axis, so transpose the arrays."
             )

@@ -14,7 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress, say
-from ttsstream.errors import InvalidRow, SettingsError, some
+from ttsstream.errors import InvalidRow, SettingsError, counted, some
 from ttsstream.format.manifest import Tables
 from ttsstream.format.records import SPLITS
 from ttsstream.format.sample import decode_sample
@@ -131,7 +131,7 @@ class PackJob(PlannedConversion):
         replaced, new = update.select_rows(self._removals)
         update.move_named_clips(corpus.clip_lists)
         leaving = {*changes.removed, *changes.outdated}
-        say(f"{len(new):,} rows are new, {len(replaced):,} changed, {len(leaving):,} to remove")
+        say(f"{counted(len(new), 'row is', 'rows are')} new, {len(replaced):,} changed, {len(leaving):,} to remove")
 
         stored_keys = (key_identity(key) for (key,) in update.stored.scan("key"))
         new = _give_splits_and_keys(new, settings.shares, chain(stored_keys, (each.key for each in changes.removals)))

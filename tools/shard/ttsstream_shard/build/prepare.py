@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ttsstream.errors import InvalidRow, SettingsError, some
+from ttsstream.errors import InvalidRow, SettingsError, counted, some
 from ttsstream.format.columns import Column
 from ttsstream.format.records import LEVEL_FIELDS, samples_at
 from ttsstream.format.sample import IS_SOURCE, NO_AUDIO, NO_PITCH, Sample, checksum, encode_sample
@@ -170,9 +170,9 @@ def _prepare_audio(
     audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
     if _is_at_edge_of_range(hertz, recipe):
-        notes.append("with a voice at the edge of the f0 range (widen f0.fmin or f0.fmax)")
+        notes.append("clips have a voice at the edge of the f0 range (widen f0.fmin or f0.fmax)")
     if words.tokens > len(hertz) and recipe.text.symbols != "none":
-        notes.append("with more tokens than frames, which batches that align the two leave out")
+        notes.append("rows have more tokens than frames, so batches that align the two leave them out")
     sums = frame_sums(
         hertz, log_mel(audio, recipe.audio.sample_rate, recipe.mel) if resources.measures_energy else None
     )
@@ -241,7 +241,7 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
         raise InvalidRow(
             "unknown symbols",
             f"text.symbols lacks most of the text of {row.audio}: {some(sorted(set(dropped)))}. Choose a table or a "
-            "text.cleaner that fits its language, or remove the row.",
+            "text.cleaner that suits its language, or remove the row.",
         )
     symbols = {*kept, *symbols_of(spelling.letters or "")[0]}
     return Tokenized(spelling, settings.tokens(len(kept)), symbols, Counter(dropped))
@@ -250,7 +250,8 @@ def tokenize(row: Row, resources: Resources, phonemized: bool) -> Tokenized:
 def check_length(row: Row, samples: int, recipe: Recipe) -> None:
     if samples < recipe.mel.n_fft:
         raise InvalidRow(
-            "too short", f"{row.audio} has {samples} samples, less than a window of {recipe.mel.n_fft}. Remove the row."
+            "too short",
+            f"{row.audio} has {counted(samples, 'sample')}, less than a window of {recipe.mel.n_fft}. Remove the row.",
         )
 
 
@@ -286,7 +287,7 @@ def _make_sample(row: Row, recording: Recording, audio: StoredAudio, recipe: Rec
         raise InvalidRow("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
     check_length(row, loaded, recipe)
     if clip.was_scaled_down:
-        notes.append("scaled down, because they went over full scale")
+        notes.append("clips were scaled down, because they went over full scale")
 
     details = _describe_row(row, recording, len(clip.samples), clip.rate) | clip.details
     if audio.tells_level:
@@ -309,24 +310,27 @@ def _find_earlier_pitch(
     if recording.stored:
         sample, old_recipe = recording.stored
         if keys := differences(recipe, old_recipe, TRACKER_KEYS):
-            notes.append(f"had f0 tracked again, because {keys[0]} changed")
+            notes.append(f"clips had f0 tracked again, because {keys[0]} changed")
             return None
         return sample.pitch if sample.pitch.size else None
     if row.origin.tracks is None:
         return None
     found = None if trimmed else row.origin.tracks.read(row, recipe, frames)
     if found is None:
-        notes.append(f"had f0 tracked, because {'they were trimmed' if trimmed else 'their pitch file is missing'}")
+        cause = "they were trimmed" if trimmed else "their pitch file is missing"
+        notes.append(f"clips had f0 tracked, because {cause}")
         return None
     name, track = found
     if abs(track.shape[1] - frames) > 1:
-        raise bad_track(name, f"its length is {track.shape[1]} frames and the clip's {frames}; check mel.hop_length")
+        raise bad_track(
+            name, f"its length is {counted(track.shape[1], 'frame')} and the clip's {frames:,}; check mel.hop_length"
+        )
     return fit_frames(track, frames)
 
 
 def find_duration_warnings(row: Row, seconds: float) -> Iterator[str]:
     if row.seconds is not None and abs(row.seconds - seconds) > max(0.25, 0.1 * seconds):
-        yield "with a listed duration that is far off the audio's"
+        yield "rows have a listed duration that is far off the audio's"
 
 
 def _is_at_edge_of_range(hertz: NDArray[np.float32], recipe: Recipe) -> bool:

@@ -51,7 +51,7 @@ class Findings(Section):
         for topic in sample.notes:
             note(self.notes, topic, sample.where)
         for symbol, count in sample.words.dropped.items():
-            note(self.notes, f"times the symbol {symbol!r} was dropped, which text.symbols lacks", sample.where, count)
+            note(self.notes, f"the symbol {symbol!r} was dropped, because text.symbols lacks it", sample.where, count)
         self.symbols.update(sample.words.kept)
         self.dropped_symbols.update(sample.words.dropped)
         if sample.resampled_to:

@@ -10,6 +10,7 @@ from itertools import compress
 import numpy as np
 
 from ttsstream.cli.console import duration, size
+from ttsstream.errors import counted
 from ttsstream.format.manifest import REJECTED, Manifest
 from ttsstream.format.measures import MEASURES
 from ttsstream.format.statistics import Measured
@@ -44,7 +45,8 @@ def describe_version(
     yield f"  speakers    {len(manifest.tables.speakers):,}"
     yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
     if manifest.sources:
-        yield f"  in place    {size(sum(file.bytes for file in manifest.files()))} were written beside those"
+        written = sum(file.bytes for file in manifest.files())
+        yield f"  in place    the shards stay where they are, and the index takes {size(written)}"
     yield from _describe_rates(manifest)
     yield from _describe_levels(findings.levels)
     yield from _describe_measures(manifest, store)
@@ -55,7 +57,7 @@ def describe_version(
     yield from _describe_changes(changes, manifest, store)
     where = f", listed in {store.url_of(REJECTED)}" if findings.rejections else ""
     rejected = len(findings.rejections)
-    yield f"  rejected    {rejected:,} of {rejected + manifest.utterances:,} rows{where}"
+    yield f"  rejected    {rejected:,} of {counted(rejected + manifest.utterances, 'row')}{where}"
     yield from _describe_reasons(findings.rejections)
     yield from describe_notes(findings.notes)
     yield from _describe_unmeasured_speakers(manifest)
@@ -63,39 +65,47 @@ def describe_version(
 
 def describe_notes(notes: Notes) -> Iterator[str]:
     for topic, (count, first) in sorted(notes.items()):
-        yield f"  warning     {count:,} {topic}, such as {first}"
+        yield _warn(topic, count, first)
+
+
+def _warn(topic: str, count: int, first: str) -> str:
+    """Return a warning's line. The count follows the topic, so that one wording serves for one case and for many."""
+    cases = f"1 case: {first}" if count == 1 else f"{count:,} cases, such as {first}"
+    return f"  warning     {topic}; {cases}"
 
 
 def describe_new_texts(keys: Sequence[str]) -> Iterator[str]:
     """Tell of the stored rows whose sources list another text, since an old list may so undo a newer one."""
     if keys:
-        yield f"  new texts   {len(keys):,} stored rows take the other text that their sources have, such as {keys[0]}"
+        rows = counted(len(keys), "stored row gets", "stored rows get")
+        yield f"  new texts   {rows} a different text from the sources, such as {keys[0]}"
 
 
 def _describe_changes(changes: Changes, manifest: Manifest, store: Store) -> Iterator[str]:
     for split, count in sorted(Counter(changes.new_splits.values()).items()):
-        yield f"  moved       {count:,} rows to {split}. A model of an earlier version may have trained on them"
+        rows = counted(count, "row")
+        yield f"  moved       {rows} to {split}. A model may have trained on that data in an earlier version"
     if changes.corrected:
-        yield f"  corrected   {len(changes.corrected):,} rows"
+        yield f"  corrected   {counted(len(changes.corrected), 'row')}"
     if changes.removed:
         yield (
-            f"  removed     {len(changes.removed):,} rows. Earlier versions have them until you run: "
+            f"  removed     {counted(len(changes.removed), 'row')}. Earlier versions keep that data until you run: "
             f"ttsstream prune {shlex.quote(store.url)} --keep 1"
         )
         if manifest.sources:
-            yield "  warning     the tars still hold the audio and text of the removed rows, since we never change them"
+            yield "  warning     the tars still hold the removed audio and text, because ttsstream never changes them"
 
 
 def _describe_rates(manifest: Manifest) -> Iterator[str]:
     if manifest.rates:
         rates = ", ".join(f"{rate:,}" for rate in manifest.rates)
-        line = f"  rates       {rates} Hz; it loads at {manifest.recipe.audio.sample_rate:,}"
+        line = f"  rates       {rates} Hz; the loader delivers {manifest.recipe.audio.sample_rate:,} Hz"
         if (
             not manifest.sources
             and manifest.recipe.audio.codec != "source"
             and manifest.rates != (manifest.recipe.audio.sample_rate,)
         ):
-            line += " (your model's --config resamples now, which makes loading faster)"
+            line += " (convert with your model's --config to resample only once, which makes loading faster)"
         yield line
 
 
@@ -103,10 +113,10 @@ def _describe_levels(counts: Counter[int]) -> Iterator[str]:
     if levels := sorted(counts):
         below = np.cumsum([counts[level] for level in levels])
         low, middle, high = (levels[np.searchsorted(below, share * below[-1])] for share in (0.05, 0.5, 0.95))
-        line = f"  levels      {middle} dBFS RMS; nine clips in ten from {low} to {high}"
+        line = f"  loudness    median {middle} dBFS RMS; 90% of the clips from {low} to {high}"
         line += f", all from {levels[0]} to {levels[-1]}"
         if high - low > WIDE_LEVELS:
-            line += " (--set audio.rms_db=-23 evens them out)"
+            line += " (--set audio.rms_db=-23 makes them equally loud)"
         yield line
 
 
@@ -131,7 +141,5 @@ def _describe_unmeasured_speakers(manifest: Manifest) -> Iterator[str]:
     voiced_frames = np.append(measured.speakers.array[:, Measured.columns().index("f0_count")], 0)[rows]
     unmeasured = list(compress(manifest.tables.speakers, voiced_frames == 0))
     if unmeasured and not measured.given and manifest.recipe.f0.track:
-        yield (
-            f"  warning     {len(unmeasured):,} speakers with no voiced frame in the train split get the whole "
-            f"dataset's statistics, such as {unmeasured[0]}"
-        )
+        topic = "speakers with no voiced frame in the train split get the whole dataset's statistics"
+        yield _warn(topic, len(unmeasured), unmeasured[0])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 
 from ttsstream.cli.console import say
-from ttsstream.errors import DataError
+from ttsstream.errors import DataError, counted
 from ttsstream.writing import LostRaceError, Store, check_can_append, read_head
 from ttsstream_shard.build.job import Job, Part, PartRecord, list_work_files, read_part_records, record_part
 from ttsstream_shard.build.publish import JobOutcome, publish
@@ -91,7 +91,7 @@ def _complete_tasks(job: Job, results: Results) -> None:
         if job.result_file(task) in stored:
             say(f"Shard {task.number} is made again, because its input or its stored file has changed")
     if finished:
-        say(f"Resuming: {len(finished):,} of {len(results):,} shards are finished")
+        say(f"Resuming: {len(finished):,} of {counted(len(results), 'shard')} already finished")
     elif any(file["topic"] == job.topic and file["job"] != job.id for file in work_files):
         say("The input or the settings have changed since an unfinished run, so its shards are not used")
     if left:
@@ -115,9 +115,8 @@ def _run_part(job: Job, part: Part) -> JobOutcome:
             if not len(result.rows):  # so its task has not stored it
                 job.store.write(job.result_file(task), result.encode())
     record_part(job, part, is_done=True)
-    return JobOutcome(
-        job.base or "", [f"Part {part} is done, with {len(results):,} shards. When all are, run --finalize."]
-    )
+    line = f"Part {part} is done, with {counted(len(results), 'shard')}. When all parts are done, run --finalize."
+    return JobOutcome(job.base or "", [line])
 
 
 def _finalize_job(store: Store, record: PartRecord, restore: Callable[[PartRecord], Job]) -> JobOutcome:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ttsstream.cli.console import say
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.format.manifest import Resampling
 from ttsstream.format.measures import MEASURES, list_measures
 from ttsstream.writing import (
@@ -263,7 +263,7 @@ def _check_recipe(recipe: Recipe) -> None:
         check_pitch_range(recipe)
     if empty := int((~filterbank(recipe.audio.sample_rate, recipe.mel).any(axis=1)).sum()):
         say(
-            f"warning: {empty} mel bands are narrower than an FFT bin, and stay constant. "
+            f"warning: {counted(empty, 'mel band is', 'mel bands are')} narrower than an FFT bin, and so constant. "
             "Lower mel.n_mels or raise mel.n_fft."
         )
 

@@ -41,7 +41,7 @@ def store_audio(
 ) -> StoredAudio:
     """Return a recording as the dataset holds it. Trimmed audio begins on a multiple of `frame_step` seconds."""
     if recording.sample_rate < recipe.audio.sample_rate:
-        notes.append(f"upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
+        notes.append(f"clips are upsampled from {recording.sample_rate:,} Hz, so the top of the spectrum is empty")
     if is_in_place:
         return _as_file(recording, recipe, frame_step)
     if recipe.audio.codec == "source":
@@ -49,7 +49,7 @@ def store_audio(
             audio = _as_file(whole, recipe, frame_step)
             if not audio.clip.was_trimmed:
                 return audio._replace(file=whole.file)
-        notes.append("stored as FLAC, because they are not a whole audio file of their own")
+        notes.append("clips are stored as FLAC, because they are not a whole audio file of their own")
     return _as_16_bits(recording, recipe, frame_step)
 
 

@@ -250,7 +250,7 @@ class VersionBuilder:
         pieces = (to_catalog(rows, self._audio, schema) for rows in self._new_rows())
         duplicates = np.setdiff1d(moves.idx, list(self._record.changes.new_splits))
         for piece in chain(self._keep_catalog(self._base) if self._base else (), pieces):
-            topic = "have the same audio as a clip of another split, and were moved to that split"
+            topic = "clips have the same audio as a clip of another split, and were moved to that split"
             note_each(self.findings.notes, topic, piece["audio"].filter(np.isin(piece["idx"], duplicates)))
             yield moves.applied_to(piece)
 

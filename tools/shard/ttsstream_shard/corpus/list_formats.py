@@ -52,12 +52,13 @@ def match_list_format(sample: list[list[str]], path: str, measure: Measure) -> C
     readings = _find_readings(looks, range(len(looks))) or _find_readings(looks, telling)
     has_short_rows = 5 * sum(1 < len(row) < count for row in sample) > len(sample)
     if len(readings) > 1:
-        cause = "several list formats fit"
+        cause = "several file list formats match"
     elif not readings:
-        cause = "no list format that we know surely fits"
+        cause = "no known file list format clearly matches"
     elif has_short_rows and "speaker" in readings[0]:
         cause = (
-            "many rows have fewer columns, as if texts held separators or line breaks, so no list format surely fits"
+            "many rows have fewer columns, as if texts held separators or line breaks, so no file list format "
+            "clearly matches"
         )
     else:
         return readings[0]

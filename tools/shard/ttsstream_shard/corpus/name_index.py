@@ -67,9 +67,9 @@ class NameIndex:
                 raise InvalidRow("missing audio", f"there is no file for {listed}, and {file} lies elsewhere. {fix}")
             return None
         if len(matches) > 1:
-            raise InvalidRow("ambiguous audio", f"{listed} fits {some(matches, 3)} in {root}. {fix}")
+            raise InvalidRow("ambiguous audio", f"{listed} matches {some(matches, 3)} in {root}. {fix}")
         if self._claim_counts[matches[0]] > 1:
-            raise InvalidRow("ambiguous audio", f"{matches[0]} in {root} fits {listed} and another row's. {fix}")
+            raise InvalidRow("ambiguous audio", f"{matches[0]} in {root} matches {listed} and another row's. {fix}")
         if (listed, speaker) in self._lent:
             raise InvalidRow("ambiguous audio", f"{matches[0]} in {root} may be another speaker's {listed}. {fix}")
         return matches[0]

@@ -147,7 +147,8 @@ class AudioCache(Clips):
         )
         if data is None:
             recording = self.files.read(row)
-            return recording._replace(notes=(*recording.notes, "not in the audio cache, so read from disk"))
+            topic = "clips are not in the audio cache, so they were read from disk"
+            return recording._replace(notes=(*recording.notes, topic))
         try:
             entry = load_arrays(data)
             samples, rate = np.asarray(entry["audio"], np.float32).squeeze() / 32768, int(entry["sampling_rate"])

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from ttsstream.errors import DataError, MissingFileError, SettingsError
+from ttsstream.errors import DataError, MissingFileError, SettingsError, counted
 from ttsstream.format.damage import NO_SHARD, Piece
 from ttsstream.format.records import PLACE_FIELDS, SEGMENT_FIELDS, places_of
 from ttsstream.format.sample import Sample
@@ -140,8 +140,8 @@ def stream_contents(
     for name, column in source.stored.derived_columns.items():
         if name in reads.columns and column.utterances < len(index):
             raise SettingsError(
-                f"{len(index) - column.utterances:,} utterances of {source.url} lack the column {name!r}. "
-                f"Fill it in with --update --derive, or take it out with --drop {name}."
+                f"The column {name!r} is missing for {counted(len(index) - column.utterances, 'utterance')} of "
+                f"{source.url}. Fill it in with --update --derive, or take it out with --drop {name}."
             )
     return _join_catalog_with_index(source, index), StoredClips(source, index.dtype)
 

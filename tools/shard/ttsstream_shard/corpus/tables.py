@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ttsstream.errors import DataError, StorageError, TTSStreamError
+from ttsstream.errors import DataError, StorageError, TTSStreamError, counted
 from ttsstream.format.fields import Record
 from ttsstream.writing import cause_of, parse_json, without_secrets
 from ttsstream_shard.corpus.filesystem import open_file
@@ -69,10 +69,10 @@ class TableFile:
 
     def check_size(self, rows: int, size: int, stored_bytes: int) -> None:
         size = max(size, ROW_BYTES * rows)
-        claim = f"{without_secrets(self.path)} has {rows:,} rows that claim {size:,} bytes"
+        claim = f"{without_secrets(self.path)} claims {size:,} bytes for {counted(rows, 'row')}"
         if size > SMALL_TABLE + MAX_GROWTH * stored_bytes:
             raise DataError(
-                f"{claim}, over the limit of {MAX_GROWTH:,} times their {stored_bytes:,} stored bytes. "
+                f"{claim}, over the limit of {MAX_GROWTH:,} times its {stored_bytes:,} stored bytes. "
                 "Check how it was written, and leave out any column of long, constant arrays."
             )
         if size > MAX_ROW_BYTES * max(1, rows):

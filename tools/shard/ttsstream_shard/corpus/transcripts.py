@@ -65,7 +65,7 @@ class Transcripts:
         if not (names := self._files.get(clip)):
             raise InvalidRow("empty text", f"{clip} has no .txt or .lab file beside it. Add one, or move the clip.")
         if len(names) > 1:
-            raise InvalidRow("malformed row", f"{some(names, 3)} all fit {clip}. Move the others out of the folder.")
+            raise InvalidRow("malformed row", f"{some(names, 3)} all match {clip}. Move the others out of the folder.")
         root = os.path.dirname(self._root) if names[0].startswith("../") else self._root
         return read_transcript(f"{root}/{names[0].removeprefix('../')}", clip, self._encoding)
 

@@ -205,7 +205,9 @@ class Derivation:
         for name, how in self._stored_as:
             if not is_users_name(name):  # such as f0-1
                 if name not in derived:
-                    raise SettingsError(f"{base.url} has no side {name!r} to fill in. {suggest(name, derived)}")
+                    raise SettingsError(
+                        f"{base.url} has no derived column {name!r} to fill in. {suggest(name, derived)}"
+                    )
                 names.append(name)
             elif self.update and name:
                 names.append(name)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ttsstream.errors import DataError, SettingsError, suggest
+from ttsstream.errors import DataError, SettingsError, counted, suggest
 from ttsstream.format.columns import F0, MAX_AXES, PHONEMES, STATISTICS, batch_type, kind_in
 from ttsstream.format.measures import MEASURES
 from ttsstream.format.sample import NO_PITCH, read_npy
@@ -141,7 +141,7 @@ class UserFunction(ColumnFunction):
                 place += " or another of its list"
             raise SettingsError(
                 f"The function for {self.label} failed on {place}: {type(error).__name__}: {str(error).rstrip('.')}. "
-                "Mend it, or have it return None there, and run this again."
+                "Fix it, or have it return None there, and run this again."
             ) from error
 
     def _split_results(self, results: Any, count: int) -> list[Any]:
@@ -152,7 +152,7 @@ class UserFunction(ColumnFunction):
         is_list = isinstance(results, list | tuple) or getattr(results, "ndim", 0) > 0
         if not is_list or len(results) != count:
             raise SettingsError(
-                f"The function for {self.label} got {count} utterances, and returned {results!r:.80}. "
+                f"The function for {self.label} got {counted(count, 'utterance')}, and returned {results!r:.80}. "
                 "It must return a list with a value for each, without padding."
             )
         return list(results)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ttsstream.cli.console import progress, size
-from ttsstream.errors import DataError, SettingsError, suggest
+from ttsstream.errors import DataError, SettingsError, counted, suggest
 from ttsstream.format.columns import F0, PHONEMES, STATISTICS, Column, is_users_name
 from ttsstream.format.measures import MEASURES
 from ttsstream.writing import Reads, Recipe, Section, Tally, View, check_pitch_range, named_table
@@ -301,14 +301,15 @@ class DeriveJob(Job):
                 f"No utterance got a value for {provisional}, so nothing was published. Ready-made arrays go by the "
                 f"keys, such as {base.catalog('key')['key'][0].as_py()}."
             )
-        line = f"  {name:<10}  {column.utterances:,} utterances"
+        line = f"  {name:<10}  {counted(column.utterances, 'utterance')}"
         yield f"{line}, {size(sum(shard.bytes for shard in column.shards))}" if column.shards else line
         if self._record.update and old and old.made_by != column.made_by:
             yield f"  warning     the other rows of {name} were made by {old.made_by}"
         if lacking := base.stored.utterances - column.utterances:
+            gap = f"{counted(lacking, 'utterance')} got no value for {name}"
             if self._options.strict:
-                raise DataError(f"{lacking:,} utterances got no value for {name}, so --strict published nothing.")
-            yield f"  warning     {lacking:,} utterances got no value for {name}; `TTSDataset.catalog` shows which"
+                raise DataError(f"{gap}, so --strict published nothing.")
+            yield f"  warning     {gap}; `TTSDataset.catalog` shows which"
 
     # Frame rates.
 

@@ -11,7 +11,7 @@ import transformers
 from numpy.typing import NDArray
 from transformers.models.whisper.tokenization_whisper import LANGUAGES, TO_LANGUAGE_CODE
 
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import SettingsError, counted, some
 from ttsstream.writing import base_language, without_secrets
 
 Audio = NDArray[np.float32]
@@ -155,8 +155,8 @@ class Whisper:
                 )
         except torch.cuda.OutOfMemoryError:
             raise SettingsError(
-                f"The GPU has too little memory for {self._name} with {len(windows)} clips at once. Give a smaller "
-                "--batch-size, or a smaller --asr-model."
+                f"The GPU has too little memory for {self._name} with {counted(len(windows), 'clip')} at once. "
+                "Give a smaller --batch-size, or a smaller --asr-model."
             ) from None
         return [[token for token in row if token < self._end_token] for row in rows.tolist()]
 

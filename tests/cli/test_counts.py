@@ -1,0 +1,27 @@
+"""A count of one is followed by a singular."""
+
+import re
+
+from tests.helpers import convert, run, write_tone
+
+ONE_WITH_A_PLURAL = re.compile(r"(?<![\w.,-])1 (?:are|have|were|(?!is\b|has\b)[a-z]+s)\b")
+
+
+def test_the_commands_speak_of_one_row_in_the_singular(tmp_path):
+    url, flags = tmp_path / "out", "--columns audio,text --set f0.track=false"
+    for name in ("a", "b"):
+        write_tone(tmp_path / f"{name}.wav", rate=16000)
+        (tmp_path / f"{name}.txt").write_text(f"{name}.wav|Clip {name}.\n")
+    (tmp_path / "gone.txt").write_text("b.wav\n")
+
+    outputs = [convert(tmp_path / "a.txt", out=url, flags=f"{flags} --dry-run")]
+    outputs.append(convert(tmp_path / "a.txt", out=url, flags=flags))
+    outputs += [run("ttsstream", command, url) for command in ("info", "check", "verify", "prune")]
+    outputs.append(run("ttsstream", "plan", url, "--batch-size", 1))
+    outputs.append(convert(tmp_path / "b.txt", out=url, flags="--columns audio,text --update"))
+    outputs.append(convert(out=url, flags=f"--update --remove {tmp_path / 'gone.txt'}"))
+    outputs.append(run("ttsstream", "prune", url, "--keep", 2))
+    printed = "".join(done.output for done in outputs)
+
+    assert ONE_WITH_A_PLURAL.findall(printed) == []
+    assert "1 shard, 1 sample" in printed
