@@ -1,4 +1,4 @@
-# What BigVGAN's bigvgan_v2_24khz_100band_256x computes.
+# Matches BigVGAN's configuration bigvgan_v2_24khz_100band_256x.
 extends: hifigan
 audio:
   sample_rate: 24000

@@ -1,2 +1,2 @@
-# RAD-MMM's mel and scalings, with today's pYIN from 50 Hz, the exact prior and no filter.
-# These are the defaults of every key, so there is nothing to set.
+# The default recipe sets no keys, because every key has its default value.
+# It has RAD-MMM's mel and scaling, librosa 0.11's pYIN from 50 Hz, the exact prior and no filters.

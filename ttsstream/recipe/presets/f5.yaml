@@ -1,4 +1,5 @@
-# What F5-TTS's F5TTS_v1_Base computes, with Vocos's mel. Its model looks the characters up itself.
+# Matches F5-TTS's configuration F5TTS_v1_Base, which uses Vocos's mel.
+# The batch has no token ids, because the F5 model looks up the characters itself.
 audio:
   sample_rate: 24000
   resampler: sinc

@@ -1,4 +1,4 @@
-# FastPitch at 44,100 Hz, with the FFT, the hop and the window doubled.
+# Adapts the fastpitch preset to 44,100 Hz, by doubling the FFT size, the hop and the window.
 extends: fastpitch
 audio:
   sample_rate: 44100

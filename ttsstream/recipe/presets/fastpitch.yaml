@@ -1,8 +1,8 @@
-# What NVIDIA's FastPitch computes at 22,050 Hz, with phonemes and LJSpeech's pitch statistics.
+# Matches NVIDIA's FastPitch at 22,050 Hz, with ARPAbet phonemes and LJSpeech's pitch statistics.
 f0:
   flavor: "0.9"
-  fmin: 65.40639132514966  # C2
-  fmax: 2093.004522404789  # C7
+  fmin: 65.40639132514966  # the note C2
+  fmax: 2093.004522404789  # the note C7
   min_rate: 22050
   scale: standard
   statistics: fixed

@@ -1,4 +1,4 @@
-# What HiFi-GAN's config_v1 computes.
+# Matches HiFi-GAN's configuration config_v1. The batch has random segments of audio and no text.
 audio:
   peak: 0.95
 mel:

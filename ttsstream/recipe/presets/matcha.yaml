@@ -1,4 +1,4 @@
-# What Matcha-TTS's ljspeech computes.
+# Matches Matcha-TTS's configuration for LJSpeech.
 extends: vits
 mel:
   epsilon: 1.0e-9

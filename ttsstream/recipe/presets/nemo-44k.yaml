@@ -1,4 +1,4 @@
-# NeMo at 44,100 Hz, with the FFT, the hop and the window doubled.
+# Adapts the nemo preset to 44,100 Hz, by doubling the FFT size, the hop and the window.
 extends: nemo
 audio:
   sample_rate: 44100

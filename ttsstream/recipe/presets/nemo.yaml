@@ -1,4 +1,4 @@
-# What NeMo 2.4's FastPitch computes at 22,050 Hz. From 2.5 on, NeMo has mel.padding: zeros.
+# Matches the FastPitch of NeMo 2.4 at 22,050 Hz. For NeMo 2.5 or later, also set mel.padding to zeros.
 audio:
   peak: 0.95
 mel:

@@ -1,4 +1,4 @@
-# RAD-MMM at 16,000 Hz.
+# Adapts the radmmm preset to 16,000 Hz.
 extends: radmmm
 audio:
   sample_rate: 16000

@@ -1,4 +1,4 @@
-# What NVIDIA's RAD-MMM computes at 22,050 Hz.
+# Matches NVIDIA's RAD-MMM at 22,050 Hz.
 f0:
   flavor: "0.8"
   fmin: 80

@@ -1,4 +1,4 @@
-# What VITS's ljs_base and vctk_base compute.
+# Matches VITS's configurations ljs_base and vctk_base.
 mel:
   center: false
   epsilon: 1.0e-6
@@ -14,6 +14,6 @@ text:
 speakers:
   numbered: true
 select:
-  max_tokens: 381  # 190 characters
+  max_tokens: 381  # 190 characters, with their blanks
   min_seconds: 0.383  # 33 frames
   max_seconds: 11.6215  # 1,000 frames
