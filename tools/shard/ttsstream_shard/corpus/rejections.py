@@ -17,36 +17,44 @@ ALWAYS_TOLERATED = 10  # rows, so that a small list may have a few bad ones
 class Rejection(NamedTuple):
     """A row that cannot be used.
 
-    `rejected.jsonl` has each such row's `list`, `line`, `audio`, `reason`, and a `detail` with the cure.
+    The converter rejects a row that it cannot use, and continues with the other rows. It writes the rejected rows to
+    `rejected.jsonl` in the dataset's folder. Each entry has the source (`list`), the `line`, the `audio` path, one of
+    the reasons below (`reason`), and a `detail` that gives the cause and the fix.
 
     Reasons:
-        malformed row: The wrong number of columns, as from a separator in the text; no audio or speaker; times that are
-            none; a spreadsheet's error; a line, a word or JSON over its limit.
-        not UTF-8: The line is in another encoding. If more than one line in 20 is, the whole list is refused.
+        malformed row: The row cannot be parsed. It may have the wrong number of columns, often because its text
+            contains the separator. It may lack its audio or its speaker, have invalid times, or hold a spreadsheet's
+            error value. Or a line, a word or a JSON entry exceeds its size limit.
+        not UTF-8: The line is in another encoding. If that is true of more than one line in 20, the converter refuses
+            the whole file list. Name the encoding with `--encoding`.
         repeated row: An earlier row has the same clip, text, speaker and emotion.
-        empty text: There is no transcript, or the symbol table has none of its symbols.
-        unknown symbols: The symbol table lacks most of the text's symbols, spaces aside.
-        missing audio, empty audio: No file, or one without samples.
-        ambiguous audio: The name fits two files, or two rows' paths fit one.
-        unreadable audio: The decoder refuses it or reads only a part, as of a chained Ogg file, or it needs the extra
-            `av`. The detail gives the ffmpeg line.
-        cut short: The file holds less than its header says, or ends before its segment does. A WAV with a placeholder
-            for its length is fine, and so is an MP3 that claims up to five frames too many. An MP3 without a Xing
-            header is cut if it ends inside a frame.
-        not finite, out of range: Float samples that are NaN, infinite or above 4.
+        empty text: The row has no transcript, or none of the transcript's symbols is in the symbol table.
+        unknown symbols: Most of the text's symbols are not in the symbol table. Spaces are not counted.
+        missing audio: The audio file was not found.
+        empty audio: The audio file has no samples.
+        ambiguous audio: The row's path matches two files, or the paths of two rows match the same file.
+        unreadable audio: The decoder cannot read the file, or reads only a part of it, as with a chained Ogg file. Some
+            formats need the extra `av`. The `detail` gives an ffmpeg command that converts the file.
+        cut short: The file holds less audio than its header says, or it ends before the row's segment ends. An MP3
+            without a Xing header counts as cut short if it ends inside a frame. Two harmless cases are accepted: a WAV
+            whose header has a placeholder for the length, and an MP3 that claims up to five frames too many.
+        not finite: The audio has float samples that are NaN or infinite.
+        out of range: The audio has float samples above 4, where full scale is 1.
         digital silence: Every sample is zero.
-        too short, too long: Less than one FFT window; over a limit, by the header alone.
-        unusable pitch file, unusable array: An imported track that is more than a frame off or not in Hz; an `npy`
-            column's file that cannot be used.
-        tangled: In place, a clip that shares members with an earlier one, such as a second microphone. Each sample
-            needs a stretch of the tar to itself; a conversion takes it.
+        too short: The clip is shorter than one FFT window, which is `mel.n_fft` samples.
+        too long: The file's header shows that the clip exceeds a limit, such as 600 seconds or 2 GiB.
+        unusable pitch file: An imported f0 track is not in Hz, or its length is wrong by more than one frame.
+        unusable array: The file for one of your `npy` columns cannot be used.
+        tangled: The clip shares tar members with an earlier clip, as the recording of a second microphone may. This
+            reason occurs only with `--in-place`, where each sample needs its own range of bytes in the tar. Without
+            `--in-place`, the converter accepts the clip.
     """
 
     list_path: str
     line: int
     audio: str
     reason: str  # a few words, the same for every row with this fault
-    detail: str  # the cause and the cure
+    detail: str  # the cause and the fix
 
     def __str__(self) -> str:
         return f"{self.list_path}:{self.line}: {self.reason}: {self.detail}"
@@ -89,7 +97,7 @@ def check_share(rejections: Sequence[Rejection], rows: int, max_rejected: float)
     if len(rejections) > max(ALWAYS_TOLERATED, max_rejected * rows):
         share = math.ceil(100 * len(rejections) / rows) / 100
         raise failure(
-            f"{len(rejections):,} of {rows:,} rows are rejected, so nothing was published. Mend the cause shown "
+            f"{len(rejections):,} of {rows:,} rows are rejected, so nothing was published. Fix the cause shown "
             f"below, or publish the other rows with --max-rejected {share:g} (in Python, max_rejected={share:g}).",
             rejections,
         )

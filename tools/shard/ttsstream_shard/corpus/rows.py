@@ -158,26 +158,37 @@ Notes = dict[str, tuple[int, str]]  # what the user should know of rows that wer
 
 
 def note(notes: Notes, topic: str, place: str, count: int = 1) -> None:
-    """Count something odd about a row.
+    """Record a warning about a row, for the converter's summary.
 
-    A row with a warning is kept. The summary gives each warning's count and an example. Faults of the recordings
-    themselves are no warnings: `ttsstream check` lists those.
+    A warning tells you about something unusual in a row that the converter has kept. The summary shows how often each
+    warning occurred, with one example. The converter does not warn about the quality of the recordings. To find bad
+    recordings, run `ttsstream check`.
 
     Warnings:
-        scaled down: Float input or resampling went over full scale, so the clip is stored quieter.
-        upsampled: The source's rate is below the recipe's.
-        the edge of the f0 range: A quarter of the voiced frames lie within two semitones of a bound.
-        a listed duration that is far off: By over 10% and 0.25 s.
-        a text that looks quoted as CSV: Between bars its doubled quote marks stay, if other rows have bare ones. Save
-            the list with commas or tabs to have them read.
-        a dropped symbol: `text.symbols` lacks it; each is counted by itself.
-        a column or a flag that was not used: A header or a record names a field that nothing is taken from, or no
-            source has a use for a flag.
-        clips found by their names: They are not where the list says, so check the example.
-        more tokens than frames: Such a text cannot be aligned, so batches that align leave the clip out.
-        a language in two spellings: `en` beside `en_US` makes two accents, unless `speakers.accent_map` joins them.
-        a clip that is listed again: With another text or label, or for another split, which it then goes to.
-        the same audio as a clip of another split: Such clips share one split.
+        scaled down: The clip exceeded full scale, because of float samples or of resampling. It is stored at a lower
+            gain.
+        upsampled: The clip's sample rate is below the recipe's sample rate, so the top of its spectrum is empty.
+        the edge of the f0 range: More than a quarter of the clip's voiced frames are within two semitones of `f0.fmin`
+            or `f0.fmax`. The range may be too narrow for this voice.
+        a listed duration that is far off: The duration in the source differs from the audio's duration by more than 10%
+            and by more than 0.25 seconds.
+        a text that looks quoted as CSV: In a file list with `|` as the separator, this text has CSV's doubled quote
+            marks, while other rows have plain quote marks. The doubled marks stay in the text. To have them read as
+            CSV, save the file list with commas or tabs.
+        a dropped symbol: A symbol was removed from the text because `text.symbols` lacks it. Each symbol has its own
+            count.
+        a column or a flag that was not used: The source has a named field that the converter did not use, or you passed
+            a flag that applies to none of the sources.
+        clips found by their names: The clips were not at their listed paths, and the converter found files with the
+            same names elsewhere. Check that the example is the right file.
+        more tokens than frames: The text cannot be aligned with the clip. The loader leaves the utterance out of
+            batches that align tokens with frames, such as batches with a prior.
+        a language in two spellings: Two spellings, such as `en` and `en_US`, get two different language ids. To give
+            them one id, set `speakers.accent_map`.
+        a clip that is listed again: The same clip appears in another row with another text or label. Or it is also
+            listed for the val or test split, in which case it goes to that split.
+        the same audio as a clip of another split: Clips with identical audio were in different splits. The converter
+            has put them into the same split.
     """
 
     earlier, first = notes.get(topic, (0, place))

@@ -81,10 +81,21 @@ class _CheckedReads(io.RawIOBase):
 
 
 class Arrow(Tables):
-    """A folder from Hugging Face's `save_to_disk`, or Arrow files: one, a pattern or a folder.
+    """A folder that Hugging Face's `save_to_disk` wrote, or plain Arrow files.
 
-    The rows are read like Parquet's. Of a saved dataset, only the files that its `state.json` names are read, and
-    `cache-*.arrow` is passed over. The folders of a `DatasetDict` give the splits.
+    ```text
+    saved/
+      dataset_dict.json
+      train/
+        data-00000-of-00001.arrow
+        state.json
+    ```
+
+    As the source, give the folder, one Arrow file or a pattern. The rows are read in the same way as those of
+    [Parquet](#parquet) files.
+
+    In a saved dataset, the converter reads only the files that `state.json` names. It ignores `cache-*.arrow` files.
+    The subfolders of a `DatasetDict` give the splits.
     """
 
     file_type = ArrowFile

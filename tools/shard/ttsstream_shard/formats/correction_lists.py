@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ttsstream.errors import DataError, InvalidRow, SettingsError, some, suggest
+from ttsstream.errors import DataError, InvalidRow, SettingsError, counted, some, suggest
 from ttsstream.writing import Snapshot, key_for, without_secrets
 from ttsstream_shard.corpus.correction_lists import Correction, JsonCorrections, ListedCorrections, open_corrections
 from ttsstream_shard.corpus.files import stem_of
@@ -50,18 +50,36 @@ class StoredNames:
 
 
 class CorrectionLists:
-    """With `--update`, a list that names rows by key corrects them, and needs no audio file.
+    """A correction file changes the text or the labels of utterances in an existing dataset, without their audio.
 
-    Write JSON Lines such as `{"key": "wavs_a", "text": "Hello."}`, or a list with a header such as `key,text`. The
-    fields that can be corrected are text, speaker, emotion and language, and an empty field leaves its value as it is.
-    JSON holds any text exactly. A list is read as any file list is, so its cells lose the spaces around them.
+    Give the file as a source, together with `--update`. Each line names an utterance by its key, and gives the new
+    values. You can correct `text`, `speaker`, `emotion` and `language`. An empty field keeps the stored value.
 
-    A list of `key|text` needs no header, and may also name a row by its path without the extension. A name that fits
-    several rows in that way is refused, and the header `key|text` then says that keys are meant.
+    The file can be JSON Lines, which preserves any text exactly:
 
-    A list of columns is still read as a list of clips if its names lead to audio files that no key accounts for. So is
-    a list without a header that has the name of one of a packed dataset's corpora, or that comes with `--corpus`.
-    `--columns audio=key` says that a field `key` names audio files.
+    ```json
+    {"key": "wavs_a", "text": "Hello."}
+    ```
+
+    The file can also have columns and a header. It is then read like a [file list](#filelist), so spaces around a value
+    are removed:
+
+    ```text
+    key|text
+    wavs_a|Hello.
+    ```
+
+    A file with only the two columns `key|text` needs no header. Without the header, a line may also name an utterance
+    by its audio path without the extension. The converter stops with an error if a name could then mean several
+    utterances. Add the header `key|text` to say that all names are keys.
+
+    A file with columns can look like an ordinary file list. The converter reads it as a file list of clips, and not as
+    corrections, in these cases:
+
+    - The file names audio files that exist, and that no key of the dataset accounts for.
+    - The file has no header, and either you pass `--corpus` or the file is named after one of the dataset's corpora.
+      This case does not apply to a dataset that was indexed in place.
+    - You pass `--columns audio=key`, which says that the field `key` names audio files.
     """
 
     def __init__(self, base: Snapshot, scratch: Path) -> None:
@@ -136,7 +154,8 @@ class CorrectionLists:
         if unknown:
             raise DataError(
                 f"{unknown[0].where}: the dataset has no row with the key {unknown[0].name!r:.200} "
-                f"({len(unknown):,} such lines), so nothing was changed. {' '.join(self._advise(unknown[0], stored))}"
+                f"({counted(len(unknown), 'such line')}), so nothing was changed. "
+                f"{' '.join(self._advise(unknown[0], stored))}"
             )
 
     def _join(self, idx: int, correction: Correction) -> None:
@@ -158,7 +177,7 @@ class CorrectionLists:
         place = bisect_left(keys, unknown.name.lower(), key=str.lower)
         yield suggest(unknown.name, keys[max(0, place - NEAR_KEYS) : place + NEAR_KEYS])
         if not self._base.is_in_place:
-            yield "If the list is to add clips, their audio is missing: check --audio-root."
+            yield "If this file list is meant to add clips, their audio is missing: check --audio-root."
 
 
 def _check_one_row(correction: Correction, rows: set[StoredName], *, was_removed: bool) -> None:

@@ -17,7 +17,7 @@ import yaml
 from numpy.typing import NDArray
 
 from ttsstream.cli.console import progress
-from ttsstream.errors import SettingsError, StorageError
+from ttsstream.errors import SettingsError, StorageError, counted
 from ttsstream.format.manifest import Resampling
 from ttsstream.format.sample import Sample
 from ttsstream.writing import (
@@ -81,7 +81,8 @@ class Export:
             raise StorageError(
                 f"Cannot write to {out}: {error}. Check the free space, and export to a new folder."
             ) from None
-        yield f"Wrote {len(self.contents):,} utterances of version {self._dataset.manifest.version} to {out}"
+        utterances = counted(len(self.contents), "utterance")
+        yield f"Wrote {utterances} of version {self._dataset.manifest.version} to {out}"
         yield from (f"  {each['path']}" for each in self.sources)
         if self._left_out:
             yield f"The dataset's filters left out {self._left_out:,} more. --set select.KEY=null lifts a filter."

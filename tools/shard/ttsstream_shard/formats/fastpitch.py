@@ -10,10 +10,18 @@ from ttsstream_shard.formats.filelist import FileList, check_fits_list, join_wit
 
 
 class FastPitchList(FileList):
-    """FastPitch's list of audio, pitch file and text, where `mels/a.pt` means `wavs/a.wav`.
+    """A file list in FastPitch's format, whose columns are the audio, a pitch file, the text and an optional speaker.
 
-    An export has `pitch/`, and with `--mels` also `mels/`. Speakers become their ids, which `speaker_ids.json` names.
-    Emotions are left out, and the audio has the recipe's rate.
+    ```text
+    wavs/0001.wav|pitch/0001.pt|Hello there.
+    ```
+
+    The converter reads it like any other [file list](#filelist). If the first column names a mel, such as `mels/a.pt`,
+    the converter reads the audio from `wavs/a.wav`.
+
+    `ttsstream-export --as fastpitch` writes such file lists and a folder `pitch/`. With `--mels`, it also writes a
+    folder `mels/`. The exported audio has the recipe's sample rate. The file lists have speaker ids in place of names,
+    and `speaker_ids.json` maps the names to those ids. Emotions are not exported.
     """
 
     has_mels = True

@@ -10,7 +10,7 @@ from itertools import chain
 
 import pyarrow.compute as pc
 
-from ttsstream.errors import DataError, InvalidRow, SettingsError, some
+from ttsstream.errors import DataError, InvalidRow, SettingsError, counted, some
 from ttsstream.format.fields import TIMES, FieldMap, Record, bare
 from ttsstream.format.sample import Sample
 from ttsstream.writing import header_seconds
@@ -48,38 +48,58 @@ CSV_QUOTED = re.compile(r'"[^"]*(""[^"]*)+"')
 
 
 class FileList(WritableSource):
-    """A clip on each line. The columns come from `--columns`, else from a header, else from the one format that fits.
+    """A file list: a text file with one clip on each line, whose columns are separated by `|` or as in CSV.
 
-    A header needs a name for the audio and one for the text. If it has one name that we do not know and lacks one of
-    those two, that column is taken for it. A name such as `caption` or `translation` is not taken for the text.
+    ```text
+    wavs/0001.wav|Hello there.|ann
+    wavs/0002.wav|Good morning.|bob
+    ```
 
-    Without a header, the list must fit exactly one of the formats below. Otherwise the converter stops, and prints the
-    likely `--columns`. A column that is empty, holds a placeholder or the sample rate, counts the rows or repeats the
-    clips' names is passed over. Single words are a text only if they vary and no other column has words or digits.
-    LJSpeech's spoken text is stored, or the printed one where that is empty.
+    The converter must know what each column means. It uses `--columns` if you pass that flag, as in
+    `--columns audio,text,speaker`. Otherwise it uses the file's header line. Without a header, it recognizes the format
+    from the content.
+
+    **With a header.** The header must name the audio column and the text column, with the usual [names of
+    fields](#names-of-fields). If one of the two is missing and the header has exactly one unknown name, the converter
+    uses that column in its place. But a column with a name such as `caption` or `translation` is never assumed to be
+    the text.
+
+    **Without a header.** The file list must match exactly one of the formats below. Otherwise the converter stops with
+    an error that suggests a value for `--columns`. In this table, "a common emotion" is a word such as `neutral`,
+    `happy` or `angry`.
 
     Formats:
-        Tacotron 2: `audio|text`. Also `text|audio` and `audio|seconds|text`.
-        LibriTTS and StyleTTS 2: `audio|text|speaker`. A language, a usual emotion and seconds may follow the text too,
-            in any order and also without the speaker.
-        LJSpeech and CSS10: `id|printed text|spoken text`, and perhaps a speaker, a language, an emotion or seconds.
-        VITS and Piper: `audio|speaker|text`, and perhaps a language, a usual emotion or seconds. Also
-            `speaker|audio|text`.
-        Bert-VITS2 and GPT-SoVITS: `audio|speaker|language|text`, also without the speaker.
-        FastPitch: `audio|pitch|text`, and perhaps a speaker.
-        RAD-MMM: `audio|text|speaker|emotion|seconds`, with any name for the emotion.
+        Tacotron 2: `audio|text`. The orders `text|audio` and `audio|seconds|text` are recognized too.
+        LibriTTS and StyleTTS 2: `audio|text|speaker`. The text may be followed by any of a speaker, a language, a
+            common emotion and a duration in seconds, in any order.
+        LJSpeech and CSS10: `id|printed text|spoken text`. One more column may hold a speaker, a language, a common
+            emotion or a duration in seconds. The converter stores the spoken text, or the printed text where the spoken
+            text is empty.
+        VITS and Piper: `audio|speaker|text`. One more column may hold a language, a common emotion or a duration in
+            seconds. The order `speaker|audio|text` is recognized too.
+        Bert-VITS2 and GPT-SoVITS: `audio|speaker|language|text`. The speaker may be left out.
+        FastPitch: `audio|pitch|text`. One more column may hold a speaker.
+        RAD-MMM: `audio|text|speaker|emotion|seconds`. The emotion may have any name.
 
-    As saved:
-        separator: A bar, tab, semicolon or comma. A row with one too many is rejected, never cut. In a list without
-            spaces after its commas, a comma before a space is text.
-        quote marks: CSV's, between commas and semicolons. Between bars or tabs, only if the paths are quoted too or the
-            whole file bears it out.
-        other lines: Blank ones, a title, a header, comments after `#` or `//`, and an indented second line under each
-            row are skipped.
-        paths: May have backslashes, composed or decomposed accents, and no extension.
-        durations: Only hints, with a decimal point or comma. The audio is measured.
-        a spreadsheet's damage: Stray commas or semicolons, or letters turned to `?`, refuse the list; `--columns`
-            overrules a mere suspicion. A cell such as `#NAME?` rejects its row.
+    When it matches the formats, the converter ignores a column that carries no information. Such a column is empty,
+    holds a placeholder or the sample rate, numbers the rows, or repeats the clips' names. A column of single words
+    counts as the text only if the words vary, and no other column has words or digits.
+
+    **How the file is saved.** The converter accepts file lists from many editors and spreadsheets, by these rules:
+
+    - The separator may be `|`, a tab, a semicolon or a comma. A row with too many separators is rejected, so that its
+      text is never cut short. If the separating commas of a file have no space after them, a comma before a space is
+      part of the text.
+    - With commas or semicolons, quote marks work as in CSV. With `|` or tabs, quote marks are part of the text, unless
+      the paths are quoted too or the whole file follows CSV's quoting.
+    - Blank lines, a title line, a header, and comments that start with `#` or `//` are skipped. If each row has an
+      indented second line, those lines are skipped too.
+    - A path may have backslashes, and may lack its extension. Its accents may be composed or decomposed Unicode.
+    - A duration may have a decimal point or a decimal comma. It is only a hint, because the converter measures the
+      audio.
+    - The converter refuses a file that a spreadsheet has damaged, with stray commas or semicolons, or with letters
+      replaced by `?`. If it only suspects such damage, passing `--columns` makes it read the file anyway. An error
+      value such as `#NAME?` rejects only its own row.
     """
 
     settings = FOR_LISTS | {"columns"}
@@ -119,7 +139,7 @@ def check_fits_list(export: Export, labels: Sequence[str]) -> None:
             bad = [name for name in values.unique().to_pylist() if "|" in name or name.strip().splitlines() != [name]]
         if bad:
             key = export.contents["key"][pc.index(values, bad[0]).as_py()]
-            raise DataError(f"A list cannot hold the {column} of {key}, {bad[0]!r:.80}, as it is. {AS_NEMO}")
+            raise DataError(f"A file list cannot hold the {column} of {key}, {bad[0]!r:.80}, as it is. {AS_NEMO}")
 
 
 def join_with_bars(cells: Sequence[str], sample: Sample) -> str:
@@ -127,7 +147,7 @@ def join_with_bars(cells: Sequence[str], sample: Sample) -> str:
     own = {name: value if isinstance(value, str) else json.dumps(value) for name, value in sample.columns.items()}
     for name, cell in own.items():
         if re.search("[|\r\n]", cell) or cell != cell.strip():
-            raise DataError(f"A list cannot hold the {name} of {sample.key}, {cell!r:.80}, as it is. {AS_NEMO}")
+            raise DataError(f"A file list cannot hold the {name} of {sample.key}, {cell!r:.80}, as it is. {AS_NEMO}")
     return "|".join([*(" ".join(cell.splitlines()) for cell in cells), *own.values()])
 
 
@@ -320,7 +340,7 @@ class _ListReader:
         fix = "Take any | out of the text" if mark == "|" else f"Put a text that has {SEPARATORS[mark]} in quote marks"
         raise InvalidRow(
             "malformed row",
-            f"{line!r:.200} has {len(fields)} columns, but the list is read as {'|'.join(columns)}. "
+            f"{line!r:.200} has {counted(len(fields), 'column')}, but the file list is read as {'|'.join(columns)}. "
             f"{fix}, or give --columns.",
         )
 

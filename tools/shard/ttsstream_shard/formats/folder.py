@@ -40,18 +40,43 @@ DATA_ENDING = re.compile(r"(?i)\.(np[yz]|pth?|textgrid|[ct]sv|jsonl|md|pdf|png|j
 
 
 class ClipFolder(Source):
-    """Clips in a folder and below, with their transcripts, [subtitles](#subtitles) or JSON.
+    """A folder of clips, in which each clip has a transcript, [subtitles](#subtitles) or a JSON file.
 
-    A transcript is a `.normalized.txt`, `.txt` or `.lab` file of the same name beside the clip, a line of a
-    `.trans.txt` in its folder, or a file in a like tree of folders, as `txt/` beside `wav/`. The clip's id before the
-    text and word times after it are dropped. A `.json` of the clip's name is read like a line of a manifest, and
-    gives the text if there is no transcript or if `--columns` names its field. Beside a transcript or subtitles, it is
-    only read if it gives a speaker, emotion or split, or if `--columns` is given. Whisper's JSON gives none of them.
+    In this example, a text file's content is shown beside its name:
 
-    Of `NAME_mic1` and `NAME_mic2` with one transcript, the first is taken, and a video or an M4A is left out if a WAV
-    or the like shares its transcript. Files named `READER/BOOK/READER_BOOK_NUMBER`, all in digits, have their speakers.
-    Beside a folder such as `train/` or `train-clean-100/`, folders such as `dev/` and `test/` give the splits. A
-    rejected row's line is its place among the sorted files.
+    ```text
+    corpus/
+      0001.wav
+      0001.txt      Hello there.
+      more/
+        0002.flac
+        0002.json   {"text": "Good morning.", "speaker": "ann"}
+    ```
+
+    As the source, give the folder. The converter searches its subfolders too.
+
+    **Transcripts.** A clip's transcript can be in any of these places:
+
+    - a `.normalized.txt`, `.txt` or `.lab` file with the clip's name, beside the clip
+    - a line of a `.trans.txt` file in the clip's folder, as in LibriSpeech
+    - a file in a parallel tree of folders, such as `txt/` beside `wav/`
+
+    The converter removes a clip id from the start of a transcript, and word timings from its end.
+
+    **JSON files.** A `.json` file with the clip's name is read with the usual [names of fields](#names-of-fields). It
+    gives the text if the clip has no transcript, or if `--columns` names the field with the text. If the clip has a
+    transcript or subtitles, the JSON file is used only if it has a speaker, an emotion or a split, or if you pass
+    `--columns`. Whisper's JSON output has none of these three fields.
+
+    **Speakers and splits.** If the paths have the form `READER/BOOK/READER_BOOK_NUMBER`, all in digits, READER is the
+    speaker. If there is a subfolder such as `train/` or `train-clean-100/`, the subfolders beside it, such as `dev/`
+    and `test/`, give the other splits.
+
+    **Two files for one transcript.** If `NAME_mic1` and `NAME_mic2` share a transcript, only the first is used. If a
+    video or an M4A file shares its transcript with a plain audio file, such as a WAV, only the plain audio file is
+    used.
+
+    For a rejected clip, the reported line number is the clip's position among the sorted files.
     """
 
     settings = FOR_LISTS - {"audio_root"}
@@ -248,7 +273,7 @@ class ClipFolder(Source):
             return DataError(f"{path} holds no audio files, but tars. {how_to_take(tars)}")
         if self.spec.no_text:
             return DataError(f"{path} holds no audio, and no dataset. Give the folder with the recordings.")
-        fix = "Give the path of its list."
+        fix = "Give the path of its file list."
         if lists := self._lists:
             example = f"ttsstream-shard {shlex.quote(os.path.join(path, lists[0]))}"
             fix = f"It has the lists {some(lists)}: give those, as in {example}."
@@ -259,7 +284,11 @@ class ClipFolder(Source):
 
 
 class AnyFolder(ClipFolder):
-    """Any other folder is read like one of clips. If it holds lists instead, the error names them."""
+    """A folder that matches none of the kinds above. The converter tries to read it as a [folder](#folder) of clips.
+
+    If the folder holds file lists in place of transcripts, the converter stops with an error that names those file
+    lists. Give them as the sources.
+    """
 
     @staticmethod
     def matches(spec: Spec) -> bool:

@@ -30,12 +30,26 @@ TWICE = "\n"  # stands for the values of an id that has several
 
 
 class Kaldi(Source):
-    """A Kaldi data folder, with `wav.scp` and `text`.
+    """A Kaldi data folder, which has the files `wav.scp` and `text`.
 
-    `segments`, `utt2spk` or `spk2utt`, `utt2lang` and `utt2emo` are used where they exist, and the utterances' ids
-    become the keys. Paths may also start at the recipe's folder, two levels up. A segment may have a fifth
-    field, its channel from 0, and may end up to 0.5 s past its file. A command in `wav.scp` is never run, and rejects
-    its rows, as does a place in an `ark` archive.
+    In this example, one line of each file is shown beside the file's name:
+
+    ```text
+    data/train/
+      wav.scp       utt1 wavs/0001.wav
+      text          utt1 Hello there.
+      utt2spk       utt1 ann
+    ```
+
+    As the source, give the folder. The converter also reads `segments`, `utt2spk` or `spk2utt`, `utt2lang` and
+    `utt2emo`, if they exist. Kaldi's utterance ids become the keys.
+
+    A relative path in `wav.scp` may start at the data folder, or at the Kaldi recipe's folder two levels above it. A
+    line of `segments` may have a fifth field, which is the channel, counted from 0. A segment may end up to 0.5 seconds
+    after the end of its file.
+
+    The converter never runs a command in `wav.scp`, and does not read `ark` archives. It rejects the utterances that
+    need either.
     """
 
     def __init__(self, spec: Spec) -> None:

@@ -46,13 +46,23 @@ SAVE_AUDIO = "Write such cuts out first, with Lhotse's save_audios or to_shar."
 
 
 class Lhotse(WritableSource):
-    """Lhotse's cuts, recordings with supervisions, or Shar: a manifest, a folder or a pattern.
+    """Lhotse's manifests: cuts, recordings with their supervisions, or the Shar format.
 
-    Recordings find their supervisions beside them under a like name, and the other way round. Each supervision is a
-    row, with its id, its channel and its custom fields. Splits come from the files' names. A cut that is mixed, padded,
-    changed on loading or made by a command is rejected.
+    ```text
+    manifests/
+      recordings_train.jsonl.gz
+      supervisions_train.jsonl.gz
+    ```
 
-    An export is cuts for `CutSet.from_file`, with absolute paths. The emotion and your own columns are custom fields.
+    As the source, give a manifest, a folder or a pattern. For recordings and supervisions, you can give either
+    manifest. The converter finds the other manifest in the same folder, by its matching name.
+
+    Each supervision becomes one utterance, with the supervision's id, channel and custom fields. The split comes from
+    the manifest's file name. A cut is rejected if it is mixed or padded, if Lhotse would transform it on loading, or if
+    a command produces its audio.
+
+    `ttsstream-export --as lhotse` writes cuts with absolute paths, which `CutSet.from_file` can read. The emotion and
+    your own columns become custom fields.
     """
 
     settings = FOR_LISTS | {"columns", "text_field"}

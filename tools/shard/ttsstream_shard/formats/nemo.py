@@ -24,12 +24,22 @@ from ttsstream_shard.formats.exporter import Export, name_own_fields
 
 
 class NemoManifest(WritableSource):
-    """JSON Lines, as in NeMo's manifests; one array of objects; or one object with an entry under each id.
+    """A JSON file with one object for each utterance, such as a NeMo manifest.
 
-    The last is SpeechBrain's form. A path may stand in an object, as `{"path": ...}` or `{"file": ...}`. In an array
-    and under ids, a rejected row's line is its place among the entries.
+    ```json
+    {"audio_filepath": "wavs/0001.wav", "text": "Hello there.", "speaker": "ann"}
+    {"audio_filepath": "wavs/0002.wav", "text": "Good morning.", "speaker": "bob"}
+    ```
 
-    An export has manifests, and `features/` with `pitch`, `voiced_mask` and `energy`.
+    The file can have three forms: JSON Lines as above, one array of objects, or one object that maps each id to an
+    entry. SpeechBrain uses the last form. In the last two forms, the reported line number of a rejected row is its
+    position among the entries.
+
+    The fields are recognized by the usual [names of fields](#names-of-fields). The audio's path may also be inside an
+    object, as `{"path": ...}` or `{"file": ...}`.
+
+    `ttsstream-export --as nemo` writes NeMo manifests, and a folder `features/` with `pitch`, `voiced_mask` and
+    `energy`.
     """
 
     settings = OPTIONAL

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import IO, Any
 
-from ttsstream.errors import DataError, DeniedError, InvalidRow
+from ttsstream.errors import DataError, DeniedError, InvalidRow, counted
 from ttsstream.format.foreign import field_of
 from ttsstream.writing import without_secrets
 from ttsstream_shard.corpus.entries import ListEntry, reject
@@ -78,7 +78,7 @@ class ManifestEntries(TarEntries):
                 elif own == _own_keys(entry.audio)[0]:
                     raise DataError(
                         f"the entry at {manifest}:{entry.line} fits two members, {taken_by[position]} and {own}. "
-                        "Pack the set again, with other names."
+                        "Create the tars again, with other names."
                     )
         for position, (manifest, entry) in enumerate(listed):
             if position not in taken_by:
@@ -95,15 +95,25 @@ class ManifestEntries(TarEntries):
 
 
 class NemoTars(Tars):
-    """NeMo's tarred sets: `audio_N.tar` with the audio, and a manifest whose `audio_filepath` names a member.
+    """A tarred dataset of NeMo: tars that hold the audio, and a manifest that holds the texts.
 
-    Give the manifest, the folder, or some of the tars. A folder's manifest is its `tarred_audio_manifest.json` in the
-    latest version, or else its `sharded_manifests/`. For a manifest that lies apart from its tars, `--audio-root` names
-    their folder. Tars such as `shard_N.tar` are found too, if you give the folder or a manifest with `shard_id`.
+    ```text
+    tarred/
+      audio_0.tar
+      audio_1.tar
+      tarred_audio_manifest.json
+    ```
 
-    Patterns may have NeMo's `_OP_` and `_CL_` for braces. An entry `NAME-sub1.wav` is a further segment of the member
-    `NAME.wav`. The manifest says which clips are rows, so a member without an entry is no row, and neither is an entry
-    with `_skipme`. An entry without a member is a rejected row.
+    As the source, give the folder, the manifest or some of the tars. In a folder, the converter reads the latest
+    version of `tarred_audio_manifest.json`, or else the files in `sharded_manifests/`. If the manifest is not in the
+    folder of its tars, give the manifest, and name the folder of the tars with `--audio-root`.
+
+    Each entry of the manifest becomes one utterance, and its `audio_filepath` names a member of a tar. An entry such as
+    `NAME-sub1.wav` is a further segment of the member `NAME.wav`. An entry with `_skipme` is left out, and so is a
+    member that has no entry. An entry whose member is missing is rejected.
+
+    Tars with other names, such as `shard_N.tar`, are found if you give the folder, or a manifest whose entries have a
+    `shard_id`. In a pattern, you can write NeMo's `_OP_` and `_CL_` in place of braces.
     """
 
     settings = Tars.settings | {"encoding", "audio_root"}
@@ -137,7 +147,8 @@ class NemoTars(Tars):
                 self._read_set(folder, manifests, spool)
         self.urls = list(self._entries)
         labels = self.labels(context, corpus_of(BUCKET.sub("", next(iter(self._manifests)))))
-        return self.list_tars(labels, "NeMo tars with their manifest; where it names none", context.scratch)
+        tars = counted(len(self.urls), "NeMo tar with its manifest", "NeMo tars with their manifest")
+        return self.list_tars(labels, f"{tars}; where it names none", context.scratch)
 
     def entries_of(self, url: str) -> TarEntries:
         return self._entries[url]

@@ -21,12 +21,17 @@ from ttsstream_shard.formats.base import Source, SourceContext
 
 
 class Packed(Source):
-    """One of our datasets. Its audio, f0, columns, keys, ids and splits are kept, without the original files.
+    """An existing ttsstream dataset, which you convert again, for example to change how its audio is stored.
 
-    Its recipe is the starting point, unless you give `--config`. f0 is tracked again, with a warning, only if a setting
-    changes that it depends on. If the dataset is the only source, its stored filters go to the new one. Among other
-    sources, in an update, or with new labels, it gives only the rows that those filters keep. With `--no-audio`,
-    the copy has everything but the audio and f0.
+    As the source, give the dataset's folder or URL. The original audio files are not needed. The new dataset keeps the
+    audio, f0, columns, keys, ids and splits. With `--no-audio`, it keeps everything except the audio and f0.
+
+    The new dataset starts from the recipe of the source, unless you give `--config`. If you change a setting that f0
+    depends on, the converter warns and tracks f0 again.
+
+    If the dataset is the only source, the new dataset gets all its utterances and inherits its stored filters. In three
+    cases, the converter instead copies only the utterances that pass those filters: when there are other sources, in an
+    update, and when you give new labels.
     """
 
     dataset: Snapshot

@@ -134,14 +134,31 @@ def _list_columns_without_audio(schema: pa.Schema, fields: FieldMap) -> list[str
 
 
 class Parquet(Tables, WritableSource):
-    """Hugging Face's Parquet: a file, a pattern or a folder. The files may be named `.tar`, as CosyVoice's are.
+    """Parquet files with one utterance in each row, as Hugging Face stores audio datasets.
 
-    The column `audio` holds encoded files, arrays with their rate, or paths, and the others are named as in JSON. A
-    `ClassLabel` gives its names. Unless a YAML file gives the split, it comes from a column `split`, or from a word in
-    the file's name or its folder's. The folder counts if the file is only numbered or the files lie in several. A key
-    comes from the audio's path, else from `id`, else from the audio's checksum.
+    ```text
+    corpus/data/
+      train-00000-of-00002.parquet
+      train-00001-of-00002.parquet
+      validation-00000-of-00001.parquet
+    ```
 
-    An export has no `wavs/`, but `data/SPLIT-N.parquet` of about 500 MB each, for `datasets.load_dataset(DIR)`.
+    As the source, give a file, a pattern or a folder. Parquet files whose names end in `.tar`, as CosyVoice's do, are
+    recognized too.
+
+    The column `audio` holds encoded audio files, arrays with their sample rate, or paths. The other columns are
+    recognized by the usual [names of fields](#names-of-fields). For a `ClassLabel` column, the converter stores the
+    names of the classes, and not their numbers.
+
+    An utterance's key is made from the audio's path. Without a path, it is made from the column `id`, or else from the
+    audio's checksum.
+
+    The split comes from a column `split`, or else from a word such as `train` in the file's name. The name of the
+    file's folder is used if the file's own name is only a number, or if the files are in several folders. A split that
+    you set in a YAML file of sources overrides all of these.
+
+    `ttsstream-export --as parquet` writes files `data/SPLIT-N.parquet` of about 500 MB each, which
+    `datasets.load_dataset(DIR)` can read. The audio is inside those files, so the export has no `wavs/` folder.
     """
 
     file_type = ParquetFile

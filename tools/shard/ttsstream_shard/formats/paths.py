@@ -16,7 +16,13 @@ from ttsstream_shard.formats.base import Source, SourceContext
 
 
 class PathList(Source):
-    """Audio paths alone, one a line, with `--no-text`."""
+    """A text file with one audio path on each line, for a corpus without transcripts. Convert it with `--no-text`.
+
+    ```text
+    wavs/0001.wav
+    wavs/0002.wav
+    ```
+    """
 
     @staticmethod
     def matches(spec: Spec) -> bool:

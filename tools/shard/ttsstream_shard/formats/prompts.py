@@ -29,7 +29,19 @@ FESTVOX = next(iter(FORMS))
 
 
 class Prompts(Source):
-    """Lines of `id text`, `ID:text` or Festvox's `( id "text" )`. A list in `etc/` has its audio beside that."""
+    """A text file in which each line has a clip's id and then its text, without a column separator such as `|`.
+
+    A file uses one of these three forms. The last form is Festvox's:
+
+    ```text
+    clip_0001 Hello there.
+    clip_0001:Hello there.
+    ( clip_0001 "Hello there." )
+    ```
+
+    The id is the name of the audio file. If the text file is in a folder `etc/`, as in Festvox, the converter looks for
+    the audio in the folder `wav/` beside `etc/`, or else in the parent of `etc/`.
+    """
 
     @staticmethod
     def matches(spec: Spec) -> bool:

@@ -20,10 +20,27 @@ KINDS: tuple[type[Source], ...] = (Kaldi, Parquet, NemoManifest, Prompts)
 
 
 class SplitFolders(Source):
-    """A folder with a `metadata.csv`, `.jsonl`, `.json` or `.parquet`, a `transcripts.txt` or a `content.txt`.
+    """A folder that holds a file list under a standard name, or that has one such subfolder for each split.
 
-    Or such a list, or a `wav.scp`, in each of `train/`, `dev/` and `test/`, also under `data/`, which give the splits.
-    `validation`, `valid`, `val` and `eval` are known too, and `tr_no_dev` is for training.
+    ```text
+    corpus/
+      train/
+        metadata.csv
+        0001.wav
+      test/
+        metadata.csv
+        0002.wav
+    ```
+
+    As the source, give the top folder. The standard names are `metadata.csv`, `metadata.jsonl`, `metadata.json`,
+    `metadata.parquet`, `transcripts.txt` and `content.txt`. The subfolder of a split may also be a Kaldi folder with a
+    `wav.scp`.
+
+    The subfolders may be directly in the top folder, or under `data/`. Their names give the splits:
+
+    - `train` and `tr_no_dev` are the train split.
+    - `dev`, `val`, `valid` and `validation` are the val split.
+    - `test` and `eval` are the test split.
     """
 
     settings = FOR_LISTS | {"columns", "text_field"}

@@ -18,24 +18,36 @@ from ttsstream_shard.formats.folder import ClipFolder
 
 
 class SubtitleFiles(ClipFolder):
-    """An `.srt` or `.vtt` file beside its recording, or a pattern of them. Each cue is a segment.
+    """An `.srt` or `.vtt` subtitle file beside a long recording. Each cue becomes one utterance.
 
-    `talk.srt`, `talk.en.vtt` and `talk.mp3.srt` all belong to `talk.mp3`, and `talk.json` may give its labels. Markup
-    and codes such as `{y:i}` are dropped.
+    ```text
+    1
+    00:00:01,200 --> 00:00:03,500
+    [Ann]: Hello there.
+    ```
 
-    `<v Ann>`, `[Ann]:` and `Speaker 1:` give a cue's speaker. So does `ANN:` if it comes again, and `Ann Lee:` if most
-    cues begin like that. A numbered speaker belongs to one recording, so `[SPEAKER_00]:` in `talk.srt` gives
-    `talk-SPEAKER_00`. Among cues with speakers, a cue without one needs `--speaker`.
+    As the source, give the subtitle file, or a pattern such as `'talks/*.srt'`. The converter finds the recording by
+    its name: `talk.srt`, `talk.en.vtt` and `talk.mp3.srt` all belong to `talk.mp3`. A file `talk.json` can give the
+    recording's labels.
 
-    Square brackets describe sounds and are dropped, as are parentheses before or after a sentence. A cue with nothing
-    else, or with only a song, is left out.
+    If you give a [folder](#folder) as the source, its subtitles are used too. But a recording of up to 600 seconds that
+    also has a transcript stays whole, and gets that transcript.
 
-    A cue is rejected if it overlaps another or has two voices, as with a dash before each line. It is also rejected if
-    its spoken words are unsure: it has parentheses inside a sentence, `[inaudible]`, sung words, or a name and a colon
-    where few cues have one. Rolling captions such as YouTube's automatic ones are refused, and so are several files
-    for one recording unless their cues are equal.
+    **Speakers.** A cue that starts with `<v Ann>`, `[Ann]:` or `Speaker 1:` names its speaker. `ANN:` counts as a
+    speaker if it occurs more than once. `Ann Lee:` counts as a speaker if most cues begin in that way. A numbered
+    speaker belongs to one recording, so `[SPEAKER_00]:` in `talk.srt` becomes the speaker `talk-SPEAKER_00`. If only
+    some cues name a speaker, the other cues are rejected unless you pass `--speaker`.
 
-    A [folder](#folder) uses its subtitles too, except for a recording of up to 600 s that has a transcript.
+    **What is removed.** The converter removes markup and codes such as `{y:i}`. It also removes descriptions of sounds,
+    which are any text in square brackets, and text in parentheses before or after a sentence. A cue that has nothing
+    else, or has only a song, is left out.
+
+    **What is rejected.** A cue is rejected if it overlaps another cue, or if it has two voices, as when each line
+    starts with a dash. A cue is also rejected if its spoken words are uncertain. That is the case if it has parentheses
+    inside a sentence, `[inaudible]` or sung words, or if it starts with a name and a colon while few other cues do.
+
+    Rolling captions, such as YouTube's automatic captions, are refused. Several subtitle files for one recording are
+    refused too, unless they have the same cues.
     """
 
     @staticmethod

@@ -19,7 +19,7 @@ from itertools import chain, groupby
 from pathlib import Path
 from typing import IO, Any, cast
 
-from ttsstream.errors import DataError, InvalidRow, SettingsError, StorageError, TTSStreamError
+from ttsstream.errors import DataError, InvalidRow, SettingsError, StorageError, TTSStreamError, counted
 from ttsstream.format.fields import FieldMap, Record
 from ttsstream.format.foreign import (
     AUDIO_FIELDS,
@@ -52,7 +52,7 @@ EXTENDED_HEADERS = b"xgXLK"
 UNVERSIONED = "only a size: "  # begins the stamp of a tar whose store gives no ETag and no time
 BLOCK_BYTES = 2**16  # the scan reads headers and text, and jumps over the audio
 UNPACK = "Unpack it, and give its folder or its list."
-SORT = "Pack it again with `tar --sort=name`, or unpack it and give its folder."
+SORT = "Create the tar again with `tar --sort=name`, or unpack it and give its folder."
 LEFT_OUT = "voice prompts, or further audio without a text, were left out"
 AUDIO_MEMBER = "__audio__"  # the field with its name. What a JSON says of its audio's path is stale
 SAMPLE_CLIPS, SAMPLE_BYTES = 32, 2**26  # at a tar's start, which show what its fields mean
@@ -100,19 +100,40 @@ class TarEntries:
 
 
 class Tars(Source):
-    """WebDataset shards: a path, a `.list` of paths, or a pattern with braces or `*`, in quotes. `pipe:` is refused.
+    """WebDataset shards: tars in which the members of each sample share a name, here called KEY.
 
-    A sample's JSON is read like any record, so it may give the text, labels, a split, times and your own columns.
-    `KEY.json` comes before any other JSON. A text member in UTF-8 is a further field, named by its middle part, so
-    `KEY.speaker.txt` gives the speaker. `KEY.normalized.txt` and then `KEY.txt` come before any other text, and lose
-    a leading id as a folder's transcripts do. A single text member of an unknown name is the text if nothing else is.
-    Other members are only read if you name them, as in `--columns speaker=spk`.
+    In this example, a text member's content is shown beside its name:
 
-    Each audio member becomes a row, except for a voice prompt such as `KEY.prompt.wav` or `KEY.ref.wav`, and for audio
-    beside `KEY.wav` that has no text of its own. Members such as `KEY.source.wav` and `KEY.target.wav` with only one
-    text stop the run, until you choose one with `--columns audio=target.wav`. A shard that is cut short, or whose
-    samples have their members apart, stops the run too. The audio of shards in gzip, bzip2 or xz is first unpacked into
-    `TMPDIR`, since those cannot be read at an offset.
+    ```text
+    shard-000.tar
+      0001.wav
+      0001.txt      Hello there.
+      0001.json     {"speaker": "ann", "language": "en_US"}
+      0002.wav
+      ...
+    ```
+
+    As the source, give the path of one tar, a pattern in quotes such as `'shard-{000..099}.tar'` or `'*.tar'`, or a
+    `.list` file with the paths of the tars. WebDataset's `pipe:` commands are refused.
+
+    **Text and labels.** A sample's JSON can give the text, the labels, the split, the times of a segment and your own
+    columns, under the usual [names of fields](#names-of-fields). If a sample has several JSON members, `KEY.json` is
+    preferred.
+
+    A text member in UTF-8 counts as one more field, which is named by the middle part of the member's name. For
+    example, `KEY.speaker.txt` gives the speaker. For the transcript, the converter prefers `KEY.normalized.txt`, then
+    `KEY.txt`, and then any other text. It removes a clip id from the start of those two members. If nothing else gives
+    the transcript, a single text member with an unknown name is used. Any other member is read only if you name it, as
+    in `--columns speaker=spk`.
+
+    **Several clips in a sample.** Each audio member becomes an utterance, with two exceptions. A voice prompt, such as
+    `KEY.prompt.wav` or `KEY.ref.wav`, is left out. Further audio beside `KEY.wav` is left out if it has no text of its
+    own. If members such as `KEY.source.wav` and `KEY.target.wav` share one text, the converter stops with an error.
+    Choose one of them, as in `--columns audio=target.wav`.
+
+    **Damaged and compressed tars.** The converter stops with an error if a tar is truncated, or if the members of a
+    sample are not next to each other. A tar that is compressed with gzip, bzip2 or xz cannot be read at an offset, so
+    its audio is first extracted into `TMPDIR`.
     """
 
     settings = frozenset({"columns", "text_field", "phonemized"})
@@ -131,14 +152,15 @@ class Tars(Source):
 
     def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, _shared_name(without_secrets(self.spec.path)))
-        return self.list_tars(labels, "WebDataset shards; where their JSON names none", context.scratch)
+        shards = counted(len(self.urls), "WebDataset shard")
+        return self.list_tars(labels, f"{shards}; where their JSON names none", context.scratch)
 
     def list_tars(self, labels: Labels, kind: str, scratch: Path) -> Listing:
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             for url in self.urls:
                 yield from _read_tar(url, self.entries_of(url), labels, scratch, notes)
 
-        return Listing(labels=labels, reading=f"{len(self.urls):,} {kind}{labels.describe()}", rows=rows)
+        return Listing(labels=labels, reading=f"{kind}{labels.describe()}", rows=rows)
 
     def entries_of(self, url: str) -> TarEntries:
         return TarEntries()
@@ -189,13 +211,13 @@ class CheckedTarInfo(tarfile.TarInfo):
         if self.type in EXTENDED_HEADERS and not 0 <= self.size <= MAX_HEADER_BYTES:
             raise DataError(
                 f"the header at byte {self.offset:,} claims {self.size:,} bytes, and the limit is "
-                f"{MAX_HEADER_BYTES:,}. Copy the shard again, or pack it without extended attributes."
+                f"{MAX_HEADER_BYTES:,}. Copy the shard again, or create it without extended attributes."
             )
         member = super()._proc_member(tar)  # type: ignore[misc]
         if member.size < 0:  # tarfile would go round in circles
             raise DataError(f"the header at byte {self.offset:,} gives a negative size. Copy the shard again.")
         if member.issparse():  # its bytes do not lie at its offset
-            raise DataError(f"{member.name} is a sparse member. Pack the shard again, without --sparse.")
+            raise DataError(f"{member.name} is a sparse member. Create the shard again, without --sparse.")
         return member
 
 
@@ -321,7 +343,7 @@ def _read_samples(
         for member in group:
             field = field_of(member.name)
             if field in sample:
-                raise DataError(f"it holds {member.name} twice. Pack it again, with distinct names.")
+                raise DataError(f"it holds {member.name} twice. Create the tar again, with distinct names.")
             ending, content = field.rpartition(".")[2], b""
             if (field in named or ending in ("json", *TEXT_FIELDS)) and member.size <= MAX_TEXT_BYTES:
                 content = cast(IO[bytes], tar.extractfile(member)).read()
