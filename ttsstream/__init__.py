@@ -1,6 +1,8 @@
 """A streaming data loader for text-to-speech training. The names in `__all__` are the whole public interface.
 
-Start at `TTSDataset` and `TTSLoader`. The examples read "data/multi". These commands make it:
+Start with `TTSDataset`, which makes the batches, and `TTSLoader`, which delivers them to your training loop and saves
+its position. Lower-case dotted names, such as `mel.hop_length` and `batch.fields`, are [recipe keys](recipe.md). The
+examples read a small dataset in the folder "data/multi". These two commands create that dataset:
 
     ttsstream sample-corpus data/corpus
     ttsstream-shard data/corpus/en_US.txt data/corpus/de_DE.txt --out data/multi --val 0.1

@@ -32,52 +32,80 @@ _tables_by_view: WeakKeyDictionary[View, tuple[pa.Table, Index]] = WeakKeyDictio
 
 
 class TTSDataset(IterableDataset[Any]):
-    """Streams padded batches from a dataset that `ttsstream-shard` wrote.
+    """A PyTorch `IterableDataset` that streams whole, padded batches from a dataset that `ttsstream-shard` wrote.
 
-    An epoch holds each selected utterance once, over all ranks and workers, and every rank gets `len()` batches. Give
-    it to a `TTSLoader`, or to a DataLoader with `batch_size=None`. `Batch` describes what comes.
+    Pass a TTSDataset to a `TTSLoader`, or to a plain `DataLoader` with `batch_size=None`. By default each batch is a
+    dict, whose keys are listed under `Batch`.
+
+    The TTSDataset divides the data among the ranks and workers itself, so you need no sampler. In one epoch, each
+    selected utterance comes exactly once, on one of the ranks. Every rank gets the same number of batches, which is
+    `len(data)`.
 
     Args:
-        url: The dataset's folder, or its URL, such as "s3://bucket/name". A list mixes several, and a dict from
-            names to URLs also keeps their speakers and corpora apart.
-        version: 16 characters, as `ttsstream info` shows them, and joined by + for a mix. By default the latest.
-        split: "train", "val", "test" or "all".
-        batch_size: Utterances, or packs, for each rank and micro-step. Give this, `max_frames`, or both as caps.
-        max_frames: Mel frames for each rank and micro-step, with the padding. A frame is `mel.hop_length` samples.
-            With `batch.length_of` it counts that instead, such as tokens.
-        accumulation: Micro-steps in an optimizer step. Those of a step have like lengths.
-        seed: Keys the order and every random draw, with the epoch. Give all ranks the same.
-        shuffle: By default only the train split is. Else buckets come from the longest down, each in the list's order.
-        drop_last: Leave out enough utterances, of all lengths and others in each epoch, for every step to be whole.
-        rank: By default from torch.distributed, even if that starts later; else from torchrun's environment; else 0.
-        world_size: Likewise; else 1. Where several processes share a batch, give both, for the data-parallel group.
-        config: A preset such as "hifigan", or a recipe's YAML file, in place of the recipe that the dataset has.
-            The dataset's filters on speakers, keys, corpora, languages, emotions and numeric columns still apply.
-        overrides: Recipe keys to change on top, such as {"select.max_seconds": 10, "batch.fields": ["text", "mel"]}.
-        layout: The form of a batch: "radmmm" (a `Batch`), "fastpitch", "nemo", "hifigan", "vocos", "vits",
-            "matcha", "f5", or any function of a `Batch`.
-        frontend: An earlier dataset's or a model's, whose ids and scalings are kept.
-        tokenizer: Your own text path: a callable from text to integer ids, or an object with RAD-MMM's
-            `encode_text(text, language=, is_phonemized=)`. It gets the text as written, adds its own spaces, BOS and
-            EOS, and runs as `Hooks` do. Token filters and `frontend` know only our own tokens.
-        hooks: Your own transforms and features.
-        features: Where the mel, energy and prior are made: "host", or "device" for raw batches and `DeviceFeatures`.
-        on_error: What a damaged or missing sample does: "raise", or "skip" to log it and go on.
-        sampling: Weights, epochs of a fixed length, and the buckets' width.
-        shapes: Extra padding, for accelerators that pay for each new shape.
-        packing: Fills rows of a fixed length with the sequences that your function builds, for language models.
-        storage: Credentials, retries, read-ahead and the cache. A mix may have a list, with one for each dataset.
+        url: The dataset's folder or URL, such as "s3://bucket/name". To mix several datasets, pass a list of URLs. To
+            mix them and keep their speakers and corpora apart, pass a dict from names to URLs.
+        version: The version of the dataset to read, as the 16 characters that `ttsstream info` shows. The default is
+            the latest version. For a mix, join the datasets' versions with `+`.
+        split: The split to read: "train", "val", "test" or "all".
+        batch_size: The number of utterances in a batch, on each rank. With `packing`, it is the number of packs. You
+            must give `batch_size`, `max_frames` or both. With both, a batch stays within both limits.
+        max_frames: The most mel frames that a batch may hold on each rank, padding included. A batch of short clips
+            then has more utterances than a batch of long clips. One frame is `mel.hop_length` samples. If the recipe
+            sets `batch.length_of`, the limit counts that length, such as tokens, in place of frames.
+        accumulation: The number of batches (micro-steps) whose gradients you accumulate in one optimizer step. The
+            batches of one step hold utterances of similar length.
+        seed: The seed for the order of the utterances and for every random draw. Each epoch gets its own order and
+            draws from this seed. Give all ranks the same seed.
+        shuffle: Whether to shuffle. By default, only the train split is shuffled. Without shuffling, the bucket with
+            the longest utterances comes first, and each bucket keeps the order of the file list.
+        drop_last: Whether to leave out a few utterances so that every step is full. The utterances that are left out
+            are of all lengths, and they change from epoch to epoch.
+        rank: The rank of this process. By default it comes from `torch.distributed`, even if you start the process
+            group later. Without a process group it comes from torchrun's environment variables, or else it is 0.
+        world_size: The number of ranks. By default it is found in the same way as `rank`, or else it is 1. If several
+            processes share a batch, as in tensor parallelism, pass the `rank` and `world_size` of the data-parallel
+            group.
+        config: A recipe to use in place of the recipe that is stored in the dataset. Give the name of a preset, such as
+            "hifigan", or the path of a YAML file. The dataset's stored filters on speakers, keys, corpora, languages,
+            emotions and numeric columns still apply.
+        overrides: Recipe keys to change, on top of the stored recipe or of `config`. An example is
+            `{"select.max_seconds": 10, "batch.fields": ["text", "mel"]}`.
+        layout: The format of a batch. The default, "radmmm", is the dict that `Batch` describes. The layouts
+            "fastpitch", "nemo", "hifigan", "vocos", "vits", "matcha" and "f5" give what those trainers expect. You can
+            also pass a function that takes a `Batch` and returns your own format.
+        frontend: The `Frontend` of a trained model or of another dataset. The batches then keep that frontend's ids and
+            its scaling of f0 and energy, as fine-tuning needs. By default the dataset builds its own frontend.
+        tokenizer: Your own tokenizer, in place of the recipe's text pipeline. Pass a callable from a text to integer
+            ids, or an object with RAD-MMM's method `encode_text(text, language=, is_phonemized=)`. The tokenizer gets
+            the text as written, and must add any spaces, BOS and EOS itself. It runs in the loader with seeded random
+            generators, as `Hooks` do. The filters on tokens and the `frontend` still use the recipe's tokens.
+        hooks: A `Hooks` object with your own audio transforms, mel transforms and features.
+        features: Where the mel, the energy and the alignment prior are computed. With "host", the loader computes them
+            on the CPU. With "device", the loader yields raw batches, and you finish each batch on the GPU with
+            `DeviceFeatures`.
+        on_error: What to do when a stored sample is damaged or missing. "raise" raises a `DataError`. "skip" logs the
+            sample and continues without it.
+        sampling: A `Sampling` object, which can weight speakers or languages, fix the length of an epoch and tune the
+            bucketing. By default each utterance comes once in an epoch.
+        shapes: A `Shapes` object, which pads the batches to fewer distinct shapes. By default a batch is padded only to
+            its longest row.
+        packing: A `Packing` object, which packs token sequences into rows of a fixed length for a language model. By
+            default each row is one utterance.
+        storage: A `Storage` object with the settings for credentials, retries, read-ahead and the cache. For a mix, you
+            can pass a list with one `Storage` for each dataset.
 
     Raises:
-        SettingsError: An argument or a recipe key is wrong, the selection is empty, an utterance fits no batch,
-            two voices would be one speaker, or the recipe needs audio that the conversion has resampled away.
-        StorageError: There is no dataset at `url`, the credentials are refused, or the store stays down.
-        DataError: The manifest or a table is damaged, or, while iterating, a sample.
+        SettingsError: An argument or a recipe key is wrong, the filters leave no utterance, or an utterance is too long
+            for any batch. This error is also raised if two different voices would get one speaker id, or if the recipe
+            needs audio detail that resampling removed during the conversion.
+        StorageError: There is no dataset at `url`, the store refuses the credentials, or the store stays unreachable.
+        DataError: The dataset's manifest or one of its tables is damaged. During iteration, a damaged sample raises
+            this error too.
 
     Example:
         >>> data = TTSDataset("data/multi", batch_size=8, overrides={"select.max_seconds": 10})
         >>> batch = next(iter(data))
-        >>> batch["mel"].shape[:2]
+        >>> batch["mel"].shape[:2]  # [utterances, mel bands]; the last axis is the frames
         torch.Size([8, 80])
     """
 
@@ -166,44 +194,52 @@ class TTSDataset(IterableDataset[Any]):
 
     @property
     def frontend(self) -> Frontend:
-        """The text path, the id tables and the scalings, to be saved with the model."""
+        """The dataset's `Frontend`, which holds the text pipeline, the id tables and the scaling of f0 and energy.
+
+        Save the frontend with your model, because inference needs it.
+        """
         return self.reader.frontend
 
     @property
     def speaker_ids(self) -> dict[str, int]:
-        """Each speaker's id, for all splits and before any filter."""
+        """A dict from each speaker's name to its id. The dict covers all splits, and filters do not change it."""
         return dict(self.frontend.speaker_ids)
 
     @property
     def accent_ids(self) -> dict[str, int]:
-        """Each language's id, for all splits and before any filter."""
+        """A dict from each language to its id. The dict covers all splits, and filters do not change it."""
         return dict(self.frontend.accent_ids)
 
     @property
     def version(self) -> str:
-        """The version that is being read. Loading a state moves to the one that it was saved on."""
+        """The version of the dataset that is being read.
+
+        When a `TTSLoader` loads a saved state, the dataset switches to the version that the state was saved on.
+        """
         return self.reader.view.mix.version
 
     @property
     def num_utterances(self) -> int:
-        """The selected utterances, over all ranks."""
+        """The number of utterances that the split and the filters select, over all ranks."""
         return len(self.reader.plan.population.index)
 
     @property
     def batch_shapes(self) -> tuple[Shape, ...]:
-        """Every (utterances, frames, tokens) that a batch can have under `Shapes.max_shapes`; else nothing.
+        """The shapes that a batch can have when `Shapes.max_shapes` is set, each as (utterances, frames, tokens).
 
-        With `batch.length_of`, the frames are the weighted sum of what its terms are padded to.
+        Without `Shapes.max_shapes`, the tuple is empty. If the recipe sets `batch.length_of`, the frames of a shape are
+        the weighted sum of the padded lengths of the arrays that `batch.length_of` names.
         """
         return self.reader.plan.shapes
 
     @property
     def catalog(self) -> pa.Table:
-        """The selected utterances of all ranks, as a PyArrow table in the order of `idx`. No audio is read.
+        """A PyArrow table with one row for each selected utterance, over all ranks. Getting it reads no audio.
 
-        Its columns are `idx`, `key`, `audio` (the path as listed), `text`, `cleaned`, `split`, `corpus`, `speaker`,
-        `emotion`, `language`, `seconds`, `source_bytes`, `source_checksum`, your numbers and texts, and
-        `has_NAME` for each derived column.
+        The rows are sorted by `idx`. The columns are `idx`, `key`, `audio` (the path as the source listed it), `text`,
+        `cleaned` (the cleaned text), `split`, `corpus`, `speaker`, `emotion`, `language`, `seconds`, `source_bytes` and
+        `source_checksum`. Your own number and text columns follow. For each derived column NAME, the column `has_NAME`
+        tells whether the utterance has a value.
 
         Example:
             >>> data = TTSDataset("data/multi", batch_size=8, split="val")
@@ -214,14 +250,18 @@ class TTSDataset(IterableDataset[Any]):
         return rows_of(catalog, self.reader.plan.population.index["idx"])
 
     def utterance(self, key: str) -> Utterance:
-        """Read one utterance, with the random draws that the epoch of `set_epoch` starts with.
+        """Read one utterance from the store, and return it as an `Utterance`.
+
+        Random choices, such as the segment and the augmentation, are those at the start of the epoch that `set_epoch`
+        chose.
 
         Args:
-            key: Its key, as in `batch["keys"]`, or its audio path as listed. It need not be among those selected.
+            key: The utterance's key, as in `batch["keys"]`, or its audio path as the source listed it. The utterance
+                may be in another split, or be left out by a filter.
 
         Raises:
-            SettingsError: The dataset has no such utterance, or several with that path.
-            DataError: Its sample is damaged or missing.
+            SettingsError: The dataset has no such utterance, or several utterances have that path.
+            DataError: The utterance's stored sample is damaged or missing.
 
         Example:
             >>> data = TTSDataset("data/multi", batch_size=8)
@@ -240,21 +280,27 @@ class TTSDataset(IterableDataset[Any]):
         return reader.read_utterance(index[index["idx"] == found[0]], index)
 
     def largest_batch(self) -> Any:
-        """Return a batch with as many padded frames as any that will come, to try the accelerator's memory."""
+        """Return a batch with as many padded frames as the largest batch of any epoch.
+
+        Run one training step on this batch to find out early whether the GPU has enough memory.
+        """
         [(batch, _)] = self.reader.stream().run([self.reader.plan.largest_batch()])
         return plain(batch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, from 0, that the next iteration gives. It reaches persistent workers too.
+        """Choose the epoch that the next iteration yields. Epochs count from 0.
 
-        Without it, a shuffled dataset moves to the next epoch after each whole pass. On several ranks it cannot, and a
-        second whole pass is a `SettingsError`.
+        Call this method before each epoch if you use a plain `DataLoader`. A `TTSLoader` does not need it. The choice
+        also reaches persistent workers.
+
+        If you never call `set_epoch`, a shuffled dataset on a single rank moves to the next epoch after each complete
+        pass. On several ranks the dataset cannot do that, so a second complete pass raises a `SettingsError`.
         """
         self.reader.set_epoch(whole_number("epoch", epoch, least=0))
         self.reader.prepare_to_fork()  # a plain DataLoader tells its dataset nothing before it forks
 
     def __len__(self) -> int:
-        """The batches in a whole epoch, the same on every rank."""
+        """Return the number of batches in a whole epoch, which is the same on every rank."""
         self.reader.check_caller()
         return self.reader.plan.batches_per_epoch
 

@@ -15,27 +15,38 @@ from ttsstream.loading.transfer import move_batch
 
 
 class DeviceFeatures(torch.nn.Module):
-    """Turns a raw batch into the batch that `features="host"` gives. It has no weights, and never waits for its device.
+    """A `torch.nn.Module` that computes the mel, the energy and the alignment prior on a GPU or another accelerator.
 
-    Each utterance has its own edge padding, and zeros beyond its length. Only rounding differs, and the values of
-    `mel.noise`, which still follow from the seed, the epoch and the utterance. On speech the log-mel agrees within 5e-3
-    and the prior within 2e-6; a pure tone's empty bands differ more.
+    Use this module when the loader's CPUs are the bottleneck. Create the dataset with `features="device"`, so that it
+    yields raw batches, and call the module on each raw batch. The result is the batch that `features="host"` would
+    give.
 
-    It is a `torch.nn.Module` with an empty state, so it may be part of a model without changing its checkpoints. It
-    computes in float32, even under autocast, after `half()`, or where TF32 is allowed. A batch that it must copy from
-    unpinned memory can hold it up, and so can cuFFT's plan for each new shape.
+    The device features match the CPU features up to rounding. As on the CPU, the STFT pads each clip at its own ends,
+    and the features are zero beyond the clip's length. On speech, the log-mel agrees within 5e-3 and the prior within
+    2e-6. The empty bands of a pure tone differ more. If the recipe sets `mel.noise`, the device draws other noise than
+    the CPU does. That noise still depends only on the seed, the epoch and the utterance.
 
-    A raw batch is a dict in any layout, with the default layout's text, lengths, ids, lists, `valid`, your own columns
-    and features, and `audio` as int16 [B, samples]; under `batch.fields`, only what those need. Pass entries that start
-    with `_` on as they are. The audio is float32 if any row was resampled, changed by augmentation or
-    `Hooks.audio`, or decoded from a file that holds no 16-bit samples, such as an MP3.
+    The module has no weights and an empty state dict, so you can make it part of a model without changing the model's
+    checkpoints. It always computes in float32, even under autocast, after `half()` or when TF32 is allowed. It never
+    synchronizes with the device. A call can still block while it copies a batch from unpinned memory, or while cuFFT
+    makes its plan for a new shape.
+
+    A raw batch is always a dict, whatever the dataset's layout. It has the default layout's token ids, lengths, speaker
+    and language ids, lists of strings and `valid`, and your own columns and features. It also has `audio`, as int16 [B,
+    samples]. If `batch.fields` is set, the raw batch has only what those fields need. Keys that start with `_` are for
+    this module, so pass them on unchanged.
+
+    The raw `audio` is float32 if any row was resampled, augmented or changed by `Hooks.audio`. It is also float32 if
+    any row was decoded from a file without 16-bit samples, such as an MP3.
 
     Args:
-        data: A `TTSDataset(..., features="device")`. Others with the same features and layout are served too.
-        real_only: Avoid FFTs and complex numbers. By default it is on for all devices but CPUs and CUDA's.
+        data: A `TTSDataset` that was created with `features="device"`. The module also accepts the batches of other
+            datasets that have the same features and layout.
+        real_only: Whether to avoid FFTs and complex numbers, which some accelerators lack. By default the module avoids
+            them on every device except CPUs and CUDA GPUs.
 
     Raises:
-        SettingsError: `data` makes its features on the host.
+        SettingsError: `data` was not created with `features="device"`.
 
     Example:
         >>> data = TTSDataset("data/multi", batch_size=8, features="device")
@@ -61,10 +72,14 @@ class DeviceFeatures(torch.nn.Module):
         return self
 
     def forward(self, batch: Mapping[str, Any]) -> Any:
-        """Return the finished batch, in its layout: on this module's device or, while that is the CPU, on its own.
+        """Compute the features of a raw batch, and return the finished batch in the dataset's layout.
+
+        If you have moved the module to an accelerator, the result is on that accelerator. While the module is on the
+        CPU, the result is on the device of the raw batch.
 
         Raises:
-            SettingsError: The batch is not raw, was made for other features, or was cast to another float type.
+            SettingsError: The batch is not raw, comes from a dataset with other features or another layout, or was cast
+                to another float type.
         """
         self._check(batch)
         device = batch["idx"].device if self._marker.is_cpu else self._marker.device

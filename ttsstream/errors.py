@@ -10,7 +10,9 @@ from typing import Any
 
 
 class TTSStreamError(Exception):
-    """The base of every error that ttsstream raises on purpose. Its message names the place, the cause and the cure.
+    """The base class of every error that ttsstream raises on purpose.
+
+    The message says where the problem is, what caused it and how to fix it.
 
     Example:
         >>> try:
@@ -22,7 +24,7 @@ class TTSStreamError(Exception):
 
 
 class SettingsError(TTSStreamError, ValueError):
-    """An argument, a flag or a recipe key is wrong. It is a ValueError too.
+    """Raised when an argument, a flag or a recipe key is wrong. This error is also a `ValueError`.
 
     Example:
         >>> TTSDataset("data/multi", batch_size=8, split="dev")
@@ -32,7 +34,9 @@ class SettingsError(TTSStreamError, ValueError):
 
 
 class StateError(SettingsError):
-    """A saved loader state is damaged, or belongs to other data or settings. It is a SettingsError too.
+    """Raised when a saved state is damaged, or belongs to other data or other settings.
+
+    The state can be that of a `TTSLoader` or of a `Frontend`. This error is also a `SettingsError`.
 
     Example:
         >>> TTSLoader(TTSDataset("data/multi", batch_size=8)).load_state_dict({})
@@ -42,7 +46,7 @@ class StateError(SettingsError):
 
 
 class DataError(TTSStreamError):
-    """A list, a clip or a stored dataset is unusable.
+    """Raised when data cannot be used, such as a file list, a clip, a text or a stored dataset.
 
     Example:
         >>> TTSDataset("data/multi", batch_size=8).frontend.encode("☃")
@@ -62,7 +66,7 @@ class InvalidRow(DataError, ValueError):
 
 
 class StorageError(TTSStreamError):
-    """The store could not be read or written.
+    """Raised when a store, such as a folder or a bucket, cannot be read or written.
 
     Example:
         >>> TTSDataset("data/nothing", batch_size=8)

@@ -30,37 +30,48 @@ COUNTS = ("batches", "utterances", "frames", *READ_COUNTS, "skips", "failed_augm
 
 
 class TTSLoader(DataLoader[Any]):
-    """A DataLoader over a TTSDataset that moves from epoch to epoch by itself, and resumes on any layout.
+    """A PyTorch `DataLoader` for a `TTSDataset` that can save its position and resume from there.
 
-    It moves to the next epoch as it hands out the last batch. If you leave a loop after two or more batches, the next
-    loop goes on from there. A look at a single batch changes nothing. An unshuffled loader, such as one for validation,
-    starts over instead.
+    Save `state_dict()` in your checkpoint, and pass it to `load_state_dict()` to continue with the next batch. The
+    resumed run may have another number of ranks and workers.
 
-    Leaving a loop, an error or Ctrl-C ends the loop's requests, threads and workers; persistent workers stay after a
-    `break`. The DataLoader gives a worker that waits for a store five seconds. A worker that dies is a `RuntimeError`
-    in the trainer, after which the loader can be iterated again.
+    One `for` loop over the loader yields one epoch. The loader moves to the next epoch when it yields the last batch,
+    so you need not call `set_epoch`. If you leave a loop after two or more batches, the next loop continues from there.
+    If you take only one batch, as with `next(iter(loader))`, the next loop yields that batch again, although
+    `state_dict()` counts the batch as taken. An unshuffled loader, such as a validation loader, starts from the
+    beginning in each loop.
 
-    A worker sends batches in shared memory, and uses that again once nothing refers to it, so a batch that you keep
-    never changes. Once half of the process's file descriptors are in use, batches are copied as they arrive. On Linux
-    most of it lies outside `/dev/shm`. What a `collate_fn` makes goes through `/dev/shm`, as do your own columns, so a
-    container's default of 64 MB can be too little.
+    When you leave a loop, the loader stops its requests, threads and workers. An error or Ctrl-C stops them too.
+    Persistent workers stay alive after a `break`. A worker that is waiting for the store gets five seconds to stop. If
+    a worker dies, the loop raises a `RuntimeError`, and you can then iterate over the loader again.
+
+    Workers send their batches through shared memory. A worker reuses a batch's memory only when nothing refers to that
+    batch any more, so a batch that you keep never changes. Once half of the process's file descriptors are in use, the
+    loader copies each batch as it arrives. On Linux, most of the shared memory is outside `/dev/shm`. But your own
+    columns and the results of a `collate_fn` do go through `/dev/shm`, so a container's default of 64 MB can be too
+    small.
 
     Args:
-        dataset: It plans the batches, so their size and order are set there.
-        num_workers: Processes that make batches. The batches and their order do not depend on it.
-        device: Where batches arrive, such as "cuda". Each is pinned, and copied while the one before it trains.
-        options: DataLoader's other keyword arguments, except those that choose or order the batches.
+        dataset: The `TTSDataset` to load. Set the batch size and the shuffling on the dataset, not on the loader.
+        num_workers: The number of worker processes that make batches. With 0, the training process makes them. The
+            number of workers changes neither the batches nor their order.
+        device: The device to move the batches to, such as "cuda". The loader pins each batch, and copies it while your
+            model trains on the previous batch. By default the batches stay on the CPU.
+        options: Any other keyword arguments of `DataLoader`, such as `persistent_workers`. Arguments that choose or
+            order the batches, such as `batch_size` and `shuffle`, are not allowed.
 
     Raises:
-        SettingsError: An option would change the batches, or torch cannot use the device.
+        SettingsError: An option would change the batches or their order, or torch cannot use the device.
 
     Example:
         >>> loader = TTSLoader(TTSDataset("data/multi", batch_size=8))
         >>> batch = next(iter(loader))
-        >>> state = loader.state_dict()  # goes into a checkpoint
+        >>> state = loader.state_dict()  # save this in your checkpoint
         >>> resumed = TTSLoader(TTSDataset("data/multi", batch_size=8), num_workers=1)
         >>> resumed.load_state_dict(state)
-        >>> resumed.batches_left == sum(1 for batch in resumed) == len(loader) - 1
+        >>> resumed.batches_left == len(loader) - 1
+        True
+        >>> len(list(resumed)) == len(loader) - 1  # the rest of the epoch
         True
     """
 
@@ -104,13 +115,13 @@ class TTSLoader(DataLoader[Any]):
 
     @property
     def epoch(self) -> int:
-        """The epoch that the next batch belongs to."""
+        """The epoch that the next batch belongs to, counted from 0."""
         self._progress.follow_dataset()
         return self._progress.reached.epoch
 
     @property
     def batches_left(self) -> int:
-        """The batches that this rank has yet to get in the current epoch, at the dataset's present batch size."""
+        """The number of batches that this rank will still get in the current epoch, at the current batch size."""
         self._progress.follow_dataset()
         plan = self.dataset.reader.plan
         return plan.batches_left(plan.adopt(self._progress.reached))
@@ -135,28 +146,37 @@ class TTSLoader(DataLoader[Any]):
         """Accelerate sets it on whatever it has prepared."""
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch, counted from 0. Setting a restored epoch goes to the restored position.
+        """Move to the start of an epoch. Epochs count from 0.
 
-        After `load_state_dict`, take the epoch from `epoch`, and not from a count of your own. Iterating an earlier
-        epoch is a `StateError`, and a later one passes over the rest of the restored one, with a warning.
+        After `load_state_dict`, setting the restored epoch moves to the restored position, and not to the start of that
+        epoch. So a resumed run should take its first epoch from `loader.epoch`, and not from a counter of its own.
+        Iterating over an earlier epoch raises a `StateError`. Choosing a later epoch skips the rest of the restored
+        epoch, with a warning.
         """
         self._progress.choose_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place after the last batch that was handed out: plain JSON, the same on every rank."""
+        """Return the loader's position, which is just after the last batch that the loader yielded.
+
+        The state is a small dict of plain JSON values. It is the same on every rank, so only one rank has to save it.
+        """
         self._progress.follow_dataset()
         return self.dataset.reader.save(self._progress.reached)
 
     def load_state_dict(self, state: Mapping[str, Any], *, keep_version: bool = True) -> None:
-        """Go on where the state was saved, on any number of ranks and workers and with any batch size.
+        """Restore a saved position, so that the next loop continues from there.
+
+        The number of ranks, the number of workers and the batch size may all differ from those of the run that saved
+        the state.
 
         Args:
-            state: What `state_dict()` returned.
-            keep_version: Go back to the version of the data that it was saved on. Otherwise another version's state
-                starts its epoch afresh.
+            state: The dict that `state_dict()` returned.
+            keep_version: What to do if the state was saved on another version of the dataset. With True, the dataset
+                switches to that version. With False, the dataset stays on its current version, and the saved epoch
+                starts again from its beginning.
 
         Raises:
-            StateError: It is damaged, or of other data, or of another split, filter, seed or sampling.
+            StateError: The state is damaged, or it was saved with another dataset, split, filter, seed or `Sampling`.
         """
         saved = decode_state(state)
         if not keep_version and saved.version != self.dataset.version:
@@ -164,19 +184,25 @@ class TTSLoader(DataLoader[Any]):
         self._progress.restore(state)
 
     def stats(self, *, reset: bool = False) -> dict[str, float]:
-        """Return sums over the batches that this rank's loader has handed out, and with `reset` start them anew.
+        """Return a dict of counters for the batches that this loader has yielded on this rank.
+
+        Batches that were only prefetched are not counted.
+
+        Args:
+            reset: Whether to set the counters back to zero after reading them.
 
         Keys:
-            batches, utterances, frames: Fillers are not counted as utterances or frames, nor is what was only
-                prefetched.
-            padding: The share of the batches' frames that is padding or fillers.
-            bytes, requests: What was read from the store for samples, with all retries and hedges.
-            retries, hedges: Tries that were repeated, and second requests for stragglers.
-            cache_hits: Samples that came from the cache.
-            skips: Bad samples and skipped utterances that were left out.
-            failed_augmentations: Utterances that came unchanged.
-            self_references: Utterances that are their own reference clip.
-            wait_seconds: The time that the trainer spent waiting for batches, with the start of the workers.
+            batches: The number of batches.
+            utterances, frames: The number of utterances, and of their mel frames. Fillers are not counted.
+            padding: The fraction of the batches' frames that is padding or belongs to fillers, from 0 to 1.
+            bytes, requests: The bytes and the requests that reading the samples took, including all retries and hedges.
+            retries: The number of requests that were repeated after a failure.
+            hedges: The number of extra requests that were sent because the first request was slow.
+            cache_hits: The number of samples that came from the local cache.
+            skips: The number of utterances that were left out, because their samples were bad or the recipe skips them.
+            failed_augmentations: The number of utterances that came unchanged because their augmentation failed.
+            self_references: The number of utterances that served as their own reference clip.
+            wait_seconds: The time that your training loop spent waiting for batches, including the workers' start-up.
         """
         totals = self._totals
         padding = 1 - totals["frames"] / totals["padded_frames"] if totals["padded_frames"] else 0.0

@@ -29,27 +29,39 @@ Tokenizer = Callable[[str], Any] | TextProcessor
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Your own code, which runs in the loader on each utterance of whatever split.
+    """Your own transforms and features, which the loader runs on each utterance.
 
-    While it runs, the global generators of Python, NumPy and torch are seeded by the seed, the epoch and the utterance.
-    Spawned workers need callables that can be pickled, so no lambdas.
+    Pass a Hooks object to `TTSDataset(hooks=...)`. The hooks run on every split, so leave your augmentations out of the
+    validation dataset.
+
+    Before a hook runs, the loader seeds the global random generators of Python, NumPy and torch from the dataset's
+    seed, the epoch and the utterance. A random hook therefore gives the same result after a resume. If your workers are
+    spawned and not forked, the hooks must be picklable, so they cannot be lambdas.
 
     Args:
-        audio: From a float32 tensor [samples], after levelling and augmentation, to a tensor or an array [samples].
-            A clip that then outgrows `max_frames` or a fixed shape is an error.
-        mel: From a float32 tensor [n_mels, frames], after noise and energy, to the same shape. Only on the host path.
-        track_f0: Track f0 again after `audio`, which has changed the pitch. A change of length always does that.
-        features: For each name, a function from an `Utterance` to an array, a tensor, a number or a text. The batch
-            gets `NAME`, as float32, int64 or bool and padded on every axis, and `NAME_shape` [rows, axes]. They run on
-            the host on either path, so one that asks for the mel makes the host compute it.
+        audio: A function that changes the waveform. It takes a float32 tensor [samples], after the recipe's gain and
+            augmentation, and returns a tensor or an array [samples]. The function may change the length. It is an error
+            if the clip then exceeds `max_frames` or a fixed shape.
+        mel: A function that changes the mel. It takes a float32 tensor [n_mels, frames], and returns a tensor or an
+            array of the same shape. It runs after `mel.noise` is added and after the energy is computed. It cannot be
+            used with `features="device"`.
+        track_f0: Whether to track f0 again after the `audio` hook. Set it to True if your hook changes the pitch. If
+            the hook changes the clip's length, f0 is always tracked again.
+        features: A dict from names to functions, each of which adds a key to the batch. A function takes an
+            `Utterance`, and returns an array, a tensor, a number or a string. The batch holds the arrays under `NAME`,
+            as float32, int64 or bool, and padded on every axis. `NAME_shape` [rows, axes] holds their shapes without
+            padding. The functions always run on the CPU. So if a function reads the mel, the CPU computes that mel even
+            with `features="device"`.
 
     Raises:
-        SettingsError: One of them is no callable. Later, when one returns something else or a feature fails.
+        SettingsError: A hook is not callable. During iteration, this error is raised if a hook returns the wrong type
+            or shape, or if a function in `features` fails.
 
     Example:
-        >>> def flux(utterance):
+        >>> def flux(utterance):  # how much the mel changes from each frame to the next
         ...     return abs(utterance["mel"][:, 1:] - utterance["mel"][:, :-1]).mean(0)
-        >>> batch = next(iter(TTSDataset("data/multi", batch_size=8, hooks=Hooks(features={"flux": flux}))))
+        >>> data = TTSDataset("data/multi", batch_size=8, hooks=Hooks(features={"flux": flux}))
+        >>> batch = next(iter(data))
         >>> batch["flux_shape"][:, 0].equal(batch["output_lengths"] - 1)
         True
     """

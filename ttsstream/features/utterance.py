@@ -62,19 +62,24 @@ class Setup:
 
 
 class Utterance(Mapping[str, Any]):
-    """One utterance, as `TTSDataset.utterance` returns it, and as `derive` and `Hooks.features` give it to a function.
+    """One row of a dataset, with its audio, its text and its features.
 
-    `utterance[name]` is its own, unpadded value for any key of the default batch, whatever `batch.fields` says: a NumPy
-    array without the batch's axis, a number, a text, or None for a feature that the recipe turns off. Your columns and
-    your other features are there too. Each is made when it is first asked for, and at most once. The arrays are your
-    own copies, so changing one does not change the batch.
+    `TTSDataset.utterance` returns an Utterance. The functions that you give to `Hooks.features`, `Packing` and `derive`
+    each receive an Utterance as their argument.
+
+    Read an Utterance like a dict. It has the keys of the default `Batch`, whatever `batch.fields` says, and also your
+    own columns and features. A value has no batch axis and no padding, so `utterance["mel"]` is a NumPy array [n_mels,
+    frames]. Other values are numbers or strings. A feature that the recipe turns off is None.
+
+    Each feature is computed when you first ask for it, and only once. The arrays are copies, so changing an array does
+    not change the batch.
 
     Attributes:
-        key: Its name in the dataset.
-        sample_rate: In Hz.
+        key: The key that names the utterance in the dataset.
+        sample_rate: The sample rate of `audio`, in Hz. It is the recipe's `audio.sample_rate`.
 
     Raises:
-        KeyError: No such name; it is a SettingsError too.
+        KeyError: You asked for a name that the utterance does not have. This error is also a `SettingsError`.
 
     Example:
         >>> data = TTSDataset("data/multi", batch_size=8)
@@ -129,25 +134,28 @@ class Utterance(Mapping[str, Any]):
 
     @property
     def text(self) -> str:
-        """The text as written. `utterance["text"]` is the token ids."""
+        """The text as written, before any cleaning. For the token ids, read `utterance["text"]`."""
         self.columns_read.add("text")
         return self.sample.text
 
     @property
     def speaker(self) -> str:
-        """The name as listed. `utterance["speaker_ids"]` is the id."""
+        """The speaker's name, as the source listed it. For the id, read `utterance["speaker_ids"]`."""
         self.columns_read.add("speaker")
         return str(self.sample.details["speaker"])
 
     @property
     def language(self) -> str:
-        """Such as "en_US"."""
+        """The utterance's language, such as "en_US"."""
         self.columns_read.add("language")
         return str(self.sample.details["language"])
 
     @property
     def audio(self) -> NDArray[np.float32]:
-        """float32 [samples], after the recipe's rate, level, segment and augmentation, and `Hooks.audio`."""
+        """The waveform, as a float32 NumPy array [samples] with full scale at 1.
+
+        The recipe's resampling, gain, segment and augmentation have been applied, and so has `Hooks.audio`.
+        """
         return np.asarray(self["audio"][0])
 
     def __getitem__(self, name: str) -> Any:
@@ -247,7 +255,7 @@ class Utterance(Mapping[str, Any]):
         except Exception as error:
             raise FeatureError(
                 f"{who} failed on {self.key} ({self.sample.details['audio']}): {type(error).__name__}: "
-                f"{str(error).rstrip('.')}. Mend it, or leave the utterance out with select.exclude_keys."
+                f"{str(error).rstrip('.')}. Fix the function, or leave the utterance out with select.exclude_keys."
             ) from error
 
     def forget_reads(self) -> None:

@@ -42,21 +42,30 @@ class _State(Section):
 
 
 class Frontend:
-    """What a model must know of its data: how text becomes ids, who the speakers are, and how f0 and energy are scaled.
+    """Holds what a trained model must know about its data: the text pipeline, the id tables and the feature scaling.
 
-    Get one from `TTSDataset.frontend` or `Frontend.from_state_dict`; the constructor is private.
+    Save the frontend with your model. At inference, the frontend turns text into the token ids that the model was
+    trained on, and turns predicted f0 and energy back into their original units. It does not need the dataset for that.
+
+    Get a frontend from `TTSDataset.frontend`, or restore a saved frontend with `Frontend.from_state_dict`. Do not call
+    the constructor.
 
     Attributes:
-        recipe: The settings, by section, as in `recipe.mel.hop_length`.
-        symbols: The symbol table. An id is a place in it, 0 is the padding, and its length is an embedding's.
-        speaker_ids: Each speaker's id.
-        accent_ids: Each language's id.
-        num_speakers: The rows of a speaker embedding, with those of augmented copies.
+        recipe: The recipe, with one attribute for each section. An example is `frontend.recipe.mel.hop_length`.
+        symbols: The symbol table, as a tuple of strings. A token id is a position in this tuple, and id 0 is the
+            padding. Your text embedding needs `len(frontend.symbols)` rows.
+        speaker_ids: A dict from each speaker's name to its id.
+        accent_ids: A dict from each language to its id.
+        num_speakers: The number of rows that your speaker embedding needs. It includes the extra ids that
+            `augment.changes` gives to augmented voices.
 
     Example:
-        >>> state = TTSDataset("data/multi", batch_size=8).frontend.state_dict()  # goes into a checkpoint
+        >>> state = TTSDataset("data/multi", batch_size=8).frontend.state_dict()  # save this in your checkpoint
         >>> frontend = Frontend.from_state_dict(state)
-        >>> frontend.decode(frontend.encode("ha so"))
+        >>> ids = frontend.encode("ha so")
+        >>> len(ids)
+        5
+        >>> frontend.decode(ids)
         'ha so'
     """
 
@@ -82,11 +91,18 @@ class Frontend:
 
     @cached_property
     def statistics(self) -> dict[str, SpeakerStatistics]:
-        """Each speaker's `f0_mean` and `f0_std` in Hz, `log_f0_mean`, `log_f0_std`, `energy_mean` and `energy_std`."""
+        """A dict from each speaker's name to that speaker's f0 and energy statistics.
+
+        Each value has the attributes `f0_mean` and `f0_std` (in Hz), `log_f0_mean`, `log_f0_std`, `energy_mean` and
+        `energy_std`.
+        """
         return dict(self.speaker_table.statistics)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return plain JSON data for a checkpoint. It needs neither the dataset nor the recipe's files."""
+        """Return the frontend as a dict of plain JSON values, to save in a checkpoint.
+
+        The dict is complete. Restoring it needs neither the dataset nor any file that the recipe names.
+        """
         speakers = self.speaker_table
         return _State(
             recipe=self.recipe,
@@ -104,10 +120,10 @@ class Frontend:
 
     @classmethod
     def from_state_dict(cls, state: Mapping[str, Any]) -> "Frontend":
-        """Return the frontend whose `state_dict()` this is.
+        """Restore a frontend from the dict that `state_dict()` returned.
 
         Raises:
-            StateError: The state is damaged, or from a later release.
+            StateError: The state is damaged, or has a newer format than this ttsstream can read.
         """
         check_format_version("The frontend", state, FORMAT_VERSION)
         try:
@@ -130,18 +146,22 @@ class Frontend:
         return cls(saved.symbols, speakers, lexicon, saved.phonemized or {}, saved.local_speakers)
 
     def encode(self, text: str, language: str | None = None, *, phonemized: bool | None = None) -> list[int]:
-        """Return the ids that a batch would hold for this text.
+        """Turn a text into a list of token ids, exactly as a training batch would hold them.
 
         Args:
-            text: As written. Phonemes may stand in braces.
-            language: Such as "de_DE". Only IPA needs it, and only where there are several.
-            phonemized: Whether the text is phonemes already, and so is not cleaned. By default, as the language's
-                lists were at conversion. The text's own signs decide only if those differ, or were phonemes under a
-                recipe that can phonemize.
+            text: The text as written, before any cleaning. It may hold phonemes in braces, such as `{K AE1 T}`.
+            language: The text's language, such as "de_DE". You need it only if the recipe makes IPA phonemes and the
+                frontend has several languages.
+            phonemized: Whether the text consists of phonemes already. Such a text is not cleaned. By default, the text
+                is treated like the training texts of its language. If those were of both kinds, or the frontend does
+                not record their kind, the method guesses from the text's own characters. It also guesses if the
+                training texts were phonemes and the recipe can phonemize too.
 
         Raises:
-            DataError: The symbol table was built from the corpus, and the text has a symbol that it lacks. Or any
-                table lacks most of the text.
+            DataError: The text has a symbol that is missing from a symbol table that was built from the corpus. Any
+                other symbol table drops unknown symbols, and raises this error only if it lacks most of the text's
+                symbols.
+            SettingsError: The recipe needs a `language`, and none was given.
         """
         settings, table = self.recipe.text, self.symbol_table
         if settings.phonemes.startswith("ipa") and language is None and len(self.accent_ids) > 1:
@@ -174,24 +194,28 @@ class Frontend:
         return has_ipa(self.symbols)  # to a model without IPA, such a letter is only a letter
 
     def decode(self, ids: Iterable[SupportsInt]) -> str:
-        """Return the cleaned text of these ids, such as a row of `batch["text"]`, without padding, BOS and EOS.
+        """Turn token ids, such as a row of `batch["text"]`, back into the cleaned text.
+
+        The result has no padding, BOS or EOS.
 
         Raises:
-            DataError: An id is outside the table.
+            DataError: An id is not in the symbol table.
         """
         return self.symbol_table.decode(ids)
 
     def mel(self, audio: "Tensor", *, for_loss: bool = False) -> "Tensor":
-        """Return the recipe's mel of any audio, as float32 [..., n_mels, frames], with gradients and on its device.
+        """Compute the recipe's mel spectrogram of any audio, for example of a vocoder's output.
 
-        It is the batch's `mel`, without any change of level, noise or hook.
+        The result is float32 [..., n_mels, frames]. It is on the device of `audio`, and gradients flow through it. The
+        computation is the same as for `batch["mel"]`, except that it applies no gain, no noise and no hooks.
 
         Args:
-            audio: A float tensor [..., samples] at the recipe's rate, with full scale at 1. Rows are whole, not padded.
-            for_loss: Give the batch's `mel_loss` instead, which reaches `mel.loss_fmax`.
+            audio: A float tensor [..., samples] at the recipe's sample rate, with full scale at 1. Each row is treated
+                as a whole clip, so the rows should not be padded.
+            for_loss: Whether to compute the mel as for `batch["mel_loss"]`, whose bands reach up to `mel.loss_fmax`.
 
         Raises:
-            SettingsError: It is no such tensor, or is shorter than a frame.
+            SettingsError: `audio` is not a float tensor, or is too short for one frame.
 
         Example:
             >>> data = TTSDataset("data/multi", config="hifigan", layout="hifigan", batch_size=2)
@@ -209,7 +233,12 @@ class Frontend:
         return mel_of_whole_rows(audio, self.recipe.audio.sample_rate, settings.for_loss() if for_loss else settings)
 
     def f0_scaling(self, speaker: str | int | None = None) -> tuple[float, float]:
-        """Return the mean and the deviation, in Hz, that `f0.scale: standard` uses for a speaker's name or id."""
+        """Return the mean and the standard deviation, in Hz, with which `f0.scale: standard` standardizes f0.
+
+        Args:
+            speaker: A speaker's name or id. You need it only if `f0.statistics` is `speaker` and there are several
+                speakers.
+        """
         settings, table = self.recipe.f0, self.speaker_table
         if settings.statistics == "fixed":
             return settings.mean or 0.0, settings.std or 1.0
@@ -217,15 +246,20 @@ class Frontend:
         return figures.f0_mean, figures.f0_std or 1.0
 
     def unscale_f0(self, f0: Any, speaker: Any = None, voiced: Any = None) -> Any:
-        """Return Hz as float32, with 0 where unvoiced, in the shape and on the device of `f0`.
+        """Convert f0 from the recipe's scale back to Hz.
+
+        The result is float32, with 0 for unvoiced frames. It has the shape of `f0`, and is on the same device.
 
         Args:
-            f0: A tensor or an array on the recipe's scale, such as [rows, frames].
-            speaker: A name, an id, or an id for each row. Only a scaling by speaker needs it.
-            voiced: True where voiced, in the shape of `f0`. Without it, 0 is taken for unvoiced.
+            f0: A tensor or a NumPy array on the scale of `batch["f0"]`, for example of the shape [rows, frames].
+            speaker: A speaker's name, a speaker's id, or one id for each row. You need it only if the recipe
+                standardizes f0 for each speaker.
+            voiced: A mask in the shape of `f0` that is True for voiced frames. By default, a frame whose value is 0
+                counts as unvoiced. You need the mask if the recipe has both `f0.scale: standard` and
+                `f0.distance_transform`.
 
         Raises:
-            SettingsError: The scaling cannot be undone without `speaker` or `voiced`.
+            SettingsError: The recipe's scaling cannot be undone without `speaker` or `voiced`.
         """
         values, settings = _as_array(f0), self.recipe.f0
         if settings.scale == "standard":
@@ -238,11 +272,15 @@ class Frontend:
         return _like(f0, np.where(sounds if voiced is None else _as_array(voiced).reshape(values.shape), hertz, 0))
 
     def unscale_energy(self, energy: Any, speaker: Any = None) -> Any:
-        """Return the mean or the norm of the log-mel as float32, in the shape and on the device of `energy`.
+        """Convert energy from the recipe's scale back to the mean or the L2 norm of each log-mel frame.
+
+        The result is float32. It has the shape of `energy`, and is on the same device.
 
         Args:
-            energy: A tensor or an array, such as [rows, frames]. A standardized 0, as where unvoiced, gives the mean.
-            speaker: A name, an id, or an id for each row. Only `energy.standardize` needs it.
+            energy: A tensor or a NumPy array on the scale of `batch["energy_avg"]`, for example of the shape [rows,
+                frames]. With `energy.standardize`, unvoiced frames are 0, and they come back as the speaker's mean.
+            speaker: A speaker's name, a speaker's id, or one id for each row. You need it only if the recipe sets
+                `energy.standardize`.
         """
         values, settings = _as_array(energy), self.recipe.energy
         if settings.standardize:

@@ -31,20 +31,33 @@ class _Prompt(BaseModel):
 
 
 class PromptDataset(Dataset[dict[str, Any]]):
-    """RAD-MMM's prompts for inference, encoded by a model's frontend. All are checked at the start.
+    """A PyTorch `Dataset` of texts to synthesize, read from a prompt file in RAD-MMM's format.
 
-    An item has `text_encoded` (int64 [tokens]), `script`, `language`, `idx`, `accent_id`, `speaker_f0_mean`,
-    `speaker_f0_std`, and each of the five speakers as an id.
+    The constructor encodes every prompt with the model's frontend, so a bad prompt fails before synthesis starts. A
+    prompt file is a JSON list of objects:
+
+    ```json
+    [{"script": "Hello.", "spk_id": "alto", "language": "en_US", "emotion": "neutral"}]
+    ```
+
+    `script` is the text to speak, and `spk_id` is the speaker's name. You can leave out `spk_id` if the model has only
+    one speaker, and `language` if it has only one language. `emotion` is "neutral" by default. A prompt may name other
+    speakers for parts of the model, in `decoder_spk_id`, `duration_spk_id`, `f0_spk_id` and `energy_spk_id`. Each of
+    these four is `spk_id` by default.
+
+    Each item of the dataset is a dict. It has the token ids in `text_encoded` (int64 [tokens]), and the five speaker
+    fields as integer ids. It also has `script`, `language`, `accent_id`, `speaker_f0_mean`, `speaker_f0_std` and `idx`,
+    which is the prompt's position in the file.
 
     Args:
-        path: A JSON list of objects with `script`, `spk_id`, `language` and `emotion`, and optionally `decoder_spk_id`,
-            `duration_spk_id`, `f0_spk_id` and `energy_spk_id`, all names. An only speaker or language may be left out.
-        frontend: The model's.
-        tokenizer: As for `TTSDataset`.
+        path: The path of the prompt file.
+        frontend: The `Frontend` that the model was trained with.
+        tokenizer: The tokenizer that you gave to `TTSDataset` for training, if any. By default the frontend encodes the
+            texts.
 
     Raises:
         SettingsError: The file cannot be read.
-        DataError: A prompt is empty, or has an unknown speaker, language or symbol.
+        DataError: A prompt is empty, or has a speaker, a language or a symbol that the frontend does not know.
 
     Example:
         >>> frontend = TTSDataset("data/multi", batch_size=8).frontend

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ttsstream.errors import SettingsError, some
+from ttsstream.errors import SettingsError, counted, some
 from ttsstream.loading.packing import BOUNDARIES
 from ttsstream.loading.padding import IGNORED
 
@@ -109,8 +109,8 @@ def _check_batch(batch: Any) -> None:
     labels, rows = batch.get("labels"), len(batch["valid"])
     if isinstance(labels, Tensor) and len(labels) != rows:
         raise SettingsError(
-            f"The layout function made {len(labels)} rows of labels from a batch of {rows}, so the Trainer cannot "
-            "tell which rows are fillers. Keep one row for each utterance, or use TTSDataset(packing=...)."
+            f"The layout function made {counted(len(labels), 'row')} of labels from a batch of {rows}, so the Trainer "
+            "cannot tell which rows are fillers. Keep one row for each utterance, or use TTSDataset(packing=...)."
         )
 
 

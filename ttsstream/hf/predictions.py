@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ttsstream.errors import SettingsError
+from ttsstream.errors import SettingsError, counted
 from ttsstream.hf.inputs import find_time_axis, is_packed
 from ttsstream.loading.padding import IGNORED
 
@@ -60,14 +60,14 @@ def _map(value: Any, cut: Callable[[Any], Tensor]) -> Any:
 
 def _cut_row(value: Any, rows: int, row: int) -> Tensor:
     if not isinstance(value, Tensor) or value.shape[:1] != (rows,):
-        raise _cannot_divide(value, f"{rows} rows")
+        raise _cannot_divide(value, counted(rows, "row"))
     return value[row]
 
 
 def _cut_sequence(value: Any, owners: Tensor, place: int) -> Tensor:
     axis = find_time_axis(value, owners.shape)
     if axis is None:
-        raise _cannot_divide(value, f"{len(owners)} rows and an axis of {owners.shape[1]} tokens")
+        raise _cannot_divide(value, f"{counted(len(owners), 'row')} and an axis of {owners.shape[1]} tokens")
     packs, times = (owners == place).nonzero(as_tuple=True)
     part: Tensor = value[int(packs[0])].narrow(axis - 1, int(times[0]), len(times))
     return part

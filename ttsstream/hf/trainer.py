@@ -25,23 +25,30 @@ from ttsstream.loader import TTSLoader
 
 
 class Trainer(transformers.Trainer):
-    """Hugging Face's Trainer, for training and evaluating on a TTSDataset. It takes the same arguments.
+    """A subclass of Hugging Face's `Trainer` that trains and evaluates on a `TTSDataset`.
 
-    Its checkpoints hold the loader's state, so a run resumes at its next batch, on any number of ranks. A step's loss
-    is the mean over the labels of all ranks and micro-steps, or over their utterances if there are no `labels`. Fillers
-    add nothing. Evaluation counts each utterance once, and predictions have one row for each utterance, in the order of
-    the dataset's `catalog`. Any other dataset is treated as Hugging Face's Trainer treats it.
+    It takes the same arguments as Hugging Face's Trainer, and treats any other kind of dataset as that Trainer does. To
+    use it, install the extra `transformers`.
 
-    It needs the extra `transformers`.
+    Each checkpoint includes the loader's state. A resumed run therefore continues with the next batch, even on another
+    number of ranks.
+
+    The loss of a step is the mean over all labels of all ranks and micro-steps. If the batches have no `labels`, the
+    loss is the mean over the utterances. Fillers add nothing to the loss.
+
+    An evaluation counts each utterance exactly once. Predictions have one row for each utterance, in the order of the
+    dataset's `catalog`.
 
     Attributes:
-        bookkeeping: For `compute_loss`, what the current batch has of `keys`, `idx`, `corpus`, `valid` and
-            `sequence_ids`. The model does not get those, and their tensors are on the CPU.
+        bookkeeping: A dict that tells which utterances are in the current batch, for use in your own `compute_loss`. It
+            holds the batch's `keys`, `idx`, `corpus`, `valid` and `sequence_ids`, where the batch has them. These
+            values are not passed to the model, and their tensors are on the CPU.
 
     Raises:
-        SettingsError: The arguments would collate, divide or share the dataset's batches, an evaluation would leave out
-            or repeat utterances, or the model does not keep packed sequences apart.
-        StateError: A checkpoint has no loader state, or one of other data or settings.
+        SettingsError: The Trainer's arguments would collate the dataset's batches again, divide them, or share them
+            among ranks. This error is also raised if an evaluation would leave out or repeat utterances, or if the
+            model does not keep packed sequences apart.
+        StateError: The checkpoint to resume from has no loader state, or its state belongs to other data or settings.
 
     Example:
         >>> from transformers import LlamaConfig, LlamaForCausalLM, TrainingArguments
@@ -107,7 +114,13 @@ class Trainer(transformers.Trainer):
     # Starting and resuming
 
     def train(self, resume_from_checkpoint: Any = None, *arguments: Any, **options: Any) -> Any:
-        """Train, and resume from a checkpoint's folder, or with True from the latest checkpoint that is whole."""
+        """Train the model, as Hugging Face's `Trainer.train` does.
+
+        Args:
+            resume_from_checkpoint: The folder of a checkpoint to resume from. Pass True to resume from the latest
+                checkpoint in `output_dir` that was saved completely. By default, training starts from the beginning.
+            arguments, options: These are passed on to Hugging Face's `Trainer.train`.
+        """
         if resume_from_checkpoint is True and isinstance(self.train_dataset, TTSDataset):
             resume_from_checkpoint = str(find_last_checkpoint(Path(self.args.output_dir)))
         return super().train(resume_from_checkpoint, *arguments, **options)

@@ -27,37 +27,52 @@ Arrays = dict[str, NDArray[Any]]  # of one sequence
 
 @dataclass(frozen=True)
 class Packing:
-    """Fills rows of a fixed length, called packs, with whole sequences. `batch_size` then counts packs.
+    """Packs several token sequences into each row of a batch, for training a language model with little padding.
 
-    With B packs of length L that hold S sequences, a batch is a dict of:
+    Pass a Packing object to `TTSDataset(packing=...)`. Your `build` function turns each utterance into a sequence. The
+    loader lays whole sequences end to end in rows of a fixed length, which are called packs. The dataset's `batch_size`
+    then counts packs, and not utterances.
 
-    - `build`'s arrays, each [B, ..., L], as int64, float32 or bool. `labels` and `shift_labels` are padded with -100
-      and the others with 0, unless `batch.pad` says otherwise. Each sequence's first label is padding too, because a
-      causal model would predict it from the sequence before.
-    - `position_ids`, int64 [B, L], which start at 0 in each sequence and are 0 in the padding.
-    - `cu_seq_lens_q` and `cu_seq_lens_k`, the int32 boundaries in the flattened batch, and `max_length_q` and
-      `max_length_k`, the longest span between two. A pack's padding is one span.
-    - `use_cache`, which is False, because transformers keeps sequences apart only without a cache.
-    - `keys`, `corpus` and `idx`, with S entries, and `sequence_ids`, int64 [B, L]: each token's place in those, or -1.
-    - `valid`, bool [B], which is False for a pack that is all padding.
+    The loader plans the packs before it calls `build`, so it must know each sequence's length in advance. Set the
+    recipe key `batch.length_of` to the arrays that your sequences are made of, and set `extra` to the number of tokens
+    that `build` adds.
+
+    A batch of B packs of length L, which together hold S sequences, is a dict with these keys:
+
+    - Each array that `build` returns has a key. Its value is a tensor [B, ..., L] of int64, float32 or bool. The
+      padding is -100 for `labels` and `shift_labels`, and 0 for other arrays, unless `batch.pad` sets another value. In
+      `labels`, the first label of each sequence is replaced by padding, because a causal model would predict that label
+      from the previous sequence.
+    - `position_ids` is int64 [B, L]. The positions start at 0 in each sequence, and are 0 in the padding.
+    - `cu_seq_lens_q` and `cu_seq_lens_k` are int32. They hold the boundaries between the sequences in the flattened
+      batch. The padding at the end of a pack counts as one more sequence.
+    - `max_length_q` and `max_length_k` are the longest distance between two neighbouring boundaries.
+    - `use_cache` is always False, because transformers keeps packed sequences apart only without a cache.
+    - `keys`, `corpus` and `idx` have S entries, one for each sequence.
+    - `sequence_ids` is int64 [B, L]. For each token, it gives the position of that token's sequence in `keys`. It is -1
+      in the padding.
+    - `valid` is bool [B]. It is False for a pack that holds only padding.
 
     Args:
-        build: From an `Utterance` to a dict of arrays, lists or tensors of one length, with time on the last axis. It
-            runs at load, with the generators seeded as for `Hooks`. It can read the columns that `batch.length_of`
-            names, the derived ones, and references. `batch.fields` names anything else, such as `mel`.
-        length: The tokens in a pack.
-        extra: The tokens that `build` may add to an utterance's length by `batch.length_of`, such as BOS and EOS.
+        build: A function that takes an `Utterance` and returns a dict of arrays, lists or tensors. Time is the last
+            axis, and all values must have the same length on that axis. The function runs in the loader, with seeded
+            random generators as for `Hooks`. It can read the columns that `batch.length_of` names, the derived columns
+            and the reference clip. To read anything else, such as `mel`, name it in `batch.fields`.
+        length: The number of tokens in a pack.
+        extra: The most tokens that `build` adds to the length that `batch.length_of` gives, for example 2 for BOS and
+            EOS.
 
     Raises:
-        SettingsError: An argument is wrong. Later, when `build` fails or returns too long a sequence.
+        SettingsError: An argument is wrong. During iteration, this error is raised if `build` fails or returns a
+            sequence that is longer than planned.
 
     Example:
         >>> def build(utterance):
-        ...     ids = [1, *utterance["text"], 2]
+        ...     ids = [1, *utterance["text"], 2]  # BOS, the text's tokens, EOS
         ...     return {"input_ids": ids, "labels": ids}
         >>> packing = Packing(build, length=512, extra=2)
         >>> data = TTSDataset("data/multi", packing=packing, batch_size=2, overrides={"batch.length_of": "text"})
-        >>> next(iter(data))["position_ids"].shape
+        >>> next(iter(data))["input_ids"].shape
         torch.Size([2, 512])
     """
 

@@ -39,40 +39,54 @@ NUMBERS = "\0numbers"  # stands for all speakers whose names are their ids: thos
 
 
 class Stages:
-    """Our featurizing and collating, as steps of a stock WebDataset pipeline over anybody's shards.
+    """Computes ttsstream's features and batches inside your own `webdataset` pipeline, over any WebDataset shards.
 
-    Leave `.decode()` out. The guarantees of a TTSDataset's epoch do not hold here.
+    Use `featurize` as a `map` step, and `collate` as the collation function. Leave `.decode()` out of the pipeline,
+    because `featurize` decodes the samples itself. Your pipeline decides the order of the samples, so you do not get a
+    `TTSDataset`'s exact epochs or its exact resume. Reference clips are not available.
 
-    Text, labels and segments are found under the same names as in a conversion, but a text keeps a leading clip id.
-    f0 is tracked where it is wanted but not stored; our own shards' is used whenever its rate and length fit, whichever
-    pYIN made it. An item has `frames` to bucket by. There are no reference clips.
+    Stages finds the text, the labels and the segment times under the same field names as a conversion does. Unlike a
+    conversion, it does not remove a clip id from the start of a text. If the batch needs f0 and a sample has none
+    stored, Stages tracks it. The stored f0 of a converted dataset is used whenever its rate and length match the
+    recipe, whichever flavor of pYIN tracked it.
 
-    Give a dataset's frontend for that dataset's shards. A stream cannot build tables, so without a frontend it needs a
-    `text.symbols` or a tokenizer, and `speakers.stats` if the recipe standardizes. If the batch has speakers' ids,
-    a stream of several speakers needs `speakers.ids`, or `speakers.numbered` and numbers for names. Several languages
-    need `speakers.accent_ids` likewise. Without a table, a second name is an error, and on several ranks any name is.
+    For the shards of a converted dataset, pass that dataset's frontend as `config`. Without a frontend, Stages never
+    sees the whole corpus, so you must provide what a conversion would have collected:
 
-    Random draws are new each time that a sample comes, unless you choose their epoch with `set_epoch`.
+    - Set `text.symbols` to a fixed symbol table, or pass a tokenizer.
+    - Set `speakers.stats` if the recipe standardizes f0 or energy by measured statistics.
+    - Set `speakers.ids` if the batch has speaker ids and there are several speakers. If the speakers' names are
+      numbers, you can set `speakers.numbered` instead.
+    - Set `speakers.accent_ids` if the batch has language ids and there are several languages.
+
+    Without such a table of ids, a second speaker or language raises an error. On several ranks, even the first name
+    raises an error, because another rank may have met another name.
+
+    By default, a sample gets new random draws each time that it comes. To make the draws reproducible, call
+    `set_epoch`.
 
     Args:
-        config: A dataset's or a model's frontend, a preset's name, or a recipe's YAML file.
-        overrides: Recipe keys to change, unless `config` is a frontend.
-        layout, tokenizer, hooks: As for `TTSDataset`.
-        text_field: The member or the JSON field that holds the text. By default the usual names are tried.
-        seed: Keys the random draws, with the epoch.
+        config: The settings for the features. Pass the `Frontend` of a dataset or a model, the name of a preset, or the
+            path of a recipe's YAML file.
+        overrides: Recipe keys to change. They are not allowed if `config` is a frontend.
+        layout, tokenizer, hooks: These have the same meaning as for `TTSDataset`.
+        text_field: The tar member or the JSON field that holds the text. By default the usual names are tried.
+        seed: The seed for the random draws. Each epoch gets its own draws from this seed.
 
     Attributes:
-        frontend: The text path, the id tables and the scalings.
+        frontend: The `Frontend` in use, with the text pipeline, the id tables and the scaling of f0 and energy.
 
     Raises:
-        SettingsError: The recipe needs a symbol table or statistics that only a whole corpus can give.
+        SettingsError: The recipe needs a symbol table or statistics, and you have not provided them.
 
     Example:
         >>> import glob, webdataset
         >>> stages = Stages(TTSDataset("data/multi", batch_size=8).frontend)
         >>> urls = [f"pipe:cat {path}" for path in glob.glob("data/multi/shards/*.tar")]
         >>> shards = webdataset.WebDataset(urls, shardshuffle=False)
-        >>> batch = next(iter(shards.map(stages.featurize).batched(8, collation_fn=stages.collate)))
+        >>> batches = shards.map(stages.featurize).batched(8, collation_fn=stages.collate)
+        >>> next(iter(batches))["mel"].shape[:2]
+        torch.Size([8, 80])
     """
 
     def __init__(
@@ -108,18 +122,25 @@ class Stages:
         return f"Stages({self.frontend!r}, layout={self._collator.layout.name!r})"
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch, from 0, that random draws depend on from now on. It reaches running workers too."""
+        """Choose the epoch that the random draws depend on from now on. Epochs count from 0.
+
+        The choice also reaches workers that are already running.
+        """
         self._memory.set_epoch(whole_number("epoch", epoch, least=0))
 
     def featurize(self, sample: Mapping[str, Any]) -> dict[str, Any] | None:
-        """Turn one undecoded sample into an item for `collate`. It has `__key__`, and `frames` to bucket by.
+        """Decode one WebDataset sample, compute its features, and return an item for `collate`.
 
-        The result is None, which webdataset's `map` passes over, for a sample that the recipe's filters on labels,
-        keys or numbers leave out. A frontend's filters apply only to our own shards.
+        The item is a dict. Its `__key__` is the sample's key. Its `frames` is the number of mel frames, which you can
+        use to bucket the items by length.
+
+        The result is None if the recipe's filters on labels, keys or numbers leave the sample out. The `map` step of
+        `webdataset` skips such a result. If `config` is a frontend, its filters apply only to the shards of a converted
+        dataset.
 
         Raises:
-            DataError: The sample has no usable audio or text.
-            SettingsError: Its speaker or its language cannot be given an id of its own.
+            DataError: The sample has no usable audio or no usable text.
+            SettingsError: The sample's speaker or language cannot be given an id of its own.
         """
         key = str(sample.get("__key__"))
         try:
@@ -141,7 +162,7 @@ class Stages:
         return {"__key__": key, "frames": utterance.frames, "values": collator.values_of([utterance], resolution)}
 
     def collate(self, items: Sequence[Mapping[str, Any]]) -> Any:
-        """Pad items of `featurize` into a batch in the layout."""
+        """Pad a list of items from `featurize`, and return them as one batch in the chosen layout."""
         rows = RowValues(*map(join_rows, zip(*(item["values"] for item in items), strict=True)))
         return plain(self._collator.deliver(self._collator.pad(rows, longest(rows.lengths))))
 

@@ -46,28 +46,42 @@ def _number(name: str, value: Any, passes: Callable[[float], bool], advice: str)
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
-    """How often utterances come, and with which others. The default gives each exactly once an epoch.
+    """Controls how often each utterance comes in an epoch, and which utterances share a batch.
 
-    Whole weights alone are exact. Fractions are drawn anew in each epoch, without bias; to keep `len()` fixed, each
-    bucket's largest group may get one extra utterance. A temperature keeps the epoch's size, and weights multiply its
-    result.
+    Pass a Sampling object to `TTSDataset(sampling=...)`. By default, each utterance comes exactly once in an epoch. To
+    balance speakers or languages, choose the groups with `by`, and give `weights`, a `temperature` or both. With both,
+    the temperature is applied first, and the weights multiply its result.
 
-    An utterance's repeats are spread over the epoch, and its bucket widens to two batches for each repeat, so that no
-    batch holds it twice. A high rate therefore costs padding, and a warning is logged once it is over an eighth of the
-    steps. Repeats can meet if it is over half of the steps, or in the rest of an epoch that resumes with a larger
-    global batch.
+    Whole-number weights without a temperature are exact: a weight of 3 gives each utterance of the group three times.
+    With a weight of 1.5, about half of the group's utterances come twice, and the others come once. Each epoch draws
+    that half again, without bias. To keep `len()` the same in every epoch, the largest group in each bucket may get one
+    extra utterance.
+
+    The repeats of an utterance are spread over the epoch, so that no batch holds the utterance twice. To make room for
+    that, the utterance's bucket is widened to hold two batches for each repeat. Many repeats therefore cause more
+    padding, and the loader logs a warning if an utterance comes in more than an eighth of the steps. Two repeats can
+    share a batch in only two cases. Either the utterance comes in more than half of the steps, or you resume in the
+    middle of an epoch with a larger global batch.
 
     Args:
-        by: "speaker", "language", "corpus" or "emotion": the groups that the next two apply to.
-        weights: How often each utterance of a named group comes in an epoch, from 0 to 10,000; else once. A weight
-            of 0 leaves the group out as a filter would, so its clips are no references either.
-        temperature: A group's share grows as its size ** (1 / temperature). Infinity makes all shares equal.
-        steps_per_epoch: Makes an epoch a window of this many optimizer steps, which walks on through the data.
-        bucket_width: The least span of a length bucket, as a share of its lengths. None turns bucketing off.
-        run_length: How many neighbours on disk stay together, up to 64. By default 1 to 8, by the dataset's size.
+        by: The label that divides the utterances into groups for `weights` and `temperature`: "speaker", "language",
+            "corpus" or "emotion".
+        weights: A dict from a group's name to the number of times that each of its utterances comes in an epoch. A
+            weight is from 0 to 10,000, and may be a fraction. A group that you do not name has the weight 1. A weight
+            of 0 removes the group as a filter would, so its clips are not used as reference clips either.
+        temperature: Evens out the groups' shares of an epoch, without changing the epoch's size. A group's share is
+            proportional to `size ** (1 / temperature)`. The default of 1 keeps the natural shares, and infinity gives
+            all groups the same share.
+        steps_per_epoch: A fixed number of optimizer steps for each epoch. Each epoch then continues through the data
+            from where the previous epoch ended. By default, an epoch is one pass over the data.
+        bucket_width: The smallest width of a length bucket, as a fraction of the lengths in that bucket. The default is
+            4.5%. Wider buckets mix the utterances more, and cause more padding. None turns bucketing off.
+        run_length: The number of utterances in a contiguous read, from 1 to 64. The utterances of a contiguous read are
+            neighbours on disk, and are fetched in one request. Longer reads need fewer requests, but shuffle less. The
+            default is from 1 to 8, and grows with the size of the dataset.
 
     Raises:
-        SettingsError: A value is out of its range, or there are weights but no groups.
+        SettingsError: A value is out of range, or `weights` or `temperature` is given without `by`.
 
     Example:
         >>> sampling = Sampling(by="language", weights={"de_DE": 3}, steps_per_epoch=100)
@@ -111,18 +125,25 @@ class Sampling:
 
 @dataclass(frozen=True, kw_only=True)
 class Shapes:
-    """Extra padding, for accelerators and compilers that pay for each new tensor shape.
+    """Pads the batches so that they have fewer distinct shapes.
+
+    Pass a Shapes object to `TTSDataset(shapes=...)`. It helps when each new tensor shape costs time, as it does with
+    `torch.compile` or on a TPU.
 
     Args:
-        frame_multiple: Pad the mel frames to a multiple of this, and under `batch.length_of` your arrays too.
-        token_multiple: Pad the tokens to a multiple of this.
-        max_shapes: Pad every batch to one of at most this many shapes, up to 64, which are chosen for the least
-            padding. `TTSDataset.batch_shapes` lists them. A short batch is filled up with fillers.
-        max_tokens: The text's length in those shapes. By default the longest that can come; a tokenizer needs it,
-            and a longer text is then an error.
+        frame_multiple: The number of mel frames is padded to a multiple of this number. If the recipe sets
+            `batch.length_of`, your own arrays are padded in the same way.
+        token_multiple: The number of tokens is padded to a multiple of this number.
+        max_shapes: The most distinct shapes that the batches may have, from 1 to 64. The dataset chooses the shapes
+            that need the least padding, and `TTSDataset.batch_shapes` lists them. A batch with too few utterances is
+            completed with fillers. By default there is no limit.
+        max_tokens: The number of tokens that the text is padded to in the shapes of `max_shapes`. The default is the
+            length of the longest text that can come. You must set `max_tokens` if the dataset cannot count the tokens
+            in advance, as with your own tokenizer or with `text.phoneme_share` below 1. A text with more tokens is an
+            error.
 
     Raises:
-        SettingsError: A value is no positive whole number, or `max_tokens` comes without `max_shapes`.
+        SettingsError: A value is not a positive whole number, or `max_tokens` is given without `max_shapes`.
 
     Example:
         >>> data = TTSDataset("data/multi", batch_size=8, shapes=Shapes(max_shapes=3, frame_multiple=8))

@@ -24,16 +24,19 @@ logger = logging.getLogger("ttsstream.checkpoints")
 
 
 class Checkpoints:
-    """A run's checkpoints, in a folder or a bucket. Each appears whole or not at all, even if its writer is killed.
+    """Saves and loads the checkpoints of one training run, in a folder or a bucket.
 
-    The checkpoint of step 1,000 is `checkpoints/step-00001000.pt` under `url`, and `torch.load` reads it. Only rank 0
-    uses the store, and only one run may use a `url` at a time. A rank that saves or loads needs memory for two
-    copies of the checkpoint.
+    A checkpoint is written atomically. If the process is killed while it saves, no partial checkpoint appears.
+
+    Each checkpoint is one file that `torch.load` can read. The checkpoint of step 1,000 is
+    `checkpoints/step-00001000.pt` under `url`. Only rank 0 reads and writes the files. A rank that saves or loads needs
+    enough memory for two copies of the checkpoint.
 
     Args:
-        url: The run's folder, or its URL, such as "s3://bucket/runs/name".
-        keep: How many of the newest checkpoints stay. With two or more, a run outlives a damaged one.
-        storage: Credentials and retries, as for a `TTSDataset`.
+        url: The run's folder or URL, such as "s3://bucket/runs/name". Only one run may use a `url` at a time.
+        keep: The number of newest checkpoints to keep. Keep at least two, so that the run can fall back to an older
+            checkpoint if the newest is damaged.
+        storage: A `Storage` object with the credentials and the retry settings for `url`.
 
     Example:
         >>> import torch
@@ -55,16 +58,21 @@ class Checkpoints:
         return f"Checkpoints({self._store.url!r}, keep={self._keep})"
 
     def save(self, step: int, state: Mapping[str, Any]) -> None:
-        """Write a checkpoint on rank 0, and delete the oldest ones. On any other rank it does nothing.
+        """Write a checkpoint, and delete the oldest checkpoints beyond `keep`.
+
+        Only rank 0 writes. On any other rank, the call does nothing.
 
         Args:
-            step: The run's count of steps, which orders the checkpoints. Saving a step again replaces its file.
-            state: Tensors, numbers and texts, in dicts, lists and tuples, as `state_dict()` methods return them. Only
-                rank 0's is saved, so gather a sharded model's state first.
+            step: The number of steps that the run has taken. The checkpoint with the highest step counts as the newest.
+                Saving the same step again replaces its file.
+            state: The dict to save. It may hold tensors, numbers and strings, nested in dicts, lists and tuples, as
+                `state_dict()` methods return them. Only the state of rank 0 is saved, so gather the state of a sharded
+                model first.
 
         Raises:
-            SettingsError: `state` holds an object that is unsafe to load, or the run has a checkpoint of a later step.
-            StorageError: The file cannot be written. The earlier checkpoints stay.
+            SettingsError: `state` holds an object that `torch.load(weights_only=True)` refuses, or the run already has
+                a checkpoint of a later step.
+            StorageError: The file cannot be written. The earlier checkpoints are kept.
         """
         step = whole_number("step", step, least=0, most=2**63)
         rank, _ = rank_and_world_size(None, None)
@@ -82,13 +90,16 @@ class Checkpoints:
             logger.warning(f"Older checkpoints stay, since they cannot be deleted. {error}")
 
     def load(self) -> dict[str, Any] | None:
-        """Return the newest sound checkpoint with its tensors on the CPU, or None if the run never had one.
+        """Return the state in the newest intact checkpoint, or None if the run has no checkpoint yet.
 
-        All ranks must call it together, and on GPUs only after `torch.cuda.set_device`. Rank 0 reads the file and
-        sends it to the others. A damaged checkpoint is passed over with a warning. No code in a file is ever run.
+        All ranks must call this method together. On GPUs, call `torch.cuda.set_device` first. Rank 0 reads the file and
+        sends it to the other ranks. The tensors arrive on the CPU.
+
+        If the newest checkpoint is damaged, the method logs a warning and tries the previous checkpoint. Loading never
+        runs code from a file.
 
         Raises:
-            DataError: Every checkpoint is damaged, so the run would start over.
+            DataError: The run has checkpoints, but all of them are damaged.
             StorageError: The store cannot be read.
         """
         content = share(self._read_newest)
@@ -96,11 +107,17 @@ class Checkpoints:
 
     @staticmethod
     def load_file(url: str | os.PathLike[str], *, storage: Storage | None = None) -> dict[str, Any]:
-        """Return one checkpoint by its path or URL, such as another run's to fine-tune. It works as `load` does.
+        """Return the state in one checkpoint file, such as a checkpoint of another run that you want to fine-tune.
+
+        As with `load`, all ranks must call this method together, and the tensors arrive on the CPU.
+
+        Args:
+            url: The path or URL of the `.pt` file.
+            storage: A `Storage` object with the credentials and the retry settings for `url`.
 
         Raises:
             DataError: The file is damaged.
-            SettingsError: There is no such file.
+            SettingsError: The file does not exist.
         """
         store, name = store_and_name(os.fspath(url), storage)
 

@@ -7,18 +7,21 @@ from ttsstream.runs import signals
 
 
 class StopSignal:
-    """Turns SIGTERM, SIGUSR1 and Ctrl-C into a request to stop, on which all ranks agree.
+    """Catches SIGTERM, SIGUSR1 and Ctrl-C, so that all ranks can save a checkpoint and stop after the same step.
 
-    Kubernetes signals only the pod that it preempts. If that pod stopped alone, its peers would lose every step since
-    the last checkpoint. So ask `requested()` after each step, save, and call `exit()`. Outside a launcher, a second
-    Ctrl-C raises KeyboardInterrupt at once.
+    A scheduler may signal only one rank. Kubernetes, for example, signals only the pod that it preempts. If that pod
+    stopped alone, the run would lose every step since the last checkpoint. To avoid that, call `requested()` on every
+    rank after each step. When it returns True, save a checkpoint and call `exit()`.
 
     Create the StopSignal in the main thread, after `init_process_group` and before the first batch. On GPUs, each rank
-    must have called `torch.cuda.set_device`. In a `with` block, the earlier handlers come back at the block's end.
+    must call `torch.cuda.set_device` first. If you use the StopSignal in a `with` block, the previous signal handlers
+    are restored at the end of the block. In a script that no launcher started, a second Ctrl-C raises
+    `KeyboardInterrupt` at once.
 
-    While it listens, the workers of a `TTSLoader` outlive those signals, so that the last step gets its batches. So
-    does any child that `multiprocessing` forks, until its parent ends it. A program that such a child starts has those
-    signals blocked, so end it with `kill()` and not with `terminate()`.
+    While the StopSignal is active, the workers of a `TTSLoader` survive these signals, so that the last step still gets
+    its batches. Any other child process that `multiprocessing` forks survives them too, until its parent ends it. If
+    such a child starts another program, these signals are blocked in that program. End such a program with `kill()`,
+    because `terminate()` has no effect on it.
 
     Example:
         >>> import signal
@@ -39,10 +42,12 @@ class StopSignal:
         signals.stop_listening(self._earlier_handlers)
 
     def requested(self) -> bool:
-        """Tell whether any rank has had a signal. All ranks must ask at the same places, and all get the same answer.
+        """Return True if any rank has received a stop signal.
 
-        It is one small all-reduce in the default process group. On an accelerator the host waits for it, as for
-        `loss.item()`, so a loop with very short steps may ask only every few steps.
+        All ranks must call this method at the same points in the loop, and all ranks get the same answer.
+
+        Each call is one small all-reduce in the default process group. On a GPU, the CPU waits for the result, as it
+        does for `loss.item()`. If your steps are very short, call the method only every few steps.
         """
         from ttsstream.runs.ranks import largest  # late, so that a script can listen while torch loads
 
@@ -52,6 +57,9 @@ class StopSignal:
         return is_requested
 
     def exit(self) -> NoReturn:
-        """Wait for all ranks, so that rank 0 can finish its checkpoint, and exit with 75, which means "run again"."""
+        """Wait for all ranks, and then end the process with exit code 75, which means "run this job again".
+
+        The wait lets rank 0 finish writing its checkpoint.
+        """
         self.requested()  # a collective ends only when every rank has come
         sys.exit(signals.RUN_AGAIN)

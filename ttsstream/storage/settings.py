@@ -37,32 +37,44 @@ def _single_writer_from_environment() -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Storage:
-    """How each worker reads a dataset. None of it changes the batches.
+    """The settings for reading and writing a store, such as its credentials, the retries and a local cache.
+
+    Pass a Storage object as `storage=` to `TTSDataset`, `Checkpoints`, `convert` or `derive`. The settings do not
+    change the content or the order of the batches. Each loader worker applies the limits separately, except that the
+    cache is shared.
 
     Args:
-        options: fsspec's options for the store, such as `{"endpoint_url": ..., "key": ..., "secret": ...}`. They reach
-            no repr, message or state.
-        connections: Requests in flight, at least 1. By default 8 for a folder and 64 for a server.
-        read_ahead_bytes: How far to read ahead of the batch that is being made. It is always at least one batch.
-        retry_seconds: How long a request is retried, from its first failure, before loading raises a `StorageError`.
-            By default TTSSTREAM_RETRY_SECONDS, or 300. Keep it below the time-out of the process group.
-        timeout_seconds: How long a server may stay silent before a request counts as failed, at least 0.01.
-            By default TTSSTREAM_TIMEOUT_SECONDS, or 15.
-        hedge_share: The share of the requests that may be sent a second time, because they take far longer than their
-            peers. 0 sends none.
-        max_skips: The bad samples that a worker may skip in an epoch, under `on_error="skip"`.
-        cache_dir: A folder on a local disk in which all ranks and workers of a machine keep the samples that they read.
-            Only its user can read the cache.
-        cache_bytes: How large that cache may grow, at least 1 MiB.
-        index_wait_seconds: How long a rank waits for another rank of its machine that is building the same index,
-            before it builds its own. Keep it below the time-out of the process group.
-        mirrors: For tars that were indexed in place: from the folder or URL where they lay, or one above it, to where
-            they are to be read now. By default TTSSTREAM_MIRRORS, as OLD=NEW with commas between several.
-        single_writer: Your word that nothing else changes the dataset meanwhile. `convert` and `derive` need it on a
-            store without conditional writes. By default TTSSTREAM_SINGLE_WRITER, or false.
+        options: The options that fsspec needs for the store, such as
+            `{"endpoint_url": ..., "key": ..., "secret": ...}`. The options never appear in a repr, a message or a saved
+            state.
+        connections: The most requests that a worker has in flight at once. The default is 8 for a local folder and 64
+            for a server.
+        read_ahead_bytes: How many bytes a worker reads ahead of the batch that it is making. The default is 64 MiB. A
+            worker always reads at least one batch ahead.
+        retry_seconds: How long a failing request is retried, counted from its first failure. After that time, loading
+            raises a `StorageError`. The default is the environment variable `TTSSTREAM_RETRY_SECONDS`, or else 300.
+            Keep this time below the timeout of your process group.
+        timeout_seconds: How long a server may stay silent before the request counts as failed. The minimum is 0.01. The
+            default is the environment variable `TTSSTREAM_TIMEOUT_SECONDS`, or else 15.
+        hedge_share: The largest fraction of the requests that may be hedged. When a request takes much longer than
+            other recent requests, the worker sends it again and uses the first answer. 0 turns hedging off.
+        max_skips: The most bad samples that a worker may skip in one epoch when the dataset has `on_error="skip"`.
+        cache_dir: A folder on a local disk for caching the samples that have been read. All ranks and workers on a
+            machine share the cache. Only the user who created the cache can read it. By default there is no cache.
+        cache_bytes: The largest size of the cache, in bytes. The default is 10 GB, and the minimum is 1 MiB.
+        index_wait_seconds: How long a rank waits while another rank on the same machine builds the index of a large
+            dataset. After that time, the rank builds its own copy. Keep this time below the timeout of your process
+            group.
+        mirrors: Where to find tars that were indexed in place and have since been moved or copied. Pass a dict from the
+            old folder or URL to the new one, such as `{"s3://emilia": "/mnt/emilia"}`. A key may also be a parent of
+            the old folder. The default is the environment variable `TTSSTREAM_MIRRORS`, which holds `OLD=NEW` pairs
+            separated by commas.
+        single_writer: Set this to True to promise that no other job changes the dataset while yours writes. `convert`
+            and `derive` need that promise on a store that has no conditional writes. The default is the environment
+            variable `TTSSTREAM_SINGLE_WRITER`, or else False.
 
     Raises:
-        SettingsError: A number is out of its range or is none, or `cache_dir` is a URL.
+        SettingsError: A value has the wrong type or is out of range, or `cache_dir` is a URL.
 
     Example:
         >>> storage = Storage(cache_dir="data/cache", cache_bytes=50 * 10**9, retry_seconds=900)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Summary:
-    """What `convert` has published. It prints as the command's summary does.
+    """The result of `convert`. Printing a Summary gives the same text as the command `ttsstream-shard` prints.
 
     Example:
         >>> Summary("3f2a", 98, 512.0, {"missing audio": 2}).rejected
@@ -60,42 +60,71 @@ def convert(
     restore: bool = False,
     storage: "Storage | None" = None,
 ) -> Summary:
-    """Publish a dataset from any iterable of dicts, and return its summary. Progress goes to stderr.
+    """Convert an iterable of dicts into a dataset. This is the Python form of the command `ttsstream-shard`.
 
-    The summary has `version`, `utterances`, `seconds` and `rejected` (counts by reason), and prints as the command's.
+    The function prints its progress to stderr, and returns a summary. The summary has the attributes `version`,
+    `utterances`, `seconds` (the total duration) and `rejected` (a dict from each reason to its number of rejected
+    rows). Printing the summary gives the same text as the command prints.
 
     Args:
-        rows: Each has `audio`: a path, encoded bytes, an array with the row's `sample_rate`, or a cell of a Hugging
-            Face dataset. It has `text`, and may have `speaker`, `emotion`, `language`, `split`, `start` and `end`, and
-            an `id` to make its key from. The names that a manifest may use are known too. An array or a tensor holds
-            floats, int16 or int32.
-        out: A folder, or a URL such as s3://bucket/name.
-        config, overrides: The recipe: a preset or a YAML file, and the keys to change in it.
-        workers: Processes, or -1 for all cores. With several, a script needs `if __name__ == "__main__":`.
-        columns: Fields of your own to keep, such as `["dnsmos:number", "codes:npy"]`.
-        frame_rates: For arrays whose last axis is time, their frames a second, such as `{"codes": 75}`. They are then
-            cut with the audio. None says that an array has no time axis.
-        no_audio: Store only the text, the labels and `columns`, such as a codec's tokens. The rows need no `audio`,
-            and they need no `text` if none has one. A row's duration comes from `frame_rates`, or from its `duration`.
-        val, test: The fractions to hold out.
-        shard_size: In bytes.
-        max_rejected: Nothing is published if more than this share of the rows, and more than ten, are rejected.
-        storage: Credentials and retries for `out`.
-        corpus, speaker, language, audio_root, text_field, phonemized, no_text, cut: As the flags of `ttsstream-shard`.
-            The corpus is called "rows" by default.
-        measures, strict, overwrite, update, restore: As the flags of `ttsstream-shard`.
+        rows: The utterances, with one dict for each. A dict needs `audio` and `text`. `audio` is a path, the bytes of
+            an audio file, a cell of a Hugging Face dataset, or an array or tensor of floats, int16 or int32. With an
+            array or a tensor, the dict also needs `sample_rate`. The optional fields are `speaker`, `emotion`,
+            `language`, `split`, `start` and `end` (a segment's times in seconds), and `id`, from which the utterance's
+            key is made. The other [names of fields](sources.md#names-of-fields) work too.
+        out: The folder or URL to write the dataset to, such as "s3://bucket/name".
+        config: The recipe, as the name of a preset or the path of a YAML file. Without a config, the default recipe is
+            used, and each clip is stored at its own sample rate.
+        overrides: Recipe keys to change on top of `config`, such as `{"audio.sample_rate": 16000}`.
+        workers: The number of processes, or -1 for one process on each core. With more than one process, your script
+            needs an `if __name__ == "__main__":` guard.
+        corpus: The name of the corpus. The default is "rows".
+        speaker: The speaker for rows that have none. The default is the name of the corpus. The patterns of
+            `--speaker`, such as "{folder}", work here too.
+        language: The language for rows that have none. The default is "en_US".
+        audio_root: The folder that relative audio paths start from. The default is the current folder.
+        text_field: The field that holds the text. By default the usual names are tried.
+        phonemized: Whether the texts are phonemes already. By default the converter decides from the texts' characters.
+        columns: Additional fields to store as your own columns, each as `NAME:text`, `NAME:number` or `NAME:npy` (an
+            array). An example is `["dnsmos:number", "codes:npy"]`.
+        frame_rates: A dict from the name of an array column to its frames per second, such as `{"codes": 75}`. The
+            array's last axis must be time. When the loader cuts a segment from the audio, it cuts the array to match.
+            The value None declares that an array has no time axis.
+        no_text: Whether to store the audio without any text, as for a vocoder or a codec.
+        no_audio: Whether to store only the text, the labels and `columns`, such as a codec's tokens. The rows then need
+            no `audio`. They may also all lack `text`. A row's duration comes from an array in `frame_rates`, or from
+            the row's `duration` field.
+        measures: Whether to store each clip's loudness, speaking rate and the other measures that `ttsstream check`
+            reads. By default a new dataset stores them, and an update does as its dataset did.
+        cut: With `no_text`, a length in seconds. Each longer file is cut into equal pieces of at most that length. By
+            default nothing is cut.
+        val, test: The fractions of the rows to hold out for validation and for testing, such as 0.01.
+        shard_size: The average size of a shard, in bytes.
+        strict: Whether to stop at the first bad row, and publish nothing. By default a bad row is rejected, and the
+            conversion continues.
+        max_rejected: The largest fraction of the rows that may be rejected. If more rows are rejected, nothing is
+            published. Up to ten rejected rows are always allowed.
+        overwrite: Whether to publish these rows as a new version, in place of the rows of an existing dataset at `out`.
+        update: Whether to add these rows to an existing dataset at `out`, as a new version. Rows that have changed are
+            replaced, and the dataset's other rows stay.
+        restore: Whether to add rows even if they were removed from the dataset earlier. It needs `update` or
+            `overwrite`.
+        storage: A `Storage` object with the credentials and the retry settings for `out`.
 
     Raises:
-        SettingsError: An argument is wrong, or `out` holds a dataset already.
-        DataError: Too many rows are rejected, the iterable fails, or a row is bad under `strict`.
+        SettingsError: An argument is wrong, or `out` already holds a dataset and neither `update` nor `overwrite` is
+            set.
+        DataError: Too many rows were rejected, iterating over `rows` raised an error, or `strict` is set and a row is
+            bad.
         StorageError: `out` cannot be written.
 
     Example:
         >>> import numpy as np
         >>> from ttsstream_shard import convert
         >>> tone = 0.1 * np.sin(np.arange(22050) / 20)
-        >>> convert([{"audio": tone, "sample_rate": 22050, "text": "Ah."}], "data/tone").utterances
-        1
+        >>> summary = convert([{"audio": tone, "sample_rate": 22050, "text": "Ah."}], "data/tone")
+        >>> summary.utterances, summary.seconds
+        (1, 1.0)
     """
     from ttsstream.writing import Store, dotted, open_snapshot, whole_number
     from ttsstream_shard.build.convert import convert_sources

@@ -28,45 +28,65 @@ def derive(
     finalize: bool = False,
     storage: "Storage | None" = None,
 ) -> str:
-    """Publish a version of a dataset with further columns, and return that version. No shard is rewritten.
+    """Add columns to an existing dataset, such as a codec's tokens or a quality score for each utterance.
 
-    After a failure or a kill, the same call goes on from the shards that were finished. Before it keeps any values, it
-    computes a few of them again, and stops if the function now gives other ones.
+    `derive` runs your functions on every utterance, and stores the results beside the existing shards, which it does
+    not rewrite. It then publishes a new version of the dataset, and returns that version as a string.
 
-    An array has up to 8 axes and 256 MiB. Integers are stored in their own type, and floats in at most four bytes. A
-    column of numbers has one type for all rows, so 0 and 3.75 make floats. Ready-made arrays are matched by key, or
-    else by the audio's path as listed, with or without its extension, if no other row goes by that name.
+    If the job fails or is killed, make the same call again. The call keeps the shards that were finished, and continues
+    with the others. Before it keeps any earlier values, it computes a few of them again. It stops with an error if your
+    function now gives different values.
+
+    An array may have up to 8 axes and 256 MiB. Integers are stored in their own dtype, and floats are stored in at most
+    four bytes. A column of numbers has one dtype for all rows, so a column with the values 0 and 3.75 holds floats.
+
+    The argument `columns` has these forms:
+
+    - `{"NAME": function}` computes a column. The function takes an `Utterance`, and returns an array, a tensor, a
+      number or a string. It returns None for an utterance that has no value.
+    - `{"NAME": arrays}` imports arrays that you have already. `arrays` is a dict, a folder of `KEY.npy` files or an
+      `.npz` file. An array's name is an utterance's key. The name may also be the audio path as the source listed it,
+      with or without the extension, if only one utterance has that path.
+    - A function by itself computes several columns at once. It returns a dict from their names to their values.
+    - A list of names computes built-in columns. "f0", "phonemes" and "statistics" store those features for the recipe
+      in `config`. "measures" stores the measures that `ttsstream check` reads. "asr" stores Whisper's transcript in
+      `asr_text`, and its character error rate in `asr_cer`.
 
     Args:
         url: The dataset's folder or URL.
-        columns: For each name, a function from an `Utterance` to an array, a tensor, a number, a text or None. Or
-            ready-made arrays by key: a dict, a folder of KEY.npy files, or an .npz file. A function without a name
-            returns a dict of several columns. A list of "f0", "phonemes" and "statistics" stores those for `config`,
-            "measures" in it adds the measures that `ttsstream check` reads, and "asr" stores Whisper's `asr_text` and
-            its character error rate `asr_cer`. A column that exists is replaced.
-        frame_rates: For arrays whose last axis is time, their frames a second, such as `{"codes": 75}` or
-            `{"mels": 22050 / 256}`. They are then cut with the audio. None says that an array has no time axis. A
-            column that is stored already gets its rate without being derived again.
-        drop: Derived columns to take out.
-        update: Keep the values that a column has, and derive only those that it lacks.
-        restart: Give up the finished shards of an earlier run, and under `update` the column's values too.
-        keep_work: Keep those shards and values, even if the function now gives other ones.
-        batch_size: Hand the functions lists of up to this many utterances of similar length. They return a list of
-            values, or for several columns a list of dicts or a dict of lists. "asr" takes 16 by default.
-        asr_model: The Whisper model for "asr": a name on the Hugging Face Hub, or a folder. The default is
-            openai/whisper-large-v3-turbo, and under `update` the model that made the column.
-        config, overrides: The recipe that the utterances come under, as for `TTSDataset`. They are whole, and never
-            augmented.
-        workers: Processes. With more than one, the functions must be defined at the top of a module.
-        part: (I, N) makes only that share of the shards, and publishes nothing.
-        finalize: Publish what the parts have made. With `part`, make that first; the last part to finish publishes.
-        storage: Credentials, retries and mirrors.
+        columns: The columns to add, in one of the forms above. A column that exists already is replaced, unless you set
+            `update`.
+        frame_rates: A dict from the name of an array column to its frames per second, such as `{"codes": 75}` or
+            `{"mels": 22050 / 256}`. The array's last axis must be time. When the loader cuts a segment from the audio,
+            it cuts the array to match. The value None declares that an array has no time axis. You can also give the
+            rate of a column that is stored already, without deriving that column again.
+        drop: The names of derived columns to remove from the dataset.
+        update: Whether to keep a column's existing values, and compute values only for the utterances that have none.
+        restart: Whether to discard the finished shards of an interrupted call, and compute them again. With `update`,
+            the column's existing values are discarded too.
+        keep_work: Whether to keep finished shards and existing values even though the function now gives different
+            values.
+        batch_size: If set, each function gets a list of up to this many utterances of similar length, and returns a
+            list of values. A function for several columns returns a list of dicts, or a dict of lists. By default a
+            function gets one utterance at a time, and "asr" uses batches of 16.
+        asr_model: The Whisper model for "asr", as a name on the Hugging Face Hub or as a folder. The default is
+            openai/whisper-large-v3-turbo. With `update`, the default is the model that made the column.
+        config, overrides: The recipe with which the utterances are loaded for your functions, as for `TTSDataset`. The
+            default is the dataset's own recipe. Your functions always get whole clips, without augmentation.
+        workers: The number of processes. With more than one process, your functions must be defined at the top level of
+            a module.
+        part: A pair (I, N) that divides the work among N jobs, of which this call is job I. Count I from 0 to N-1, or
+            from 1 to N. The call processes only its share of the shards, and publishes nothing.
+        finalize: Whether to publish what the parts have computed. If `part` is also given, the call computes its own
+            part first, and the last part to finish publishes the version.
+        storage: A `Storage` object with the credentials, the retry settings and any mirrors.
 
     Raises:
-        SettingsError: A name or an argument is wrong, a function fails or returns something else, or the arrays'
-            lengths contradict a frame rate.
-        DataError: A sample is damaged, the values are of different kinds, finished work differs from what the function
-            gives now, or a part is missing or differs from the others.
+        SettingsError: A name or an argument is wrong, a function fails or returns an unsupported value, or the lengths
+            of the arrays contradict their frame rate.
+        DataError: A sample is damaged, or a column's values are of different kinds. This error is also raised if
+            finished work differs from what the function gives now, or if a part is missing or disagrees with the other
+            parts.
 
     Example:
         >>> from ttsstream_shard import derive
