@@ -360,7 +360,7 @@ def test_lists_that_people_write_correct_rows(pair, content, text):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("wavs_a|Yes.\nwav_b|No.\n", "fixes.txt:2: the dataset has no row with the key 'wav_b' (1 such lines)"),
+        ("wavs_a|Yes.\nwav_b|No.\n", "fixes.txt:2: the dataset has no row with the key 'wav_b' (1 such line)"),
         ("wavs-b|No.\n", "Did you mean 'wavs_b'?"),
         ('{"key": "wavs/a.wav", "text": "Yes."}', "That is the path of 'wavs_a'"),
         ("wavs_a|Yes.\nwavs_a|No.\n", "gets the text 'No.', and in"),
