@@ -10,9 +10,26 @@ theme:
   highlightjs: false
 nav:
   - index.md
-  - tutorial.md
-  - Corpora: [converting.md, in-place.md, cleaning.md, columns.md, mixing.md, versions.md, storage.md]
-  - Models: [recipes.md, text.md, fastpitch.md, radmmm.md, nemo.md, f5.md, models.md, language-models.md, batches.md]
-  - Jobs: [trainers.md, device.md, training.md, own-trainer.md, cluster.md, slow.md, bad-steps.md]
+  - Getting started: [install.md, tutorial.md, concepts.md, glossary.md]
+  - Converting: [converting.md, tables.md, long-recordings.md, in-place.md, large-corpora.md, storage.md, hub.md]
+  - Changing a dataset: [cleaning.md, versions.md, erasing.md, columns.md, exporting.md]
+  - Batches: [recipes.md, text.md, batches.md, filtering.md, mixing.md, shapes.md, packing.md, device.md, webdataset.md]
+  - Training: [trainers.md, lightning.md, accelerate.md, hugging-face.md, fine-tuning.md]
+  - Models: [language-models.md, f5.md, fastpitch.md, nemo.md, radmmm.md, models.md, training.md]
+  - Clusters: [own-trainer.md, cluster.md, slurm.md]
+  - Problems: [troubleshooting.md, slow.md, bad-steps.md]
+  - Reference:
+      - reference/commands.md
+      - reference/python.md
+      - reference/recipe.md
+      - reference/sources.md
+      - reference/converting.md
+      - reference/in-place.md
+      - reference/updates.md
+      - reference/cleaning.md
+      - reference/columns.md
+      - reference/loading.md
+      - reference/trainers.md
+      - reference/storage.md
+      - reference/cluster.md
   - Background: [plan.md, performance.md, limits.md, format.md, development.md]
-  - Reference: [reference/python.md, reference/recipe.md, reference/commands.md, reference/sources.md]

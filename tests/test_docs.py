@@ -1,95 +1,99 @@
-"""Runs each page's examples in order, in an empty folder."""
+"""Holds the manual to the product. tests/manual.py says how a page's examples are run."""
 
+import ast
 import doctest
 import inspect
-import os
 import re
 import shlex
 import shutil
-import subprocess
-import sys
-from importlib.metadata import entry_points, version
-from itertools import groupby
-from pathlib import Path
+from collections import Counter
+from importlib.metadata import version
 
 import pytest
 import typer
 
 import ttsstream
 import ttsstream_shard
-from tests.helpers import BIN, ROOT, call, run
+from tests.helpers import ROOT, run
+from tests.manual import PAGES, assert_shows, blocks, follow, run_shell
 from tools.docs import reference
 from ttsstream.recipe.load import flat
 from ttsstream.recipe.model import Recipe
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 DROP_INS = ("fastpitch.md", "radmmm.md", "nemo.md", "f5.md")  # their Python runs inside a trainer: see trainers/
-OWN_TEST = ("cleaning.md", "cluster.md")  # see browse/test_manual.py and cluster/test_manifests.py
-OWN_PROCESS = ("trainers.md",)  # the others run in this one, which saves minutes
-QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--steps 2 --workers 0", "bench": "--seconds 0.05"}
-SCRIPTS = entry_points(group="console_scripts")
-OURS = "ttsstream"
-SET_UP = ("make ", "pip ", ". .venv")  # which is what runs these tests, and what test_install.py covers
+# See browse/test_manual.py, trainers/test_codec_lm.py, cluster/test_manifests.py and cli/test_help.py.
+OWN_TEST = ("docs/cleaning.md", "docs/language-models.md", "docs/cluster.md", "docs/reference/commands.md")
 
 
-def blocks(page):
-    return re.findall(r"^```(sh|python|yaml)\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+def name_of(page):
+    return str(page.relative_to(ROOT))
 
 
-def shown_files(page):
-    return re.findall(r"^<!-- file: (\S+) -->\n\n```\w+\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+def has_examples(page):
+    return any(block.language in ("sh", "python") for block in blocks(page)) and name_of(page) not in OWN_TEST
 
 
-def run_elsewhere(*command):
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
-def run_shell(block):
-    lines = [line for line in block.splitlines() if not line.startswith(SET_UP)]
-    for are_ours, group in groupby(lines, lambda line: line.startswith(OURS)):
-        if not are_ours:
-            run_elsewhere("sh", "-ec", "\n".join(group))
-            continue
-        for name, *arguments in (shlex.split(line, comments=True) for line in group):
-            call(SCRIPTS[name].load(), *arguments, *QUICKER.get(name, QUICKER.get(arguments[0], "")).split())
-
-
-@pytest.mark.filterwarnings("ignore:.*(does not fit this recipe|upsampled)")
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page) and page.parent.name != "reference" and page.name not in OWN_TEST],
-    ids=lambda page: page.name,
-)
-def test_the_examples_run(page, tmp_path, request, monkeypatch):
+@pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name_of)
+def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, request, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, program = {}, ""
-    for name, content in shown_files(page):
-        Path(name).write_text(content)
-    for language, block in blocks(page):
-        if "transformers" in block:
-            pytest.importorskip("transformers")  # which the lowest versions of torch cannot run
-        for sign, fixture in ("s3://", "s3"), ("espeak-ng", "espeak"):
-            if sign in block:
-                request.getfixturevalue(fixture)
-        if language == "sh":
-            run_shell(block)
-        elif language == "yaml":
-            Path(block.split()[1]).parent.mkdir(exist_ok=True)
-            Path(block.split()[1]).write_text(block)
-        elif page.name in OWN_PROCESS:
-            program += block
-        elif page.name not in DROP_INS:
-            exec(block, names)
-    if program:
-        run_elsewhere(sys.executable, "-c", program)
+    examples = [block for block in blocks(page) if block.language != "text" or block.file]
+    if page.name in DROP_INS:
+        examples = [block for block in examples if block.language != "python"]
+    code = "".join(block.text for block in examples)
+    if "transformers" in code:
+        pytest.importorskip("transformers")  # which the lowest versions of torch cannot run
+    for sign, fixture in ("s3://", "s3"), ("espeak-ng", "espeak"):
+        if sign in code.replace("s3://<", ""):
+            request.getfixturevalue(fixture)
+
+    follow(examples)
 
 
-def test_the_manual_shows_the_example_of_an_own_trainer_as_it_is():
-    files = {path.name: path.read_text("utf-8") for path in (ROOT / "examples/own_trainer").iterdir() if path.is_file()}
+def test_an_output_that_was_not_printed_is_noticed():
+    assert_shows("a ... c\nversion 0123456789abcdef", "a b c\nprogress\nversion fedcba9876543210")
+    for shown in "speakers 2", "second\nfirst":
+        with pytest.raises(AssertionError):
+            assert_shows(shown, "first\nsecond\nspeakers 3")
 
-    assert dict(shown_files(ROOT / "docs/own-trainer.md")) == files
+
+def test_the_commands_that_cannot_run_here_have_only_known_flags():
+    commands = reference.all_commands()
+    lines = [line for page in PAGES for block in blocks(page) for line in block.text.splitlines()]
+    shown = [shlex.split(line) for line in lines if line.startswith("ttsstream-shard ")]
+    known = {flag for option in commands["ttsstream-shard"].params for flag in option.opts + option.secondary_opts}
+
+    assert len(shown) > 50
+    assert {word for words in shown for word in words if word.startswith("--")} <= known
+
+
+def test_the_messages_that_troubleshooting_quotes_are_in_the_source():
+    sources = [path for folder in ("ttsstream", "tools/shard") for path in (ROOT / folder).rglob("*.py")]
+    nodes = (node for path in sources for node in ast.walk(ast.parse(path.read_text("utf-8"))))
+    strings = "\n".join(str(node.value) for node in nodes if isinstance(node, ast.Constant))
+    first_cells = re.findall(r'^\| (".*?") \|', (ROOT / "docs/troubleshooting.md").read_text("utf-8"), re.MULTILINE)
+    quotes = re.findall(r'"(.*?)"', "".join(first_cells))
+
+    assert len(quotes) > 10
+    assert [quote for quote in quotes if quote not in strings] == []
+
+
+def test_no_two_pages_convert_to_the_same_folder():
+    """A reader follows several pages in one folder, and a second conversion to a dataset is refused."""
+    pages = [page for page in PAGES if page.name not in ("commands.md", "python.md")]
+    commands = ["".join(block.text for block in blocks(page) if block.language == "sh") for page in pages]
+    folders = Counter(folder for text in commands for folder in set(re.findall(r"--out (data/\S+)", text)))
+
+    assert [folder for folder, count in folders.items() if count > 1] == []
+
+
+@pytest.mark.parametrize(
+    ("page", "files"), [("own-trainer.md", "own_trainer/*"), ("language-models.md", "codec_lm.py")]
+)
+def test_a_page_shows_its_example_as_it_is(page, files):
+    examples = {path.name: path.read_text("utf-8") for path in ROOT.glob(f"examples/{files}") if path.is_file()}
+
+    assert {block.file: block.text for block in blocks(f"docs/{page}") if block.file} == examples
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +101,7 @@ def prepared(tmp_path_factory):
     """What the reference's first lines make."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp("reference"))
-        run_shell(blocks(reference.FOLDER / "python.md")[0][1])
+        run_shell(blocks(reference.FOLDER / "python.md")[0].text)
     return folder
 
 
@@ -149,8 +153,8 @@ def test_the_package_and_its_command_tell_their_version():
     assert ttsstream.__version__ == version("ttsstream")
 
 
-def test_the_readmes_links_lead_somewhere():
-    for page in PAGES[:1]:  # MkDocs checks the others
+def test_the_links_of_the_readme_and_the_changelog_lead_somewhere():
+    for page in ROOT / "README.md", ROOT / "CHANGELOG.md":  # MkDocs checks the others
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.is_file()
@@ -162,7 +166,8 @@ def test_the_readmes_links_lead_somewhere():
 @pytest.mark.skipif(typer.__version__ < "0.17", reason="beside a new Click, that Typer loses its arguments' help")
 def test_the_reference_is_what_the_code_says():
     pytest.importorskip("transformers")
-    written = {page.name: page.read_text("utf-8") for page in reference.FOLDER.iterdir()}
+    pages = {page.name: page.read_text("utf-8") for page in reference.FOLDER.iterdir()}
+    written = {name: page for name, page in pages.items() if page.startswith(reference.NOTICE)}
 
     assert [name for name, page in reference.pages().items() if written.pop(name) != page] == [], "run `make docs`"
     assert not written

@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../../k8s/overlays/nvidia # the path from this folder into your clone of ttsstream
+  - ../../k8s/overlays/nvidia # the path from this folder to k8s/ in the source of ttsstream
 images:
   - {name: ttsstream, newName: registry.example.com/own-trainer, newTag: "1"}
 replicas:

@@ -1,24 +1,23 @@
 """Follows the manual's page on cleaning as it is written, with real Chromium for its steps in `browse`."""
 
-import doctest
 import re
 import shlex
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.browse.keyboard import go_to, press
-from tests.helpers import BIN, ROOT, call, catalog
+from tests.helpers import BIN, ROOT, catalog
+from tests.manual import blocks, follow, run_command
 from ttsstream import TTSDataset
-from ttsstream.cli.main import app
-from ttsstream_shard import cli
 
 PAGE = (ROOT / "docs/cleaning.md").read_text("utf-8")
-# A block of commands or of Python, and any output that the page shows right below it.
-STEPS = re.findall(r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", PAGE, re.MULTILINE | re.DOTALL)
+BLOCKS = blocks("docs/cleaning.md")
+SCORE = next(block for block in BLOCKS if "dnsmos" in block.text)
 
 
 def keys_in_step(number):
@@ -30,14 +29,11 @@ def read_planted():
     return {key: text for key, _, text in (line.split("|") for line in lines)}
 
 
-def run_line(line, tab):
+def run_line(tab, line):
     """Run one command, and return what it prints."""
-    name, *arguments = shlex.split(line)
-    if arguments[0] == "browse":
-        return browse(arguments, tab)
-    if name == "ttsstream-shard":
-        return call(cli.app, *arguments, "--workers", "1").stdout
-    return call(app, *arguments).stdout
+    if line.startswith("ttsstream browse "):
+        return browse(shlex.split(line)[1:], tab)
+    return run_command(line)
 
 
 def browse(arguments, tab):
@@ -78,12 +74,8 @@ def mark_clips(page):
 
 def test_the_manual_takes_a_corpus_with_planted_faults_to_a_clean_version(tab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for language, block, shown in STEPS:
-        if language == "sh":
-            printed = "".join(run_line(line, tab) for line in block.splitlines())
-            assert doctest.OutputChecker().check_output(shown or "...", printed, doctest.ELLIPSIS), printed
-        elif "dnsmos" not in block:  # which the next test runs
-            exec(block, {})
+
+    follow([block for block in BLOCKS if block != SCORE], partial(run_line, tab))  # the next test runs the score
 
     texts, planted = {row["key"]: row["text"] for row in catalog(Path("data/voices"))}, read_planted()
     assert {key: texts[key] for key in planted if key in texts} == {key: planted[key] for key in keys_in_step(3)}
@@ -94,10 +86,8 @@ def test_the_manual_takes_a_corpus_with_planted_faults_to_a_clean_version(tab, t
 def test_the_manuals_score_is_lower_for_noise_than_for_clean_clips(tmp_path, monkeypatch):
     pytest.importorskip("speechmos")
     monkeypatch.chdir(tmp_path)
-    for line in STEPS[0][1].splitlines():
-        run_line(line, None)
 
-    exec(next(block for _, block, _ in STEPS if "dnsmos" in block), {})
+    follow([BLOCKS[0], SCORE])
 
     table = TTSDataset("data/voices", batch_size=1).catalog.sort_by("dnsmos")
     scores = dict(zip(table["key"].to_pylist(), table["dnsmos"].to_pylist(), strict=True))

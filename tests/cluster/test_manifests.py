@@ -11,7 +11,7 @@ import yaml
 from tests.cluster.kubelet import as_job
 from tests.cluster.tools import program, render
 from tests.helpers import ROOT
-from tests.test_docs import blocks
+from tests.manual import blocks
 
 OVERLAYS = ROOT / "k8s/overlays"
 NAMESPACE = "ttsstream-try-out"  # the one overlay that names one
@@ -90,9 +90,9 @@ def test_the_manuals_overlays_are_accepted(dry_run, tmp_path):
     shutil.copytree(ROOT / "k8s", tmp_path / "ttsstream/k8s")
     counts = {}
 
-    for _, block in blocks(ROOT / "docs/cluster.md"):
-        (file := tmp_path / block.split()[1]).parent.mkdir()
-        file.write_text(block)
+    for block in [block for block in blocks("docs/cluster.md") if block.file]:
+        (file := tmp_path / block.file).parent.mkdir()
+        file.write_text(block.text)
         done = dry_run(objects := render(file.parent))
         assert (done.returncode, done.stderr) == (0, "")
         counts[file.parent.name] = only("Job", map(as_job, objects))["spec"]["parallelism"]

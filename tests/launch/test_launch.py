@@ -9,8 +9,8 @@ import pytest
 
 from tests.cluster.pods import Node, outside
 from tests.cluster.tools import free_ports, until
-from tests.helpers import ROOT, call
-from tests.test_docs import blocks
+from tests.helpers import call
+from tests.manual import blocks
 from ttsstream import Checkpoints
 from ttsstream.launch.cli import app
 from ttsstream.launch.meeting import GONE_SECONDS
@@ -282,7 +282,7 @@ def test_a_script_with_its_own_handler_keeps_its_workers_and_its_launcher_until_
 
 @pytest.mark.slow
 def test_lightning_loses_no_step_with_the_manuals_callback(launch, corpus):
-    [callback] = [block for _, block in blocks(ROOT / "docs/own-trainer.md") if "lightning" in block]
+    [callback] = [block.text for block in blocks("docs/lightning.md") if "StopSignal" in block.text]
     script = callback + dedent("""
     import torch
     from ttsstream import TTSDataset, TTSLoader

@@ -14,6 +14,7 @@ import soundfile
 import torch
 
 from tests.helpers import ROOT, convert, shared, torchrun
+from tests.manual import blocks, follow
 
 transformers = pytest.importorskip("transformers")
 
@@ -106,6 +107,16 @@ def test_the_example_learns_and_speaks(with_tokens, mimi, llama, tmp_path, monke
     assert second < first
     assert trainer.model.device.type == device
     assert 0 < soundfile.info(tmp_path / "speech.wav").duration <= 0.8
+
+
+@pytest.mark.slow
+def test_the_manual_fine_tunes_a_pretrained_model_on_the_real_codec(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    *steps, script = blocks("docs/language-models.md")
+
+    follow([script, *steps])
+
+    assert soundfile.info("runs/lm/speech.wav").samplerate == 24000
 
 
 def train(ranks, url, llama, out, kill_at=0):

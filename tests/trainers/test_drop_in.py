@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 
 from examples.streaming_fastpitch import loaders
 from tests.helpers import ROOT, convert
-from tests.test_docs import blocks, run_shell
+from tests.manual import Block, blocks, follow
 from ttsstream import SettingsError, TTSDataset
 
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -26,9 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:lightning")
 def made_by_page(name, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder := tmp_path_factory.mktemp(name))
-        for language, block in blocks(ROOT / f"docs/{name}.md"):
-            if language == "sh":
-                run_shell(block)
+        follow(block for block in blocks(f"docs/{name}.md") if block.language == "sh")
     return folder / "data" / name
 
 
@@ -40,11 +38,11 @@ def example(name, **stand_ins):
         return runpy.run_path(str(ROOT / f"examples/streaming_{name}.py"))
 
 
-@pytest.mark.parametrize("name", ["fastpitch", "radmmm", "nemo"])
+@pytest.mark.parametrize("name", ["fastpitch", "radmmm", "nemo", "f5"])
 def test_a_page_shows_its_examples_own_code(name):
     _, code = (ROOT / f"examples/streaming_{name}.py").read_text("utf-8").split("\n\n", 1)  # after the docstring
 
-    assert ("python", code) in blocks(ROOT / f"docs/{name}.md")
+    assert Block("", "python", code) in blocks(f"docs/{name}.md")
 
 
 @pytest.fixture(scope="module")

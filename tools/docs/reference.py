@@ -59,12 +59,13 @@ def python() -> Iterator[str]:
 
 def recipe() -> Iterator[str]:
     yield "# Recipe keys"
+    yield from describe(Recipe)
     for name, section in Recipe():
         yield f"## {name}"
         for title, body in sections(type(section)):
             yield body if not title else table(["key", "default", "meaning"], settings(name, section, body))
     yield "## Presets"
-    yield "Each sets these keys, on top of the defaults or of the preset that it `extends`."
+    yield "A preset sets the keys that are shown. Its other keys are the defaults, or those of the preset it `extends`."
     for preset in sorted(files("ttsstream.recipe").joinpath("presets").iterdir(), key=lambda file: file.name[:-5]):
         yield from (f"### {preset.name[:-5]}", f"```yaml\n{preset.read_text('utf-8')}```")
 
@@ -121,7 +122,11 @@ def flag_table(group: Sequence[Entry]) -> str:
 
 def sources() -> Iterator[str]:
     yield "# Sources"
-    yield "A source is of the first of these kinds that fits it."
+    yield (
+        "This page describes each kind of source that `ttsstream-shard` reads. The most common kind is the "
+        "[file list](#filelist). The converter tries the kinds in the order of this page, and takes the first that "
+        "matches. [Convert a speech corpus](../converting.md) shows the usual case."
+    )
     for name, kind in FORMATS.items():
         yield f"## {name}"
         yield from describe(kind)
@@ -129,8 +134,9 @@ def sources() -> Iterator[str]:
     yield from describe(CorrectionLists)
     yield "## Names of fields"
     yield (
-        "Letter case and punctuation do not count, and the first name that a row has filled in is used. A name such as "
-        "`sound` or `recording_url` means the audio too. `--columns ROLE=FIELD` names any other field."
+        "The converter recognizes these names of fields, in any letter case and with any punctuation. If a row has "
+        "several names for one role, the converter uses the first name in the table that has a value. Similar names, "
+        "such as `sound` or `recording_url`, mean the audio too. To use any other field, pass `--columns ROLE=FIELD`."
     )
     rows = (f"| {role} | {', '.join(f'`{name}`' for name in names)} |" for role, names in NAMES.items())
     yield "\n".join(["| role | names |", "| --- | --- |", *rows])
@@ -153,7 +159,7 @@ def describe(thing: Any) -> Iterator[str]:
         if title == "Example":
             yield f"```pycon\n{body}\n```"
         elif title:
-            spelled = ", ".join if title in ("As saved", "Reasons", "Warnings") else code
+            spelled = ", ".join if title in ("Reasons", "Warnings") else code
             yield table([title.lower(), "meaning"], ([spelled(names), meaning] for names, meaning in entries(body)))
         else:
             yield body
