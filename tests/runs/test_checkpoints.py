@@ -3,6 +3,7 @@
 import argparse
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import fsspec
 import numpy as np
@@ -99,3 +100,23 @@ def test_only_rank_0_writes(tmp_path, monkeypatch):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SettingsError, match=r"There is no checkpoint at .*none\.pt"):
         Checkpoints.load_file(tmp_path / "none.pt")
+
+
+def test_saving_a_step_again_pushes_no_other_checkpoint_out(tmp_path):
+    for step in 1, 2, 2:
+        Checkpoints(tmp_path, keep=2).save(step, {"step": step})
+
+    assert saved_names(tmp_path) == ["step-00000001.pt", "step-00000002.pt"]
+
+
+def test_a_save_lists_a_bucket_once_and_a_load_decodes_once(s3, proxy, tmp_path, monkeypatch):
+    checkpoints = Checkpoints(f"{s3}/{tmp_path.name}", keep=1)
+    checkpoints.save(1, {"step": 1})
+    proxy.requests.clear()
+
+    checkpoints.save(2, {"step": 2})
+    assert sum("list-type" in request.path for request in proxy.requests) == 1
+
+    monkeypatch.setattr(torch, "load", load := Mock(wraps=torch.load))
+    assert checkpoints.load() == {"step": 2}
+    assert load.call_count == 1

@@ -6,8 +6,8 @@ import os
 import pickle
 import re
 import zipfile
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,6 +21,13 @@ from ttsstream.storage.store import Storage, Store
 
 NAME = r"step-(\d+)\.pt"
 logger = logging.getLogger("ttsstream.checkpoints")
+
+
+class _File(NamedTuple):
+    """A checkpoint that was read and found intact."""
+
+    content: bytes
+    state: dict[str, Any]
 
 
 class Checkpoints:
@@ -79,12 +86,14 @@ class Checkpoints:
         if rank != 0:
             return
         content = _encode(state)
-        self._refuse_to_go_back(step)
+        found, own_name = self._newest_first(), f"{CHECKPOINTS}/step-{step:08d}.pt"
+        self._refuse_to_go_back(step, found)
         remove_unfinished(self._store, CHECKPOINTS, NAME)  # first, since the disk may be full of them
-        self._store.write(f"{CHECKPOINTS}/step-{step:08d}.pt", content)
+        self._store.write(own_name, content)
+        # One with a later step is damaged, and must not push a sound one out.
+        older = [name for number, name in found if number <= step and name != own_name]
         try:
-            # One with a later step is damaged, and must not push a sound one out.
-            for name in [name for number, name in self._newest_first() if number <= step][self._keep :]:
+            for name in older[self._keep - 1 :]:
                 self._store.remove(name)
         except StorageError as error:
             logger.warning(f"Older checkpoints stay, since they cannot be deleted. {error}")
@@ -102,8 +111,7 @@ class Checkpoints:
             DataError: The run has checkpoints, but all of them are damaged.
             StorageError: The store cannot be read.
         """
-        content = share(self._read_newest)
-        return _decode(content) if content else None
+        return _share_state(self._read_newest)
 
     @staticmethod
     def load_file(url: str | os.PathLike[str], *, storage: Storage | None = None) -> dict[str, Any]:
@@ -121,7 +129,7 @@ class Checkpoints:
         """
         store, name = store_and_name(os.fspath(url), storage)
 
-        def read() -> bytes:
+        def read() -> _File:
             try:
                 return _read_checked(store, name)
             except MissingFileError:
@@ -130,9 +138,11 @@ class Checkpoints:
                     f"Give a .pt file in a run's {CHECKPOINTS}/."
                 ) from None
 
-        return _decode(share(read))
+        state = _share_state(read)
+        assert state is not None
+        return state
 
-    def _read_newest(self) -> bytes:
+    def _read_newest(self) -> _File | None:
         found = self._newest_first()
         for _, name in found:
             try:
@@ -143,11 +153,11 @@ class Checkpoints:
         if found:
             folder = self._store.url_of(CHECKPOINTS)
             raise DataError(f"{folder} holds only damaged files. Restore one, or delete them all.")
-        return b""
+        return None
 
-    def _refuse_to_go_back(self, step: int) -> None:
+    def _refuse_to_go_back(self, step: int, found: list[tuple[int, str]]) -> None:
         """Refuse a checkpoint that `load` would never return, because the run has a later one."""
-        for number, name in self._newest_first():
+        for number, name in found:
             if number > step and name not in self._damaged:
                 raise SettingsError(
                     f"Step {step:,} cannot be saved, because a resume would take {self._store.url_of(name)} in its "
@@ -179,14 +189,29 @@ def _decode(content: bytes) -> dict[str, Any]:
     return dict(torch.load(io.BytesIO(content), map_location="cpu", weights_only=True))
 
 
-def _read_checked(store: Store, name: str) -> bytes:
+def _share_state(read: Callable[[], _File | None]) -> dict[str, Any] | None:
+    """Return on every rank the state in the file that rank 0 reads. Rank 0 has decoded that file in checking it."""
+    file: _File | None = None
+
+    def read_content() -> bytes:
+        nonlocal file
+        file = read()
+        return file.content if file else b""
+
+    content = share(read_content)
+    if file:
+        return file.state
+    return _decode(content) if content else None
+
+
+def _read_checked(store: Store, name: str) -> _File:
     """Return a checkpoint's file, or raise a DataError if it cannot be loaded."""
     content = store.read(name)
     try:
         # torch writes a CRC for each part of its zip file, and never checks one.
         if zipfile.ZipFile(io.BytesIO(content)).testzip():
             raise ValueError("a checksum does not match")
-        _decode(content)
+        return _File(content, _decode(content))
     except MemoryError:
         raise
     except Exception as error:  # wrong bytes can raise nearly anything
@@ -194,7 +219,6 @@ def _read_checked(store: Store, name: str) -> bytes:
         if isinstance(error, pickle.UnpicklingError):
             cause = f"it holds {_name_unsafe_class(error)}"
         raise DataError(f"{store.url_of(name)} is damaged, or no checkpoint ({cause:.80}).") from None
-    return content
 
 
 def _name_unsafe_class(error: pickle.UnpicklingError) -> str:
