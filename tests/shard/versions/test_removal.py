@@ -52,6 +52,11 @@ def test_a_removal_says_what_is_left(clips):
     assert ("the tars still hold the removed audio" in said) == clips.in_place
 
 
+def test_the_summary_counts_a_speaker_until_the_speakers_last_row_is_removed(clips):
+    assert "speakers    2\n" in clips.remove("e").stdout
+    assert "speakers    1\n" in clips.remove("f").stdout
+
+
 def test_a_removal_deletes_the_unfinished_work_that_has_the_row(clips):
     derive(clips.url, {"loud": lambda each: each.text.upper()}, part=(0, 1))
     results = set(files(clips.url / "work"))

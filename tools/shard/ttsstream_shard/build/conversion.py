@@ -66,7 +66,8 @@ class Conversion(Job):
         rejections = without_quotes(findings.rejections) if manifest.removals else findings.rejections
         stored, speaker_files = split_off(manifest)
         files = builder.files | speaker_files
-        summary = list(report.describe_version(manifest, record.changes, findings, self.store, self.clock))
+        speakers = builder.speakers_with_rows
+        summary = list(report.describe_version(manifest, speakers, record.changes, findings, self.store, self.clock))
         if base:
             summary += report.describe_new_texts(builder.reworded_by_sources)
             summary += try_filters(base, stored, files)

@@ -34,15 +34,15 @@ class Clock:
 
 
 def describe_version(
-    manifest: Manifest, changes: Changes, findings: Findings, store: Store, clock: Clock | None
+    manifest: Manifest, speakers: int, changes: Changes, findings: Findings, store: Store, clock: Clock | None
 ) -> Iterator[str]:
-    """Yield the lines that follow the name of a new version."""
+    """Yield the lines that follow the name of a new version, in which so many `speakers` have rows."""
     splits = manifest.totals.splits
     by_split = ", ".join(f"{split} {amount.utterances:,}" for split, amount in splits.items())
     seconds = sum(amount.seconds for amount in splits.values())
     length = duration(seconds) if manifest.has_durations else NO_DURATIONS
     yield f"  utterances  {manifest.utterances:,} ({by_split}), {length}"
-    yield f"  speakers    {len(manifest.tables.speakers):,}"
+    yield f"  speakers    {speakers:,}"
     yield f"  shards      {len(manifest.shards):,}, {size(sum(shard.bytes for shard in manifest.shards))}"
     if manifest.sources:
         written = sum(file.bytes for file in manifest.files())

@@ -60,6 +60,7 @@ class VersionBuilder:
         new_shards: Those that the tasks have packed or indexed.
         files: The manifest's files that are not stored yet, once it is built.
         reworded_by_sources: The keys of the stored rows whose text a source has changed, likewise.
+        speakers_with_rows: How many speakers have a row, likewise. The table also keeps the ids of the other speakers.
     """
 
     def __init__(self, record: ConversionRecord, base: Snapshot | None, results: Results) -> None:
@@ -70,6 +71,7 @@ class VersionBuilder:
         self.findings, self.new_shards = Findings(), list[Shard]()
         self.files: dict[str, bytes | Path] = {}
         self.reworded_by_sources: list[str] = []
+        self.speakers_with_rows = 0
         self._phonemized = set(base.phonemized if base else ())
 
         replaced = [SAMPLE_SCHEMA.empty_table().select(REPLACED_FIELDS)]
@@ -133,8 +135,9 @@ class VersionBuilder:
         shards, sources = _drop_unused_sources([*kept_shards, *self.new_shards], record.sources)
 
         # The rest describes the index, which is read back so that its rows need not have been kept.
-        wanted = [name for name in ("split", "samples", "sample_rate", "namesake") if name in schema.names]
+        wanted = [name for name in ("split", "speaker", "samples", "sample_rate", "namesake") if name in schema.names]
         written = pq.read_table(index_path, columns=wanted, use_threads=False)
+        self.speakers_with_rows = len(written["speaker"].unique())
         rates = tuple(np.unique(written["sample_rate"]).tolist()) if "sample_rate" in wanted else ()
         own = declare_own_columns(
             record.recipe, rates, has_text=record.has_text, has_audio=record.has_audio, in_place=in_place
