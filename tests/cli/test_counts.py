@@ -1,8 +1,10 @@
 """A count of one is followed by a singular."""
 
+import json
 import re
 
 from tests.helpers import convert, run, write_tone
+from ttsstream_shard import derive
 
 ONE_WITH_A_PLURAL = re.compile(r"(?<![\w.,-])1 (?:are|have|were|(?!is\b|has\b)[a-z]+s)\b")
 
@@ -25,3 +27,14 @@ def test_the_commands_speak_of_one_row_in_the_singular(tmp_path):
 
     assert ONE_WITH_A_PLURAL.findall(printed) == []
     assert "1 shard, 1 sample" in printed
+
+
+def test_verify_counts_the_sidecar_shards_apart_from_those_of_the_conversions_summary(few_clips, tmp_path):
+    url = tmp_path / "out"
+    assert "shards      1," in convert(few_clips, out=url).stdout
+    derive(url, {"start": lambda utterance: utterance.audio[:10]})
+
+    report = json.loads(run("ttsstream", "verify", url, "--json").stdout)
+
+    assert (report["shards"], report["sidecar_shards"]) == (1, 1)
+    assert "1 shard and 1 sidecar shard, 6 samples" in run("ttsstream", "verify", url).stdout

@@ -61,7 +61,8 @@ def _report(source: "Snapshot") -> dict[str, Any]:
         "url": source.store.url,
         "version": manifest.version,
         "ok": not problems and not bad,
-        "shards": len(source.shards),
+        "shards": len(manifest.shards),
+        "sidecar_shards": len(source.shards) - len(manifest.shards),
         "samples": len(index),
         "bytes": sum(shard.bytes for shard in source.shards),
         "bad_files": [{"name": name, "cause": cause} for name, cause in problems],
@@ -136,7 +137,10 @@ def _find_fault(check: Callable[[], object]) -> str | None:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from ("bad file    {name}: {cause}".format_map(entry) for entry in report["bad_files"])
     yield from ("bad sample  {key} (from {audio}) in {shard}: {cause}".format_map(e) for e in report["bad_samples"])
-    amount = f"{counted(report['shards'], 'shard')}, {counted(report['samples'], 'sample')}, {size(report['bytes'])}"
+    shards = counted(report["shards"], "shard")
+    if report["sidecar_shards"]:
+        shards += f" and {counted(report['sidecar_shards'], 'sidecar shard')}"
+    amount = f"{shards}, {counted(report['samples'], 'sample')}, {size(report['bytes'])}"
     yield f"{report['url']}, version {report['version']}: {amount}"
     if report["ok"]:
         yield "Nothing is damaged."
