@@ -283,7 +283,7 @@ def test_a_bad_sample_is_a_rejected_row(speech, tmp_path):
     convert(tmp_path / "a.tar", out=tmp_path / "strict", flags="--in-place --columns mos:number --strict", code=1)
     convert(tmp_path / "a.tar", out=tmp_path / "data", flags="--in-place --columns mos:number")
 
-    reasons = ["cut short", "missing audio", "malformed row", "malformed row", "tangled"]
+    reasons = ["cut short", "missing audio", "malformed row", "malformed row", "overlapping members"]
     assert [entry["reason"] for entry in rejected(tmp_path / "data")] == reasons
     assert sorted(valid_keys(TTSDataset(tmp_path / "data", batch_size=2))) == ["a", "f_mic1", "g_1", "g_2"]
 

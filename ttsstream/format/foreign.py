@@ -193,7 +193,7 @@ def _has_other_number(field: str, prefix: str) -> bool:
 
 
 def members_in(data: memoryview) -> tuple[dict[str, str], dict[str, memoryview]]:
-    """Return the names and the contents of the members in a stretch of a tar, by field, or raise ValueError.
+    """Return the names and the contents of the members in a byte range of a tar, by field, or raise ValueError.
 
     By hand, because tarfile would take half as long as the utterance's features.
     """

@@ -69,7 +69,7 @@ def damage(data, rng):
 
 
 def check_agreement(data):
-    """Each file's stretch of the tar must give what tarfile gives. Return the files that differ."""
+    """Each file's byte range in the tar must give what tarfile gives. Return the files that differ."""
     differing = []
     with (
         suppress(DataError, tarfile.TarError),

@@ -283,7 +283,7 @@ class TarReader:
         return TarClip(row, recording, int(recording.audio_hash(), 16), place, as_loaded)
 
     def _read_as_loader(self, data: bytes, start: int, row: Row) -> ForeignClip:
-        """Return what a loader finds in a row's stretch of the tar. Raise InvalidRow unless that is the row's audio."""
+        """Return what a loader finds in a row's byte range. Raise InvalidRow unless that is the row's audio."""
         with suppress(ValueError, LookupError):
             names, contents = members_in(memoryview(data))
             clip = read_clip(contents, self.tar.reading, self.resources.has_text)
@@ -292,7 +292,7 @@ class TarReader:
             if names[clip.audio_field] == row.audio and bytes(contents[clip.audio_field]) == audio:
                 return clip
         raise InvalidRow(
-            "tangled", f"the tar members of {row.audio} overlap with another clip's. Leave --in-place out."
+            "overlapping members", f"the tar members of {row.audio} overlap with another clip's. Leave --in-place out."
         )
 
     def _is_removed(self, clip: TarClip, namesakes: list[Entry]) -> bool:

@@ -45,9 +45,9 @@ class Rejection(NamedTuple):
         too long: The file's header shows that the clip exceeds a limit, such as 600 seconds or 2 GiB.
         unusable pitch file: An imported f0 track is not in Hz, or its length is wrong by more than one frame.
         unusable array: The file for one of your `npy` columns cannot be used.
-        tangled: The clip shares tar members with an earlier clip, as the recording of a second microphone may. This
-            reason occurs only with `--in-place`, where each sample needs its own range of bytes in the tar. Without
-            `--in-place`, the converter accepts the clip.
+        overlapping members: The clip shares tar members with an earlier clip, as the recording of a second microphone
+            may. This reason occurs only with `--in-place`, where each sample needs its own range of bytes in the tar.
+            Without `--in-place`, the converter accepts the clip.
     """
 
     list_path: str
