@@ -47,7 +47,7 @@ class Bucket:
         """Return the URL of the folder's copy."""
         url = f"s3://{self.name}/{folder.name}"
         for path in filter(Path.is_file, folder.rglob("*")):
-            # In one PUT with a type. Or SeaweedFS takes a stretch of audio for text now and then, compresses its 8 MB,
+            # In one PUT with a type. Or SeaweedFS takes a segment of audio for text now and then, compresses its 8 MB,
             # and spends 100 ms on each read of them.
             name = f"{url}/{path.relative_to(folder).as_posix()}"
             self._client.pipe_file(name, path.read_bytes(), chunksize=2**30, ContentType="application/x-tar")

@@ -87,7 +87,7 @@ def main(
     lists: Annotated[list[Path] | None, typer.Argument()] = None, rounds: int = 30, asr_model: str | None = None
 ) -> None:
     if not lists and not SPEECH.exists():
-        raise SystemExit(f"There is no {SPEECH}. Give a list of real speech.")
+        raise SystemExit(f"There is no {SPEECH}. Give a file list of real speech.")
     corpora = {str(path): list(read_list(path)) for path in lists} if lists else split_speakers()
     for name, clips in corpora.items():
         by_measures, with_asr = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()

@@ -27,7 +27,7 @@ RECIPE, TEXT, SHARD_BYTES, NPY_HEADER = Recipe(), "made up", 256_000_000, 128
 
 
 def made_up_index(seconds: NDArray[np.float64], *, is_grouped: bool = True, audio_rate: int | None = None) -> Index:
-    """Lay clips of these lengths out as the converter would: random shards, each in shuffled groups of like length.
+    """Lay clips of these lengths out as the converter would: random shards, each in shuffled groups of similar length.
 
     Unless it `is_grouped`, a shard has no order of length, as in others' tars. With an `audio_rate`, in bytes a second,
     the samples have the size of compressed audio without f0.

@@ -16,7 +16,7 @@ import multiprocessing
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -46,7 +46,7 @@ WORKERS = ((0, None), (2, "fork"), (4, "fork"), (2, "spawn"), (4, "spawn"))
 
 
 def build(folder: Path, lengths: NDArray[np.float64], count: int) -> tuple[int, float]:
-    """Publish the dataset, and return the step at 90% of the epoch and the mean run."""
+    """Publish the dataset, and return the step at 90% of the epoch and the mean contiguous read."""
     index = made_up_index(np.random.default_rng(1).choice(lengths, count))
     publish_made_up(folder, index)
     source = open_snapshot(Store(folder))
@@ -95,7 +95,7 @@ def measure_rank(lengths: NDArray[np.float64]) -> None:
     for count in (BASELINE, *SIZES):
         with tempfile.TemporaryDirectory() as name:
             late, mean_run = in_new_process(build, Path(name), lengths, count)
-            print(f"{count:,} utterances: mean run {mean_run:.2f}")
+            print(f"{count:,} utterances: {mean_run:.2f} in a contiguous read, on average")
             for setup in WORKERS:
                 first, resumed = (in_new_process(seconds_to_batch, Path(name), step, *setup) for step in (0, late))
                 memory = in_new_process(steady_memory, Path(name), *setup)
@@ -108,15 +108,21 @@ def measure_rank(lengths: NDArray[np.float64]) -> None:
                 )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART")
+def parse_arguments(description: str, parts: Sequence[str]) -> argparse.Namespace:
+    """Read the command line of a benchmark that has these parts, and that makes up a corpus from a table of lengths."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=parts, metavar="PART")
     parser.add_argument("--lengths", type=Path, default=Path("../shared/speech/ljspeech_lengths.tsv"))
     parser.add_argument("--rows", type=int, default=40_000_000)
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"{min(unknown)} is no part. Choose among {', '.join(PARTS)}.")
-    for part in arguments.parts or PARTS:
+    if unknown := set(arguments.parts) - set(parts):
+        parser.error(f"{min(unknown)} is no part. Choose among {', '.join(parts)}.")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments(__doc__, PARTS)
+    for part in arguments.parts:
         if part == "writing":
             writing.main(SIZES)
         elif not arguments.lengths.exists():

@@ -72,7 +72,7 @@ def many_rows(folder: Path, count: int, seconds: float) -> Sources:
         with pq.ParquetWriter(folder / f"parquet/train-{first // FILE_ROWS:05d}.parquet", group(0).schema) as writer:
             for start in range(first, min(first + FILE_ROWS, count), GROUP_ROWS):
                 writer.write_table(group(start))
-    return {"list": folder / "list.txt", "Parquet": folder / "parquet", "Kaldi": kaldi}
+    return {"file list": folder / "list.txt", "Parquet": folder / "parquet", "Kaldi": kaldi}
 
 
 def long_recording(folder: Path, hours: float, count: int, kind: str) -> Sources:
@@ -93,14 +93,14 @@ def long_recording(folder: Path, hours: float, count: int, kind: str) -> Sources
             os.link(folder / f"{row % SOUNDS}.{kind}", folder / f"clip{row}.{kind}")
             plain.write(f"clip{row}.{kind}|{text}\n")
             segments.write(f"long.{kind}|{row * len(audio) / RATE}|{(row + 1) * len(audio) / RATE}|{text}\n")
-    return {"list": folder / "list.txt", "segments": folder / "segments.txt"}
+    return {"file list": folder / "list.txt", "segments": folder / "segments.txt"}
 
 
 def compare(title: str, sources: Sources, hours: float, flags: list[object]) -> None:
     print(title, flush=True)
     plain = 0.0
     for name, source in sources.items():
-        before, out = resource.getrusage(resource.RUSAGE_CHILDREN), sources["list"].parent / "out"
+        before, out = resource.getrusage(resource.RUSAGE_CHILDREN), sources["file list"].parent / "out"
         seconds, peak = measure(source, "--out", out, "--strict", *flags)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu, plain = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, plain or seconds
@@ -121,7 +121,7 @@ def main() -> None:
     given = parser.parse_args()
     flags = ["--workers", given.workers, *(f"--set={each}" for each in given.set)]
     with tempfile.TemporaryDirectory() as name:  # compiles the kernels
-        measure(many_rows(Path(name), 1, 1)["list"], "--out", Path(name, "out"), "--workers", 1)
+        measure(many_rows(Path(name), 1, 1)["file list"], "--out", Path(name, "out"), "--workers", 1)
     if given.rows:
         with tempfile.TemporaryDirectory() as name:
             sources, hours = many_rows(Path(name), given.rows, given.seconds), given.rows * given.seconds / 3600

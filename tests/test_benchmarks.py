@@ -35,7 +35,7 @@ def test_the_comparison_says_why_it_skips(tmp_path):
 
 @pytest.mark.slow
 def test_the_comparison_runs_and_the_peers_give_our_features(tmp_path, seaweed):
-    """The command fails if a contender's batch differs from the host path's. Without a server, `seaweed` skips."""
+    """The command fails if a contender's batch differs from our CPU features. Without a server, `seaweed` skips."""
     parts = [f"--only={part}" for part in ("loaders", "pitch", "conversion")]
     ratios = first_table(compare(shared("speech/ljspeech"), "--quick", "--out", tmp_path, *parts))
     results = json.loads((tmp_path / "results.json").read_text())

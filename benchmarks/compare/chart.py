@@ -25,7 +25,7 @@ def draw(heats: Results, path: Path) -> None:
             axes.barh(place, median(own), height=0.65, color=OURS if contender in (HOST, DEVICE) else OTHERS)
             axes.hlines(place, min(own), max(own), color="black", linewidth=0.8)
             axes.annotate(f"{median(own):,.0f}", (max(own), place), (4, 0), textcoords="offset points", va="center")
-        names = [f"{each.name}, host side" if each == DEVICE else each.name for each in shown]
+        names = [f"{each.name}, the CPU's part" if each == DEVICE else each.name for each in shown]
         axes.set_yticks(range(len(shown)), names)
         axes.set(xticks=[], xlabel="thousands of mel frames per CPU-second, from disk")
         axes.margins(x=0.1)

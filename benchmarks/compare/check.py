@@ -1,4 +1,4 @@
-"""Makes sure that a contender does the same work as ttsstream's host path."""
+"""Makes sure that a contender does the same work as ttsstream's CPU features."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -21,7 +21,7 @@ SEGMENT_TOLERANCE, PEAK_TOLERANCE_DB = 0.2, 0.5  # the first is a share of the s
 
 
 def check(batch: Mapping[str, Any], setup: Setup) -> None:
-    """Raise unless each row, with its padding, equals the host path's. A raw batch must hold each clip's samples."""
+    """Raise unless each row, with its padding, equals our CPU features. A raw batch must hold each clip's samples."""
     expected = torch.load(setup.corpus.folder / "expected.pt", weights_only=True)
     for row, idx in enumerate(batch["idx"].tolist()):
         item = expected[idx % len(expected)]
@@ -35,7 +35,7 @@ def check(batch: Mapping[str, Any], setup: Setup) -> None:
             padded = torch.zeros_like(batch[name][row])
             padded[tuple(map(slice, tensor.shape))] = tensor
             if not torch.allclose(batch[name][row], padded, rtol=0, atol=MEL_TOLERANCE if name == "mel" else TOLERANCE):
-                raise ValueError(f"{setup.contender.label}: {name} of row {idx} differs from the host path's.")
+                raise ValueError(f"{setup.contender.label}: {name} of row {idx} differs from our CPU features.")
 
 
 def check_workload(batch: Mapping[str, Any], setup: Setup) -> None:

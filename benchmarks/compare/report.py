@@ -51,13 +51,14 @@ def _ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:
     return [one / other for one, other in zip(above, below, strict=True)]
 
 
-def _spread(values: Sequence[float], form: str, unit: str = "") -> str:
+def spread(values: Sequence[float], form: str, unit: str = "") -> str:
+    """Return the median, with the smallest and the largest value in brackets."""
     ends = f" ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else ""
-    return f"{median(values):{form}}{unit}{ends}" if values else ""
+    return f"{median(values):{form}}{unit}{ends}" if len(values) else ""
 
 
 def _thousands(values: Sequence[float]) -> str:
-    return _spread([value / 1000 for value in values], ",.0f")
+    return spread([value / 1000 for value in values], ",.0f")
 
 
 def _table(header: Row, rows: Iterable[Row]) -> str:
@@ -91,26 +92,26 @@ def _loaders(heats: Results) -> Iterator[str]:
 def _side_by_side(heats: Results) -> Iterator[Row]:
     def ratio(heat: str, above: Contender, below: Contender, form: str, rates_of: Any = rates) -> str:
         ratios = _ratios(*(rates_of(heats[heat][each.label]) for each in (above, below)))
-        return _spread(ratios, form, "" if "%" in form else "×")
+        return spread(ratios, form, "" if "%" in form else "×")
 
     source: Source
     for source in ("disk", "S3"):
         peers = [each.on(source) for each in (*PEERS, INDEXED_LHOTSE) if each.on(source).label in heats["peers"]]
         best = max(peers, key=lambda each: median(rates(heats["peers"][each.label])))
         yield (
-            f"host path / the best peer, {best.name}, both from {source}",
+            f"CPU features / the best peer, {best.name}, both from {source}",
             ratio("peers", HOST.on(source), best, ".2f"),
         )
-    yield "host path / classic loader", ratio("peers", HOST, CLASSIC, ".1f")
-    yield "host path / its FFTs alone", ratio("paths", HOST, FFTS, ".0%")
+    yield "CPU features / classic loader", ratio("peers", HOST, CLASSIC, ".1f")
+    yield "CPU features / their FFTs alone", ratio("paths", HOST, FFTS, ".0%")
     for source in ("S3", "S3 with TLS"):
-        yield f"host path from {source}, fully shuffled / from disk", ratio("paths", HOST.on(source), HOST, ".0%")
-    yield "device path / host path, both from disk", ratio("paths", DEVICE, HOST, ".1f")
+        yield f"CPU features from {source}, fully shuffled / from disk", ratio("paths", HOST.on(source), HOST, ".0%")
+    yield "device features / CPU features, both from disk", ratio("paths", DEVICE, HOST, ".1f")
     for source in ("S3", "S3 with TLS"):
-        name = f"device path from {source} in runs of 8 / host path from disk"
+        name = f"device features from {source} in contiguous reads of 8 / CPU features from disk"
         yield name, ratio("paths", LONG_READS.on(source), HOST, ".2f")
     for each, note in ((HOST.on("slow store"), ""), (UNHEDGED, ", without hedges")):
-        name = f"host path from the slow store / from the quick one, by the clock{note}"
+        name = f"CPU features from the slow store / from the quick one, by the clock{note}"
         yield name, ratio("stragglers", each, HOST.on("quick store"), ".0%", _wall_rates)
     for each in (each for each in WITH_WORKERS[::-1] if each.label in heats["peers"]):
         name = f"two workers / one, by the clock: {each.name}"
@@ -143,7 +144,7 @@ def _row(result: Results, columns: Sequence[str]) -> Row:
 def _start(result: Results) -> Row:
     return (
         *(result[name] for name in ("name", "source", "workers")),
-        *(_spread(result[name], ".2f", " s") for name in ("first_batch", "resume")),
+        *(spread(result[name], ".2f", " s") for name in ("first_batch", "resume")),
         result["resumes_by"] if result["resume"] else "",
     )
 
@@ -194,7 +195,7 @@ def _compare_with_peers(name: str, workload: Results, ours: Contender) -> Row:
         f"{median(clips[WEBDATASET.label]):,.0f}",
         f"{median(clips[best.label]):,.0f}, {best.name}",
         f"{median(clips[ours.label]):,.0f}",
-        *(_spread(_ratios(clips[ours.label], clips[peer.label]), ".2f", "×") for peer in (WEBDATASET, best)),
+        *(spread(_ratios(clips[ours.label], clips[peer.label]), ".2f", "×") for peer in (WEBDATASET, best)),
     )
 
 
@@ -204,14 +205,14 @@ def _compare_with_decoding(workloads: Results) -> Iterator[Row]:
         for each, work in ((IN_PLACE, "loading"), (INDEXING, "indexing")):
             if each.label in results and DECODING.label in results:
                 ratios = _ratios(rates(results[each.label]), rates(results[DECODING.label]))
-                yield name, f"{work} in place", _spread(ratios, ".2f", "×")
+                yield name, f"{work} in place", spread(ratios, ".2f", "×")
 
 
 def _describe_contender(result: Results, workload: Results) -> Row:
     has_batches, is_ours = result["module"] not in WITHOUT_BATCHES, result["module"] == "ours"
     return (
         result["name"],
-        _spread(_clip_rates(result, workload), ",.0f"),
+        spread(_clip_rates(result, workload), ",.0f"),
         f"{1 - _share(result, 'frames', 'padded_frames'):.1%}" if has_batches else "",
         f"{result['peak_bytes'] / 1e6:,.0f} MB" if has_batches else "",
         f"{_share(result, 'bytes', 'frames') * workload['mean_length'] / 1000:.0f} kB" if is_ours else "",
@@ -221,12 +222,12 @@ def _describe_contender(result: Results, workload: Results) -> Row:
 
 def _pitch(results: Results) -> Iterator[str]:
     against = {
-        name: _spread(_ratios(own, results["rates"][LIBROSA]), ".0f", "×") for name, own in results["rates"].items()
+        name: spread(_ratios(own, results["rates"][LIBROSA]), ".0f", "×") for name, own in results["rates"].items()
     }
     yield _table(
         ("pYIN", "frames a CPU-second", "times real time", "against librosa"),
         [
-            (name, _spread(own, ",.0f"), f"{median(own) * HOP / RATE:,.0f}", "" if name == LIBROSA else against[name])
+            (name, spread(own, ",.0f"), f"{median(own) * HOP / RATE:,.0f}", "" if name == LIBROSA else against[name])
             for name, own in results["rates"].items()
         ],
     )
@@ -238,12 +239,12 @@ def _conversion(results: Results) -> Iterator[str]:
     rows: list[Row] = [
         (
             jobs,
-            *(_spread([rate * HOP / RATE for rate in result[side]], ",.0f") for side in sides),
-            _spread(_ratios(result["ttsstream"], result["librosa"]), ".0f", "×"),
-            _spread(result["start_seconds"], ".1f", " s"),
+            *(spread([rate * HOP / RATE for rate in result[side]], ",.0f") for side in sides),
+            spread(_ratios(result["ttsstream"], result["librosa"]), ".0f", "×"),
+            spread(result["start_seconds"], ".1f", " s"),
         )
         for jobs, result in results.items()
     ]
-    scaling = [_spread(_ratios(results["2"][side], results["1"][side]), ".2f", "×") for side in sides]
+    scaling = [spread(_ratios(results["2"][side], results["1"][side]), ".2f", "×") for side in sides]
     header = ("librosa under joblib, times real time", "ttsstream-shard", "the same, less its start")
     yield _table(("processes", *header, "ratio, with the start", "start"), [*rows, ("two / one", *scaling, "", "")])

@@ -60,7 +60,7 @@ class Runner:
         self._take(seconds, least=1)
 
     def turn(self, seconds: float) -> dict[str, float]:
-        """Time a stretch of an endless stream, so that no epoch's start or tail counts, on any side.
+        """Time a segment of an endless stream, so that no epoch's start or tail counts, on any side.
 
         What was made ahead while the process rested is taken first, and left out of the rate by the clock. Batches are
         taken one from each worker.

@@ -55,13 +55,13 @@ PEERS = (
     WEBDATASET,
     Contender("DALI on the CPU", "dali"),
 )
-HOST = Contender("ttsstream host path", "ours")
-EXACT = Contender("ttsstream host path, exact prior", "ours", "exact")
-UNHEDGED = Contender("ttsstream host path, no hedges", "ours", "unhedged", "slow store")
-DEVICE = Contender("ttsstream device path", "ours", "device")
-LONG_READS = Contender("ttsstream device path, runs of 8", "ours", "device", "S3", run_length=8)
-LONG_HOST_READS = Contender("ttsstream host path, runs of 8", "ours", source="S3", run_length=8)
-FFTS = Contender("the host path's FFTs alone", "limits", "ffts", "memory")
+HOST = Contender("ttsstream CPU features", "ours")
+EXACT = Contender("ttsstream CPU features, exact prior", "ours", "exact")
+UNHEDGED = Contender("ttsstream CPU features, no hedges", "ours", "unhedged", "slow store")
+DEVICE = Contender("ttsstream device features", "ours", "device")
+LONG_READS = Contender("ttsstream device features, contiguous reads of 8", "ours", "device", "S3", run_length=8)
+LONG_HOST_READS = Contender("ttsstream CPU features, contiguous reads of 8", "ours", source="S3", run_length=8)
+FFTS = Contender("the FFTs of the CPU features alone", "limits", "ffts", "memory")
 READING = Contender("reading and decoding alone", "limits", "reading")
 
 WITH_WORKERS = (CLASSIC, WEBDATASET, LHOTSE, HOST)

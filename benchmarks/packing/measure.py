@@ -9,7 +9,6 @@ By default it runs all of its parts:
 - `speed`: tokens a CPU-second, beside Hugging Face datasets if `make peers` has installed it.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -18,15 +17,15 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
 
 from benchmarks.compare.processes import QUIET, find_peers_python
+from benchmarks.compare.report import spread
 from benchmarks.made_up import RECIPE, made_up_index, publish_made_up
 from benchmarks.packing.tokens import CODECS, EXTRA, PACK_LENGTH, PACKS, Codec, build, build_with_prompt, token_rows
-from benchmarks.scale import in_new_process
+from benchmarks.scale import in_new_process, parse_arguments
 from ttsstream import Packing, TTSDataset, TTSLoader
 from ttsstream.plan.state import Position
 from ttsstream_shard import convert
@@ -128,26 +127,15 @@ def measure_speed(folder: Path, lengths: Path) -> None:
         )
 
 
-def spread(values: Any, form: str) -> str:
-    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--lengths", type=Path, default=Path("../shared/speech/ljspeech_lengths.tsv"))
-    parser.add_argument("--rows", type=int, default=40_000_000)
-    arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - set(PARTS):
-        parser.error(f"{min(unknown)} is no part. Choose among {', '.join(PARTS)}.")
+    arguments = parse_arguments(__doc__, PARTS)
     if not arguments.lengths.exists():
         print(f"Skipped: there is no {arguments.lengths}. Give --lengths seconds and characters, under a header.")
         return
-    parts = arguments.parts or PARTS
     with tempfile.TemporaryDirectory() as name:
-        if "fill" in parts:
+        if "fill" in arguments.parts:
             measure_fill(Path(name), arguments.lengths)
-        if "plan" in parts:
+        if "plan" in arguments.parts:
             measure_plan(Path(name), arguments.lengths, arguments.rows)
-        if "speed" in parts:
+        if "speed" in arguments.parts:
             measure_speed(Path(name), arguments.lengths)

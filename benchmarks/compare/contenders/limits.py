@@ -24,7 +24,7 @@ def loader(setup: Setup, endless: bool) -> Iterator[dict[str, Any]]:
 
 
 def _ffts() -> Iterator[int]:
-    """The host path's short-time FFT of a clip in the CPU's cache, with a filterbank of one weight on the last bin.
+    """Our short-time FFT of a clip in the CPU's cache, with a filterbank of one weight on the last bin.
 
     Its kernel cannot give the spectrum's complex values, so this includes the window and the magnitudes.
     """
