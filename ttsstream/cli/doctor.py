@@ -157,7 +157,8 @@ def _check_reads(source: "Mix", index: "Index") -> Iterator[Check]:
         yield Check("latency", "ok", detail)
 
 
-def _check_shared_memory(workers: int, folder: str = "/dev/shm") -> Check:
+def _check_shared_memory(workers: int) -> Check:
+    folder = "/dev/shm"
     if not os.path.isdir(folder):
         return Check(folder, "skipped", "this system has none")
     free, wanted = shutil.disk_usage(folder).free, workers * BATCHES_PER_WORKER * USUAL_BATCH_BYTES

@@ -28,7 +28,7 @@ from ttsstream.features.resolve import Reads
 from ttsstream.format.columns import Column
 from ttsstream.format.files import File, Shard
 from ttsstream.format.manifest import TarRoot, unusable_manifest
-from ttsstream.format.records import SPLITS, Index
+from ttsstream.format.records import LARGEST_EXACT_INTEGER, SPLITS, Index
 from ttsstream.format.sample import Sample, decode_sample
 from ttsstream.format.sidecars import axes_in
 from ttsstream.plan.epochs import Plan
@@ -43,7 +43,6 @@ from ttsstream.storage.samples import read_run
 PITCH_KEYS = ("mel.hop_length", "mel.center", "f0.flavor", "f0.fmin", "f0.fmax", "f0.min_rate")
 TEXT_KEYS = ("text.cleaner", "text.phonemes", "text.dictionary", "text.heteronyms")
 SAMPLES_FOR_COLUMNS, SAMPLES_FOR_LEVEL = 8, 64
-LARGEST_EXACT_INTEGER = 2**24  # in the float32 that format 2's indexes hold numbers in
 STATE_LABEL_LENGTH = 44
 
 

@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from ttsstream.data.mix import Mix
 from ttsstream.data.snapshot import Snapshot
 from ttsstream.errors import SettingsError, suggest
-from ttsstream.format.records import LABELS, Index
+from ttsstream.format.records import LABELS, LARGEST_EXACT_INTEGER, Index
 from ttsstream.plan.references import ByIdx
 
 RECORDING = "audio"  # the path as listed, which the segments of a recording share
-LARGEST_EXACT_INTEGER = 2**24  # of the float32 in which an index has a packed number
 
 
 def read_groups(mix: Mix, index: Index, names: Sequence[str]) -> ByIdx:

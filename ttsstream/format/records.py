@@ -11,6 +11,7 @@ from ttsstream.format.columns import TRANSCRIPTS
 SPLITS = ("train", "val", "test")
 TRAIN = SPLITS.index("train")
 MAX_SAMPLES = 2**27  # ten minutes at 192 kHz, with room to spare
+LARGEST_EXACT_INTEGER = 2**24  # of the float32 in which an index holds a packed number, or in format 2 any number
 # Each column that holds ids, and the manifest's table of their names.
 LABELS = {"corpus": "corpora", "speaker": "speakers", "emotion": "emotions", "language": "languages"}
 

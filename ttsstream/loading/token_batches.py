@@ -56,7 +56,7 @@ class TokenBatches:
 
     def __init__(self, view: View, setup: Setup, collator: Collator) -> None:
         resolution = collator.resolution
-        self._view, self._setup, self._resolution = view, setup, resolution
+        self._view, self._setup = view, setup
         self._has_tokens = collator.has_tokens(resolution)
         self._has_valid_spelling = all(member.samples_have_phonemes for member in view.members)
         self._from_labels = [feature for feature in resolution.features if feature.name not in FROM_ENTRIES]
