@@ -106,7 +106,7 @@ def test_held_out_clips_are_never_changed(url):
 def test_a_missing_extra_gives_its_install_command(url, monkeypatch):
     monkeypatch.setitem(sys.modules, "parselmouth", None)
 
-    with pytest.raises(SettingsError, match=r"pip install '\.\[augment\]'"):
+    with pytest.raises(SettingsError, match=r"pip install 'ttsstream\[augment\]'"):
         singly(url, always("pitch", 1.2))
 
 
