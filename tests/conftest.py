@@ -14,6 +14,7 @@ import torch
 from tests import s3_server
 from tests.fault_proxy import FaultProxy
 from tests.helpers import convert, shared, stored_samples
+from tests.retry_clock import RetryClock
 from tests.tokens import convert_tokens
 from ttsstream.sample_corpus.speech import write_corpus
 
@@ -147,6 +148,11 @@ def web(copied):
     """A plain web server for that copy."""
     with FaultProxy(copied) as running:
         yield running
+
+
+@pytest.fixture
+def retry_clock(monkeypatch):
+    return RetryClock(monkeypatch)
 
 
 @pytest.fixture

@@ -159,11 +159,10 @@ class FaultProxy:
         response = web.StreamResponse(status=status, headers=headers)
         with suppress(ConnectionError):
             await response.prepare(incoming)
-            step = {"trickle": 1, "slow": len(body) // 150 + 1}.get(fault)  # "slow" takes 1.5 s and more
-            while step and body:
-                await response.write(body[:step])
+            while fault == "trickle" and body:
+                await response.write(body[:1])
                 await asyncio.sleep(0.01)
-                body = body[step:]
+                body = body[1:]
             if fault == "cut":
                 await response.write(body[: len(body) // 2])
                 return _reset(incoming)

@@ -28,7 +28,7 @@ def mirrored(emilia, place, **settings):
 
 
 @pytest.mark.parametrize("fault", ["not_found", "error_page"])
-def test_an_outage_of_the_tars_is_waited_out(emilia, tars, fault):
+def test_an_outage_of_the_tars_is_waited_out(emilia, tars, retry_clock, fault):
     data = TTSDataset(emilia.url, batch_size=6, on_error="skip", storage=mirrored(emilia, tars.endpoint))
     fail_for(tars, LONG, fault)
 
@@ -37,7 +37,7 @@ def test_an_outage_of_the_tars_is_waited_out(emilia, tars, fault):
 
 
 @pytest.mark.parametrize("fault", ["not_found", "error_page", "short", "flip"])
-def test_tars_that_stay_down_end_the_epoch_and_nothing_is_skipped(emilia, tars, caplog, fault):
+def test_tars_that_stay_down_end_the_epoch_and_nothing_is_skipped(emilia, tars, retry_clock, caplog, fault):
     storage = mirrored(emilia, tars.endpoint, retry_seconds=0.3, read_ahead_bytes=0)
     data = TTSDataset(emilia.url, batch_size=6, on_error="skip", storage=storage)
     tars.choose = lambda _: fault
@@ -56,7 +56,7 @@ def test_an_empty_mount_point_is_an_outage_in_a_mix_too(emilia, corpus, tmp_path
     assert "skipped" not in caplog.text
 
 
-def test_damage_in_a_lone_tar_is_still_damage(emilia, tmp_path):
+def test_damage_in_a_lone_tar_is_still_damage(emilia, retry_clock, tmp_path):
     tar = shutil.copy(emilia.tars / "EN-B000000.tar", tmp_path / "only.tar")
     convert(tar, out=tmp_path / "index", flags="--in-place --set f0.track=false --set f0.scale=none")
     tar.write_bytes(tar.read_bytes()[:3000] + b"damage" + tar.read_bytes()[3006:])
@@ -68,7 +68,7 @@ def test_damage_in_a_lone_tar_is_still_damage(emilia, tmp_path):
 
 
 @pytest.mark.slow
-def test_verify_and_derive_wait_for_the_tars(emilia, tars, tmp_path, monkeypatch):
+def test_verify_and_derive_wait_for_the_tars(emilia, tars, retry_clock, tmp_path, monkeypatch):
     monkeypatch.setenv("TTSSTREAM_MIRRORS", f"{emilia.tars}={tars.endpoint}")
     monkeypatch.setenv("TTSSTREAM_RETRY_SECONDS", "5")
     url = shutil.copytree(emilia.url, tmp_path / "index")
@@ -81,7 +81,7 @@ def test_verify_and_derive_wait_for_the_tars(emilia, tars, tmp_path, monkeypatch
     assert derived_columns(url)["peak"]["utterances"] == len(emilia.documents)
 
 
-def test_verify_calls_no_table_missing_in_an_outage(web, monkeypatch):
+def test_verify_calls_no_table_missing_in_an_outage(web, retry_clock, monkeypatch):
     def go_down_at_the_catalog(request):
         if "catalog" in request.path:
             fail_for(web, 10, "not_found")

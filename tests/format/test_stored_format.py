@@ -118,7 +118,7 @@ def edit(url, rehash=False, **changes):
         ),
     ],
 )
-def test_damage_is_an_error_that_names_the_place(copied, damage, error, message):
+def test_damage_is_an_error_that_names_the_place(copied, retry_clock, damage, error, message):
     damage(copied)
 
     with pytest.raises(error, match=message):

@@ -6,16 +6,18 @@ from itertools import islice
 from tests.helpers import assert_same_batches
 from ttsstream import Storage, TTSDataset
 
-QUICK = {"retry_seconds": 60, "timeout_seconds": 0.5}
+PATIENT = {"retry_seconds": 60, "timeout_seconds": 60}  # so that only a fault makes a request fail
+# For a store that stalls. On a slow machine sound requests time out too, so a test with this must not count requests.
+SHORT_TIMEOUT = {"timeout_seconds": 0.5}
 
 
 def dataset(url, split="train", **storage):
-    return TTSDataset(url, split=split, batch_size=8, storage=Storage(**QUICK | storage))
+    return TTSDataset(url, split=split, batch_size=8, storage=Storage(**PATIENT | storage))
 
 
 def assert_starts_right(url, clean, count=2, **storage):
     """Read a few batches, and little more."""
-    data = dataset(url, **{"read_ahead_bytes": 0, "timeout_seconds": 15} | storage)
+    data = dataset(url, **{"read_ahead_bytes": 0} | storage)
     assert_same_batches(list(islice(data, count)), clean[:count])
 
 

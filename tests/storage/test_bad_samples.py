@@ -1,11 +1,10 @@
 """Damage that stays, as the loader and `ttsstream verify` see it."""
 
 import json
-import random
 import re
 import shutil
-import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -15,6 +14,9 @@ import torch
 from tests.fault_proxy import at_random, on_shards
 from tests.helpers import Cluster, assert_same_batches, convert, files, manifest, run, valid_keys
 from ttsstream import DataError, SettingsError, Shapes, Storage, StorageError, TTSDataset, TTSLoader
+from ttsstream.storage import checked
+
+pytestmark = pytest.mark.usefixtures("retry_clock")
 
 
 def dataset(url, on_error="skip", batch_size=8, shapes=None, **storage):
@@ -159,22 +161,29 @@ def test_a_dataset_without_a_good_sample_is_not_skipped(copied):
 
 
 @pytest.mark.parametrize("fault", ["error", "reset", "stall", "denied", "not_found", "error_page", "flip"])
-def test_an_outage_is_never_skipped(web, caplog, fault):
-    data = dataset(web.endpoint, retry_seconds=0.5, timeout_seconds=0.3, read_ahead_bytes=0)
+def test_an_outage_is_never_skipped(web, caplog, retry_clock, fault):
+    timeout = 0.3 if fault == "stall" else 60
+    data = dataset(web.endpoint, retry_seconds=60, timeout_seconds=timeout, read_ahead_bytes=0, connections=1)
     web.choose = on_shards(fault) if fault in ("error", "reset", "stall", "denied") else lambda request: fault
+    if fault == "stall":  # each try takes real time, so let the second be the last
+        retry_clock.after_pause = lambda: retry_clock.advance(60)
 
     with pytest.raises(StorageError, match=r"Cannot read \S+/shards/\S+ after \d+ tr(y|ies)"):
         next(iter(data))
     assert "skipped" not in caplog.text
 
 
-def test_a_folder_that_is_away_for_a_while_loses_nothing(copied, corpus):
+def test_a_folder_that_is_away_for_a_while_loses_nothing(copied, corpus, retry_clock):
+    def come_back_late():
+        if retry_clock.monotonic() > 10:  # which is after many more answers than it takes to believe one
+            with suppress(FileNotFoundError):  # another thread has brought it back
+                away.rename(copied)
+
     data, away = dataset(copied, retry_seconds=30), copied.with_name("away")
     copied.rename(away)
-    (comes_back := threading.Timer(1, away.rename, [copied])).start()
+    retry_clock.after_pause = come_back_late
 
     assert_same_batches(list(data), list(dataset(corpus.url)))
-    comes_back.join()
 
 
 def test_an_unknown_policy_is_named(corpus):
@@ -182,20 +191,13 @@ def test_an_unknown_policy_is_named(corpus):
         dataset(corpus.url, "skipp")
 
 
-@pytest.fixture
-def pauses(monkeypatch):
-    """Each pause between two tries draws its jitter once."""
-    drawn = []
-    monkeypatch.setattr(random.SystemRandom, "uniform", lambda _, low, high: drawn.append(low) or 0)
-    return drawn
-
-
 def zero_out(path):
     path.write_bytes(bytes(path.stat().st_size))
 
 
 @pytest.mark.parametrize("damage", [Path.unlink, zero_out, lambda path: path.write_bytes(b"")])
-def test_the_search_for_a_stand_in_does_not_pause_for_each_bad_candidate(copied, pauses, damage):
+def test_the_search_for_a_stand_in_does_not_pause_for_each_bad_candidate(copied, retry_clock, monkeypatch, damage):
+    monkeypatch.setattr(checked, "STREAK_SECONDS", 3600)  # so that each candidate comes right after the one before
     for shard in manifest(copied)["shards"][:-1]:
         damage(copied / shard["name"])
     storage = Storage(retry_seconds=300, read_ahead_bytes=0, connections=1)
@@ -203,7 +205,7 @@ def test_the_search_for_a_stand_in_does_not_pause_for_each_bad_candidate(copied,
     batch = next(iter(TTSDataset(copied, batch_size=4, shuffle=False, on_error="skip", storage=storage)))
 
     assert not batch["valid"].any()
-    assert len(pauses) == 5  # between the six answers about the first bad read
+    assert len(retry_clock.pauses) == 5  # between the six answers about the first bad read
 
 
 def test_a_shard_that_was_missing_is_asked_for_once_a_read_and_is_used_when_it_is_back(web, copied, corpus):

@@ -19,7 +19,7 @@ from tests.foreign import write_tar
 from tests.helpers import assert_same_batches, catalog, convert, files, manifest, run, write_tone
 from tests.storage import clouds
 from tests.storage.hub import running_hub
-from tests.storage.reading import assert_starts_right, by_curl, dataset, in_turn
+from tests.storage.reading import SHORT_TIMEOUT, assert_starts_right, by_curl, dataset, in_turn
 from ttsstream import SettingsError, Storage, StorageError, TTSDataset, TTSLoader
 from ttsstream.errors import DeniedError
 from ttsstream.storage.store import Store
@@ -77,7 +77,7 @@ def filled(cloud, corpus):
 
 @everywhere
 def test_forked_workers_read_the_same_batches_and_no_byte_more(filled, clean):
-    data = dataset(filled.url, timeout_seconds=15, hedge_share=0, connections=2)  # Google's emulator queues only five
+    data = dataset(filled.url, hedge_share=0, connections=2)  # Google's emulator queues only five
     loader = TTSLoader(data, num_workers=2, multiprocessing_context="fork", timeout=60)
     data.utterance(clean[0]["keys"][0])  # so that this process has its connections before the fork
     before = filled.shard_server.bytes_sent
@@ -88,7 +88,7 @@ def test_forked_workers_read_the_same_batches_and_no_byte_more(filled, clean):
 
 @everywhere
 def test_all_faults_at_once_change_no_batch(filled, clean):
-    data, choose = dataset(filled.url), at_random(0.04)
+    data, choose = dataset(filled.url, **SHORT_TIMEOUT), at_random(0.04)
     # The first requests of a loop would be put to the cloud's own client too, which pauses for seconds.
     filled.shard_server.choose = lambda request: choose(request) if "PycURL" in request.headers["User-Agent"] else None
 
@@ -98,7 +98,7 @@ def test_all_faults_at_once_change_no_batch(filled, clean):
 
 @everywhere
 def test_the_clients_own_path_reads_no_byte_more_either(filled, clean):
-    loader = TTSLoader(dataset(filled.url, "test", timeout_seconds=15, hedge_share=0, connections=2))
+    loader = TTSLoader(dataset(filled.url, "test", hedge_share=0, connections=2))
     filled.shard_server.choose = lambda request: "denied" if "PycURL" in request.headers["User-Agent"] else None
     before = filled.shard_server.bytes_sent
 
@@ -206,18 +206,18 @@ def test_an_error_that_the_client_gives_up_on_is_retried(cloud, no_pauses, fault
 @everywhere
 def test_refused_credentials_and_a_missing_dataset_are_named_at_once(cloud):
     with pytest.raises(StorageError, match=f"There is no dataset at {cloud.url}"):
-        dataset(cloud.url, timeout_seconds=15)
+        dataset(cloud.url)
     cloud.server.choose = lambda request: "denied"
 
     with pytest.raises(DeniedError, match=f"Cannot [a-z]+ {cloud.url}.*Check the .*rights"):
-        dataset(cloud.url, timeout_seconds=15)
+        dataset(cloud.url)
 
 
 @pytest.mark.parametrize(("scheme", "module"), [("gs", "gcsfs.core"), ("az", "adlfs"), ("hf", "huggingface_hub")])
 def test_a_missing_extra_is_named(monkeypatch, scheme, module):
     monkeypatch.setitem(sys.modules, module, None)
 
-    with pytest.raises(SettingsError, match=rf"pip install '\.\[{scheme}\]'"):
+    with pytest.raises(SettingsError, match=rf"pip install 'ttsstream\[{scheme}\]'"):
         Store(f"{scheme}://speech/lj")
 
 

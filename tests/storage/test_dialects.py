@@ -4,8 +4,9 @@ import pytest
 
 from tests.fault_proxy import FaultProxy
 from tests.helpers import convert
-from tests.storage.reading import QUICK, in_turn
+from tests.storage.reading import PATIENT
 from ttsstream import Storage, StorageError
+from ttsstream.storage import retries
 from ttsstream.storage.backends import s3 as s3_backend
 from ttsstream.storage.store import Store
 
@@ -50,20 +51,30 @@ def test_a_web_server_is_refused_as_the_output_before_any_work(web, few_clips):
     assert web.requests == []
 
 
-def test_a_whole_file_gets_the_time_that_its_size_needs(web, copied):
-    (copied / "checkpoint").write_bytes(content := bytes(10**6))
-    (copied / "small").write_bytes(bytes(300))
-    store = Store(web.endpoint, Storage(timeout_seconds=0.4, retry_seconds=0))
+def test_a_whole_file_gets_the_time_that_its_size_needs(web, copied, retry_clock, monkeypatch):
+    def read_late(name):
+        """Read a file whose answer has not come when the time for a file of no size is over."""
 
-    web.choose = in_turn("slow")
-    assert store.read("checkpoint") == content
-    web.choose = in_turn("trickle")
-    with pytest.raises(StorageError, match="no whole answer came in 1 s"):
-        store.read("small")
+        def run_out(futures, seconds, until):
+            monkeypatch.setattr(retries, "wait", retry_clock.wait)
+            retry_clock.advance(seconds)
+            return set(), set(futures)
+
+        monkeypatch.setattr(retries, "wait", run_out)
+        return store.read(name)
+
+    (copied / "checkpoint").write_bytes(content := bytes(10**7))
+    (copied / "small").write_bytes(bytes(300))
+    store = Store(web.endpoint, Storage(timeout_seconds=30, retry_seconds=0))
+
+    assert read_late("checkpoint") == content
+    web.choose = lambda request: "stall" if request.method == "GET" else None
+    with pytest.raises(StorageError, match="no whole answer came in 60 s"):
+        read_late("small")
 
 
 def test_an_empty_file_is_read_as_empty(s3):
-    store = Store(f"{s3}/empty", Storage(**QUICK))
+    store = Store(f"{s3}/empty", Storage(**PATIENT))
     store.write("log", b"")
 
     assert store.read("log") == store.read("log", 0, 10) == b""

@@ -75,7 +75,7 @@ def test_each_part_of_a_huge_file_is_checked_too(server, bucket, monkeypatch, tm
 def test_batches_come_through_the_sessions_links(server, bucket, corpus, clean):
     shutil.copytree(corpus.url, bucket.folder)
 
-    assert_same_batches(list(dataset(URL, timeout_seconds=15)), clean)
+    assert_same_batches(list(dataset(URL)), clean)
     assert by_curl(server)
 
 

@@ -62,7 +62,7 @@ def read_start(store, name="a.tar", stopped=None):
 @pytest.mark.slow_after(1)
 def test_the_workers_of_all_epochs_resolve_each_shard_once_and_the_repository_never(hub, corpus, clean, url, start):
     shutil.copytree(corpus.url, hub.folder / "packed")
-    loader = TTSLoader(dataset(f"{url}/packed", timeout_seconds=15), num_workers=2, multiprocessing_context=start)
+    loader = TTSLoader(dataset(f"{url}/packed"), num_workers=2, multiprocessing_context=start)
     hub.counts.clear()
 
     assert_same_batches(list(loader), clean)

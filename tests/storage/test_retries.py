@@ -4,30 +4,30 @@ import logging
 import os
 import threading
 import traceback
-from itertools import islice
+from itertools import accumulate, islice
 
 import pytest
 
 from tests import s3_server
 from tests.fault_proxy import PASSING_FAULTS, at_random, on_shards
 from tests.helpers import assert_same_batches, convert, run
-from tests.storage.reading import QUICK, dataset, in_turn
+from tests.storage.reading import PATIENT, SHORT_TIMEOUT, dataset, in_turn, until
 from ttsstream import SettingsError, Storage, StorageError, TTSLoader
 from ttsstream.storage.store import Store
 
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS)
-def test_a_tenth_of_all_requests_failing_changes_no_batch(url, proxy, clean, fault):
+def test_a_tenth_of_all_requests_failing_changes_no_batch(url, proxy, clean, retry_clock, fault):
     proxy.choose = at_random(0.1, [fault])
 
-    assert_same_batches(list(dataset(url)), clean)
+    assert_same_batches(list(dataset(url, **SHORT_TIMEOUT if fault == "stall" else {})), clean)
     assert sum(request.is_signed_link for request in proxy.requests if request.fault) >= 10
 
 
 def test_all_faults_at_once_change_no_batch_in_workers(url, proxy, clean):
     proxy.choose = at_random(0.04)
 
-    assert_same_batches(list(TTSLoader(dataset(url), num_workers=2)), clean)
+    assert_same_batches(list(TTSLoader(dataset(url, **SHORT_TIMEOUT), num_workers=2)), clean)
     assert proxy.faults.keys() == set(PASSING_FAULTS)
 
 
@@ -35,7 +35,7 @@ def test_all_faults_at_once_change_no_batch_in_workers(url, proxy, clean):
 def test_a_web_server_works_and_may_fail_too(web, clean, options):
     web.choose = at_random(0.04)
 
-    assert_same_batches(list(dataset(web.endpoint, options=options)), clean)
+    assert_same_batches(list(dataset(web.endpoint, options=options, **SHORT_TIMEOUT)), clean)
     assert web.faults.keys() == set(PASSING_FAULTS)
 
 
@@ -56,11 +56,15 @@ def test_an_answer_that_trickles_is_given_up(web, clean):
 
 @pytest.mark.slow
 def test_an_epoch_outlasts_a_restart_of_the_server(url, seaweed, proxy, clean):
+    def restart_after_retries():
+        until(lambda: len(proxy.requests) > asked + 3 * 8)  # more than the reads of the batches that are under way
+        seaweed.start()
+
     batches = iter(loader := TTSLoader(dataset(url, retry_seconds=120, read_ahead_bytes=0)))
     taken = list(islice(batches, 5))
 
     seaweed.kill()
-    restart = threading.Timer(1, seaweed.start)
+    asked, restart = len(proxy.requests), threading.Thread(target=restart_after_retries)
     restart.start()
     try:
         taken += batches
@@ -72,13 +76,14 @@ def test_an_epoch_outlasts_a_restart_of_the_server(url, seaweed, proxy, clean):
     assert loader.stats()["retries"] > 0
 
 
-def test_an_outage_ends_at_the_deadline_with_a_warning_before(url, proxy, caplog):
-    data = dataset(url, retry_seconds=2)
+def test_an_outage_ends_at_the_deadline_with_a_warning_before(url, proxy, retry_clock, caplog):
+    data = dataset(url, retry_seconds=3000, connections=1, read_ahead_bytes=0)
     proxy.choose = on_shards("throttle")
 
     with pytest.raises(StorageError, match=rf"{url}/shards/\S+ after \d+ tr(y|ies) .*503 SlowDown.*retry_seconds"):
         next(iter(data))
-    assert [record.levelno for record in caplog.records if "Trying for 2 s" in record.message] == [logging.WARNING]
+    assert [record.levelno for record in caplog.records if "Trying for 3000 s" in record.message] == [logging.WARNING]
+    assert pytest.approx(3000, abs=0.1) in accumulate(retry_clock.pauses)
 
 
 def test_s3fs_and_botocore_add_no_tries_of_their_own(url, proxy):
@@ -140,9 +145,9 @@ def test_a_server_that_ignores_ranges_is_noticed(web, monkeypatch):
             next(iter(dataset(url)))
 
 
-def test_secrets_in_a_url_reach_the_server_and_no_message(web, clean, caplog):
+def test_secrets_in_a_url_reach_the_server_and_no_message(web, clean, retry_clock, caplog):
     secret_url = web.endpoint.replace("//", "//ann:hunter2@") + "?token=sesame"
-    loader = TTSLoader(dataset(secret_url, retry_seconds=1.5))
+    loader = TTSLoader(dataset(secret_url, retry_seconds=1.5, connections=1))
     assert_same_batches([next(iter(loader))], clean[:1])
     assert all("token=sesame" in request.path and "Authorization" in request.headers for request in web.requests)
     web.choose = lambda request: "error"
@@ -156,7 +161,7 @@ def test_secrets_in_a_url_reach_the_server_and_no_message(web, clean, caplog):
 
 @pytest.mark.parametrize("fault", ["error", "lost_answer", "flip"])
 def test_each_way_of_writing_outlasts_a_fault(s3, proxy, tmp_path, fault):
-    store = Store(f"{s3}/writes-{fault}", Storage(**QUICK))
+    store = Store(f"{s3}/writes-{fault}", Storage(**PATIENT))
     (tmp_path / "file").write_bytes(b"from a file")
     steps = [
         (lambda: store.write("a/bytes", b"from memory"), None),
@@ -176,17 +181,16 @@ def test_each_way_of_writing_outlasts_a_fault(s3, proxy, tmp_path, fault):
 
 @pytest.mark.slow
 def test_an_upload_under_faults_gives_a_dataset_that_verifies_or_none(s3, seaweed, proxy, few_clips):
-    def upload(name, deadline, code):
-        limits = {"TTSSTREAM_RETRY_SECONDS": deadline, "TTSSTREAM_TIMEOUT_SECONDS": "1"}
+    def upload(name, code, **limits):
         flags = "--shard-size 30KB --workers 1"
         return convert(few_clips, out=f"{s3}/{name}", flags=flags, code=code, env=os.environ | limits)
 
     faults = iter([*PASSING_FAULTS[:4], None, *PASSING_FAULTS[4:]])
     proxy.choose = lambda request: next(faults, None) if request.method == "PUT" else None
-    upload("survived", "60", code=0)
+    upload("survived", code=0, TTSSTREAM_TIMEOUT_SECONDS="1")
     assert proxy.faults.keys() == set(PASSING_FAULTS)
     proxy.choose = lambda request: "error" if request.method == "PUT" and "catalog" in request.path else None
-    assert "InternalError" in upload("failed", "1", code=1).stderr
+    assert "InternalError" in upload("failed", code=1, TTSSTREAM_RETRY_SECONDS="1").stderr
 
     assert "6 samples" in run("ttsstream", "verify", f"{s3}/survived").stdout
     with pytest.raises(StorageError, match="There is no dataset"):

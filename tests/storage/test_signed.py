@@ -8,12 +8,11 @@ import pickle
 import resource
 import subprocess
 import sys
-import time
 import traceback
 from collections import defaultdict
 from contextlib import ExitStack
 from datetime import datetime, timedelta, timezone
-from itertools import islice
+from unittest.mock import patch
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import numpy as np
@@ -26,6 +25,7 @@ from tests.storage.reading import assert_starts_right, by_curl, dataset
 from ttsstream import Storage, StorageError, TTSLoader
 from ttsstream.data.open import open_snapshot
 from ttsstream.format.records import places_of
+from ttsstream.storage.backends.s3 import S3
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.retries import Attempts
 from ttsstream.storage.store import Store
@@ -49,14 +49,15 @@ def secure(seaweed, s3, certificate, monkeypatch):
 
 
 def test_each_shard_is_signed_once_and_read_over_kept_connections(url, proxy, clean):
-    data, links = dataset(url, connections=1, timeout_seconds=15), defaultdict(set)
-    taken = list(islice(batches := iter(data), 10))
-    time.sleep(1)  # a link that was signed anew would have another date
+    data, links = dataset(url, connections=1, hedge_share=0), defaultdict(set)
 
-    assert_same_batches(taken + list(batches), clean)
+    with patch.object(S3, "sign", autospec=True, side_effect=S3.sign) as sign:
+        assert_same_batches(list(data), clean)
+
     for request in proxy.shard_requests:
         links[urlsplit(request.path).path].add(query(request, "X-Amz-Signature"))
     assert {len(signatures) for signatures in links.values()} == {1}
+    assert sign.call_count == len(links)
     assert len({request.connection for request in proxy.shard_requests}) < len(proxy.shard_requests) / 10
 
 
@@ -72,7 +73,7 @@ def test_a_link_is_renewed_before_it_or_its_credentials_expire(url, proxy, clean
     (tmp_path / "config").write_text(f"[default]\ncredential_process = cat {tmp_path / 'keys'}\n")
     issue(s3_server.KEY)
     # No hedges: when one is cancelled, SeaweedFS may fail the other requests in flight, and those would be retried.
-    loader = TTSLoader(dataset(url, timeout_seconds=15, hedge_share=0))
+    loader = TTSLoader(dataset(url, hedge_share=0))
     assert_same_batches(list(loader), clean)
     issue(s3_server.SECOND_KEY)
     proxy.requests.clear()
@@ -156,7 +157,7 @@ def test_no_sample_comes_from_a_server_that_is_not_trusted_or_has_another_name(
         )
 
         with pytest.raises(StorageError, match=r"Cannot read \S+/shards/\S+: .*CERTIFICATE_VERIFY_FAILED"):
-            next(iter(dataset(web.endpoint, timeout_seconds=15)))
+            next(iter(dataset(web.endpoint)))
         assert other.requests == []
 
 
@@ -207,7 +208,7 @@ def test_an_option_that_no_link_can_carry_is_left_to_fsspec(web, options, reason
 
 @pytest.mark.slow_after(2)
 @pytest.mark.parametrize("fault", ["error", "denied", "reset", "stall", "echo"])
-def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, fault):
+def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, retry_clock, fault):
     def echo(request):
         text = f"<Error><Code>InternalError</Code><Message>{request.path}</Message></Error>"
         return (500, {}, text.encode()) if request.is_signed_link else None
@@ -215,11 +216,13 @@ def test_a_link_reaches_no_message_log_state_or_pickle(url, proxy, caplog, fault
     caplog.set_level(logging.DEBUG)
     caplog.set_level(logging.WARNING, "aiohttp")  # the server's own log
     caplog.handler.setLevel(logging.DEBUG)
-    loader = TTSLoader(dataset(url, retry_seconds=0.2, timeout_seconds=0.2, read_ahead_bytes=0, connections=2))
+    timeout = 0.2 if fault == "stall" else 60
+    loader = TTSLoader(dataset(url, timeout_seconds=timeout, read_ahead_bytes=0, connections=2))
     next(iter(loader))
     store = Store(url)
     store.read_samples(min(store.sizes("shards")), 0, 9, bool, Attempts(store.storage), "")
     proxy.choose = echo if fault == "echo" else on_shards(fault)
+    retry_clock.after_pause = lambda: retry_clock.advance(60)  # so that the second try is the last
 
     with pytest.raises(StorageError) as caught:
         list(loader)

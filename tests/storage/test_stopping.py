@@ -16,6 +16,12 @@ from ttsstream import Hooks, Sampling, Storage, TTSDataset, TTSLoader
 PATIENT = {"retry_seconds": 90, "timeout_seconds": 90}  # so that only a real stop ends a request
 
 
+@pytest.fixture(autouse=True)
+def _wait_for_threads(monkeypatch):
+    """Let the end of a loop wait for threads that a slow machine holds up, but not for one that is stuck."""
+    monkeypatch.setattr("ttsstream.storage.threads.JOIN_SECONDS", 30)
+
+
 def holdings():
     """This process's children, our threads, and the shared memory that it has open."""
     me = psutil.Process()
