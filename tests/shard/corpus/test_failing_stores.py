@@ -3,7 +3,6 @@
 import errno
 import io
 import os
-import pickle
 from collections import Counter
 from pathlib import Path
 
@@ -20,6 +19,7 @@ from ttsstream.errors import OutageError
 from ttsstream_shard.corpus.files import locate
 from ttsstream_shard.corpus.filesystem import forget_stores
 from ttsstream_shard.corpus.spec import Spec
+from ttsstream_shard.workers import worker_pool
 
 TEXTS = ["It is one.", "It is two.", "It is three."]
 ALL = list(enumerate(TEXTS))
@@ -67,7 +67,7 @@ def each_request_fails(fault, times=2):
     ("source", "flags"),
     [("list.txt", ""), ("tars/{0..2}.tar", ""), ("tars/{0..2}.tar", "--in-place"), ("rows.parquet", "")],
 )
-def test_a_blip_in_each_request_to_a_web_server_changes_nothing(server, source, flags, fault):
+def test_a_blip_in_each_request_to_a_web_server_changes_nothing(server, retry_clock, source, flags, fault):
     server.choose = each_request_fails(fault)
 
     take(f"{server.endpoint}/{source}", flags=f"--strict {flags}")
@@ -79,7 +79,9 @@ def test_a_blip_in_each_request_to_a_web_server_changes_nothing(server, source, 
 @pytest.mark.slow_after(2)
 @pytest.mark.parametrize("fault", ["short", "error"])
 @pytest.mark.parametrize("source", ["folder", "t*/*.tar", "list.txt", "**/*.parquet"])
-def test_a_blip_in_each_request_to_a_bucket_changes_nothing(corpus, s3, seaweed, proxy, tmp_path, source, fault):
+def test_a_blip_in_each_request_to_a_bucket_changes_nothing(
+    corpus, s3, seaweed, proxy, retry_clock, tmp_path, source, fault
+):
     url = f"{s3}/{tmp_path.name}"
     seaweed.client().pipe({f"{url}/{name}": data for name, data in files(corpus).items()})
     proxy.choose = each_request_fails(fault, times=1)
@@ -91,7 +93,7 @@ def test_a_blip_in_each_request_to_a_bucket_changes_nothing(corpus, s3, seaweed,
 
 
 @pytest.mark.parametrize("fault", ["not_found", "denied", "error_page"])
-def test_an_outage_that_looks_like_a_bad_clip_is_waited_out(server, fault):
+def test_an_outage_that_looks_like_a_bad_clip_is_waited_out(server, retry_clock, fault):
     def choose(request):
         has_begun = "c1.wav" in request.path or server.faults
         return fault if has_begun and server.faults[fault] < 10 else None
@@ -137,12 +139,11 @@ def test_a_clip_that_is_really_missing_is_a_rejected_row(server, corpus):
 def test_a_worker_that_starts_in_an_outage_calls_no_clip_missing(server, monkeypatch):
     monkeypatch.setenv("TTSSTREAM_RETRY_SECONDS", "0.2")
     forget_stores()
-    sent = pickle.dumps(locate(["c0"], Spec(path=f"{server.endpoint}/list.txt")))
-    forget_stores()
+    folder = locate(["c0"], Spec(path=f"{server.endpoint}/list.txt"))
     server.choose = lambda _: "not_found"
 
-    with pytest.raises(OutageError, match="the store is down"):
-        pickle.loads(sent).find("c1")
+    with worker_pool(2) as pool, pytest.raises(OutageError, match="the store is down"):
+        pool.submit(folder.find, "c1").result()
 
 
 def test_a_server_that_refuses_head_and_forbids_what_it_lacks_is_read(server, corpus):
@@ -188,7 +189,7 @@ def test_a_pattern_passes_over_no_index_page_that_fails(server, corpus, monkeypa
     take(f"{server.endpoint}/*/*.tar", code=1)
 
 
-def test_arrays_and_pitch_files_beside_a_remote_list_are_read_whole(server, corpus):
+def test_arrays_and_pitch_files_beside_a_remote_list_are_read_whole(server, corpus, retry_clock):
     pitch = npy(np.full((1, 69), 123, np.float32))
     write_files(corpus, {"more.txt": "wavs/c0.wav|p.npy|It is one.|a.npy", "p.npy": pitch, "a.npy": npy(np.arange(9))})
     server.choose = each_request_fails("short")
@@ -210,7 +211,7 @@ def test_a_token_in_a_sources_url_reaches_no_message(server, monkeypatch):
     assert "sesame" not in said
 
 
-def test_a_network_file_systems_passing_error_makes_no_clip_missing(corpus, monkeypatch):
+def test_a_network_file_systems_passing_error_makes_no_clip_missing(corpus, retry_clock, monkeypatch):
     errors, stat = [errno.ESTALE, errno.EIO] * 3, os.stat
 
     def flaky(path, **options):

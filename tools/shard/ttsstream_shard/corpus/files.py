@@ -8,15 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from ttsstream.errors import DeniedError, InvalidRow, SettingsError
 from ttsstream.format.foreign import AUDIO_FIELDS
 from ttsstream.writing import check_limits, header_seconds, unreadable, without_secrets
 from ttsstream_shard.corpus.filesystem import (
-    Witness,
     absolute,
-    adopt_witness,
     check_allowed,
     file_stamp,
     is_file,
@@ -27,7 +25,6 @@ from ttsstream_shard.corpus.filesystem import (
     read_file,
     size_of,
     walk,
-    witness_of,
 )
 from ttsstream_shard.corpus.lines import list_at
 from ttsstream_shard.corpus.recordings import Recordings
@@ -104,13 +101,7 @@ class AudioFolder(Recordings):
     prefix: str = ""  # of the listed paths, which the folder replaces
     root: str | None = None  # under which a clip is sought by its name
     fits: bool = True  # most listed paths lead to files as they are
-    witness: Witness = None  # a file that was found in the folder's store
     denial: str = ""  # if no clip was found, and a folder that may hold them could not be searched
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Hand a worker the witness. It has found no file yet, so it would believe a store that is down."""
-        self.__dict__.update(state)
-        adopt_witness(self.folder, self.witness)
 
     def __str__(self) -> str:
         folder = without_secrets(self.folder)
@@ -233,9 +224,8 @@ def locate(
             replace(each, fits=2 * len(files) > len(listed)): files for each in choices if (files := find_all(each))
         }
         if found:
-            best = _choose_folder(found, own, listed, spec)
-            return replace(best, witness=witness_of(best.folder))
-    return replace(nowhere, witness=witness_of(root), denial=denials[0] if denials else "")
+            return _choose_folder(found, own, listed, spec)
+    return replace(nowhere, denial=denials[0] if denials else "")
 
 
 def _choose_folder(

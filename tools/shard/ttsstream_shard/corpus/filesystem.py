@@ -34,7 +34,6 @@ from ttsstream.writing import (
 )
 
 Result = TypeVar("Result")
-Witness = tuple[str, int] | None  # a file that exists, and its size: a store that denies having it is down
 URL = re.compile(r"[A-Za-z][\w+:]*://")
 STORE_AND_NAME = re.compile(rf"({URL.pattern}(?:{USER})?[^/]*)/?(.*)", re.DOTALL)
 WILDCARD = re.compile(r"[*?\[]")
@@ -194,19 +193,12 @@ def expand_pattern(pattern: str) -> list[str]:
     return [url.removeprefix("file://") for url in urls]
 
 
-def witness_of(path: str) -> Witness:
-    """Return the file by which this process tells whether the path's store is up, for workers to start from."""
-    return _store_and_name(path)[0].witness if is_url(path) else None
-
-
-def adopt_witness(path: str, witness: Witness) -> None:
-    if witness:
-        store, _ = _store_and_name(path)
-        store.witness = store.witness or witness
-
-
 def list_stores() -> dict[str, ForeignStore]:
-    """Return the stores that this process has opened, for its workers. They then share the links to the Hub's files."""
+    """Return the stores that this process has opened, for its workers.
+
+    The workers then share the links to the Hub's files. They also get each store's witness, without which a worker
+    that starts during an outage would take every file for missing.
+    """
     return dict(_stores)
 
 

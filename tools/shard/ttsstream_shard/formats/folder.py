@@ -22,7 +22,6 @@ from ttsstream_shard.corpus.filesystem import (
     names_in,
     parent_of,
     walk,
-    witness_of,
 )
 from ttsstream_shard.corpus.lines import LIST_NAME, list_at
 from ttsstream_shard.corpus.rejections import Rejection
@@ -105,7 +104,7 @@ class ClipFolder(Source):
         labels = self.labels(context, os.path.basename(without_secrets(folder)))
         if records.files:
             labels.used |= {"columns", "text_field"}
-        files = AudioFolder(folder, witness=witness_of(folder), scratch=str(context.scratch))
+        files = AudioFolder(folder, scratch=str(context.scratch))
         origin = self.make_origin(without_secrets(spec.path), labels, files, records.sample_labels, records.extras)
         splits = {} if "split" in spec.model_fields_set else find_split_folders(names)
 
