@@ -2,10 +2,13 @@
 
 import json
 import math
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from tests.helpers import manifest, run
+from ttsstream.cli import timing
 
 QUICK = "--seconds", 0.05, "--batch-size", 4
 
@@ -30,10 +33,14 @@ def test_a_small_target_needs_one_worker_or_only_the_thread(corpus):
 
 
 @pytest.mark.slow
-def test_a_slow_store_is_named_as_the_limit(web):
-    web.delay = 0.3
+def test_a_slow_store_is_named_as_the_limit(web, monkeypatch):
+    def count_a_second_for_each_request():
+        return time.perf_counter() + len(web.requests)
 
-    assert report(web.endpoint, "--seconds", 0.4)["limit"] == "waiting for the store"
+    clock = SimpleNamespace(perf_counter=count_a_second_for_each_request, process_time=time.process_time)
+    monkeypatch.setattr(timing, "time", clock)
+
+    assert report(web.endpoint)["limit"] == "waiting for the store"
 
 
 def test_augmentation_is_a_stage_of_its_own_and_needs_a_worker(corpus):

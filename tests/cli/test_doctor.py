@@ -6,6 +6,7 @@ import pytest
 
 from tests.fault_proxy import on_shards
 from tests.helpers import files, run
+from ttsstream.cli import doctor
 from ttsstream.decoders import opus, registry
 
 
@@ -22,14 +23,12 @@ def broken_torch(tmp_path):
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])}
 
 
-def test_a_sound_setup_passes(web, tmp_path):
+def test_a_sound_setup_passes(web, tmp_path, monkeypatch):
+    monkeypatch.setattr(doctor, "SLOW_SECONDS", 60)
+
     found = checks(web.endpoint, "--cache-dir", tmp_path / "new/cache", "--workers", 0)
 
-    assert [name for name, result in found.items() if not result.startswith("ok") and name != "decoders"] in (
-        [],
-        ["device"],
-        ["latency", "device"],
-    )
+    assert {name for name, result in found.items() if not result.startswith("ok")} <= {"decoders", "device"}
     assert found["read path"].startswith("ok: signed HTTP")
     assert len(found) == 10 and "torch 2" in found["device"]
     assert len(web.shard_requests) == 16 and not (tmp_path / "new").exists()

@@ -1,8 +1,8 @@
 """Every pass is a new epoch, a state resumes exactly or is refused, and every layout marks its fillers."""
 
 import copy
+import multiprocessing
 import pickle
-import time
 import warnings
 from itertools import compress, islice
 
@@ -76,21 +76,29 @@ def test_a_plain_loop_that_ends_every_epoch_early_still_gets_new_data(corpus, wo
     assert found == [first, first, second, third]
 
 
-def start_late(worker):
-    time.sleep(0.3 * worker)
-
-
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("first", [None, 2])
 def test_a_worker_that_starts_late_is_in_the_same_epoch_as_the_others(corpus, persistent, first):
-    data = dataset(corpus, 12)
-    loader = DataLoader(data, batch_size=None, num_workers=2, persistent_workers=persistent, worker_init_fn=start_late)
+    def start_late(worker):
+        if worker == 1:
+            assert may_start.acquire(timeout=120)
 
-    next(iter(loader))
+    def read_epoch():
+        head = next(batches := iter(loader))  # from worker 0
+        may_start.release()
+        return order([head, *batches])
+
+    data, may_start = dataset(corpus, 12), multiprocessing.Semaphore(0)
+    options = {"persistent_workers": persistent, "worker_init_fn": start_late, "multiprocessing_context": "fork"}
+    loader = DataLoader(data, batch_size=None, num_workers=2, **options)
+
+    next(left := iter(loader))
     if first:
         data.set_epoch(first)
+    may_start.release()
+    del left
 
-    assert [order(loader), order(loader)] == epochs_of(dataset(corpus, 12), 4)[first:][:2]
+    assert [read_epoch(), read_epoch()] == epochs_of(dataset(corpus, 12), 4)[first:][:2]
 
 
 @pytest.mark.parametrize("workers", WORKERS[:2])

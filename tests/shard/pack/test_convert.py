@@ -7,7 +7,8 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
+import threading
+from contextlib import ExitStack
 
 import numpy as np
 import psutil
@@ -15,6 +16,7 @@ import pytest
 import soundfile
 
 from tests.conftest import Corpus
+from tests.fault_proxy import FaultProxy
 from tests.helpers import BIN, cases_of, convert, files, manifest, rejected, run, shared, stored_samples, valid_keys
 from ttsstream import TTSDataset
 from ttsstream.sample_corpus.speech import write_corpus
@@ -247,14 +249,24 @@ def test_an_unwritable_target_is_one_message(few_clips, tmp_path):
 def test_a_killed_run_publishes_nothing_leaves_no_process_and_the_next_removes_its_scratch(
     corpus, few_clips, tmp_path, monkeypatch, victim, how
 ):
-    command = [BIN / "ttsstream-shard", *corpus.sources, "--out", tmp_path / "out", "--workers", "2"]
+    def hold_the_workers(request):
+        """Keep the run from ending before its signal."""
+        if list(scratch.rglob("*.spool")):
+            is_packing.set()
+            is_signalled.wait(120)
+
+    source, is_packing, is_signalled = corpus.sources[1], threading.Event(), threading.Event()
     (scratch := tmp_path / "scratch").mkdir()
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(scratch)}) as job:
-        while not list(scratch.rglob("*.spool")):
-            assert job.poll() is None
-            time.sleep(0.005)
+    with ExitStack() as stack:
+        server = stack.enter_context(FaultProxy(source.parent))
+        server.choose = hold_the_workers
+        command = [BIN / "ttsstream-shard", f"{server.endpoint}/{source.name}", "--out", tmp_path / "out"]
+        options = {"stderr": subprocess.PIPE, "text": True, "env": os.environ | {"TMPDIR": str(scratch)}}
+        job = stack.enter_context(subprocess.Popen([*command, "--workers", "2"], **options))
+        assert is_packing.wait(120)
         workers = [child for child in psutil.Process(job.pid).children() if "spawn_main" in " ".join(child.cmdline())]
         (workers[0] if victim == "worker" else job).send_signal(how)
+        is_signalled.set()
         message = job.communicate(timeout=60)[1]  # returns once every process has closed stderr
 
     assert job.returncode != 0

@@ -80,14 +80,17 @@ def test_after_a_stop_at_any_write_the_same_command_ends_with_the_same_bytes(sou
 
 
 @pytest.mark.slow
-def test_a_run_that_is_killed_goes_on_from_its_finished_shards_on_s3(s3, corpus):
+def test_a_run_that_is_killed_goes_on_from_its_finished_shards_on_s3(s3, proxy, corpus):
     url, flags = f"{s3}/killed", "--val 0.1 --test 0.05 --shard-size 1MB"
     command = [BIN / "ttsstream-shard", *corpus.sources, "--out", url, *flags.split(), "--workers", "1"]
+    # So that the run cannot end before it is killed.
+    proxy.choose = lambda request: "stall" if request.method == "PUT" and "/index-" in request.path else None
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
         while len(Store(url).sizes("work")) < 2:
             assert job.poll() is None
             time.sleep(0.01)
         job.kill()
+    proxy.choose = lambda request: None
 
     assert "Resuming: " in convert(*corpus.sources, out=url, flags=flags).stderr
     assert stored(url) == files(corpus.url)
