@@ -259,7 +259,8 @@ from ttsstream.format.records import places_of
 from ttsstream.storage.read_ahead import read_ahead
 from ttsstream.storage.store import Storage, Store
 
-source = open_snapshot(Store(sys.argv[1], Storage(retry_seconds=0, read_ahead_bytes=10**6)))
+# No hedges: when one is cancelled, SeaweedFS may fail the other requests in flight, and here none is retried.
+source = open_snapshot(Store(sys.argv[1], Storage(retry_seconds=0, hedge_share=0, read_ahead_bytes=10**6)))
 index = source.index()
 
 def read(rows):
