@@ -26,6 +26,7 @@ from benchmarks.compare.setups import (
     Source,
 )
 from benchmarks.corpus import HOP, RATE
+from benchmarks.figures import spread
 
 Results = dict[str, Any]
 Row = Sequence[object]
@@ -49,12 +50,6 @@ def _wall_rates(result: Results) -> list[float]:
 def _ratios(above: Iterable[float], below: Iterable[float]) -> list[float]:
     """Each ratio is taken within a round."""
     return [one / other for one, other in zip(above, below, strict=True)]
-
-
-def spread(values: Sequence[float], form: str, unit: str = "") -> str:
-    """Return the median, with the smallest and the largest value in brackets."""
-    ends = f" ({min(values):{form}} to {max(values):{form}})" if len(values) > 1 else ""
-    return f"{median(values):{form}}{unit}{ends}" if len(values) else ""
 
 
 def _thousands(values: Sequence[float]) -> str:

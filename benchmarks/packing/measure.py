@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.compare.processes import QUIET, find_peers_python
-from benchmarks.compare.report import spread
+from benchmarks.figures import spread
 from benchmarks.made_up import RECIPE, made_up_index, publish_made_up
 from benchmarks.packing.tokens import CODECS, EXTRA, PACK_LENGTH, PACKS, Codec, build, build_with_prompt, token_rows
 from benchmarks.scale import in_new_process, parse_arguments
