@@ -84,4 +84,4 @@ def test_what_is_wrong_raises_our_errors(here, rows, options, error, message):
 
 
 def test_the_docstrings_examples_run(here):
-    assert doctest.testmod(api) == (0, 5)
+    assert doctest.testmod(api) == (0, 6)
