@@ -36,5 +36,5 @@ def test_verify_counts_the_sidecar_shards_apart_from_those_of_the_conversions_su
 
     report = json.loads(run("ttsstream", "verify", url, "--json").stdout)
 
-    assert (report["shards"], report["sidecar_shards"]) == (1, 1)
+    assert (report["shards"], report["sidecar_shards"]) == (2, 1)
     assert "1 shard and 1 sidecar shard, 6 samples" in run("ttsstream", "verify", url).stdout

@@ -61,8 +61,8 @@ def _report(source: "Snapshot") -> dict[str, Any]:
         "url": source.store.url,
         "version": manifest.version,
         "ok": not problems and not bad,
-        "shards": len(manifest.shards),
-        "sidecar_shards": len(source.shards) - len(manifest.shards),
+        "shards": len(source.shards),
+        "sidecar_shards": len(source.shards) - len(manifest.shards),  # how many of those hold derived columns
         "samples": len(index),
         "bytes": sum(shard.bytes for shard in source.shards),
         "bad_files": [{"name": name, "cause": cause} for name, cause in problems],
@@ -137,7 +137,7 @@ def _find_fault(check: Callable[[], object]) -> str | None:
 def _lines(report: dict[str, Any]) -> Iterator[str]:
     yield from ("bad file    {name}: {cause}".format_map(entry) for entry in report["bad_files"])
     yield from ("bad sample  {key} (from {audio}) in {shard}: {cause}".format_map(e) for e in report["bad_samples"])
-    shards = counted(report["shards"], "shard")
+    shards = counted(report["shards"] - report["sidecar_shards"], "shard")
     if report["sidecar_shards"]:
         shards += f" and {counted(report['sidecar_shards'], 'sidecar shard')}"
     amount = f"{shards}, {counted(report['samples'], 'sample')}, {size(report['bytes'])}"

@@ -290,8 +290,8 @@ class Reader:
             return _open(reopen_dataset(mix, state.version), self.arguments, options)
         except MissingFileError:
             raise StateError(
-                f"{other} is other data: it has version {mix.version} and not that one. "
-                f"Give the URL that the run started on, {afresh}"
+                f"{other} is at version {mix.version}, and does not have that one. Either the old version was pruned, "
+                f"or this is other data. Give the URL that the run started on, {afresh}"
             ) from None
 
     def _follow_group(self) -> None:

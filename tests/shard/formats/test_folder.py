@@ -200,3 +200,12 @@ def test_a_transcribed_file_of_an_unknown_ending_is_a_rejected_row(tmp_path):
     assert labels(tmp_path / "out", "text") == [("One.",)]
     lines = (tmp_path / "out/rejected.jsonl").read_text().splitlines()
     assert [(row["audio"], row["reason"]) for row in map(json.loads, lines)] == [("b.xyz", "unreadable audio")]
+
+
+def test_a_single_audio_file_is_refused_with_the_sources_that_would_work(few_clips, tmp_path):
+    clips = sorted(few_clips.parent.glob("wavs/*.wav"))  # as a shell passes a pattern without quotes
+
+    said = convert(*clips, out=tmp_path / "out", flags="--no-text", code=2).stderr
+
+    assert f"{clips[0]} is a single audio file" in said
+    assert "a pattern in quotes" in said

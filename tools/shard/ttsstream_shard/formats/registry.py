@@ -3,8 +3,10 @@
 import re
 
 from ttsstream.errors import SettingsError
-from ttsstream.writing import refuse_sas_token
+from ttsstream.writing import refuse_sas_token, without_secrets
 from ttsstream_shard.corpus.containers import container_named
+from ttsstream_shard.corpus.files import is_audio
+from ttsstream_shard.corpus.filesystem import is_folder
 from ttsstream_shard.corpus.shard_lists import list_files
 from ttsstream_shard.corpus.spec import Spec
 from ttsstream_shard.formats.arrow import Arrow
@@ -60,6 +62,11 @@ def sources_for(spec: Spec, *, in_place: bool = False) -> list[Source]:
     if in_place and container_named(paths[0]) and not NemoTars.takes_all(paths):
         return [Tars(spec)]  # each tar is read just once, and its content is checked then
     if paths == [spec.path]:
+        if is_audio(spec.path) and not is_folder(spec.path):  # as when a shell has expanded *.wav
+            raise SettingsError(
+                f"{without_secrets(spec.path)} is a single audio file, which cannot be a source. Give its folder, a "
+                "file list, or a pattern in quotes, such as 'wavs/*.wav'."
+            )
         return [source_for(spec)]
     if spec.audio_root and NemoTars.matches(spec):
         return [NemoTars(spec)]

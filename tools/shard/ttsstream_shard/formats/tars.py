@@ -153,7 +153,7 @@ class Tars(Source):
     def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, _shared_name(without_secrets(self.spec.path)))
         shards = counted(len(self.urls), "WebDataset shard")
-        return self.list_tars(labels, f"{shards}; where their JSON names none", context.scratch)
+        return self.list_tars(labels, f"{shards}; for samples without labels", context.scratch)
 
     def list_tars(self, labels: Labels, kind: str, scratch: Path) -> Listing:
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
