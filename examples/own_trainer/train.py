@@ -19,8 +19,9 @@ stop, checkpoints = StopSignal(), Checkpoints(os.environ["OUTPUT_DIR"], keep=3)
 torch.manual_seed(0)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Conv1d(80, 80, 1).to(device))  # guesses the next frame
 optimizer = torch.optim.Adam(model.parameters())
-data = TTSDataset(os.environ["DATA_URL"], batch_size=8, storage=Storage(cache_dir=os.environ.get("CACHE_DIR")))
-loader = TTSLoader(data, num_workers=1, device=device)
+storage = Storage(cache_dir=os.environ.get("CACHE_DIR"), cache_bytes=int(os.environ.get("CACHE_GB", 10)) * 10**9)
+data = TTSDataset(os.environ["DATA_URL"], batch_size=8, storage=storage)
+loader = TTSLoader(data, num_workers=int(os.environ.get("NUM_WORKERS", 1)), device=device)
 
 step, last_step = 0, int(os.environ.get("STEPS", 10_000))
 if saved := checkpoints.load():

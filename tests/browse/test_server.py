@@ -90,6 +90,7 @@ def test_the_command_serves_on_loopback_without_torch_and_ends_on_ctrl_c(faulty,
     with subprocess.Popen(command, cwd=tmp_path, env=environment, text=True, **pipes) as process:
         try:
             port, token = re.search(r"http://127.0.0.1:(\d+)/#token=(\S{32})", process.stdout.readline()).groups()
+            assert "another machine" in process.stdout.readline()
             assert f"ssh -N -L {port}:127.0.0.1:{port} " in process.stdout.readline()
             assert [each.laddr.ip for each in psutil.Process(process.pid).net_connections()] == ["127.0.0.1"]
             connection = HTTPConnection("127.0.0.1", int(port))  # which stays open, as a browser's does

@@ -38,3 +38,13 @@ def test_verify_counts_the_sidecar_shards_apart_from_those_of_the_conversions_su
 
     assert (report["shards"], report["sidecar_shards"]) == (2, 1)
     assert "1 shard and 1 sidecar shard, 6 samples" in run("ttsstream", "verify", url).stdout
+
+
+def test_an_update_does_not_give_the_loudness_of_its_own_clips_as_the_datasets(few_clips, tmp_path):
+    assert "  loudness  " in convert(few_clips, out=tmp_path / "out").stdout
+    (tmp_path / "fixes.txt").write_text("wavs_few0000|ha so")
+
+    said = convert(tmp_path / "fixes.txt", out=tmp_path / "out", flags="--update").stdout
+
+    assert "corrected   1 row" in said
+    assert "  loudness  " not in said

@@ -13,7 +13,7 @@ import yaml
 from tests import foreign
 from tests.cluster.kubelet import Kubelet
 from tests.cluster.pods import outside, scripted_ranks
-from tests.cluster.tools import render
+from tests.cluster.tools import copy_own_trainer, render
 from tests.helpers import ROOT
 from tests.train.runs import column, record, train
 from ttsstream import Checkpoints, TTSDataset
@@ -47,8 +47,8 @@ def cluster(api, start, tmp_path):
 @pytest.fixture
 def apply(cluster, tmp_path):
     """Applies a user's own overlay on top of one of ours. `job` patches its Job, and `own` goes on top of all."""
-    for folder in "k8s", "examples/own_trainer":
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+    shutil.copytree(ROOT / "k8s", tmp_path / "k8s")
+    copy_own_trainer(tmp_path / "examples")
 
     def apply(overlay="cpu", bucket=tmp_path, job=None, own=None, **variables):
         name = TRAIN if overlay in ("cpu", EXAMPLE) else "ttsstream-convert"
@@ -131,7 +131,7 @@ def test_a_run_outlives_a_preempted_pod_and_a_vanished_node(s3, cluster, apply, 
 def test_the_example_of_an_own_trainer_outlives_a_preemption(s3, cluster, apply, corpus, tmp_path):
     bucket, steps = f"{s3}/own-trainer", 40
     fsspec.filesystem("s3").put(f"{corpus.url}/", f"{bucket}/speech", recursive=True)
-    _, source, target = (ROOT / "examples/own_trainer/Dockerfile").read_text().splitlines()[1].split()
+    _, source, target = (ROOT / "examples/own_trainer/Dockerfile").read_text().splitlines()[-1].split()
     cluster.files[target] = ROOT / "examples/own_trainer" / source
     variables = {"DEVICE_TYPE": "cpu", "NUM_GPUS": 1, "STEPS": steps}
 

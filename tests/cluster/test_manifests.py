@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.cluster.kubelet import as_job
-from tests.cluster.tools import program, render
+from tests.cluster.tools import copy_own_trainer, program, render
 from tests.helpers import ROOT
 from tests.manual import blocks
 
@@ -80,8 +80,8 @@ def test_fewer_completions_than_the_pods_know_of_are_refused(dry_run, overlay):
     assert "succeededCount: Invalid value: 2" in dry_run([job]).stderr
 
 
-def test_the_example_of_an_own_trainer_is_accepted_as_restricted(dry_run):
-    done = dry_run(render(ROOT / "examples/own_trainer"))
+def test_the_example_of_an_own_trainer_is_accepted_as_restricted(dry_run, tmp_path):
+    done = dry_run(render(copy_own_trainer(tmp_path)))
 
     assert (done.returncode, done.stderr) == (0, "") and "job.batch/" in done.stdout
 

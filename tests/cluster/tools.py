@@ -111,3 +111,9 @@ def control_plane(folder):
             "node-lifecycle-controller,taint-eviction-controller,pod-garbage-collector-controller",
         )
         yield api
+
+
+def copy_own_trainer(folder):
+    """Put the example beside a clone, as the manual has it, and return the example's folder."""
+    shutil.copytree(ROOT / "k8s", folder / "ttsstream/k8s")
+    return shutil.copytree(ROOT / "examples/own_trainer", folder / "own_trainer")

@@ -66,7 +66,7 @@ def test_a_filter_at_load_narrows_a_stored_one_of_the_same_key(url, tmp_path):
 
     assert keys(url, overrides={"select.exclude_speakers": ["amy"]}) == ["c0", "c1"]
     assert keys(url, config=tmp_path / "recipe.yaml") == ["c0", "c1"]
-    with pytest.raises(SettingsError, match=r"select\.exclude_speakers of .* removed 1 of 4"):
+    with pytest.raises(SettingsError, match=r"select\.exclude_speakers of .* left out 1 of 4"):
         keys(url, config="default", overrides={"select.speakers": ["withdrawn"]})
 
 

@@ -172,7 +172,7 @@ def test_a_later_rank_logs_what_the_filters_removed_even_if_the_builder_was_sile
     delete_index(copied)
     dataset(copied, {"select.max_seconds": 1.0})
 
-    assert caplog.text.count("select.max_seconds removed") == 1
+    assert caplog.text.count("select.max_seconds left out") == 1
     del builder
 
 

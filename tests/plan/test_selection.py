@@ -79,8 +79,8 @@ def test_filters_never_renumber_and_are_logged(corpus, caplog):
     assert data.speaker_ids == {"alto": 0, "bass": 1, "soprano": 2}
     assert data.accent_ids == {"de_DE": 0, "en_US": 1}
     assert next(iter(data))["speaker_ids"].unique().tolist() == [2]
-    assert f"select.speakers removed {total - kept} of {total} utterances" in caplog.text
-    assert f"select.max_seconds removed 0 of {kept} utterances" in caplog.text
+    assert f"select.speakers left out {total - kept} of {total} utterances" in caplog.text
+    assert f"select.max_seconds left out 0 of {kept} utterances" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import webdataset
 
 from tests.helpers import convert, run, valid_keys, write_tone
 from ttsstream import SettingsError, Shapes, Stages, StateError, TTSDataset, TTSLoader
+from ttsstream_shard import derive
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is not valid for this recipe|upsampled)")
 
@@ -161,7 +162,7 @@ def test_what_a_recipe_leaves_too_few_frames_is_left_out_and_counted(corpus, cap
 
     kept = corpus.keys_where(lambda each: 2 * len(each["cleaned"]) + 1 <= 1 + each["samples"] // 800)
     assert sorted(valid_keys(batches)) == kept
-    assert f"align the tokens with removed {len(corpus.keys_where()) - len(kept)} of" in caplog.text
+    assert f"align the tokens with left out {len(corpus.keys_where()) - len(kept)} of" in caplog.text
 
 
 def test_token_filters_and_fixed_shapes_count_by_the_new_text_path(corpus):
@@ -259,7 +260,7 @@ def test_a_text_that_loses_most_symbols_to_another_table_is_left_out(tmp_path, c
     data = TTSDataset(url, batch_size=2, overrides={"text.symbols": "fastpitch", "text.cleaner": cleaner})
 
     assert [batch["text_raw"] for batch in data] == [["a naïve one"]]
-    assert "losing most symbols to text.symbols removed 1 of 2" in caplog.text
+    assert "losing most symbols to text.symbols left out 1 of 2" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -290,3 +291,17 @@ def test_statistics_are_measured_for_a_frontend_that_had_none_and_for_fields_tha
     ):
         [batch] = TTSDataset(without, batch_size=6, **options)
         torch.testing.assert_close(batch["speaker_f0_mean"], expected["speaker_f0_mean"])
+
+
+def test_only_a_batch_that_reads_audio_warns_of_upsampling(few_clips, tmp_path):
+    convert(few_clips, out=(url := tmp_path / "out"), flags="--set f0.track=false")
+    derive(url, {"codes": lambda utterance: utterance.audio[:4]}, frame_rates={"codes": None})
+
+    def warnings_for(field):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            TTSDataset(url, batch_size=2, overrides={"audio.sample_rate": 24000, "batch.fields": [field]})
+        return " ".join(str(warning.message) for warning in caught)
+
+    assert "upsampled" in warnings_for("audio")
+    assert "upsampled" not in warnings_for("codes")

@@ -177,8 +177,8 @@ def _describe_unchecked(dataset: Mix, columns: Columns, is_used: Mask) -> Iterat
             yield f"Your own columns hide these measures, which were not judged: {', '.join(hidden)}."
         transcribed = stored.columns[ASR_CER].utterances if ASR_CER in stored.derived_columns else 0
         if member.has_text and transcribed < stored.utterances and ASR_CER not in stored.packed_columns:
-            lacking = f"{stored.utterances - transcribed:,} of {counted(stored.utterances, 'text')}"
+            lacking = f"{stored.utterances - transcribed:,} of {counted(stored.utterances, 'clip')}"
             yield (
-                f"There is no transcription to compare with for {lacking}, so a wrong text can go unnoticed. "
-                f"To transcribe the audio: {command} --update --derive asr"
+                f"Whisper has not transcribed {lacking}, so a wrong text can go unnoticed. "
+                f"To transcribe them, install the extra `asr` and run: {command} --update --derive asr"
             )

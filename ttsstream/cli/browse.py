@@ -62,7 +62,8 @@ def browse(
         port = listener.getsockname()[1]
         lines = [
             f"Open http://{HOST}:{port}/#token={token}",
-            f"From another machine, first run there: ssh -N -L {port}:{HOST}:{port} {socket.gethostname()}",
+            "If your browser is on another machine, first run this command on that machine:",
+            f"  ssh -N -L {port}:{HOST}:{port} {socket.gethostname()}",
             f"Marks are saved in {folder.path}. Ctrl-C ends the server.",
         ]
         asyncio.run(serve(answers, token, listener, on_ready=lambda: console.show(lines)))

@@ -153,7 +153,10 @@ def _lines(report: dict[str, Any]) -> Iterator[str]:
     if dropped := [f"{symbol!r} ({count:,})" for symbol, count in report["dropped_symbols"].items()]:
         yield f"  dropped     {_first(dropped)}, which the symbol table lacks"
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in report["rejected"].items())
-    yield f"  rejected    {reasons}; see rejected.jsonl" if reasons else "  rejected    none"
+    if reasons:
+        yield f"  rejected    {reasons}; see rejected.jsonl"
+    else:
+        yield "  rejected    none in the latest conversion or update"
     if report["lengths"]:
         yield from _histogram_lines(report["lengths"]["edges"], report["lengths"]["utterances"])
     yield "Recipe"
@@ -185,5 +188,5 @@ def _histogram_lines(edges: list[float], counts: list[int]) -> Iterator[str]:
 
 
 def _first(names: list[str]) -> str:
-    more = f" and {len(names) - LISTED_NAMES:,} more" if len(names) > LISTED_NAMES else ""
+    more = f" and {len(names) - LISTED_NAMES:,} more, which --json lists" if len(names) > LISTED_NAMES else ""
     return ", ".join(names[:LISTED_NAMES]) + more

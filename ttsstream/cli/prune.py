@@ -58,8 +58,8 @@ def prune(
     ttsstream writes. It needs permission to write to the dataset's history/ folder.
 
     An unfinished conversion keeps its state in the dataset's work/ folder. While there is one, --unused stops with an
-    error, and --keep leaves the files that belong to no version. Both options can still delete a shard that a
-    conversion has only just stored. That conversion then fails and says why.
+    error, and --keep leaves the files that belong to no version. Even so, do not prune while a conversion is running.
+    A shard that the conversion has only just stored could be deleted, and the conversion would then fail and say why.
     """
     from ttsstream.data import commit
     from ttsstream.storage.store import Storage, Store

@@ -28,7 +28,10 @@ def warn_of_costs(view: View, selection: Selection, resolution: Resolution, fron
             'To keep them apart, name the datasets, as in {"a": url, "b": url}.'
         )
     needs_spelling = view.recipe.has_tokens or any(each.has("text_cleaned") for each in resolution.with_reference)
+    reads_audio = any(each.reads.audio for each in resolution.with_reference)
     for member in view.members:
+        if reads_audio:
+            sentences += _describe_audio_changes(view, member)
         sentences += _describe_changes(view, member)
         sentences += _describe_costs(view, member, resolution.needs(PITCH), needs_spelling)
     if sentences:
@@ -44,15 +47,21 @@ def warn_of_costs(view: View, selection: Selection, resolution: Resolution, fron
         )
 
 
-def _describe_changes(view: View, member: Member) -> Iterator[str]:
-    """Yield a sentence on each thing that the recipe changes about a dataset, and that the user may not expect."""
-    snapshot, is_first = member.snapshot, member is view.members[0]
+def _describe_audio_changes(view: View, member: Member) -> Iterator[str]:
+    """Yield a sentence on each way in which the loaded audio differs from the recordings."""
+    snapshot = member.snapshot
     whose = f" of {snapshot.url}" if len(view.members) > 1 else ""
     lowest = min(snapshot.rates)
     if lowest < view.rate and member.resamples:
         yield f"Clips{whose} at {lowest:,} Hz are upsampled to {view.rate:,} Hz, so the top of the spectrum is empty."
     if has_lost_its_level(snapshot, view.recipe):
         yield f"Clips{whose} that the conversion resampled or rounded have the conversion's gain, not the recording's."
+
+
+def _describe_changes(view: View, member: Member) -> Iterator[str]:
+    """Yield a sentence on each thing that the recipe changes about a dataset, and that the user may not expect."""
+    snapshot, is_first = member.snapshot, member is view.members[0]
+    whose = f" of {snapshot.url}" if len(view.members) > 1 else ""
     stored = view.stored if is_first else snapshot.recipe
     keys = differences(view.recipe, stored, TABLE_KEYS)
     if dropped := [key for key in keys if flat(stored)[key] and key not in view.overrides]:

@@ -60,7 +60,7 @@ def select(index: Index, split: str, filters: Iterable[Filter], limit: int | Non
         before = int(keep.sum())
         keep[~passes] = False
         removed = before - int(keep.sum())
-        report.append(f"{name} removed {removed:,} of {counted(before, 'utterance')}")
+        report.append(f"{name} left out {removed:,} of {counted(before, 'utterance')}")
         if removed == before:
             raise SettingsError(f"The filters leave no utterances in the split {split!r}: {'; '.join(report)}. {fix}")
         # A preset's filter may remove data that the user never thought of, so a loss shows at the default log level.

@@ -252,7 +252,7 @@ def test_a_stream_does_not_guess_which_clip_says_the_text():
 def test_unused_fields_are_named(here, way):
     said = take(pack({"a.json": {"text": "One", "wav": "old.wav", "dnsmos": 3}, "a.wav": 0}), flags=way).stdout
 
-    assert "such as 'dnsmos' in" in " ".join(said.split())
+    assert "1 case: 'dnsmos' in" in " ".join(said.split())
 
 
 @both_ways

@@ -120,7 +120,7 @@ def test_every_bad_row_is_named_and_counted_and_the_run_goes_on(bad_list, tmp_pa
     ]
     assert rejected(url)[0]["audio"] == "gone.wav"
     assert "14 of 21 rows" in summary
-    assert all(f" 1 {reason}, such as" in summary for reason in reasons)
+    assert all(f" 1 {reason}, at " in summary for reason in reasons)
     [batch] = TTSDataset(url, batch_size=9)
     assert sorted(batch["idx"].tolist()) == [0, 1, 2, 3, 4, 5, 20]
 

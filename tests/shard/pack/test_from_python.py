@@ -62,7 +62,7 @@ def test_a_bad_row_is_rejected_with_its_number_and_its_cause(here):
 
     summary = convert(rows, OUT, **QUICK)
 
-    causes = ["sample_rate is None", "array of numbers", "no audio", "gone.wav", "lacks text among 'audio', 'said'"]
+    causes = ["sample_rate is None", "array of numbers", "no audio", "gone.wav", "Its fields are 'audio', 'said'"]
     assert all(cause in row["detail"] for cause, row in zip(causes, rejected(OUT), strict=True))
     assert [row["line"] for row in rejected(OUT)] == [2, 3, 4, 5, 6] and sum(summary.rejected.values()) == 5
 

@@ -157,7 +157,7 @@ def test_a_text_that_only_late_rows_have_is_not_dropped_silently():
         ttsstream_shard.convert(rows, OUT, **TOKENS)
     summary = ttsstream_shard.convert(rows, OUT, no_text=True, **TOKENS)
 
-    assert "such as 'text' in rows" in str(summary)
+    assert "1 case: 'text' in rows" in str(summary)
 
 
 def test_a_row_whose_listed_duration_contradicts_its_frame_rate_is_rejected():

@@ -126,7 +126,7 @@ def test_a_correction_outlasts_its_source_until_that_row_changes(clips):
     done = clips.update()
 
     assert [texts(clips.url)[key] for key in "abc"] == [NEW, "The source has changed.", "Clip c here."]
-    assert cases_of("rows keep their corrections", done.stdout) == 1
+    assert cases_of("rows keep your corrections", done.stdout) == 1
     assert cases_of("rows lose their corrections", done.stdout) == 2
     assert "new texts   2 stored rows" in done.stdout
 
@@ -430,7 +430,7 @@ def test_an_update_stores_a_filter_on_a_measure_and_null_lifts_it(unconverted):
 
     done = store(url, f"select.at_least={{median_f0: {bound}}}")
     assert selected(url) == "cdef"
-    assert "leave out 2 of 6 utterances when loading (select.at_least.median_f0 2)" in done.stdout
+    assert "leave out 2 of 6 utterances when loading (2 by select.at_least.median_f0)" in done.stdout
 
     assert "filters     none" in store(url, "select.at_least=null").stdout
     assert selected(url) == "abcdef"

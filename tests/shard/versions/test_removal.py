@@ -106,7 +106,7 @@ def test_a_removed_row_stays_out_of_later_updates(clips, change):
         clips.put("c", hertz=333)
     clips.put("g", hertz=444)
 
-    assert cases_of("rows were removed earlier, and stay out", clips.update().stdout) == 1
+    assert cases_of("rows stay out, because", clips.update().stdout) == 1
     assert clips.keys() == "abdefg"
 
 
@@ -118,7 +118,7 @@ def test_removed_audio_does_not_come_back_under_the_path_of_a_stored_row(clips):
     said = clips.update().stdout
 
     call(app, "prune", clips.url, "--keep", 1)
-    assert cases_of("rows were removed earlier, and stay out", said) == 1
+    assert cases_of("rows stay out, because", said) == 1
     assert files_with(clips.url, audio) == []
     assert clips.keys() == ("abef" if clips.in_place else "abdef")  # a tar no longer has the old audio of d
 
@@ -215,7 +215,7 @@ def test_removed_rows_and_speakers_stay_out_through_overwrites_and_the_updates_a
     clips.put("g", speaker="bob", hertz=444)
 
     for _ in range(2):
-        assert cases_of("rows were removed earlier, and stay out", clips.convert("--overwrite").stdout) == 5
+        assert cases_of("rows stay out, because", clips.convert("--overwrite").stdout) == 5
     clips.update()
 
     assert clips.keys() == "ab"
@@ -318,7 +318,10 @@ def test_a_removal_says_if_another_row_has_the_same_audio(unconverted):
     unconverted.put("g", hertz=unconverted.clips["c"]["hertz"])
     unconverted.convert()
 
-    assert "rows stay that have the same audio as a removed one; 1 case: g" in unconverted.remove("c").stdout
+    assert (
+        "copies of removed clips are still in the dataset, as is expected if you removed duplicates; 1 case: g"
+        in unconverted.remove("c").stdout
+    )
     unconverted.put("g", text="It is still here.")
     unconverted.update()
     assert unconverted.column("text")["g"] == "It is still here."

@@ -369,7 +369,7 @@ def shard(
         Option(
             "--keep-work",
             rich_help_panel=DERIVING,
-            help="Keep the finished values of a column although its function now returns different values. This "
+            help="Resume or update a --derive even though the function's results have changed since it began. This "
             "option also lets you join datasets in which different functions made the same column.",
         ),
     ] = False,
@@ -398,7 +398,8 @@ def shard(
             metavar="I/N",
             rich_help_panel=PARALLEL,
             help="Do only part I of a job that is divided among N machines. Each part makes every Nth shard. "
-            "Number the parts from 0 to N-1, or from 1 to N. Nothing is published until you run --finalize.",
+            "Number the parts from 0 to N-1. Part N is the same as part 0, so 1 to N works too. "
+            "Nothing is published until you run --finalize.",
         ),
     ] = None,
     finalize: Annotated[

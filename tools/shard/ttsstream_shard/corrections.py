@@ -20,7 +20,7 @@ from ttsstream_shard.corpus.stored import Entry
 from ttsstream_shard.rows import iterate_rows
 
 TABLE = "corrected"  # begins the name of the record's file
-KEPT = "rows keep their corrections, although their sources still have what was corrected"
+KEPT = "rows keep your corrections, although their sources still have the old values"
 REMOVED = "corrections name rows that are removed, and those stay out"
 LOST = "rows lose their corrections, because their sources have changed since"
 

@@ -37,7 +37,7 @@ from ttsstream_shard.removals import (
 from ttsstream_shard.stored_rows import StoredRows
 from ttsstream_shard.workers import in_order
 
-STAY_OUT = "rows were removed earlier, and stay out (--restore brings the listed ones back)"
+STAY_OUT = "rows stay out, because they or their speaker were removed earlier (--restore adds them again)"
 
 
 @dataclass
@@ -84,7 +84,7 @@ class Update:
         is_removed = np.isin(self.stored.read_numbers("idx"), self.changes.removed)
         audio = self.stored.read_numbers(AUDIO_HASH)
         twins = np.flatnonzero(~is_removed & (audio != 0) & np.isin(audio, audio[is_removed]))
-        topic = "rows stay that have the same audio as a removed one"
+        topic = "copies of removed clips are still in the dataset, as is expected if you removed duplicates"
         note_each(self._notes, topic, self.stored.take(twins, "key")["key"])
 
     def correct(self, given: Mapping[int, Correction]) -> None:

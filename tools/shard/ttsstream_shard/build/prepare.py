@@ -170,7 +170,7 @@ def _prepare_audio(
     audio = load_clip(sample, recipe)
     hertz = sample.pitch[0] if recipe.f0.track else np.zeros(recipe.frames(len(audio)), np.float32)
     if _is_at_edge_of_range(hertz, recipe):
-        notes.append("clips have a voice at the edge of the f0 range (widen f0.fmin or f0.fmax)")
+        notes.append("clips have a pitch at the edge of the f0 range (lower f0.fmin or raise f0.fmax, with --set)")
     if words.tokens > len(hertz) and recipe.text.symbols != "none":
         notes.append("rows have more tokens than frames, so batches that align the two leave them out")
     sums = frame_sums(

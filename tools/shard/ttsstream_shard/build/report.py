@@ -48,11 +48,12 @@ def describe_version(
         written = sum(file.bytes for file in manifest.files())
         yield f"  in place    the shards stay where they are, and the index takes {size(written)}"
     yield from _describe_rates(manifest)
-    yield from _describe_levels(findings.levels)
+    if "updates" not in manifest.provenance:  # an update has measured only the clips that it converted
+        yield from _describe_levels(findings.levels)
     yield from _describe_measures(manifest, store)
     if clock:
         elapsed = time.monotonic() - clock.started
-        speed = f", {clock.converted / elapsed:,.0f}x real time" if manifest.has_audio else ""
+        speed = f", {clock.converted / elapsed:,.0f}x real time" if manifest.has_audio and clock.converted else ""
         yield f"  time        {duration(elapsed)} with --workers {clock.workers}{speed}"
     yield from _describe_changes(changes, manifest, store)
     where = f", listed in {store.url_of(REJECTED)}" if findings.rejections else ""
@@ -131,8 +132,8 @@ def _describe_measures(manifest: Manifest, store: Store) -> Iterator[str]:
 def _describe_reasons(rejections: Sequence[Rejection]) -> Iterator[str]:
     examples = {rejection.reason: rejection for rejection in reversed(rejections)}
     for reason, count in sorted(Counter(rejection.reason for rejection in rejections).items()):
-        example = examples[reason]
-        yield f"    {count:,} {reason}, such as {example.list_path}:{example.line}: {example.detail}"
+        example, link = examples[reason], "at" if count == 1 else "such as"
+        yield f"    {count:,} {reason}, {link} {example.list_path}:{example.line}: {example.detail}"
 
 
 def _describe_unmeasured_speakers(manifest: Manifest) -> Iterator[str]:
@@ -141,5 +142,5 @@ def _describe_unmeasured_speakers(manifest: Manifest) -> Iterator[str]:
     voiced_frames = np.append(measured.speakers.array[:, Measured.columns().index("f0_count")], 0)[rows]
     unmeasured = list(compress(manifest.tables.speakers, voiced_frames == 0))
     if unmeasured and not measured.given and manifest.recipe.f0.track:
-        topic = "speakers with no voiced frame in the train split get the whole dataset's statistics"
+        topic = "speakers without voiced clips in the train split get the whole dataset's pitch statistics"
         yield _warn(topic, len(unmeasured), unmeasured[0])

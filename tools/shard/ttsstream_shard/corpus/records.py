@@ -239,8 +239,8 @@ class RecordReader:
         elif not text and "text file" in chosen:
             entry.text_file = as_text(self.fields.first(record, "text file")[1])
         elif "text" not in chosen:
-            detail = f"it lacks {self.fields.named.get('text', 'text')} among {some(record)}."
-            raise InvalidRow("malformed row", f"{detail} Name that field, as in --columns text=FIELD. {NO_TEXT}")
+            detail = f"it has no field {self.fields.named.get('text', 'text')}. Its fields are {some(record)}."
+            raise InvalidRow("malformed row", f"{detail} Name the text's field, as in --columns text=FIELD. {NO_TEXT}")
         check_cells(text)
         check_untimed(text)
 
