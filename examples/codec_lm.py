@@ -36,7 +36,7 @@ def encode(codec_name: str, model_name: str, utterance: Utterance) -> dict[str, 
     with torch.inference_mode():
         audio = torch.from_numpy(utterance.audio).to(DEVICE)
         codes = codec.encode(audio[None, None], num_quantizers=CODEBOOKS).audio_codes[0]
-    return {"codes": codes.short().cpu().numpy(), "text_ids": np.array(tokenizer.encode(utterance.text), np.int32)}
+    return {"codes": codes.int().cpu().numpy(), "text_ids": np.array(tokenizer.encode(utterance.text), np.int32)}
 
 
 def add_tokens(url: str, codec_name: str, model_name: str) -> None:

@@ -19,7 +19,7 @@ from tests.helpers import BIN, ROOT, call
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SCRIPTS = entry_points(group="console_scripts")
-QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--steps 2 --workers 0", "bench": "--seconds 0.05"}
+QUICKER = {"ttsstream-shard": "--workers 1", "ttsstream-train": "--workers 0", "bench": "--seconds 0.05"}
 SET_UP = ("make ", "pip ")  # which is what runs these tests, and what test_install.py covers
 BLOCK = re.compile(r"^(?:<!-- file: (\S+) -->\n\n)?```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # A version's hash and a file's size depend on the libraries' versions.
@@ -47,7 +47,7 @@ def run_in_shell(script):
 
 def run_command(line):
     """Run one of our commands in this process, which saves the seconds of its start."""
-    name, *arguments = shlex.split(line, comments=True)
+    name, *arguments = shlex.split(line.replace("--steps 1500", "--steps 2"), comments=True)  # the tutorial's
     quicker = QUICKER.get(name, QUICKER.get(arguments[0], ""))
     return call(SCRIPTS[name].load(), *arguments, *quicker.split()).output
 

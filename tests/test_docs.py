@@ -88,10 +88,15 @@ def test_no_two_pages_convert_to_the_same_folder():
 
 
 @pytest.mark.parametrize(
-    ("page", "files"), [("own-trainer.md", "own_trainer/*"), ("language-models.md", "codec_lm.py")]
+    ("page", "files"),
+    [
+        ("own-trainer.md", "examples/own_trainer/*"),
+        ("language-models.md", "examples/codec_lm.py"),
+        ("slurm.md", "tools/slurm/*"),
+    ],
 )
 def test_a_page_shows_its_example_as_it_is(page, files):
-    examples = {path.name: path.read_text("utf-8") for path in ROOT.glob(f"examples/{files}") if path.is_file()}
+    examples = {path.name: path.read_text("utf-8") for path in ROOT.glob(files) if path.is_file()}
 
     assert {block.file: block.text for block in blocks(f"docs/{page}") if block.file} == examples
 

@@ -43,3 +43,11 @@ def test_a_folder_that_cannot_be_made_is_explained(tmp_path):
     (tmp_path / "file").touch()
 
     assert "cannot be written" in run("ttsstream", "sample-corpus", tmp_path / "file", code=1).stderr
+
+
+@pytest.mark.parametrize("command", ["sample-corpus", "show data --out"])
+def test_a_url_is_not_taken_for_a_local_folder(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    assert "local folder" in run("ttsstream", *command.split(), "s3://speech/corpus", code=2).stderr
+    assert list(tmp_path.iterdir()) == []

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TextIO
 
 import typer
@@ -88,6 +89,12 @@ def quick_storage(**settings: Any) -> "Storage":
     from ttsstream.storage.settings import RETRY_VARIABLE, Storage, seconds_from
 
     return Storage(retry_seconds=seconds_from(RETRY_VARIABLE, PATIENCE), **settings)
+
+
+def require_local(folder: Path) -> None:
+    """Refuse a URL for a command that writes plain files, since a folder named "s3:" would be made in its place."""
+    if re.match(r"[A-Za-z][\w+:]+:/", str(folder)):  # a Path has lost one of the two slashes
+        raise SettingsError("This command writes to a local folder, and not to a URL. Give the folder's path.")
 
 
 def urls_in(arguments: Sequence[str]) -> list[str] | dict[str, str]:

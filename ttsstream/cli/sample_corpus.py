@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ttsstream.cli.console import show
+from ttsstream.cli.console import require_local, show
 from ttsstream.errors import SettingsError, StorageError
 
 
@@ -37,6 +37,7 @@ def sample_corpus(
     from ttsstream.sample_corpus.faults import write_spoiled_corpus
     from ttsstream.sample_corpus.forms import write_all_forms
 
+    require_local(folder)
     with tempfile.TemporaryDirectory() as scratch:
         if faults:
             contents = write_spoiled_corpus(Path(scratch))

@@ -106,6 +106,7 @@ def show(
     If the recipe has random segments, noise or augmentation, you see the same random choices as training makes in that
     step. The command does not run your own tokenizer or hooks.
     """
+    console.require_local(out)
     import_extra("matplotlib", "plot", "ttsstream show")
     import numpy as np
 

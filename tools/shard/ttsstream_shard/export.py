@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from ttsstream.cli.app import command_line
-from ttsstream.cli.console import Url, Version, reporting_errors, show
+from ttsstream.cli.console import Url, Version, reporting_errors, require_local, show
 from ttsstream.errors import SettingsError, suggest
 
 app = command_line()
@@ -66,8 +66,7 @@ def export(
         raise SettingsError(f"--as {form} is unknown. {suggest(form, writable())}")
     if mels and not kind.has_mels:
         raise SettingsError("--mels writes FastPitch's mel files. Add --as fastpitch.")
-    if "://" in str(out) or ":/" in str(out)[2:8]:
-        raise SettingsError(f"--out {out}: an export goes to a local folder. Give its path.")
+    require_local(out)
     given = parse_assignments(assignments or ())
     for key, value in given.items():
         if key not in CORPUS_FILTERS or value is not None:
