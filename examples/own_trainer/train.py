@@ -28,7 +28,7 @@ if saved := checkpoints.load():
     step = saved["step"]
     model.module.load_state_dict(saved["model"])
     optimizer.load_state_dict(saved["optimizer"])
-    loader.load_state_dict(saved["loader"])
+    loader.load_state_dict(saved["loader"], keep_version=os.environ.get("DATA_VERSION") != "latest")
     print(f"Resuming after step {step}")
 
 while step < last_step:

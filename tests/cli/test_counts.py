@@ -48,3 +48,14 @@ def test_an_update_does_not_give_the_loudness_of_its_own_clips_as_the_datasets(f
 
     assert "corrected   1 row" in said
     assert "  loudness  " not in said
+
+
+def test_a_fraction_that_holds_out_no_row_is_reported_with_a_fix_that_works(few_clips, tmp_path):
+    warning = "so there is no val split"
+    assert warning in convert(few_clips, out=tmp_path / "out", flags="--val 0.001").stdout
+    (tmp_path / "val.txt").write_text("wavs_few0000")
+
+    said = convert(out=tmp_path / "out", flags=f"--update --val {tmp_path}/val.txt").stdout
+
+    assert "(train 5, val 1)" in said
+    assert warning not in said

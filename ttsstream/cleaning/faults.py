@@ -77,7 +77,7 @@ def _judge_rate_and_pitch(columns: Columns, peers: Peers) -> Iterator[Fault]:
     yield Fault(
         "cut off",
         is_abrupt * faster / JOINT_DEVIATIONS,
-        lambda row: "the clip ends in the middle of speech, and has text to spare",
+        lambda row: "the clip ends in the middle of speech, and its text is too long for the audio",
     )
     yield Fault(
         "wrong speed",

@@ -179,6 +179,6 @@ def _describe_unchecked(dataset: Mix, columns: Columns, is_used: Mask) -> Iterat
         if member.has_text and transcribed < stored.utterances and ASR_CER not in stored.packed_columns:
             lacking = f"{stored.utterances - transcribed:,} of {counted(stored.utterances, 'clip')}"
             yield (
-                f"Whisper has not transcribed {lacking}, so a wrong text can go unnoticed. "
+                f"There is no Whisper transcription yet for {lacking}, so a wrong text can go unnoticed. "
                 f"To transcribe them, install the extra `asr` and run: {command} --update --derive asr"
             )

@@ -36,7 +36,10 @@ def prune(
     unused: Annotated[
         bool,
         Option(
-            "--unused", rich_help_panel=DELETING, help="Also delete the shards and tables that belong to no version."
+            "--unused",
+            rich_help_panel=DELETING,
+            help="Delete the shards and tables that belong to no version, such as those of a failed run. "
+            "--keep does that too, so you need this option only without --keep.",
         ),
     ] = False,
     dry_run: Annotated[

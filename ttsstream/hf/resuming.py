@@ -102,7 +102,7 @@ def _load_state(loader: TTSLoader, checkpoint: Path) -> None:
     try:
         loader.load_state_dict(state)
     except StateError as error:
-        raise StateError(f"{path}: {error} {AFRESH}") from None
+        raise StateError(f"{path}: {error} {AFRESH} For a new run, use another output folder.") from None
 
 
 def _read_json(path: Path) -> Any:

@@ -55,8 +55,8 @@ def main(
     PET_MASTER_PORT.
 
     Set TTSSTREAM_RESTARTS=N to make a node start its ranks again instead of exiting with 75. A node that got a signal
-    itself still exits. A new file in OUTPUT_DIR/checkpoints resets the count of restarts. After N restarts without a
-    new checkpoint, the next abort or lost connection counts as a crash, and the exit code is 1.
+    itself still exits with 75. A new file in OUTPUT_DIR/checkpoints resets the count of restarts. After N restarts
+    without a new checkpoint, the next abort or lost connection counts as a crash, and the exit code is 1.
 
     Set TTSSTREAM_FINISHED_MARK to the URL of a file that all nodes can reach, and use a different name for each job.
     The first node writes that file when the run has finished. A node that starts later then exits with 0, and does not

@@ -81,6 +81,8 @@ def _count_left_out(dataset: Snapshot, *, is_changed: bool) -> list[str]:
     counts = [f"{count:,} by {name}" for name, count in failures if count]
     line = f"  filters     leave out {int((~passes).sum()):,} of {counted(len(index), 'utterance')} when loading"
     lines = [f"{line} ({', '.join(counts)})" if counts else line]
+    if not counts and not is_changed and passes.all():  # a preset's bounds that nobody has asked about
+        return []
 
     splits = np.unique(index["split"])
     for split in np.setdiff1d(splits, index["split"][passes]):

@@ -287,7 +287,7 @@ def _make_sample(row: Row, recording: Recording, audio: StoredAudio, recipe: Rec
         raise InvalidRow("digital silence", f"every sample of {row.audio} is zero. Replace it, or remove the row.")
     check_length(row, loaded, recipe)
     if clip.was_scaled_down:
-        notes.append("clips were scaled down, because they went over full scale")
+        notes.append("clips go over full scale, so the loader delivers them scaled down")
 
     details = _describe_row(row, recording, len(clip.samples), clip.rate) | clip.details
     if audio.tells_level:

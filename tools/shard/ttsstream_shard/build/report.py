@@ -61,6 +61,7 @@ def describe_version(
     yield f"  rejected    {rejected:,} of {counted(rejected + manifest.utterances, 'row')}{where}"
     yield from _describe_reasons(findings.rejections)
     yield from describe_notes(findings.notes)
+    yield from _describe_empty_splits(manifest)
     yield from _describe_unmeasured_speakers(manifest)
 
 
@@ -134,6 +135,16 @@ def _describe_reasons(rejections: Sequence[Rejection]) -> Iterator[str]:
     for reason, count in sorted(Counter(rejection.reason for rejection in rejections).items()):
         example, link = examples[reason], "at" if count == 1 else "such as"
         yield f"    {count:,} {reason}, {link} {example.list_path}:{example.line}: {example.detail}"
+
+
+def _describe_empty_splits(manifest: Manifest) -> Iterator[str]:
+    """Warn where a fraction, which is drawn row by row, has held out no row of a small corpus."""
+    for split, share in manifest.provenance.get("held_out", {}).items():
+        if share and split not in manifest.totals.splits:
+            yield (
+                f"  warning     the fraction {share:g} has drawn no row, so there is no {split} split. "
+                f"To choose its clips, list them in a file and run again with --update --{split} FILE"
+            )
 
 
 def _describe_unmeasured_speakers(manifest: Manifest) -> Iterator[str]:

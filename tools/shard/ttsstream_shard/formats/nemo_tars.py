@@ -148,7 +148,7 @@ class NemoTars(Tars):
         self.urls = list(self._entries)
         labels = self.labels(context, corpus_of(BUCKET.sub("", next(iter(self._manifests)))))
         tars = counted(len(self.urls), "NeMo tar with its manifest", "NeMo tars with their manifest")
-        return self.list_tars(labels, f"{tars}; for entries without labels", context.scratch)
+        return self.list_tars(labels, tars, context.scratch)
 
     def entries_of(self, url: str) -> TarEntries:
         return self._entries[url]

@@ -153,14 +153,15 @@ class Tars(Source):
     def read(self, context: SourceContext) -> Listing:
         labels = self.labels(context, _shared_name(without_secrets(self.spec.path)))
         shards = counted(len(self.urls), "WebDataset shard")
-        return self.list_tars(labels, f"{shards}; for samples without labels", context.scratch)
+        return self.list_tars(labels, shards, context.scratch)
 
     def list_tars(self, labels: Labels, kind: str, scratch: Path) -> Listing:
         def rows(notes: Notes) -> Iterator[Row | Rejection]:
             for url in self.urls:
                 yield from _read_tar(url, self.entries_of(url), labels, scratch, notes)
 
-        return Listing(labels=labels, reading=f"{kind}{labels.describe()}", rows=rows)
+        defaults = labels.describe().removeprefix(", ")
+        return Listing(labels=labels, reading=f"{kind}. A sample without labels of its own gets: {defaults}", rows=rows)
 
     def entries_of(self, url: str) -> TarEntries:
         return TarEntries()
