@@ -116,18 +116,18 @@ def main() -> None:
     parser.add_argument("input", help="A dataset with a val split, or for `say` the text.")
     parser.add_argument("--codec", default="kyutai/mimi", help="A name on the Hugging Face Hub, or a folder.")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M", help="The language model to start from.")
-    parser.add_argument("--run", type=Path, default=Path("runs/lm"), help="The folder of the trained model.")
+    parser.add_argument("--folder", type=Path, default=Path("runs/lm"), help="The folder of the trained model.")
     parser.add_argument("--epochs", type=int, default=3)
     parser.add_argument("--save-steps", type=int, default=100)
     options = parser.parse_args()
     if options.action == "add-tokens":
         add_tokens(options.input, options.codec, options.model)
     elif options.action == "train":
-        trainer = make_trainer(options.input, options.model, options.run, options.epochs, options.save_steps)
-        trainer.train(resume_from_checkpoint=any(options.run.glob("checkpoint-*/trainer_state.json")))
+        trainer = make_trainer(options.input, options.model, options.folder, options.epochs, options.save_steps)
+        trainer.train(resume_from_checkpoint=any(options.folder.glob("checkpoint-*/trainer_state.json")))
         trainer.save_model()
     else:
-        say(options.input, options.codec, options.model, options.run)
+        say(options.input, options.codec, options.model, options.folder)
 
 
 if __name__ == "__main__":

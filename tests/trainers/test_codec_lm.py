@@ -121,7 +121,7 @@ def test_the_manual_fine_tunes_a_pretrained_model_on_the_real_codec(tmp_path, mo
 
 def train(ranks, url, llama, out, kill_at=0):
     """Run the example, and return the keys of the steps that it has begun, by step."""
-    job = f"-m tests.trainers.test_codec_lm train {url} --model {llama} --run {out} --epochs {EPOCHS} --save-steps 2"
+    job = f"-m tests.trainers.test_codec_lm train {url} --model {llama} --folder {out} --epochs {EPOCHS} --save-steps 2"
     environment = {
         "GLOO_SOCKET_IFNAME": "lo",
         "OMP_NUM_THREADS": "1",
