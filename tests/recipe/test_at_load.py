@@ -294,7 +294,8 @@ def test_statistics_are_measured_for_a_frontend_that_had_none_and_for_fields_tha
 
 
 def test_only_a_batch_that_reads_audio_warns_of_upsampling(few_clips, tmp_path):
-    convert(few_clips, out=(url := tmp_path / "out"), flags="--set f0.track=false")
+    url = tmp_path / "out"
+    convert(few_clips, out=url)
     derive(url, {"codes": lambda utterance: utterance.audio[:4]}, frame_rates={"codes": None})
 
     def warnings_for(field):
@@ -304,4 +305,5 @@ def test_only_a_batch_that_reads_audio_warns_of_upsampling(few_clips, tmp_path):
         return " ".join(str(warning.message) for warning in caught)
 
     assert "upsampled" in warnings_for("audio")
+    assert "upsampled" in warnings_for("f0")  # which is tracked from the audio
     assert "upsampled" not in warnings_for("codes")

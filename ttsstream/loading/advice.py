@@ -28,9 +28,9 @@ def warn_of_costs(view: View, selection: Selection, resolution: Resolution, fron
             'To keep them apart, name the datasets, as in {"a": url, "b": url}.'
         )
     needs_spelling = view.recipe.has_tokens or any(each.has("text_cleaned") for each in resolution.with_reference)
-    reads_audio = any(each.reads.audio for each in resolution.with_reference)
+    needs_audio = any(view.needs_audio(each.reads) for each in resolution.with_reference)
     for member in view.members:
-        if reads_audio:
+        if needs_audio:
             sentences += _describe_audio_changes(view, member)
         sentences += _describe_changes(view, member)
         sentences += _describe_costs(view, member, resolution.needs(PITCH), needs_spelling)
