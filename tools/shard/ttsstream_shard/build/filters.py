@@ -77,12 +77,12 @@ def _count_left_out(dataset: Snapshot, *, is_changed: bool) -> list[str]:
         return [f"  warning     a loader will refuse the stored filters: {error}"]
     passes = np.logical_and.reduce([np.ones(len(index), bool), *(each.passes for each in filters)])
     passes &= ~np.isin(index["idx"], view.skipped_idx())
+    if passes.all() and not is_changed:  # such as a preset's bounds, which the user has never set
+        return []
     failures = [(each.name.partition(" of ")[0], int((~each.passes).sum())) for each in filters]
     counts = [f"{count:,} by {name}" for name, count in failures if count]
     line = f"  filters     leave out {int((~passes).sum()):,} of {counted(len(index), 'utterance')} when loading"
     lines = [f"{line} ({', '.join(counts)})" if counts else line]
-    if not counts and not is_changed and passes.all():  # a preset's bounds that nobody has asked about
-        return []
 
     splits = np.unique(index["split"])
     for split in np.setdiff1d(splits, index["split"][passes]):
